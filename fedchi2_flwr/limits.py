@@ -1,0 +1,13 @@
+"""Sizes past which input is refused. `docs/reference.md` lists them for users."""
+
+MIN_CLIENTS = 3
+MAX_CLIENTS = 2**20
+# Together with MAX_CLIENTS this keeps every sum of counts below 2^60.
+MAX_RECORDS_PER_CLIENT = 10**12
+MAX_LEVELS = 10_000
+MAX_CELLS = 25_000_000
+MAX_LABEL_BYTES = 128
+MAX_MESSAGE_BYTES = 256 * 2**20
+MAX_ENCODING_SIZE = 65_536
+# Method "paper" draws a dense matrix of encoding size x cells at every client.
+MAX_DENSE_ENTRIES = 10**9

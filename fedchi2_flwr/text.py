@@ -1,0 +1,25 @@
+"""Keeping users' text as text."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would act on: control, line-break and direction characters."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def listing(items: Iterable[str], most: int = 6) -> str:
+    """Quote the first few items, and count the rest."""
+    names = list(items)
+    shown = ", ".join(repr(name[:60]) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def suggestion(name: str, candidates: Iterable[str]) -> str:
+    """Return a sentence that names the nearest candidate, or else the first few."""
+    folded = {candidate.casefold(): candidate for candidate in candidates}
+    nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
+    if nearest:
+        return f"Did you mean {folded[nearest[0]]!r}?"
+    return f"There are: {listing(folded.values(), 12)}."
