@@ -1,0 +1,115 @@
+"""The messages of the secure sum and of sealing. Types and lengths are checked on decoding."""
+
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from fedchi2_flwr.errors import MessageError
+
+MAX_SUMS = 256
+
+Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
+Count = Annotated[int, Meta(ge=0)]
+Ids = tuple[Count, ...]
+
+
+class Opaque(msgspec.Struct, frozen=True, array_like=True, tag=True):
+    """A value that may hold keys or shares, so its `repr` shows only its type."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class Setup(Opaque, frozen=True):
+    """Exchange 1: start a session that has keys for this many sums."""
+
+    nonce: Annotated[bytes, Meta(min_length=16, max_length=16)]
+    sums: Annotated[int, Meta(ge=1, le=MAX_SUMS)]
+    clients: Count
+
+
+class Keys(Opaque, frozen=True):
+    """A channel key, and for each sum a mask key and a commitment to the self-mask's seed."""
+
+    channel: Key
+    masks: tuple[Key, ...]
+    commitments: tuple[Key, ...]
+
+
+class Peers(Opaque, frozen=True):
+    """Exchange 2: the neighbours' keys. Only a keeper is sent the keepers' channel keys."""
+
+    threshold: Count
+    channels: dict[Count, Key]
+    masks: dict[Count, tuple[Key, ...]]
+    keepers: dict[Count, Key]
+
+
+class Boxes(Opaque, frozen=True):
+    """Encrypted shares and sealing seeds: by recipient going up, by sender coming down."""
+
+    shares: dict[Count, bytes]
+    seeds: dict[Count, bytes]
+
+
+class Collect(Opaque, frozen=True):
+    """Ask for a masked input. The first one of a session delivers the boxes."""
+
+    index: Count
+    neighbours: Ids
+    boxes: Boxes | None
+
+
+class Masked(Opaque, frozen=True):
+    values: bytes
+
+
+class Unmask(Opaque, frozen=True):
+    """Say who is in the sum: which neighbours, how many clients in all, and which keepers."""
+
+    index: Count
+    included: Ids
+    dropped: Ids
+    clients: Count
+    dealers: Ids
+
+
+class Revealed(Opaque, frozen=True):
+    """Self-mask shares of the included clients, then mask-key shares of the dropped ones."""
+
+    shares: bytes
+
+
+class Square(Opaque, frozen=True):
+    """Ask a keeper for its terms. `total` is the opened part of the sum, followed by z."""
+
+    index: Count
+    keepers: Ids
+    total: bytes
+
+
+class Terms(Opaque, frozen=True):
+    values: bytes
+
+
+class Refused(Opaque, frozen=True):
+    """The site declines. The reason holds nothing from its data."""
+
+    reason: Annotated[str, Meta(max_length=600)]
+
+
+Instruction = Setup | Peers | Collect | Unmask | Square
+Reply = Keys | Boxes | Masked | Revealed | Terms | Refused
+
+T = TypeVar("T")
+encode = msgspec.msgpack.encode
+INSTRUCTIONS: msgspec.msgpack.Decoder[Instruction] = msgspec.msgpack.Decoder(Instruction)
+REPLIES: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
+
+
+def decode(decoder: "msgspec.msgpack.Decoder[T]", data: bytes) -> T:
+    try:
+        return decoder.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise MessageError("a message is malformed") from None

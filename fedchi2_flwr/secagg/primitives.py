@@ -1,0 +1,78 @@
+"""X25519, HKDF-SHA256, ChaCha20 and ChaCha20-Poly1305, and every label that keys derive under."""
+
+from enum import Enum
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from fedchi2_flwr.errors import MessageError
+
+PROTOCOL_VERSION = 1
+KEY_BYTES = 32
+TAG_BYTES = 16
+
+_HASH = SHA256()
+_ZERO_NONCE = bytes(16)
+
+
+class Use(bytes, Enum):
+    """What a derived key is for. No key serves two purposes."""
+
+    CHANNEL = b"channel"
+    SHARE_BOX = b"share-box"
+    KEEPER_BOX = b"keeper-box"
+    MASK_KEY = b"mask-key"
+    PAIR_MASK = b"pair-mask"
+    SELF_MASK = b"self-mask"
+    COMMITMENT = b"commitment"
+    SEAL_MASK = b"seal-mask"
+    SEAL_NOISE = b"seal-noise"
+    ZERO_SHARE = b"zero-share"
+
+
+def session_salt(run_id: int, nonce: bytes) -> bytes:
+    """Return the HKDF salt that binds a key to the protocol version, the run and the session."""
+    return b"fedchi2/%d/%d/" % (PROTOCOL_VERSION, run_id) + nonce
+
+
+def derive(secret: bytes, salt: bytes, use: Use, *numbers: int) -> bytes:
+    """Derive a key for one use, bound to `numbers`: the sum's index and the parties' ids."""
+    return HKDF(_HASH, KEY_BYTES, salt, use + b"/%d" * len(numbers) % numbers).derive(secret)
+
+
+def private_key(secret: bytes) -> X25519PrivateKey:
+    return X25519PrivateKey.from_private_bytes(secret)
+
+
+def public_key(key: X25519PrivateKey) -> bytes:
+    return key.public_key().public_bytes_raw()
+
+
+def agree(key: X25519PrivateKey, peer: bytes) -> bytes:
+    """Return the X25519 shared secret. A key of low order is refused."""
+    try:
+        return key.exchange(X25519PublicKey.from_public_bytes(peer))
+    except ValueError:
+        raise MessageError("a peer's public key is invalid") from None
+
+
+def encrypt(key: bytes, plaintext: bytes) -> bytes:
+    """Encrypt under a key that is used for this one message, so that the nonce can be fixed."""
+    return ChaCha20Poly1305(key).encrypt(_ZERO_NONCE[:12], plaintext, None)
+
+
+def decrypt(key: bytes, box: bytes) -> bytes:
+    try:
+        return ChaCha20Poly1305(key).decrypt(_ZERO_NONCE[:12], box, None)
+    except InvalidTag:
+        raise MessageError("a message from a peer failed authentication") from None
+
+
+def keystream(key: bytes) -> CipherContext:
+    """Return a ChaCha20 stream. Encrypting zeros with it gives the mask for `key`."""
+    return Cipher(ChaCha20(key, _ZERO_NONCE), None).encryptor()

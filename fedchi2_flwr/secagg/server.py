@@ -1,0 +1,295 @@
+"""The server's side of the secure sum.
+
+Each step returns an `Exchange`: the messages to send, and a sink for the replies. Whoever does
+not reply before the next step has dropped out, and is not asked again.
+"""
+
+import os
+import secrets
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from fedchi2_flwr.errors import DropoutError, MessageError, ProtocolError
+from fedchi2_flwr.secagg import messages as m
+from fedchi2_flwr.secagg import primitives as p
+from fedchi2_flwr.secagg import sealing, shamir
+from fedchi2_flwr.secagg.client import mask_key, pair_mask
+from fedchi2_flwr.secagg.graph import Quorum, Sharing, choose_sharing, neighbourhoods
+from fedchi2_flwr.secagg.primitives import Use
+from fedchi2_flwr.secagg.shamir import SECRET_BYTES
+from fedchi2_flwr.secagg.vectors import Layout, Vectors, apply_masks
+
+R = TypeVar("R")
+
+# Each step, and the steps that it may follow. After a failure no step is legal.
+_FOLLOWS = {
+    "setup": {"new"},
+    "share": {"setup"},
+    "collect": {"share", "total", "open"},
+    "unmask": {"collect"},
+    "total": {"unmask"},
+    "square": {"total"},
+    "open": {"square"},
+}
+
+
+class TooFewKeepersError(DropoutError):
+    """Raised before anything is unmasked, so the sum may be repeated in a fresh session."""
+
+
+@dataclass
+class Exchange:
+    """One message to each of some clients, and who has answered."""
+
+    name: str
+    messages: Mapping[int, m.Instruction] = field(repr=False)
+    _reply_type: type
+    _accept: Callable[[int, Any], None] = field(repr=False)
+    answered: set[int] = field(default_factory=set)
+
+    def receive(self, client: int, reply: m.Reply) -> None:
+        expected = client in self.messages and client not in self.answered
+        if not expected or not isinstance(reply, self._reply_type):
+            raise MessageError(f"client {client} sent an unexpected {type(reply).__name__}")
+        self._accept(client, reply)
+        self.answered.add(client)
+
+
+class Server:
+    """One session: two exchanges of keys, then two exchanges for each sum and one for each seal.
+
+    `keepers` is empty for a random draw, and None if nothing will be sealed. `sharing` overrides
+    the safe degree and threshold, for comparisons with other implementations.
+    """
+
+    def __init__(
+        self,
+        clients: Iterable[int],
+        quorum: Quorum,
+        *,
+        sums: int,
+        run_id: int,
+        keepers: Sequence[int] | None = None,
+        sharing: Sharing | None = None,
+    ) -> None:
+        self.live = set(clients)
+        self.included: set[int] = set()
+        self.keepers: m.Ids = ()
+        self._quorum, self._named_keepers, self._sharing = quorum, keepers, sharing
+        self._setup = m.Setup(os.urandom(16), sums, len(self.live))
+        self._salt = p.session_salt(run_id, self._setup.nonce)
+        self._step = "new"
+        self._exchange: Exchange | None = None
+        self._keys: dict[int, m.Keys] = {}
+        self._groups: dict[int, m.Ids] = {}
+        self._inboxes: dict[int, m.Boxes] = {}
+        self._threshold = 0
+        self._index = -1
+        self._invited: set[int] = set()
+        self._sum = Vectors.zeros(Layout(0))
+        self._shares: dict[int, dict[int, bytes]] = {}
+        self._terms: dict[int, bytes] = {}
+
+    @property
+    def sums_left(self) -> int:
+        return self._setup.sums - self._index - 1
+
+    def setup(self) -> Exchange:
+        self._begin("setup")
+        return self._ask("setup", dict.fromkeys(self.live, self._setup), m.Keys, self._on_keys)
+
+    def share(self) -> Exchange:
+        """Draw the graph and the keepers among those who sent keys."""
+        self._begin("share")
+        count, quorum, keys = len(self.live), self._quorum, self._keys
+        sharing = self._sharing or choose_sharing(count, count - quorum.fewest, quorum.colluders)
+        self._threshold = sharing.threshold
+        self._groups = neighbourhoods(self.live, sharing.degree)
+        self._inboxes = {client: m.Boxes({}, {}) for client in self.live}
+        self.keepers = self._choose_keepers()
+        messages = {
+            client: m.Peers(
+                sharing.threshold,
+                {peer: keys[peer].channel for peer in group if peer != client},
+                {peer: keys[peer].masks for peer in group if peer != client},
+                {k: keys[k].channel for k in self.keepers} if client in self.keepers else {},
+            )
+            for client, group in self._groups.items()
+        }
+        return self._ask("share", messages, m.Boxes, self._on_boxes)
+
+    def collect(self, layout: Layout) -> Exchange:
+        """Start the next sum. Replies are added as they come."""
+        self._begin("collect")
+        if not self.sums_left:
+            raise ProtocolError("the session has no keys left for another sum")
+        self._index += 1
+        self._invited, self._sum = set(self.live), Vectors.zeros(layout)
+        self._check_neighbourhoods()
+        messages = {
+            client: m.Collect(
+                self._index,
+                tuple(j for j in self._groups[client] if j != client and j in self.live),
+                self._inboxes.get(client),
+            )
+            for client in self.live
+        }
+        self._inboxes = {}
+        return self._ask("collect", messages, m.Masked, self._on_masked)
+
+    def unmask(self) -> Exchange:
+        self._begin("unmask")
+        self.included = set(self.live)
+        dealers = self._live_keepers() if self._sum.layout.sealed else ()
+        if self._sum.layout.sealed and len(dealers) < sealing.MIN_KEEPERS:
+            raise TooFewKeepersError(f"only {len(dealers)} keepers are in the sum")
+        self._check_neighbourhoods()
+        dropped = self._invited - self.included
+        self._shares = {owner: {} for owner in self._invited}
+        messages = {
+            client: m.Unmask(
+                self._index,
+                tuple(j for j in self._groups[client] if j in self.included),
+                tuple(j for j in self._groups[client] if j in dropped),
+                len(self.included),
+                dealers,
+            )
+            for client in self.live
+        }
+        return self._ask("unmask", messages, m.Revealed, self._on_revealed)
+
+    def total(self) -> Vectors:
+        """Return the sum over `included`. Its sealed part is z, which is still masked."""
+        self._begin("total")
+        apply_masks(self._sum, [], [self._self_mask(owner) for owner in self.included])
+        for owner in self._invited - self.included:
+            self._cancel_pair_masks(owner)
+        self._step = "total"
+        return self._sum
+
+    def square(self) -> Exchange:
+        self._begin("square")
+        keepers, self._terms = self._live_keepers(), {}
+        message = m.Square(self._index, keepers, self._sum.to_bytes())
+        if len(keepers) < sealing.MIN_KEEPERS:
+            raise sealing.keepers_lost(len(keepers))
+        return self._ask("square", dict.fromkeys(keepers, message), m.Terms, self._on_terms)
+
+    def open(self, outputs: int) -> NDArray[Any]:
+        """Return the weighted sums of squares, as Python integers."""
+        asked = self._live_keepers()
+        self._begin("open")
+        opened = sealing.open_terms(asked, self._terms, outputs)
+        self._step = "open"
+        return opened
+
+    def _begin(self, step: str) -> None:
+        previous, self._step = self._step, "failed"
+        if previous not in _FOLLOWS[step]:
+            raise ProtocolError(f"step {step!r} cannot follow {previous!r}")
+        if self._exchange:
+            self.live -= self._exchange.messages.keys() - self._exchange.answered
+            self._exchange = None
+        quorum = self._quorum
+        # Opening a seal needs only the keepers.
+        if step != "open" and len(self.live) < quorum.fewest:
+            raise DropoutError(
+                f"too many clients dropped out: {len(self.live)} of {quorum.started} are left "
+                f"after the {previous} stage, and {quorum.fewest} are needed"
+            )
+
+    def _ask(
+        self,
+        step: str,
+        messages: Mapping[int, m.Instruction],
+        reply_type: type[R],
+        accept: Callable[[int, R], None],
+    ) -> Exchange:
+        self._step, self._exchange = step, Exchange(step, messages, reply_type, accept)
+        return self._exchange
+
+    def _on_keys(self, client: int, reply: m.Keys) -> None:
+        if not len(reply.masks) == len(reply.commitments) == self._setup.sums:
+            raise MessageError(f"client {client} sent the wrong number of keys")
+        self._keys[client] = reply
+
+    def _on_boxes(self, client: int, reply: m.Boxes) -> None:
+        neighbours = set(self._groups[client]) - {client}
+        fellows = set(self.keepers) - {client} if client in self.keepers else set()
+        size = 2 * SECRET_BYTES * self._setup.sums + p.TAG_BYTES
+        addressed = reply.shares.keys() == neighbours and reply.seeds.keys() == fellows
+        if not addressed or any(len(box) != size for box in reply.shares.values()):
+            raise MessageError(f"client {client} sent the wrong set of shares")
+        for peer, box in reply.shares.items():
+            self._inboxes[peer].shares[client] = box
+        for peer, box in reply.seeds.items():
+            self._inboxes[peer].seeds[client] = box
+
+    def _on_masked(self, _client: int, reply: m.Masked) -> None:
+        self._sum.add(Vectors.from_bytes(reply.values, self._sum.layout))
+
+    def _on_revealed(self, client: int, reply: m.Revealed) -> None:
+        owners = [j for j in self._groups[client] if j in self.included]
+        owners += [j for j in self._groups[client] if j in self._invited and j not in self.included]
+        if len(reply.shares) != SECRET_BYTES * len(owners):
+            raise MessageError(f"client {client} revealed the wrong number of shares")
+        for place, owner in enumerate(owners):
+            shares = self._shares[owner]
+            if len(shares) < self._threshold:
+                point = bisect_left(self._groups[owner], client) + 1
+                shares[point] = reply.shares[place * SECRET_BYTES : (place + 1) * SECRET_BYTES]
+
+    def _on_terms(self, client: int, reply: m.Terms) -> None:
+        self._terms[client] = reply.values
+
+    def _choose_keepers(self) -> m.Ids:
+        if self._named_keepers is None:
+            return ()
+        if not self._named_keepers:
+            count = min(sealing.MAX_KEEPERS, len(self.live))
+            return tuple(sorted(secrets.SystemRandom().sample(sorted(self.live), count)))
+        present = tuple(sorted(self.live.intersection(self._named_keepers)))
+        if len(present) < sealing.MIN_KEEPERS:
+            raise DropoutError(f"only {len(present)} of the named keepers are there; 3 are needed")
+        return present
+
+    def _live_keepers(self) -> m.Ids:
+        return tuple(keeper for keeper in self.keepers if keeper in self.live)
+
+    def _check_neighbourhoods(self) -> None:
+        if any(len(self.live.intersection(self._groups[c])) < self._threshold for c in self.live):
+            raise DropoutError("too many of one client's neighbours dropped out")
+
+    def _recover(self, owner: int) -> bytes:
+        shares = self._shares[owner]
+        if len(shares) < self._threshold:
+            raise DropoutError("too many of one client's neighbours dropped out to unmask the sum")
+        points = sorted(shares)
+        return shamir.combine(points, [shares[point] for point in points])
+
+    def _self_mask(self, owner: int) -> bytes:
+        seed, index = self._recover(owner), self._index
+        commitment = p.derive(seed, self._salt, Use.COMMITMENT, index, owner)
+        if commitment != self._keys[owner].commitments[index]:
+            raise MessageError(f"the shares of client {owner}'s mask are corrupt")
+        return p.derive(seed, self._salt, Use.SELF_MASK, index, owner)
+
+    def _cancel_pair_masks(self, owner: int) -> None:
+        index, salt = self._index, self._salt
+        key = mask_key(self._recover(owner), salt, index, owner)
+        if p.public_key(key) != self._keys[owner].masks[index]:
+            raise MessageError(f"the shares of client {owner}'s key are corrupt")
+        pairs = {
+            peer: pair_mask(key, self._keys[peer].masks[index], salt, index, owner, peer)
+            for peer in self._groups[owner]
+            if peer in self.included
+        }
+        apply_masks(
+            self._sum,
+            add=[seed for peer, seed in pairs.items() if peer > owner],
+            subtract=[seed for peer, seed in pairs.items() if peer < owner],
+        )
