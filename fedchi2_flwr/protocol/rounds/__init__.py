@@ -1,0 +1,11 @@
+"""Every request that a client can answer. Clients import this, so it stays free of SciPy."""
+
+import msgspec
+
+from fedchi2_flwr.protocol.rounds.base import CustomSum
+from fedchi2_flwr.protocol.rounds.cells import Cells, Marginals, SealedCells
+from fedchi2_flwr.protocol.rounds.discovery import Discovery
+from fedchi2_flwr.protocol.rounds.encodings import SealedSketch, StableSketch
+
+AnyRequest = CustomSum | Discovery | Marginals | Cells | SealedCells | SealedSketch | StableSketch
+REQUESTS: msgspec.msgpack.Decoder[AnyRequest] = msgspec.msgpack.Decoder(AnyRequest)

@@ -1,0 +1,128 @@
+"""Rounds that add up counts: the marginals, the cells, and the cells under seal."""
+
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedchi2_flwr.errors import InputError, MessageError
+from fedchi2_flwr.protocol.question import Block, Source, checked_tables
+from fedchi2_flwr.protocol.rounds.base import (
+    Request,
+    Total,
+    flat_marginals,
+    marginals_size,
+    split_marginals,
+)
+from fedchi2_flwr.protocol.study import Resolution
+from fedchi2_flwr.secagg import fixedpoint, sealing, wide
+from fedchi2_flwr.secagg.vectors import Layout, Vectors
+from fedchi2_flwr.stats.tables import Counts, Reals
+
+
+class Marginals(Request, frozen=True):
+    """Round 1 of "sketch" and "paper". The server learns the pooled marginals."""
+
+    final: ClassVar[bool] = False
+
+    purpose: Literal["sketch", "paper"]
+
+    @property
+    def method(self) -> str:
+        return self.purpose
+
+    def layout(self) -> Layout:
+        return Layout(marginals_size(self.question))
+
+    def contribute(self, source: Source) -> Vectors:
+        return Vectors.of(flat_marginals(checked_tables(source, self.question)))
+
+
+class Cells(Request, frozen=True):
+    """The server learns the pooled tables."""
+
+    @property
+    def method(self) -> str:
+        return "table"
+
+    def layout(self) -> Layout:
+        return Layout(self.question.cells)
+
+    def contribute(self, source: Source) -> Vectors:
+        return Vectors.of(np.concatenate(checked_tables(source, self.question), axis=None))
+
+    def tables(self, flat: NDArray[Any]) -> list[NDArray[Any]]:
+        blocks = self.question.blocks
+        parts = np.split(flat, np.cumsum([block.cells for block in blocks])[:-1])
+        return [t for b, part in zip(blocks, parts, strict=True) for t in part.reshape(b.shape)]
+
+
+class SealedCells(Request, frozen=True):
+    """The server learns each table's marginals and χ² = N (Σ w v² - 1), with w = 1 / (r c)."""
+
+    resolution: Resolution
+
+    @property
+    def method(self) -> str:
+        return "exact"
+
+    def layout(self) -> Layout:
+        return Layout(marginals_size(self.question), self.question.cells)
+
+    def contribute(self, source: Source) -> Vectors:
+        stacks = checked_tables(source, self.question)
+        return Vectors.of(flat_marginals(stacks), np.concatenate(stacks, axis=None))
+
+    def form(self, plain: Counts) -> sealing.Form:
+        weights, sizes, units = [], [], []
+        marginals = split_marginals(self.question, plain)
+        for block, (rows, columns) in zip(self.question.blocks, marginals, strict=True):
+            unit = np.ldexp(np.maximum(rows.sum(axis=1), 1.0), -_weight_bits(block))
+            self._check_rounding(rows, columns, unit)
+            weights.append(_weights(rows, columns, _weight_bits(block)))
+            sizes += [block.rows * block.columns] * block.count
+            units.append(unit)
+        return sealing.Form(
+            np.concatenate(weights, axis=1)[:, None, :],
+            np.cumsum([0, *sizes[:-1]]),
+            sealing.noise_bits(self.resolution / np.concatenate(units)),
+        )
+
+    def statistics(self, total: Total) -> Reals:
+        statistics, start = [], 0
+        marginals = split_marginals(self.question, total.plain)
+        for block, (rows, _) in zip(self.question.blocks, marginals, strict=True):
+            one, n = 1 << _weight_bits(block), rows.sum(axis=1)
+            values = n * ((total.squares[start : start + block.count] - one) / one).astype(float)
+            largest = n * (min(block.rows, block.columns) - 1.0) * (1 + 1e-12)
+            if ((values < -self.resolution) | (values > largest + self.resolution)).any():
+                raise MessageError("the keepers opened a value that no table can have")
+            statistics.append(np.maximum(values, 0))
+            start += block.count
+        return np.concatenate(statistics)
+
+    def _check_rounding(self, rows: Counts, columns: Counts, unit: Reals) -> None:
+        # Each weight is off by at most a half, and Σ v² is at most either side's Σ total².
+        squares = np.minimum(
+            *(np.square(side, dtype=float).sum(axis=1) for side in (rows, columns))
+        )
+        if (squares / 2 * unit > self.resolution / 10).any():
+            raise InputError(
+                f"there are too many records for method 'exact' at resolution {self.resolution:g}; "
+                "choose a coarser resolution, or method 'sketch'"
+            )
+
+
+def _weight_bits(block: Block) -> int:
+    # Σ v² / (r c) is 1 + χ²/N, which is at most the shorter side of the table.
+    return fixedpoint.weight_bits(min(block.rows, block.columns))
+
+
+def _weights(rows: Counts, columns: Counts, bits: int) -> wide.Words:
+    """Return 2^bits / (r c), rounded, for every cell. Cells of an empty level hold nothing."""
+    # Python integers are slow, so tables that share their marginals share the work.
+    distinct, inverse = np.unique(np.hstack([rows, columns]), axis=0, return_inverse=True)
+    r, c = np.hsplit(np.maximum(distinct, 1).astype(object), [rows.shape[1]])
+    products = r[:, :, None] * c[:, None, :]
+    weights = wide.from_integers(((2 << bits) // products + 1) >> 1)
+    return weights[:, inverse.reshape(-1)].reshape(2, -1)

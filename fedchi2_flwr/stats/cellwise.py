@@ -1,0 +1,63 @@
+"""What can be said once the pooled table is known: residuals, other divergences, Fisher's test."""
+
+import numpy as np
+from scipy import special, stats
+
+from fedchi2_flwr.stats import montecarlo
+from fedchi2_flwr.stats.results import Divergence, TableDetails
+from fedchi2_flwr.stats.tables import Counts, Reals, expected_counts
+
+CRESSIE_READ_POWERS = {
+    "pearson": 1.0,
+    "cressie-read": 2 / 3,
+    "log-likelihood": 0.0,
+    "freeman-tukey": -1 / 2,
+    "mod-log-likelihood": -1.0,
+    "neyman": -2.0,
+}
+_MOST_CELLS_FOR_FISHER = 50_000
+
+
+def describe(table: Counts, correction: bool, rng: np.random.Generator) -> TableDetails:
+    """Describe a table that has no empty row or column."""
+    rows, columns = table.sum(axis=1), table.sum(axis=0)
+    expected, n = expected_counts(rows, columns), rows.sum()
+    residuals = (table - expected) / np.sqrt(expected * np.outer(1 - rows / n, 1 - columns / n))
+    return TableDetails(
+        counts=tuple(map(tuple, table.tolist())),
+        residuals=tuple(map(tuple, residuals.tolist())),
+        divergences={
+            name: _divergence(table, power, correction)
+            for name, power in CRESSIE_READ_POWERS.items()
+        },
+        fisher_pvalue=_fisher(table, rng),
+        fisher_simulated=table.shape != (2, 2),
+    )
+
+
+def _divergence(table: Counts, power: float, correction: bool) -> Divergence | None:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        test = stats.chi2_contingency(table.astype(float), correction=correction, lambda_=power)
+    # SciPy gives no finite value for a negative power when a cell is empty.
+    if not np.isfinite(test.statistic):
+        return None
+    return Divergence(statistic=float(test.statistic), pvalue_asymptotic=float(test.pvalue))
+
+
+def _fisher(table: Counts, rng: np.random.Generator) -> float | None:
+    if table.sum() > montecarlo.MAX_RECORDS or table.size > _MOST_CELLS_FOR_FISHER:
+        return None
+    if table.shape == (2, 2):
+        return float(stats.fisher_exact(table).pvalue)
+    rows, columns = table.sum(axis=1), table.sum(axis=0)
+    baseline = special.gammaln(expected_counts(rows, columns) + 1)
+
+    def rarity(tables: Counts) -> Reals:
+        logs: Reals = (special.gammaln(tables + 1.0) - baseline).sum(axis=(-2, -1))
+        return logs
+
+    null = montecarlo.Null(
+        lambda rng, count: rarity(montecarlo.null_tables(rows, columns, rng, count)), table.size
+    )
+    draws = null.affordable_draws(montecarlo.DEFAULT_EFFORT // 4)
+    return montecarlo.simulate(null, float(rarity(table)), 1e-7, draws, rng)[0]

@@ -1,0 +1,52 @@
+"""The stable projection and geometric mean estimator of "Fed-χ²", Algorithms 1 and 2."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedchi2_flwr.stats import randomness
+from fedchi2_flwr.stats.tables import Counts, Reals, expected_counts
+
+# No entry of P is larger: see `randomness.normals`.
+LARGEST_ENTRY = 8.6 * math.sqrt(2)
+_BLOCK_ENTRIES = 2**18
+
+
+def local_vector(table: Counts, rows: Counts, columns: Counts, clients: int) -> Reals:
+    """Return u_i = (v_i - expected / n) / sqrt(expected): line 13 of Algorithm 2."""
+    expected = expected_counts(rows, columns)
+    return ((table - expected / clients) / np.sqrt(expected)).reshape(-1)
+
+
+def encode(vector: Reals, size: int, seed: int) -> Reals:
+    """Return P u, holding only one block of P at a time."""
+    encoding = np.zeros(size)
+    for start, block in _blocks(len(vector), size, seed):
+        encoding += vector[start : start + len(block)] @ block
+    return encoding
+
+
+def matrix(cells: int, size: int, seed: int) -> Reals:
+    """Return the paper's P for a seed, with `size` rows and `cells` columns."""
+    return np.vstack([block for _, block in _blocks(cells, size, seed)]).T
+
+
+def _blocks(cells: int, size: int, seed: int) -> Iterator[tuple[int, Reals]]:
+    """Yield P's columns. Its entries are 2-stable, which is normal with variance 2."""
+    width = max(_BLOCK_ENTRIES // size, 1)
+    for start in range(0, cells, width):
+        entries = randomness.normals(seed, f"paper/{start}", min(width, cells - start) * size)
+        yield start, math.sqrt(2) * entries.reshape(-1, size)
+
+
+def geometric_mean(encoding: Reals) -> float:
+    """Estimate the squared norm of u from P u, without bias: line 5 of Algorithm 1."""
+    if not encoding.all():
+        return 0.0
+    return math.exp(2 * float(np.log(np.abs(encoding)).mean()) - log_normaliser(len(encoding)))
+
+
+def log_normaliser(size: int) -> float:
+    factor = 2 / math.pi * math.gamma(2 / size) * math.gamma(1 - 1 / size)
+    return size * math.log(factor * math.sin(math.pi / size))
