@@ -1,0 +1,149 @@
+"""Records as the tables and labels that a question asks for."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from fedchi2_flwr.data.grid import too_many_levels
+from fedchi2_flwr.data.numbers import plain, plain_numbers
+from fedchi2_flwr.data.records import Records, Wanted
+from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.limits import MAX_LABEL_BYTES
+from fedchi2_flwr.protocol.question import Block, Question, Variable
+from fedchi2_flwr.stats.tables import Counts
+from fedchi2_flwr.text import listing
+
+MISSING = -1
+_IDENTIFIER = re.compile(r"\d{5}|@")
+
+
+def wanted_by(question: Question) -> Wanted:
+    variables = question.variables
+    return Wanted(tuple(v.name for v in variables), tuple(v.name for v in variables if v.edges))
+
+
+class RecordSource:
+    """Answers questions from records, which it loads when they are asked for."""
+
+    def __init__(self, load: Callable[[Wanted], Records]) -> None:
+        self._load = load
+
+    def tables(self, question: Question) -> list[Counts]:
+        if not question.variables:
+            raise SiteError("the site holds records, so the study must name columns")
+        records = self._load(wanted_by(question))
+        codes = [level_codes(records, variable, question) for variable in question.variables]
+        return [_crosstab(block, codes, records.weights) for block in question.blocks]
+
+    def labels(self, question: Question, most: int) -> list[set[str]]:
+        records = self._load(wanted_by(question))
+        return [
+            set() if variable.labels else releasable_labels(records, variable, question, most)
+            for variable in question.variables
+        ]
+
+
+def check_records(records: Records, question: Question, most_levels: int) -> None:
+    """Raise whatever answering the question would raise, with the details."""
+    for variable in question.variables:
+        if variable.labels:
+            level_codes(records, variable, question)
+        else:
+            releasable_labels(records, variable, question, most_levels)
+
+
+def spellings(records: Records, variable: Variable, question: Question) -> list[str]:
+    """Return the canonical label for each value of the column, or "" for a missing one."""
+    column = records.column(variable.name)
+    marks = {"", *map(variable.key, question.missing)}
+    present = [value for value in column.values if variable.key(value) not in marks]
+    numbers = {} if variable.verbatim else plain_numbers(present, records, column.name)
+    aliases = {variable.key(alias): variable.key(to) for alias, to in variable.aliases.items()}
+    declared = {*map(variable.key, variable.levels), *aliases}
+    labels = []
+    for value in column.values:
+        label = variable.key(value)
+        if label not in declared:
+            label = variable.key(numbers.get(value, value))
+        labels.append("" if label in marks else aliases.get(label, label))
+    return labels
+
+
+def level_codes(records: Records, variable: Variable, question: Question) -> Counts:
+    """Return each row's level by position, or MISSING."""
+    column, labels = records.column(variable.name), spellings(records, variable, question)
+    if variable.edges:
+        numbers = {label: plain(label, ".") for label in labels}
+        index = {
+            label: int(np.searchsorted(variable.edges, float(number), side="right"))
+            for label, number in numbers.items()
+            if number is not None
+        }
+    else:
+        index = {variable.key(level): place for place, level in enumerate(variable.levels)}
+    codes = np.array([index.get(label, MISSING) for label in labels], np.int64)
+    occurring = np.unique(column.codes[records.weights > 0])
+    strangers = [column.values[i] for i in occurring if labels[i] and codes[i] == MISSING]
+    if strangers and not question.drop_undeclared:
+        problem = "are not numbers" if variable.edges else "are not among its levels"
+        raise SiteError(
+            f"column {variable.name!r} has values that {problem}; the site's log lists them",
+            f"{records.origin}: in column {variable.name!r}, {listing(strangers)} {problem}. "
+            "Add them as levels or aliases, name them with --missing, or set drop_undeclared",
+        )
+    return codes[column.codes]
+
+
+def label_counts(records: Records, variable: Variable, question: Question) -> dict[str, int]:
+    """Return how many records have each label. Missing values count under ""."""
+    column = records.column(variable.name)
+    totals = np.zeros(len(column.values), np.int64)
+    np.add.at(totals, column.codes, records.weights)
+    counts: dict[str, int] = {}
+    for label, total in zip(spellings(records, variable, question), totals.tolist(), strict=True):
+        if total:
+            counts[label] = counts.get(label, 0) + total
+    return counts
+
+
+def releasable_labels(
+    records: Records, variable: Variable, question: Question, most: int
+) -> set[str]:
+    """Return the labels for discovery, unless they could identify people."""
+    counts, name = label_counts(records, variable, question), variable.name
+    counts.pop("", None)
+    if _looks_like_identifier(counts):
+        reason = f"column {name!r} looks like an identifier or a measurement"
+        raise SiteError(
+            f"{reason} at the site; declare its levels or edges if it is neither",
+            f"{records.origin}: {reason} ({len(counts):,} values in {sum(counts.values()):,} "
+            "records). To test it, cut it at edges or declare its levels in a study file",
+        )
+    if len(counts) > most:
+        raise too_many_levels(records.origin, name, most)
+    if any(len(label.encode()) > MAX_LABEL_BYTES for label in counts):
+        reason = f"column {name!r} has a label of more than {MAX_LABEL_BYTES} bytes"
+        raise SiteError(reason, f"{records.origin}: {reason}")
+    return set(counts)
+
+
+def _looks_like_identifier(counts: dict[str, int]) -> bool:
+    distinct, records = len(counts), sum(counts.values())
+    if records >= 12 and distinct >= 0.9 * records:
+        return True
+    if distinct >= 50 and distinct >= records / 3:
+        return True
+    # In a few records anything can be unique, so the labels' form has to decide.
+    return distinct > records / 2 and all(map(_IDENTIFIER.search, counts))
+
+
+def _crosstab(block: Block, codes: list[Counts], weights: Counts) -> Counts:
+    if block.y is None:
+        raise SiteError("the site holds records, so the study must name columns")
+    y = codes[block.y]
+    x = np.zeros_like(y) if block.x is None else codes[block.x]
+    complete = (x != MISSING) & (y != MISSING)
+    table = np.zeros((block.rows, block.columns), np.int64)
+    np.add.at(table, (x[complete], y[complete]), weights[complete])
+    return table
