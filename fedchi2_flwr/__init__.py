@@ -1,0 +1,63 @@
+"""Secure federated χ² tests on Flower.
+
+Names load on first use, so that a client, which starts afresh for every message, never pays for
+SciPy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.cli.report import write_report
+    from fedchi2_flwr.errors import FedChi2Error, InputError, ProtocolError
+    from fedchi2_flwr.flower.client import FedChi2Client, with_fedchi2
+    from fedchi2_flwr.flower.handover import contribute
+    from fedchi2_flwr.flower.in_process import chi2_contingency
+    from fedchi2_flwr.flower.local_grid import LocalGrid
+    from fedchi2_flwr.flower.mod import secure_sum_mod
+    from fedchi2_flwr.flower.strategy import FedChi2Strategy
+    from fedchi2_flwr.flower.workflow import SecureSumWorkflow
+    from fedchi2_flwr.stats.results import Chi2Result, result_from_json
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Chi2Result",
+    "FedChi2Client",
+    "FedChi2Error",
+    "FedChi2Strategy",
+    "InputError",
+    "LocalGrid",
+    "ProtocolError",
+    "SecureSumWorkflow",
+    "chi2_contingency",
+    "contribute",
+    "result_from_json",
+    "secure_sum_mod",
+    "with_fedchi2",
+    "write_report",
+]
+
+_HOMES = {
+    "cli.report": ("write_report",),
+    "errors": ("FedChi2Error", "InputError", "ProtocolError"),
+    "flower.client": ("FedChi2Client", "with_fedchi2"),
+    "flower.handover": ("contribute",),
+    "flower.in_process": ("chi2_contingency",),
+    "flower.local_grid": ("LocalGrid",),
+    "flower.mod": ("secure_sum_mod",),
+    "flower.strategy": ("FedChi2Strategy",),
+    "flower.workflow": ("SecureSumWorkflow",),
+    "stats.results": ("Chi2Result", "result_from_json"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The `fedchi2` command: options, progress and reports."""

@@ -1,0 +1,104 @@
+"""The client: supplies counts, and encodes them as each round asks."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from flwr.app import Context, Message
+from flwr.client import NumPyClient
+from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import ClientAppCallable
+from flwr.common import NDArrays, Scalar
+from numpy.typing import ArrayLike
+
+from fedchi2_flwr.data.counting import RecordSource
+from fedchi2_flwr.data.reader import read
+from fedchi2_flwr.data.records import Reading
+from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.flower import handover
+from fedchi2_flwr.flower.envelope import MESSAGE_TYPE
+from fedchi2_flwr.flower.mod import secure_sum_mod
+from fedchi2_flwr.flower.site import Site
+from fedchi2_flwr.protocol.question import Question, Source
+from fedchi2_flwr.protocol.study import parse
+
+
+class FedChi2Client(NumPyClient):
+    """A site in a federated χ² test. It answers only under `secure_sum_mod`.
+
+    Parameters
+    ----------
+    counts
+        A function that returns this site's table, in the shape that the strategy was given.
+        A subclass can override the method `counts` instead.
+
+    Examples
+    --------
+    >>> client = FedChi2Client(lambda: [[12, 5], [7, 9]])
+    >>> client = FedChi2Client.from_records("patients.csv")  # the server names the columns
+    """
+
+    _counts: Callable[[], ArrayLike] | None = None
+    _source: Source | None = None
+
+    def __init__(self, counts: Callable[[], ArrayLike] | None = None) -> None:
+        self._counts = counts
+
+    @classmethod
+    def from_records(cls, data: object, **reading: Any) -> "FedChi2Client":
+        """Count from a path or a DataFrame. `reading` takes `weight`, `separator` and the like."""
+        return client_of(RecordSource(partial(read, data, reading=parse(Reading, reading))))
+
+    @classmethod
+    def from_node_config(cls, context: Context) -> "FedChi2Client":
+        """Count from the file that the site's operator named as `data-path`."""
+        if not (path := context.node_config.get("data-path")):
+            raise SiteError("the site has no data-path in its node config")
+        return client_of(RecordSource(partial(read, str(path), reading=Site(context).reading())))
+
+    def counts(self) -> ArrayLike:
+        """Return this site's table."""
+        if self._counts is None:
+            raise SiteError("the client has no counts: pass a function, or override counts()")
+        return self._counts()
+
+    def fit(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        """Encode this round's values and hand them to the mod. The return value is empty."""
+        slot = handover.current()
+        slot.vectors = slot.request.contribute(self._source or ArraySource(self.counts))
+        return [], 0, {}
+
+
+def client_of(source: Source) -> FedChi2Client:
+    client = FedChi2Client()
+    client._source = source
+    return client
+
+
+def with_fedchi2(app: ClientApp, client_fn: Callable[[Context], FedChi2Client]) -> ClientApp:
+    """Return a ClientApp that answers χ² tests and leaves every other message to `app`.
+
+    It works for `client_fn` apps and decorator apps alike. The mods of `app` see only its own
+    messages, so they cannot disturb the test, nor the test them.
+    """
+
+    def route(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+        ours = message.metadata.message_type == MESSAGE_TYPE
+        return call_next(message, context) if ours else app(message, context)
+
+    return ClientApp(lambda context: client_fn(context).to_client(), mods=[route, secure_sum_mod])
+
+
+class ArraySource:
+    def __init__(self, counts: Callable[[], ArrayLike]) -> None:
+        self._counts = counts
+
+    def tables(self, question: Question) -> Sequence[object]:
+        if len(question.blocks) != 1:
+            raise SiteError("the site holds one array of counts, and was asked for several")
+        return [self._counts()]
+
+    def labels(self, question: Question, most: int) -> list[set[str]]:
+        raise SiteError("the site holds counts without labels, so the study must give their shape")

@@ -1,0 +1,37 @@
+"""Dropouts and slowness for virtual clients."""
+
+import time
+from collections.abc import Mapping
+
+from flwr.app import Context, Error, Message
+from flwr.clientapp.typing import ClientAppCallable, Mod
+
+from fedchi2_flwr.flower.envelope import Envelope, is_ours
+from fedchi2_flwr.protocol.rounds import REQUESTS
+from fedchi2_flwr.secagg import messages as m
+
+LAST_UPLOAD = "last-upload"
+STAGES = ("Setup", "Peers", "Collect", "Unmask")
+_NODE_UNAVAILABLE = 5
+
+
+def faults_mod(leaving: Mapping[int, str], delay: float = 0.0) -> Mod:
+    """Make each partition in `leaving` vanish at its stage, and delay every reply."""
+
+    def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+        if delay:
+            time.sleep(delay)
+        stage = leaving.get(int(context.node_config["partition-id"]))
+        if stage and is_ours(message.content) and _has_reached(stage, message):
+            return Message(Error(_NODE_UNAVAILABLE, "simulated dropout"), reply_to=message)
+        return call_next(message, context)
+
+    return mod
+
+
+def _has_reached(stage: str, message: Message) -> bool:
+    envelope = Envelope.unpack(message.content)
+    step = m.decode(m.INSTRUCTIONS, envelope.step)
+    if stage == LAST_UPLOAD:
+        return isinstance(step, m.Collect) and m.decode(REQUESTS, envelope.request).final
+    return type(step).__name__ == stage

@@ -1,0 +1,57 @@
+"""How a client's values reach the mod: in memory, never inside a Flower message.
+
+Only the mod opens the slot. So without it a client cannot answer at all, whatever the server
+sends, and no other mod sees unmasked values.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from numpy.typing import ArrayLike
+
+from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.protocol.rounds.base import CustomSum, Request
+from fedchi2_flwr.secagg.fixedpoint import encode_integers
+from fedchi2_flwr.secagg.vectors import Vectors
+
+
+@dataclass
+class Slot:
+    """The request that the site's policy approved, and the answer to it."""
+
+    request: Request
+    vectors: Vectors | None = None
+
+
+_SLOT: ContextVar[Slot] = ContextVar("fedchi2_slot")
+
+
+@contextmanager
+def opened(request: Request) -> Iterator[Slot]:
+    slot = Slot(request)
+    token = _SLOT.set(slot)
+    try:
+        yield slot
+    finally:
+        _SLOT.reset(token)
+
+
+def current() -> Slot:
+    try:
+        return _SLOT.get()
+    except LookupError:
+        raise SiteError("refusing to answer outside a secure sum: add secure_sum_mod") from None
+
+
+def contribute(values: ArrayLike) -> None:
+    """Add this client's whole numbers to the secure sum that `SecureSumWorkflow.sum` asked for.
+
+    Call it in a handler that has `secure_sum_mod`. Anywhere else it raises, so nothing is sent.
+    The handler's own reply is discarded.
+    """
+    slot = current()
+    if not isinstance(slot.request, CustomSum):
+        raise SiteError("this handler answers only custom sums")
+    slot.vectors = Vectors.of(encode_integers(values, slot.request.length, slot.request.bound))

@@ -1,0 +1,150 @@
+"""Tests on data that are all in this process, with real masking between the virtual clients."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from flwr.app import Context
+from flwr.client import Client
+from flwr.clientapp import ClientApp
+from numpy.typing import ArrayLike
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.flower.client import FedChi2Client
+from fedchi2_flwr.flower.faults import LAST_UPLOAD, faults_mod
+from fedchi2_flwr.flower.local_grid import LocalGrid
+from fedchi2_flwr.flower.mod import secure_sum_mod
+from fedchi2_flwr.flower.strategy import FedChi2Strategy
+from fedchi2_flwr.flower.workflow import Federation
+from fedchi2_flwr.limits import MIN_CLIENTS
+from fedchi2_flwr.stats.results import Chi2Result
+from fedchi2_flwr.stats.tables import Counts, as_counts
+
+
+def chi2_contingency(
+    tables: Iterable[ArrayLike],
+    method: str = "auto",
+    encoding_size: int = 1024,
+    correction: bool = True,
+    pvalue: str = "auto",
+    dropped: Iterable[int] = (),
+    epsilon: float | None = None,
+    delta: float = 1e-6,
+    seed: int | None = None,
+    **settings: Any,
+) -> Chi2Result:
+    """Test independence in the sum of the clients' tables, without pooling them.
+
+    Pearson's statistic is Σ (observed - expected)² / expected. Its p-value assumes independent
+    records; where the expected counts are too small for the χ² approximation, it is simulated.
+
+    Parameters
+    ----------
+    tables
+        One 2-D array of counts per client, all of one shape. At least three.
+    method
+        "exact" equals SciPy and shows the server the marginals and the statistic. "sketch"
+        estimates it from a short upload. "table" shows the server the pooled table. "paper" is
+        Algorithm 2 of "Fed-χ²: Secure Federated Correlation Test", with its faults. "auto" is
+        "exact", or "sketch" for a table too large for `upload_budget`.
+    encoding_size
+        How many numbers "sketch" and "paper" upload.
+    correction
+        Apply Yates' correction at one degree of freedom, as SciPy and R do.
+    pvalue
+        "asymptotic", "monte-carlo", or "auto" to simulate when Cochran's rule fails.
+    dropped
+        Indices of clients that vanish before their last upload.
+    epsilon, delta
+        Protect each record by differential privacy.
+    seed
+        Fixes the sketch and the simulation. Keys, masks and noise never depend on it.
+    **settings
+        Any other setting in `docs/reference.md`, such as `marginals` or `resolution`.
+
+    Examples
+    --------
+    >>> tables = [[[8, 3], [4, 7]], [[7, 4], [2, 6]], [[5, 3], [4, 7]]]
+    >>> result = chi2_contingency(tables)
+    >>> round(result.statistic, 4), round(result.pvalue, 4), result.dof
+    (5.4, 0.0201, 1)
+    """
+    arrays = client_arrays(tables, dimensions=2)
+    settings.update(method=method, encoding_size=encoding_size, correction=correction)
+    settings.update(pvalue=pvalue, seed=seed)
+    result: Chi2Result = run_arrays(arrays, dropped, settings)
+    return result
+
+
+def client_arrays(arrays: Iterable[ArrayLike], dimensions: int) -> list[Counts]:
+    """Check every client's counts here, where an error may say whose they are."""
+    if not isinstance(arrays, Iterable):
+        raise InputError("pass one array of counts per client")
+    checked: list[Counts] = []
+    labels = set()
+    for client, array in enumerate(arrays):
+        try:
+            checked.append(as_counts(array))
+        except InputError as error:
+            raise InputError(f"client {client}: {error}") from None
+        shape = checked[-1].shape
+        if len(shape) != dimensions:
+            raise InputError(
+                f"pass one {dimensions}-D array of counts per client; client {client} has "
+                f"{len(shape)} dimension(s)"
+            )
+        if shape != checked[0].shape:
+            raise InputError(
+                f"all clients' counts need the same shape, but client 0 has {checked[0].shape} "
+                f"and client {client} has {shape}"
+            )
+        if hasattr(array, "axes"):
+            labels.add(tuple(map(tuple, array.axes)))
+    if len(labels) > 1:
+        raise InputError("the clients' tables have different labels; reindex them to one order")
+    return checked
+
+
+def run_arrays(arrays: Sequence[Counts], dropped: Iterable[int], settings: dict[str, Any]) -> Any:
+    clients = [FedChi2Client(partial(np.asarray, array)) for array in arrays]
+    shape = arrays[0].shape if arrays else None
+    return run_clients(clients, leaving_at_last_upload(dropped), {**settings, "shape": shape})
+
+
+def leaving_at_last_upload(dropped: Iterable[int]) -> dict[int, str]:
+    indices = list(dropped) if isinstance(dropped, Iterable) else [None]
+    if not all(isinstance(i, int | np.integer) and not isinstance(i, bool) for i in indices):
+        raise InputError("dropped must list the indices of clients")
+    return dict.fromkeys(indices, LAST_UPLOAD)
+
+
+def run_clients(
+    clients: Sequence[FedChi2Client],
+    leaving: Mapping[int, str],
+    settings: Mapping[str, Any],
+    kind: type[FedChi2Strategy] = FedChi2Strategy,
+) -> Any:
+    if len(clients) < MIN_CLIENTS:
+        raise InputError(f"a secure sum needs at least {MIN_CLIENTS} clients; got {len(clients)}")
+    strategy = kind(**{**settings, "clients": len(clients)})
+    check_participation(len(clients), leaving, strategy.federation)
+
+    def client_fn(context: Context) -> Client:
+        return clients[context.node_id].to_client()
+
+    app = ClientApp(client_fn, mods=[faults_mod(leaving), secure_sum_mod])
+    return strategy.start(LocalGrid(app, len(clients)))
+
+
+def check_participation(clients: int, leaving: Iterable[int], federation: Federation) -> None:
+    """Refuse a simulation that is bound to fail."""
+    quorum, lost = federation.quorum(clients), set(leaving)
+    if not lost <= set(range(clients)):
+        raise InputError(f"dropped must list indices from 0 to {clients - 1}")
+    if clients - len(lost) < quorum.fewest:
+        raise InputError(
+            f"too many dropouts: {len(lost)} of {clients} clients leave, but at least "
+            f"{quorum.fewest} must finish (max_dropout={federation.max_dropout:.3g}, "
+            f"min_clients={federation.min_clients})"
+        )

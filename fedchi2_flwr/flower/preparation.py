@@ -1,0 +1,87 @@
+"""What the server does with a simulation's data before the run: declare levels, catch errors."""
+
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+from scipy import stats
+
+from fedchi2_flwr.data import demo
+from fedchi2_flwr.data.counting import check_records, releasable_labels, wanted_by
+from fedchi2_flwr.flower import virtual
+from fedchi2_flwr.flower.in_process import check_participation
+from fedchi2_flwr.flower.job import Job
+from fedchi2_flwr.flower.strategy import split_settings
+from fedchi2_flwr.protocol.analyses.subject import subject_of, with_levels
+from fedchi2_flwr.stats.tables import without_empty_levels
+
+_DEMO_COLUMNS = {"x": "occupation", "y": "native-country"}
+
+
+def prepared(job: Job) -> Job:
+    """Return the job with its study file read in, and with the levels of pooled data declared."""
+    settings = dict(job.settings)
+    study, federation = split_settings(settings.pop("study", None), settings)
+    if job.origin.data == "demo" and study.analysis == "test" and not (study.x or study.y):
+        study = structs.replace(study, **_DEMO_COLUMNS)
+    subject = subject_of(study)
+    if job.origin.is_pooled and subject.undeclared:
+        # Dealing records out at random makes no real sites, so their levels are no secret.
+        question = subject.question()
+        whole = virtual.pooled(job.origin, wanted_by(question))
+        variables = [
+            structs.replace(variable, levels=demo.levels(variable.name))
+            if job.origin.data == "demo"
+            else with_levels(
+                variable, releasable_labels(whole, variable, question, study.max_levels)
+            )
+            for variable in subject.undeclared
+        ]
+        study = structs.replace(study, variables=(*variables, *study.variables))
+    if clients := virtual.natural_count(job.origin):
+        federation = structs.replace(federation, clients=clients)
+    return structs.replace(job, settings=structs.asdict(study) | structs.asdict(federation))
+
+
+def check_simulation(job: Job, clients: int) -> None:
+    """Read every virtual site's data here, where an error may quote it."""
+    study, federation = split_settings(None, job.settings)
+    check_participation(clients, virtual.leaving(job.origin, clients), federation)
+    question = subject_of(study).question()
+    if job.origin.is_pooled:
+        check_records(virtual.pooled(job.origin, wanted_by(question)), question, study.max_levels)
+        return
+    for client in range(clients):
+        records = virtual.records(job.origin, wanted_by(question), client, clients)
+        check_records(records, question, study.max_levels)
+
+
+def centralized(job: Job, clients: int) -> dict[str, dict[str, Any]]:
+    """Return SciPy's answer on the pooled demo data, for all clients and for the finishers."""
+    study = split_settings(None, job.settings)[0]
+    question, leaving = subject_of(study).question(), virtual.leaving(job.origin, clients)
+    tables = [virtual.source(job.origin, i, clients).tables(question)[0] for i in range(clients)]
+    groups = {"all clients": tables}
+    # A client that vanishes while unmasking is still in the last sum of a one-round method.
+    if leaving and "Unmask" not in leaving.values():
+        groups["finishers"] = [table for i, table in enumerate(tables) if i not in leaving]
+    answers = {}
+    for name, group in groups.items():
+        table = without_empty_levels(np.sum(group, axis=0))
+        test = stats.chi2_contingency(table, correction=study.correction)
+        answers[name] = {
+            "statistic": float(test.statistic),
+            "pvalue": float(test.pvalue),
+            "dof": int(test.dof),
+            "n": int(table.sum()),
+        }
+    return answers
+
+
+def describe_centralized(answers: dict[str, dict[str, Any]]) -> str:
+    lines = [
+        f"  {name:<15}statistic {a['statistic']:.4f}, asymptotic p {a['pvalue']:.4g}, "
+        f"dof {a['dof']}, {a['n']:,} records"
+        for name, a in answers.items()
+    ]
+    return "\n".join(["Centralized answer (SciPy on the pooled records)", *lines])

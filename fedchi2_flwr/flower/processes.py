@@ -1,0 +1,149 @@
+"""Starting Flower's programs so that they contact no outside host, and ending all of them."""
+
+import os
+import site
+import socket
+import subprocess
+import sysconfig
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from fedchi2_flwr.errors import ProtocolError
+
+# Without these, Flower sends telemetry, looks for updates and installs packages for each run, and
+# Ray reports usage and finds its own address by routing towards a public DNS server.
+OFFLINE_SWITCHES = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "UV_OFFLINE": "1",
+}
+CONNECTION = "fedchi2"
+_STARTUP_SECONDS = 90
+_GRACE_SECONDS = 2
+# Ray keeps its sockets in its temporary folder, and a socket's path is limited to about 100 bytes.
+_LONGEST_RAY_FOLDER = 30
+
+
+def quiet_environment() -> dict[str, str]:
+    """Return this process's environment with the switches set, and this Python's programs first."""
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    return {
+        **os.environ,
+        **OFFLINE_SWITCHES,
+        "PATH": path,
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONUTF8": "1",
+    }
+
+
+@contextmanager
+def private_home() -> Iterator[tuple[Path, dict[str, str]]]:
+    """Yield a scratch home, and an environment that leaves the user's Flower settings alone."""
+    with tempfile.TemporaryDirectory(prefix="fedchi2-", ignore_cleanup_errors=True) as folder:
+        home = Path(folder)
+        # Unless this file exists, Ray probes cloud metadata addresses, even with usage stats off.
+        (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        (home / ".flwr").mkdir()
+        environment = quiet_environment() | {
+            "HOME": folder,
+            "USERPROFILE": folder,
+            "FLWR_HOME": str(home / ".flwr"),
+            "PYTHONUSERBASE": site.getuserbase(),
+            "NO_PROXY": "127.0.0.1,localhost",
+            "no_proxy": "127.0.0.1,localhost",
+        }
+        if len(folder) <= _LONGEST_RAY_FOLDER:
+            environment["RAY_TMPDIR"] = folder
+        yield home, environment
+
+
+@contextmanager
+def running(
+    command: Sequence[str], environment: Mapping[str, str], cwd: Path, output: IO[bytes] | int
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run a program for the length of the block, and then end it with all that it started."""
+    with subprocess.Popen(
+        command,
+        env=environment,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            end_tree(process.pid)
+
+
+def end_tree(pid: int) -> None:
+    """End a session's leader, its descendants, and those of them that lost their parent."""
+    for _ in range(3):
+        members = _members(pid)
+        if not members:
+            return
+        for member in members:
+            with suppress(psutil.Error):
+                member.kill()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while any(map(_is_alive, members)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
+@contextmanager
+def simulation_superlink(home: Path, environment: Mapping[str, str]) -> Iterator[None]:
+    """Run a SuperLink on loopback, as the default connection of the private home."""
+    port = free_port()
+    (home / ".flwr" / "config.toml").write_text(
+        f'[superlink]\ndefault = "{CONNECTION}"\n\n'
+        f'[superlink.{CONNECTION}]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
+    )
+    command = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
+    log = home / "superlink.log"
+    with (
+        log.open("wb") as output,
+        running([*command, "--port", str(port)], environment, home, output) as link,
+    ):
+        wait_for_port(port, link, log)
+        yield
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def wait_for_port(port: int, process: "subprocess.Popen[bytes]", log: Path) -> None:
+    deadline = time.monotonic() + _STARTUP_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+            return
+        time.sleep(0.1)
+    raise ProtocolError(f"Flower did not start: {log.read_text(errors='replace')[-600:].strip()}")
+
+
+def _members(leader: int) -> list[psutil.Process]:
+    found = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            session = os.getsid(process.pid) if hasattr(os, "getsid") else process.pid
+            if session == leader:
+                found |= {process, *process.children(recursive=True)}
+    return [process for process in found if _is_alive(process)]
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
