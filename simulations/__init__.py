@@ -1,0 +1,1 @@
+"""The papers' experiments and the benchmarks. Each module also runs on its own, with -m."""
