@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fedchi2_flwr.errors import FedChi2Error, InputError, ProtocolError
     from fedchi2_flwr.flower.client import FedChi2Client, with_fedchi2
     from fedchi2_flwr.flower.handover import contribute
-    from fedchi2_flwr.flower.in_process import chi2_contingency
+    from fedchi2_flwr.flower.in_process import chi2_contingency, run_study
     from fedchi2_flwr.flower.local_grid import LocalGrid
     from fedchi2_flwr.flower.mod import secure_sum_mod
     from fedchi2_flwr.flower.strategy import FedChi2Strategy
@@ -33,6 +33,7 @@ __all__ = [
     "chi2_contingency",
     "contribute",
     "result_from_json",
+    "run_study",
     "secure_sum_mod",
     "with_fedchi2",
     "write_report",
@@ -43,7 +44,7 @@ _HOMES = {
     "errors": ("FedChi2Error", "InputError", "ProtocolError"),
     "flower.client": ("FedChi2Client", "with_fedchi2"),
     "flower.handover": ("contribute",),
-    "flower.in_process": ("chi2_contingency",),
+    "flower.in_process": ("chi2_contingency", "run_study"),
     "flower.local_grid": ("LocalGrid",),
     "flower.mod": ("secure_sum_mod",),
     "flower.strategy": ("FedChi2Strategy",),

@@ -1,6 +1,6 @@
 """Hooks for experiments. They offer no privacy, and no analysis falls back to them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,11 +14,10 @@ from fedchi2_flwr.flower.client import ArraySource, FedChi2Client
 from fedchi2_flwr.flower.in_process import leaving_at_last_upload, run_clients
 from fedchi2_flwr.flower.strategy import FedChi2Strategy, TotalRes, split_settings
 from fedchi2_flwr.protocol import analyses
-from fedchi2_flwr.protocol.rounds.base import Request, Total
 from fedchi2_flwr.protocol.rounds.cells import Cells
 from fedchi2_flwr.protocol.rounds.encodings import StableSketch
-from fedchi2_flwr.secagg import sealing, wide
-from fedchi2_flwr.secagg.vectors import Vectors
+from fedchi2_flwr.protocol.rounds.plain import plain_total
+from fedchi2_flwr.secagg import wide
 from fedchi2_flwr.stats.sketch import sketch
 from fedchi2_flwr.stats.stable import matrix as paper_matrix
 from fedchi2_flwr.stats.tables import Reals
@@ -49,7 +48,7 @@ def run_unmasked(arrays: Iterable[ArrayLike], dropped: Iterable[int] = (), **set
     request = next(steps)
     while True:
         try:
-            request = steps.send(_plain_total(request, finishers if request.final else sources))
+            request = steps.send(plain_total(request, finishers if request.final else sources))
         except StopIteration as finished:
             return finished.value
 
@@ -77,14 +76,3 @@ def record_view(tables: Iterable[ArrayLike], dropped: Iterable[int] = (), **sett
         return View(result, request.encodings(total)[0])
     values = total.plain if isinstance(request, Cells) else wide.to_integers(total.sealed)
     return View(result, values.astype(np.float64))
-
-
-def _plain_total(request: Request, sources: Sequence[ArraySource]) -> Total:
-    vectors = Vectors.zeros(request.layout())
-    for source in sources:
-        vectors.add(request.contribute(source))
-    plain, squares = vectors.plain.view(np.int64), np.empty(0, object)
-    if vectors.layout.sealed:
-        values = vectors.sealed
-        squares = wide.to_integers(sealing.weighted_product(request.form(plain), values, values))
-    return Total(plain, vectors.sealed, squares, len(sources), keepers=0)

@@ -2,11 +2,13 @@
 
 import json
 import subprocess
-from contextlib import contextmanager
+import sys
+from contextlib import ExitStack, contextmanager
 
 import psutil
 
 from fedchi2_flwr.flower import processes
+from tests.helpers import ROOT
 
 
 class Flower:
@@ -51,3 +53,40 @@ def still_running(children):
     return [
         child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE
     ]
+
+
+@contextmanager
+def deployment(node_configs):
+    """Follow docs/deployment.md: a SuperLink with TLS, and authenticated SuperNodes."""
+    with processes.private_home() as (home, environment), ExitStack() as stack:
+        flower, port = Flower(home, environment), processes.free_port()
+
+        def credentials(*arguments):
+            script = ROOT / "examples" / "deployment" / "make_credentials.py"
+            subprocess.run([sys.executable, script, *arguments], cwd=home, check=True)
+
+        def start(name, command):
+            log = stack.enter_context((home / f"{name}.log").open("wb"))
+            return stack.enter_context(processes.running(command, environment, home, log))
+
+        credentials("server", "127.0.0.1")
+        command = (
+            f"flower-superlink --host 127.0.0.1 --port {port} --database state.db "
+            "--enable-supernode-auth --ssl-ca-certfile ca.crt --ssl-certfile server.pem "
+            "--ssl-keyfile server.key"
+        )
+        processes.wait_for_port(port, start("link", command.split()), home / "link.log")
+        (home / ".flwr" / "config.toml").write_text(
+            f'[superlink.hospitals]\naddress = "127.0.0.1:{port}"\n'
+            f'root-certificates = "{home / "ca.crt"}"\n'
+        )
+        flower.nodes = []
+        for number, config in enumerate(node_configs):
+            credentials("node", f"site{number}")
+            flower.cli("supernode", "register", f"site{number}.pub", "hospitals")
+            command = (
+                f"flower-supernode --superlink 127.0.0.1:{port} --root-certificates ca.crt "
+                f"--auth-supernode-private-key site{number}.key --port {processes.free_port()}"
+            )
+            flower.nodes.append(start(f"site{number}", [*command.split(), "--node-config", config]))
+        yield flower

@@ -13,6 +13,7 @@ from fedchi2_flwr.cli.options import (
     METHOD,
     OUTPUT,
     PAIR,
+    POLICY,
     READING,
     SITES,
     given,
@@ -62,6 +63,15 @@ def demo(**options: Any) -> None:
     result, job = simulate(options)
     answers = preparation.centralized(job, result.clients_started)
     outputs.write(result, f"\n\n{preparation.describe_centralized(answers)}", centralized=answers)
+
+
+@app.command()
+@takes(PAIR, LEVELS, only(METHOD, "--method", "--encoding-size", "--resolution"), POLICY, READING)
+def check(file: Path, **options: Any) -> None:
+    """Show how a site's file is read and what a study would disclose. Nothing is sent."""
+    from fedchi2_flwr.cli.check import check
+
+    check(file, given(options))
 
 
 @app.command()

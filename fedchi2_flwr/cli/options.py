@@ -98,6 +98,7 @@ READING: Group = (
         ("--pad-rows", bool, "Read short rows as ending in empty cells."),
     ],
 )
+POLICY: Group = ("Policy", [("--policy", Path, "The site's policy file. Default: as deployed.")])
 OUTPUT: Group = (
     "Output",
     [

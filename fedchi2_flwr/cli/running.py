@@ -5,7 +5,7 @@ import secrets
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -83,9 +83,10 @@ def simulate(options: dict[str, Any]) -> tuple[Result, Job]:
         raise InputError(
             f"--clients {options['clients']} does not match the {clients} sites in the data"
         )
-    preparation.check_simulation(job, clients)
+    notes = preparation.check_simulation(job, clients)
     with _progress() as report:
-        return run(job, clients, report), job
+        result = run(job, clients, report)
+    return replace(result, warnings=(*notes, *result.warnings)), job
 
 
 def _run_deployed(connection: str, files: Sequence[Path] | None, options: dict[str, Any]) -> Result:

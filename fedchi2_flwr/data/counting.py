@@ -10,6 +10,7 @@ from fedchi2_flwr.data.numbers import plain, plain_numbers
 from fedchi2_flwr.data.records import Records, Wanted
 from fedchi2_flwr.errors import SiteError
 from fedchi2_flwr.limits import MAX_LABEL_BYTES
+from fedchi2_flwr.protocol.labels import TOTAL_LOOKALIKES, canonical
 from fedchi2_flwr.protocol.question import Block, Question, Variable
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.text import listing
@@ -29,6 +30,10 @@ class RecordSource:
     def __init__(self, load: Callable[[Wanted], Records]) -> None:
         self._load = load
 
+    @classmethod
+    def holding(cls, records: Records) -> "RecordSource":
+        return cls(lambda _: records)
+
     def tables(self, question: Question) -> list[Counts]:
         if not question.variables:
             raise SiteError("the site holds records, so the study must name columns")
@@ -44,13 +49,29 @@ class RecordSource:
         ]
 
 
-def check_records(records: Records, question: Question, most_levels: int) -> None:
-    """Raise whatever answering the question would raise, with the details."""
+def check_records(records: Records, question: Question, most_levels: int) -> list[str]:
+    """Raise whatever answering the question would raise, and return notes on what was merged."""
+    notes = []
     for variable in question.variables:
         if variable.labels:
             level_codes(records, variable, question)
         else:
             releasable_labels(records, variable, question, most_levels)
+        notes += merged_spellings(records, variable, question)
+    return notes
+
+
+def merged_spellings(records: Records, variable: Variable, question: Question) -> list[str]:
+    """Point out values that differ in case or digits, since they may be different codes."""
+    groups: dict[str, set[str]] = {}
+    for value in () if variable.edges else records.column(variable.name).values:
+        groups.setdefault(variable.key(value), set()).add(canonical(value, verbatim=True))
+    return [
+        f"In {variable.name!r}, {listing(sorted(group))} count as one level. If they differ, set "
+        "verbatim = true for the column in a study file."
+        for group in groups.values()
+        if len(group) > 1
+    ]
 
 
 def spellings(records: Records, variable: Variable, question: Question) -> list[str]:
@@ -120,6 +141,11 @@ def releasable_labels(
             f"{records.origin}: {reason} ({len(counts):,} values in {sum(counts.values()):,} "
             "records). To test it, cut it at edges or declare its levels in a study file",
         )
+    for label in TOTAL_LOOKALIKES & counts.keys():
+        if 2 * counts[label] == sum(counts.values()):
+            reason = f"column {name!r} seems to have rows of totals"
+            advice = f"remove them, or pass --missing {label!r}"
+            raise SiteError(f"{reason} at the site", f"{records.origin}: {reason}; {advice}")
     if len(counts) > most:
         raise too_many_levels(records.origin, name, most)
     if any(len(label.encode()) > MAX_LABEL_BYTES for label in counts):

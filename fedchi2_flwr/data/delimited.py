@@ -9,7 +9,6 @@ import csv
 import gzip
 import zlib
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
@@ -166,9 +165,8 @@ def _fast_tally(path: Path, separator: str, header: Header) -> Counter[tuple[str
     if not rows or groups["extra"].sum():
         return None
     # Polars reads a short row as one with empty values, so count the separators to tell.
-    if groups["last"].sum() < rows and _count(path, header.line, separator) != rows * (
-        len(names) - 2
-    ):
+    expected = rows * (len(header.cells) - 1)
+    if groups["last"].sum() < rows and _separators(path, header.line, separator) != expected:
         return None
     counts: Counter[tuple[str, ...]] = Counter()
     for *values, count in groups.select(pl.col(keys).fill_null(""), "rows").iter_rows():
@@ -179,15 +177,17 @@ def _fast_tally(path: Path, separator: str, header: Header) -> Counter[tuple[str
     return counts
 
 
-def _count(path: Path, skip_lines: int, character: str) -> int:
+def _separators(path: Path, skip_lines: int, separator: str) -> int | None:
+    """Count the separators below the header, unless quotes may hide some."""
+    count = 0
     with path.open("rb") as file:
         for _ in range(skip_lines):
             file.readline()
-        blocks: Iterator[bytes] = iter(lambda: file.read(2**18), b"")
-        return sum(
-            int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))
-            for block in blocks
-        )
+        while block := file.read(2**18):
+            if b'"' in block:
+                return None
+            count += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(separator)))
+    return count
 
 
 def _checked_for_mixed_encodings(records: Records) -> Records:

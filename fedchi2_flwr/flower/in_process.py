@@ -1,6 +1,8 @@
 """Tests on data that are all in this process, with real masking between the virtual clients."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,18 +10,26 @@ import numpy as np
 from flwr.app import Context
 from flwr.client import Client
 from flwr.clientapp import ClientApp
+from msgspec import structs
 from numpy.typing import ArrayLike
 
+from fedchi2_flwr.data.counting import RecordSource, check_records, wanted_by
+from fedchi2_flwr.data.reader import read
+from fedchi2_flwr.data.records import Reading, Records
 from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.flower.client import FedChi2Client
+from fedchi2_flwr.flower.client import FedChi2Client, client_of
 from fedchi2_flwr.flower.faults import LAST_UPLOAD, faults_mod
 from fedchi2_flwr.flower.local_grid import LocalGrid
 from fedchi2_flwr.flower.mod import secure_sum_mod
-from fedchi2_flwr.flower.strategy import FedChi2Strategy
+from fedchi2_flwr.flower.strategy import FedChi2Strategy, split_settings
 from fedchi2_flwr.flower.workflow import Federation
 from fedchi2_flwr.limits import MIN_CLIENTS
+from fedchi2_flwr.protocol.analyses.subject import subject_of
+from fedchi2_flwr.protocol.study import Study, parse
 from fedchi2_flwr.stats.results import Chi2Result
 from fedchi2_flwr.stats.tables import Counts, as_counts
+
+_MOST_NOTES = 10
 
 
 def chi2_contingency(
@@ -75,6 +85,52 @@ def chi2_contingency(
     settings.update(pvalue=pvalue, seed=seed)
     result: Chi2Result = run_arrays(arrays, dropped, settings)
     return result
+
+
+def run_study(
+    sites: Iterable[object],
+    study: str | os.PathLike[str] | None = None,
+    *,
+    dropped: Iterable[int] = (),
+    **settings: Any,
+) -> Any:
+    """Run a study on each site's records, in this process and with real masking.
+
+    Parameters
+    ----------
+    sites
+        For each site a path, a pandas or Polars DataFrame, or a dict of columns.
+    study
+        Path of a study file. Keywords win over it.
+    **settings
+        `x` and `y`, and any other setting in `docs/reference.md`, also those for reading files.
+
+    Examples
+    --------
+    >>> site = {"smokes": ["yes", "no"] * 20, "coughs": ["yes", "no", "no", "no"] * 10}
+    >>> run_study([site, site, site], x="smokes", y="coughs").n
+    120
+    """
+    if isinstance(sites, str | os.PathLike) or hasattr(sites, "columns") or hasattr(sites, "keys"):
+        raise InputError("pass a list with one path or DataFrame per site")
+    reading = parse(
+        Reading, {k: settings.pop(k) for k in Reading.__struct_fields__ if k in settings}
+    )
+    progress = settings.pop("progress", None)
+    parsed, federation = split_settings(study, settings)
+    wanted = wanted_by(subject_of(parsed).question())
+    loaded = [read(site, wanted, reading) for site in sites]
+    notes = check_sites(loaded, parsed)
+    clients = [client_of(RecordSource.holding(records)) for records in loaded]
+    settings = structs.asdict(parsed) | structs.asdict(federation) | {"progress": progress}
+    result = run_clients(clients, leaving_at_last_upload(dropped), settings)
+    return replace(result, warnings=(*notes, *result.warnings))
+
+
+def check_sites(sites: Iterable[Records], study: Study) -> list[str]:
+    question = subject_of(study).question()
+    notes = (note for site in sites for note in check_records(site, question, study.max_levels))
+    return list(dict.fromkeys(notes))[:_MOST_NOTES]
 
 
 def client_arrays(arrays: Iterable[ArrayLike], dimensions: int) -> list[Counts]:

@@ -7,9 +7,9 @@ from msgspec import structs
 from scipy import stats
 
 from fedchi2_flwr.data import demo
-from fedchi2_flwr.data.counting import check_records, releasable_labels, wanted_by
+from fedchi2_flwr.data.counting import releasable_labels, wanted_by
 from fedchi2_flwr.flower import virtual
-from fedchi2_flwr.flower.in_process import check_participation
+from fedchi2_flwr.flower.in_process import check_participation, check_sites
 from fedchi2_flwr.flower.job import Job
 from fedchi2_flwr.flower.strategy import split_settings
 from fedchi2_flwr.protocol.analyses.subject import subject_of, with_levels
@@ -43,17 +43,16 @@ def prepared(job: Job) -> Job:
     return structs.replace(job, settings=structs.asdict(study) | structs.asdict(federation))
 
 
-def check_simulation(job: Job, clients: int) -> None:
-    """Read every virtual site's data here, where an error may quote it."""
+def check_simulation(job: Job, clients: int) -> list[str]:
+    """Read every virtual site's data here, where errors and notes may quote them."""
     study, federation = split_settings(None, job.settings)
     check_participation(clients, virtual.leaving(job.origin, clients), federation)
-    question = subject_of(study).question()
+    wanted = wanted_by(subject_of(study).question())
     if job.origin.is_pooled:
-        check_records(virtual.pooled(job.origin, wanted_by(question)), question, study.max_levels)
-        return
-    for client in range(clients):
-        records = virtual.records(job.origin, wanted_by(question), client, clients)
-        check_records(records, question, study.max_levels)
+        return check_sites([virtual.pooled(job.origin, wanted)], study)
+    return check_sites(
+        (virtual.records(job.origin, wanted, i, clients) for i in range(clients)), study
+    )
 
 
 def centralized(job: Job, clients: int) -> dict[str, dict[str, Any]]:

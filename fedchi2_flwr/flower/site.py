@@ -57,6 +57,7 @@ class Site:
             method=request.method,
             columns=[variable.name for variable in request.question.variables],
             tables=request.question.tables,
+            reveals=request.reveals,
         )
 
     def _log_path(self) -> Path | None:

@@ -3,11 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from decimal import Decimal
 
-_NUMBER = re.compile(r"([+-]?)(0|[1-9][0-9]*)(?:\.([0-9]*))?")
+# An exponent needs its sign, since a code such as 2E10 is not a number.
+_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]*)?([eE][+-][0-9]{1,2})?")
 _DIGITS = re.compile(r"([0-9]{1,18})")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
+_NARROW = {0x2212: "-"} | {wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}
 
+TOTAL_LOOKALIKES = frozenset({"total", "totals", "grand total", "sum", "all", "(all)"})
 MISSING_LOOKALIKES = frozenset(
     {"na", "n/a", "#n/a", "nan", "null", "none", "missing", "?", "-", ".", "-9", "-99", "-999"}
 )
@@ -21,18 +25,23 @@ def canonical(text: str, verbatim: bool = False) -> str:
     label = " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
     if verbatim:
         return label
-    if number := _NUMBER.fullmatch(label.replace("\u2212", "-")):
-        sign, whole, fraction = number.groups("")
-        digits = f"{whole}.{fraction}".rstrip("0").rstrip(".")
-        return f"-{digits}" if sign == "-" and digits != "0" else digits
+    label = label.translate(_NARROW)
+    if is_number(label):
+        digits = f"{Decimal(label):f}"
+        digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
+        return "0" if digits == "-0" else digits
     return unicodedata.normalize("NFC", label.casefold())
+
+
+def is_number(label: str) -> bool:
+    return _NUMBER.fullmatch(label) is not None
 
 
 def in_natural_order(labels: Iterable[str]) -> tuple[str, ...]:
     """Sort numbers by value, then text, with "stage 2" before "stage 10"."""
 
     def key(label: str) -> tuple[int, float, list[str], str]:
-        if _NUMBER.fullmatch(label):
+        if is_number(label):
             return 0, float(label), [], label
         return 1, 0, [p.zfill(18) if p.isdigit() else p for p in _DIGITS.split(label)], label
 

@@ -6,15 +6,13 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.protocol.analyses.inference import Measured
 from fedchi2_flwr.protocol.analyses.run import Run, Steps
 from fedchi2_flwr.protocol.question import Question
-from fedchi2_flwr.protocol.rounds.base import each_table, split_marginals
+from fedchi2_flwr.protocol.rounds.base import MARGINALS, each_table, split_marginals
 from fedchi2_flwr.protocol.rounds.cells import Cells, Marginals, SealedCells
 from fedchi2_flwr.protocol.rounds.encodings import SealedSketch, StableSketch
 from fedchi2_flwr.protocol.study import Study
 from fedchi2_flwr.stats import accuracy, montecarlo, stable, tables
 from fedchi2_flwr.stats.sketch import sketch
 from fedchi2_flwr.stats.tables import Counts, Reals, degrees_of_freedom
-
-_MARGINALS = "the pooled marginals"
 
 
 def choose_method(study: Study, question: Question) -> str:
@@ -40,7 +38,6 @@ def _exact(question: Question, run: Run) -> Steps[list[Measured]]:
     resolution = run.study.resolution
     request = SealedCells(question=question, resolution=resolution)
     total = yield from run.ask(request)
-    run.server_learned(_MARGINALS, f"the statistic, to within {resolution:g}")
     marginals = each_table(split_marginals(question, total.plain))
     return [
         _pearson(rows, columns, statistic, tolerance=resolution)
@@ -51,7 +48,6 @@ def _exact(question: Question, run: Run) -> Steps[list[Measured]]:
 def _table(question: Question, run: Run) -> Steps[list[Measured]]:
     request = Cells(question=question)
     total = yield from run.ask(request)
-    run.server_learned("the whole pooled table")
     measured = []
     for table in request.tables(total.plain):
         kept, statistic = tables.without_empty_levels(table), 0.0
@@ -76,7 +72,6 @@ def _sketch(question: Question, run: Run) -> Steps[list[Measured]]:
         resolution=study.resolution,
     )
     total = yield from run.ask(request)
-    run.server_learned("the finishers' record count", "the squared norm of the pooled sketch")
     values = zip(request.table_marginals(), total.plain, request.tested_values(total), strict=True)
     measured = [_sketched(*m, int(n), float(tested), size, run) for m, n, tested in values]
     if total.clients < clients:
@@ -98,7 +93,6 @@ def _paper(question: Question, run: Run) -> Steps[list[Measured]]:
         question=question, marginals=marginals, size=size, seed=run.seed, clients=clients
     )
     total = yield from run.ask(request)
-    run.server_learned(f"the pooled sketch, which is {size} linear equations in the cells")
     run.warn(
         "Method 'paper' is Algorithm 2 as printed. Its p-value ignores the sketch's noise and "
         "any dropout, and rejects independent tables far too often. Use 'exact' or 'sketch'."
@@ -113,7 +107,7 @@ def _paper(question: Question, run: Run) -> Steps[list[Measured]]:
 
 def _marginal_round(request: Marginals, run: Run) -> Steps[tuple[bytes, int]]:
     """Return the pooled marginals, and how many clients they cover."""
-    run.clients_learned(_MARGINALS)
+    run.clients_learned(MARGINALS)
     if run.study.marginals:
         rows, columns = run.study.marginals
         block = request.question.blocks[0]
@@ -124,7 +118,6 @@ def _marginal_round(request: Marginals, run: Run) -> Steps[tuple[bytes, int]]:
             )
         return np.array([*rows, *columns], "<i8").tobytes(), run.quorum.started
     total = yield from run.ask(request)
-    run.server_learned(_MARGINALS)
     return total.plain.astype("<i8").tobytes(), total.clients
 
 

@@ -31,6 +31,7 @@ class Run:
         request.checked_layout()
         total = yield request
         self.totals.append(total)
+        self._server += request.reveals
         return total
 
     def warn(self, warning: str) -> None:
@@ -40,9 +41,6 @@ class Run:
         """Add a warning that also belongs in the disclosure."""
         self._warnings.append(warning)
         self._exposures.append(warning)
-
-    def server_learned(self, *facts: str) -> None:
-        self._server += facts
 
     def clients_learned(self, *facts: str) -> None:
         self._clients += facts

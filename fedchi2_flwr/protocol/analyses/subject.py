@@ -1,12 +1,13 @@
 """From a study to a question: which tables, over which levels."""
 
+import re
 from dataclasses import dataclass, replace
 
 from msgspec import structs
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.protocol.analyses.run import Run, Steps
-from fedchi2_flwr.protocol.labels import MISSING_LOOKALIKES, canonical, in_natural_order
+from fedchi2_flwr.protocol.labels import MISSING_LOOKALIKES, canonical, in_natural_order, is_number
 from fedchi2_flwr.protocol.question import Block, Question, Variable
 from fedchi2_flwr.protocol.rounds.discovery import Discovery
 from fedchi2_flwr.protocol.study import Study
@@ -77,8 +78,7 @@ def settle(subject: Subject, run: Run) -> Steps[Question]:
         )
         found = request.union((yield from run.ask(request)).plain)
         run.discovered = True
-        run.server_learned("which levels exist at some site")
-        run.clients_learned("which levels exist at some site")
+        run.clients_learned(*request.reveals)
         variables = tuple(map(with_levels, subject.variables, found))
         subject = replace(subject, variables=variables)
     for variable in subject.variables:
@@ -109,9 +109,12 @@ def with_levels(variable: Variable, found: set[str]) -> Variable:
 
 
 def _warn_about_labels(variable: Variable, run: Run) -> None:
-    marks = {canonical(mark) for mark in run.study.missing}
-    suspects = [x for x in variable.labels if canonical(x) in MISSING_LOOKALIKES - marks]
-    if suspects:
+    labels = [canonical(label) for label in variable.labels]
+    suspects = [label for label in labels if label in MISSING_LOOKALIKES]
+    words = [label for label in labels if not re.match(r"[<>≤≥\[(+-]? ?[0-9]", label)]
+    if len(words) <= 2 <= sum(map(is_number, labels)):
+        suspects += [word for word in words if word not in suspects]
+    if suspects and not variable.edges:
         run.warn(
             f"In {variable.name!r}, {listing(suspects)} counted as a level, but looks like a "
             "mark for a missing value. If it is one, name it with --missing."

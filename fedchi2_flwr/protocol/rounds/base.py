@@ -16,6 +16,8 @@ from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.stats.tables import Counts
 
+MARGINALS = "the pooled marginals"
+
 
 class Request(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     # False for a round that only prepares a later one.
@@ -28,6 +30,11 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     @property
     def method(self) -> str:
         """The name under which a site's policy allows this round."""
+        raise NotImplementedError
+
+    @property
+    def reveals(self) -> tuple[str, ...]:
+        """What the server learns from this round, in plain words."""
         raise NotImplementedError
 
     def layout(self) -> Layout:
@@ -72,6 +79,10 @@ class CustomSum(Request, frozen=True):
     @property
     def method(self) -> str:
         return "sum"
+
+    @property
+    def reveals(self) -> tuple[str, ...]:
+        return (f"the sums of {self.length} numbers",)
 
     def layout(self) -> Layout:
         return Layout(self.length)

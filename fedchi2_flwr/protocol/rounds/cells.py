@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from fedchi2_flwr.errors import InputError, MessageError
 from fedchi2_flwr.protocol.question import Block, Source, checked_tables
 from fedchi2_flwr.protocol.rounds.base import (
+    MARGINALS,
     Request,
     Total,
     flat_marginals,
@@ -31,6 +32,10 @@ class Marginals(Request, frozen=True):
     def method(self) -> str:
         return self.purpose
 
+    @property
+    def reveals(self) -> tuple[str, ...]:
+        return (MARGINALS,)
+
     def layout(self) -> Layout:
         return Layout(marginals_size(self.question))
 
@@ -44,6 +49,10 @@ class Cells(Request, frozen=True):
     @property
     def method(self) -> str:
         return "table"
+
+    @property
+    def reveals(self) -> tuple[str, ...]:
+        return ("the whole pooled table",)
 
     def layout(self) -> Layout:
         return Layout(self.question.cells)
@@ -65,6 +74,10 @@ class SealedCells(Request, frozen=True):
     @property
     def method(self) -> str:
         return "exact"
+
+    @property
+    def reveals(self) -> tuple[str, ...]:
+        return MARGINALS, f"the statistic, to within {self.resolution:g}"
 
     def layout(self) -> Layout:
         return Layout(marginals_size(self.question), self.question.cells)

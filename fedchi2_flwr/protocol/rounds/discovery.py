@@ -43,6 +43,10 @@ class Discovery(Request, frozen=True):
     def method(self) -> str:
         return self.purpose
 
+    @property
+    def reveals(self) -> tuple[str, ...]:
+        return ("which levels exist at some site",)
+
     def layout(self) -> Layout:
         return Layout(_HASHES * self._cells_per_hash * _WORDS)
 

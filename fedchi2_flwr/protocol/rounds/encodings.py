@@ -55,6 +55,10 @@ class SealedSketch(_Encoding, frozen=True):
     def method(self) -> str:
         return "sketch"
 
+    @property
+    def reveals(self) -> tuple[str, ...]:
+        return "the finishers' record count", "the squared norm of the pooled sketch"
+
     def sizes(self) -> list[int]:
         """A table without degrees of freedom sends one zero, so that no segment is empty."""
         return [max(min(self.size, degrees_of_freedom(*m)), 1) for m in self.table_marginals()]
@@ -121,6 +125,10 @@ class StableSketch(_Encoding, frozen=True):
     @property
     def method(self) -> str:
         return "paper"
+
+    @property
+    def reveals(self) -> tuple[str, ...]:
+        return (f"the pooled sketch, which is {self.size} linear equations in the cells",)
 
     def layout(self) -> Layout:
         return Layout(self.question.tables * self.size)

@@ -1,0 +1,1 @@
+"""Speed and scale, each against a peer measured in the same run."""

@@ -1,0 +1,82 @@
+"""A real SuperLink and four real SuperNodes on loopback, with TLS and node authentication."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from fedchi2_flwr.flower.processes import end_tree
+from tests import flower_tools
+from tests.helpers import fedchi2, json_of, random_tables, scipy_test, write_records
+
+pytestmark = pytest.mark.flower
+STUDY = ("test", "--superlink", "hospitals", "-x", "cp", "-y", "exang", "--missing", "?", "--json")
+
+
+def deploy(files):
+    return flower_tools.deployment(
+        f'data-path="{path}" log-path="{Path.cwd() / path.stem}.log" partition-id=0'
+        for path in files
+    )
+
+
+def centralized(files):
+    records = pd.concat(pd.read_csv(path, na_values="?") for path in files)
+    table = pd.crosstab(records["cp"], records["exang"]).to_numpy()
+    return scipy_test(table).statistic, table.sum()
+
+
+def run_whole_and_with_a_node_killed(flower, files):
+    whole = json_of(fedchi2(*STUDY, "--clients", 4, environment=flower.environment))
+    assert (whole["statistic"], whole["n"]) == pytest.approx(centralized(files), abs=1e-4)
+    assert (whole["method"], whole["exchanges"], whole["clients_finished"]) == ("exact", 7, 4)
+
+    command = [
+        Path(sys.executable).with_name("fedchi2"),
+        *STUDY,
+        "--clients",
+        "4",
+        "--timeout",
+        "45",
+    ]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=flower.environment, **pipes) as process:
+        assert any("Exchange 3" in line for line in process.stderr)
+        end_tree(flower.nodes[3].pid)
+        output, errors = process.communicate(timeout=300)
+    assert process.returncode == 0, errors
+    partial = json.loads(output)
+    assert (partial["statistic"], partial["n"]) == pytest.approx(centralized(files[:3]), abs=1e-4)
+    assert partial["clients_finished"] == 3
+    return whole
+
+
+@pytest.mark.xdist_group("deployment")
+def test_four_hospitals(public_data):
+    files = sorted((public_data / "heart_disease").glob("*.csv"))
+    with deploy(files) as flower:
+        result = run_whole_and_with_a_node_killed(flower, files)
+    assert (result["statistic"], result["dof"], result["n"]) == pytest.approx(
+        (174.5643, 3, 865), abs=1e-4
+    )
+
+
+@pytest.mark.xdist_group("deployment")
+def test_four_generated_sites(tmp_path):
+    tables = random_tables(4, (4, 2), mean=20)
+    files = [
+        Path(write_records(tmp_path / f"{i}.csv", t, "cp", "exang")) for i, t in enumerate(tables)
+    ]
+    with files[0].open("a") as file:
+        file.write("r1,?\n")
+    with deploy(files) as flower:
+        options = "--clients", 4, "--method", "table"
+        refused = fedchi2(*STUDY, *options, environment=flower.environment)
+        assert (refused.returncode, refused.stdout) == (1, "")
+        assert "4 nodes refused: the site's policy does not allow method 'table'" in refused.stderr
+        run_whole_and_with_a_node_killed(flower, files)
+    events = [json.loads(line)["event"] for line in Path("0.log").read_text().splitlines()]
+    assert events[:4] == ["asked", "refused", "asked", "released"]

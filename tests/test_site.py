@@ -1,0 +1,165 @@
+"""A deployed site's policy, log and offline check."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from fedchi2_flwr import FedChi2Strategy, InputError, ProtocolError
+from fedchi2_flwr.data.journal import Journal
+from fedchi2_flwr.flower.client_app import app
+from fedchi2_flwr.flower.site import IN_PROCESS
+from fedchi2_flwr.secagg import messages as m
+from tests.helpers import RecordingGrid, random_tables, scipy_test, site_files
+from tests.test_leaks import received_bytes
+
+TABLES = random_tables(4, (3, 4))
+COLUMNS = ("-x", "colour", "-y", "size")
+
+
+def deployed(policy=None, data="sites", **config):
+    """The bundled app on four nodes that do not count as simulated. Node 0 gets the extras."""
+    configs = {
+        node: {IN_PROCESS: False, "data-path": path, "log-path": f"log{node}.jsonl"}
+        for node, path in enumerate(site_files(TABLES))
+    }
+    if policy is not None:
+        Path("policy.toml").write_text(policy)
+        config["policy-path"] = "policy.toml"
+    configs[0].update(config)
+    grid = RecordingGrid(app, 4, configs)
+    for context in grid._contexts.values():
+        context.run_config["data"] = data
+    return grid
+
+
+def run(grid, **settings):
+    return FedChi2Strategy(**{"x": "colour", "y": "size", "clients": 4, **settings}).start(grid)
+
+
+def log(node=0):
+    return Journal(Path(f"log{node}.jsonl")).entries()
+
+
+def test_a_site_logs_what_it_was_asked_and_released():
+    expected = scipy_test(TABLES.sum(axis=0)).statistic
+    assert run(deployed()).statistic == pytest.approx(expected, abs=1e-4)
+    before = Path("log0.jsonl").read_bytes()
+    assert [entry.get("round") or entry["what"] for entry in log()] == [
+        *("Discovery", "masked values", "shares"),
+        *("SealedCells", "masked values", "shares", "keeper's terms"),
+    ]
+    assert log()[3]["columns"] == ["colour", "size"]
+    run(deployed())
+    assert Path("log0.jsonl").read_bytes().startswith(before)
+
+
+@pytest.mark.parametrize(
+    ("policy", "settings", "reason"),
+    [
+        (None, {"method": "table"}, "does not allow method 'table'"),
+        (None, {"method": "paper"}, "does not allow method 'paper'"),
+        ("methods = ['table']", {}, "does not allow method 'auto'"),
+        ("columns = ['Colour']", {}, "does not allow column 'size'"),
+        ("min-clients = 5", {}, "at least 5 clients"),
+        ("max-levels = 50", {}, "at most 50 levels"),
+        ("discovery = false", {}, "does not allow discovering"),
+        ("min-clients = 2", {}, "policy file is missing or invalid"),
+        ("colums = ['size']", {}, "policy file is missing or invalid"),
+    ],
+)
+def test_a_refusal_comes_before_anything_is_uploaded(policy, settings, reason):
+    grid = deployed(policy)
+    with pytest.raises(ProtocolError, match=reason):
+        run(grid, **settings)
+    assert not grid.steps(m.Masked)
+    assert log()[-1]["event"] == "refused"
+
+
+def test_the_policy_judges_every_round_and_not_only_the_first():
+    with pytest.raises(ProtocolError, match="no resolution finer"):
+        run(deployed("finest-resolution = 0.01"))
+    with pytest.raises(ProtocolError, match="does not allow method 'exact'"):
+        run(deployed("methods = ['sketch']"))
+
+
+def test_an_operator_can_allow_the_pooled_table():
+    grid = deployed("methods = ['table']")
+    for context in grid._contexts.values():
+        context.node_config["policy-path"] = "policy.toml"
+    assert run(grid, method="table").table.counts == tuple(map(tuple, TABLES.sum(axis=0)))
+
+
+def test_the_analyst_can_go_on_without_a_site_that_refuses():
+    result = run(deployed("columns = []"), allow_refusals=True)
+    assert result.n == TABLES[1:].sum()
+    assert any("node 0 refused: the site's policy" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "reason"),
+    [
+        (
+            "colour,size\nr0,secret\n",
+            {"variables": {"size": ["c0", "c1", "c2", "c3"]}},
+            "not among",
+        ),
+        ("colour,secret_size\nr0,c0\n", {}, "no column 'size'"),
+        ("colour,size\nr0,c0,secret\n", {}, "could not be read"),
+        ("colour,size\n" + "".join(f"secret{i},c0\n" for i in range(40)), {}, "identifier"),
+    ],
+)
+def test_a_reason_reaches_the_analyst_and_the_data_stay_at_the_site(content, settings, reason):
+    Path("secret.csv").write_text(content)
+    grid = deployed(**{"data-path": "secret.csv"})
+    with pytest.raises(ProtocolError, match=reason) as caught:
+        run(grid, **settings)
+    assert b"secret" not in received_bytes(grid) + str(caught.value).encode()
+    assert "secret" in log()[-1]["detail"]
+
+
+@pytest.mark.parametrize("data", ["site1.csv", "demo"])
+def test_the_server_cannot_choose_a_sites_data(data):
+    grid = deployed(data=data)
+    with pytest.raises(ProtocolError, match="only from its own data"):
+        run(grid)
+    assert not grid.steps(m.Masked)
+
+
+def test_a_site_that_cannot_log_releases_nothing():
+    Path("folder").mkdir()
+    grid = deployed(**{"log-path": "folder"})
+    with pytest.raises(ProtocolError, match="cannot write its log"):
+        run(grid)
+    assert 0 not in dict(grid.steps(m.Masked))
+
+
+def test_a_journal_survives_a_crash_at_any_byte():
+    journal = Journal(Path("journal.jsonl"))
+    journal.append(step=1)
+    first = journal.path.read_bytes()
+    for cut in range(len(first)):
+        journal.path.write_bytes(first + first[:cut])
+        kept = [1, 1] if cut == len(first) - 1 else [1]
+        assert [entry["step"] for entry in journal.entries()] == kept
+        journal.append(step=2)
+        assert [entry["step"] for entry in journal.entries()] == [*kept, 2]
+
+
+@pytest.mark.parametrize("line", ["garbage\n", json.dumps({"format": 2}) + "\n"])
+def test_a_damaged_or_newer_journal_is_refused(line):
+    Path("journal.jsonl").write_text(line)
+    with pytest.raises(InputError, match="line 1"):
+        Journal(Path("journal.jsonl")).entries()
+
+
+def test_check_shows_the_reading_and_the_disclosure(cli):
+    path = site_files(TABLES)[0]
+    assert "colour: 3 levels ('r0', 'r1', 'r2'), 0 missing" in cli("check", path).stdout
+    finished = cli("check", path, *COLUMNS)
+    assert finished.returncode == 0
+    assert f"{TABLES[0, 1].sum()}  r1" in finished.stdout
+    assert "The server learns the pooled marginals and the statistic" in finished.stdout
+    refused = cli("check", path, *COLUMNS, "--method", "table")
+    assert (refused.returncode, "does not allow method 'table'" in refused.stderr) == (2, True)
+    assert not list(Path().glob("*.jsonl"))
