@@ -41,8 +41,8 @@ def null_distribution(result: Chi2Result) -> str:
     mark = place(result.tested)
     label = f"observed {result.tested:,.2f}" + (", far off this scale →" if beyond else "")
     ticks = "".join(
-        f'<text x="{place(tick):.1f}" y="{_BASE + 20}" text-anchor="middle">{tick:,.4g}</text>'
-        for tick in np.linspace(xs[0], xs[-1], 5)
+        f'<text x="{place(tick):.1f}" y="{_BASE + 20}" text-anchor="middle">{tick:,.10g}</text>'
+        for tick in _round_ticks(low, xs[-1] if beyond else high)
     )
     return (
         f'<svg viewBox="0 0 720 200" role="img" aria-label="Null distribution; {label}">'
@@ -78,7 +78,10 @@ def heat_map(details: TableDetails, rows: Marginal, columns: Marginal) -> str:
     if len(rows.levels) * len(columns.levels) > _MOST_CELLS:
         return "<p>The table is too large to draw. The JSON result has its residuals.</p>"
     upright = ' class="upright"' if len(columns.levels) > 8 else ""
-    lines = ["<td></td>" + "".join(f"<th{upright}>{escape(x)}</th>" for x in columns.levels)]
+    corner = escape(f"{rows.name} ↓  {columns.name} →") if rows.name else ""
+    lines = [
+        f"<th>{corner}</th>" + "".join(f"<th{upright}>{escape(x)}</th>" for x in columns.levels)
+    ]
     for level, residuals, counts in zip(
         rows.levels, details.residuals, details.counts, strict=True
     ):
@@ -91,6 +94,12 @@ def heat_map(details: TableDetails, rows: Marginal, columns: Marginal) -> str:
         lines.append(f"<th>{escape(level)}</th>{''.join(cells)}")
     body = "".join(f"<tr>{line}</tr>" for line in lines)
     return f'<div class="scroll"><table class="heat">{body}</table></div>'
+
+
+def _round_ticks(low: float, high: float) -> np.ndarray:
+    power = 10 ** np.floor(np.log10((high - low) / 6))
+    step = next(power * factor for factor in (1, 2, 5, 10) if (high - low) / (power * factor) <= 7)
+    return np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step
 
 
 def _null_curve(result: Chi2Result) -> tuple[np.ndarray, np.ndarray]:
