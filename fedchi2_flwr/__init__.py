@@ -9,31 +9,38 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fedchi2_flwr.cli.report import write_report
+    from fedchi2_flwr.data.ledger import Saffron
     from fedchi2_flwr.errors import FedChi2Error, InputError, ProtocolError
     from fedchi2_flwr.flower.client import FedChi2Client, with_fedchi2
     from fedchi2_flwr.flower.handover import contribute
-    from fedchi2_flwr.flower.in_process import chi2_contingency, run_study
+    from fedchi2_flwr.flower.in_process import chi2_contingency, chisquare, run_study, screen
     from fedchi2_flwr.flower.local_grid import LocalGrid
     from fedchi2_flwr.flower.mod import secure_sum_mod
     from fedchi2_flwr.flower.strategy import FedChi2Strategy
     from fedchi2_flwr.flower.workflow import SecureSumWorkflow
-    from fedchi2_flwr.stats.results import Chi2Result, result_from_json
+    from fedchi2_flwr.selection import FedChi2Selector
+    from fedchi2_flwr.stats.results import BatchResult, Chi2Result, result_from_json
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BatchResult",
     "Chi2Result",
     "FedChi2Client",
     "FedChi2Error",
+    "FedChi2Selector",
     "FedChi2Strategy",
     "InputError",
     "LocalGrid",
     "ProtocolError",
+    "Saffron",
     "SecureSumWorkflow",
     "chi2_contingency",
+    "chisquare",
     "contribute",
     "result_from_json",
     "run_study",
+    "screen",
     "secure_sum_mod",
     "with_fedchi2",
     "write_report",
@@ -41,15 +48,17 @@ __all__ = [
 
 _HOMES = {
     "cli.report": ("write_report",),
+    "data.ledger": ("Saffron",),
     "errors": ("FedChi2Error", "InputError", "ProtocolError"),
     "flower.client": ("FedChi2Client", "with_fedchi2"),
     "flower.handover": ("contribute",),
-    "flower.in_process": ("chi2_contingency", "run_study"),
+    "flower.in_process": ("chi2_contingency", "chisquare", "screen", "run_study"),
     "flower.local_grid": ("LocalGrid",),
     "flower.mod": ("secure_sum_mod",),
     "flower.strategy": ("FedChi2Strategy",),
     "flower.workflow": ("SecureSumWorkflow",),
-    "stats.results": ("Chi2Result", "result_from_json"),
+    "selection": ("FedChi2Selector",),
+    "stats.results": ("BatchResult", "Chi2Result", "result_from_json"),
 }
 
 

@@ -11,3 +11,5 @@ MAX_MESSAGE_BYTES = 256 * 2**20
 MAX_ENCODING_SIZE = 65_536
 # Method "paper" draws a dense matrix of encoding size x cells at every client.
 MAX_DENSE_ENTRIES = 10**9
+MAX_STRATIFIED_DOF = 1_000
+MAX_RECORDS_PER_STRATUM = 10**8

@@ -68,6 +68,18 @@ def sparse_levels(options: Options) -> Numbers:
     return rates
 
 
+def stratified_levels(options: Options) -> Numbers:
+    """Return how often 5×4 tables are rejected when each of six sites has its own marginals."""
+    rng, runs = np.random.default_rng(4), options.size(4000, 5)
+    rejections = {"stratified": 0, "pooled": 0}
+    for _ in range(runs):
+        shares = [np.outer(rng.dirichlet([2] * 5), rng.dirichlet([2] * 4)) for _ in range(6)]
+        tables = [rng.multinomial(300, site.ravel()).reshape(5, 4) for site in shares]
+        rejections["stratified"] += run_unmasked(tables, stratify_by_site=True).pvalue <= LEVEL
+        rejections["pooled"] += run_unmasked(tables, pvalue="asymptotic").pvalue <= LEVEL
+    return {"runs": runs} | {name: count / runs for name, count in rejections.items()}
+
+
 def estimates(options: Options) -> Numbers:
     """Return, at ℓ=50, the mean relative error and how often the 95% interval covers."""
     rng, runs = np.random.default_rng(3), options.size(1000, 2)
@@ -89,7 +101,10 @@ def estimates(options: Options) -> Numbers:
 
 
 def run(options: Options) -> Numbers:
-    return {part.__name__: part(options) for part in (levels, sparse_levels, estimates)}
+    return {
+        part.__name__: part(options)
+        for part in (levels, sparse_levels, stratified_levels, estimates)
+    }
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import stats
 
 Counts = NDArray[np.int64]
 Numbers = dict[str, Any]
@@ -65,3 +67,13 @@ def independent_clients(
     rows = rng.dirichlet(np.full(side, 0.5), clients) if skewed else np.ones((clients, side)) / side
     shares = (sizes / sizes.sum())[:, None, None] * rows[:, :, None] * np.full(side, 1 / side)
     return rng.multinomial(records, shares.ravel()).reshape(shares.shape)
+
+
+@cache
+def normal_shares(correlation: float, side: int = 20) -> NDArray[np.float64]:
+    """Return the cell shares of a bivariate normal, cut into classes of equal probability."""
+    points = 50 * side
+    x = stats.norm.ppf((np.arange(points) + 0.5) / points)
+    edges = stats.norm.ppf(np.linspace(0, 1, side + 1))
+    below = stats.norm.cdf((edges - correlation * x[:, None]) / np.sqrt(1 - correlation**2))
+    return np.asarray(np.diff(below).reshape(side, -1, side).sum(axis=1) / points)

@@ -132,6 +132,21 @@ def test_wrong_known_marginals_give_no_result(total):
         chi2_contingency(random_tables(4, (4, 4)), "sketch", marginals=([total] * 4, [total] * 4))
 
 
+def test_known_marginals_with_the_right_total_are_checked_unless_clients_leave():
+    tables = random_tables(6, (4, 4))
+    swapped = tables.sum(axis=(0, 2))[::-1], tables.sum(axis=(0, 1))
+    with pytest.raises(InputError, match="known marginals"):
+        chi2_contingency(tables, "sketch", marginals=swapped)
+    for options in ({"method": "sketch", "dropped": [0]}, {"method": "paper"}):
+        result = chi2_contingency(tables, marginals=swapped, **options)
+        assert any("could not be checked" in warning for warning in result.warnings)
+
+
+def test_an_unsafe_graph_is_admitted():
+    result = chi2_contingency(random_tables(12), unsafe_sharing=(2, 2))
+    assert "unsafe_sharing" in result.disclosure
+
+
 def test_table_adds_residuals_divergences_and_fisher():
     table = np.array([[12, 5, 9], [3, 14, 6]])
     details = chi2_contingency(spread(table), method="table", seed=0).table
@@ -168,7 +183,9 @@ def test_fisher_is_exact_for_two_by_two_and_undefined_divergences_are_none():
         (np.eye(9, dtype=int) * 900, {}, "may determine the pooled cells"),
         ([[90, 80, 0], [70, 95, 1]], {}, "only one record"),
         (np.full((9, 9), 90), {"method": "paper"}, "rebuild the pooled table"),
-        (np.full((9, 9), 90), {"method": "sketch", "dropped": [1]}, "its number of records"),
+        (np.full((9, 9), 90), {"method": "sketch", "dropped": [1]}, "their marginals too"),
+        (np.full((9, 9), 90), {"method": "paper", "dropped": [1]}, "their joint marginals"),
+        (np.diag([211, 340, 157, 423, 290]) + np.eye(5, k=4, dtype=int), {}, "may determine"),
     ],
 )
 def test_the_result_warns(table, options, phrase):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from fedchi2_flwr import InputError, chi2_contingency, result_from_json, run_study, write_report
-from fedchi2_flwr.data.files import write_atomically
+from fedchi2_flwr.data.output import write_atomically
 from tests.helpers import random_tables
 
 HOSTILE = [

@@ -180,6 +180,15 @@ def test_a_bad_reply_gives_an_error_and_never_a_wrong_sum(kind, edit, reason):
         secure_sum([[1]] * 3, [editing(kind, edit, outgoing=True)])
 
 
+def test_a_client_with_few_neighbours_counts_the_sum_for_itself():
+    Path("policy.toml").write_text("min-clients = 50")
+    lies = [editing(kind, lambda step: replace(step, clients=50)) for kind in (m.Setup, m.Unmask)]
+    grid = summing_grid([[1]] * 3, lies)
+    grid._contexts[0].node_config["policy-path"] = "policy.toml"
+    with pytest.raises(RefusalError, match="at least 50 clients"):
+        secure_sum([[1]] * 3, grid=grid)
+
+
 def test_another_protocol_version_is_named():
     def newer(message, context, call_next):
         reply = call_next(message, context)

@@ -9,11 +9,13 @@ from fedchi2_flwr import FedChi2Strategy, InputError, ProtocolError
 from fedchi2_flwr.data.journal import Journal
 from fedchi2_flwr.flower.client_app import app
 from fedchi2_flwr.flower.site import IN_PROCESS
+from fedchi2_flwr.protocol.question import Block, Question, Variable
 from fedchi2_flwr.secagg import messages as m
 from tests.helpers import RecordingGrid, random_tables, scipy_test, site_files
 from tests.test_leaks import received_bytes
 
 TABLES = random_tables(4, (3, 4))
+LEVELS = {"colour": ["r0", "r1", "r2"], "size": ["c0", "c1", "c2", "c3"]}
 COLUMNS = ("-x", "colour", "-y", "size")
 
 
@@ -64,6 +66,12 @@ def test_a_site_logs_what_it_was_asked_and_released():
         ("min-clients = 5", {}, "at least 5 clients"),
         ("max-levels = 50", {}, "at most 50 levels"),
         ("discovery = false", {}, "does not allow discovering"),
+        ("[variables]\nsize = ['c0', 'c1']", {}, "its own definition of column 'size'"),
+        ("missing = ['?']", {"missing": ["r0"]}, "these marks for missing values"),
+        (None, {"drop_undeclared": True}, "does not allow drop_undeclared"),
+        (None, {"stratify_by_site": True}, "does not allow method 'stratified'"),
+        ("require-privacy = true", {}, "requires differential privacy"),
+        (None, {"epsilon": 1000, "variables": LEVELS}, "does not allow method 'table'"),
         ("min-clients = 2", {}, "policy file is missing or invalid"),
         ("colums = ['size']", {}, "policy file is missing or invalid"),
     ],
@@ -88,6 +96,39 @@ def test_an_operator_can_allow_the_pooled_table():
     for context in grid._contexts.values():
         context.node_config["policy-path"] = "policy.toml"
     assert run(grid, method="table").table.counts == tuple(map(tuple, TABLES.sum(axis=0)))
+
+
+def test_a_site_can_pin_its_levels_require_privacy_and_cap_the_total():
+    policy = f"require-privacy = true\ntotal-epsilon = 2.5\n[variables]\nsize = {LEVELS['size']}"
+    for _ in range(2):
+        assert run(deployed(policy), epsilon=1, variables=LEVELS).epsilon == 1
+    grid = deployed(policy)
+    with pytest.raises(ProtocolError, match="too little of its privacy budget"):
+        run(grid, epsilon=1, variables=LEVELS)
+    assert 0 not in dict(grid.steps(m.Masked))
+    run(deployed(policy), epsilon=0.5, variables=LEVELS)
+    assert [entry["epsilon"] for entry in log() if entry["event"] == "spent"] == [1, 1, 0.5]
+
+
+def test_fits_that_determine_the_histogram_count_as_the_table():
+    settings = {"analysis": "fit", "y": None, "variables": LEVELS}
+    assert run(deployed(), expected=[1, 2, 3], **settings).n == TABLES.sum()
+    with pytest.raises(ProtocolError, match="does not allow method 'table'"):
+        run(deployed(), expected=[[1, 2, 3], [3, 2, 1]], **settings)
+
+
+@pytest.mark.parametrize(
+    ("names", "blocks"),
+    [
+        ("xy", [Block(1, 2, 2, 0, 1), Block(1, 2, 2, 1, 0)]),
+        ("xX", [Block(1, 2, 2, 0, 1)]),
+        ("xy", [Block(1, 1, 2, 0, 1)]),
+        ("xy", [Block(1, 2, 2, 0, 2)]),
+    ],
+)
+def test_a_question_cannot_repeat_or_slice_a_table(names, blocks):
+    with pytest.raises(InputError):
+        Question(blocks=tuple(blocks), variables=tuple(Variable(n, edges=(1,)) for n in names))
 
 
 def test_the_analyst_can_go_on_without_a_site_that_refuses():

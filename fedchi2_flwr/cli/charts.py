@@ -99,7 +99,7 @@ def heat_map(details: TableDetails, rows: Marginal, columns: Marginal) -> str:
 def _round_ticks(low: float, high: float) -> np.ndarray:
     power = 10 ** np.floor(np.log10((high - low) / 6))
     step = next(power * factor for factor in (1, 2, 5, 10) if (high - low) / (power * factor) <= 7)
-    return np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step
+    return np.asarray(np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step)
 
 
 def _null_curve(result: Chi2Result) -> tuple[np.ndarray, np.ndarray]:

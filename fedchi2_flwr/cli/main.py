@@ -8,18 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from fedchi2_flwr import __version__
-from fedchi2_flwr.cli.options import (
-    LEVELS,
-    METHOD,
-    OUTPUT,
-    PAIR,
-    POLICY,
-    READING,
-    SITES,
-    given,
-    only,
-    takes,
-)
+from fedchi2_flwr.cli import options as o
+from fedchi2_flwr.cli.options import given, only, takes
 from fedchi2_flwr.errors import FedChi2Error, InputError
 from fedchi2_flwr.text import printable
 
@@ -27,6 +17,7 @@ Files = Annotated[
     list[Path] | None,
     typer.Argument(help="One file per site: CSV, TSV, gzip, xlsx or Parquet.", show_default=False),
 ]
+COMMON = o.LEVELS, o.METHOD, o.SITES, o.READING, o.OUTPUT
 DEMO_CLIENTS = 100
 
 # Tracebacks with local variables would print a site's values.
@@ -44,14 +35,38 @@ def about(
 
 
 @app.command()
-@takes(PAIR, LEVELS, METHOD, SITES, READING, OUTPUT)
+@takes(o.PAIR, *COMMON, o.STRATA, only(o.ERROR_RATE, "--alpha", "--ledger"))
 def test(files: Files = None, **options: Any) -> None:
     """Test whether two columns are related, without pooling the sites' records."""
     _analyse(files, options, analysis="test")
 
 
 @app.command()
-@takes(PAIR, METHOD, only(SITES, "--engine", "--clients", "--skew", "--dropout"), OUTPUT)
+@takes(o.FEATURES, *COMMON, o.ERROR_RATE)
+def screen(files: Files = None, **options: Any) -> None:
+    """Test all pairs of columns, or with -y each column against one, and control the error rate."""
+    _analyse(files, options, analysis="screen")
+
+
+@app.command()
+@takes(o.FEATURES, ("Columns", [("-k", int, "How many features to select. Default: 10.")]), *COMMON)
+def select(files: Files = None, **options: Any) -> None:
+    """Select the k columns or terms with the largest χ² against the label -y."""
+    _analyse(files, options, analysis="select")
+
+
+@app.command()
+@takes(o.COLUMN, o.EXPECTED, *COMMON, o.ERROR_RATE)
+def fit(files: Files = None, **options: Any) -> None:
+    """Test whether a column follows an expected distribution, or which of several it follows."""
+    from fedchi2_flwr.cli import lists
+
+    expected = options.pop("expected")
+    _analyse(files, options, analysis="fit", **(lists.expected(expected) if expected else {}))
+
+
+@app.command()
+@takes(o.PAIR, o.METHOD, only(o.SITES, "--engine", "--clients", "--skew", "--dropout"), o.OUTPUT)
 def demo(**options: Any) -> None:
     """Test occupation against native country in UCI Adult, on 100 virtual clients under Flower."""
     from fedchi2_flwr.cli.running import Outputs, simulate
@@ -66,7 +81,14 @@ def demo(**options: Any) -> None:
 
 
 @app.command()
-@takes(PAIR, LEVELS, only(METHOD, "--method", "--encoding-size", "--resolution"), POLICY, READING)
+@takes(
+    o.PAIR,
+    o.LEVELS,
+    only(o.METHOD, "--method", "--encoding-size", "--resolution", "--epsilon", "--delta"),
+    o.STRATA,
+    o.POLICY,
+    o.READING,
+)
 def check(file: Path, **options: Any) -> None:
     """Show how a site's file is read and what a study would disclose. Nothing is sent."""
     from fedchi2_flwr.cli.check import check

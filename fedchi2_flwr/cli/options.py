@@ -38,6 +38,32 @@ PAIR: Group = (
     "Columns",
     [("-x", str, "The first column."), ("-y", str, "The second column.")],
 )
+STRATA: Group = (
+    "Method",
+    [("--stratify-by-site", bool, "Test within the sites (Cochran–Mantel–Haenszel).")],
+)
+COLUMN: Group = ("Columns", [("-x", str, "The column.")])
+EXPECTED: Group = (
+    "Columns",
+    [("--expected", str, "Pairs such as a=0.25,b=0.75, or a table file. Default: uniform.")],
+)
+FEATURES: Group = (
+    "Columns",
+    [
+        ("-y", str, "The label to test each column against."),
+        ("--columns", list[str], "Columns, separated by commas. Default: all that can be tested."),
+        ("--text", str, "A column of text, to test for the presence of each term."),
+        ("--vocabulary", Path, "A file with the terms, one per line."),
+    ],
+)
+ERROR_RATE: Group = (
+    "Error rate",
+    [
+        ("--alpha", float, "The error rate to keep. Default: 0.05."),
+        ("--adjust", Literal["bh", "holm"], "Benjamini–Hochberg (default) or Holm."),
+        ("--ledger", Path, "Decide by SAFFRON, with one budget for all runs that name this file."),
+    ],
+)
 LEVELS: Group = (
     "Columns",
     [
@@ -63,6 +89,8 @@ METHOD: Group = (
         ("--correction/--no-correction", bool, "Yates' correction for 2×2 tables. Default: on."),
         ("--pvalue", Literal["auto", "asymptotic", "monte-carlo"], "Default: auto."),
         ("--simulations", int, "The most tables to draw for a simulated p-value."),
+        ("--epsilon", float, "Protect each record by differential privacy. Needs declared levels."),
+        ("--delta", float, "Goes with --epsilon. Default: 1e-6."),
         ("--seed", int, "Fixes sketches and simulations, and never keys or masks."),
     ],
 )
@@ -103,7 +131,7 @@ OUTPUT: Group = (
     "Output",
     [
         ("--json", bool, "Print the result as one JSON object."),
-        ("--output", Path, "Also write the result to this JSON file."),
+        ("--output", Path, "Also write the result to this file: JSON, or CSV if so named."),
         ("--report", Path, "Also write a self-contained HTML page."),
     ],
 )
@@ -114,6 +142,8 @@ def only(group: Group, *flags: str) -> Group:
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
+    if columns := options.get("columns"):
+        options["columns"] = [name.strip() for item in columns for name in item.split(",")]
     return {
         name: str(value) if isinstance(value, Path) else value
         for name, value in options.items()

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from fedchi2_flwr.cli import charts
 from fedchi2_flwr.cli.charts import escape
-from fedchi2_flwr.data.files import write_atomically
+from fedchi2_flwr.data.output import write_atomically
 from fedchi2_flwr.stats import summary
-from fedchi2_flwr.stats.results import Chi2Result, Result
+from fedchi2_flwr.stats.results import BatchResult, Chi2Result, Result
 
 LEVEL = 0.05
+_MOST_ROWS, _MOST_BARS = 500, 15
 _STYLE = """
 body{font:16px/1.5 system-ui,sans-serif;color:#1c2733}
 body{max-width:52rem;margin:2rem auto;padding:0 1rem}
@@ -24,6 +25,7 @@ th,td{padding:.1rem .9rem .1rem 0} .number{text-align:right;white-space:nowrap}
 .pair table{width:100%} .scroll{overflow-x:auto} .heat th{white-space:nowrap}
 .heat td,.heat th{padding:.3rem .7rem;text-align:center}
 .heat .upright{writing-mode:vertical-rl;text-align:right}
+.tests tr:first-child{color:#52606d;border-bottom:1px solid #9aa5b1}
 .warnings{background:#fff6e5;border-left:4px solid #d98e04;padding:.6rem 1rem .6rem 2rem}
 svg text{font-size:13px;fill:#52606d} .null{fill:#c5dbee} .tail{fill:#e8a598}
 .axis{stroke:#9aa5b1} .mark{stroke:#b3321e;stroke-width:2} svg .marked{fill:#b3321e}
@@ -36,8 +38,9 @@ def write_report(result: Result, path: str | os.PathLike[str]) -> None:
 
 
 def _page(result: Result) -> str:
-    assert isinstance(result, Chi2Result)
-    title, sections = _test(result)
+    if not isinstance(result, Chi2Result | BatchResult):
+        raise TypeError("a report needs a Chi2Result or a BatchResult")
+    title, sections = _test(result) if isinstance(result, Chi2Result) else _batch(result)
     if result.warnings:
         sections.insert(2, f'<ul class="warnings">{_items(result.warnings)}</ul>')
     sections += [
@@ -59,13 +62,13 @@ def _test(result: Chi2Result) -> tuple[str, list[str]]:
         null = f"the middle 98% of {result.simulation.draws:,} simulated tables"
     if result.reference_dof != result.dof and result.interval:
         null += ". The value drawn is the sketch's squared norm, from which the statistic is scaled"
-    marginals = "".join(map(charts.marginal_bars, result.marginals))
+    marginals = "".join(charts.marginal_bars(m) for m in result.marginals if m.levels)
     sections = [
         f'<p class="conclusion">{escape(_conclusion(result))}</p>',
         _facts(summary.test_facts(result)),
         f"<h2>The statistic under the null hypothesis</h2><p>Shaded: {null}.</p>",
         charts.null_distribution(result),
-        f'<h2>Marginals</h2><div class="pair">{marginals}</div>',
+        f'<h2>Marginals</h2><div class="pair">{marginals}</div>' if marginals else "",
     ]
     if result.table:
         sections += [
@@ -76,9 +79,31 @@ def _test(result: Chi2Result) -> tuple[str, list[str]]:
     return summary.title(result, [marginal.name for marginal in result.marginals]), sections
 
 
+def _batch(result: BatchResult) -> tuple[str, list[str]]:
+    tests = summary.ranked(result)
+    rows = [summary.BATCH_COLUMNS, *map(summary.batch_row, tests[:_MOST_ROWS])]
+    body = "".join(
+        f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row)}</tr>" for row in rows
+    )
+    top = tests[:_MOST_BARS]
+    return summary.title(result), [
+        f'<p class="conclusion">{escape(summary.batch_conclusion(result))}</p>',
+        _facts([("method", result.method)]),
+        f"<h2>Statistics of the first {len(top):,}</h2>",
+        charts.bars([test.name for test in top], [test.statistic for test in top], ",.1f"),
+        f"<h2>{len(rows) - 1:,} of {len(result.tests):,} tests</h2>",
+        f'<table class="tests">{body}</table>',
+    ]
+
+
 def _conclusion(result: Chi2Result) -> str:
     names = [marginal.name for marginal in result.marginals if marginal.name]
-    claim = f"{' and '.join(names) or 'the two variables'} are related"
+    subject = " and ".join(names)
+    claim = {
+        "test": f"{subject or 'the two variables'} are related",
+        "stratified": f"{subject or 'the two variables'} are related within the sites",
+        "fit": f"{subject or 'the variable'} departs from the expected distribution",
+    }[result.analysis]
     strength = "evidence" if result.pvalue <= LEVEL else "no clear evidence"
     shown = summary.pvalue(result.pvalue)
     at_floor = result.simulation and result.pvalue <= result.simulation.floor

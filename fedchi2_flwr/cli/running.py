@@ -5,7 +5,7 @@ import secrets
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,14 @@ from rich import progress as bars
 from rich.console import Console
 
 from fedchi2_flwr.cli.report import write_report
-from fedchi2_flwr.data.files import check_writable, write_atomically
+from fedchi2_flwr.data.output import check_writable, write_result
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.flower import engines, preparation
 from fedchi2_flwr.flower.job import Job, job_from_settings
 from fedchi2_flwr.flower.workflow import Progress
 from fedchi2_flwr.stats.results import Result
 
+_INPUT_OPTIONS = ("study", "ledger", "vocabulary")
 _STAGES = {
     "setup": "exchanging keys",
     "share": "sharing secrets",
@@ -38,7 +39,10 @@ class Outputs:
     @classmethod
     def take_from(cls, options: dict[str, Any], inputs: Sequence[Path]) -> "Outputs":
         paths = [Path(p) if (p := options.pop(key, None)) else None for key in ("output", "report")]
-        taken = {path.resolve() for path in (*inputs, Path(options.get("study", "")))}
+        taken = {
+            path.resolve()
+            for path in (*inputs, *(Path(options.get(key, "")) for key in _INPUT_OPTIONS))
+        }
         for path in filter(None, paths):
             check_writable(path)
             if path.resolve() in taken:
@@ -52,7 +56,7 @@ class Outputs:
             json.dumps(result.to_dict() | extra) if self.as_json else f"{result}{text}", flush=True
         )
         if self.output:
-            write_atomically(self.output, result.to_json() + "\n")
+            write_result(result, self.output)
         if self.report:
             write_report(result, self.report)
 
@@ -83,10 +87,11 @@ def simulate(options: dict[str, Any]) -> tuple[Result, Job]:
         raise InputError(
             f"--clients {options['clients']} does not match the {clients} sites in the data"
         )
+    preparation.ledger_of(job)
     notes = preparation.check_simulation(job, clients)
     with _progress() as report:
         result = run(job, clients, report)
-    return replace(result, warnings=(*notes, *result.warnings)), job
+    return preparation.finished(result, job, notes), job
 
 
 def _run_deployed(connection: str, files: Sequence[Path] | None, options: dict[str, Any]) -> Result:
@@ -97,8 +102,10 @@ def _run_deployed(connection: str, files: Sequence[Path] | None, options: dict[s
     if connection.startswith("-"):
         raise InputError("--superlink takes the name of a connection in Flower's config.toml")
     job = preparation.prepared(job)
+    preparation.ledger_of(job)
     with _progress() as report:
-        return engines.run_on_superlink(job, connection, report)
+        result = engines.run_on_superlink(job, connection, report)
+    return preparation.finished(result, job, ())
 
 
 @contextmanager

@@ -8,11 +8,11 @@ import numpy as np
 from fedchi2_flwr.data.grid import too_many_levels
 from fedchi2_flwr.data.numbers import plain, plain_numbers
 from fedchi2_flwr.data.records import Records, Wanted
-from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.errors import InputError, SiteError
 from fedchi2_flwr.limits import MAX_LABEL_BYTES
-from fedchi2_flwr.protocol.labels import TOTAL_LOOKALIKES, canonical
+from fedchi2_flwr.protocol.labels import TOTAL_LOOKALIKES, canonical, words
 from fedchi2_flwr.protocol.question import Block, Question, Variable
-from fedchi2_flwr.stats.tables import Counts
+from fedchi2_flwr.stats.tables import Counts, presence_tables
 from fedchi2_flwr.text import listing
 
 MISSING = -1
@@ -21,7 +21,10 @@ _IDENTIFIER = re.compile(r"\d{5}|@")
 
 def wanted_by(question: Question) -> Wanted:
     variables = question.variables
-    return Wanted(tuple(v.name for v in variables), tuple(v.name for v in variables if v.edges))
+    return Wanted(
+        tuple(v.name for v in variables),
+        tuple(v.name for v in variables if v.edges or v.vocabulary),
+    )
 
 
 class RecordSource:
@@ -38,8 +41,12 @@ class RecordSource:
         if not question.variables:
             raise SiteError("the site holds records, so the study must name columns")
         records = self._load(wanted_by(question))
-        codes = [level_codes(records, variable, question) for variable in question.variables]
-        return [_crosstab(block, codes, records.weights) for block in question.blocks]
+        codes = {
+            place: level_codes(records, variable, question)
+            for place, variable in enumerate(question.variables)
+            if not variable.vocabulary
+        }
+        return [_count(block, question, codes, records) for block in question.blocks]
 
     def labels(self, question: Question, most: int) -> list[set[str]]:
         records = self._load(wanted_by(question))
@@ -53,12 +60,29 @@ def check_records(records: Records, question: Question, most_levels: int) -> lis
     """Raise whatever answering the question would raise, and return notes on what was merged."""
     notes = []
     for variable in question.variables:
+        if variable.vocabulary:
+            continue
         if variable.labels:
             level_codes(records, variable, question)
         else:
             releasable_labels(records, variable, question, most_levels)
         notes += merged_spellings(records, variable, question)
     return notes
+
+
+def testable_columns(records: Records, question: Question, most_levels: int) -> dict[str, bool]:
+    """Say of each column whether a study could use it without further settings."""
+    declared = {canonical(variable.name): variable for variable in question.variables}
+    verdicts = {}
+    for column in records.columns:
+        try:
+            variable = declared.get(canonical(column.name)) or Variable(column.name)
+            if not variable.labels:
+                releasable_labels(records, variable, question, most_levels)
+            verdicts[column.name] = True
+        except InputError:
+            verdicts[column.name] = False
+    return verdicts
 
 
 def merged_spellings(records: Records, variable: Variable, question: Question) -> list[str]:
@@ -164,12 +188,28 @@ def _looks_like_identifier(counts: dict[str, int]) -> bool:
     return distinct > records / 2 and all(map(_IDENTIFIER.search, counts))
 
 
-def _crosstab(block: Block, codes: list[Counts], weights: Counts) -> Counts:
-    if block.y is None:
+def _count(block: Block, question: Question, codes: dict[int, Counts], records: Records) -> Counts:
+    if block.y not in codes:
         raise SiteError("the site holds records, so the study must name columns")
     y = codes[block.y]
+    if block.x is not None and block.x not in codes:
+        return _term_tables(question.variables[block.x], y, block.columns, records)
     x = np.zeros_like(y) if block.x is None else codes[block.x]
     complete = (x != MISSING) & (y != MISSING)
     table = np.zeros((block.rows, block.columns), np.int64)
-    np.add.at(table, (x[complete], y[complete]), weights[complete])
+    np.add.at(table, (x[complete], y[complete]), records.weights[complete])
     return table
+
+
+def _term_tables(text: Variable, y: Counts, classes: int, records: Records) -> Counts:
+    index = {word: place for place, term in enumerate(text.vocabulary) for word in words(term)}
+    column, labelled = records.column(text.name), np.flatnonzero(y != MISSING)
+    pairs = [
+        (document, index[word])
+        for document, row in enumerate(labelled)
+        for word in words(column.values[column.codes[row]])
+        if word in index
+    ]
+    documents, terms = np.array(pairs, np.int64).reshape(-1, 2).T
+    shape = len(text.vocabulary), classes
+    return presence_tables(documents, terms, y[labelled], records.weights[labelled], shape)

@@ -4,40 +4,43 @@ import os
 from typing import Annotated, Literal, get_args
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from fedchi2_flwr import limits
-from fedchi2_flwr.data.files import read_settings
+from fedchi2_flwr.data.files import read_settings, with_listed_variables
 from fedchi2_flwr.errors import InputError, SiteError
 from fedchi2_flwr.protocol.labels import canonical
+from fedchi2_flwr.protocol.question import Question, Variable
 from fedchi2_flwr.protocol.rounds.base import Request
 from fedchi2_flwr.protocol.rounds.discovery import Discovery
 from fedchi2_flwr.protocol.study import parse
 
-Method = Literal["exact", "sketch", "table", "paper", "sum"]
+Method = Literal["exact", "sketch", "table", "paper", "stratified", "private", "sum"]
 
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The defaults apply to a deployed site that names no policy file."""
 
     columns: tuple[str, ...] | None = None
-    methods: tuple[Method, ...] = ("exact", "sketch", "sum")
+    methods: tuple[Method, ...] = ("exact", "sketch", "private", "sum")
     min_clients: Annotated[int, Meta(ge=limits.MIN_CLIENTS)] = limits.MIN_CLIENTS
     max_levels: Annotated[int, Meta(ge=2, le=limits.MAX_LEVELS)] = 1000
     finest_resolution: Annotated[float, Meta(gt=0)] = 1e-4
     discovery: bool = True
+    variables: tuple[Variable, ...] = ()
+    missing: tuple[str, ...] | None = None
+    drop_undeclared: bool = False
+    require_privacy: bool = False
+    max_epsilon: Annotated[float, Meta(gt=0)] = 10.0
+    max_delta: Annotated[float, Meta(gt=0)] = 1e-4
+    total_epsilon: Annotated[float, Meta(ge=0)] | None = None
+    total_delta: Annotated[float, Meta(ge=0)] = 1e-3
 
     def check(self, request: Request) -> None:
         """Raise SiteError, with a reason that holds no data, unless the request is allowed."""
-        methods = {"exact", "sketch"} if request.method == "auto" else {request.method}
-        if not methods & set(self.methods):
-            allowed = ", ".join(self.methods) or "none"
-            raise _refusal(f"does not allow method {request.method!r} (it allows: {allowed})")
+        private = self._check_method(request)
         question = request.question
-        if self.columns is not None:
-            for variable in question.variables:
-                if canonical(variable.name) not in map(canonical, self.columns):
-                    raise _refusal(f"does not allow column {variable.name!r}")
+        self._check_definitions(question, private)
         levels = [max(block.rows, block.columns) for block in question.blocks]
         if isinstance(request, Discovery):
             if not self.discovery:
@@ -48,16 +51,57 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         if getattr(request, "resolution", 1.0) < self.finest_resolution:
             raise _refusal(f"allows no resolution finer than {self.finest_resolution:g}")
 
+    def check_total(self, epsilon: float, delta: float) -> None:
+        """Refuse if the budgets of all rounds so far, the new one included, pass the cap."""
+        slack = 1 + 1e-9
+        if self.total_epsilon is not None and (
+            epsilon > self.total_epsilon * slack or delta > self.total_delta * slack
+        ):
+            raise _refusal("has too little of its privacy budget left")
+
+    def _check_definitions(self, question: Question, private: bool) -> None:
+        """Leaving records out makes the marginals those of a part of the table."""
+        pinned = {canonical(variable.name): variable for variable in self.variables}
+        for variable in question.variables:
+            name = canonical(variable.name)
+            if self.columns is not None and name not in map(canonical, self.columns):
+                raise _refusal(f"does not allow column {variable.name!r}")
+            if name in pinned and structs.replace(variable, name=pinned[name].name) != pinned[name]:
+                raise _refusal(f"allows only its own definition of column {variable.name!r}")
+        if self.missing is not None and not set(question.missing) <= set(self.missing):
+            raise _refusal("does not allow these marks for missing values")
+        if question.drop_undeclared and not (self.drop_undeclared or private):
+            raise _refusal("does not allow drop_undeclared")
+
+    def _check_method(self, request: Request) -> bool:
+        """Return whether the round counts as differentially private."""
+        names = {"exact", "sketch"} if request.method == "auto" else {request.method}
+        # With too little noise, a noisy table is the table.
+        budget = request.budget
+        private = budget and budget.epsilon <= self.max_epsilon and budget.delta <= self.max_delta
+        bounds = f"epsilon up to {self.max_epsilon:g} and delta up to {self.max_delta:g}"
+        if self.require_privacy and not private:
+            raise _refusal(f"requires differential privacy, with {bounds}")
+        if not (names | ({"private"} if private else set())) & set(self.methods):
+            allowed = ", ".join(self.methods).replace("private", f"private with {bounds}")
+            raise _refusal(
+                f"does not allow method {request.method!r} (it allows: {allowed or 'none'})"
+            )
+        return bool(private)
+
 
 # Virtual clients hold data that the analyst already has.
 UNRESTRICTED = Policy(
-    methods=get_args(Method), max_levels=limits.MAX_LEVELS, finest_resolution=1e-9
+    methods=get_args(Method),
+    max_levels=limits.MAX_LEVELS,
+    finest_resolution=1e-9,
+    drop_undeclared=True,
 )
 
 
 def read_policy(path: str | os.PathLike[str]) -> Policy:
     try:
-        return parse(Policy, read_settings(path))
+        return parse(Policy, with_listed_variables(read_settings(path)))
     except InputError as error:
         detail = str(error) if str(path) in str(error) else f"{path}: {error}"
         raise SiteError("the site's policy file is missing or invalid", detail) from None

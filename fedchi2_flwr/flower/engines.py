@@ -125,7 +125,7 @@ def _write_app(job: Job, folder: Path) -> Path:
         version=metadata.version("fedchi2-flwr"),
         dependencies=json.dumps(needed),
         key=PACKED,
-        job=structs.replace(job, emit=True).pack(),
+        job=structs.replace(job, emit=True, ledger=None, notes=()).pack(),
     )
     (folder / "pyproject.toml").write_text(text)
     return folder

@@ -13,9 +13,10 @@ from flwr.clientapp import ClientApp
 from msgspec import structs
 from numpy.typing import ArrayLike
 
-from fedchi2_flwr.data.counting import RecordSource, check_records, wanted_by
+from fedchi2_flwr.data.counting import RecordSource, wanted_by
 from fedchi2_flwr.data.reader import read
-from fedchi2_flwr.data.records import Reading, Records
+from fedchi2_flwr.data.records import Reading, Wanted
+from fedchi2_flwr.data.survey import check_sites, with_default_columns
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.flower.client import FedChi2Client, client_of
 from fedchi2_flwr.flower.faults import LAST_UPLOAD, faults_mod
@@ -25,11 +26,9 @@ from fedchi2_flwr.flower.strategy import FedChi2Strategy, split_settings
 from fedchi2_flwr.flower.workflow import Federation
 from fedchi2_flwr.limits import MIN_CLIENTS
 from fedchi2_flwr.protocol.analyses.subject import subject_of
-from fedchi2_flwr.protocol.study import Study, parse
-from fedchi2_flwr.stats.results import Chi2Result
+from fedchi2_flwr.protocol.study import parse
+from fedchi2_flwr.stats.results import BatchResult, Chi2Result
 from fedchi2_flwr.stats.tables import Counts, as_counts
-
-_MOST_NOTES = 10
 
 
 def chi2_contingency(
@@ -82,8 +81,62 @@ def chi2_contingency(
     """
     arrays = client_arrays(tables, dimensions=2)
     settings.update(method=method, encoding_size=encoding_size, correction=correction)
-    settings.update(pvalue=pvalue, seed=seed)
+    settings.update(pvalue=pvalue, epsilon=epsilon, delta=delta, seed=seed)
     result: Chi2Result = run_arrays(arrays, dropped, settings)
+    return result
+
+
+def chisquare(
+    counts: Iterable[ArrayLike],
+    expected: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    *,
+    dropped: Iterable[int] = (),
+    **settings: Any,
+) -> Any:
+    """Test whether the sum of the clients' histograms follows a distribution, under seal.
+
+    Parameters
+    ----------
+    counts
+        One 1-D array of counts per client.
+    expected
+        Positive counts or shares, one per level; uniform by default. For many distributions at
+        once, pass a 2-D array or a dict by name, and get a `BatchResult`.
+    dropped, **settings
+        As for `chi2_contingency`. The methods are "exact" and "table".
+
+    Examples
+    --------
+    >>> result = chisquare([[10, 20, 5], [10, 20, 5], [10, 10, 10]], [0.25, 0.5, 0.25])
+    >>> round(result.statistic, 3), result.dof
+    (2.0, 2)
+    """
+    settings.update(analysis="fit", expected={} if expected is None else expected)
+    return run_arrays(client_arrays(counts, dimensions=1), dropped, settings)
+
+
+def screen(
+    stacks: Iterable[ArrayLike], *, dropped: Iterable[int] = (), **settings: Any
+) -> BatchResult:
+    """Test many tables of one shape in the exchanges of one, and adjust the p-values.
+
+    To screen the columns of files or DataFrames, use `run_study(sites, analysis="screen")`.
+
+    Parameters
+    ----------
+    stacks
+        One 3-D array per client: tables, rows, columns.
+    dropped, **settings
+        As for `chi2_contingency`, and `adjust` ("bh" or "holm") and `alpha`.
+
+    Examples
+    --------
+    >>> stack = [[[10, 10], [10, 10]], [[18, 2], [3, 17]]]
+    >>> [test.rejected for test in screen([stack, stack, stack]).tests]
+    [False, True]
+    """
+    arrays = client_arrays(stacks, dimensions=3)
+    result: BatchResult = run_arrays(arrays, dropped, {**settings, "analysis": "screen"})
     return result
 
 
@@ -118,19 +171,15 @@ def run_study(
     )
     progress = settings.pop("progress", None)
     parsed, federation = split_settings(study, settings)
+    sites = list(sites)
+    parsed, notes = with_default_columns(parsed, (read(site, Wanted(), reading) for site in sites))
     wanted = wanted_by(subject_of(parsed).question())
     loaded = [read(site, wanted, reading) for site in sites]
-    notes = check_sites(loaded, parsed)
+    notes += check_sites(loaded, parsed)
     clients = [client_of(RecordSource.holding(records)) for records in loaded]
     settings = structs.asdict(parsed) | structs.asdict(federation) | {"progress": progress}
     result = run_clients(clients, leaving_at_last_upload(dropped), settings)
     return replace(result, warnings=(*notes, *result.warnings))
-
-
-def check_sites(sites: Iterable[Records], study: Study) -> list[str]:
-    question = subject_of(study).question()
-    notes = (note for site in sites for note in check_records(site, question, study.max_levels))
-    return list(dict.fromkeys(notes))[:_MOST_NOTES]
 
 
 def client_arrays(arrays: Iterable[ArrayLike], dimensions: int) -> list[Counts]:

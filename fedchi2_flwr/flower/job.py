@@ -16,7 +16,7 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 # The command line sends a whole job under this key.
 PACKED = "packed-job"
 DEMO: dict[str, Any] = {"method": "sketch", "dropout": 0.1}
-_LISTS = ("missing", "keepers")
+_LISTS = ("missing", "keepers", "columns")
 
 
 class Origin(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -52,6 +52,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     origin: Origin
     settings: dict[str, Any]
     output: str | None = None
+    ledger: str | None = None
+    notes: tuple[str, ...] = ()
     emit: bool = False
 
     def pack(self) -> str:
@@ -73,7 +75,8 @@ def job_from_settings(given: dict[str, Any], fallback_seed: int, output: str | N
     seed = given.get("seed")
     origin["partition_seed"] = seed if isinstance(seed, int) else fallback_seed % 2**63
     origin["reading"] = parse(Reading, reading)
-    return Job(origin=parse(Origin, origin), settings=given, output=output)
+    ledger = given.pop("ledger", None)
+    return Job(origin=parse(Origin, origin), settings=given, output=output, ledger=ledger)
 
 
 def _with_lists(given: dict[str, Any]) -> dict[str, Any]:

@@ -99,7 +99,11 @@ class _Turn:
         if isinstance(step, m.Collect):
             request = self._approved(encoded)
             self.site.log_request(request)
-            masked = client.mask(state, step, self._values(request))
+            values, budget = self._values(request), request.budget
+            # The noise is sized for this many finishers, so the client unmasks for no fewer.
+            masked = client.mask(state, step, values, budget.fewest if budget else 0)
+            if budget:
+                self.site.spend(budget)
             self.site.log("released", what="masked values", bytes=len(masked[1].values))
             return masked
         if isinstance(step, m.Unmask):

@@ -1,5 +1,7 @@
 """What the server does with a simulation's data before the run: declare levels, catch errors."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,16 @@ from scipy import stats
 
 from fedchi2_flwr.data import demo
 from fedchi2_flwr.data.counting import releasable_labels, wanted_by
+from fedchi2_flwr.data.ledger import Saffron, entered
+from fedchi2_flwr.data.records import Wanted
+from fedchi2_flwr.data.survey import check_sites, with_default_columns
+from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.flower import virtual
-from fedchi2_flwr.flower.in_process import check_participation, check_sites
+from fedchi2_flwr.flower.in_process import check_participation
 from fedchi2_flwr.flower.job import Job
 from fedchi2_flwr.flower.strategy import split_settings
 from fedchi2_flwr.protocol.analyses.subject import subject_of, with_levels
+from fedchi2_flwr.stats.results import Result
 from fedchi2_flwr.stats.tables import without_empty_levels
 
 _DEMO_COLUMNS = {"x": "occupation", "y": "native-country"}
@@ -24,8 +31,14 @@ def prepared(job: Job) -> Job:
     study, federation = split_settings(settings.pop("study", None), settings)
     if job.origin.data == "demo" and study.analysis == "test" and not (study.x or study.y):
         study = structs.replace(study, **_DEMO_COLUMNS)
-    subject = subject_of(study)
-    if job.origin.is_pooled and subject.undeclared:
+    notes: list[str] = []
+    if (origin := job.origin).data != "sites":
+        paths = ["demo"] if origin.data == "demo" else origin.data
+        everything = (virtual.whole(origin, path, Wanted()) for path in paths)
+        study, notes = with_default_columns(study, everything, origin.site_column)
+    # The demo's levels are public, so they may stand in for declared ones under epsilon.
+    subject = subject_of(structs.replace(study, epsilon=None) if origin.data == "demo" else study)
+    if origin.is_pooled and subject.undeclared:
         # Dealing records out at random makes no real sites, so their levels are no secret.
         question = subject.question()
         whole = virtual.pooled(job.origin, wanted_by(question))
@@ -40,7 +53,27 @@ def prepared(job: Job) -> Job:
         study = structs.replace(study, variables=(*variables, *study.variables))
     if clients := virtual.natural_count(job.origin):
         federation = structs.replace(federation, clients=clients)
-    return structs.replace(job, settings=structs.asdict(study) | structs.asdict(federation))
+    settings = structs.asdict(study) | structs.asdict(federation)
+    return structs.replace(job, settings=settings, notes=tuple(notes))
+
+
+def ledger_of(job: Job) -> Saffron | None:
+    """Open the job's ledger. Do so before the run too, since a result must not go unrecorded."""
+    if job.ledger is None:
+        return None
+    study = split_settings(None, job.settings)[0]
+    if study.method == "paper" or study.analysis == "select" or len(study.expected) > 1:
+        raise InputError(
+            "a ledger takes the p-values of a test, a single fit or a screening, "
+            "and not those of method 'paper'"
+        )
+    return Saffron(study.alpha, ledger=job.ledger)
+
+
+def finished(result: Result, job: Job, notes: Sequence[str]) -> Result:
+    result = replace(result, warnings=(*job.notes, *notes, *result.warnings))
+    stream = ledger_of(job)
+    return entered(result, stream) if stream else result
 
 
 def check_simulation(job: Job, clients: int) -> list[str]:

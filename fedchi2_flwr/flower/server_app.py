@@ -5,7 +5,7 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedchi2_flwr.data.files import check_writable, write_atomically
+from fedchi2_flwr.data.output import check_writable, write_result
 from fedchi2_flwr.errors import FedChi2Error
 from fedchi2_flwr.flower import preparation, wire
 from fedchi2_flwr.flower.courier import wait_for_nodes
@@ -34,18 +34,21 @@ def _run(job: Job, grid: Grid) -> None:
     if job.output:
         check_writable(Path(job.output))
     clients = len(wait_for_nodes(grid, job.settings["clients"], job.settings["timeout"]))
-    if job.origin.data != "sites" and not job.emit:
-        preparation.check_simulation(job, clients)
+    preparation.ledger_of(job)
+    notes = (
+        [] if job.origin.data == "sites" or job.emit else preparation.check_simulation(job, clients)
+    )
     progress = wire.ProgressPrinter() if job.emit else _print_progress
     result = FedChi2Strategy(**{**job.settings, "clients": clients}, progress=progress).start(grid)
     if job.emit:
         print(wire.result_lines(result), end="", flush=True)
         return
+    result = preparation.finished(result, job, notes)
     print(f"\n{result}\n", flush=True)
     if job.origin.data == "demo" and result.analysis == "test":
         print(preparation.describe_centralized(preparation.centralized(job, clients)), flush=True)
     if job.output:
-        write_atomically(Path(job.output), result.to_json() + "\n")
+        write_result(result, Path(job.output))
 
 
 def _print_progress(progress: Progress) -> None:

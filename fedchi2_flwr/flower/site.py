@@ -2,15 +2,19 @@
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flwr.app import Context
 
 from fedchi2_flwr.data.policy import UNRESTRICTED, Policy, read_policy
 from fedchi2_flwr.data.records import Reading
 from fedchi2_flwr.errors import InputError, SiteError
+from fedchi2_flwr.protocol.noise import Privacy
 from fedchi2_flwr.protocol.rounds.base import Request
 from fedchi2_flwr.protocol.study import parse
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.data.journal import Journal
 
 # Set by the in-process grid. An operator who sets it gives up the site's protections.
 IN_PROCESS = "fedchi2-in-process"
@@ -42,11 +46,8 @@ class Site:
         """Write the entry, or refuse: nothing leaves a site unrecorded."""
         if (path := self._log_path()) is None:
             return
-        # Virtual clients keep no log, and should not pay for importing the lock.
-        from fedchi2_flwr.data.journal import Journal
-
         try:
-            Journal(path).append(run=self._run_id, event=event, **details)
+            _journal(path).append(run=self._run_id, event=event, **details)
         except OSError as error:
             raise SiteError("the site cannot write its log", f"{path}: {error}") from None
 
@@ -60,12 +61,40 @@ class Site:
             reveals=request.reveals,
         )
 
+    def spend(self, budget: Privacy) -> None:
+        """Charge a round to the log before its values leave, whether or not the run ends well."""
+        if (path := self._log_path()) is None:
+            return
+        journal, policy = _journal(path), self.policy()
+        try:
+            with journal.lock:
+                if policy.total_epsilon is not None:
+                    spent = [entry for entry in journal.entries() if entry.get("event") == "spent"]
+                    policy.check_total(
+                        budget.epsilon + sum(entry["epsilon"] for entry in spent),
+                        budget.delta + sum(entry["delta"] for entry in spent),
+                    )
+                journal.append(
+                    run=self._run_id, event="spent", epsilon=budget.epsilon, delta=budget.delta
+                )
+        except SiteError:
+            raise
+        except (InputError, OSError) as error:
+            raise SiteError("the site cannot use its log of spent privacy", str(error)) from None
+
     def _log_path(self) -> Path | None:
         if path := self._config.get("log-path"):
             return Path(str(path))
         if policy := self._config.get("policy-path"):
             return Path(str(policy)).with_name(DEFAULT_LOG)
         return None if self.virtual else Path(DEFAULT_LOG)
+
+
+def _journal(path: Path) -> "Journal":
+    # Virtual clients keep no log, and should not pay for importing the lock.
+    from fedchi2_flwr.data.journal import Journal
+
+    return Journal(path)
 
 
 def is_virtual(context: Context) -> bool:

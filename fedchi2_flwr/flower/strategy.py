@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from flwr.app import Context
 from flwr.common import Code, EvaluateIns, EvaluateRes, FitIns, FitRes, Parameters, Scalar, Status
 from flwr.server import ClientManager, LegacyContext, SimpleClientManager
@@ -14,14 +15,14 @@ from flwr.server.strategy import Strategy
 from flwr.serverapp import Grid
 from msgspec import structs
 
-from fedchi2_flwr.data.files import read_settings
-from fedchi2_flwr.errors import ProtocolError
+from fedchi2_flwr.data.files import read_settings, read_text, with_listed_variables
+from fedchi2_flwr.errors import InputError, ProtocolError
 from fedchi2_flwr.flower.workflow import Federation, Progress, SecureSumWorkflow, Session
 from fedchi2_flwr.protocol import analyses
 from fedchi2_flwr.protocol.analyses.run import Steps
 from fedchi2_flwr.protocol.rounds.base import Request, Total
 from fedchi2_flwr.protocol.study import Study, parse
-from fedchi2_flwr.stats.results import Chi2Result
+from fedchi2_flwr.stats.results import Result
 
 _NO_PARAMETERS = Parameters([], "")
 _NEEDS_WORKFLOW = (
@@ -72,9 +73,9 @@ class FedChi2Strategy(Strategy):
         self._study, federation = split_settings(study, settings)
         self._workflow = SecureSumWorkflow(progress=progress, **structs.asdict(federation))
         self._rounds = analyses.most_rounds(self._study)
-        self._running: tuple[Session, Steps[Chi2Result]] | None = None
+        self._running: tuple[Session, Steps[Result]] | None = None
         self._request: Request | None = None
-        self._result: Chi2Result | None = None
+        self._result: Result | None = None
 
     @property
     def num_rounds(self) -> int:
@@ -86,14 +87,15 @@ class FedChi2Strategy(Strategy):
         return self._workflow.federation
 
     @property
-    def result(self) -> Chi2Result:
+    def result(self) -> Any:
+        """A `Chi2Result` for one test, and a `BatchResult` for many."""
         if self._result is None:
             raise ProtocolError(
                 f"there is no result yet; the study takes up to {self._rounds} rounds"
             )
         return self._result
 
-    def start(self, grid: Grid) -> Chi2Result:
+    def start(self, grid: Grid) -> Any:
         """Run the whole study on the grid's nodes, and return its result."""
         if self._running:
             raise ProtocolError("this strategy has already run; make a new one")
@@ -186,18 +188,38 @@ def split_settings(
 ) -> tuple[Study, Federation]:
     """Read a study file, if there is one, and let `overrides` win over it."""
     settings = {**(read_settings(path) if path else {}), **overrides}
-    if isinstance(variables := settings.get("variables"), Mapping):
-        # A list is short for a variable's levels.
-        settings["variables"] = [
-            {"name": name, **(value if isinstance(value, Mapping) else {"levels": value})}
-            for name, value in variables.items()
-        ]
+    _expand_shorthands(settings)
     federation = {key: settings.pop(key) for key in Federation.__struct_fields__ if key in settings}
     return parse(Study, settings), parse(Federation, federation)
 
 
-def _with_traffic(result: Chi2Result, session: Session) -> Chi2Result:
-    warnings = list(result.warnings)
+def _expand_shorthands(settings: dict[str, Any]) -> None:
+    settings.update(with_listed_variables(settings))
+    if "levels" in settings:
+        # The levels of x, as `fedchi2 fit --expected` gives them. Its aliases stay.
+        name, variables = settings.get("x") or "x", list(settings.get("variables", ()))
+        declared = next((v for v in variables if isinstance(v, dict) and v["name"] == name), {})
+        settings["variables"] = [
+            {**declared, "name": name, "levels": settings.pop("levels")},
+            *variables,
+        ]
+    if not isinstance(expected := settings.get("expected", {}), Mapping):
+        try:
+            rows = np.atleast_2d(np.asarray(expected, float)).tolist()
+        except (TypeError, ValueError):
+            raise InputError("expected must be positive numbers, one for each level") from None
+        settings["expected"] = {str(place): row for place, row in enumerate(rows)}
+    if isinstance(vocabulary := settings.get("vocabulary"), str | os.PathLike):
+        settings["vocabulary"] = read_text(vocabulary).split()
+
+
+def _with_traffic(result: Result, session: Session) -> Result:
+    warnings, disclosure = list(result.warnings), result.disclosure
+    if session.federation.unsafe_sharing:
+        warnings.append(
+            "With unsafe_sharing set, a few colluders may have learned a client's values."
+        )
+        disclosure += f"\n{warnings[-1]}"
     if session.refusals:
         warnings.append(f"Left out because {session.describe_refusals()}.")
     if late := session.latecomers():
@@ -208,6 +230,7 @@ def _with_traffic(result: Chi2Result, session: Session) -> Chi2Result:
     return replace(
         result,
         warnings=tuple(warnings),
+        disclosure=disclosure,
         exchanges=session.exchanges,
         bytes_up=session.bytes_up,
         bytes_down=session.bytes_down,

@@ -25,13 +25,17 @@ def records(origin: Origin, wanted: Wanted, client: int, clients: int) -> Record
         _check_count(len(parts), clients)
         return parts[client]
     _check_count(len(origin.data), clients)
-    return _file(origin, origin.data[client], wanted, _stamp(origin.data[client]))
+    return whole(origin, origin.data[client], wanted)
 
 
 def pooled(origin: Origin, wanted: Wanted) -> Records:
+    return whole(origin, origin.data[0], wanted)
+
+
+def whole(origin: Origin, path: str, wanted: Wanted) -> Records:
     if origin.data == "demo":
         return demo.records(wanted.names or demo.columns())
-    return _file(origin, origin.data[0], wanted, _stamp(origin.data[0]))
+    return _file(origin, path, wanted, _stamp(path))
 
 
 def natural_count(origin: Origin) -> int | None:
@@ -69,6 +73,7 @@ def _file(origin: Origin, path: str, wanted: Wanted, _version: int) -> Records:
 def _parts(origin: Origin, wanted: Wanted, clients: int, _version: int) -> Sequence[Records]:
     if origin.site_column:
         names = None if wanted.names is None else (*wanted.names, origin.site_column)
-        whole = pooled(origin, Wanted(names, wanted.unbounded))
-        return partition.by_column(whole, origin.site_column)
+        return partition.by_column(
+            pooled(origin, Wanted(names, wanted.unbounded)), origin.site_column
+        )
     return partition.at_random(pooled(origin, wanted), clients, origin.skew, origin.partition_seed)

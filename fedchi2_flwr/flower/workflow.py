@@ -119,10 +119,10 @@ class Session:
         sums: int,
         message_type: str = MESSAGE_TYPE,
     ) -> None:
-        self._federation, self._progress = workflow.federation, workflow.progress
+        self.federation, self._progress = workflow.federation, workflow.progress
         self._grid, self._message_type, self._sums = grid, message_type, sums
         self.nodes = frozenset(nodes)
-        self.quorum = self._federation.quorum(len(self.nodes))
+        self.quorum = self.federation.quorum(len(self.nodes))
         self.exchanges = self.bytes_up = self.bytes_down = 0
         self.rounds = 0
         self.refusals: dict[int, str] = {}
@@ -156,7 +156,7 @@ class Session:
             raise DropoutError(f"{error}{self._why()}") from None
 
     def _set_up(self, nodes: Iterable[int], sums: int, request: bytes) -> Server:
-        federation = self._federation
+        federation = self.federation
         self._server = server = Server(
             nodes,
             self.quorum,
@@ -188,7 +188,7 @@ class Session:
             node: self._pack(step, request, content) for node, step in exchange.messages.items()
         }
         self._report(exchange.name, 0, asked)
-        timeout = self._federation.timeout
+        timeout = self.federation.timeout
         for node, message in courier.deliver(self._grid, contents, self._message_type, timeout):
             replies += 1
             if message.has_error():
@@ -197,7 +197,7 @@ class Session:
                 self._receive(exchange, node, Envelope.unpack(message.content))
             self._report(exchange.name, replies, asked)
         self._silent += asked - replies
-        if self.refusals and not self._federation.allow_refusals:
+        if self.refusals and not self.federation.allow_refusals:
             raise RefusalError(self.describe_refusals())
 
     def _pack(self, step: m.Instruction, request: bytes, content: RecordDict | None) -> RecordDict:
@@ -227,7 +227,7 @@ class Session:
     def _why(self) -> str:
         causes = [self.describe_refusals()] if self.refusals else []
         if self._silent:
-            causes.append(f"{self._silent} did not reply within {self._federation.timeout:g} s")
+            causes.append(f"{self._silent} did not reply within {self.federation.timeout:g} s")
         if self._errors:
             hint = "; does the ClientApp have secure_sum_mod?" if self.exchanges == 1 else ""
             causes.append(f"{self._errors} failed or went offline{hint}")

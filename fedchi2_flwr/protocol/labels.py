@@ -7,6 +7,7 @@ from decimal import Decimal
 
 # An exponent needs its sign, since a code such as 2E10 is not a number.
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]*)?([eE][+-][0-9]{1,2})?")
+_WORD = re.compile(r"\w+")
 _DIGITS = re.compile(r"([0-9]{1,18})")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
 _NARROW = {0x2212: "-"} | {wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}
@@ -31,6 +32,11 @@ def canonical(text: str, verbatim: bool = False) -> str:
         digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
         return "0" if digits == "-0" else digits
     return unicodedata.normalize("NFC", label.casefold())
+
+
+def words(text: str) -> set[str]:
+    """Return the runs of letters and digits in a text, without case."""
+    return set(_WORD.findall(unicodedata.normalize("NFC", text.casefold())))
 
 
 def is_number(label: str) -> bool:

@@ -14,25 +14,37 @@ from fedchi2_flwr.stats.tables import Counts, as_counts
 
 
 class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A column and its levels: declared, cut at `edges`, or to be discovered if neither."""
+    """A column and its levels: declared, cut at `edges`, or to be discovered if neither.
+
+    A column with a `vocabulary` is text, and makes one table of absence and presence per term.
+    """
 
     name: str
     levels: tuple[str | int | float | bool, ...] = ()
     aliases: dict[str, str | int | float | bool] = {}
     edges: tuple[float, ...] = ()
     verbatim: bool = False
+    vocabulary: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         name, labels = repr(self.name[:60]), self.labels
         if len(labels) > limits.MAX_LEVELS:
             raise InputError(f"{name} has more than {limits.MAX_LEVELS:,} levels")
-        texts = [self.name, *labels, *self.aliases, *map(str, self.aliases.values())]
+        texts = [
+            self.name,
+            *labels,
+            *self.vocabulary,
+            *self.aliases,
+            *map(str, self.aliases.values()),
+        ]
         if any(len(text.encode(errors="replace")) > limits.MAX_LABEL_BYTES for text in texts):
             raise InputError(f"{name} has a name or label over {limits.MAX_LABEL_BYTES} bytes")
         if self.edges and (self.levels or self.aliases):
             raise InputError(f"{name} can have edges or levels, but not both")
         if not all(map(math.isfinite, self.edges)) or any(a >= b for a, b in pairwise(self.edges)):
             raise InputError(f"the edges of {name} must be finite and increasing")
+        if len({term.casefold() for term in self.vocabulary}) < len(self.vocabulary):
+            raise InputError("the vocabulary lists a term twice")
         known = {self.key(label) for label in labels}
         if len(known) < len(labels) or "" in known:
             raise InputError(
@@ -48,10 +60,16 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     @property
     def labels(self) -> tuple[str, ...]:
         """The levels as text. An interval includes its lower edge."""
+        if self.vocabulary:
+            return "absent", "present"
         if not self.edges:
             return tuple(map(str, self.levels))
         edges = [f"{edge:.12g}" for edge in self.edges]
         return (f"< {edges[0]}", *(f"[{a}, {b})" for a, b in pairwise(edges)), f"≥ {edges[-1]}")
+
+    @property
+    def size(self) -> int:
+        return 2 if self.vocabulary else len(self.edges) + 1 if self.edges else len(self.levels)
 
     def key(self, label: object) -> str:
         return canonical(str(label), self.verbatim)
@@ -85,12 +103,31 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         for block in self.blocks:
             if min(block.shape) < 1 or max(block.rows, block.columns) > limits.MAX_LEVELS:
                 raise InputError(f"a table needs 1 to {limits.MAX_LEVELS:,} levels on each side")
-            if any(i is not None and not 0 <= i < len(self.variables) for i in (block.x, block.y)):
-                raise InputError("a table refers to an unknown variable")
+            self._check_shape(block)
+        # Asking twice would let the server average away the keepers' noise, or slice a column.
+        names = {canonical(variable.name) for variable in self.variables}
+        pairs = {frozenset((block.x, block.y)) for block in self.blocks}
+        if len(names) < len(self.variables) or len(pairs) < len(self.blocks):
+            raise InputError("a question may name each column and each table only once")
         if self.cells > limits.MAX_CELLS:
             raise InputError(
                 f"{self.cells:,} cells are more than the limit of {limits.MAX_CELLS:,}"
             )
+
+    def _check_shape(self, block: Block) -> None:
+        if not self.variables and block.x is None and block.y is None:
+            return
+        known = range(len(self.variables))
+        if block.y is None or block.y not in known or not (block.x is None or block.x in known):
+            raise InputError("a table refers to an unknown variable")
+        if block != self.block_of(self.variables, block.x, block.y):
+            raise InputError("a table's shape does not match its variables' levels")
+
+    @staticmethod
+    def block_of(variables: Sequence[Variable], x: int | None, y: int) -> Block:
+        if x is None:
+            return Block(1, 1, variables[y].size, x, y)
+        return Block(len(variables[x].vocabulary) or 1, variables[x].size, variables[y].size, x, y)
 
     @property
     def cells(self) -> int:

@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from fedchi2_flwr import limits
 from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.protocol.noise import Delta, Epsilon
 from fedchi2_flwr.protocol.question import Variable
 from fedchi2_flwr.text import suggestion
 
@@ -19,11 +20,15 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 
 class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    analysis: Literal["test"] = "test"
+    analysis: Literal["test", "screen", "select", "fit"] = "test"
+    stratify_by_site: bool = False
 
     # What to count: columns of the sites' records, or arrays of a given shape.
     x: str | None = None
     y: str | None = None
+    columns: tuple[str, ...] = ()
+    text: str | None = None
+    vocabulary: tuple[str, ...] = ()
     shape: tuple[Annotated[int, Meta(ge=1)], ...] | None = None
     variables: tuple[Variable, ...] = ()
     missing: tuple[str, ...] = ()
@@ -39,13 +44,22 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     marginals: tuple[tuple[int, ...], tuple[int, ...]] | None = None
     resolution: Resolution = 1e-4
     seed: Seed | None = None
+    epsilon: Epsilon | None = None
+    delta: Delta = 1e-6
+    clip: Annotated[float, Meta(ge=1e-6, le=1e9)] | None = None
 
     # How to infer.
     correction: bool = True
     pvalue: Literal["auto", "asymptotic", "monte-carlo"] = "auto"
     simulations: Annotated[int, Meta(ge=99, le=10**7)] | None = None
+    expected: dict[str, tuple[Annotated[float, Meta(ge=1e-30, le=1e30)], ...]] = {}
+    k: Annotated[int, Meta(ge=1)] | None = None
+    adjust: Literal["bh", "holm"] = "bh"
+    alpha: Fraction = 0.05
 
     def __post_init__(self) -> None:
+        self._check_analysis()
+        self._check_privacy()
         if self.method == "paper" and self.encoding_size < 2:
             raise InputError("method 'paper' needs an encoding_size of at least 2")
         if self.method == "paper" and self.pvalue == "monte-carlo":
@@ -54,6 +68,36 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             rows, columns = self.marginals
             if min((*rows, *columns), default=-1) < 0 or not 0 < sum(rows) == sum(columns) < 2**60:
                 raise InputError("marginals must be row and column counts with the same total")
+
+    def _check_analysis(self) -> None:
+        owners = {"k": ("select",), "text": ("select", "screen"), "expected": ("fit",)}
+        owners |= {"columns": ("select", "screen"), "marginals": ("test",)}
+        for name, analyses in (owners | {"stratify_by_site": ("test",)}).items():
+            if getattr(self, name) and self.analysis not in analyses:
+                raise InputError(f"{name} does not apply to analysis {self.analysis!r}")
+        if bool(self.text) != bool(self.vocabulary):
+            raise InputError("text and vocabulary go together")
+        if self.analysis == "fit" and self.method in ("sketch", "paper"):
+            raise InputError("a histogram is short, so a fit has only methods 'exact' and 'table'")
+        if self.stratify_by_site and (self.method != "auto" or self.pvalue == "monte-carlo"):
+            raise InputError(
+                "the stratified test is a method of its own, with an asymptotic p-value"
+            )
+
+    def _check_privacy(self) -> None:
+        if self.epsilon is None:
+            return
+        if self.method in ("exact", "sketch") or self.stratify_by_site or self.marginals:
+            raise InputError(
+                "epsilon adds noise to the pooled table, so it goes with method 'auto', 'table' "
+                "or 'paper', and not with strata or known marginals"
+            )
+        if self.method == "paper" and self.analysis != "test":
+            raise InputError("method 'paper' takes epsilon only for a single test")
+        if self.pvalue == "asymptotic" and self.method != "paper":
+            raise InputError(
+                "the asymptotic p-value ignores the noise, so epsilon needs pvalue='auto'"
+            )
 
     def variable(self, name: str) -> Variable:
         """Return the column as declared, or with its levels still to be discovered."""

@@ -18,6 +18,7 @@ from fedchi2_flwr.limits import MIN_CLIENTS
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg import primitives as p
 from fedchi2_flwr.secagg import sealing, shamir, wide
+from fedchi2_flwr.secagg.graph import MIN_SPARSE_DEGREE
 from fedchi2_flwr.secagg.primitives import Use
 from fedchi2_flwr.secagg.shamir import SECRET_BYTES
 from fedchi2_flwr.secagg.vectors import Layout, Vectors, apply_masks
@@ -58,6 +59,7 @@ class State(m.Opaque, frozen=True):
     layout: Layout = Layout(0)
     neighbours: m.Ids = ()
     dealers: m.Ids = ()
+    fewest: int = 0
 
     @property
     def sums(self) -> int:
@@ -115,8 +117,13 @@ def share(state: State, message: m.Peers) -> tuple[State, m.Boxes]:
     return state, m.Boxes(boxes, seeds)
 
 
-def mask(state: State, message: m.Collect, vectors: Vectors) -> tuple[State, m.Masked]:
-    """Mask `vectors` in place, under keys that serve this sum alone."""
+def mask(
+    state: State, message: m.Collect, vectors: Vectors, fewest: int = 0
+) -> tuple[State, m.Masked]:
+    """Mask `vectors` in place, under keys that serve this sum alone.
+
+    The client will not help to unmask the sum over fewer than `fewest` clients.
+    """
     _check_move(state, message)
     if message.index != state.index + 1 or message.index >= state.sums:
         raise MessageError("the server asked for a sum that has no unused keys")
@@ -139,7 +146,12 @@ def mask(state: State, message: m.Collect, vectors: Vectors) -> tuple[State, m.M
         subtract=[seed for peer, seed in pairs.items() if peer < me],
     )
     state = replace(
-        state, stage=Stage.MASKED, index=index, layout=vectors.layout, neighbours=neighbours
+        state,
+        stage=Stage.MASKED,
+        index=index,
+        layout=vectors.layout,
+        neighbours=neighbours,
+        fewest=fewest,
     )
     return state, m.Masked(vectors.to_bytes())
 
@@ -153,7 +165,10 @@ def unmask(state: State, message: m.Unmask, minimum: int) -> tuple[State, m.Reve
     if state.me not in message.included:
         raise MessageError("the server listed this client as dropped")
     _check_neighbourhood(state, len(message.included) - 1)
-    _check_size(message.clients, minimum)
+    # With few neighbours the graph is complete, so the client can count the sum for itself.
+    sparse = len(state.mask_keys) >= MIN_SPARSE_DEGREE
+    clients = message.clients if sparse else min(message.clients, len(message.included))
+    _check_size(clients, max(minimum, state.fewest))
     if state.layout.sealed and len(set(message.dealers)) < sealing.MIN_KEEPERS:
         raise MessageError("too few keepers are in the sum for it to stay sealed")
     shares = [_self_part(state.shares[owner], state.index) for owner in message.included]

@@ -17,6 +17,7 @@ from fedchi2_flwr.secagg.shamir import MAX_SHARES
 SECRECY_FAILURE = 2.0**-40
 RECOVERY_FAILURE = 2.0**-20
 COMPLETE_GRAPH_UP_TO = 40
+MIN_SPARSE_DEGREE = 16
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Sharing:
 def choose_sharing(clients: int, dropouts: int, colluders: int) -> Sharing:
     """Return the sparsest graph that meets both failure bounds, or else the complete graph."""
     if clients > COMPLETE_GRAPH_UP_TO:
-        for degree in range(2, min(clients - 1, MAX_SHARES), 2):
+        for degree in range(MIN_SPARSE_DEGREE, min(clients - 1, MAX_SHARES), 2):
             threshold = _safe_threshold(clients, dropouts, colluders, degree)
             if threshold is not None:
                 return Sharing(degree, threshold)

@@ -7,12 +7,16 @@ from scipy.special import gammaln
 
 from fedchi2_flwr.stats.tables import Counts, expected_counts, meets_cochran
 
+_FEW_STRAYS = 20
+
 
 def log10_candidates(rows: Counts, columns: Counts, statistic: float, precision: float) -> float:
     """Estimate the number of such tables, as a power of ten. The marginals must be positive."""
     r, c, n = len(rows), len(columns), float(rows.sum())
     dof, largest = (r - 1) * (c - 1), n * (min(r, c) - 1)
-    if dof == 1 or statistic >= largest - 10 * precision:
+    # Near its maximum the statistic leaves room for only a few records off the main pattern.
+    one_stray_record = n / float(np.median(rows if r > c else columns))
+    if dof == 1 or largest - statistic < min(_FEW_STRAYS * one_stray_record, largest / 10):
         return 0.0
     # Good's estimate of the number of tables, spread evenly over the statistic's range.
     tables = _log_splits(rows, c) + _log_splits(columns, r) - _log_splits(np.array([n]), r * c)

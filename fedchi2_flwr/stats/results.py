@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import msgspec
+import numpy as np
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.stats import summary
+from fedchi2_flwr.stats.fdr import SaffronStep
+from fedchi2_flwr.stats.tables import Reals
 
 RESULT_FORMAT = 1
 
@@ -97,7 +100,8 @@ class Chi2Result(Result):
     statistic
         The χ² statistic on the clients that finished. An estimate if `interval` is set.
     pvalue, pvalue_method
-        The p-value to report, and whether it is "asymptotic" or "monte-carlo".
+        The p-value to report, and whether it is "asymptotic", "monte-carlo" or, under
+        differential privacy, "bootstrap".
     dof, n
         The table's degrees of freedom and number of records.
     correction
@@ -109,6 +113,10 @@ class Chi2Result(Result):
         They differ from `statistic` and `dof` for a sketch.
     resolution
         For a sealed statistic, the most that the keepers' noise can have moved it.
+    odds_ratio
+        Mantel and Haenszel's common odds ratio, for a stratified 2×2 test where it is finite.
+    online
+        SAFFRON's decision, if the result went into a ledger.
     """
 
     kind: ClassVar[str] = "test"
@@ -130,12 +138,67 @@ class Chi2Result(Result):
     resolution: float | None = None
     marginals: tuple[Marginal, ...] = ()
     table: TableDetails | None = None
+    odds_ratio: float | None = None
+    online: SaffronStep | None = None
 
     def __str__(self) -> str:
         return summary.of_test(self)
 
 
-def result_from_json(text: str | bytes) -> Chi2Result:
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One test of a batch. It is not `reliable` if its p-value is asymptotic on a sparse table."""
+
+    name: str
+    statistic: float
+    pvalue: float
+    dof: int
+    n: int
+    cramers_v: float | None = None
+    correction: bool = False
+    pvalue_method: str = "untested"
+    pvalue_asymptotic: float | None = None
+    pvalue_adjusted: float | None
+    rejected: bool = False
+    reliable: bool = True
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class BatchResult(Result):
+    """The result of many tests at once.
+
+    Attributes
+    ----------
+    tests
+        One `Finding` per table, in the order in which they were asked for.
+    adjust, alpha
+        The rule by which tests were `rejected`, and the error rate that it keeps.
+    selected
+        For feature selection, the positions in `tests` of the best k, best first.
+    """
+
+    kind: ClassVar[str] = "batch"
+
+    tests: tuple[Finding, ...]
+    adjust: str
+    alpha: float
+    selected: tuple[int, ...] = ()
+    encoding_size: int | None = None
+    resolution: float | None = None
+
+    @property
+    def statistics(self) -> Reals:
+        return np.array([test.statistic for test in self.tests])
+
+    @property
+    def pvalues(self) -> Reals:
+        return np.array([test.pvalue for test in self.tests])
+
+    def __str__(self) -> str:
+        return summary.of_batch(self)
+
+
+def result_from_json(text: str | bytes) -> Chi2Result | BatchResult:
     """Read back what `to_json`, `--json` or `--output` wrote."""
     try:
         fields = json.loads(text)
@@ -143,6 +206,8 @@ def result_from_json(text: str | bytes) -> Chi2Result:
             raise InputError(
                 f"this version reads result format {RESULT_FORMAT}, not {fields['format']!r}"
             )
+        if fields["kind"] == BatchResult.kind:
+            return msgspec.convert(fields, BatchResult)
         return msgspec.convert(fields, Chi2Result)
     except InputError:
         raise

@@ -27,6 +27,14 @@ def encode(vector: Reals, size: int, seed: int) -> Reals:
     return encoding
 
 
+def encode_integers(vector: Counts, size: int, seed: int, bits: int) -> Counts:
+    """Return P u exactly, with P rounded to units of 2^-bits."""
+    encoding = np.zeros(size, np.int64)
+    for start, block in _blocks(len(vector), size, seed):
+        encoding += vector[start : start + len(block)] @ np.rint(block * 2**bits).astype(np.int64)
+    return encoding
+
+
 def matrix(cells: int, size: int, seed: int) -> Reals:
     """Return the paper's P for a seed, with `size` rows and `cells` columns."""
     return np.vstack([block for _, block in _blocks(cells, size, seed)]).T

@@ -9,10 +9,19 @@ from typing import TYPE_CHECKING
 from fedchi2_flwr.text import printable
 
 if TYPE_CHECKING:
-    from fedchi2_flwr.stats.results import Chi2Result, Result
+    from fedchi2_flwr.stats.results import BatchResult, Chi2Result, Finding, Result
 
 _WIDTH = 96
-_TITLES = {"test": "χ² test of independence"}
+_ROWS_SHOWN = 20
+_TITLES = {
+    "test": "χ² test of independence",
+    "stratified": "Cochran–Mantel–Haenszel test, stratified by site",
+    "fit": "χ² goodness of fit",
+    "screen": "χ² screening",
+    "select": "χ² feature selection",
+}
+_RULES = {"bh": "Benjamini–Hochberg", "holm": "Holm", "saffron": "SAFFRON"}
+BATCH_COLUMNS = ("", "statistic", "dof", "p-value", "adjusted", "")
 
 
 def title(result: Result, names: Sequence[str] = ()) -> str:
@@ -43,6 +52,11 @@ def test_facts(result: Chi2Result) -> list[tuple[str, str]]:
     ]
     if result.cramers_v is not None:
         facts.append(("Cramér's V", f"{result.cramers_v:.4f}"))
+    if result.odds_ratio is not None:
+        facts.append(("odds ratio", f"{result.odds_ratio:.4f} (Mantel–Haenszel)"))
+    if step := result.online:
+        verdict = "rejected" if step.rejected else "not rejected"
+        facts.append(("SAFFRON", f"{verdict} at level {step.level:.3g}, as test {step.number:,}"))
     if result.table:
         if g := result.table.divergences["log-likelihood"]:
             facts.append(
@@ -69,6 +83,54 @@ def run_facts(result: Result) -> list[tuple[str, str]]:
 def of_test(result: Chi2Result) -> str:
     heading = title(result, [marginal.name for marginal in result.marginals])
     return "\n".join([heading, *_aligned(test_facts(result) + run_facts(result)), *_notes(result)])
+
+
+def batch_conclusion(result: BatchResult) -> str:
+    count = len(result.tests)
+    if result.analysis == "select":
+        return f"Selected the {len(result.selected):,} best of {count:,} features."
+    rejected = sum(test.rejected for test in result.tests)
+    rule = _RULES[result.adjust]
+    sentence = f"{rejected:,} of {count:,} hypotheses are rejected at {result.alpha:g} ({rule})."
+    if result.analysis == "fit":
+        return f"The best fit is {ranked(result)[0].name!r}. {sentence}"
+    return sentence
+
+
+def ranked(result: BatchResult) -> list[Finding]:
+    """Return the tests with the most interesting first."""
+    if result.analysis == "select":
+        return [result.tests[place] for place in result.selected]
+    if result.analysis == "fit":
+        return sorted(result.tests, key=lambda test: test.statistic)
+    return sorted(result.tests, key=lambda test: (not test.rejected, test.pvalue, -test.statistic))
+
+
+def batch_row(test: Finding) -> tuple[str, ...]:
+    flags = {
+        "rejected": test.rejected,
+        "simulated": test.pvalue_method in ("monte-carlo", "bootstrap"),
+        "unreliable": not test.reliable,
+        "untested": not test.dof,
+    }
+    adjusted = "" if test.pvalue_adjusted is None else pvalue(test.pvalue_adjusted)
+    numbers = f"{test.statistic:.4f}", str(test.dof), pvalue(test.pvalue), adjusted
+    return printable(test.name), *numbers, ", ".join(flag for flag, holds in flags.items() if holds)
+
+
+def of_batch(result: BatchResult) -> str:
+    tests = ranked(result)
+    rows = [BATCH_COLUMNS, *map(batch_row, tests[:_ROWS_SHOWN])]
+    width = max(len(row[0]) for row in rows)
+    lines = [
+        "  {:<{w}} {:>13} {:>6} {:>11} {:>11}  {}".format(*row, w=width).rstrip() for row in rows
+    ]
+    if len(tests) > _ROWS_SHOWN:
+        lines.append(f"  and {len(tests) - _ROWS_SHOWN:,} more, which --output writes to a file")
+    facts = _aligned([("method", result.method), *run_facts(result)])
+    return "\n".join(
+        [title(result), batch_conclusion(result), "", *lines, "", *facts, *_notes(result)]
+    )
 
 
 def _pvalue_in_full(result: Chi2Result) -> str:

@@ -83,3 +83,15 @@ def nearest_attainable(statistic: float, expected: Reals) -> float:
 def cramers_v(statistic: float, n: int, rows: Counts, columns: Counts) -> float:
     smaller = min(int(np.count_nonzero(rows)), int(np.count_nonzero(columns)))
     return min(math.sqrt(statistic / (n * (smaller - 1))), 1.0)
+
+
+def presence_tables(
+    documents: Counts, terms: Counts, classes: Counts, weights: Counts, shape: tuple[int, int]
+) -> Counts:
+    """Return one (absent, present) × class table per term, from distinct (document, term) pairs."""
+    tables = np.zeros((shape[0], 2, shape[1]), np.int64)
+    np.add.at(tables[:, 1], (terms, classes[documents]), weights[documents])
+    totals = np.zeros(shape[1], np.int64)
+    np.add.at(totals, classes, weights)
+    tables[:, 0] = totals - tables[:, 1]
+    return tables

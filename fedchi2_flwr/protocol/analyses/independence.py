@@ -1,7 +1,7 @@
 """Pearson's test of independence on one pooled table."""
 
 from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.protocol.analyses import methods
+from fedchi2_flwr.protocol.analyses import methods, private
 from fedchi2_flwr.protocol.analyses.inference import Measured, result_fields
 from fedchi2_flwr.protocol.analyses.run import Run, Steps
 from fedchi2_flwr.protocol.analyses.subject import marginal_of
@@ -18,11 +18,15 @@ _FEW_CANDIDATES = 3
 
 def test(question: Question, run: Run) -> Steps[Chi2Result]:
     method = methods.choose_method(run.study, question)
-    (measured,) = yield from methods.measure(method, question, run)
+    (measured,) = yield from measure(method, question, run)
     rows, columns = measured.rows, measured.columns
-    marginals = checked_marginals(question, rows, columns, run)
-    if not measured.n:
-        raise InputError("the clients that finished hold no records")
+    if run.study.epsilon:
+        block = question.blocks[0]
+        marginals = marginal_of(question, block.x, rows), marginal_of(question, block.y, columns)
+    else:
+        marginals = checked_marginals(question, rows, columns, run)
+    if not measured.dof:
+        raise InputError("a test needs records, in at least two rows and two columns")
     inference, fields = result_fields(measured, run)
     if measured.tolerance and pins_down_cells(measured, run):
         run.warn_of_exposure(
@@ -36,13 +40,20 @@ def test(question: Question, run: Run) -> Steps[Chi2Result]:
         details = cellwise.describe(measured.table, run.study.correction, run.rng)
     return Chi2Result(
         method=method,
-        cramers_v=tables.cramers_v(inference.uncorrected, measured.n, rows, columns),
+        cramers_v=None
+        if run.study.epsilon
+        else tables.cramers_v(inference.uncorrected, measured.n, rows, columns),
         encoding_size=sizes.get(method),
         marginals=marginals,
         table=details,
         **fields,
         **run.notes(),
     )
+
+
+def measure(method: str, question: Question, run: Run) -> Steps[list[Measured]]:
+    rounds = private.measure if run.study.epsilon else methods.measure
+    return rounds(method, question, run)
 
 
 def checked_marginals(

@@ -31,8 +31,12 @@ class Measured:
     interval: tuple[float, float] | None = None
     null: montecarlo.Null | None = None
     table: Counts | None = None
+    noisy: bool = False
+    expectation: Reals | None = None  # where a hypothesis fixes it, and not the marginals
 
     def expected(self) -> Reals:
+        if self.expectation is not None:
+            return self.expectation
         rows, columns = self.rows[self.rows > 0], self.columns[self.columns > 0]
         return tables.expected_counts(rows, columns) * (self.n / int(rows.sum()))
 
@@ -44,23 +48,33 @@ class Inference:
     tested: float
     corrected: bool
     pvalue: float
-    asymptotic: float
+    asymptotic: float | None
     sparse: bool
     simulation: Simulation | None = None
 
     @property
     def pvalue_method(self) -> str:
+        if self.asymptotic is None:
+            return "bootstrap"
         return "monte-carlo" if self.simulation else "asymptotic"
 
 
 def infer(measured: Measured, run: Run, draws: int | None = None) -> Inference:
     """Infer from one table with degrees of freedom. `draws=0` rules out simulation."""
+    if measured.noisy and measured.null:
+        return _bootstrap(measured.tested, measured.null, run, draws)
     study, expected = run.study, measured.expected()
     statistic, tested, corrected = measured.statistic, measured.tested, False
     if measured.exact and measured.dof == 1 and measured.tolerance:
         statistic = tested = tables.nearest_attainable(statistic, expected)
     uncorrected = statistic
-    if measured.exact and expected.shape == (2, 2) and study.correction:
+    # A ranking compares tables of all shapes, so selection leaves 2×2 uncorrected too.
+    if (
+        measured.exact
+        and expected.shape == (2, 2)
+        and study.correction
+        and study.analysis != "select"
+    ):
         statistic, corrected = tables.yates(statistic, expected), True
     asymptotic = float(special.chdtrc(measured.reference_dof, statistic if corrected else tested))
     sparse = not tables.meets_cochran(expected)
@@ -109,6 +123,21 @@ def result_fields(measured: Measured, run: Run) -> tuple[Inference, dict[str, An
         "simulation": inference.simulation,
         "resolution": run.study.resolution if measured.tolerance else None,
     }
+
+
+def _bootstrap(observed: float, null: montecarlo.Null, run: Run, draws: int | None) -> Inference:
+    most = draws or run.study.simulations or null.affordable_draws()
+    pvalue, simulation = montecarlo.simulate(null, observed, 0, most, run.rng)
+    return Inference(
+        statistic=observed,
+        uncorrected=observed,
+        tested=observed,
+        corrected=False,
+        pvalue=pvalue,
+        asymptotic=None,
+        sparse=False,
+        simulation=simulation,
+    )
 
 
 def _null_to_simulate(measured: Measured, sparse: bool, run: Run) -> montecarlo.Null | None:

@@ -6,19 +6,23 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.protocol.analyses.inference import Measured
 from fedchi2_flwr.protocol.analyses.run import Run, Steps
 from fedchi2_flwr.protocol.question import Question
-from fedchi2_flwr.protocol.rounds.base import MARGINALS, each_table, split_marginals
+from fedchi2_flwr.protocol.rounds.base import MARGINALS, each_table, split_marginals, split_tables
 from fedchi2_flwr.protocol.rounds.cells import Cells, Marginals, SealedCells
-from fedchi2_flwr.protocol.rounds.encodings import SealedSketch, StableSketch
+from fedchi2_flwr.protocol.rounds.encodings import STALE_MARGINALS, SealedSketch, StableSketch
 from fedchi2_flwr.protocol.study import Study
 from fedchi2_flwr.stats import accuracy, montecarlo, stable, tables
 from fedchi2_flwr.stats.sketch import sketch
 from fedchi2_flwr.stats.tables import Counts, Reals, degrees_of_freedom
+
+_UNVERIFIED = "The known marginals could not be checked. If they are wrong, so is the p-value."
 
 
 def choose_method(study: Study, question: Question) -> str:
     """Resolve "auto": "exact" while each table's upload fits the budget, else "sketch"."""
     if study.method != "auto":
         return study.method
+    if study.epsilon:
+        return "table"
     upload = max(16 * b.rows * b.columns + 8 * (b.rows + b.columns) for b in question.blocks)
     return "exact" if upload <= study.upload_budget else "sketch"
 
@@ -49,7 +53,7 @@ def _table(question: Question, run: Run) -> Steps[list[Measured]]:
     request = Cells(question=question)
     total = yield from run.ask(request)
     measured = []
-    for table in request.tables(total.plain):
+    for table in split_tables(question, total.plain):
         kept, statistic = tables.without_empty_levels(table), 0.0
         if kept.size:
             expected = tables.expected_counts(kept.sum(axis=1), kept.sum(axis=0))
@@ -70,17 +74,20 @@ def _sketch(question: Question, run: Run) -> Steps[list[Measured]]:
         seed=run.seed,
         clients=clients,
         resolution=study.resolution,
+        verify=study.marginals is not None,
     )
     total = yield from run.ask(request)
-    values = zip(request.table_marginals(), total.plain, request.tested_values(total), strict=True)
+    values = zip(
+        request.table_marginals(),
+        request.records(total.plain),
+        request.tested_values(total),
+        strict=True,
+    )
     measured = [_sketched(*m, int(n), float(tested), size, run) for m, n, tested in values]
     if total.clients < clients:
         _warn_about_sketch_dropouts(clients, total.clients, run)
     elif any(table.n != table.rows.sum() for table in measured):
-        raise InputError(
-            "the sites hold fewer records than the marginals say: either the known marginals "
-            "are wrong, or a site's data changed between the rounds"
-        )
+        raise InputError(STALE_MARGINALS)
     return measured
 
 
@@ -101,8 +108,15 @@ def _paper(question: Question, run: Run) -> Steps[list[Measured]]:
         "The server can often rebuild the pooled table from this sketch, and always once the "
         "encoding size reaches the degrees of freedom. Methods 'exact' and 'sketch' hide it."
     )
+    if run.study.marginals:
+        run.warn(_UNVERIFIED)
+    if total.clients < clients:
+        run.warn_of_exposure(
+            f"{clients - total.clients} client(s) left between the rounds. With the table rebuilt, "
+            "the server gets their joint marginals by subtraction. Method 'exact' avoids that."
+        )
     pairs = zip(request.table_marginals(), request.encodings(total), strict=True)
-    return [_estimated(*marginals, encoding, run.study) for marginals, encoding in pairs]
+    return [estimated(*marginals, encoding, run.study) for marginals, encoding in pairs]
 
 
 def _marginal_round(request: Marginals, run: Run) -> Steps[tuple[bytes, int]]:
@@ -179,7 +193,7 @@ def _sketched(
     )
 
 
-def _estimated(rows: Counts, columns: Counts, encoding: Reals, study: Study) -> Measured:
+def estimated(rows: Counts, columns: Counts, encoding: Reals, study: Study) -> Measured:
     estimate, dof = stable.geometric_mean(encoding), degrees_of_freedom(rows, columns)
     return Measured(
         rows=rows,
@@ -197,11 +211,13 @@ def _estimated(rows: Counts, columns: Counts, encoding: Reals, study: Study) -> 
 def _warn_about_sketch_dropouts(before: int, after: int, run: Run) -> None:
     run.warn(
         "Clients left after the marginals were fixed, so the statistic is approximate, and any "
-        "interval covers the sketch's noise only. With few, large or unlike sites the test can "
-        "then reject too often. Method 'exact' has no such error."
+        "interval covers the sketch's noise only. If they were large and unlike the rest in both "
+        "variables, the p-value can be far too small. Method 'exact' has no such error."
     )
-    if before - after == 1:
-        run.warn_of_exposure(
-            "One client left between the rounds, so the server can work out its number of "
-            "records. Method 'exact' avoids that."
-        )
+    if run.study.marginals:
+        run.warn(_UNVERIFIED)
+    who = "One client" if before - after == 1 else f"{before - after} clients"
+    run.warn_of_exposure(
+        f"{who} left between the rounds. The server can work out the number of records that "
+        "left and, if the table is small, their marginals too. Method 'exact' avoids that."
+    )

@@ -56,9 +56,11 @@ class Run:
                 "compare the two runs."
             )
         return {
-            "analysis": self.study.analysis,
+            "analysis": "stratified" if self.study.stratify_by_site else self.study.analysis,
             "warnings": tuple(warnings),
             "disclosure": "\n".join([*self._disclosure(), *self._exposures]),
+            "epsilon": self.study.epsilon,
+            "delta": self.study.epsilon and self.study.delta,
             "clients_started": started,
             "clients_finished": finished,
         }
@@ -68,6 +70,12 @@ class Run:
             f"The server learned {_joined(self._server)}. It also knows which clients took part. "
             "It received each client's values only under masks."
         ]
+        if self.study.epsilon:
+            lines.append(
+                f"All of that is (ε = {self.study.epsilon:g}, δ = {self.study.delta:g})-"
+                "differentially private for adding or removing one record. Repeating the study "
+                "spends the budget again."
+            )
         if keepers := self.totals[-1].keepers:
             lines.append(
                 f"The {keepers} keepers learned the totals that the server saw, but not the "

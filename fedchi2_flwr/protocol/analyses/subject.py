@@ -2,18 +2,27 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from msgspec import structs
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.protocol.analyses.run import Run, Steps
-from fedchi2_flwr.protocol.labels import MISSING_LOOKALIKES, canonical, in_natural_order, is_number
+from fedchi2_flwr.protocol.labels import (
+    MISSING_LOOKALIKES,
+    canonical,
+    in_natural_order,
+    is_number,
+    words,
+)
 from fedchi2_flwr.protocol.question import Block, Question, Variable
 from fedchi2_flwr.protocol.rounds.discovery import Discovery
 from fedchi2_flwr.protocol.study import Study
 from fedchi2_flwr.stats.results import Marginal
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.text import listing
+
+_MOST_COLUMNS_IN_PAIRS = 500
 
 
 @dataclass(frozen=True)
@@ -35,35 +44,74 @@ class Subject:
             count, rows, columns = (1, 1, *study.shape)[-3:]
             return Question(blocks=(Block(count, rows, columns),))
         return Question(
-            blocks=() if self.undeclared else tuple(self._block(*pair) for pair in self.pairs),
+            blocks=()
+            if self.undeclared
+            else tuple(Question.block_of(self.variables, *pair) for pair in self.pairs),
             variables=self.variables,
             missing=study.missing,
-            drop_undeclared=study.drop_undeclared,
+            # A refusal would show that one record is there, which epsilon has to hide.
+            drop_undeclared=study.drop_undeclared or bool(study.epsilon),
         )
-
-    def _block(self, x: int | None, y: int) -> Block:
-        rows = 1 if x is None else len(self.variables[x].labels)
-        return Block(1, rows, len(self.variables[y].labels), x, y)
 
 
 def subject_of(study: Study) -> Subject:
     """Check that the study says what to count."""
     if study.shape is not None:
-        if study.x or study.y:
-            raise InputError("give either a shape or column names, not both")
-        if len(study.shape) != 2 or min(study.shape) < 2:
-            raise InputError(
-                f"a test needs a table of at least two rows and two columns, not {study.shape}"
-            )
+        _check_shape(study, study.shape)
         return Subject(study)
-    if not study.x or not study.y:
-        raise InputError("name two columns with x and y, or give the shape of the sites' tables")
-    if canonical(study.x) == canonical(study.y):
-        raise InputError("x and y must be different columns")
-    subject = Subject(study, (study.variable(study.x), study.variable(study.y)), ((0, 1),))
-    if subject.undeclared and study.marginals:
-        raise InputError("known marginals need declared levels, in the same order")
+    names, pairs = _columns(study)
+    if len({canonical(name) for name in names}) < len(names):
+        raise InputError("the study must name different columns, but names one twice")
+    variables = [study.variable(name) for name in names]
+    if study.text:
+        if phrases := [term for term in study.vocabulary if len(words(term)) != 1]:
+            raise InputError(
+                f"each term must be one word, but the vocabulary has {listing(phrases)}"
+            )
+        variables[0] = Variable(study.text, vocabulary=study.vocabulary)
+    subject = Subject(study, tuple(variables), tuple(pairs))
+    for setting in ("marginals", "expected", "epsilon"):
+        if subject.undeclared and getattr(study, setting):
+            raise InputError(
+                f"with {setting}, levels must be declared in a study file, and those of "
+                f"{listing(variable.name for variable in subject.undeclared)} are not"
+            )
     return subject
+
+
+def _check_shape(study: Study, shape: tuple[int, ...]) -> None:
+    if study.x or study.y or study.columns or study.text:
+        raise InputError("give either a shape or column names, not both")
+    wanted = {"test": 2, "screen": 3, "select": 3}.get(study.analysis, 1)
+    if len(shape) != wanted:
+        raise InputError(f"analysis {study.analysis!r} needs {wanted}-D counts, not {shape}")
+    if min(shape[-2:]) < 2:
+        sides = "two levels" if wanted == 1 else "two rows and two columns"
+        raise InputError(f"a test needs at least {sides}, and the counts have the shape {shape}")
+
+
+def _columns(study: Study) -> tuple[list[str], list[tuple[int | None, int]]]:
+    """Return the columns to read, and which of them make the rows and columns of each table."""
+    if study.analysis == "test":
+        if not study.x or not study.y:
+            raise InputError(
+                "name two columns with x and y, or give the shape of the sites' tables"
+            )
+        return [study.x, study.y], [(0, 1)]
+    if study.analysis not in ("screen", "select"):
+        if not study.x or study.y:
+            raise InputError(f"analysis {study.analysis!r} takes one column, named with x")
+        return [study.x], [(None, 0)]
+    features = [*filter(None, [study.text]), *study.columns]
+    if study.x:
+        raise InputError(f"analysis {study.analysis!r} takes columns and y, and not x")
+    if study.y and features:
+        return [*features, study.y], [(place, len(features)) for place in range(len(features))]
+    if study.analysis == "select" or study.text or len(features) < 2:
+        raise InputError("name the columns, and with y the label to test them against")
+    if len(features) > _MOST_COLUMNS_IN_PAIRS:
+        raise InputError(f"all pairs are screened for at most {_MOST_COLUMNS_IN_PAIRS} columns")
+    return features, list(combinations(range(len(features)), 2))
 
 
 def settle(subject: Subject, run: Run) -> Steps[Question]:
@@ -72,7 +120,7 @@ def settle(subject: Subject, run: Run) -> Steps[Question]:
         study = run.study
         request = Discovery(
             question=subject.question(),
-            purpose=study.method,
+            purpose="stratified" if study.stratify_by_site else study.method,
             max_levels=study.max_levels,
             seed=run.seed,
         )
@@ -111,9 +159,9 @@ def with_levels(variable: Variable, found: set[str]) -> Variable:
 def _warn_about_labels(variable: Variable, run: Run) -> None:
     labels = [canonical(label) for label in variable.labels]
     suspects = [label for label in labels if label in MISSING_LOOKALIKES]
-    words = [label for label in labels if not re.match(r"[<>≤≥\[(+-]? ?[0-9]", label)]
-    if len(words) <= 2 <= sum(map(is_number, labels)):
-        suspects += [word for word in words if word not in suspects]
+    texts = [label for label in labels if not re.match(r"[<>≤≥\[(+-]? ?[0-9]", label)]
+    if len(texts) <= 2 <= sum(map(is_number, labels)):
+        suspects += [text for text in texts if text not in suspects]
     if suspects and not variable.edges:
         run.warn(
             f"In {variable.name!r}, {listing(suspects)} counted as a level, but looks like a "

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import InputError, MessageError, SiteError
 from fedchi2_flwr.limits import MAX_MESSAGE_BYTES
+from fedchi2_flwr.protocol.noise import Privacy
 from fedchi2_flwr.protocol.question import Question, Source
 from fedchi2_flwr.secagg.sealing import Form
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
@@ -36,6 +37,11 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     def reveals(self) -> tuple[str, ...]:
         """What the server learns from this round, in plain words."""
         raise NotImplementedError
+
+    @property
+    def budget(self) -> Privacy | None:
+        """The privacy budget that covers all that the round reveals, if there is one."""
+        return None
 
     def layout(self) -> Layout:
         raise NotImplementedError
@@ -117,3 +123,9 @@ def split_marginals(question: Question, flat: Counts) -> list[tuple[Counts, Coun
 
 def each_table(blocks: list[tuple[Counts, Counts]]) -> list[tuple[Counts, Counts]]:
     return [pair for rows, columns in blocks for pair in zip(rows, columns, strict=True)]
+
+
+def split_tables(question: Question, cells: NDArray[Any]) -> list[NDArray[Any]]:
+    blocks = question.blocks
+    parts = np.split(cells, np.cumsum([block.cells for block in blocks])[:-1])
+    return [t for block, part in zip(blocks, parts, strict=True) for t in part.reshape(block.shape)]

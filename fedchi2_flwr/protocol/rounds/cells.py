@@ -1,9 +1,8 @@
 """Rounds that add up counts: the marginals, the cells, and the cells under seal."""
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import InputError, MessageError
 from fedchi2_flwr.protocol.question import Block, Source, checked_tables
@@ -59,11 +58,6 @@ class Cells(Request, frozen=True):
 
     def contribute(self, source: Source) -> Vectors:
         return Vectors.of(np.concatenate(checked_tables(source, self.question), axis=None))
-
-    def tables(self, flat: NDArray[Any]) -> list[NDArray[Any]]:
-        blocks = self.question.blocks
-        parts = np.split(flat, np.cumsum([block.cells for block in blocks])[:-1])
-        return [t for b, part in zip(blocks, parts, strict=True) for t in part.reshape(b.shape)]
 
 
 class SealedCells(Request, frozen=True):

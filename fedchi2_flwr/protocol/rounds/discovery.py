@@ -8,7 +8,7 @@ as a single one. So the sum shows which labels exist, and not who has them or ho
 import hashlib
 import secrets
 import struct
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -35,7 +35,7 @@ class Discovery(Request, frozen=True):
 
     final: ClassVar[bool] = False
 
-    purpose: Annotated[str, Meta(max_length=32)]
+    purpose: Literal["auto", "exact", "sketch", "table", "paper", "stratified", "heterogeneity"]
     max_levels: Annotated[int, Meta(ge=2, le=MAX_LEVELS)]
     seed: Seed
 

@@ -10,7 +10,14 @@ from msgspec import Meta
 from fedchi2_flwr import limits
 from fedchi2_flwr.errors import InputError, MessageError, SiteError
 from fedchi2_flwr.protocol.question import Source, checked_tables
-from fedchi2_flwr.protocol.rounds.base import Request, Total, each_table, split_marginals
+from fedchi2_flwr.protocol.rounds.base import (
+    Request,
+    Total,
+    each_table,
+    flat_marginals,
+    marginals_size,
+    split_marginals,
+)
 from fedchi2_flwr.protocol.study import Resolution, Seed
 from fedchi2_flwr.secagg import sealing, wide
 from fedchi2_flwr.secagg.fixedpoint import FixedPoint
@@ -19,10 +26,12 @@ from fedchi2_flwr.stats import stable
 from fedchi2_flwr.stats.sketch import sketch
 from fedchi2_flwr.stats.tables import Counts, Reals, degrees_of_freedom
 
-_STALE = (
-    "the sites' counts exceed the marginals: either the known marginals are wrong, or a site's "
-    "data changed between the rounds"
+STALE_MARGINALS = (
+    "the sites' counts do not add up to the marginals: either the known marginals are wrong, or "
+    "a site's data changed between the rounds"
 )
+# The narrowest noise of five masks is within ±5.
+_ABOVE_NOISE = 16
 
 
 class _Encoding(Request, frozen=True, kw_only=True):
@@ -34,9 +43,9 @@ class _Encoding(Request, frozen=True, kw_only=True):
     def table_marginals(self) -> list[tuple[Counts, Counts]]:
         return each_table(split_marginals(self.question, np.frombuffer(self.marginals, "<i8")))
 
-    def _local_tables(self, source: Source) -> list[tuple[Counts | None, Counts, Counts]]:
+    def _local_tables(self, stacks: list[Counts]) -> list[tuple[Counts | None, Counts, Counts]]:
         """Pair tables with marginals, without empty levels. None is a table that exceeds them."""
-        tables = (table for stack in checked_tables(source, self.question) for table in stack)
+        tables = (table for stack in stacks for table in stack)
         paired: list[tuple[Counts | None, Counts, Counts]] = []
         for table, (rows, columns) in zip(tables, self.table_marginals(), strict=True):
             fits = (table.sum(axis=1) <= rows).all() and (table.sum(axis=0) <= columns).all()
@@ -47,9 +56,15 @@ class _Encoding(Request, frozen=True, kw_only=True):
 
 
 class SealedSketch(_Encoding, frozen=True):
-    """The server learns, per table, the finishers' record count and the sketch's squared norm."""
+    """The server learns, per table, the finishers' record count and the sketch's squared norm.
+
+    With `verify`, the sum also holds the number of finishers and, under seal, how far the true
+    marginals are from the announced ones. The keepers open that distance only if nobody left,
+    since it would otherwise describe those who did.
+    """
 
     resolution: Resolution
+    verify: bool = False
 
     @property
     def method(self) -> str:
@@ -64,12 +79,13 @@ class SealedSketch(_Encoding, frozen=True):
         return [max(min(self.size, degrees_of_freedom(*m)), 1) for m in self.table_marginals()]
 
     def layout(self) -> Layout:
-        return Layout(self.question.tables, sum(self.sizes()))
+        extra = marginals_size(self.question) if self.verify else 0
+        return Layout(self.question.tables + self.verify, sum(self.sizes()) + extra)
 
     def contribute(self, source: Source) -> Vectors:
-        records, parts = [], []
+        stacks, records, parts = checked_tables(source, self.question), [], []
         for (table, rows, columns), size in zip(
-            self._local_tables(source), self.sizes(), strict=True
+            self._local_tables(stacks), self.sizes(), strict=True
         ):
             if table is None:
                 # An impossible count stops the run without showing which site is affected.
@@ -81,23 +97,35 @@ class SealedSketch(_Encoding, frozen=True):
             else:
                 values = sketch(table, rows, columns, self.size, self.seed)
                 parts.append(self._fixed_point(rows, columns).encode(values))
+        if self.verify:
+            records.append(1)
+            parts.append(
+                self.clients * flat_marginals(stacks) - np.frombuffer(self.marginals, "<i8")
+            )
         return Vectors.of(np.array(records), np.concatenate(parts))
 
     def form(self, plain: Counts) -> sealing.Form:
-        marginals, sizes = self.table_marginals(), self.sizes()
-        if any(not 0 <= n <= rows.sum() for n, (rows, _) in zip(plain, marginals, strict=True)):
-            raise InputError(_STALE)
+        marginals, sizes, records = self.table_marginals(), self.sizes(), self.records(plain)
+        if any(not 0 <= n <= rows.sum() for n, (rows, _) in zip(records, marginals, strict=True)):
+            raise InputError(STALE_MARGINALS)
         # The resolution applies to the estimate, which is dof / size times the tested value.
         dofs = np.array([max(degrees_of_freedom(*m), 1) for m in marginals])
-        return sealing.Form(
-            wide.from_signed(np.ones((1, sum(sizes)), np.int64)),
-            np.cumsum([0, *sizes[:-1]]),
-            sealing.noise_bits(self.resolution * np.array(sizes) / dofs / self._units(plain)),
-        )
+        noise = sealing.noise_bits(self.resolution * np.array(sizes) / dofs / self._units(records))
+        weights = np.ones((1, self.layout().sealed), np.int64)
+        if self.verify:
+            weights[:, sum(sizes) :] = _ABOVE_NOISE * (plain[-1] == self.clients)
+            sizes, noise = [*sizes, 0], np.append(noise, 1)
+        return sealing.Form(wide.from_signed(weights), np.cumsum([0, *sizes[:-1]]), noise)
+
+    def records(self, plain: Counts) -> Counts:
+        return plain[: self.question.tables]
 
     def tested_values(self, total: Total) -> Reals:
         """Return T = ‖e‖² / N' for each table."""
-        values: Reals = total.squares.astype(float) * self._units(total.plain)
+        if self.verify and abs(total.squares[-1]) >= _ABOVE_NOISE // 2:
+            raise InputError(STALE_MARGINALS)
+        squares = total.squares[: self.question.tables].astype(float)
+        values: Reals = squares * self._units(self.records(total.plain))
         largest = np.array([_norm(*m) ** 2 for m in self.table_marginals()])
         if ((values < -self.resolution) | (values > largest + self.resolution)).any():
             raise MessageError("the keepers opened a value that no table can have")
@@ -135,9 +163,9 @@ class StableSketch(_Encoding, frozen=True):
 
     def contribute(self, source: Source) -> Vectors:
         parts = []
-        for table, rows, columns in self._local_tables(source):
+        for table, rows, columns in self._local_tables(checked_tables(source, self.question)):
             if table is None:
-                raise SiteError(_STALE)
+                raise SiteError(STALE_MARGINALS)
             encoding = np.zeros(self.size)
             if degrees_of_freedom(rows, columns):
                 vector = stable.local_vector(table, rows, columns, self.clients)

@@ -1,0 +1,125 @@
+"""Federated χ² feature selection as a scikit-learn transformer. It needs the extra `sklearn`."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.flower.client import FedChi2Client
+from fedchi2_flwr.flower.in_process import leaving_at_last_upload, run_clients, run_study
+from fedchi2_flwr.stats.results import BatchResult
+from fedchi2_flwr.stats.tables import presence_tables
+
+try:
+    from sklearn.base import BaseEstimator
+    from sklearn.feature_selection import SelectorMixin
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError("FedChi2Selector needs scikit-learn: install the extra 'sklearn'") from error
+
+
+class FedChi2Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
+    """Keep the k features with the largest χ² against the label, without pooling the sites.
+
+    Unlike scikit-learn's `chi2`, it counts absence as well as presence, and treats codes as
+    categories and not as amounts.
+
+    Parameters
+    ----------
+    k
+        How many features to keep.
+    features
+        "presence" tests whether a value is non-zero, and "categorical" each distinct value.
+        "auto" is "presence" for a sparse matrix and "categorical" otherwise.
+    settings
+        Any setting in `docs/reference.md`, and `dropped`.
+
+    Attributes
+    ----------
+    scores_, pvalues_, result_
+        Each feature's statistic and p-value, and the whole `BatchResult`.
+
+    Examples
+    --------
+    >>> X = np.array([[0, 1], [1, 1], [0, 0], [1, 0]] * 30)
+    >>> selector = FedChi2Selector(k=1).fit(X, X[:, 1], sites=np.arange(120) % 3)
+    >>> selector.get_support().tolist()
+    [False, True]
+    """
+
+    def __init__(
+        self, k: int = 10, features: str = "auto", settings: Mapping[str, Any] | None = None
+    ) -> None:
+        self.k, self.features, self.settings = k, features, settings
+
+    def fit(self, X: Any, y: Any, sites: Any = None) -> "FedChi2Selector":
+        """Run the selection in this process. `sites` gives the site of each row."""
+        if self.features not in ("auto", "presence", "categorical"):
+            raise InputError("features must be 'auto', 'presence' or 'categorical'")
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=None)
+        if sites is None or np.shape(sites) != np.shape(y):
+            raise InputError("pass sites=, with the site of each row")
+        rows = [np.flatnonzero(np.asarray(sites) == site) for site in np.unique(sites)]
+        settings = {**(self.settings or {}), "analysis": "select", "k": self.k}
+        presence = self.features == "presence" or (self.features == "auto" and sparse.issparse(X))
+        select = _by_presence if presence else _by_category
+        return self._adopt(select(X, np.unique(y, return_inverse=True)[1], rows, settings))
+
+    @classmethod
+    def from_result(cls, result: BatchResult) -> "FedChi2Selector":
+        """Return a fitted selector for a selection that ran elsewhere, such as on real sites."""
+        if result.analysis != "select":
+            raise InputError("the result is not that of a feature selection")
+        selector = cls(k=len(result.selected))
+        selector.n_features_in_ = len(result.tests)
+        return selector._adopt(result)
+
+    def _adopt(self, result: BatchResult) -> "FedChi2Selector":
+        self.result_, self.scores_, self.pvalues_ = result, result.statistics, result.pvalues
+        return self
+
+    def _get_support_mask(self) -> NDArray[np.bool_]:
+        check_is_fitted(self)
+        return np.isin(np.arange(len(self.scores_)), self.result_.selected)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.categorical = tags.target_tags.required = True
+        return tags
+
+
+def _by_presence(X: Any, y: Any, rows: list[Any], settings: dict[str, Any]) -> Any:
+    classes, matrix = int(y.max()) + 1, sparse.csr_array(X)
+
+    def counts(site: Any) -> Any:
+        # Made when it is asked for, so that only one site's tables are dense at a time.
+        documents, terms = matrix[site].nonzero()
+        return presence_tables(documents, terms, y[site], np.ones_like(site), (X.shape[1], classes))
+
+    clients = [FedChi2Client(partial(counts, site)) for site in rows]
+    leaving = leaving_at_last_upload(settings.pop("dropped", ()))
+    return run_clients(clients, leaving, {**settings, "shape": (X.shape[1], 2, classes)})
+
+
+def _by_category(X: Any, y: Any, rows: list[Any], settings: dict[str, Any]) -> Any:
+    if sparse.issparse(X):
+        raise InputError(
+            "categorical features must be dense; a sparse matrix is tested for presence"
+        )
+    if settings.get("epsilon"):
+        raise InputError(
+            "with epsilon, levels must not come from the data; declare them in run_study"
+        )
+    codes = {f"x{j}": np.unique(X[:, j], return_inverse=True)[1] for j in range(X.shape[1])}
+    columns, codes["y"] = list(codes), y
+    return run_study(
+        [{name: values[site] for name, values in codes.items()} for site in rows],
+        columns=columns,
+        y="y",
+        variables={name: range(values.max() + 1) for name, values in codes.items()},
+        **settings,
+    )

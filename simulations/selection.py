@@ -1,0 +1,117 @@
+"""Does federated feature selection pick the centralized features? On Reuters-21578.
+
+Each document gets the rarest of its labels among the 20 commonest, and goes to one of 100 clients.
+"""
+
+import gzip
+import json
+import time
+from collections import Counter
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.datasets import load_digits
+from sklearn.feature_extraction.text import CountVectorizer
+
+from fedchi2_flwr import FedChi2Selector
+from fedchi2_flwr.research import run_unmasked
+from simulations.benchmarks.timing import in_fresh_process, peak_megabytes
+from simulations.common import Counts, Numbers, Options, data_folder, deal, run_as_script
+
+CLIENTS, CLASSES = 100, 20
+SIZES = (10, 25, 35, 50)
+_LABEL_KINDS = ("topics", "places", "people", "orgs", "exchanges")
+
+
+@cache
+def corpus(bundled: bool = False) -> tuple[str, Any, Counts]:
+    """Return a name, a sparse matrix of presence, and labels. Without Reuters, use the digits."""
+    path = data_folder() / "reuters21578.jsonl.gz"
+    if bundled or not path.exists():
+        pixels, digits = load_digits(return_X_y=True)
+        shades = np.hstack([pixels > shade for shade in (0, 4, 8, 12)])
+        return "digits", sparse.csr_array(shades.astype(np.float32)), digits
+    with gzip.open(path, "rt") as file:
+        documents = [json.loads(line) for line in file]
+    labels = [[label for kind in _LABEL_KINDS for label in d[kind]] for d in documents]
+    common = Counter(label for own in labels for label in own).most_common(CLASSES)
+    rank = {label: place for place, (label, _) in enumerate(common)}
+    y = np.array([max((rank.get(label, -1) for label in own), default=-1) for own in labels])
+    texts = [
+        f"{d['title']} {d['body']}" for d, label in zip(documents, y, strict=True) if label >= 0
+    ]
+    vectorizer = CountVectorizer(binary=True, stop_words="english", token_pattern=r"[a-z]{2,}")
+    return (
+        "reuters",
+        sparse.csr_array(vectorizer.fit_transform(texts).astype(np.float32)),
+        y[y >= 0],
+    )
+
+
+def pooled_tables(X: Any, y: Counts) -> Counts:
+    present = (X.T @ np.eye(y.max() + 1)[y]).astype(np.int64)
+    return np.stack([np.bincount(y) - present, present], axis=1)
+
+
+def centralized_scores(X: Any, y: Counts) -> NDArray[np.float64]:
+    tables = pooled_tables(X, y)
+    expected = tables.sum(axis=2, keepdims=True) * tables.sum(axis=1, keepdims=True) / len(y)
+    terms = np.divide((tables - expected) ** 2, expected, out=0 * expected, where=expected > 0)
+    return np.asarray(terms.sum(axis=(1, 2)))
+
+
+def agreement(chosen: Any, scores: NDArray[np.float64]) -> float:
+    """Return the share of chosen features that are in the centralized top, or tied with its last."""
+    cutoff = np.sort(scores)[-len(chosen)]
+    return float(np.mean(scores[list(chosen)] >= cutoff * (1 - 1e-12)))
+
+
+def federated(X: Any, y: Counts, clients: int, dropout: float = 0) -> Any:
+    """Select the top quarter with real masking."""
+    sites = np.random.default_rng(0).permutation(len(y)) % clients
+    settings = {"dropped": range(round(dropout * clients))}
+    return FedChi2Selector(k=X.shape[1] // 4, settings=settings).fit(X, y, sites).result_
+
+
+def _measured(options: Options) -> Numbers:
+    name, X, y = corpus(options.quick)
+    start = time.perf_counter()
+    result = federated(X, y, options.size(CLIENTS, 10))
+    return {
+        "data": name,
+        "documents": X.shape[0],
+        "terms": X.shape[1],
+        "agreement": agreement(result.selected, centralized_scores(X, y)),
+        "seconds": time.perf_counter() - start,
+        "peak MB": peak_megabytes(),
+        "exchanges": result.exchanges,
+    }
+
+
+def by_encoding_size(options: Options) -> Numbers:
+    """Figure 11, on a sample of the terms. Without dropouts the number of clients is immaterial."""
+    _, X, y = corpus(options.quick)
+    rng = np.random.default_rng(0)
+    X = X[:, rng.permutation(X.shape[1])[: options.size(4000, 40)]]
+    stacks, scores = deal(pooled_tables(X, y), 3, rng), centralized_scores(X, y)
+
+    def share(method: str, size: int, seed: int) -> float:
+        settings = {"method": method, "encoding_size": size, "k": X.shape[1] // 4, "seed": seed}
+        return agreement(run_unmasked(stacks, analysis="select", **settings).selected, scores)
+
+    seeds = range(options.size(5, 1))
+    return {"sizes": SIZES} | {
+        method: [np.mean([share(method, size, seed) for seed in seeds]) for size in SIZES]
+        for method in ("paper", "sketch")
+    }
+
+
+def run(options: Options) -> Numbers:
+    return {"exact": in_fresh_process(_measured, options), **by_encoding_size(options)}
+
+
+if __name__ == "__main__":
+    run_as_script(run, __doc__)

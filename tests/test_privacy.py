@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from scipy import optimize, stats
+
+from fedchi2_flwr import FedChi2Strategy, InputError, chi2_contingency, chisquare, run_study, screen
+from fedchi2_flwr.errors import RefusalError
+from fedchi2_flwr.protocol import noise
+from fedchi2_flwr.protocol.question import Block, Question
+from fedchi2_flwr.protocol.rounds.plain import plain_total
+from fedchi2_flwr.protocol.rounds.private import NoisyCells, NoisyStableSketch
+from fedchi2_flwr.research import paper_matrix, record_view, run_unmasked
+from fedchi2_flwr.secagg import messages as m
+from tests.helpers import grid_of, random_tables, spread
+from tests.test_secure_sum import editing
+
+PRIVACY = noise.Privacy(epsilon=1, delta=1e-6, clients=9, fewest=6, colluders=1)
+
+
+class Zeros:
+    def tables(self, question):
+        return [np.zeros(block.shape, int) for block in question.blocks]
+
+
+@pytest.mark.parametrize(("epsilon", "delta"), [(1, 1e-6), (0.1, 1e-9), (8, 1e-4)])
+def test_the_noise_is_at_least_the_analytic_gaussian_mechanisms(epsilon, delta):
+    def excess(sigma):
+        a, b = 1 / (2 * sigma), epsilon * sigma
+        return stats.norm.cdf(a - b) - np.exp(epsilon) * stats.norm.cdf(-a - b) - delta
+
+    least = optimize.brentq(excess, 0.01, 1000)
+    assert least < noise.gaussian_sigma(epsilon, delta) < 1.15 * least
+
+
+@pytest.mark.parametrize("tables", [1, 4])
+def test_the_fewest_honest_finishers_add_all_the_noise_that_a_batch_needs(tables):
+    request = NoisyCells(
+        question=Question(blocks=(Block(tables, 40, 100 // tables),)), privacy=PRIVACY
+    )
+    total = plain_total(request, [Zeros()] * 5)
+    needed = noise.gaussian_sigma(1, 1e-6) * np.sqrt(tables)
+    assert request.values(total).std() == pytest.approx(needed, rel=0.07)
+    assert request.variance(total) == pytest.approx(needed**2)
+    assert request.contribute(Zeros()).plain.view(np.int64).std() > 3.7
+
+
+def test_the_server_sees_only_noisy_counts_whatever_the_seed():
+    tables = random_tables(3, (12, 12))
+    first, second = (record_view(tables, epsilon=1, seed=0, simulations=99) for _ in range(2))
+    assert first.result.exchanges == 4
+    assert first.result.marginals != second.result.marginals
+    assert first.result.pvalue_method == "bootstrap"
+    assert "(ε = 1, δ = 1e-06)-differentially private" in first.result.disclosure
+
+
+def test_a_client_does_not_unmask_for_fewer_finishers_than_its_noise_assumes():
+    shrink = editing(m.Unmask, lambda step: replace(step, clients=5))
+    with pytest.raises(RefusalError, match="at least 6 clients"):
+        FedChi2Strategy(shape=(4, 5), epsilon=1, clients=9).start(
+            grid_of(random_tables(9), [shrink])
+        )
+
+
+@pytest.mark.parametrize("shape", [(4, 5), (6,)])
+def test_pvalues_are_uniform_under_the_null_when_noise_dominates(shape):
+    rng, analysis = np.random.default_rng(0), "test" if len(shape) == 2 else "fit"
+    options = {"analysis": analysis, "epsilon": 0.5, "simulations": 399}
+    pvalues = [run_unmasked(rng.poisson(15, (3, *shape)), **options).pvalue for _ in range(300)]
+    # The noise comes from the operating system, so the bound is loose enough never to fail by luck.
+    assert stats.kstest(pvalues, "uniform").statistic < 0.2
+
+
+def test_every_analysis_finds_a_strong_effect():
+    table = np.full((3, 3), 200) + 300 * np.eye(3, dtype=int)
+    assert chi2_contingency(spread(table), epsilon=1).pvalue < 0.001
+    assert chisquare(spread(table[0]), epsilon=1).pvalue < 0.001
+    assert screen(spread([table, np.full((3, 3), 300)]), epsilon=1).tests[0].rejected
+
+
+def test_levels_must_be_declared_and_strangers_are_dropped_in_silence():
+    site = {"x": ["a", "b", "stranger"] * 200, "y": ["u", "v"] * 300}
+    with pytest.raises(InputError, match="levels must be declared"):
+        run_study([site] * 3, x="x", y="y", epsilon=1)
+    levels = {"x": ["a", "b"], "y": ["u", "v"]}
+    result = run_study([site] * 3, x="x", y="y", epsilon=1, variables=levels)
+    assert result.n == pytest.approx(1200, abs=80)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"epsilon": 0},
+        {"epsilon": -1},
+        {"epsilon": 1, "delta": 0},
+        {"epsilon": 1, "method": "exact"},
+        {"epsilon": 1, "method": "sketch"},
+        {"epsilon": 1, "pvalue": "asymptotic"},
+        {"epsilon": 1, "stratify_by_site": True},
+    ],
+)
+def test_privacy_is_never_ignored(options):
+    with pytest.raises(InputError, match=r"epsilon|delta"):
+        chi2_contingency(random_tables(3), **options)
+
+
+def test_paper_adds_the_noise_of_appendix_e_to_clipped_vectors():
+    request = NoisyStableSketch(
+        question=Question(blocks=(Block(1, 10, 10),)),
+        marginals=np.full(20, 10**6, "<i8").tobytes(),
+        size=100,
+        seed=0,
+        clients=9,
+        privacy=PRIVACY,
+        clip=2.0,
+    )
+    encodings = [request.encodings(plain_total(request, [Zeros()]))[0] for _ in range(40)]
+    matrix = paper_matrix(100, 100, 0)
+    printed = np.sqrt(2 * np.log(1.25 / 1e-6) * 2.0**2 / (5 * (1 / 100) ** 2))
+    assert (encodings / np.linalg.norm(matrix, axis=1)).std() == pytest.approx(printed, rel=0.1)
+    quiet = replace(request, privacy=replace(PRIVACY, epsilon=1e4))
+    clipped = matrix @ np.full(100, -0.2)
+    assert quiet.encodings(plain_total(quiet, [Zeros()]))[0] == pytest.approx(clipped, abs=5)
+    result = chi2_contingency(random_tables(3), "paper", 10, epsilon=1)
+    assert "marginals with noise added" in result.disclosure
