@@ -53,7 +53,11 @@ def stream(seed: int, count: int, strength: str, tried: Sequence[tuple[str, int]
                 continue
             # Without dropouts a sketch depends only on the pooled table, so three clients do.
             merged = [part.sum(axis=0) for part in np.array_split(stacks, 3)]
-            settings = {"method": method, "encoding_size": size, "seed": 1000 * seed + number}
+            settings: Numbers = {
+                "method": method,
+                "encoding_size": size,
+                "seed": 1000 * seed + number,
+            }
             result = run_unmasked(merged, analysis="screen", **settings)
             pvalues.setdefault(f"{method} {size}", []).extend(result.pvalues)
     numbers: Numbers = {name: rates(values, truth) for name, values in pvalues.items()}

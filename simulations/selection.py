@@ -64,7 +64,7 @@ def centralized_scores(X: Any, y: Counts) -> NDArray[np.float64]:
 
 
 def agreement(chosen: Any, scores: NDArray[np.float64]) -> float:
-    """Return the share of chosen features that are in the centralized top, or tied with its last."""
+    """Return the share of chosen features in the centralized top, or tied with its last."""
     cutoff = np.sort(scores)[-len(chosen)]
     return float(np.mean(scores[list(chosen)] >= cutoff * (1 - 1e-12)))
 

@@ -1,6 +1,7 @@
 """A real SuperLink and four real SuperNodes on loopback, with TLS and node authentication."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fedchi2_flwr.flower.processes import end_tree
+from fedchi2_flwr.flower import processes
 from tests import flower_tools
-from tests.helpers import fedchi2, json_of, random_tables, scipy_test, write_records
+from tests.helpers import ROOT, fedchi2, json_of, random_tables, scipy_test, write_records
 
 pytestmark = pytest.mark.flower
 STUDY = ("test", "--superlink", "hospitals", "-x", "cp", "-y", "exang", "--missing", "?", "--json")
@@ -45,7 +46,7 @@ def run_whole_and_with_a_node_killed(flower, files):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=flower.environment, **pipes) as process:
         assert any("Exchange 3" in line for line in process.stderr)
-        end_tree(flower.nodes[3].pid)
+        processes.end_tree(flower.nodes[3].pid)
         output, errors = process.communicate(timeout=300)
     assert process.returncode == 0, errors
     partial = json.loads(output)
@@ -80,3 +81,21 @@ def test_four_generated_sites(tmp_path):
         run_whole_and_with_a_node_killed(flower, files)
     events = [json.loads(line)["event"] for line in Path("0.log").read_text().splitlines()]
     assert events[:4] == ["asked", "refused", "asked", "released"]
+
+
+def test_the_recipe_in_the_docs_runs_as_typed():
+    blocks = re.findall(
+        r"```sh\n(.*?)```", (ROOT / "docs" / "deployment.md").read_text(), re.DOTALL
+    )
+    script = "\n".join(blocks[:-1]).replace("8000", str(processes.free_port()))
+    script = script.replace("9094", str(processes.free_port()))
+    with processes.private_home() as (home, environment), (home / "log").open("wb") as log:
+        with processes.running(["bash", "-c", script], environment, ROOT, log) as shell:
+            assert shell.wait(timeout=400) == 0, (home / "log").read_text()
+        result = json.loads((home / "federation" / "result.json").read_text())
+    files = (ROOT / "examples" / "sites").glob("*.csv")
+    records = pd.concat(
+        [pd.read_csv(path, sep="[,;]", engine="python") for path in files], ignore_index=True
+    )
+    table = pd.crosstab(records["smoking"], records["cough"].str.lower())
+    assert result["statistic"] == pytest.approx(scipy_test(table).statistic, abs=1e-4)

@@ -87,7 +87,7 @@ def test_an_ordinary_file_gives_the_clean_files_table(name, both_parsers):
         (CLEAN + 'Zürich,2,"open\nZürich,2,x\n', "line 9.*quotation"),
         (CLEAN.replace("note", "Dose ").replace("dose", "DOSE"), "2 columns named 'dose'"),
         (CLEAN.replace("dose", "dosis"), "Did you mean 'dosis'"),
-        (CLEAN.replace(",2,", ",3,"), "'3' are not among its levels"),
+        (CLEAN.replace(",2,", ",3,"), "not among its levels: '3'"),
         (SEMICOLONS.replace("1.5", "1,500"), "--decimal"),
         (SEMICOLONS.replace("1.5", "1.500"), "--decimal"),
         (SEMICOLONS.replace(", Ost", "").replace(";", ":"), "--separator"),
@@ -177,7 +177,7 @@ def test_numbers_are_cut_at_edges_with_the_lower_edge_included():
     dose = Variable("dose", edges=(2,))
     assert dose.labels == ("< 2", "≥ 2")
     assert count(CLEAN, dose) == count(SEMICOLONS.replace("1.5", "-1.234,5"), dose) == TABLE
-    with pytest.raises(InputError, match="'high' are not numbers"):
+    with pytest.raises(InputError, match="not numbers: 'high'"):
         count(CLEAN.replace("1.5", "high"), dose)
 
 

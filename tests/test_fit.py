@@ -76,7 +76,7 @@ def test_fit_command(cli):
     many = json_of(cli(*command, "--expected", "shares.csv"))
     statistics = {test["name"]: test["statistic"] for test in many["tests"]}
     assert statistics == pytest.approx({"flat": uniform, "skewed": skewed}, abs=1e-4)
-    assert "'r1' are not among its levels" in cli(*command, "--expected", "r0=1,r2=1").stderr
+    assert "not among its levels: 'r1'" in cli(*command, "--expected", "r0=1,r2=1").stderr
 
 
 @pytest.mark.parametrize("dropout", [0, 0.2])

@@ -126,7 +126,7 @@ def test_aliases_also_work_with_discovery():
 
 def test_undeclared_values_stop_the_study_unless_it_drops_them():
     records, levels = site(a=[9, 3], b=[2, 4], c=[1, 1]), {"x": ["a", "b"]}
-    with pytest.raises(InputError, match="'c' are not among its levels"):
+    with pytest.raises(InputError, match="not among its levels: 'c'"):
         study(records, variables=levels)
     assert study(records, variables=levels, drop_undeclared=True).n == 18
 

@@ -38,6 +38,8 @@ def about(
 @takes(o.PAIR, *COMMON, o.STRATA, only(o.ERROR_RATE, "--alpha", "--ledger"))
 def test(files: Files = None, **options: Any) -> None:
     """Test whether two columns are related, without pooling the sites' records."""
+    if not options["study"] and not (options["x"] and options["y"]):
+        raise InputError("name two columns with -x and -y, or pass a study file with --study")
     _analyse(files, options, analysis="test")
 
 
@@ -68,13 +70,23 @@ def fit(files: Files = None, **options: Any) -> None:
 @app.command()
 @takes(o.PAIR, o.METHOD, only(o.SITES, "--engine", "--clients", "--skew", "--dropout"), o.OUTPUT)
 def demo(**options: Any) -> None:
-    """Test occupation against native country in UCI Adult, on 100 virtual clients under Flower."""
+    """Test occupation against native country in UCI Adult, on 100 virtual clients under Flower.
+
+    Unless you say otherwise, it uses method sketch, and a tenth of the clients drop out.
+    """
     from fedchi2_flwr.cli.running import Outputs, simulate
     from fedchi2_flwr.flower import preparation
     from fedchi2_flwr.flower.job import DEMO
 
-    options = {**DEMO, "engine": "flower", "clients": DEMO_CLIENTS, **given(options)}
+    options = given(options)
+    method = {"method": "auto"} if "epsilon" in options else {}
+    options = {**DEMO, **method, "engine": "flower", "clients": DEMO_CLIENTS, **options}
     outputs = Outputs.take_from(options, ())
+    print(
+        f"Demo: UCI Adult on {options['clients']} virtual clients, method {options['method']}, "
+        f"{options['dropout']:.0%} dropping out. Only --method exact matches SciPy after dropouts.",
+        file=sys.stderr,
+    )
     result, job = simulate(options)
     answers = preparation.centralized(job, result.clients_started)
     outputs.write(result, f"\n\n{preparation.describe_centralized(answers)}", centralized=answers)

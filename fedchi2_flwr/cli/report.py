@@ -45,7 +45,7 @@ def _page(result: Result) -> str:
         sections.insert(2, f'<ul class="warnings">{_items(result.warnings)}</ul>')
     sections += [
         f"<h2>Participation</h2>{_facts(summary.run_facts(result))}",
-        f"<h2>Disclosure</h2><ul>{_items(result.disclosure.splitlines())}</ul>",
+        f"<h2>Disclosure</h2><ul>{_items(summary.disclosure(result))}</ul>",
     ]
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'

@@ -69,8 +69,11 @@ def analyse(files: Sequence[Path] | None, options: dict[str, Any]) -> None:
     if not files:
         raise InputError("name the sites' files, or a Flower connection with --superlink")
     paths = [str(path.resolve()) for path in files]
-    if len(set(paths)) < len(paths):
-        raise InputError("a file is named twice, so its records would count twice")
+    for place, path in enumerate(files):
+        if path.is_dir():
+            raise InputError(f"{path} is a folder; name the files in it, such as {path}/*.csv")
+        if paths[place] in paths[:place]:
+            raise InputError(f"{path} is named twice, so its records would count twice")
     if len(files) == 1 and not options.keys() & {"clients", "site_column"}:
         raise InputError(
             "a test needs at least three sites: give one file per site, or split a single file "
@@ -103,6 +106,7 @@ def _run_deployed(connection: str, files: Sequence[Path] | None, options: dict[s
         raise InputError("--superlink takes the name of a connection in Flower's config.toml")
     job = preparation.prepared(job)
     preparation.ledger_of(job)
+    print("Submitting the run, and waiting for the nodes", file=sys.stderr)
     with _progress() as report:
         result = engines.run_on_superlink(job, connection, report)
     return preparation.finished(result, job, ())

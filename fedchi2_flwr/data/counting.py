@@ -134,7 +134,8 @@ def level_codes(records: Records, variable: Variable, question: Question) -> Cou
         problem = "are not numbers" if variable.edges else "are not among its levels"
         raise SiteError(
             f"column {variable.name!r} has values that {problem}; the site's log lists them",
-            f"{records.origin}: in column {variable.name!r}, {listing(strangers)} {problem}. "
+            f"{records.origin}: in column {variable.name!r}, there are values that {problem}: "
+            f"{listing(strangers)}. "
             "Add them as levels or aliases, name them with --missing, or set drop_undeclared",
         )
     return codes[column.codes]

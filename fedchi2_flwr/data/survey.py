@@ -17,7 +17,11 @@ _MOST_NOTES = 10
 
 def check_sites(sites: Iterable[Records], study: Study) -> list[str]:
     question = subject_of(study).question()
-    notes = (note for site in sites for note in check_records(site, question, study.max_levels))
+    notes = []
+    for site in sites:
+        notes += check_records(site, question, study.max_levels)
+        if not site.weights.any():
+            notes.append(f"{site.origin} has no records. It takes part, and hides nobody else's.")
     return list(dict.fromkeys(notes))[:_MOST_NOTES]
 
 

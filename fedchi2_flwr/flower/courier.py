@@ -56,7 +56,10 @@ def wait_for_nodes(grid: Grid, expected: int | None, timeout: float) -> list[int
         if len(nodes) != before:
             changed = time.monotonic()
     if expected is not None and len(nodes) < expected:
-        raise DropoutError(f"only {len(nodes)} of {expected} nodes connected within {timeout:g} s")
+        raise DropoutError(
+            f"only {len(nodes)} of {expected} nodes connected within {timeout:g} s; "
+            "see the nodes' logs, or raise the timeout"
+        )
     if len(nodes) < MIN_CLIENTS:
         raise InputError(
             f"a secure sum needs at least {MIN_CLIENTS} clients, and {len(nodes)} are connected. "

@@ -151,11 +151,20 @@ def _aligned(facts: Sequence[tuple[str, str]]) -> list[str]:
     return [f"  {label:<15}{value}" for label, value in facts]
 
 
+def disclosure(result: Result) -> list[str]:
+    """Return the disclosure without the lines that the warnings show."""
+    lines = result.disclosure.splitlines()
+    rest = [line for line in lines if line not in result.warnings]
+    return (
+        rest if rest == lines else [*rest, "The warnings say what else this run may have revealed."]
+    )
+
+
 def _notes(result: Result) -> list[str]:
     lines = []
     for heading, notes in (
         ("Warnings", result.warnings),
-        ("Disclosure", result.disclosure.split("\n")),
+        ("Disclosure", disclosure(result)),
     ):
         if notes:
             lines += ["", heading]

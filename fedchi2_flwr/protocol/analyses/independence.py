@@ -30,9 +30,9 @@ def test(question: Question, run: Run) -> Steps[Chi2Result]:
     inference, fields = result_fields(measured, run)
     if measured.tolerance and pins_down_cells(measured, run):
         run.warn_of_exposure(
-            "The table is so small or so regular that its marginals and the statistic may "
-            "determine the pooled cells (for 2×2, up to a sign). No protocol can avoid that. A "
-            "coarser resolution helps a little; differential privacy (epsilon) protects records."
+            "The table has so few cells, or so regular a pattern, that its marginals and the "
+            "statistic may determine the pooled cells (for 2×2, up to a sign). No protocol can "
+            "avoid that. A coarser --resolution helps a little; --epsilon protects each record."
         )
     sizes = {"sketch": measured.reference_dof, "paper": methods.encoding_size(run.study, method)}
     details = None
