@@ -13,13 +13,22 @@ if TYPE_CHECKING:
     from fedchi2_flwr.errors import FedChi2Error, InputError, ProtocolError
     from fedchi2_flwr.flower.client import FedChi2Client, with_fedchi2
     from fedchi2_flwr.flower.handover import contribute
-    from fedchi2_flwr.flower.in_process import chi2_contingency, chisquare, run_study, screen
+    from fedchi2_flwr.flower.in_process import (
+        chi2_contingency,
+        chisquare,
+        compare_sites,
+        run_study,
+        screen,
+    )
     from fedchi2_flwr.flower.local_grid import LocalGrid
     from fedchi2_flwr.flower.mod import secure_sum_mod
     from fedchi2_flwr.flower.strategy import FedChi2Strategy
+    from fedchi2_flwr.flower.training.client import with_averaging
+    from fedchi2_flwr.flower.training.strategies import HWFedAvg, NWFedAvg, SecureFedAvg
     from fedchi2_flwr.flower.workflow import SecureSumWorkflow
     from fedchi2_flwr.selection import FedChi2Selector
     from fedchi2_flwr.stats.results import BatchResult, Chi2Result, result_from_json
+    from fedchi2_flwr.stats.weights import homogeneity_weights
 
 __version__ = "0.1.0"
 
@@ -30,18 +39,24 @@ __all__ = [
     "FedChi2Error",
     "FedChi2Selector",
     "FedChi2Strategy",
+    "HWFedAvg",
     "InputError",
     "LocalGrid",
+    "NWFedAvg",
     "ProtocolError",
     "Saffron",
+    "SecureFedAvg",
     "SecureSumWorkflow",
     "chi2_contingency",
     "chisquare",
+    "compare_sites",
     "contribute",
+    "homogeneity_weights",
     "result_from_json",
     "run_study",
     "screen",
     "secure_sum_mod",
+    "with_averaging",
     "with_fedchi2",
     "write_report",
 ]
@@ -52,13 +67,16 @@ _HOMES = {
     "errors": ("FedChi2Error", "InputError", "ProtocolError"),
     "flower.client": ("FedChi2Client", "with_fedchi2"),
     "flower.handover": ("contribute",),
-    "flower.in_process": ("chi2_contingency", "chisquare", "screen", "run_study"),
+    "flower.in_process": ("chi2_contingency", "chisquare", "compare_sites", "screen", "run_study"),
     "flower.local_grid": ("LocalGrid",),
     "flower.mod": ("secure_sum_mod",),
     "flower.strategy": ("FedChi2Strategy",),
+    "flower.training.client": ("with_averaging",),
+    "flower.training.strategies": ("HWFedAvg", "NWFedAvg", "SecureFedAvg"),
     "flower.workflow": ("SecureSumWorkflow",),
     "selection": ("FedChi2Selector",),
     "stats.results": ("BatchResult", "Chi2Result", "result_from_json"),
+    "stats.weights": ("homogeneity_weights",),
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from flwr.common import FitRes, Parameters, Scalar
 from flwr.server.client_proxy import ClientProxy
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fedchi2_flwr.flower.client import ArraySource, FedChi2Client
 from fedchi2_flwr.flower.in_process import leaving_at_last_upload, run_clients
@@ -18,11 +18,21 @@ from fedchi2_flwr.protocol.rounds.cells import Cells
 from fedchi2_flwr.protocol.rounds.encodings import StableSketch
 from fedchi2_flwr.protocol.rounds.plain import plain_total
 from fedchi2_flwr.secagg import wide
+from fedchi2_flwr.secagg.paillier import PrivateKey as PaillierKey
+from fedchi2_flwr.secagg.vectors import Vectors, apply_masks
 from fedchi2_flwr.stats.sketch import sketch
 from fedchi2_flwr.stats.stable import matrix as paper_matrix
 from fedchi2_flwr.stats.tables import Reals
 
-__all__ = ["View", "paper_matrix", "record_view", "run_unmasked", "sketch"]
+__all__ = [
+    "PaillierKey",
+    "View",
+    "add_mask",
+    "paper_matrix",
+    "record_view",
+    "run_unmasked",
+    "sketch",
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,3 +86,8 @@ def record_view(tables: Iterable[ArrayLike], dropped: Iterable[int] = (), **sett
         return View(result, request.encodings(total)[0])
     values = total.plain if isinstance(request, Cells) else wide.to_integers(total.sealed)
     return View(result, values.astype(np.float64))
+
+
+def add_mask(values: NDArray[np.uint64], key: bytes) -> None:
+    """Add to `values`, in place, the mask that a 32-byte key expands to."""
+    apply_masks(Vectors(values, wide.zeros(0)), [key])

@@ -51,9 +51,10 @@ def corpus(bundled: bool = False) -> tuple[str, Any, Counts]:
     )
 
 
-def pooled_tables(X: Any, y: Counts) -> Counts:
-    present = (X.T @ np.eye(y.max() + 1)[y]).astype(np.int64)
-    return np.stack([np.bincount(y) - present, present], axis=1)
+def pooled_tables(X: Any, y: Counts, classes: int = 0) -> Counts:
+    totals = np.bincount(y, minlength=classes)
+    present = (X.T @ np.eye(len(totals))[y]).astype(np.int64)
+    return np.stack([totals - present, present], axis=1)
 
 
 def centralized_scores(X: Any, y: Counts) -> NDArray[np.float64]:

@@ -58,6 +58,13 @@ def select(files: Files = None, **options: Any) -> None:
 
 
 @app.command()
+@takes(o.COLUMN, o.LEVELS, only(o.METHOD, "--resolution", "--seed"), o.SITES, o.READING, o.OUTPUT)
+def compare(files: Files = None, **options: Any) -> None:
+    """Test whether the sites differ in one column, without showing any site's counts."""
+    _analyse(files, options, analysis="heterogeneity")
+
+
+@app.command()
 @takes(o.COLUMN, o.EXPECTED, *COMMON, o.ERROR_RATE)
 def fit(files: Files = None, **options: Any) -> None:
     """Test whether a column follows an expected distribution, or which of several it follows."""

@@ -102,6 +102,7 @@ def _conclusion(result: Chi2Result) -> str:
     claim = {
         "test": f"{subject or 'the two variables'} are related",
         "stratified": f"{subject or 'the two variables'} are related within the sites",
+        "heterogeneity": f"the sites differ in {subject or 'their class shares'}",
         "fit": f"{subject or 'the variable'} departs from the expected distribution",
     }[result.analysis]
     strength = "evidence" if result.pvalue <= LEVEL else "no clear evidence"

@@ -15,14 +15,16 @@ from fedchi2_flwr.protocol.rounds.base import Request
 from fedchi2_flwr.protocol.rounds.discovery import Discovery
 from fedchi2_flwr.protocol.study import parse
 
-Method = Literal["exact", "sketch", "table", "paper", "stratified", "private", "sum"]
+Method = Literal[
+    "exact", "sketch", "table", "paper", "stratified", "heterogeneity", "private", "sum"
+]
 
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The defaults apply to a deployed site that names no policy file."""
 
     columns: tuple[str, ...] | None = None
-    methods: tuple[Method, ...] = ("exact", "sketch", "private", "sum")
+    methods: tuple[Method, ...] = ("exact", "sketch", "heterogeneity", "private", "sum")
     min_clients: Annotated[int, Meta(ge=limits.MIN_CLIENTS)] = limits.MIN_CLIENTS
     max_levels: Annotated[int, Meta(ge=2, le=limits.MAX_LEVELS)] = 1000
     finest_resolution: Annotated[float, Meta(gt=0)] = 1e-4

@@ -115,6 +115,23 @@ def chisquare(
     return run_arrays(client_arrays(counts, dimensions=1), dropped, settings)
 
 
+def compare_sites(
+    class_counts: Iterable[ArrayLike], *, dropped: Iterable[int] = (), **settings: Any
+) -> Chi2Result:
+    """Test whether the sites differ in their class shares, without showing any site's histogram.
+
+    This is Pearson's test on the table of site × class, without Yates' correction.
+
+    Examples
+    --------
+    >>> round(compare_sites([[30, 10], [20, 20], [10, 30]]).statistic, 3)
+    20.0
+    """
+    arrays = client_arrays(class_counts, dimensions=1)
+    result: Chi2Result = run_arrays(arrays, dropped, {**settings, "analysis": "heterogeneity"})
+    return result
+
+
 def screen(
     stacks: Iterable[ArrayLike], *, dropped: Iterable[int] = (), **settings: Any
 ) -> BatchResult:

@@ -22,7 +22,7 @@ from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg.vectors import Vectors
 
 STATE_RECORD = "fedchi2.state"
-_CLIENT_FAILED = 2  # Flower's code for a ClientApp that raised
+CLIENT_FAILED = 2  # Flower's code for a ClientApp that raised
 _logger = logging.getLogger("fedchi2")
 
 
@@ -53,11 +53,15 @@ def secure_sum_mod(message: Message, context: Context, call_next: ClientAppCalla
             _logger.warning("fedchi2 refused a request: %s", reason)
         reply = m.Refused(reason[:600])
     except Exception as error:
-        # An exception's text can quote data, so even the local log gets only its type and place.
-        place = "".join(traceback.format_tb(error.__traceback__))
-        _logger.error("fedchi2 client failed with %s at\n%s", type(error).__name__, place)
-        return Message(Error(_CLIENT_FAILED, "the client failed; see its log"), reply_to=message)
+        return failure(error, message)
     return Message(Envelope(m.encode(reply)).pack(), reply_to=message)
+
+
+def failure(error: Exception, message: Message) -> Message:
+    """An exception's text can quote data, so even the local log gets only its type and place."""
+    place = "".join(traceback.format_tb(error.__traceback__))
+    _logger.error("fedchi2 client failed with %s at\n%s", type(error).__name__, place)
+    return Message(Error(CLIENT_FAILED, "the client failed; see its log"), reply_to=message)
 
 
 class _Turn:

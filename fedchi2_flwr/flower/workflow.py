@@ -1,6 +1,6 @@
 """The server workflow: drives the secure sum's state machine over a Flower grid."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -90,14 +90,16 @@ class SecureSumWorkflow:
         length: int,
         bound: int,
         content: RecordDict | None = None,
+        nodes: Sequence[int] | None = None,
     ) -> SecureSum:
         """Add up what each node's handler for `message_type` passes to `contribute`.
 
         Each node gives `length` whole numbers of magnitude up to `bound`. The handler is sent
-        `content`. The sum is exact: a value past the bound is refused, never clipped.
+        `content`. The sum is exact: a value past the bound is refused, never clipped. All nodes
+        take part, unless `nodes` lists some.
         """
         request = parse(CustomSum, {"length": length, "bound": bound})
-        nodes = self.wait_for_nodes(grid)
+        nodes = self.wait_for_nodes(grid) if nodes is None else nodes
         fixedpoint.check_integer_bound(request.bound, len(nodes))
         session = Session(self, grid, nodes, sums=1, message_type=message_type)
         total = session.run(request, content)

@@ -16,11 +16,12 @@ from fedchi2_flwr.text import suggestion
 Fraction = Annotated[float, Meta(gt=0, lt=1)]
 Resolution = Annotated[float, Meta(ge=1e-9, le=1)]
 Seed = Annotated[int, Meta(ge=0, lt=2**63 - 1)]
+Purpose = Literal["auto", "exact", "sketch", "table", "paper", "stratified", "heterogeneity"]
 S = TypeVar("S", bound=msgspec.Struct)
 
 
 class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    analysis: Literal["test", "screen", "select", "fit"] = "test"
+    analysis: Literal["test", "screen", "select", "fit", "heterogeneity"] = "test"
     stratify_by_site: bool = False
 
     # What to count: columns of the sites' records, or arrays of a given shape.
@@ -84,6 +85,11 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
                 "the stratified test is a method of its own, with an asymptotic p-value"
             )
 
+        if self.analysis == "heterogeneity" and (
+            self.method != "auto" or self.pvalue == "monte-carlo" or self.epsilon
+        ):
+            raise InputError("comparing sites takes no method, simulated p-value or epsilon")
+
     def _check_privacy(self) -> None:
         if self.epsilon is None:
             return
@@ -98,6 +104,12 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             raise InputError(
                 "the asymptotic p-value ignores the noise, so epsilon needs pvalue='auto'"
             )
+
+    @property
+    def method_for_policy(self) -> Purpose:
+        if self.analysis == "heterogeneity":
+            return "heterogeneity"
+        return "stratified" if self.stratify_by_site else self.method
 
     def variable(self, name: str) -> Variable:
         """Return the column as declared, or with its levels still to be discovered."""

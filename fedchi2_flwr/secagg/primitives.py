@@ -33,6 +33,7 @@ class Use(bytes, Enum):
     SEAL_MASK = b"seal-mask"
     SEAL_NOISE = b"seal-noise"
     ZERO_SHARE = b"zero-share"
+    PAILLIER_BOX = b"paillier-box"
 
 
 def session_salt(run_id: int, nonce: bytes) -> bytes:

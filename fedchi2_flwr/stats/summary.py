@@ -17,6 +17,7 @@ _TITLES = {
     "test": "χ² test of independence",
     "stratified": "Cochran–Mantel–Haenszel test, stratified by site",
     "fit": "χ² goodness of fit",
+    "heterogeneity": "χ² test of site × class",
     "screen": "χ² screening",
     "select": "χ² feature selection",
 }

@@ -5,7 +5,14 @@ An analysis is a generator. It yields a request, is sent that round's total, and
 
 from collections.abc import Callable
 
-from fedchi2_flwr.protocol.analyses import batch, fit, independence, methods, stratified
+from fedchi2_flwr.protocol.analyses import (
+    batch,
+    fit,
+    heterogeneity,
+    independence,
+    methods,
+    stratified,
+)
 from fedchi2_flwr.protocol.analyses.run import Run, Steps
 from fedchi2_flwr.protocol.analyses.subject import settle, subject_of
 from fedchi2_flwr.protocol.question import Question
@@ -18,6 +25,7 @@ _ANALYSES: dict[str, Callable[[Question, Run], Steps[Result]]] = {
     "screen": batch.test,
     "select": batch.test,
     "fit": fit.test,
+    "heterogeneity": heterogeneity.test,
 }
 
 
@@ -27,6 +35,8 @@ def most_rounds(study: Study) -> int:
     discovery = bool(subject.undeclared)
     if study.analysis == "fit" or study.stratify_by_site:
         return discovery + 1
+    if study.analysis == "heterogeneity":
+        return discovery + 2
     method = study.method if discovery else methods.choose_method(study, subject.question())
     return discovery + (1 if method in ("exact", "table") or study.marginals else 2)
 

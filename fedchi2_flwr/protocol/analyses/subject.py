@@ -120,7 +120,7 @@ def settle(subject: Subject, run: Run) -> Steps[Question]:
         study = run.study
         request = Discovery(
             question=subject.question(),
-            purpose="stratified" if study.stratify_by_site else study.method,
+            purpose=study.method_for_policy,
             max_levels=study.max_levels,
             seed=run.seed,
         )

@@ -8,6 +8,7 @@ from fedchi2_flwr.protocol.rounds.discovery import Discovery
 from fedchi2_flwr.protocol.rounds.encodings import SealedSketch, StableSketch
 from fedchi2_flwr.protocol.rounds.fit import SealedFit
 from fedchi2_flwr.protocol.rounds.private import NoisyCells, NoisyMarginals, NoisyStableSketch
+from fedchi2_flwr.protocol.rounds.sites import ClassTotals, Deviations
 from fedchi2_flwr.protocol.rounds.strata import Strata
 
 AnyRequest = (
@@ -20,6 +21,8 @@ AnyRequest = (
     | StableSketch
     | SealedFit
     | Strata
+    | ClassTotals
+    | Deviations
     | NoisyCells
     | NoisyMarginals
     | NoisyStableSketch

@@ -8,7 +8,7 @@ as a single one. So the sum shows which labels exist, and not who has them or ho
 import hashlib
 import secrets
 import struct
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 import numpy as np
 from msgspec import Meta
@@ -17,7 +17,7 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.limits import MAX_LABEL_BYTES, MAX_LEVELS
 from fedchi2_flwr.protocol.question import Source
 from fedchi2_flwr.protocol.rounds.base import Request
-from fedchi2_flwr.protocol.study import Seed
+from fedchi2_flwr.protocol.study import Purpose, Seed
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.stats.tables import Counts
@@ -35,7 +35,7 @@ class Discovery(Request, frozen=True):
 
     final: ClassVar[bool] = False
 
-    purpose: Literal["auto", "exact", "sketch", "table", "paper", "stratified", "heterogeneity"]
+    purpose: Purpose
     max_levels: Annotated[int, Meta(ge=2, le=MAX_LEVELS)]
     seed: Seed
 

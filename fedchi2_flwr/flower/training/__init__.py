@@ -1,0 +1,1 @@
+"""FedAvg and its weighted variants: in clear, masked, or under Paillier encryption."""

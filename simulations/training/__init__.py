@@ -1,0 +1,1 @@
+"""Comparisons of averaging strategies and of feature selection, with Flower's as the baselines."""
