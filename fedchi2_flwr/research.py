@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fedchi2_flwr.flower.client import ArraySource, FedChi2Client
 from fedchi2_flwr.flower.in_process import leaving_at_last_upload, run_clients
+from fedchi2_flwr.flower.processes import offline_flower
 from fedchi2_flwr.flower.strategy import FedChi2Strategy, TotalRes, split_settings
 from fedchi2_flwr.protocol import analyses
 from fedchi2_flwr.protocol.rounds.cells import Cells
@@ -28,6 +29,7 @@ __all__ = [
     "PaillierKey",
     "View",
     "add_mask",
+    "offline_flower",
     "paper_matrix",
     "record_view",
     "run_unmasked",

@@ -1,1 +1,1 @@
-"""The papers' experiments and the benchmarks. Each module also runs on its own, with -m."""
+"""The papers' experiments and the benchmarks."""

@@ -8,6 +8,7 @@ from pydoc_data.topics import topics
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import stats
 
 from fedchi2_flwr import chisquare
 from fedchi2_flwr.research import run_unmasked
@@ -45,6 +46,13 @@ def crack(ciphertext: Counts, shares: NDArray[np.float64], clients: int, dropout
     return int(result.statistics.argmin())
 
 
+def crack_centrally(ciphertext: Counts, shares: NDArray[np.float64]) -> int:
+    counts, expected = np.bincount(ciphertext, minlength=26), len(ciphertext) * shares
+    return int(
+        np.argmin([stats.chisquare(counts, np.roll(expected, n)).statistic for n in range(26)])
+    )
+
+
 def crack_by_sketch(ciphertext: Counts, method: str, size: int, dropout: float, seed: int) -> int:
     """As in the paper: for each shift, a 2×26 table of the ciphertext against plain English."""
     english = histograms(np.random.default_rng(seed).choice(26, LETTERS, p=corpus()[1]), CLIENTS)
@@ -68,6 +76,7 @@ def run(options: Options) -> Numbers:
         rates: Numbers = {
             "exact": np.mean([crack(c, shares, CLIENTS, dropout) == key for c, key in cases])
         }
+        rates["centralized"] = np.mean([crack_centrally(c, shares) == key for c, key in cases])
         for method in ("paper", "sketch"):
             rates[method] = [
                 np.mean([crack_by_sketch(c, method, size, dropout, key) == key for c, key in cases])

@@ -3,15 +3,14 @@
 import argparse
 import json
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
 
 Counts = NDArray[np.int64]
 Numbers = dict[str, Any]
@@ -47,7 +46,22 @@ def parse_options(description: str | None, choices: list[str]) -> tuple[Options,
 
 
 def run_as_script(experiment: Callable[[Options], Numbers], description: str | None) -> None:
-    print(json.dumps(experiment(parse_options(description, [])[0]), indent=1))
+    print(json.dumps(experiment(parse_options(description, [])[0]), indent=1, ensure_ascii=False))
+
+
+def run_parts(
+    parts: Mapping[str, Callable[[Options], Numbers]], name: str, description: str | None
+) -> None:
+    """Run the chosen parts. Each is saved as it ends, beside the parts of earlier runs."""
+    options, chosen = parse_options(description, list(parts))
+    path = options.output / name
+    for part in chosen:
+        print(f"Running {part}", file=sys.stderr)
+        measured = parts[part](options)
+        numbers = json.loads(path.read_text("utf-8")) if path.exists() else {"format": 1}
+        text = json.dumps(numbers | {part: measured}, indent=1, ensure_ascii=False)
+        path.write_text(text + "\n", "utf-8")
+    print(f"Wrote {path}", file=sys.stderr)
 
 
 def deal(table: Counts, clients: int, rng: np.random.Generator) -> Counts:
@@ -67,13 +81,3 @@ def independent_clients(
     rows = rng.dirichlet(np.full(side, 0.5), clients) if skewed else np.ones((clients, side)) / side
     shares = (sizes / sizes.sum())[:, None, None] * rows[:, :, None] * np.full(side, 1 / side)
     return rng.multinomial(records, shares.ravel()).reshape(shares.shape)
-
-
-@cache
-def normal_shares(correlation: float, side: int = 20) -> NDArray[np.float64]:
-    """Return the cell shares of a bivariate normal, cut into classes of equal probability."""
-    points = 50 * side
-    x = stats.norm.ppf((np.arange(points) + 0.5) / points)
-    edges = stats.norm.ppf(np.linspace(0, 1, side + 1))
-    below = stats.norm.cdf((edges - correlation * x[:, None]) / np.sqrt(1 - correlation**2))
-    return np.asarray(np.diff(below).reshape(side, -1, side).sum(axis=1) / points)

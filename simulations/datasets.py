@@ -1,9 +1,11 @@
-"""The 16 pairs of variables in "Fed-χ²: Secure Federated Correlation Test", as pooled tables."""
+"""The 16 real pairs and four synthetic kinds of "Fed-χ²: Secure Federated Correlation Test"."""
 
 from functools import cache
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
+from scipy import special, stats
 
 from simulations.common import Counts, data_folder
 
@@ -22,6 +24,8 @@ PAIRS = {
     "credit_customer.csv": [("fea_6", "fea_7")],
     "credit_payment.csv": [("prod_code", f"OVD_t{kind}") for kind in (1, 2, 3)],
 }
+KINDS = ("independent", "linear", "quadratic", "logistic")
+SIDE = 20
 ADULT = "occupation × native-country"
 CREDIT = "fea_6 × fea_7"
 NAMES = [f"{x} × {y}" for pairs in PAIRS.values() for x, y in pairs]
@@ -43,3 +47,26 @@ def _crosstab(frame: pl.DataFrame) -> Counts:
     table = np.zeros((rows.max() + 1, columns.max() + 1), np.int64)
     np.add.at(table, (rows, columns), 1)
     return table
+
+
+def synthetic(kind: str, strength: float, records: int, rng: np.random.Generator) -> Counts:
+    return rng.multinomial(records, synthetic_shares(kind, strength).ravel()).reshape(SIDE, SIDE)
+
+
+@cache
+def synthetic_shares(kind: str, strength: float) -> NDArray[np.float64]:
+    """Return the cell shares of x and y = f(x) + noise, each cut into 20 equally likely classes.
+
+    x and the noise are normal, and `strength` is the correlation of y with f(x). The paper names
+    these four kinds, and does not give its formulas.
+    """
+    x = stats.norm.ppf((np.arange(50 * SIDE) + 0.5) / (50 * SIDE))
+    signal = {"quadratic": x**2, "logistic": special.expit(4 * x)}.get(kind, x)
+    strength *= kind != "independent"
+    mean, spread = strength * stats.zscore(signal)[:, None], np.sqrt(1 - strength**2)
+    grid = np.linspace(-6, 6, 600)
+    inner = np.interp(
+        np.arange(1, SIDE) / SIDE, np.mean(stats.norm.cdf(grid, mean, spread), axis=0), grid
+    )
+    below = stats.norm.cdf([-np.inf, *inner, np.inf], mean, spread)
+    return np.asarray(np.diff(below).reshape(SIDE, -1, SIDE).sum(axis=1) / len(x))

@@ -12,7 +12,8 @@ from scipy import stats
 
 from fedchi2_flwr import Saffron, screen
 from fedchi2_flwr.research import run_unmasked
-from simulations.common import Counts, Numbers, Options, deal, normal_shares, run_as_script
+from simulations.common import Counts, Numbers, Options, deal, run_as_script
+from simulations.datasets import synthetic_shares
 
 CORRELATIONS = {"strong": (0.2, 0.8), "weak": (0.05, 0.2)}
 SIZES = (10, 50, 200, 300)
@@ -21,7 +22,9 @@ CLIENTS, RECORDS, BATCH = 10, 10_000, 100
 
 def batches(seed: int, count: int, low: float, high: float) -> Iterator[tuple[Counts, list[bool]]]:
     rng = np.random.default_rng(seed)
-    shares = np.array([normal_shares(rho).ravel() for rho in (0, *np.linspace(low, high, 10))])
+    shares = np.array(
+        [synthetic_shares("linear", rho).ravel() for rho in (0, *np.linspace(low, high, 10))]
+    )
     for _ in range(count):
         kinds = rng.integers(1, len(shares), BATCH) * (rng.random(BATCH) < 0.59)
         tables = rng.multinomial(RECORDS, shares[kinds]).reshape(BATCH, 20, 20)

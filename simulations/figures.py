@@ -49,6 +49,32 @@ def bands(path: Path, panels: Mapping[str, Mapping[str, Any]], xlabel: str, ylab
             ax.set_ylim(0, 1)
 
 
+def bars(path: Path, values: Mapping[str, float], xlabel: str) -> None:
+    with grid(path, [""], xlabel, "") as (ax,):
+        ax.barh(list(values), list(values.values()), color=COLOURS["centralized"])
+        ax.tick_params(axis="y", labelsize=7)
+        ax.invert_yaxis()
+
+
+def levels(path: Path, rates: Mapping[str, Mapping[str, float]], level: float) -> None:
+    """Draw each method's share of false rejections, in each setting, against the nominal level."""
+    figure = Figure(figsize=(8, 2.3), layout="constrained")
+    for ax, (setting, methods) in zip(
+        figure.subplots(1, len(rates), sharey=True), rates.items(), strict=True
+    ):
+        drawn = ax.barh(list(methods), list(methods.values()), color=[COLOURS[m] for m in methods])
+        ax.bar_label(drawn, fmt="{:.1%}", padding=4, fontsize=9)
+        ax.axvline(level, color="black", linestyle=":", linewidth=1)
+        ax.set(xlim=(0, 1.3), xticks=[], ylim=(len(methods) - 0.5, -0.5))
+        ax.set_title(setting, fontsize=10, loc="left")
+        ax.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.supxlabel(
+        f"Independent tables wrongly rejected. The dotted line is the nominal {level:.0%}.",
+        fontsize=10,
+    )
+    figure.savefig(path, dpi=110)
+
+
 @contextmanager
 def grid(path: Path, titles: Sequence[str], xlabel: str, ylabel: str) -> Iterator[list[Axes]]:
     columns = min(len(titles), 4) or 1
@@ -61,7 +87,7 @@ def grid(path: Path, titles: Sequence[str], xlabel: str, ylabel: str) -> Iterato
         ax.spines[["top", "right"]].set_visible(False)
     figure.supxlabel(xlabel, fontsize=10)
     figure.supylabel(ylabel, fontsize=10)
-    if axes:
+    if axes and axes[0].get_legend_handles_labels()[0]:
         figure.legend(
             *axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False
         )

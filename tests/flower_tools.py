@@ -42,10 +42,7 @@ class Flower:
 
 @contextmanager
 def simulation():
-    with (
-        processes.private_home() as (home, environment),
-        processes.simulation_superlink(home, environment),
-    ):
+    with processes.offline_flower() as (home, environment):
         yield Flower(home, environment)
 
 

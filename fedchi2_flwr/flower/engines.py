@@ -63,10 +63,7 @@ def run_on_ray(job: Job, clients: int, progress: Reporter) -> Result:
     job = structs.replace(job, settings={**job.settings, "clients": clients})
     actors = min(os.cpu_count() or 1, _MOST_ACTORS, clients)
     federation = f"num-supernodes={clients} client-resources-num-cpus=1 init-args-num-cpus={actors}"
-    with (
-        processes.private_home() as (home, environment),
-        processes.simulation_superlink(home, environment),
-    ):
+    with processes.offline_flower() as (home, environment):
         arguments = [processes.CONNECTION, "--federation-config", federation]
         return _flwr_run(job, home, arguments, environment, LogReader(progress))
 

@@ -101,6 +101,16 @@ def end_tree(pid: int) -> None:
 
 
 @contextmanager
+def offline_flower() -> Iterator[tuple[Path, dict[str, str]]]:
+    """Run a simulation SuperLink that contacts no outside host, for the length of the block.
+
+    Yield its scratch home, and the environment in which `flwr` commands reach it.
+    """
+    with private_home() as (home, environment), simulation_superlink(home, environment):
+        yield home, environment
+
+
+@contextmanager
 def simulation_superlink(home: Path, environment: Mapping[str, str]) -> Iterator[None]:
     """Run a SuperLink on loopback, as the default connection of the private home."""
     port = free_port()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -44,8 +45,15 @@ def _blocks(cells: int, size: int, seed: int) -> Iterator[tuple[int, Reals]]:
     """Yield P's columns. Its entries are 2-stable, which is normal with variance 2."""
     width = max(_BLOCK_ENTRIES // size, 1)
     for start in range(0, cells, width):
-        entries = randomness.normals(seed, f"paper/{start}", min(width, cells - start) * size)
-        yield start, math.sqrt(2) * entries.reshape(-1, size)
+        yield start, _block(start, min(width, cells - start), size, seed)
+
+
+# Virtual clients in one process need the same blocks, and drawing them is most of their work.
+@lru_cache(maxsize=8)
+def _block(start: int, columns: int, size: int, seed: int) -> Reals:
+    return math.sqrt(2) * randomness.normals(seed, f"paper/{start}", columns * size).reshape(
+        -1, size
+    )
 
 
 def geometric_mean(encoding: Reals) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedchi2_flwr.research import PaillierKey
 from simulations.benchmarks.timing import in_fresh_process, peak_megabytes
-from simulations.common import Numbers, Options, run_as_script
+from simulations.common import Numbers, Options
 from simulations.training import model
 
 BITS, FRACTION_BITS = 2048, 29
@@ -44,7 +44,3 @@ def _measure(options: Options) -> Numbers:
         "times faster": peer / (ours / len(weights)),
         "peak MB": peak_megabytes(),
     }
-
-
-if __name__ == "__main__":
-    run_as_script(run, __doc__)

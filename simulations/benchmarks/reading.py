@@ -8,7 +8,7 @@ import polars as pl
 
 from fedchi2_flwr import run_study
 from simulations.benchmarks.timing import best, in_fresh_process, peak_megabytes
-from simulations.common import Numbers, Options, run_as_script
+from simulations.common import Numbers, Options
 
 LEVELS = {"ward": [f"ward {n}" for n in range(20)], "outcome": ["home", "transfer", "died"]}
 
@@ -48,7 +48,3 @@ def _ours(path: Path, rows: int) -> tuple[float, float]:
 
 def _polars(path: Path) -> float:
     return best(lambda: pl.scan_csv(path).group_by(*LEVELS).len().collect(engine="streaming"), 5)
-
-
-if __name__ == "__main__":
-    run_as_script(run, __doc__)

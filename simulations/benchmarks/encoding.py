@@ -1,0 +1,73 @@
+"""A client's inner loops: sketching a table, and masking a vector."""
+
+import itertools
+import os
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher
+from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
+
+from fedchi2_flwr.research import add_mask, sketch
+from simulations import figures
+from simulations.benchmarks.timing import best
+from simulations.common import Numbers, Options
+
+SIDES = (100, 200, 300, 400, 500)
+# Every call gets a new seed, so that no projection comes from a cache.
+_SEEDS = itertools.count()
+
+
+def _milliseconds(side: int, size: int, repeats: int) -> dict[str, float]:
+    rng = np.random.default_rng(0)
+    table = rng.poisson(5, (side, side))
+    rows, columns, u = table.sum(axis=1), table.sum(axis=0), rng.normal(size=table.size)
+    matrix = rng.standard_normal((size, table.size))
+
+    def drawn() -> object:
+        return np.random.default_rng(next(_SEEDS)).standard_normal((size, table.size)) @ u
+
+    return {
+        "sketch": 1e3 * best(lambda: sketch(table, rows, columns, size, next(_SEEDS)), 3 * repeats),
+        "paper, P in memory": 1e3 * best(lambda: matrix @ u, repeats),
+        "paper, P from a seed": 1e3 * best(drawn, 2),
+    }
+
+
+def against_dense(options: Options) -> Numbers:
+    """Encode 500×500 at ℓ=200. The dense product is given u ready made, and may use every core."""
+    times = _milliseconds(options.size(500, 50), 200, options.size(20, 1))
+    ratios = {name: time / times["sketch"] for name, time in times.items() if name != "sketch"}
+    return {"ms": times, "times faster than": ratios}
+
+
+def by_table_size(options: Options) -> Numbers:
+    """Figure 2 of the paper, at its ℓ=50."""
+    sides = SIDES[: options.size(len(SIDES), 2)]
+    times = [_milliseconds(side, 50, options.size(10, 1)) for side in sides]
+    curves = {name: [time[name] for time in times] for name in times[0]}
+    figures.lines(
+        options.output / "encoding.png", {"": curves}, sides, "rows and columns", "ms", yscale="log"
+    )
+    return {"sides": sides, "ms": curves}
+
+
+def masking(options: Options) -> Numbers:
+    """The cipher alone gets its best case: a block that stays in the cache, or else one call."""
+    count, key = options.size(10**6, 10**5), os.urandom(32)
+    values = np.zeros(count, np.uint64)
+
+    def cipher_ms(block: int) -> float:
+        zeros, buffer = memoryview(bytes(block)), bytearray(block)
+
+        def work() -> None:
+            stream = Cipher(ChaCha20(key, bytes(16)), None).encryptor()
+            for start in range(0, 8 * count, block):
+                stream.update_into(zeros[: 8 * count - start], buffer)
+
+        return 1e3 * best(work, 100)
+
+    alone, ours = (
+        min(map(cipher_ms, (2**15, 2**17, 8 * count))),
+        1e3 * best(lambda: add_mask(values, key), 100),
+    )
+    return {"ours ms": ours, "cipher ms": alone, "ratio": ours / alone}

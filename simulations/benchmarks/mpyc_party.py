@@ -1,0 +1,48 @@
+"""One party of Pearson's statistic in MPyC, written to be as cheap as we could make it.
+
+It uses MPyC's vectorised arrays over a 127-bit field, a threshold of one, public weights, and a
+single inner product, which needs one resharing. As with `exact`, only the marginals and the
+statistic are opened.
+"""
+
+import asyncio
+import functools
+import json
+import os
+import time
+from typing import Any
+
+import numpy as np
+from mpyc.runtime import mpc
+
+ONE = 2**110
+
+
+async def main() -> None:
+    side = int(os.environ["SIDE"])
+    table = np.random.default_rng(mpc.pid).poisson(5, (side, side))
+    field = mpc.SecFld(2**127 - 1)
+    # MPyC would listen on every interface.
+    loop: Any = asyncio.get_running_loop()
+    loop.create_server = functools.partial(loop.create_server, host="127.0.0.1")
+    await mpc.start()
+    await mpc.transfer(0)
+    start, before = time.thread_time(), _bytes_sent()
+
+    pooled = functools.reduce(np.add, mpc.input(field.array(table.astype(object))))
+    marginals = await mpc.output(np.concatenate([pooled.sum(axis=1), pooled.sum(axis=0)]))
+    rows, columns = np.split(marginals.value, 2)
+    weights, cells = ONE // np.outer(rows, columns).ravel(), pooled.reshape(-1)
+    squares = int(await mpc.output((cells * weights) @ cells))
+
+    used = {"CPU s": time.thread_time() - start, "bytes": _bytes_sent() - before}
+    await mpc.shutdown()
+    print(json.dumps(used | {"statistic": int(rows.sum()) * (squares - ONE) / ONE}))
+
+
+def _bytes_sent() -> int:
+    return sum(party.protocol.nbytes_sent for party in mpc.parties if party.pid != mpc.pid)
+
+
+if __name__ == "__main__":
+    mpc.run(main())

@@ -1,0 +1,52 @@
+"""A stand-in for a phone: one client's whole part in a 500×500 sketch among 1,000 clients.
+
+The client is also a keeper, which is the most work that one can get. No phone was measured.
+"""
+
+import subprocess
+import sys
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import ClientAppCallable
+
+from fedchi2_flwr import FedChi2Client, FedChi2Strategy, LocalGrid, secure_sum_mod
+from simulations.benchmarks.remote import remote_client, table_of
+from simulations.common import Numbers, Options
+
+_IMPORT = """
+import time
+start = time.perf_counter()
+import flwr.clientapp
+middle = time.perf_counter()
+import fedchi2_flwr.flower.client_app
+print(middle - start, time.perf_counter() - middle)
+"""
+
+
+def run(options: Options) -> Numbers:
+    clients, side = options.size(1000, 10), options.size(500, 50)
+    table = table_of(1, side)
+    with remote_client(0, side) as phone:
+
+        def route(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+            return call_next(message, context) if context.node_id else phone.ask(message)
+
+        app = ClientApp(lambda _: FedChi2Client(lambda: table).to_client(), [route, secure_sum_mod])
+        strategy = FedChi2Strategy(
+            shape=(side, side), method="sketch", clients=clients, keepers=range(5)
+        )
+        if strategy.start(LocalGrid(app, clients)).clients_finished != clients:
+            raise RuntimeError("a client failed")
+        used = phone.finish()
+    imports = [
+        subprocess.check_output([sys.executable, "-c", _IMPORT]).split()
+        for _ in range(options.size(7, 1))
+    ]
+    flower, ours = (1e3 * min(map(float, times)) for times in zip(*imports, strict=True))
+    return used | {
+        "kB up": phone.bytes_up / 1e3,
+        "kB down": phone.bytes_down / 1e3,
+        "import flwr ms": flower,
+        "import client ms": ours,
+    }

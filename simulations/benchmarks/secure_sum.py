@@ -1,0 +1,146 @@
+"""Our secure sum against Flower's SecAgg+: 100 clients, 200 values, 21 shares, threshold 11."""
+
+import json
+import logging
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from flwr.app import Context, Message, RecordDict
+from flwr.client import NumPyClient
+from flwr.client.mod import secaggplus_mod
+from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import ClientAppCallable
+from flwr.common import NDArrays, Scalar, ndarrays_to_parameters
+from flwr.common.serde import message_to_proto
+from flwr.server import LegacyContext, ServerConfig
+from flwr.server.strategy import FedAvg
+from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
+from flwr.serverapp import Grid, ServerApp
+
+from fedchi2_flwr import LocalGrid, SecureSumWorkflow, contribute, secure_sum_mod
+from fedchi2_flwr.research import offline_flower
+from simulations.benchmarks.timing import best
+from simulations.common import Numbers, Options
+
+VALUES, SCALE = 200, 2**40
+MESSAGE_TYPE = "query.sum"
+
+
+def values_of(client: int) -> np.ndarray:
+    return np.random.default_rng(client).uniform(-1, 1, VALUES)
+
+
+class Averaged(NumPyClient):
+    def __init__(self, context: Context) -> None:
+        self._client = int(context.node_config["partition-id"])
+
+    def fit(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        return [values_of(self._client)], 1, {}
+
+
+def _contribute(message: Message, context: Context) -> Message:
+    contribute(
+        np.rint(values_of(int(context.node_config["partition-id"])) * SCALE).astype(np.int64)
+    )
+    return Message(RecordDict(), reply_to=message)
+
+
+def _ours_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    if message.metadata.message_type == MESSAGE_TYPE:
+        return secure_sum_mod(message, context, _contribute)
+    return call_next(message, context)
+
+
+client = ClientApp(lambda context: Averaged(context).to_client(), mods=[_ours_mod, secaggplus_mod])
+server = ServerApp()
+
+
+def ours(grid: Grid, clients: int) -> np.ndarray:
+    degree = min(20, clients - 1)
+    workflow = SecureSumWorkflow(clients=clients, unsafe_sharing=(degree, degree // 2 + 1))
+    return workflow.sum(grid, MESSAGE_TYPE, length=VALUES, bound=SCALE).values / SCALE
+
+
+def flowers(grid: Grid, clients: int) -> np.ndarray:
+    means: list[np.ndarray] = []
+    strategy = FedAvg(
+        fraction_evaluate=0,
+        min_fit_clients=clients,
+        min_available_clients=clients,
+        initial_parameters=ndarrays_to_parameters([np.zeros(VALUES)]),
+        evaluate_fn=lambda _, arrays, __: means.append(arrays[0]),
+    )
+    degree = min(20, clients - 1)
+    context = LegacyContext(Context(1, 0, {}, RecordDict(), {}), ServerConfig(1), strategy)
+    DefaultWorkflow(SecAggPlusWorkflow(degree + 1, degree // 2 + 1, max_weight=1))(grid, context)
+    return np.asarray(means[-1] * clients)
+
+
+SUMS: dict[str, Callable[[Grid, int], np.ndarray]] = {"ours": ours, "flower": flowers}
+
+
+class MeteredGrid(LocalGrid):
+    """Counts messages as Flower's protobuf, and the time that the counting takes."""
+
+    bytes = 0
+    seconds = 0.0
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        return super().push_messages([self._metered(message) for message in messages])
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
+        return map(self._metered, super().pull_messages(message_ids))
+
+    def _metered(self, message: Message) -> Message:
+        start = time.process_time()
+        self.bytes += message_to_proto(message).ByteSize()
+        self.seconds += time.process_time() - start
+        return message
+
+
+def in_process(options: Options) -> Numbers:
+    logging.getLogger("flwr").setLevel(logging.ERROR)
+    clients, numbers = options.size(100, 5), dict[str, Numbers]()
+    truth = sum(map(values_of, range(clients)))
+    for name, add_up in SUMS.items():
+        seconds = []
+        for _ in range(options.size(3, 1)):
+            grid, start = MeteredGrid(client, clients), time.process_time()
+            error = np.abs(add_up(grid, clients) - truth).max()
+            seconds.append(time.process_time() - start - grid.seconds)
+        numbers[name] = {
+            "CPU s": min(seconds),
+            "kB per client": grid.bytes / clients / 1e3,
+            "error": error,
+        }
+    return numbers | {
+        "times less CPU": numbers["flower"]["CPU s"] / numbers["ours"]["CPU s"],
+        "share of the bytes": numbers["ours"]["kB per client"] / numbers["flower"]["kB per client"],
+    }
+
+
+@server.main()
+def _time_both(grid: Grid, context: Context) -> None:
+    clients = int(context.run_config["clients"])
+    ours(grid, clients)  # starts Ray's actors
+    seconds = {name: best(lambda: add_up(grid, clients), 2) for name, add_up in SUMS.items()}  # noqa: B023
+    Path(str(context.run_config["output"])).write_text(json.dumps(seconds))
+
+
+def on_ray(options: Options) -> Numbers:
+    clients = options.size(100, 5)
+    with offline_flower() as (home, environment):
+        output = home / "seconds.json"
+        command = ["flwr", "run", str(Path(__file__).with_name("ray_app")), "--stream"]
+        command += ["--run-config", f'clients={clients} output="{output}"']
+        command += ["--federation-config", f"num-supernodes={clients} client-resources-num-cpus=1"]
+        log = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+        if not output.exists():
+            raise RuntimeError(log.stdout + log.stderr)
+        seconds = json.loads(output.read_text())
+    return {"wall s": seconds, "times faster": seconds["flower"] / seconds["ours"]}

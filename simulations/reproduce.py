@@ -1,0 +1,91 @@
+"""Reproduce "Fed-χ²: Secure Federated Correlation Test", beside this package's own methods.
+
+Writes figures and reproduction.json. Parts that need a data file leave out what is absent.
+"""
+
+from simulations import (
+    accuracy,
+    caesar,
+    calibration,
+    discoveries,
+    figures,
+    privacy,
+    reconstruction,
+    selection,
+)
+from simulations.benchmarks import encoding
+from simulations.common import LEVEL, Numbers, Options, run_parts
+from simulations.training import comparisons
+
+_SIZE = "encoding size ℓ"
+
+
+def _calibration(options: Options) -> Numbers:
+    numbers = calibration.run(options)
+    rates = {name: rates for name, rates in numbers["levels"].items() if name != "runs"}
+    figures.levels(options.output / "levels.png", rates, LEVEL)
+    return numbers
+
+
+def _selection(options: Options) -> Numbers:
+    numbers = selection.run(options)
+    curves = {m: numbers[m] for m in ("paper", "sketch")} | {"exact": numbers["exact"]["agreement"]}
+    label = "share of the centralized features"
+    figures.lines(options.output / "selection.png", {"": curves}, numbers["sizes"], _SIZE, label)
+    return numbers
+
+
+def _caesar(options: Options) -> Numbers:
+    numbers = caesar.run(options)
+    panels = {name: rates for name, rates in numbers.items() if name.endswith("dropout")}
+    figures.lines(options.output / "caesar.png", panels, numbers["sizes"], _SIZE, "share cracked")
+    return numbers
+
+
+def _discoveries(options: Options) -> Numbers:
+    numbers = discoveries.run(options)
+    sizes, panels = numbers["sizes"], {}
+    for strength in discoveries.CORRELATIONS:
+        for rate in ("FDR", "TDR"):
+            found = numbers[strength]
+            curves = {
+                m: [found[f"{m} {size}"][rate] for size in sizes] for m in ("paper", "sketch")
+            }
+            panels[f"{rate}, {strength} effects"] = curves | {
+                m: found[m][rate] for m in ("exact", "centralized")
+            }
+    figures.lines(options.output / "discoveries.png", panels, sizes, _SIZE, "rate")
+    return numbers
+
+
+def _privacy(options: Options) -> Numbers:
+    numbers = privacy.run(options)
+    panels = {
+        name: {
+            "noisy table, power": pair["power"],
+            "paper, power": pair["paper power"],
+            "paper, level": pair["paper level"],
+        }
+        for name, pair in numbers["pairs"].items()
+    }
+    labels = "ε", "share rejected at 5%"
+    figures.lines(
+        options.output / "privacy.png", panels, numbers["epsilons"], *labels, xscale="log"
+    )
+    return numbers
+
+
+PARTS = {
+    "calibration": _calibration,
+    "accuracy": accuracy.run,
+    "encoding": encoding.by_table_size,
+    "reconstruction": reconstruction.run,
+    "selection": _selection,
+    "selected-training": comparisons.features,
+    "caesar": _caesar,
+    "discoveries": _discoveries,
+    "privacy": _privacy,
+}
+
+if __name__ == "__main__":
+    run_parts(PARTS, "reproduction.json", __doc__)
