@@ -65,6 +65,11 @@ class FedChi2Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("pass sites=, with the site of each row")
         rows = [np.flatnonzero(np.asarray(sites) == site) for site in np.unique(sites)]
         settings = {**(self.settings or {}), "analysis": "select", "k": self.k}
+        if settings.get("epsilon"):
+            raise InputError(
+                "with epsilon, levels must not come from the data: declare them in run_study, and "
+                "pass its result to from_result"
+            )
         presence = self.features == "presence" or (self.features == "auto" and sparse.issparse(X))
         select = _by_presence if presence else _by_category
         return self._adopt(select(X, np.unique(y, return_inverse=True)[1], rows, settings))
@@ -109,10 +114,6 @@ def _by_category(X: Any, y: Any, rows: list[Any], settings: dict[str, Any]) -> A
     if sparse.issparse(X):
         raise InputError(
             "categorical features must be dense; a sparse matrix is tested for presence"
-        )
-    if settings.get("epsilon"):
-        raise InputError(
-            "with epsilon, levels must not come from the data; declare them in run_study"
         )
     codes = {f"x{j}": np.unique(X[:, j], return_inverse=True)[1] for j in range(X.shape[1])}
     columns, codes["y"] = list(codes), y

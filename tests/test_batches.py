@@ -62,7 +62,7 @@ def test_a_batch_takes_the_exchanges_of_one_test(method, exchanges):
 def test_adjustment_matches_statsmodels(adjust, name):
     stacks = random_tables(3, (60, 3, 3), mean=20)
     stacks[:, :, 0, 0] += np.arange(60) // 2
-    result = screen(stacks, adjust=adjust, alpha=0.1)
+    result = screen(stacks, adjust=adjust, alpha=0.1, pvalue="asymptotic")
     pvalues = [scipy_test(table).pvalue for table in stacks.sum(axis=0)]
     rejected, adjusted = multipletests(pvalues, 0.1, name)[:2]
     assert [test.pvalue_adjusted for test in result.tests] == pytest.approx(adjusted, rel=1e-3)
@@ -77,6 +77,16 @@ def test_sparse_tables_are_simulated_or_else_flagged():
     assert (simulated.pvalue, simulated.reliable) == (pytest.approx(0.206, abs=0.05), True)
     assert ample.pvalue_method == "asymptotic"
     assert [test.reliable for test in screen(stacks, pvalue="asymptotic").tests] == [False, True]
+
+
+def test_the_far_tail_is_simulated_where_cochrans_rule_is_not_enough():
+    # One expected count is 1 and the rest are ample. Six records there have p of about 0.0006.
+    stacks = np.zeros((3, 300, 2, 5), int)
+    stacks[0] = [[1, 25, 25, 25, 24], [99, 2450, 2450, 2450, 2451]]
+    stacks[0, 0] = [[6, 24, 24, 23, 23], [94, 2451, 2451, 2452, 2452]]
+    test = screen(stacks, adjust="holm", seed=0).tests[0]
+    assert test.pvalue_asymptotic < 0.05 / 300
+    assert (test.pvalue_method, test.rejected) == ("monte-carlo", False)
 
 
 def test_screening_all_pairs_of_the_columns_that_can_be_tested():

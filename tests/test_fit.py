@@ -39,6 +39,12 @@ def test_many_distributions_equal_scipy_on_the_finishers(levels, mean, seed):
     assert "Many statistics on one histogram" in result.disclosure
 
 
+def test_a_single_fit_warns_only_if_few_histograms_share_its_statistic():
+    shares = [0.3712, 0.2871, 0.1693, 0.1109, 0.0615]
+    assert "may determine" in chisquare(spread([40, 25, 20, 9, 6]), shares).disclosure
+    assert not chisquare(random_tables(3, (12,), mean=500)).warnings
+
+
 def test_a_sparse_fit_is_simulated():
     result = chisquare(spread([3, 0]), [0.3, 0.7], seed=0)
     assert result.pvalue == pytest.approx(0.3**3, abs=4 * result.simulation.standard_error)

@@ -4,9 +4,12 @@ from msgspec.structs import replace
 from scipy import optimize, stats
 
 from fedchi2_flwr import FedChi2Strategy, InputError, chi2_contingency, chisquare, run_study, screen
+from fedchi2_flwr.data.counting import RecordSource
+from fedchi2_flwr.data.reader import read
+from fedchi2_flwr.data.records import Reading
 from fedchi2_flwr.errors import RefusalError
 from fedchi2_flwr.protocol import noise
-from fedchi2_flwr.protocol.question import Block, Question
+from fedchi2_flwr.protocol.question import Block, Question, Variable
 from fedchi2_flwr.protocol.rounds.plain import plain_total
 from fedchi2_flwr.protocol.rounds.private import NoisyCells, NoisyStableSketch
 from fedchi2_flwr.research import paper_matrix, record_view, run_unmasked
@@ -70,6 +73,33 @@ def test_pvalues_are_uniform_under_the_null_when_noise_dominates(shape):
     assert stats.kstest(pvalues, "uniform").statistic < 0.2
 
 
+@pytest.mark.parametrize(("used", "records"), [(1, 200), (2, 300), (3, 500)])
+def test_the_level_holds_when_most_declared_levels_are_empty(used, records):
+    rng, shares = (
+        np.random.default_rng(0),
+        np.pad(np.full((used, used), 1 / used**2), (0, 10 - used)),
+    )
+    nulls = rng.multinomial(records, shares.ravel(), 200).reshape(-1, 10, 10)
+    pvalues = np.array(
+        [run_unmasked(spread(null), epsilon=1, simulations=199).pvalue for null in nulls]
+    )
+    assert np.mean(pvalues <= 0.05) < 0.14
+
+
+@pytest.mark.parametrize("extra", ["unknown", "2.5", "1,5", "1.000.000", ""])
+def test_one_record_changes_one_count_however_it_is_spelt(extra):
+    variables = Variable("x", edges=(2,)), Variable("y", ("u", "v"))
+    question = Question(blocks=(Block(1, 2, 2, 0, 1),), variables=variables, drop_undeclared=True)
+
+    def table(values):
+        site = {"x": values, "y": ["u"] * len(values)}
+        return RecordSource(lambda wanted: read(site, wanted, Reading())).tables(question)[0]
+
+    values = ["1,5", "2,5"] * 50
+    assert table(values)[:, 0].tolist() == [50, 50]
+    assert np.abs(table([*values, extra]) - table(values)).sum() <= 1
+
+
 def test_every_analysis_finds_a_strong_effect():
     table = np.full((3, 3), 200) + 300 * np.eye(3, dtype=int)
     assert chi2_contingency(spread(table), epsilon=1).pvalue < 0.001
@@ -78,12 +108,13 @@ def test_every_analysis_finds_a_strong_effect():
 
 
 def test_levels_must_be_declared_and_strangers_are_dropped_in_silence():
-    site = {"x": ["a", "b", "stranger"] * 200, "y": ["u", "v"] * 300}
+    site = {"x": ["a", "b", "stranger", "a", "b", "Stranger"] * 100, "y": ["u", "v"] * 300}
     with pytest.raises(InputError, match="levels must be declared"):
         run_study([site] * 3, x="x", y="y", epsilon=1)
     levels = {"x": ["a", "b"], "y": ["u", "v"]}
     result = run_study([site] * 3, x="x", y="y", epsilon=1, variables=levels)
     assert result.n == pytest.approx(1200, abs=80)
+    assert "stranger" not in result.to_json()
 
 
 @pytest.mark.parametrize(

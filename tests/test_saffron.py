@@ -69,3 +69,20 @@ def test_commands_share_a_ledger(cli):
     steps = [reference.test(r["pvalue"]) for r in (first, batch["tests"][0], last)]
     assert (last["online"]["number"], last["online"]["level"]) == (3, steps[2].level)
     assert (batch["adjust"], batch["tests"][0]["rejected"]) == ("saffron", True)
+
+
+def test_an_unreliable_pvalue_stays_out_of_the_ledger(cli):
+    options = (
+        "-x",
+        "colour",
+        "-y",
+        "size",
+        "--pvalue",
+        "asymptotic",
+        "--ledger",
+        "ledger.jsonl",
+        "--json",
+    )
+    result = json_of(cli("test", *site_files(random_tables(3, (2, 3), mean=1)), *options))
+    assert (result["reliable"], result["online"]) == (False, None)
+    assert Saffron(ledger="ledger.jsonl").test(0.5).number == 1

@@ -65,3 +65,14 @@ def test_the_command_names_the_sums_that_the_server_sees(cli):
     assert all(
         part in result["disclosure"] for part in ("observed minus expected", "covariance", "ad/n")
     )
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_result_that_one_record_drives_is_flagged_whichever_level_has_it(shift):
+    tables = [
+        [[490, 10], [490, 10], [0, 1]],
+        [[0, 0], [0, 0], [300, 200]],
+        [[490, 10], [490, 10], [0, 0]],
+    ]
+    assert not chi2_contingency(np.roll(tables, shift, axis=1), stratify_by_site=True).reliable
+    assert chi2_contingency(random_tables(3, mean=30), stratify_by_site=True).reliable

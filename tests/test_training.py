@@ -188,6 +188,9 @@ def test_a_server_cannot_talk_a_client_down(client):
         assert not train(strategy, grid).arrays
     with pytest.raises(ProtocolError, match=f"only with aggregation='{client}'"):
         train(SecureFedAvg(aggregation="paillier" if client == "masked" else "masked"), grid)
+    for kind in ("get_parameters", "train.finetune", "evaluate"):
+        (reply,) = grid.send_and_receive([Message(RecordDict(), 0, kind)])
+        assert "only with aggregation" in reply.error.reason
     assert MODELS[0, 0].tobytes() not in received_bytes(grid)
 
 

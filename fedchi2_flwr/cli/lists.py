@@ -28,7 +28,8 @@ def expected(value: str) -> dict[str, Any]:
     distributions = {}
     for column in columns:
         texts = [column.values[code] for code in column.codes[kept]]
-        if not (numbers := plain_numbers(texts, records, column.name)):
+        numbers = plain_numbers(texts, records, column.name)
+        if not numbers.keys() >= set(texts):
             raise InputError(f"{value}: column {column.name!r} must hold a number for every level")
         distributions[column.name] = [float(numbers[text]) for text in texts]
     return {"levels": [names.values[code] for code in names.codes[kept]], "expected": distributions}

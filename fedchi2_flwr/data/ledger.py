@@ -27,8 +27,7 @@ class Saffron:
     alpha
         The false discovery rate to keep.
     w0
-        The initial wealth, as in R's onlineFDR. The default is alpha / 2. The Fed-χ² paper's
-        W₀ is (1 - lambda_) * w0.
+        The initial wealth, as in R's onlineFDR. The default is alpha / 2.
     lambda_
         P-values above it cost wealth.
     ledger
@@ -105,6 +104,15 @@ class Saffron:
 
 def entered(result: R, stream: Saffron) -> R:
     """Put the result's p-values through the stream, and return it with the decisions."""
+    # A p-value that cannot be trusted must not earn wealth.
+    if isinstance(result, Chi2Result) and not result.reliable:
+        return replace(
+            result,
+            warnings=(
+                *result.warnings,
+                "The p-value is unreliable, so it stays out of the ledger.",
+            ),
+        )
     if isinstance(result, Chi2Result):
         name = " × ".join(marginal.name for marginal in result.marginals)
         step, warnings = stream.test(result.pvalue, name), result.warnings
@@ -115,7 +123,6 @@ def entered(result: R, stream: Saffron) -> R:
         return replace(result, online=step, warnings=warnings)
     if not isinstance(result, BatchResult):
         raise TypeError("not a result")
-    # A p-value that cannot be trusted must not earn wealth.
     tests = [
         replace(
             test,

@@ -15,23 +15,32 @@ _PATTERNS = {
 
 
 def plain_numbers(values: Iterable[str], records: Records, name: str | None) -> dict[str, str]:
-    """Map each value to Python's spelling, or return nothing unless all of them are numbers.
+    """Map each value that is a number to Python's spelling.
 
-    A column that reads two ways is refused, unless it has no `name` to report it under.
+    A value such as 1,234 follows the column's other values. If they do not settle it, it is
+    refused, or left out where there is no `name` to report it under. So one more record can cause
+    or end a refusal, but never changes how another is read, which differential privacy relies on.
     """
-    texts = list(values)
-    marks = records.decimal or ".,"
-    readings = [reading for mark in marks if (reading := _read_all(texts, mark)) is not None]
-    if len(readings) == 2 and name is not None:
-        for text in texts:
-            settled = records.point_is_decimal and "," not in text
-            if readings[0][text] != readings[1][text] and not settled:
-                raise unreadable(
-                    records.origin,
-                    f"in column {name!r}, {text!r} can be a decimal or a number of thousands; "
-                    "name the decimal mark with --decimal",
-                )
-    return readings[0] if readings else {}
+    readings = {
+        text: {mark: number for mark in records.decimal or ".," if (number := plain(text, mark))}
+        for text in values
+    }
+    marks = {mark for reading in readings.values() if len(reading) == 1 for mark in reading}
+    numbers = {}
+    for text, reading in readings.items():
+        possible = set(reading.values())
+        if len(possible) > 1:
+            likely = marks | ({"."} if records.point_is_decimal and "," not in text else set())
+            possible = {reading[mark] for mark in likely or reading}
+        if len(possible) == 1:
+            numbers[text] = possible.pop()
+        elif possible and name is not None:
+            raise unreadable(
+                records.origin,
+                f"in column {name!r}, {text!r} can be a decimal or a number of thousands; "
+                "name the decimal mark with --decimal",
+            )
+    return numbers
 
 
 def plain(text: str, mark: str) -> str | None:
@@ -42,12 +51,3 @@ def plain(text: str, mark: str) -> str | None:
     return (
         sign + (re.sub(r"\D", "", whole) or "0") + (f".{fraction}" if fraction else "") + exponent
     )
-
-
-def _read_all(texts: list[str], mark: str) -> dict[str, str] | None:
-    numbers = {}
-    for text in texts:
-        if (number := plain(text, mark)) is None:
-            return None
-        numbers[text] = number
-    return numbers

@@ -132,7 +132,7 @@ def _weighted(records: Records, name: str) -> Records:
     records = records.take(np.flatnonzero(used), records.weights[used])
     column = records.column(name)
     numbers = plain_numbers(column.values, records, column.name)
-    values = np.array([float(numbers[value]) for value in column.values] if numbers else [])
+    values = np.array([float(number) for number in numbers.values()])
     if len(values) < len(column.values) or (values < 0).any() or (values % 1).any():
         problem = f"the weight column {name!r} must hold a whole number of records in every row"
         raise unreadable(records.origin, problem)
@@ -153,7 +153,9 @@ def _refuse_unnamed_counts(records: Records, wanted: Wanted) -> None:
         return
     values = [value for value in suspect.values if value.strip()]
     numbers = [float(n) for n in plain_numbers(values, records, None).values()]
-    if numbers and all(number >= 0 and number.is_integer() for number in numbers):
+    if len(numbers) == len(values) > 0 and all(
+        number >= 0 and number.is_integer() for number in numbers
+    ):
         raise SiteError(
             "the site's file may hold counts, and its operator must say whether it does",
             f"{records.origin}: column {suspect.name!r} looks like counts. If each row stands "

@@ -22,7 +22,8 @@ def check_sites(sites: Iterable[Records], study: Study) -> list[str]:
         notes += check_records(site, question, study.max_levels)
         if not site.weights.any():
             notes.append(f"{site.origin} has no records. It takes part, and hides nobody else's.")
-    return list(dict.fromkeys(notes))[:_MOST_NOTES]
+    # The notes are exact, so they stay out of a differentially private result.
+    return [] if study.epsilon else list(dict.fromkeys(notes))[:_MOST_NOTES]
 
 
 def with_default_columns(
@@ -31,6 +32,11 @@ def with_default_columns(
     """Give a batch that names no columns all those that every site can test, and name the rest."""
     if study.analysis not in ("screen", "select") or study.columns or study.text:
         return study, []
+    if study.epsilon:
+        declared = (
+            v.name for v in study.variables if canonical(v.name) != canonical(study.y or "")
+        )
+        return structs.replace(study, columns=tuple(dict.fromkeys(declared))), []
     question = Question(variables=study.variables, missing=study.missing)
     verdicts = [testable_columns(site, question, study.max_levels) for site in sites]
     usable = [{canonical(name) for name, holds in site.items() if holds} for site in verdicts]

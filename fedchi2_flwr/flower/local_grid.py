@@ -2,8 +2,10 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from flwr.app import Context, Error, Message, RecordDict
+from flwr.app.message import make_message
 from flwr.app.user_config import UserConfig
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
@@ -74,11 +76,20 @@ class LocalGrid(Grid):
         return list(self.pull_messages(self.push_messages(messages)))
 
     def _handle(self, message: Message) -> Message:
+        # Messages can share their records, and a client may change the ones that it gets.
+        content = RecordDict({name: _copied(record) for name, record in message.content.items()})
         try:
-            return self._app(message, self._contexts[message.metadata.dst_node_id])
+            return self._app(
+                make_message(message.metadata, content),
+                self._contexts[message.metadata.dst_node_id],
+            )
         except Exception as error:
             # As in Flower, an exception that no mod catches reaches the server as text.
             return Message(Error(2, f"{type(error).__name__}: {error}"), reply_to=message)
+
+
+def _copied(record: Any) -> Any:
+    return type(record)(dict(record))
 
 
 def _ensure_task_identity() -> None:

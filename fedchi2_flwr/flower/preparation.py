@@ -19,6 +19,7 @@ from fedchi2_flwr.flower.in_process import check_participation
 from fedchi2_flwr.flower.job import Job
 from fedchi2_flwr.flower.strategy import split_settings
 from fedchi2_flwr.protocol.analyses.subject import subject_of, with_levels
+from fedchi2_flwr.protocol.study import Study
 from fedchi2_flwr.stats.results import Result
 from fedchi2_flwr.stats.tables import without_empty_levels
 
@@ -35,19 +36,16 @@ def prepared(job: Job) -> Job:
     if (origin := job.origin).data != "sites":
         paths = ["demo"] if origin.data == "demo" else origin.data
         everything = (virtual.whole(origin, path, Wanted()) for path in paths)
+        if origin.data == "demo":
+            study = _with_demo_levels(study)
         study, notes = with_default_columns(study, everything, origin.site_column)
-    # The demo's levels are public, so they may stand in for declared ones under epsilon.
-    subject = subject_of(structs.replace(study, epsilon=None) if origin.data == "demo" else study)
+    subject = subject_of(study)
     if origin.is_pooled and subject.undeclared:
         # Dealing records out at random makes no real sites, so their levels are no secret.
         question = subject.question()
         whole = virtual.pooled(job.origin, wanted_by(question))
         variables = [
-            structs.replace(variable, levels=demo.levels(variable.name))
-            if job.origin.data == "demo"
-            else with_levels(
-                variable, releasable_labels(whole, variable, question, study.max_levels)
-            )
+            with_levels(variable, releasable_labels(whole, variable, question, study.max_levels))
             for variable in subject.undeclared
         ]
         study = structs.replace(study, variables=(*variables, *study.variables))
@@ -55,6 +53,16 @@ def prepared(job: Job) -> Job:
         federation = structs.replace(federation, clients=clients)
     settings = structs.asdict(study) | structs.asdict(federation)
     return structs.replace(job, settings=settings, notes=tuple(notes))
+
+
+def _with_demo_levels(study: Study) -> Study:
+    """The demo's levels are public, so they count as declared."""
+    variables = [study.variable(name) for name in demo.columns()]
+    declared = (
+        v if v.labels or v.aliases else structs.replace(v, levels=demo.levels(v.name))
+        for v in variables
+    )
+    return structs.replace(study, variables=tuple(declared))
 
 
 def ledger_of(job: Job) -> Saffron | None:

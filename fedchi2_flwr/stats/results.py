@@ -102,6 +102,8 @@ class Chi2Result(Result):
     pvalue, pvalue_method
         The p-value to report, and whether it is "asymptotic", "monte-carlo" or, under
         differential privacy, "bootstrap".
+    reliable
+        False if the p-value is asymptotic on a sparse table, or is that of method "paper".
     dof, n
         The table's degrees of freedom and number of records.
     correction
@@ -129,6 +131,7 @@ class Chi2Result(Result):
     confidence: float | None = None
     cramers_v: float | None = None
     correction: bool = False
+    reliable: bool = True
     pvalue_method: str
     pvalue_asymptotic: float | None
     tested: float

@@ -25,7 +25,7 @@ def homogeneity_weights(class_counts: ArrayLike, favour: str = "homogeneous") ->
 
     Examples
     --------
-    >>> homogeneity_weights([[50, 50], [100, 0]]).tolist()
+    >>> homogeneity_weights([[50, 50], [100, 0]]).round(6).tolist()
     [0.75, 0.25]
     """
     if favour not in ("homogeneous", "heterogeneous"):

@@ -175,7 +175,9 @@ def _strategy(task: Task) -> flower.Strategy:
     evaluating = task.clients if task.aggregation == "paillier" or task.clients <= 8 else 3
     options: Numbers = {"min_train_nodes": task.clients, "min_evaluate_nodes": evaluating}
     options |= {"min_available_nodes": task.clients, "fraction_evaluate": 1e-9}
-    if task.aggregation == "clear":
-        return STRATEGIES[task.strategy](**options)
-    kind = fedchi2.SecureFedAvg if task.strategy == "FedAvg" else STRATEGIES[task.strategy]
-    return kind(aggregation=task.aggregation, **options)
+    kind = STRATEGIES[task.strategy]
+    if kind in (fedchi2.HWFedAvg, fedchi2.NWFedAvg):
+        return kind(aggregation=task.aggregation, **options)
+    if kind is flower.FedAvg and task.aggregation != "clear":
+        return fedchi2.SecureFedAvg(aggregation=task.aggregation, **options)
+    return kind(**options)

@@ -6,7 +6,16 @@ from copy import copy
 from typing import NoReturn
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
+from flwr.app import (
+    ArrayRecord,
+    ConfigRecord,
+    Context,
+    Error,
+    Message,
+    MessageType,
+    MetricRecord,
+    RecordDict,
+)
 from flwr.app.message import make_message
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
@@ -26,13 +35,12 @@ from fedchi2_flwr.stats.tables import Counts, as_counts
 from fedchi2_flwr.stats.weights import weight_factor
 
 _STATE = "fedchi2.paillier"
-_PLAIN_TASKS = ("train", "train.default", "evaluate", "evaluate.default")
 
 
 def with_averaging(
     app: ClientApp,
     class_counts: Callable[[Context], ArrayLike] | None = None,
-    aggregation: str = "clear",
+    aggregation: str = "masked",
 ) -> ClientApp:
     """Return a ClientApp that serves `SecureFedAvg`, `HWFedAvg` and `NWFedAvg`.
 
@@ -42,10 +50,12 @@ def with_averaging(
         An app written for Flower's `FedAvg`. Its handlers see ordinary messages and arrays.
     class_counts
         Returns this client's number of training examples in each class. The weighted strategies
-        need it, and it leaves the client only in a secure sum.
+        need it. It leaves the client only in a secure sum, though a weight that is sent in clear
+        can give it away.
     aggregation
-        "clear", "masked" or "paillier". The client refuses to train or evaluate in any other way,
-        so a server cannot talk it down.
+        "masked", "paillier" or "clear". The client refuses to train or evaluate in any other way,
+        so a server cannot talk it down. Unless it is "clear", only queries and χ² tests still
+        reach `app` directly.
     """
     trainer = _Trainer(app, class_counts, orders.checked_aggregation(aggregation))
 
@@ -69,11 +79,13 @@ class _Trainer:
         kind = message.metadata.message_type
         if kind == orders.MESSAGE_TYPE and envelope.is_ours(message.content):
             return secure_sum_mod(message, context, self._contribute)
-        plain_task = kind in _PLAIN_TASKS and self._aggregation != "clear"
-        if orders.RECORD not in message.content and not plain_task:
+        # Any other handler, `get_parameters` for one, might return the model in clear.
+        harmless = kind == envelope.MESSAGE_TYPE or kind.partition(".")[0] == MessageType.QUERY
+        ordered = orders.RECORD in message.content
+        if not ordered and (harmless or self._aggregation == "clear"):
             return self._app(message, context)
         try:
-            if plain_task:
+            if not ordered:
                 raise self._wrong_aggregation()
             return Message(self._answer(message, context), reply_to=message)
         except (SiteError, MessageError) as error:

@@ -12,7 +12,7 @@ from msgspec import structs
 from fedchi2_flwr.errors import InputError, ProtocolError
 from fedchi2_flwr.flower.training import orders
 from fedchi2_flwr.flower.training.encrypted import Keyring
-from fedchi2_flwr.flower.training.orders import Aggregation, Work
+from fedchi2_flwr.flower.training.orders import Work
 from fedchi2_flwr.flower.workflow import SecureSumWorkflow
 from fedchi2_flwr.limits import MAX_RECORDS_PER_CLIENT, MIN_CLIENTS
 from fedchi2_flwr.protocol.averaging import MAX_CLASSES, Averaging
@@ -42,19 +42,18 @@ class SecureFedAvg(FedAvg):
     """
 
     favour: ClassVar[Literal["homogeneous", "heterogeneous"] | None] = None
-    default_aggregation: ClassVar[Aggregation] = "masked"
 
     def __init__(
         self,
         *args: Any,
-        aggregation: str | None = None,
+        aggregation: str = "masked",
         bound: float = 2.0**30,
         key_bits: int = paillier.MIN_KEY_BITS,
         max_dropout: float = 1 / 3,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.aggregation = orders.checked_aggregation(aggregation or self.default_aggregation)
+        self.aggregation = orders.checked_aggregation(aggregation)
         if key_bits not in range(paillier.MIN_KEY_BITS, paillier.MAX_KEY_BITS + 1, 1024):
             raise InputError("key_bits must be 2048, 3072 and so on, up to 8192")
         if self.aggregation == "paillier":
@@ -222,18 +221,16 @@ class SecureFedAvg(FedAvg):
 class HWFedAvg(SecureFedAvg):
     """FedAvg that favours clients with balanced classes. See `homogeneity_weights`.
 
-    It takes the arguments of `SecureFedAvg`, but like FedAvg aggregates in clear by default.
+    It takes the arguments of `SecureFedAvg`.
     """
 
     favour = "homogeneous"
-    default_aggregation = "clear"
 
 
 class NWFedAvg(SecureFedAvg):
     """FedAvg that favours clients whom one class dominates. See `homogeneity_weights`.
 
-    It takes the arguments of `SecureFedAvg`, but like FedAvg aggregates in clear by default.
+    It takes the arguments of `SecureFedAvg`.
     """
 
     favour = "heterogeneous"
-    default_aggregation = "clear"

@@ -11,6 +11,7 @@ from fedchi2_flwr.protocol.analyses import independence, methods
 from fedchi2_flwr.protocol.analyses.inference import Inference, Measured, infer
 from fedchi2_flwr.protocol.analyses.run import Run, Steps
 from fedchi2_flwr.protocol.question import Block, Question
+from fedchi2_flwr.protocol.study import Study
 from fedchi2_flwr.stats import fdr, montecarlo, tables
 from fedchi2_flwr.stats.results import BatchResult, Finding
 
@@ -43,7 +44,7 @@ def conclude(
     pvalues = np.array([inference.pvalue for inference in inferences.values()])
     adjusted = dict(zip(inferences, fdr.adjusted(pvalues, study.adjust).tolist(), strict=True))
     tests = [
-        _finding(name, table, inferences.get(place), adjusted.get(place, 1.0), method, study.alpha)
+        _finding(name, table, inferences.get(place), adjusted.get(place, 1.0), study)
         for place, (name, table) in enumerate(zip(names, measured, strict=True))
     ]
     if untestable := len(tests) - len(inferences):
@@ -90,7 +91,9 @@ def _infer_all(measured: Sequence[Measured], run: Run) -> dict[int, Inference]:
             )
         elif draws * cells[place] > effort:
             draws = 0
-        inferences[place] = inference = infer(measured[place], run, draws)
+        inferences[place] = inference = infer(
+            measured[place], run, draws, study.alpha / len(testable)
+        )
         if inference.simulation:
             effort -= inference.simulation.draws * cells[place] + _CELLS_PER_CALL
     return dict(sorted(inferences.items()))
@@ -101,8 +104,7 @@ def _finding(
     table: Measured,
     inference: Inference | None,
     adjusted: float,
-    method: str,
-    alpha: float,
+    study: Study,
 ) -> Finding:
     if inference is None:
         return Finding(name=name, statistic=0.0, pvalue=1.0, dof=0, n=table.n, pvalue_adjusted=1.0)
@@ -120,8 +122,8 @@ def _finding(
         pvalue_method=inference.pvalue_method,
         pvalue_asymptotic=inference.asymptotic,
         pvalue_adjusted=adjusted,
-        rejected=adjusted <= alpha,
-        reliable=method != "paper" and (not inference.sparse or inference.simulation is not None),
+        rejected=adjusted <= study.alpha,
+        reliable=inference.is_reliable(study),
     )
 
 

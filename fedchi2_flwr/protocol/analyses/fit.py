@@ -11,10 +11,9 @@ from fedchi2_flwr.protocol.question import Question
 from fedchi2_flwr.protocol.rounds.cells import Cells
 from fedchi2_flwr.protocol.rounds.fit import SealedFit
 from fedchi2_flwr.stats import montecarlo, tables
+from fedchi2_flwr.stats.identifiability import few_histograms
 from fedchi2_flwr.stats.results import BatchResult, Chi2Result, Marginal
 from fedchi2_flwr.stats.tables import Counts, Reals
-
-_FEW_LEVELS = 4
 
 
 def test(question: Question, run: Run) -> Steps[Chi2Result | BatchResult]:
@@ -50,19 +49,20 @@ def _sealed(
         question=question, expected=tuple(map(tuple, shares.tolist())), resolution=resolution
     )
     total = yield from run.ask(request)
+    n, statistics = int(total.plain[0]), request.statistics(total)
     if len(shares) > 1:
         verb = "determine" if request.determines_histogram else "narrow down, and can determine,"
         run.warn_of_exposure(
             f"Many statistics on one histogram {verb} the pooled histogram. Test fewer "
             "distributions, or use differential privacy (epsilon)."
         )
-    elif question.cells <= _FEW_LEVELS or total.plain[0] < 5 * question.cells:
+    elif few_histograms(n, shares[0], statistics[0], resolution):
         run.warn_of_exposure(
             "With so few levels or records, the statistic may determine the pooled histogram. "
             "No protocol can avoid that; differential privacy (epsilon) protects records."
         )
-    pairs = zip(shares, request.statistics(total), strict=True)
-    return [_measured(int(total.plain[0]), *pair, resolution) for pair in pairs], None
+    pairs = zip(shares, statistics, strict=True)
+    return [_measured(n, *pair, resolution) for pair in pairs], None
 
 
 def _open(
@@ -80,9 +80,9 @@ def _noisy(
     (noisy,), variance = yield from private.noisy_tables(question, run)
 
     def against(row: Reals) -> Measured:
-        def model(drawn: Reals) -> Reals:
-            expected: Reals = np.maximum(drawn.sum(axis=-1, keepdims=True), 1) * row
-            return expected
+        def model(drawn: Reals) -> private.Model:
+            expected = drawn.sum(axis=-1, keepdims=True) * row
+            return private.Model(expected, np.maximum(expected, 0))
 
         return private.bootstrapped(noisy, variance, model, len(row) - 1)
 

@@ -43,7 +43,7 @@ def test(question: Question, run: Run) -> Steps[Chi2Result]:
             "Clients left after the class shares were fixed. The statistic compares the rest with "
             "the shares of all, n counts all, and the p-value is conservative."
         )
-    if below_one or below_five > sites * classes / 5:
+    if sparse := below_one > 0 or below_five > sites * classes / 5:
         run.warn(
             f"The asymptotic p-value is unreliable here: {below_five:,} of {sites * classes:,} "
             "expected counts are below 5. It cannot be simulated without the sites' sizes."
@@ -61,6 +61,7 @@ def test(question: Question, run: Run) -> Steps[Chi2Result]:
         dof=dof,
         n=n,
         cramers_v=min(math.sqrt(statistic / (n * (min(sites, classes) - 1))), 1),
+        reliable=not sparse,
         pvalue_method="asymptotic",
         pvalue_asymptotic=pvalue,
         tested=statistic,

@@ -7,13 +7,10 @@ from fedchi2_flwr.protocol.analyses.run import Run, Steps
 from fedchi2_flwr.protocol.analyses.subject import marginal_of
 from fedchi2_flwr.protocol.question import Question
 from fedchi2_flwr.stats import cellwise, tables
-from fedchi2_flwr.stats.identifiability import log10_candidates
+from fedchi2_flwr.stats.identifiability import few_tables
 from fedchi2_flwr.stats.results import Chi2Result, Marginal
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.text import listing
-
-# The estimate of how many tables remain is rough, so the warning starts at a thousand.
-_FEW_CANDIDATES = 3
 
 
 def test(question: Question, run: Run) -> Steps[Chi2Result]:
@@ -95,7 +92,4 @@ def warn_if_dropouts_show_levels(empty_levels: bool, run: Run) -> None:
 
 
 def pins_down_cells(measured: Measured, run: Run) -> bool:
-    rows, columns = measured.rows[measured.rows > 0], measured.columns[measured.columns > 0]
-    # Against the server and one keeper, a single mask's noise is left: a tenth of the resolution.
-    precision = run.study.resolution / 10
-    return log10_candidates(rows, columns, measured.statistic, precision) < _FEW_CANDIDATES
+    return few_tables(measured.rows, measured.columns, measured.statistic, run.study.resolution)

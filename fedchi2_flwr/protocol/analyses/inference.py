@@ -1,18 +1,23 @@
 """From a measured statistic to a p-value that can be trusted."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from scipy import special
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.protocol.analyses.run import Run
+from fedchi2_flwr.protocol.study import Study
 from fedchi2_flwr.stats import montecarlo, tables
 from fedchi2_flwr.stats.results import Simulation
 from fedchi2_flwr.stats.tables import Counts, Reals
 
 # Past this size even the fewest draws take too long to make unasked.
 _MOST_CELLS_BY_DEFAULT = 1_000_000
+# Cochran's rule vouches for p-values near the usual levels, and not for those below this.
+_TAIL = 0.01
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,6 +57,9 @@ class Inference:
     sparse: bool
     simulation: Simulation | None = None
 
+    def is_reliable(self, study: Study) -> bool:
+        return study.method != "paper" and (not self.sparse or self.simulation is not None)
+
     @property
     def pvalue_method(self) -> str:
         if self.asymptotic is None:
@@ -59,8 +67,13 @@ class Inference:
         return "monte-carlo" if self.simulation else "asymptotic"
 
 
-def infer(measured: Measured, run: Run, draws: int | None = None) -> Inference:
-    """Infer from one table with degrees of freedom. `draws=0` rules out simulation."""
+def infer(
+    measured: Measured, run: Run, draws: int | None = None, level: float | None = None
+) -> Inference:
+    """Infer from one table with degrees of freedom.
+
+    `draws=0` rules out simulation. `level` is the smallest at which the p-value will be judged.
+    """
     if measured.noisy and measured.null:
         return _bootstrap(measured.tested, measured.null, run, draws)
     study, expected = run.study, measured.expected()
@@ -78,6 +91,8 @@ def infer(measured: Measured, run: Run, draws: int | None = None) -> Inference:
         statistic, corrected = tables.yates(statistic, expected), True
     asymptotic = float(special.chdtrc(measured.reference_dof, statistic if corrected else tested))
     sparse = not tables.meets_cochran(expected)
+    if level and not sparse and asymptotic < _TAIL and measured.reference_dof == measured.dof:
+        sparse = _skew_in_tail(statistic, measured.dof, expected) > max(asymptotic, level) / 2
     pvalue, simulation = asymptotic, None
     if draws != 0 and (null := _null_to_simulate(measured, sparse, run)):
         most = draws or study.simulations or null.affordable_draws()
@@ -116,6 +131,7 @@ def result_fields(measured: Measured, run: Run) -> tuple[Inference, dict[str, An
         "interval": measured.interval,
         "confidence": run.study.confidence if measured.interval else None,
         "correction": inference.corrected,
+        "reliable": inference.is_reliable(run.study),
         "pvalue_method": inference.pvalue_method,
         "pvalue_asymptotic": inference.asymptotic,
         "tested": inference.tested,
@@ -123,6 +139,13 @@ def result_fields(measured: Measured, run: Run) -> tuple[Inference, dict[str, An
         "simulation": inference.simulation,
         "resolution": run.study.resolution if measured.tolerance else None,
     }
+
+
+def _skew_in_tail(statistic: float, dof: int, expected: Reals) -> float:
+    """Estimate what χ² misses: the chance that one small, skewed count gives such a statistic."""
+    z = math.sqrt(max(statistic - (dof - 1), 0))
+    poisson = special.gammainc(expected + z * np.sqrt(expected), expected)
+    return float((poisson - special.ndtr(-z)).sum())
 
 
 def _bootstrap(observed: float, null: montecarlo.Null, run: Run, draws: int | None) -> Inference:

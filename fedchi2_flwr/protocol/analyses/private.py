@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,12 @@ from fedchi2_flwr.protocol.rounds.private import NoisyCells, NoisyMarginals, Noi
 from fedchi2_flwr.stats import montecarlo
 from fedchi2_flwr.stats.tables import Counts, Reals
 
-# From noisy tables, one or a stack, to their expected counts under the null hypothesis.
-Model = Callable[[Reals], Reals]
+
+class Model(NamedTuple):
+    """The null hypothesis, fitted to noisy tables: one, or a stack."""
+
+    centre: Reals  # what deviations are measured from; noise can make it negative
+    expected: Reals  # counts that a table can be drawn from
 
 
 def measure(method: str, question: Question, run: Run) -> Steps[list[Measured]]:
@@ -41,19 +46,20 @@ def noisy_tables(question: Question, run: Run) -> Steps[tuple[list[Reals], float
     return split_tables(question, request.values(total)), variance
 
 
-def bootstrapped(noisy: Reals, variance: float, model: Model, dof: int) -> Measured:
+def bootstrapped(
+    noisy: Reals, variance: float, fit: Callable[[Reals], Model], dof: int
+) -> Measured:
     """Weight each cell by its whole variance, and refit the model to every simulated table."""
 
     def statistic(tables: Reals) -> Reals:
-        expected = model(tables)
-        values: Reals = ((tables - expected) ** 2 / (expected + variance)).sum(axis=(-2, -1))
+        centre, expected = fit(tables)
+        values: Reals = ((tables - centre) ** 2 / (expected + variance)).sum(axis=(-2, -1))
         return values
 
     def draw(rng: np.random.Generator, count: int) -> Reals:
         shape = (count, *noisy.shape)
-        return statistic(
-            rng.poisson(model(noisy), shape) + rng.normal(0, math.sqrt(variance), shape)
-        )
+        counts = rng.poisson(fit(noisy).expected, shape)
+        return statistic(counts + rng.normal(0, math.sqrt(variance), shape))
 
     observed = float(statistic(noisy))
     return Measured(
@@ -70,12 +76,26 @@ def bootstrapped(noisy: Reals, variance: float, model: Model, dof: int) -> Measu
     )
 
 
-def _independence(tables: Reals) -> Reals:
-    rows, columns = (np.maximum(tables.sum(axis=axis, keepdims=True), 1e-9) for axis in (-1, -2))
-    n = np.maximum(tables.sum(axis=(-2, -1), keepdims=True), 1)
-    shares = rows / rows.sum(axis=-2, keepdims=True), columns / columns.sum(axis=-1, keepdims=True)
-    expected: Reals = n * shares[0] * shares[1]
-    return expected
+def _independence(tables: Reals) -> Model:
+    # Clipping the marginals at zero would move records from the real levels to empty ones. That
+    # misfit would pass for an association, so the centre is left unclipped.
+    rows, columns = tables.sum(axis=-1), tables.sum(axis=-2)
+    n = np.maximum(rows.sum(axis=-1, keepdims=True), 1)
+
+    def product(rows: Reals, columns: Reals) -> Reals:
+        return np.asarray(rows[..., :, None] * (columns / n)[..., None, :])
+
+    return Model(
+        product(rows, columns), product(_nearest_counts(rows, n), _nearest_counts(columns, n))
+    )
+
+
+def _nearest_counts(values: Reals, total: Reals) -> Reals:
+    """Project onto the non-negative vectors with this total, by lowering all values alike."""
+    descending = -np.sort(-values, axis=-1)
+    cuts = (descending.cumsum(axis=-1) - total) / np.arange(1, values.shape[-1] + 1)
+    nearest: Reals = np.maximum(values - cuts.max(axis=-1, keepdims=True), 0)
+    return nearest
 
 
 def _appendix_e(question: Question, run: Run) -> Steps[list[Measured]]:

@@ -19,14 +19,15 @@ def test(question: Question, run: Run) -> Steps[Chi2Result]:
     ((rows, columns),) = each_table(split_marginals(question, parts.marginals))
     marginals = checked_marginals(question, rows, columns, run)
     dof = tables.degrees_of_freedom(rows, columns)
-    statistic, rank, variance = _quadratic_form(parts)
+    statistic, rank = _quadratic_form(parts)
+    variance = _smallest_variance(parts, len(rows), len(columns))
     if corrected := dof == 1 and run.study.correction:
         statistic = max(np.sqrt(statistic * variance) - 0.5, 0) ** 2 / variance
     if rank < dof:
         run.warn(
             f"The sites share too few levels to test all {dof} contrasts, so {rank} were tested."
         )
-    if variance < 1 or not tables.meets_cochran(
+    if sparse := variance < 1 or not tables.meets_cochran(
         tables.expected_counts(rows[rows > 0], columns[columns > 0])
     ):
         run.warn(
@@ -46,6 +47,7 @@ def test(question: Question, run: Run) -> Steps[Chi2Result]:
         dof=dof,
         n=int(rows.sum()),
         correction=corrected,
+        reliable=not sparse,
         pvalue_method="asymptotic",
         pvalue_asymptotic=pvalue,
         tested=float(statistic),
@@ -56,13 +58,13 @@ def test(question: Question, run: Run) -> Steps[Chi2Result]:
     )
 
 
-def _quadratic_form(parts: Parts) -> tuple[float, int, float]:
-    """Return dᵀV⁺d, the rank of V, and the smallest variance of a cell that varies."""
+def _quadratic_form(parts: Parts) -> tuple[float, int]:
+    """Return dᵀV⁺d and the rank of V."""
     variances = np.diag(parts.covariance)
     varying = variances > 0
     if not varying.any():
         raise InputError("no site has two levels of both variables, so there is nothing to compare")
-    scale, smallest = np.sqrt(variances[varying]), float(variances[varying].min())
+    scale = np.sqrt(variances[varying])
     values, vectors = np.linalg.eigh(
         parts.covariance[np.ix_(varying, varying)] / np.outer(scale, scale)
     )
@@ -71,4 +73,15 @@ def _quadratic_form(parts: Parts) -> tuple[float, int, float]:
     if not kept.any():
         raise InputError("the sites' tables vary too little for the stratified test")
     scores = vectors[:, kept].T @ (parts.deviations[varying] / scale)
-    return float((scores**2 / values[kept]).sum()), int(kept.sum()), smallest
+    return float((scores**2 / values[kept]).sum()), int(kept.sum())
+
+
+def _smallest_variance(parts: Parts, rows: int, columns: int) -> float:
+    """Return the least variance of any cell or contrast that varies, the implied cells included."""
+    implied = np.kron(
+        *(np.vstack([np.eye(side - 1), -np.ones(side - 1)]) for side in (rows, columns))
+    )
+    covariance = implied @ parts.covariance @ implied.T
+    variances = np.append(np.diag(covariance), np.linalg.eigvalsh(covariance))
+    rounding = parts.rounding * len(covariance) ** 2 + 1e-12 * variances.max()
+    return float(variances[variances > rounding].min(initial=variances.max()))
