@@ -18,8 +18,13 @@ try:
     from sklearn.base import BaseEstimator
     from sklearn.feature_selection import SelectorMixin
     from sklearn.utils.validation import check_is_fitted, validate_data
-except ImportError as error:
-    raise ImportError("FedChi2Selector needs scikit-learn: install the extra 'sklearn'") from error
+except ImportError:
+    # The name must still resolve, for `import *` and for tools that walk the public API.
+    class SelectorMixin:  # type: ignore[no-redef]
+        def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+            raise ImportError("FedChi2Selector needs scikit-learn: install the extra 'sklearn'")
+
+    BaseEstimator = object
 
 
 class FedChi2Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]

@@ -92,3 +92,24 @@ def test_a_client_imports_nothing_heavy():
     ).stdout.split()
     assert "fedchi2_flwr.flower.mod" in modules
     assert not {"scipy", "polars", "matplotlib", "fedchi2_flwr.cli"} & set(modules)
+
+
+def test_without_the_extras_names_resolve_and_errors_name_the_extra():
+    code = """
+import sys
+sys.modules.update(sklearn=None, opendp=None, gmpy2=None)
+from fedchi2_flwr import *
+tables = [[[1, 2], [3, 4]]] * 3
+chi2_contingency(tables)
+for use in (
+    FedChi2Selector,
+    lambda: chi2_contingency(tables, epsilon=1),
+    lambda: HWFedAvg(aggregation="paillier"),
+):
+    try:
+        use()
+    except (ImportError, InputError) as error:
+        print(str(error).split()[-1])
+"""
+    finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert finished.stdout.split() == ["'sklearn'", "'privacy'", "'paillier'"], finished.stderr

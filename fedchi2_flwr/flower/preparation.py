@@ -28,22 +28,19 @@ _DEMO_COLUMNS = {"x": "occupation", "y": "native-country"}
 
 def prepared(job: Job) -> Job:
     """Return the job with its study file read in, and with the levels of pooled data declared."""
-    settings = dict(job.settings)
+    origin, settings, notes = job.origin, dict(job.settings), list[str]()
     study, federation = split_settings(settings.pop("study", None), settings)
-    if job.origin.data == "demo" and study.analysis == "test" and not (study.x or study.y):
-        study = structs.replace(study, **_DEMO_COLUMNS)
-    notes: list[str] = []
-    if (origin := job.origin).data != "sites":
-        paths = ["demo"] if origin.data == "demo" else origin.data
-        everything = (virtual.whole(origin, path, Wanted()) for path in paths)
-        if origin.data == "demo":
-            study = _with_demo_levels(study)
+    if origin.data == "demo":
+        study = _for_demo(study)
+    if origin.data != "sites":
+        files = range(1 if origin.data == "demo" else len(origin.data))
+        everything = (virtual.whole(origin, place, Wanted()) for place in files)
         study, notes = with_default_columns(study, everything, origin.site_column)
     subject = subject_of(study)
     if origin.is_pooled and subject.undeclared:
         # Dealing records out at random makes no real sites, so their levels are no secret.
         question = subject.question()
-        whole = virtual.pooled(job.origin, wanted_by(question))
+        whole = virtual.pooled(origin, wanted_by(question))
         variables = [
             with_levels(variable, releasable_labels(whole, variable, question, study.max_levels))
             for variable in subject.undeclared
@@ -55,8 +52,10 @@ def prepared(job: Job) -> Job:
     return structs.replace(job, settings=settings, notes=tuple(notes))
 
 
-def _with_demo_levels(study: Study) -> Study:
-    """The demo's levels are public, so they count as declared."""
+def _for_demo(study: Study) -> Study:
+    """Fill in the demo's pair of columns, and its levels, which are public."""
+    if study.analysis == "test" and not (study.x or study.y):
+        study = structs.replace(study, **_DEMO_COLUMNS)
     variables = [study.variable(name) for name in demo.columns()]
     declared = (
         v if v.labels or v.aliases else structs.replace(v, levels=demo.levels(v.name))

@@ -21,27 +21,28 @@ def source(origin: Origin, client: int, clients: int) -> RecordSource:
 
 def records(origin: Origin, wanted: Wanted, client: int, clients: int) -> Records:
     if origin.is_pooled or origin.site_column:
-        parts = _parts(origin, wanted, clients if origin.is_pooled else 0, _stamp(origin.data[0]))
+        parts = _parts(origin, wanted, clients if origin.is_pooled else 0, _stamp(origin, 0))
         _check_count(len(parts), clients)
         return parts[client]
     _check_count(len(origin.data), clients)
-    return whole(origin, origin.data[client], wanted)
+    return whole(origin, client, wanted)
 
 
 def pooled(origin: Origin, wanted: Wanted) -> Records:
-    return whole(origin, origin.data[0], wanted)
+    return whole(origin, 0, wanted)
 
 
-def whole(origin: Origin, path: str, wanted: Wanted) -> Records:
+def whole(origin: Origin, place: int, wanted: Wanted) -> Records:
+    """Return all of one file, or of the demo data."""
     if origin.data == "demo":
         return demo.records(wanted.names or demo.columns())
-    return _file(origin, path, wanted, _stamp(path))
+    return _file(origin, origin.data[place], wanted, _stamp(origin, place))
 
 
 def natural_count(origin: Origin) -> int | None:
     """Return how many clients the data call for, if they settle that."""
     if origin.site_column:
-        return len(_parts(origin, Wanted(()), 0, _stamp(origin.data[0])))
+        return len(_parts(origin, Wanted(()), 0, _stamp(origin, 0)))
     return None if origin.is_pooled or origin.data == "sites" else len(origin.data)
 
 
@@ -59,9 +60,11 @@ def _check_count(sites: int, clients: int) -> None:
         raise SiteError(f"the data make {sites} sites; pass num-supernodes={sites} to Flower")
 
 
-def _stamp(path: str) -> int:
+def _stamp(origin: Origin, place: int) -> int:
     """Tell a file's versions apart in the caches, which a Ray actor keeps between messages."""
-    return Path(path).stat().st_mtime_ns if Path(path).is_file() else 0
+    if origin.data == "demo" or not (path := Path(origin.data[place])).is_file():
+        return 0
+    return path.stat().st_mtime_ns
 
 
 @lru_cache(maxsize=1024)

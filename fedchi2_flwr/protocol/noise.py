@@ -15,7 +15,7 @@ from fedchi2_flwr.errors import InputError, SiteError
 from fedchi2_flwr.limits import MAX_CLIENTS, MIN_CLIENTS
 from fedchi2_flwr.stats.tables import Counts
 
-Epsilon = Annotated[float, Meta(ge=1e-3, le=1e4)]
+Epsilon = Annotated[float, Meta(ge=1e-3, le=1e6)]
 Delta = Annotated[float, Meta(ge=1e-30, le=0.1)]
 
 # A sum of discrete Gaussians is not quite one. From this width on, the extra privacy loss in

@@ -128,13 +128,16 @@ def _appendix_e(question: Question, run: Run) -> Steps[list[Measured]]:
 
 
 def _budget(run: Run, share: float) -> Privacy:
-    return Privacy(
+    privacy = Privacy(
         epsilon=share * (run.study.epsilon or 0),
         delta=share * run.study.delta,
         clients=run.quorum.started,
         fewest=run.quorum.fewest,
         colluders=max(run.quorum.colluders, 1),
     )
+    # Fail here, and not at every site, if OpenDP is missing.
+    privacy.share(1)
+    return privacy
 
 
 def _rounded(values: Reals) -> Counts:
