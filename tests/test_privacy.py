@@ -35,6 +35,13 @@ def test_the_noise_is_at_least_the_analytic_gaussian_mechanisms(epsilon, delta):
     assert least < noise.gaussian_sigma(epsilon, delta) < 1.15 * least
 
 
+@pytest.mark.parametrize("epsilon", [1e-3, 1e3, 1e6])
+@pytest.mark.parametrize("delta", [1e-30, 0.1])
+def test_the_extremes_of_the_budget_give_a_result(epsilon, delta):
+    result = chi2_contingency(random_tables(3), epsilon=epsilon, delta=delta, simulations=99)
+    assert epsilon < 1 or result.n == pytest.approx(random_tables(3).sum(), abs=3)
+
+
 @pytest.mark.parametrize("tables", [1, 4])
 def test_the_fewest_honest_finishers_add_all_the_noise_that_a_batch_needs(tables):
     request = NoisyCells(

@@ -51,10 +51,15 @@ def gaussian_sigma(epsilon: float, delta: float) -> float:
     """Return the smallest deviation that gives (epsilon, delta) at an L2 sensitivity of one."""
     dp = _opendp()
 
-    def mechanism(sigma: float) -> Any:
-        return dp.c.make_fix_delta(dp.c.make_zCDP_to_approxDP(_gaussian(sigma)), delta)
+    def suffices(sigma: float) -> bool:
+        mechanism = dp.c.make_fix_delta(dp.c.make_zCDP_to_approxDP(_gaussian(sigma)), delta)
+        try:
+            return bool(mechanism.check(1.0, (epsilon, delta)))
+        except dp.OpenDPException:
+            # The accounting overflows when there is next to no noise. That proves nothing.
+            return False
 
-    return _MARGIN * float(dp.binary_search_param(mechanism, 1.0, (epsilon, delta), T=float))
+    return _MARGIN * float(dp.binary_search(suffices, bounds=(1e-6, 1e6), T=float))
 
 
 def with_noise(values: Counts, sigma: float) -> Counts:

@@ -138,9 +138,9 @@ def _warn_of_exposures(measured: Sequence[Measured], run: Run) -> None:
     sealed = [table for table in measured if table.dof and table.tolerance]
     if pinned := sum(independence.pins_down_cells(table, run) for table in sealed):
         run.warn_of_exposure(
-            f"{pinned:,} of the {len(measured):,} tables are so small or so regular that their "
-            "marginals and statistic may determine the pooled cells. No protocol can avoid "
-            "that; differential privacy (epsilon) protects records."
+            f"{pinned:,} of the {len(measured):,} tables have so few cells, or so regular a "
+            "pattern, that their marginals and statistic may determine the pooled cells. No "
+            "protocol can avoid that; differential privacy (epsilon) protects records."
         )
     if lone := sum((table.rows == 1).any() or (table.columns == 1).any() for table in measured):
         run.warn_of_exposure(
