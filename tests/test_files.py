@@ -2,7 +2,6 @@ import gzip
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -40,7 +39,7 @@ def count(source, dose=None, **reading):
 def both_parsers(request, monkeypatch):
     if request.param == "polars":
         monkeypatch.setattr(delimited, "FAST_FROM_BYTES", 0)
-        monkeypatch.setattr(delimited.grid, "CHECK_EVERY", 1)
+        monkeypatch.setattr(delimited, "_check_head", lambda *_: None)
 
 
 ORDINARY = {
@@ -192,7 +191,8 @@ def test_a_large_file_takes_the_fast_path_and_agrees_with_pandas(monkeypatch):
     assert tallies[0] is not None
 
 
-def test_an_identifier_is_refused_from_the_head_of_a_file():
-    body = "".join(f"{number},2\n" for number in np.arange(30_000))
+@pytest.mark.parametrize("rows", [30_000, 600_000])
+def test_an_identifier_is_refused_from_the_head_of_a_file(rows):
+    body = "".join(f"{number},2\n" for number in range(rows))
     with pytest.raises(InputError, match="more than 10,000 different values"):
         count(f"town,dose\n{body}a broken line that is never reached\n")

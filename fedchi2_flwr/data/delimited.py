@@ -23,6 +23,7 @@ from fedchi2_flwr.data.records import Reading, Records, Wanted, unreadable
 from fedchi2_flwr.errors import SiteError
 
 FAST_FROM_BYTES = 4_000_000
+_GLANCE_ROWS = 1000
 _SEPARATORS = ",;\t|"
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -54,8 +55,7 @@ def _read(path: Path, encoding: str, wanted: Wanted, reading: Reading) -> Record
     header = grid.header_from(str(path), row, wanted, reading)
     counts = None
     if path.stat().st_size >= FAST_FROM_BYTES and encoding == _UTF8 and not _is_gzip(path):
-        with closing(_rows(path, encoding, separator)) as rows:
-            grid.tally(islice(rows, grid.CHECK_EVERY), header, reading)
+        _check_head(path, separator, header, reading)
         counts = _fast_tally(path, separator, header)
     if counts is None:
         with closing(_rows(path, encoding, separator)) as rows:
@@ -135,6 +135,14 @@ def _layout(path: Path, encoding: str, wanted: Wanted, reading: Reading) -> tupl
 def _regularity(head: list[Row]) -> tuple[int, int]:
     widths = Counter(len(cells) for _, cells in head if len(cells) > 1)
     return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+
+def _check_head(path: Path, separator: str, header: Header, reading: Reading) -> None:
+    """Refuse a column of identifiers before Polars spends its memory on them."""
+    for count in (_GLANCE_ROWS, grid.CHECK_EVERY):
+        with closing(_rows(path, _UTF8, separator)) as rows:
+            if len(grid.tally(islice(rows, count), header, reading)) < count / 2:
+                return
 
 
 def _fast_tally(path: Path, separator: str, header: Header) -> Counter[tuple[str, ...]] | None:
