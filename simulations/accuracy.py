@@ -76,7 +76,7 @@ def _score(
 
 def power(options: Options) -> Numbers:
     """Return rejection rates against the strength of the association. At zero they are levels."""
-    rng, runs = np.random.default_rng(1), options.size(1000, 2)
+    rng, runs = np.random.default_rng(1), options.size(400, 2)
     tried = {f"{m}, ℓ={size}": (m, size) for m in ("paper", "sketch") for size in (50, 200)}
     tried["exact"] = ("exact", 1)
     numbers: Numbers = {}

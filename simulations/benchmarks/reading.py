@@ -22,8 +22,7 @@ def run(options: Options) -> Numbers:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "records.csv")
         pl.DataFrame({"id": np.arange(rows), **columns, **others}).write_csv(path)
-        ours, memory = in_fresh_process(_ours, path, rows)
-        peer = in_fresh_process(_polars, path)
+        ours, peer, memory = in_fresh_process(_measure, path, rows)
         size = path.stat().st_size / 1e6
     return {
         "rows": rows,
@@ -35,7 +34,7 @@ def run(options: Options) -> Numbers:
     }
 
 
-def _ours(path: Path, rows: int) -> tuple[float, float]:
+def _measure(path: Path, rows: int) -> tuple[float, float, float]:
     """Time a whole secure test, in which the other two sites have no records."""
     empty: dict[str, list[str]] = {name: [] for name in LEVELS}
 
@@ -43,8 +42,11 @@ def _ours(path: Path, rows: int) -> tuple[float, float]:
         if run_study([path, empty, empty], x="ward", y="outcome", variables=LEVELS).n != rows:
             raise RuntimeError("rows were lost")
 
-    return best(count, 5), peak_megabytes()
+    def group() -> None:
+        pl.scan_csv(path).group_by(*LEVELS).len().collect(engine="streaming")
 
-
-def _polars(path: Path) -> float:
-    return best(lambda: pl.scan_csv(path).group_by(*LEVELS).len().collect(engine="streaming"), 5)
+    count()
+    memory = peak_megabytes()
+    # Taking turns exposes both to the same changes in the machine's speed.
+    ours, peer = np.min([(best(count, 1), best(group, 1)) for _ in range(9)], axis=0)
+    return ours, peer, memory
