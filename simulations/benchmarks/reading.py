@@ -1,4 +1,8 @@
-"""Counting a 10-million-row CSV, against Polars' own group-by on the same file."""
+"""Counting a 10-million-row CSV, against Polars' own group-by on the same file.
+
+The public API counts only as part of a whole secure test. The same test on a tiny file gives the
+share of the time that is not counting.
+"""
 
 import tempfile
 from pathlib import Path
@@ -11,6 +15,7 @@ from simulations.benchmarks.timing import best, in_fresh_process, peak_megabytes
 from simulations.common import Numbers, Options
 
 LEVELS = {"ward": [f"ward {n}" for n in range(20)], "outcome": ["home", "transfer", "died"]}
+TINY = 1000
 
 
 def run(options: Options) -> Numbers:
@@ -19,34 +24,37 @@ def run(options: Options) -> Numbers:
         name: pl.Series(x).gather(rng.integers(0, len(x), rows)) for name, x in LEVELS.items()
     }
     others = {"age": rng.integers(0, 99, rows), "days": rng.integers(0, 40, rows)}
+    frame = pl.DataFrame({"id": np.arange(rows), **columns, **others})
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "records.csv")
-        pl.DataFrame({"id": np.arange(rows), **columns, **others}).write_csv(path)
-        ours, peer, memory = in_fresh_process(_measure, path, rows)
-        size = path.stat().st_size / 1e6
+        large, tiny = Path(folder, "large.csv"), Path(folder, "tiny.csv")
+        frame.write_csv(large)
+        frame.head(TINY).write_csv(tiny)
+        sizes = {"rows": rows, "file MB": large.stat().st_size / 1e6}
+        return sizes | in_fresh_process(_measure, large, tiny, rows)
+
+
+def _measure(large: Path, tiny: Path, rows: int) -> Numbers:
+    def group() -> None:
+        pl.scan_csv(large).group_by(*LEVELS).len().collect(engine="streaming")
+
+    _test(large, rows)
+    memory = peak_megabytes()
+    # Taking turns exposes all three to the same changes in the machine's speed.
+    jobs = lambda: _test(large, rows), lambda: _test(tiny, TINY), group
+    whole, fixed, peer = np.median([[best(job, 1) for job in jobs] for _ in range(21)], axis=0)
     return {
-        "rows": rows,
-        "file MB": size,
-        "ours s": ours,
+        "whole test s": whole,
+        "counting s": whole - fixed,
         "polars s": peer,
-        "ratio": ours / peer,
+        "ratio": (whole - fixed) / peer,
+        "ratio of the whole test": whole / peer,
         "peak MB": memory,
     }
 
 
-def _measure(path: Path, rows: int) -> tuple[float, float, float]:
-    """Time a whole secure test, in which the other two sites have no records."""
+def _test(path: Path, rows: int) -> None:
+    """The other two sites have no records."""
     empty: dict[str, list[str]] = {name: [] for name in LEVELS}
-
-    def count() -> None:
-        if run_study([path, empty, empty], x="ward", y="outcome", variables=LEVELS).n != rows:
-            raise RuntimeError("rows were lost")
-
-    def group() -> None:
-        pl.scan_csv(path).group_by(*LEVELS).len().collect(engine="streaming")
-
-    count()
-    memory = peak_megabytes()
-    # Taking turns exposes both to the same changes in the machine's speed.
-    ours, peer = np.min([(best(count, 1), best(group, 1)) for _ in range(9)], axis=0)
-    return ours, peer, memory
+    sites = [path, empty, empty]
+    if run_study(sites, x="ward", y="outcome", variables=LEVELS, pvalue="asymptotic").n != rows:
+        raise RuntimeError("rows were lost")

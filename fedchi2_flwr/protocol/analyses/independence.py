@@ -29,7 +29,7 @@ def test(question: Question, run: Run) -> Steps[Chi2Result]:
         run.warn_of_exposure(
             "The table has so few cells, or so regular a pattern, that its marginals and the "
             "statistic may determine the pooled cells (for 2×2, up to a sign). No protocol can "
-            "avoid that. A coarser --resolution helps a little; --epsilon protects each record."
+            "avoid that. A coarser `resolution` helps a little; `epsilon` protects each record."
         )
     sizes = {"sketch": measured.reference_dof, "paper": methods.encoding_size(run.study, method)}
     details = None
