@@ -2,8 +2,10 @@
 
 import json
 import re
+import socket
 import subprocess
 import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -83,12 +85,22 @@ def test_four_generated_sites(tmp_path):
     assert events[:4] == ["asked", "refused", "asked", "released"]
 
 
+def four_free_ports():
+    """Return the first of four in a row, below the range that outgoing connections draw from."""
+    for first in range(20_000, 30_000, 4):
+        with suppress(OSError), ExitStack() as stack:
+            for port in range(first, first + 4):
+                stack.enter_context(socket.create_server(("127.0.0.1", port)))
+            return first
+    raise RuntimeError("no free ports")
+
+
 def test_the_recipe_in_the_docs_runs_as_typed():
     blocks = re.findall(
         r"```sh\n(.*?)```", (ROOT / "docs" / "deployment.md").read_text(), re.DOTALL
     )
     script = "\n".join(blocks[:-1]).replace("8000", str(processes.free_port()))
-    script = script.replace("9094", str(processes.free_port()))
+    script = script.replace("9094", str(four_free_ports()))
     with processes.private_home() as (home, environment), (home / "log").open("wb") as log:
         with processes.running(["bash", "-c", script], environment, ROOT, log) as shell:
             assert shell.wait(timeout=400) == 0, (home / "log").read_text()

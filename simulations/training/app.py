@@ -9,7 +9,8 @@ from flwr.serverapp import Grid, ServerApp
 
 from simulations.training.task import Task, client_app, serve
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 
 def task_of(context: Context) -> Task:
