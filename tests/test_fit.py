@@ -82,6 +82,8 @@ def test_fit_command(cli):
     many = json_of(cli(*command, "--expected", "shares.csv"))
     statistics = {test["name"]: test["statistic"] for test in many["tests"]}
     assert statistics == pytest.approx({"flat": uniform, "skewed": skewed}, abs=1e-4)
+    Path("shares.csv").write_text("colour,n\nr0,2\nr1,3\nr2,5\nTotal,10\n")
+    assert "remove the row 'Total'" in cli(*command, "--expected", "shares.csv").stderr
     assert "not among its levels: 'r1'" in cli(*command, "--expected", "r0=1,r2=1").stderr
 
 

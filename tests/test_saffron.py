@@ -86,3 +86,12 @@ def test_an_unreliable_pvalue_stays_out_of_the_ledger(cli):
     result = json_of(cli("test", *site_files(random_tables(3, (2, 3), mean=1)), *options))
     assert (result["reliable"], result["online"]) == (False, None)
     assert Saffron(ledger="ledger.jsonl").test(0.5).number == 1
+
+
+@pytest.mark.parametrize("ending", [b"\r", b"\r\n"])
+def test_a_ledger_survives_other_line_ends(ending):
+    path = Path("ledger.jsonl")
+    for _ in range(2):
+        Saffron(ledger=path).test(0.9)
+    path.write_bytes(path.read_bytes().replace(b"\n", ending))
+    assert [Saffron(ledger=path).test(0.9).number for _ in range(2)] == [3, 4]

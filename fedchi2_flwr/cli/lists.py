@@ -7,6 +7,7 @@ from fedchi2_flwr.data.numbers import plain_numbers
 from fedchi2_flwr.data.reader import read
 from fedchi2_flwr.data.records import Reading, Wanted
 from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.protocol.labels import TOTAL_LOOKALIKES, canonical
 
 
 def expected(value: str) -> dict[str, Any]:
@@ -25,11 +26,19 @@ def expected(value: str) -> dict[str, Any]:
     kept = [row for row, code in enumerate(names.codes) if names.values[code].strip()]
     if not columns or (records.weights[kept] > 1).any():
         raise InputError(f"{value} needs a header, and one row per level with its expected values")
+    levels = [names.values[code] for code in names.codes[kept]]
+    if totals := [level for level in levels if canonical(level) in TOTAL_LOOKALIKES]:
+        raise InputError(
+            f"{value}: remove the row {totals[0]!r}. If it is a real level, use a study file"
+        )
     distributions = {}
     for column in columns:
         texts = [column.values[code] for code in column.codes[kept]]
         numbers = plain_numbers(texts, records, column.name)
         if not numbers.keys() >= set(texts):
-            raise InputError(f"{value}: column {column.name!r} must hold a number for every level")
+            raise InputError(
+                f"{value}: column {column.name!r} must hold a number for every level. The first "
+                "column names the levels, and every other one is a distribution"
+            )
         distributions[column.name] = [float(numbers[text]) for text in texts]
-    return {"levels": [names.values[code] for code in names.codes[kept]], "expected": distributions}
+    return {"levels": levels, "expected": distributions}

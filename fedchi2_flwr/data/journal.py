@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -54,7 +55,7 @@ class Journal:
         return entries
 
     def _lines(self) -> list[bytes]:
-        return self.path.read_bytes().split(b"\n") if self.path.exists() else []
+        return re.split(rb"\r\n?|\n", self.path.read_bytes()) if self.path.exists() else []
 
 
 def _parsed(line: bytes) -> dict[str, Any] | None:
