@@ -1,0 +1,68 @@
+"""Whether today's values still hold all that was recorded. New keys are allowed."""
+
+from math import isclose
+
+# A released sentence, and the one that deliberately replaces it.
+CORRECTIONS: dict[str, str] = {}
+
+_PROSE = {"warnings", "disclosure", "exchanges"}
+# The wire protocol may change.
+_TRAFFIC = {"bytes_up", "bytes_down"}
+_RESOLUTION = 1e-4
+_FROM_STATISTIC = {"pvalue", "pvalue_asymptotic", "pvalue_adjusted", "cramers_v", "interval"}
+
+
+def same_account(old, new):
+    """Compare what a run says of itself: a warning, the disclosure or the count of exchanges."""
+    if isinstance(old, str):
+        for released, corrected in CORRECTIONS.items():
+            old = old.replace(released, corrected)
+    return old == new
+
+
+def within_keepers_noise(key, old, new):
+    if key in ("statistic", "tested"):
+        # The record and today's run each carry noise of their own.
+        return abs(old - new) <= 2 * _RESOLUTION
+    if key in _FROM_STATISTIC:
+        return isclose(old, new, rel_tol=1e-3)
+    return isclose(old, new, rel_tol=1e-6, abs_tol=1e-9)
+
+
+def within_stratified_rounding(_key, old, new):
+    return isclose(old, new, rel_tol=2e-3, abs_tol=1e-3)
+
+
+def within_weight_rounding(_key, old, new):
+    return isclose(old, new, rel_tol=2e-3)
+
+
+def identical(_key, old, new):
+    return old == new
+
+
+def differences(old, new, close=within_keepers_noise, random=()):
+    """List what differs. Below a key in `random`, only keys, lengths and types count."""
+    by_type = _TRAFFIC | set(random)
+
+    def walk(old, new, path):
+        keys = [step for step in path if isinstance(step, str)]
+        place, key = "/".join(map(str, path)), keys[-1] if keys else ""
+        if type(old) is not type(new) or (isinstance(old, list) and len(old) != len(new)):
+            yield f"{place}: {old!r} became {new!r}"
+        elif isinstance(old, dict):
+            yield from (f"{place}/{name} is gone" for name in old if name not in new)
+            for name in filter(new.__contains__, old):
+                yield from walk(old[name], new[name], (*path, name))
+        elif isinstance(old, list):
+            for index, pair in enumerate(zip(old, new, strict=True)):
+                yield from walk(*pair, (*path, index))
+        elif by_type.isdisjoint(keys) and not same(key, old, new):
+            yield f"{place}: {old!r} became {new!r}"
+
+    def same(key, old, new):
+        if key in _PROSE:
+            return same_account(old, new)
+        return close(key, old, new) if isinstance(old, float) else old == new
+
+    return list(walk(old, new, ()))
