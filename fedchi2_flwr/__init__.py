@@ -8,27 +8,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fedchi2_flwr.cli.report import write_report
-    from fedchi2_flwr.data.ledger import Saffron
-    from fedchi2_flwr.errors import FedChi2Error, InputError, ProtocolError
-    from fedchi2_flwr.flower.client import FedChi2Client, with_fedchi2
-    from fedchi2_flwr.flower.handover import contribute
-    from fedchi2_flwr.flower.in_process import (
+    from fedchi2_flwr.api import (
         chi2_contingency,
         chisquare,
         compare_sites,
         run_study,
         screen,
     )
+    from fedchi2_flwr.errors import FedChi2Error, InputError, ProtocolError
+    from fedchi2_flwr.flower.client import FedChi2Client, with_fedchi2
+    from fedchi2_flwr.flower.handover import contribute
     from fedchi2_flwr.flower.local_grid import LocalGrid
     from fedchi2_flwr.flower.mod import secure_sum_mod
     from fedchi2_flwr.flower.strategy import FedChi2Strategy
-    from fedchi2_flwr.flower.training.client import with_averaging
-    from fedchi2_flwr.flower.training.strategies import HWFedAvg, NWFedAvg, SecureFedAvg
     from fedchi2_flwr.flower.workflow import SecureSumWorkflow
+    from fedchi2_flwr.results.html import write_report
+    from fedchi2_flwr.results.ledger import Saffron
+    from fedchi2_flwr.results.types import BatchResult, Chi2Result, StudyResult, result_from_json
     from fedchi2_flwr.selection import FedChi2Selector
-    from fedchi2_flwr.stats.results import BatchResult, Chi2Result, result_from_json
     from fedchi2_flwr.stats.weights import homogeneity_weights
+    from fedchi2_flwr.training.client import with_averaging
+    from fedchi2_flwr.training.strategies import HWFedAvg, NWFedAvg, SecureFedAvg
 
 __version__ = "0.1.0"
 
@@ -47,6 +47,7 @@ __all__ = [
     "Saffron",
     "SecureFedAvg",
     "SecureSumWorkflow",
+    "StudyResult",
     "chi2_contingency",
     "chisquare",
     "compare_sites",
@@ -62,20 +63,20 @@ __all__ = [
 ]
 
 _HOMES = {
-    "cli.report": ("write_report",),
-    "data.ledger": ("Saffron",),
+    "results.html": ("write_report",),
+    "results.ledger": ("Saffron",),
     "errors": ("FedChi2Error", "InputError", "ProtocolError"),
     "flower.client": ("FedChi2Client", "with_fedchi2"),
     "flower.handover": ("contribute",),
-    "flower.in_process": ("chi2_contingency", "chisquare", "compare_sites", "screen", "run_study"),
+    "api": ("chi2_contingency", "chisquare", "compare_sites", "screen", "run_study"),
     "flower.local_grid": ("LocalGrid",),
     "flower.mod": ("secure_sum_mod",),
     "flower.strategy": ("FedChi2Strategy",),
-    "flower.training.client": ("with_averaging",),
-    "flower.training.strategies": ("HWFedAvg", "NWFedAvg", "SecureFedAvg"),
+    "training.client": ("with_averaging",),
+    "training.strategies": ("HWFedAvg", "NWFedAvg", "SecureFedAvg"),
     "flower.workflow": ("SecureSumWorkflow",),
     "selection": ("FedChi2Selector",),
-    "stats.results": ("BatchResult", "Chi2Result", "result_from_json"),
+    "results.types": ("BatchResult", "Chi2Result", "StudyResult", "result_from_json"),
     "stats.weights": ("homogeneity_weights",),
 }
 

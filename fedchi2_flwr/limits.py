@@ -9,6 +9,7 @@ MAX_CELLS = 25_000_000
 MAX_LABEL_BYTES = 128
 MAX_MESSAGE_BYTES = 256 * 2**20
 MAX_ENCODING_SIZE = 65_536
+DEFAULT_ENCODING_SIZE = 1024
 # Method "paper" draws a dense matrix of encoding size x cells at every client.
 MAX_DENSE_ENTRIES = 10**9
 MAX_STRATIFIED_DOF = 1_000

@@ -10,20 +10,23 @@ from flwr.common import FitRes, Parameters, Scalar
 from flwr.server.client_proxy import ClientProxy
 from numpy.typing import ArrayLike, NDArray
 
-from fedchi2_flwr.flower.client import ArraySource, FedChi2Client
-from fedchi2_flwr.flower.in_process import leaving_at_last_upload, run_clients
+from fedchi2_flwr.engine.finishing import finished
+from fedchi2_flwr.engine.plain import plain_total
+from fedchi2_flwr.engine.runner import Runner
+from fedchi2_flwr.engine.study import Study, study_from
+from fedchi2_flwr.flower.in_process import leaving_at_last_upload, run_sources
 from fedchi2_flwr.flower.processes import offline_flower
-from fedchi2_flwr.flower.strategy import FedChi2Strategy, TotalRes, split_settings
-from fedchi2_flwr.protocol import analyses
-from fedchi2_flwr.protocol.rounds.cells import Cells
-from fedchi2_flwr.protocol.rounds.encodings import StableSketch
-from fedchi2_flwr.protocol.rounds.plain import plain_total
+from fedchi2_flwr.flower.strategy import FedChi2Strategy, TotalRes
+from fedchi2_flwr.releases.cells import Cells
+from fedchi2_flwr.releases.encodings import StableSketch
 from fedchi2_flwr.secagg import wide
 from fedchi2_flwr.secagg.paillier import PrivateKey as PaillierKey
 from fedchi2_flwr.secagg.vectors import Vectors, apply_masks
+from fedchi2_flwr.site.counting import ArraySource
 from fedchi2_flwr.stats.sketch import sketch
 from fedchi2_flwr.stats.stable import matrix as paper_matrix
 from fedchi2_flwr.stats.tables import Reals
+from fedchi2_flwr.study.given import Given
 
 __all__ = [
     "PaillierKey",
@@ -51,23 +54,20 @@ class View:
 
 def run_unmasked(arrays: Iterable[ArrayLike], dropped: Iterable[int] = (), **settings: Any) -> Any:
     """Run a study over a plain sum: the same encodings and inference, without masks or keepers."""
-    counts = [np.asarray(array) for array in arrays]
-    study, federation = split_settings(None, {"shape": counts[0].shape, **settings})
-    sources = [ArraySource(partial(np.asarray, array)) for array in counts]
+    study, sources = _study_of(arrays, settings)
     lost = set(dropped)
     finishers = [source for client, source in enumerate(sources) if client not in lost]
-    steps = analyses.analyse(study, federation.quorum(len(sources)))
-    request = next(steps)
-    while True:
-        try:
-            request = steps.send(plain_total(request, finishers if request.final else sources))
-        except StopIteration as finished:
-            return finished.value
+    runner = Runner(study, study.common.participation.quorum(len(sources)))
+    result = runner.run(
+        lambda current: plain_total(current, finishers if current.is_last else sources)
+    )
+    return finished(result, study)
 
 
 def record_view(tables: Iterable[ArrayLike], dropped: Iterable[int] = (), **settings: Any) -> View:
     """Run a test with real masking, and return what a curious server has at the end."""
-    counts = [np.asarray(table) for table in tables]
+    progress = settings.pop("progress", None)
+    study, sources = _study_of(tables, settings)
     seen: list[TotalRes] = []
 
     class Recording(FedChi2Strategy):
@@ -80,16 +80,22 @@ def record_view(tables: Iterable[ArrayLike], dropped: Iterable[int] = (), **sett
             seen.extend(res for _, res in results[:1] if isinstance(res, TotalRes))
             return super().aggregate_fit(server_round, results, failures)
 
-    clients = [FedChi2Client(partial(np.asarray, table)) for table in counts]
-    options: Mapping[str, Any] = {"shape": counts[0].shape, **settings}
-    result = run_clients(clients, leaving_at_last_upload(dropped), options, Recording)
-    request, total = seen[-1].request, seen[-1].total
-    if isinstance(request, StableSketch):
-        return View(result, request.encodings(total)[0])
-    values = total.plain if isinstance(request, Cells) else wide.to_integers(total.sealed)
+    result = run_sources(study, sources, leaving_at_last_upload(dropped), progress, Recording)
+    opened = seen[-1].round.split(seen[-1].total)[0]
+    if isinstance(opened.release, StableSketch):
+        return View(result, opened.release.encodings(opened)[0])
+    values = opened.plain if isinstance(opened.release, Cells) else wide.to_integers(opened.sealed)
     return View(result, values.astype(np.float64))
 
 
 def add_mask(values: NDArray[np.uint64], key: bytes) -> None:
     """Add to `values`, in place, the mask that a 32-byte key expands to."""
     apply_masks(Vectors(values, wide.zeros(0)), [key])
+
+
+def _study_of(
+    arrays: Iterable[ArrayLike], settings: Mapping[str, Any]
+) -> tuple[Study, list[ArraySource]]:
+    counts, keywords = [np.asarray(array) for array in arrays], dict(settings)
+    given = Given(keywords.pop("study", None), {"shape": counts[0].shape, **keywords})
+    return study_from(given), [ArraySource(partial(np.asarray, array)) for array in counts]

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from fedchi2_flwr.api import run_counts, run_study
 from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.flower.client import FedChi2Client
-from fedchi2_flwr.flower.in_process import leaving_at_last_upload, run_clients, run_study
-from fedchi2_flwr.stats.results import BatchResult
+from fedchi2_flwr.results.types import BatchResult
 from fedchi2_flwr.stats.tables import presence_tables
 
 try:
@@ -42,6 +41,11 @@ class FedChi2Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         "auto" is "presence" for a sparse matrix and "categorical" otherwise.
     settings
         Any setting in `docs/reference.md`, and `dropped`.
+
+    Raises
+    ------
+    InputError
+        From `fit`, without `sites`, with fewer than three of them, or if a setting is wrong.
 
     Attributes
     ----------
@@ -82,7 +86,7 @@ class FedChi2Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     @classmethod
     def from_result(cls, result: BatchResult) -> "FedChi2Selector":
         """Return a fitted selector for a selection that ran elsewhere, such as on real sites."""
-        if result.analysis != "select":
+        if not getattr(result, "selected", ()):
             raise InputError("the result is not that of a feature selection")
         selector = cls(k=len(result.selected))
         selector.n_features_in_ = len(result.tests)
@@ -110,9 +114,8 @@ def _by_presence(X: Any, y: Any, rows: list[Any], settings: dict[str, Any]) -> A
         documents, terms = matrix[site].nonzero()
         return presence_tables(documents, terms, y[site], np.ones_like(site), (X.shape[1], classes))
 
-    clients = [FedChi2Client(partial(counts, site)) for site in rows]
-    leaving = leaving_at_last_upload(settings.pop("dropped", ()))
-    return run_clients(clients, leaving, {**settings, "shape": (X.shape[1], 2, classes)})
+    suppliers, dropped = [partial(counts, site) for site in rows], settings.pop("dropped", ())
+    return run_counts(suppliers, (X.shape[1], 2, classes), dropped, settings)
 
 
 def _by_category(X: Any, y: Any, rows: list[Any], settings: dict[str, Any]) -> Any:
@@ -122,10 +125,11 @@ def _by_category(X: Any, y: Any, rows: list[Any], settings: dict[str, Any]) -> A
         )
     codes = {f"x{j}": np.unique(X[:, j], return_inverse=True)[1] for j in range(X.shape[1])}
     columns, codes["y"] = list(codes), y
-    return run_study(
-        [{name: values[site] for name, values in codes.items()} for site in rows],
-        columns=columns,
-        y="y",
-        variables={name: range(values.max() + 1) for name, values in codes.items()},
-        **settings,
-    )
+    variables = {name: range(values.max() + 1) for name, values in codes.items()}
+    own: dict[str, Any] = {"columns": columns, "y": "y", "variables": variables}
+    if clashing := own.keys() & settings.keys():
+        raise InputError(
+            f"the selector takes its data from fit, so it has no setting {min(clashing)}"
+        )
+    sites = [{name: values[site] for name, values in codes.items()} for site in rows]
+    return run_study(sites, **own | settings)

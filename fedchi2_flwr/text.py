@@ -23,3 +23,9 @@ def suggestion(name: str, candidates: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {folded[nearest[0]]!r}?"
     return f"There are: {listing(folded.values(), 12)}."
+
+
+def joined(parts: Iterable[str]) -> str:
+    """Join phrases as a sentence would: "a and b", or "a, b, and c"."""
+    items = list(parts)
+    return " and ".join(items) if len(items) < 3 else f"{', '.join(items[:-1])}, and {items[-1]}"

@@ -43,7 +43,7 @@ def crack(ciphertext: Counts, shares: NDArray[np.float64], clients: int, dropout
         dropped=range(round(dropout * clients)),
         pvalue="asymptotic",
     )
-    return int(result.statistics.argmin())
+    return int(np.argmin([finding.statistic for finding in result.findings]))
 
 
 def crack_centrally(ciphertext: Counts, shares: NDArray[np.float64]) -> int:
@@ -62,7 +62,7 @@ def crack_by_sketch(ciphertext: Counts, method: str, size: int, dropout: float, 
     ]
     options = {"method": method, "encoding_size": size, "pvalue": "asymptotic", "seed": seed}
     result = run_unmasked(stacks, range(round(dropout * CLIENTS)), analysis="screen", **options)
-    return int(result.statistics.argmin())
+    return int(np.argmin([finding.statistic for finding in result.findings]))
 
 
 def run(options: Options) -> Numbers:

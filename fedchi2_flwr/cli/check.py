@@ -4,64 +4,70 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fedchi2_flwr.data import counting
-from fedchi2_flwr.data.policy import Policy, read_policy
-from fedchi2_flwr.data.reader import read
-from fedchi2_flwr.data.records import Reading, Records, Wanted
-from fedchi2_flwr.errors import InputError, SiteError
-from fedchi2_flwr.flower.strategy import split_settings
-from fedchi2_flwr.protocol import analyses
-from fedchi2_flwr.protocol.analyses.subject import subject_of
-from fedchi2_flwr.protocol.question import Question, Variable
-from fedchi2_flwr.protocol.rounds.base import Request
-from fedchi2_flwr.protocol.rounds.plain import plain_total
-from fedchi2_flwr.protocol.study import Study, parse
-from fedchi2_flwr.secagg.graph import Quorum
-from fedchi2_flwr.text import listing, printable
+from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.notices import worded
+from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.releases.rounds import Request, Round
+from fedchi2_flwr.simulation.preparation import with_default_columns
+from fedchi2_flwr.site import counting
+from fedchi2_flwr.site.policy import Policy, read_policy
+from fedchi2_flwr.site.reading.reader import read
+from fedchi2_flwr.site.reading.records import Records, Wanted
+from fedchi2_flwr.study.common import Counting
+from fedchi2_flwr.study.given import Given
+from fedchi2_flwr.study.question import Question
+from fedchi2_flwr.study.settings import build
+from fedchi2_flwr.study.variables import Variable
+from fedchi2_flwr.text import joined, listing, printable
 
 _MOST_LEVELS_SHOWN = 40
 
 
 def check(path: Path, options: dict[str, Any]) -> None:
     """Print the findings. Raise SiteError where a deployed site would refuse."""
-    reading = parse(Reading, {k: options.pop(k) for k in Reading.__struct_fields__ if k in options})
     policy = read_policy(options.pop("policy")) if "policy" in options else Policy()
-    wants_study = options.keys() - {"missing", "max_levels"}
-    study, federation = split_settings(options.pop("study", None), options)
-    if not wants_study:
-        _show(_overview(read(path, Wanted(), reading), study))
+    study_file = options.pop("study", None)
+    given = Given(study_file, options)
+    reading = given.take_reading()
+    if not study_file and given.keywords.keys() <= {"missing", "max_levels"}:
+        _show(_overview(read(path, Wanted(), reading), build(Counting, given.keywords)))
         return
-    question = subject_of(study).question()
-    records = read(path, counting.wanted_by(question), reading)
+    study = study_from(given)
+    study, _ = with_default_columns(study, lambda: [read(path, Wanted(), reading)])
+    plan, fewest = study.planned().plan, study.common.participation.min_clients
+    records = read(path, counting.wanted_by(plan.question), reading)
     _show(_heading(records))
-    for variable in question.variables:
-        _show(_levels(records, variable, question))
+    for variable in plan.question.variables:
+        _show(_levels(records, variable, plan.question))
     _show(["", "In this study, under the site's policy:"])
-    for request in _rehearse(records, study, federation.quorum(policy.min_clients)):
-        policy.check(request)
-        size, revealed = request.layout().bytes, " and ".join(request.reveals)
-        _show([f"  The site uploads {size:,} masked bytes. The server learns {revealed}."])
+    policy.check(plan)
+    counting.check_records(records, plan.question, study.common.counting.max_levels)
+    first = Round(
+        plan, study.common.participation.quorum(max(policy.min_clients, fewest)), Request()
+    )
+    _show(
+        [
+            *_releases(plan),
+            f"  In the first round the site uploads {first.layout.bytes:,} masked bytes.",
+        ]
+    )
     _show([f"  Every sum covers at least {policy.min_clients} sites. The site would take part."])
 
 
-def _rehearse(records: Records, study: Study, quorum: Quorum) -> Iterator[Request]:
-    """Yield the study's requests, as if the other sites had no records."""
-    source = counting.RecordSource.holding(records)
-    empty = counting.RecordSource.holding(records.take(records.weights[:0], records.weights[:0]))
-    steps = analyses.analyse(study, quorum)
-    request = next(steps)
-    while True:
-        yield request
-        if request.final:
-            request.contribute(source)
-            return
-        try:
-            request = steps.send(plain_total(request, [source, *[empty] * (quorum.started - 1)]))
-        except SiteError:
-            raise
-        except InputError as error:
-            _show([f"  The later rounds depend on the other sites: on its own, {error}."])
-            return
+def _releases(plan: Plan) -> Iterator[str]:
+    question = plan.question
+    if plan.discovery:
+        names = listing(variable.name for variable in question.undeclared)
+        yield f"  The server learns which levels of {names} exist at some site."
+    for release in plan.releases:
+        tables = (" × ".join(question.variables[axis].name for axis in t) for t in release.tables)
+        yield f"  For {listing(tables)}:"
+        for place, option in enumerate(release.options):
+            steps = filter(None, [option.prelude, option])
+            facts = joined(worded(fact) for step in steps for fact in step.reveals(question))
+            opening = "If the table turns out too large, the" if place else "The"
+            yield f"    {opening} server learns {facts}."
 
 
 def _heading(records: Records) -> list[str]:
@@ -71,14 +77,14 @@ def _heading(records: Records) -> list[str]:
     ]
 
 
-def _overview(records: Records, study: Study) -> Iterator[str]:
+def _overview(records: Records, rules: Counting) -> Iterator[str]:
     yield from _heading(records)
-    question = Question(missing=study.missing)
+    question = Question(missing=rules.missing)
     for column in records.columns:
         try:
             variable = Variable(column.name)
             missing = counting.label_counts(records, variable, question).get("", 0)
-            labels = counting.releasable_labels(records, variable, question, study.max_levels)
+            labels = counting.releasable_labels(records, variable, question, rules.max_levels)
             verdict = f"{len(labels)} levels ({listing(sorted(labels))}), {missing:,} missing"
         except InputError as error:
             verdict = str(error).removeprefix(f"{records.origin}: ")
@@ -87,6 +93,9 @@ def _overview(records: Records, study: Study) -> Iterator[str]:
 
 
 def _levels(records: Records, variable: Variable, question: Question) -> Iterator[str]:
+    if variable.vocabulary:
+        yield f"Column {variable.name!r}: text, searched for {len(variable.vocabulary):,} terms"
+        return
     if variable.labels:
         codes = counting.level_codes(records, variable, question)
         counts = {x: int(records.weights[codes == i].sum()) for i, x in enumerate(variable.labels)}
@@ -100,7 +109,7 @@ def _levels(records: Records, variable: Variable, question: Question) -> Iterato
         yield f"  {count:>10,}  {label}"
     if len(counts) > _MOST_LEVELS_SHOWN:
         yield f"  and {len(counts) - _MOST_LEVELS_SHOWN:,} more"
-    yield from (f"  {note}" for note in counting.merged_spellings(records, variable, question))
+    yield from (f"  {worded(note)}" for note in counting.merged_spellings(records, variable))
 
 
 def _show(lines: Iterator[str] | list[str]) -> None:

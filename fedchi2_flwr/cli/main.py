@@ -1,4 +1,4 @@
-"""The commands. They import the engine only when they run, so that `--help` is quick."""
+"""The commands. They import Flower only when they run, so that `--help` is quick."""
 
 import signal
 import sys
@@ -8,16 +8,21 @@ from typing import Annotated, Any
 import typer
 
 from fedchi2_flwr import __version__
+from fedchi2_flwr.analyses import ANALYSES
+from fedchi2_flwr.analyses.common.base import Analysis
 from fedchi2_flwr.cli import options as o
-from fedchi2_flwr.cli.options import given, only, takes
+from fedchi2_flwr.cli.options import given, options_for, takes
 from fedchi2_flwr.errors import FedChi2Error, InputError
+from fedchi2_flwr.study.common import Common, Counting, Protection
+from fedchi2_flwr.study.origin import Origin, Reading
+from fedchi2_flwr.study.settings import declared
 from fedchi2_flwr.text import printable
 
 Files = Annotated[
     list[Path] | None,
     typer.Argument(help="One file per site: CSV, TSV, gzip, xlsx or Parquet.", show_default=False),
 ]
-COMMON = o.LEVELS, o.METHOD, o.SITES, o.READING, o.OUTPUT
+RUNNING = o.STUDY, o.ENGINE, o.SUPERLINK, *o.OUTPUT
 DEMO_CLIENTS = 100
 
 # Tracebacks with local variables would print a site's values.
@@ -34,56 +39,51 @@ def about(
         raise typer.Exit
 
 
-@app.command()
-@takes(o.PAIR, *COMMON, o.STRATA, only(o.ERROR_RATE, "--alpha", "--ledger"))
-def test(files: Files = None, **options: Any) -> None:
-    """Test whether two columns are related, without pooling the sites' records."""
-    if not options["study"] and not (options["x"] and options["y"]):
-        raise InputError("name two columns with -x and -y, or pass a study file with --study")
-    _analyse(files, options, analysis="test")
+def _add_command(kind: type[Analysis]) -> None:
+    """Give an analysis its command, with the options of all its variants."""
+    family = [other for other in ANALYSES if other.family == kind.family]
+    settings = dict(declared(*family, Common, Origin))
+    if not any(other.takes_epsilon for other in family):
+        del settings["epsilon"], settings["delta"]
+
+    @app.command(kind.command, help=(kind.__doc__ or "").splitlines()[0])
+    @takes(*options_for(settings.values()), *RUNNING)
+    def command(files: Files = None, **options: Any) -> None:
+        _analyse(files, given(options) | {"analysis": kind.family})
+
+
+for _kind in ANALYSES:
+    if not _kind.switch:
+        _add_command(_kind)
 
 
 @app.command()
-@takes(o.FEATURES, *COMMON, o.ERROR_RATE)
-def screen(files: Files = None, **options: Any) -> None:
-    """Test all pairs of columns, or with -y each column against one, and control the error rate."""
-    _analyse(files, options, analysis="screen")
+@takes(*options_for(declared(Common, Origin).values()), *RUNNING)
+def run(files: Files = None, **options: Any) -> None:
+    """Run every analysis in a study file, in the exchanges of one."""
+    if not options["study"]:
+        raise InputError("name the study file with --study")
+    _analyse(files, given(options))
+
+
+_DEMO_SETTINGS = {
+    name: setting
+    for name, setting in declared(ANALYSES[0], Common, Origin).items()
+    if name in {*declared(ANALYSES[0], Protection), "seed", "clients", "skew", "dropout"}
+}
 
 
 @app.command()
-@takes(o.FEATURES, ("Columns", [("-k", int, "How many features to select. Default: 10.")]), *COMMON)
-def select(files: Files = None, **options: Any) -> None:
-    """Select the k columns or terms with the largest χ² against the label -y."""
-    _analyse(files, options, analysis="select")
-
-
-@app.command()
-@takes(o.COLUMN, o.LEVELS, only(o.METHOD, "--resolution", "--seed"), o.SITES, o.READING, o.OUTPUT)
-def compare(files: Files = None, **options: Any) -> None:
-    """Test whether the sites differ in one column, without showing any site's counts."""
-    _analyse(files, options, analysis="heterogeneity")
-
-
-@app.command()
-@takes(o.COLUMN, o.EXPECTED, *COMMON, o.ERROR_RATE)
-def fit(files: Files = None, **options: Any) -> None:
-    """Test whether a column follows an expected distribution, or which of several it follows."""
-    from fedchi2_flwr.cli import lists
-
-    expected = options.pop("expected")
-    _analyse(files, options, analysis="fit", **(lists.expected(expected) if expected else {}))
-
-
-@app.command()
-@takes(o.PAIR, o.METHOD, only(o.SITES, "--engine", "--clients", "--skew", "--dropout"), o.OUTPUT)
+@takes(*options_for(_DEMO_SETTINGS.values()), o.ENGINE, *o.OUTPUT)
 def demo(**options: Any) -> None:
     """Test occupation against native country in UCI Adult, on 100 virtual clients under Flower.
 
     Unless you say otherwise, it uses method sketch, and a tenth of the clients drop out.
     """
     from fedchi2_flwr.cli.running import Outputs, simulate
-    from fedchi2_flwr.flower import preparation
-    from fedchi2_flwr.flower.job import DEMO
+    from fedchi2_flwr.flower.run_config import DEMO
+    from fedchi2_flwr.simulation.centralized import centralized, described
+    from fedchi2_flwr.study.given import Given
 
     options = given(options)
     method = {"method": "auto"} if "epsilon" in options else {}
@@ -94,20 +94,16 @@ def demo(**options: Any) -> None:
         f"{options['dropout']:.0%} dropping out. Only --method exact matches SciPy after dropouts.",
         file=sys.stderr,
     )
-    result, job = simulate(options)
-    answers = preparation.centralized(job, result.clients_started)
-    outputs.write(result, f"\n\n{preparation.describe_centralized(answers)}", centralized=answers)
+    result, job = simulate(Given(None, options), "demo", outputs)
+    answers = centralized(job.study, job.origin, result.clients_started)
+    outputs.write(result, f"\n\n{described(answers)}", centralized=answers)
+
+
+_TESTS = [kind for kind in ANALYSES if kind.family == ANALYSES[0].family]
 
 
 @app.command()
-@takes(
-    o.PAIR,
-    o.LEVELS,
-    only(o.METHOD, "--method", "--encoding-size", "--resolution", "--epsilon", "--delta"),
-    o.STRATA,
-    o.POLICY,
-    o.READING,
-)
+@takes(*options_for(declared(*_TESTS, Counting, Protection, Reading).values()), o.STUDY, o.POLICY)
 def check(file: Path, **options: Any) -> None:
     """Show how a site's file is read and what a study would disclose. Nothing is sent."""
     from fedchi2_flwr.cli.check import check
@@ -118,8 +114,8 @@ def check(file: Path, **options: Any) -> None:
 @app.command()
 def report(result: Path, page: Path) -> None:
     """Turn a stored JSON result into a self-contained HTML page."""
-    from fedchi2_flwr.cli.report import write_report
-    from fedchi2_flwr.stats.results import result_from_json
+    from fedchi2_flwr.results.html import write_report
+    from fedchi2_flwr.results.types import result_from_json
 
     if page.resolve() == result.resolve():
         raise InputError(f"{page} would overwrite the result")
@@ -129,10 +125,13 @@ def report(result: Path, page: Path) -> None:
         raise InputError(f"{result}: {error.strerror}") from None
 
 
-def _analyse(files: list[Path] | None, options: dict[str, Any], **settings: Any) -> None:
+def _analyse(files: list[Path] | None, options: dict[str, Any]) -> None:
+    from fedchi2_flwr.cli.expected import expected
     from fedchi2_flwr.cli.running import analyse
 
-    analyse(files, given(options) | settings)
+    if "expected" in options:
+        options |= expected(options["expected"])
+    analyse(files, options)
 
 
 def main() -> None:

@@ -6,21 +6,25 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
 
-from fedchi2_flwr.cli.report import write_report
-from fedchi2_flwr.data.output import check_writable, write_result
+from fedchi2_flwr.engine.session import Progress, Reporter
 from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.flower import engines, preparation
-from fedchi2_flwr.flower.job import Job, job_from_settings
-from fedchi2_flwr.flower.workflow import Progress
-from fedchi2_flwr.stats.results import Result
+from fedchi2_flwr.flower import launchers
+from fedchi2_flwr.flower.jobs import Job
+from fedchi2_flwr.results.fields import Result
+from fedchi2_flwr.results.files import check_writable, write_result
+from fedchi2_flwr.results.html import write_report
+from fedchi2_flwr.results.types import AnyResult
+from fedchi2_flwr.study.given import Given
+from fedchi2_flwr.study.origin import Reading
 
-_INPUT_OPTIONS = ("study", "ledger", "vocabulary")
+_INPUT_OPTIONS = ("study", "vocabulary")
 _STAGES = {
     "setup": "exchanging keys",
     "share": "sharing secrets",
@@ -64,7 +68,7 @@ class Outputs:
 def analyse(files: Sequence[Path] | None, options: dict[str, Any]) -> None:
     outputs = Outputs.take_from(options, files or ())
     if connection := options.pop("superlink", None):
-        outputs.write(_run_deployed(connection, files, options))
+        outputs.write(_run_deployed(connection, files, options, outputs))
         return
     if not files:
         raise InputError("name the sites' files, or a Flower connection with --superlink")
@@ -74,46 +78,47 @@ def analyse(files: Sequence[Path] | None, options: dict[str, Any]) -> None:
             raise InputError(f"{path} is a folder; name the files in it, such as {path}/*.csv")
         if paths[place] in paths[:place]:
             raise InputError(f"{path} is named twice, so its records would count twice")
-    if len(files) == 1 and not options.keys() & {"clients", "site_column"}:
+    given = Given(options.pop("study", None), options)
+    if len(files) == 1 and not (given.from_file | options).keys() & {"clients", "site_column"}:
         raise InputError(
             "a test needs at least three sites: give one file per site, or split a single file "
             "with --site-column or --clients"
         )
-    outputs.write(simulate({**options, "data": paths})[0])
+    outputs.write(simulate(given, paths, outputs)[0])
 
 
-def simulate(options: dict[str, Any]) -> tuple[Result, Job]:
-    run = engines.run_on_ray if options.pop("engine", None) == "flower" else engines.run_in_process
-    job = preparation.prepared(job_from_settings(dict(options), secrets.randbits(62)))
-    clients = job.settings["clients"]
-    if options.get("clients", clients) != clients:
-        raise InputError(
-            f"--clients {options['clients']} does not match the {clients} sites in the data"
-        )
-    preparation.ledger_of(job)
-    notes = preparation.check_simulation(job, clients)
+def simulate(given: Given, data: object, outputs: Outputs) -> tuple[AnyResult, Job]:
+    on_ray = given.keywords.pop("engine", None) == "flower"
+    launch = launchers.run_on_ray if on_ray else launchers.run_in_process
+    job = _job(given, data, outputs)
     with _progress() as report:
-        result = run(job, clients, report)
-    return preparation.finished(result, job, notes), job
+        return job.run(partial(launch, progress=report)), job
 
 
-def _run_deployed(connection: str, files: Sequence[Path] | None, options: dict[str, Any]) -> Result:
-    job = job_from_settings({**options, "data": "sites"}, 0)
-    local = files or job.origin.reading != type(job.origin.reading)()
-    if local or job.settings.pop("engine", "flower") != "flower":
+def _run_deployed(
+    connection: str, files: Sequence[Path] | None, options: dict[str, Any], outputs: Outputs
+) -> AnyResult:
+    engine = options.pop("engine", "flower")
+    job = _job(Given(options.pop("study", None), options), "sites", outputs)
+    if files or job.origin.reading != Reading() or engine != "flower":
         raise InputError("with --superlink each site names and reads its own file; pass none here")
     if connection.startswith("-"):
         raise InputError("--superlink takes the name of a connection in Flower's config.toml")
-    job = preparation.prepared(job)
-    preparation.ledger_of(job)
     print("Submitting the run, and waiting for the nodes", file=sys.stderr)
     with _progress() as report:
-        result = engines.run_on_superlink(job, connection, report)
-    return preparation.finished(result, job, ())
+        return job.run(partial(launchers.run_on_superlink, progress=report, connection=connection))
+
+
+def _job(given: Given, data: object, outputs: Outputs) -> Job:
+    job = Job.of(given, given.take_origin(data, secrets.randbits(62)))
+    written = {path.resolve() for path in (outputs.output, outputs.report) if path}
+    if (ledger := job.study.common.error_rate.ledger) and Path(ledger).resolve() in written:
+        raise InputError(f"an output would overwrite the ledger {ledger}")
+    return job
 
 
 @contextmanager
-def _progress() -> Iterator[engines.Reporter]:
+def _progress() -> Iterator[Reporter]:
     """Show a bar on a terminal, and one line per exchange elsewhere."""
     console = Console(stderr=True)
     columns = (

@@ -1,8 +1,8 @@
 """The client: supplies counts, and encodes them as each round asks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 from flwr.app import Context, Message
 from flwr.client import NumPyClient
@@ -11,16 +11,17 @@ from flwr.clientapp.typing import ClientAppCallable
 from flwr.common import NDArrays, Scalar
 from numpy.typing import ArrayLike
 
-from fedchi2_flwr.data.counting import RecordSource
-from fedchi2_flwr.data.reader import read
-from fedchi2_flwr.data.records import Reading
 from fedchi2_flwr.errors import SiteError
 from fedchi2_flwr.flower import handover
 from fedchi2_flwr.flower.envelope import MESSAGE_TYPE
 from fedchi2_flwr.flower.mod import secure_sum_mod
-from fedchi2_flwr.flower.site import Site
-from fedchi2_flwr.protocol.question import Question, Source
-from fedchi2_flwr.protocol.study import parse
+from fedchi2_flwr.flower.nodes import node_of
+from fedchi2_flwr.keywords import ReadingKeywords
+from fedchi2_flwr.site.counting import ArraySource, RecordSource
+from fedchi2_flwr.site.reading.reader import read
+from fedchi2_flwr.study.origin import Reading
+from fedchi2_flwr.study.question import Source
+from fedchi2_flwr.study.settings import parse
 
 
 class FedChi2Client(NumPyClient):
@@ -28,7 +29,7 @@ class FedChi2Client(NumPyClient):
 
     Parameters
     ----------
-    counts
+    counts : callable, optional
         A function that returns this site's table, in the shape that the strategy was given.
         A subclass can override the method `counts` instead.
 
@@ -45,7 +46,7 @@ class FedChi2Client(NumPyClient):
         self._counts = counts
 
     @classmethod
-    def from_records(cls, data: object, **reading: Any) -> "FedChi2Client":
+    def from_records(cls, data: object, **reading: Unpack[ReadingKeywords]) -> "FedChi2Client":
         """Count from a path or a DataFrame. `reading` takes `weight`, `separator` and the like."""
         return client_of(RecordSource(partial(read, data, reading=parse(Reading, reading))))
 
@@ -54,7 +55,7 @@ class FedChi2Client(NumPyClient):
         """Count from the file that the site's operator named as `data-path`."""
         if not (path := context.node_config.get("data-path")):
             raise SiteError("the site has no data-path in its node config")
-        return client_of(RecordSource(partial(read, str(path), reading=Site(context).reading())))
+        return client_of(RecordSource(partial(read, str(path), reading=node_of(context).reading())))
 
     def counts(self) -> ArrayLike:
         """Return this site's table."""
@@ -67,7 +68,7 @@ class FedChi2Client(NumPyClient):
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
         """Encode this round's values and hand them to the mod. The return value is empty."""
         slot = handover.current()
-        slot.vectors = slot.request.contribute(self._source or ArraySource(self.counts))
+        slot.vectors = slot.round.contribute(self._source or ArraySource(self.counts))
         return [], 0, {}
 
 
@@ -82,6 +83,22 @@ def with_fedchi2(app: ClientApp, client_fn: Callable[[Context], FedChi2Client]) 
 
     It works for `client_fn` apps and decorator apps alike. The mods of `app` see only its own
     messages, so they cannot disturb the test, nor the test them.
+
+    Parameters
+    ----------
+    app : ClientApp
+        Your app, with its handlers already registered.
+    client_fn : callable
+        Takes the node's `Context`, and returns the `FedChi2Client` that has its data.
+
+    Returns
+    -------
+    ClientApp
+        The app to name in `pyproject.toml`.
+
+    Examples
+    --------
+    >>> app = with_fedchi2(ClientApp(), FedChi2Client.from_node_config)
     """
 
     def route(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -89,16 +106,3 @@ def with_fedchi2(app: ClientApp, client_fn: Callable[[Context], FedChi2Client]) 
         return call_next(message, context) if ours else app(message, context)
 
     return ClientApp(lambda context: client_fn(context).to_client(), mods=[route, secure_sum_mod])
-
-
-class ArraySource:
-    def __init__(self, counts: Callable[[], ArrayLike]) -> None:
-        self._counts = counts
-
-    def tables(self, question: Question) -> Sequence[object]:
-        if len(question.blocks) != 1:
-            raise SiteError("the site holds one array of counts, and was asked for several")
-        return [self._counts()]
-
-    def labels(self, question: Question, most: int) -> list[set[str]]:
-        raise SiteError("the site holds counts without labels, so the study must give their shape")

@@ -6,31 +6,31 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 
 from fedchi2_flwr.errors import SiteError
-from fedchi2_flwr.flower import virtual
 from fedchi2_flwr.flower.client import FedChi2Client, client_of
 from fedchi2_flwr.flower.faults import faults_mod
-from fedchi2_flwr.flower.job import job_from_config
 from fedchi2_flwr.flower.mod import secure_sum_mod
-from fedchi2_flwr.flower.site import is_virtual
+from fedchi2_flwr.flower.nodes import is_virtual
+from fedchi2_flwr.flower.run_config import origin_of, wants_real_sites
+from fedchi2_flwr.simulation import sites
 
 
 def client_fn(context: Context) -> Client:
-    origin = job_from_config(context.run_config, context.run_id).origin
-    if origin.data == "sites":
+    if wants_real_sites(context.run_config):
         return FedChi2Client.from_node_config(context).to_client()
     if not is_virtual(context):
         raise SiteError(
             'a real site answers only from its own data; set data="sites" in the run config'
         )
     client, clients = (int(context.node_config[key]) for key in ("partition-id", "num-partitions"))
-    return client_of(virtual.source(origin, client, clients)).to_client()
+    origin = origin_of(context.run_config, context.run_id)
+    return client_of(sites.source(origin, client, clients)).to_client()
 
 
 def simulated_faults(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
     if not is_virtual(context):
         return call_next(message, context)
-    origin = job_from_config(context.run_config, context.run_id).origin
-    leaving = virtual.leaving(origin, int(context.node_config["num-partitions"]))
+    origin = origin_of(context.run_config, context.run_id)
+    leaving = sites.leaving(origin, int(context.node_config["num-partitions"]))
     return faults_mod(leaving, origin.delay)(message, context, call_next)
 
 

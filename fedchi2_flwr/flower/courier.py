@@ -1,17 +1,46 @@
 """Sending one message to each of some nodes and handing back the replies as they come."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedchi2_flwr.errors import DropoutError, InputError
+from fedchi2_flwr.flower.envelope import MESSAGE_TYPE, pack, unpack
 from fedchi2_flwr.limits import MIN_CLIENTS
+from fedchi2_flwr.secagg.messages import Envelope
 
 _FIRST_POLL, _SLOWEST_POLL = 0.01, 0.5
 # Simulated nodes register in a burst, so a count that holds this long is final.
 _SETTLE_SECONDS = 1.5
+
+
+@dataclass(frozen=True)
+class GridTransport:
+    """Carries a session's messages. `content` goes to the app's own handler, with each sum."""
+
+    grid: Grid
+    message_type: str = MESSAGE_TYPE
+    content: RecordDict | None = None
+
+    @property
+    def run_id(self) -> int:
+        return self.grid.run.run_id
+
+    def nodes(self) -> Iterable[int]:
+        return self.grid.get_node_ids()
+
+    def deliver(
+        self, stage: str, envelopes: Mapping[int, Envelope], timeout: float
+    ) -> Iterator[tuple[int, Envelope | None]]:
+        contents = {node: pack(envelope) for node, envelope in envelopes.items()}
+        if self.content and stage == "collect":
+            for packed in contents.values():
+                packed.update(self.content)
+        for node, message in deliver(self.grid, contents, self.message_type, timeout):
+            yield node, None if message.has_error() else unpack(message.content)
 
 
 def deliver(

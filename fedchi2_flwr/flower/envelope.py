@@ -1,11 +1,10 @@
 """How protocol messages travel inside Flower's, with the protocol version."""
 
-from dataclasses import dataclass, field
-
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from fedchi2_flwr.errors import MessageError
 from fedchi2_flwr.limits import MAX_MESSAGE_BYTES
+from fedchi2_flwr.secagg.messages import Envelope
 from fedchi2_flwr.secagg.primitives import PROTOCOL_VERSION
 
 MESSAGE_TYPE = "train.fedchi2"
@@ -16,46 +15,36 @@ _BULK_FROM_BYTES = 2**21
 _FRAMING_BYTES = 2**20
 
 
-@dataclass(frozen=True)
-class Envelope:
-    """An encoded protocol message and, where the client needs it, the encoded request."""
+def pack(envelope: Envelope) -> RecordDict:
+    bulky = len(envelope.step) >= _BULK_FROM_BYTES
+    step = b"" if bulky else envelope.step
+    record = ConfigRecord({"version": PROTOCOL_VERSION, "step": step, "request": envelope.request})
+    content = RecordDict({RECORD: record})
+    if bulky:
+        array = Array(dtype="uint8", shape=(len(envelope.step),), stype="raw", data=envelope.step)
+        content[_BULK] = ArrayRecord({"step": array})
+    return content
 
-    step: bytes = field(repr=False)
-    request: bytes = field(default=b"", repr=False)
 
-    def __len__(self) -> int:
-        return len(self.step) + len(self.request)
-
-    def pack(self) -> RecordDict:
-        bulky = len(self.step) >= _BULK_FROM_BYTES
-        step = b"" if bulky else self.step
-        record = ConfigRecord({"version": PROTOCOL_VERSION, "step": step, "request": self.request})
-        content = RecordDict({RECORD: record})
-        if bulky:
-            array = Array(dtype="uint8", shape=(len(self.step),), stype="raw", data=self.step)
-            content[_BULK] = ArrayRecord({"step": array})
-        return content
-
-    @classmethod
-    def unpack(cls, content: RecordDict) -> "Envelope":
-        record, bulk = content.get(RECORD), content.get(_BULK)
-        if not isinstance(record, ConfigRecord):
-            raise MessageError("a reply is not part of the secure sum; is the mod installed?")
-        version = record.get("version")
-        if version != PROTOCOL_VERSION:
-            theirs = version if isinstance(version, int) else "unknown"
-            raise MessageError(
-                f"the peer speaks protocol version {theirs}, and this side {PROTOCOL_VERSION}; "
-                "server and clients must run the same code"
-            )
-        step, request = record.get("step"), record.get("request")
-        if isinstance(bulk, ArrayRecord) and "step" in bulk:
-            step = bulk["step"].data
-        if not isinstance(step, bytes) or not isinstance(request, bytes):
-            raise MessageError("a message is malformed")
-        if len(step) + len(request) > MAX_MESSAGE_BYTES + _FRAMING_BYTES:
-            raise MessageError(f"a message is larger than {MAX_MESSAGE_BYTES // 2**20} MiB")
-        return cls(step, request)
+def unpack(content: RecordDict) -> Envelope:
+    record, bulk = content.get(RECORD), content.get(_BULK)
+    if not isinstance(record, ConfigRecord):
+        raise MessageError("a reply is not part of the secure sum; is the mod installed?")
+    version = record.get("version")
+    if version != PROTOCOL_VERSION:
+        theirs = version if isinstance(version, int) else "unknown"
+        raise MessageError(
+            f"the peer speaks protocol version {theirs}, and this side {PROTOCOL_VERSION}; "
+            "server and clients must run the same code"
+        )
+    step, request = record.get("step"), record.get("request")
+    if isinstance(bulk, ArrayRecord) and "step" in bulk:
+        step = bulk["step"].data
+    if not isinstance(step, bytes) or not isinstance(request, bytes) or len(record) != 3:
+        raise MessageError("a message is malformed")
+    if len(step) + len(request) > MAX_MESSAGE_BYTES + _FRAMING_BYTES:
+        raise MessageError(f"a message is larger than {MAX_MESSAGE_BYTES // 2**20} MiB")
+    return Envelope(step, request)
 
 
 def is_ours(content: RecordDict) -> bool:

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from flwr.app import Context, Error, Message
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
-from fedchi2_flwr.flower.envelope import Envelope, is_ours
-from fedchi2_flwr.protocol.rounds import REQUESTS
+from fedchi2_flwr.flower.envelope import is_ours, unpack
+from fedchi2_flwr.flower.mod import saved_in
+from fedchi2_flwr.releases.rounds import OFFERS, REQUESTS, Round
 from fedchi2_flwr.secagg import messages as m
+from fedchi2_flwr.simulation.sites import LAST_UPLOAD
 
-LAST_UPLOAD = "last-upload"
-STAGES = ("Setup", "Peers", "Collect", "Unmask")
 _NODE_UNAVAILABLE = 5
 
 
@@ -22,16 +22,17 @@ def faults_mod(leaving: Mapping[int, str], delay: float = 0.0) -> Mod:
         if delay:
             time.sleep(delay)
         stage = leaving.get(int(context.node_config["partition-id"]))
-        if stage and is_ours(message.content) and _has_reached(stage, message):
+        if stage and is_ours(message.content) and _has_reached(stage, message, context):
             return Message(Error(_NODE_UNAVAILABLE, "simulated dropout"), reply_to=message)
         return call_next(message, context)
 
     return mod
 
 
-def _has_reached(stage: str, message: Message) -> bool:
-    envelope = Envelope.unpack(message.content)
+def _has_reached(stage: str, message: Message, context: Context) -> bool:
+    envelope = unpack(message.content)
     step = m.decode(m.INSTRUCTIONS, envelope.step)
-    if stage == LAST_UPLOAD:
-        return isinstance(step, m.Collect) and m.decode(REQUESTS, envelope.request).final
+    if stage == LAST_UPLOAD and isinstance(step, m.Collect) and (saved := saved_in(context)):
+        offer = m.decode(OFFERS, saved.offer)
+        return Round(offer.plan, offer.quorum, m.decode(REQUESTS, envelope.request)).is_last
     return type(step).__name__ == stage

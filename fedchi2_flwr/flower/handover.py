@@ -12,16 +12,17 @@ from dataclasses import dataclass
 from numpy.typing import ArrayLike
 
 from fedchi2_flwr.errors import SiteError
-from fedchi2_flwr.protocol.rounds.base import CustomSum, Request
+from fedchi2_flwr.releases.custom import CustomSum
+from fedchi2_flwr.releases.rounds import Round
 from fedchi2_flwr.secagg.fixedpoint import encode_integers
 from fedchi2_flwr.secagg.vectors import Vectors
 
 
 @dataclass
 class Slot:
-    """The request that the site's policy approved, and the answer to it."""
+    """The round that the site's policy approved, and the answer to it."""
 
-    request: Request
+    round: Round
     vectors: Vectors | None = None
 
 
@@ -29,8 +30,8 @@ _SLOT: ContextVar[Slot] = ContextVar("fedchi2_slot")
 
 
 @contextmanager
-def opened(request: Request) -> Iterator[Slot]:
-    slot = Slot(request)
+def opened(approved: Round) -> Iterator[Slot]:
+    slot = Slot(approved)
     token = _SLOT.set(slot)
     try:
         yield slot
@@ -48,10 +49,28 @@ def current() -> Slot:
 def contribute(values: ArrayLike) -> None:
     """Add this client's whole numbers to the secure sum that `SecureSumWorkflow.sum` asked for.
 
-    Call it in a handler that has `secure_sum_mod`. Anywhere else it raises, so nothing is sent.
-    The handler's own reply is discarded.
+    Call it in a handler that has `secure_sum_mod`. The handler's own reply is discarded.
+
+    Parameters
+    ----------
+    values : array_like of int
+        As many as the sum's `length`, each within its `bound`.
+
+    Raises
+    ------
+    InputError
+        Outside a secure sum, so that nothing is sent; or if the values do not fit the sum.
+
+    Examples
+    --------
+    `SecureSumWorkflow` has a whole example.
+
+    >>> contribute([1, 2])
+    Traceback (most recent call last):
+    fedchi2_flwr.errors.SiteError: refusing to answer outside a secure sum: add secure_sum_mod
     """
     slot = current()
-    if not isinstance(slot.request, CustomSum):
+    release = slot.round.releases[0]
+    if not isinstance(release, CustomSum):
         raise SiteError("this handler answers only custom sums")
-    slot.vectors = Vectors.of(encode_integers(values, slot.request.length, slot.request.bound))
+    slot.vectors = Vectors.of(encode_integers(values, release.length, release.bound))

@@ -4,15 +4,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from flwr.app import Context, Error, Message, RecordDict
-from flwr.app.message import make_message
-from flwr.app.user_config import UserConfig
+from flwr.app import Context, Error, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
-from flwr.supercore.run import Run
-from flwr.supercore.task_identity import TaskIdentity
 
-from fedchi2_flwr.flower.site import IN_PROCESS
+from fedchi2_flwr.flower.nodes import IN_PROCESS
+from fedchi2_flwr.flower.private import Run, TaskIdentity, make_message
 
 _RUN_ID = 1
 
@@ -21,6 +18,20 @@ class LocalGrid(Grid):
     """Runs `app` for `clients` nodes, whose ids are 0, 1, 2 and so on.
 
     A node works when its reply is pulled, so only one reply is in memory at a time.
+
+    Parameters
+    ----------
+    app : ClientApp
+        What every node runs.
+    clients : int
+        How many nodes there are.
+    node_configs : mapping, optional
+        By node id, what to add to its node config, such as `data-path` and `policy-path`.
+
+    Examples
+    --------
+    >>> LocalGrid(ClientApp(), 3).get_node_ids()
+    [0, 1, 2]
     """
 
     def __init__(

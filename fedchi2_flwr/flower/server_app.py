@@ -5,53 +5,52 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedchi2_flwr.data.output import check_writable, write_result
+from fedchi2_flwr.engine.session import Progress
+from fedchi2_flwr.engine.study import Study
 from fedchi2_flwr.errors import FedChi2Error
-from fedchi2_flwr.flower import preparation, wire
+from fedchi2_flwr.flower import run_config, run_log
 from fedchi2_flwr.flower.courier import wait_for_nodes
-from fedchi2_flwr.flower.job import PACKED, Job, job_from_config
+from fedchi2_flwr.flower.jobs import Job
 from fedchi2_flwr.flower.strategy import FedChi2Strategy
-from fedchi2_flwr.flower.workflow import Progress
+from fedchi2_flwr.results.files import check_writable, write_result
+from fedchi2_flwr.simulation import centralized
 
 app = ServerApp()
 
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    packed = context.run_config.get(run_config.PACKED_STUDY)
     try:
-        job = job_from_config(context.run_config, context.run_id)
-        _run(job if job.emit else preparation.prepared(job), grid)
+        if packed:
+            strategy = FedChi2Strategy.of(
+                run_config.unpack(packed, Study), run_log.ProgressPrinter()
+            )
+            print(run_log.result_lines(strategy.start(grid)), end="", flush=True)
+        else:
+            _run_from_config(grid, context)
     except FedChi2Error as error:
-        print(
-            wire.error_line(error) if PACKED in context.run_config else f"Error: {error}",
-            flush=True,
-        )
+        print(run_log.error_line(error) if packed else f"Error: {error}", flush=True)
         # Flower marks a run as failed only if its ServerApp raises.
         raise error.with_traceback(None) from None
 
 
-def _run(job: Job, grid: Grid) -> None:
-    if job.output:
-        check_writable(Path(job.output))
-    clients = len(wait_for_nodes(grid, job.settings["clients"], job.settings["timeout"]))
-    preparation.ledger_of(job)
-    notes = (
-        [] if job.origin.data == "sites" or job.emit else preparation.check_simulation(job, clients)
-    )
-    progress = wire.ProgressPrinter() if job.emit else _print_progress
-    result = FedChi2Strategy(**{**job.settings, "clients": clients}, progress=progress).start(grid)
-    if job.emit:
-        print(wire.result_lines(result), end="", flush=True)
-        return
-    result = preparation.finished(result, job, notes)
+def _run_from_config(grid: Grid, context: Context) -> None:
+    origin, given = run_config.settings_of(context.run_config, context.run_id)
+    job, output = Job.of(given, origin), str(context.run_config.get("output", ""))
+    if output:
+        check_writable(Path(output))
+    participation = job.study.common.participation
+    clients = len(wait_for_nodes(grid, participation.clients, participation.timeout))
+    result = job.run(lambda study, _: FedChi2Strategy.of(study, _progress).start(grid), clients)
     print(f"\n{result}\n", flush=True)
-    if job.origin.data == "demo" and result.analysis == "test":
-        print(preparation.describe_centralized(preparation.centralized(job, clients)), flush=True)
-    if job.output:
-        write_result(result, Path(job.output))
+    if origin.data == "demo" and (answers := centralized.centralized(job.study, origin, clients)):
+        print(centralized.described(answers), flush=True)
+    if output:
+        write_result(result, Path(output))
 
 
-def _print_progress(progress: Progress) -> None:
+def _progress(progress: Progress) -> None:
     if not progress.replies:
         print(
             f"Exchange {progress.exchange}: {progress.stage}, {progress.asked} clients", flush=True

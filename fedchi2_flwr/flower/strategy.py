@@ -1,28 +1,28 @@
 """The strategy: runs each round of an analysis as a Flower fit round."""
 
 import os
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self, Unpack
 
-import numpy as np
 from flwr.app import Context
 from flwr.common import Code, EvaluateIns, EvaluateRes, FitIns, FitRes, Parameters, Scalar, Status
 from flwr.server import ClientManager, LegacyContext, SimpleClientManager
 from flwr.server.client_proxy import ClientProxy
-from flwr.server.compat.grid_client_proxy import GridClientProxy
 from flwr.server.strategy import Strategy
 from flwr.serverapp import Grid
-from msgspec import structs
 
-from fedchi2_flwr.data.files import read_settings, read_text, with_listed_variables
-from fedchi2_flwr.errors import InputError, ProtocolError
-from fedchi2_flwr.flower.workflow import Federation, Progress, SecureSumWorkflow, Session
-from fedchi2_flwr.protocol import analyses
-from fedchi2_flwr.protocol.analyses.run import Steps
-from fedchi2_flwr.protocol.rounds.base import Request, Total
-from fedchi2_flwr.protocol.study import Study, parse
-from fedchi2_flwr.stats.results import Result
+from fedchi2_flwr.engine.finishing import finished, open_ledger
+from fedchi2_flwr.engine.runner import Runner, gathered
+from fedchi2_flwr.engine.session import Reporter, Session
+from fedchi2_flwr.engine.study import Study, study_from
+from fedchi2_flwr.errors import ProtocolError
+from fedchi2_flwr.flower.courier import GridTransport, wait_for_nodes
+from fedchi2_flwr.flower.private import GridClientProxy
+from fedchi2_flwr.keywords import StrategyKeywords
+from fedchi2_flwr.releases.rounds import Round, Total
+from fedchi2_flwr.results.types import AnyResult
+from fedchi2_flwr.study.common import Participation
+from fedchi2_flwr.study.given import Given
 
 _NO_PARAMETERS = Parameters([], "")
 _NEEDS_WORKFLOW = (
@@ -32,15 +32,15 @@ _NEEDS_WORKFLOW = (
 
 
 @dataclass
-class _RequestIns(FitIns):
-    request: Request
+class _RoundIns(FitIns):
+    round: Round
 
 
 @dataclass
 class TotalRes(FitRes):
     """The one result of a round. No client has a result of its own."""
 
-    request: Request
+    round: Round
     total: Total
 
 
@@ -49,33 +49,51 @@ class FedChi2Strategy(Strategy):
 
     Parameters
     ----------
-    study
-        Path of a study file. Keywords win over it.
-    progress
+    study : str or path, optional
+        A study file. Keywords win over it.
+    progress : callable, optional
         Called as replies arrive; see `SecureSumWorkflow`.
     **settings
         `shape=(rows, columns)` for clients that supply arrays, or `x` and `y` for clients that
         supply records, and any other setting in `docs/reference.md`.
 
+    Raises
+    ------
+    InputError
+        If a setting is unknown, out of range, or does not go with another.
+
+    See Also
+    --------
+    chi2_contingency : The same test in this process, with its formula and sources.
+
     Examples
     --------
-    >>> strategy = FedChi2Strategy(shape=(2, 3), method="exact", timeout=60)
-    >>> result = strategy.start(grid)  # doctest: +SKIP
+    >>> from flwr.clientapp import ClientApp
+    >>> from fedchi2_flwr import FedChi2Client, LocalGrid, with_fedchi2
+    >>> app = with_fedchi2(ClientApp(), lambda context: FedChi2Client(lambda: [[8, 3], [4, 7]]))
+    >>> FedChi2Strategy(shape=(2, 2), clients=3).start(LocalGrid(app, 3)).n
+    66
     """
+
+    _running: tuple[Session, Runner] | None = None
+    _round: Round | None = None
+    _result: AnyResult | None = None
 
     def __init__(
         self,
         study: str | os.PathLike[str] | None = None,
         *,
-        progress: Callable[[Progress], None] | None = None,
-        **settings: Any,
+        progress: Reporter | None = None,
+        **settings: Unpack[StrategyKeywords],
     ) -> None:
-        self._study, federation = split_settings(study, settings)
-        self._workflow = SecureSumWorkflow(progress=progress, **structs.asdict(federation))
-        self._rounds = analyses.most_rounds(self._study)
-        self._running: tuple[Session, Steps[Result]] | None = None
-        self._request: Request | None = None
-        self._result: Result | None = None
+        self._adopt(study_from(Given(study, settings)), progress)
+
+    @classmethod
+    def of(cls, study: Study, progress: Reporter | None = None) -> Self:
+        """Make a strategy for a study that is parsed already. It is not part of the public API."""
+        strategy = cls.__new__(cls)
+        strategy._adopt(study, progress)
+        return strategy
 
     @property
     def num_rounds(self) -> int:
@@ -83,12 +101,12 @@ class FedChi2Strategy(Strategy):
         return self._rounds
 
     @property
-    def federation(self) -> Federation:
-        return self._workflow.federation
+    def federation(self) -> Participation:
+        return self._study.common.participation
 
     @property
     def result(self) -> Any:
-        """A `Chi2Result` for one test, and a `BatchResult` for many."""
+        """A `Chi2Result` for one test, a `BatchResult` for many, or a `StudyResult`."""
         if self._result is None:
             raise ProtocolError(
                 f"there is no result yet; the study takes up to {self._rounds} rounds"
@@ -96,7 +114,18 @@ class FedChi2Strategy(Strategy):
         return self._result
 
     def start(self, grid: Grid) -> Any:
-        """Run the whole study on the grid's nodes, and return its result."""
+        """Run the whole study on the grid's nodes.
+
+        Returns
+        -------
+        Chi2Result, BatchResult or StudyResult
+            Which one depends on the study, so the annotation leaves it open.
+
+        Raises
+        ------
+        ProtocolError
+            If a site refuses, or too many leave.
+        """
         if self._running:
             raise ProtocolError("this strategy has already run; make a new one")
         manager = SimpleClientManager()
@@ -110,8 +139,11 @@ class FedChi2Strategy(Strategy):
         """Run one fit round, for `DefaultWorkflow(fit_workflow=strategy.fit_workflow)`."""
         if not isinstance(context, LegacyContext):
             raise TypeError("fit_workflow needs a LegacyContext; otherwise use start(grid)")
-        session = self._running[0] if self._running else self._begin(grid)
-        self._fit_round(session.rounds + 1, context.client_manager)
+        if not self._running:
+            self._begin(grid)
+        self._fit_round(
+            self._round.request.number + 1 if self._round else 0, context.client_manager
+        )
 
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
@@ -119,9 +151,9 @@ class FedChi2Strategy(Strategy):
         """Address the next round's request to every client, or to none when the study is done."""
         if not self._running:
             raise ProtocolError(_NEEDS_WORKFLOW)
-        if self._request is None:
+        if self._round is None:
             return []
-        instructions = _RequestIns(_NO_PARAMETERS, {}, self._request)
+        instructions = _RoundIns(_NO_PARAMETERS, {}, self._round)
         return [(proxy, instructions) for proxy in client_manager.all().values()]
 
     def aggregate_fit(
@@ -134,11 +166,11 @@ class FedChi2Strategy(Strategy):
         summed = results[0][1] if results else None
         if not self._running or not isinstance(summed, TotalRes):
             raise ProtocolError(_NEEDS_WORKFLOW)
-        session, steps = self._running
-        try:
-            self._request = steps.send(summed.total)
-        except StopIteration as finished:
-            self._result = _with_traffic(finished.value, session)
+        session, runner = self._running
+        runner.accept(summed.total)
+        self._round = runner.round
+        if runner.results:
+            self._result = finished(_with_traffic(runner, session), self._study)
         return None, {}
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
@@ -161,11 +193,16 @@ class FedChi2Strategy(Strategy):
     def evaluate(self, server_round: int, parameters: Parameters) -> None:
         return None
 
+    def _adopt(self, study: Study, progress: Reporter | None) -> None:
+        self._study, self._progress = study, progress
+        self._rounds = study.planned().plan.most_rounds
+
     def _begin(self, grid: Grid) -> Session:
-        nodes = self._workflow.wait_for_nodes(grid)
-        session = Session(self._workflow, grid, nodes, sums=self._rounds)
-        steps = analyses.analyse(self._study, session.quorum)
-        self._running, self._request = (session, steps), next(steps)
+        open_ledger(self._study)
+        nodes = wait_for_nodes(grid, self.federation.clients, self.federation.timeout)
+        session = Session(GridTransport(grid), nodes, self.federation, self._progress)
+        runner = Runner(self._study, session.quorum)
+        self._running, self._round = (session, runner), runner.round
         return session
 
     def _fit_round(self, server_round: int, manager: ClientManager) -> None:
@@ -173,65 +210,23 @@ class FedChi2Strategy(Strategy):
         if not instructions or not self._running:
             return
         ins, session = instructions[0][1], self._running[0]
-        if not isinstance(ins, _RequestIns):
+        if not isinstance(ins, _RoundIns):
             raise ProtocolError("configure_fit must return the instructions of FedChi2Strategy")
         # A round that fails is never asked again.
-        self._request = None
-        total = session.run(ins.request)
-        summed = TotalRes(Status(Code.OK, ""), _NO_PARAMETERS, 0, {}, ins.request, total)
+        self._round = None
+        total = session.add_up(ins.round)
+        summed = TotalRes(Status(Code.OK, ""), _NO_PARAMETERS, 0, {}, ins.round, total)
         finishers = [proxy for proxy, _ in instructions if proxy.node_id in session.included]
         self.aggregate_fit(server_round, [(proxy, summed) for proxy in finishers], [])
 
 
-def split_settings(
-    path: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
-) -> tuple[Study, Federation]:
-    """Read a study file, if there is one, and let `overrides` win over it."""
-    settings = {**(read_settings(path) if path else {}), **overrides}
-    _expand_shorthands(settings)
-    federation = {key: settings.pop(key) for key in Federation.__struct_fields__ if key in settings}
-    return parse(Study, settings), parse(Federation, federation)
-
-
-def _expand_shorthands(settings: dict[str, Any]) -> None:
-    settings.update(with_listed_variables(settings))
-    if "levels" in settings:
-        # The levels of x, as `fedchi2 fit --expected` gives them. Its aliases stay.
-        name, variables = settings.get("x") or "x", list(settings.get("variables", ()))
-        declared = next((v for v in variables if isinstance(v, dict) and v["name"] == name), {})
-        settings["variables"] = [
-            {**declared, "name": name, "levels": settings.pop("levels")},
-            *variables,
+def _with_traffic(runner: Runner, session: Session) -> AnyResult:
+    notices, up, down = session.notices(), session.bytes_up, session.bytes_down
+    return gathered(
+        [
+            replace(part, exchanges=session.exchanges, bytes_up=up, bytes_down=down).with_notices(
+                notices
+            )
+            for part in runner.results
         ]
-    if not isinstance(expected := settings.get("expected", {}), Mapping):
-        try:
-            rows = np.atleast_2d(np.asarray(expected, float)).tolist()
-        except (TypeError, ValueError):
-            raise InputError("expected must be positive numbers, one for each level") from None
-        settings["expected"] = {str(place): row for place, row in enumerate(rows)}
-    if isinstance(vocabulary := settings.get("vocabulary"), str | os.PathLike):
-        settings["vocabulary"] = read_text(vocabulary).split()
-
-
-def _with_traffic(result: Result, session: Session) -> Result:
-    warnings, disclosure = list(result.warnings), result.disclosure
-    if session.federation.unsafe_sharing:
-        warnings.append(
-            "With unsafe_sharing set, a few colluders may have learned a client's values."
-        )
-        disclosure += f"\n{warnings[-1]}"
-    if session.refusals:
-        warnings.append(f"Left out because {session.describe_refusals()}.")
-    if late := session.latecomers():
-        warnings.append(
-            f"{late} node(s) connected after the start and were left out. Set `clients` to the "
-            "number of nodes to wait for."
-        )
-    return replace(
-        result,
-        warnings=tuple(warnings),
-        disclosure=disclosure,
-        exchanges=session.exchanges,
-        bytes_up=session.bytes_up,
-        bytes_down=session.bytes_down,
     )

@@ -4,7 +4,7 @@ A step that raises leaves no usable state: the caller must discard the old one.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 
 import msgspec
@@ -178,7 +178,9 @@ def unmask(state: State, message: m.Unmask, minimum: int) -> tuple[State, m.Reve
 
 
 def square(
-    state: State, message: m.Square, form_of: Callable[[NDArray[np.int64]], sealing.Form]
+    state: State,
+    message: m.Square,
+    forms_of: Callable[[NDArray[np.int64]], Sequence[sealing.Form]],
 ) -> tuple[State, m.Terms]:
     """Answer for one z, with weights that the keeper derives itself from the opened values."""
     _check_move(state, message)
@@ -187,8 +189,8 @@ def square(
     if len(set(message.keepers)) != len(message.keepers) or len(message.keepers) < 3:
         raise MessageError("opening a seal takes three different keepers")
     total = Vectors.from_bytes(message.total, state.layout)
-    form = form_of(total.plain.view(np.int64))
-    values = sealing.terms(state.keeper, state.dealers, message, total.sealed, form)
+    forms = forms_of(total.plain.view(np.int64))
+    values = sealing.terms(state.keeper, state.dealers, message, total.sealed, forms)
     return replace(state, stage=Stage.SQUARED), m.Terms(values)
 
 

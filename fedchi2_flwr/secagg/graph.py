@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
+import msgspec
+
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.limits import MAX_CLIENTS, MIN_CLIENTS
 from fedchi2_flwr.secagg.shamir import MAX_SHARES
@@ -20,13 +22,17 @@ COMPLETE_GRAPH_UP_TO = 40
 MIN_SPARSE_DEGREE = 16
 
 
-@dataclass(frozen=True)
-class Quorum:
+class Quorum(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How many clients began, how many must stay, and how many may collude with the server."""
 
     started: int
     fewest: int
     colluders: int
+
+    def __post_init__(self) -> None:
+        sizes_fit = MIN_CLIENTS <= self.fewest <= self.started <= MAX_CLIENTS
+        if not sizes_fit or not 0 <= self.colluders <= self.started:
+            raise InputError("the numbers of clients contradict each other")
 
     @classmethod
     def of(cls, started: int, max_dropout: float, colluding: float, minimum: int) -> "Quorum":

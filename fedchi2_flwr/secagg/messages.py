@@ -1,5 +1,6 @@
 """The messages of the secure sum and of sealing. Types and lengths are checked on decoding."""
 
+from dataclasses import dataclass, field
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -14,7 +15,7 @@ Count = Annotated[int, Meta(ge=0)]
 Ids = tuple[Count, ...]
 
 
-class Opaque(msgspec.Struct, frozen=True, array_like=True, tag=True):
+class Opaque(msgspec.Struct, frozen=True, array_like=True, tag=True, forbid_unknown_fields=True):
     """A value that may hold keys or shares, so its `repr` shows only its type."""
 
     def __repr__(self) -> str:
@@ -101,6 +102,18 @@ class Refused(Opaque, frozen=True):
 
 Instruction = Setup | Peers | Collect | Unmask | Square
 Reply = Keys | Boxes | Masked | Revealed | Terms | Refused
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """An encoded message, and what travels with it: the plan at setup, or a round's request."""
+
+    step: bytes = field(repr=False)
+    request: bytes = field(default=b"", repr=False)
+
+    def __len__(self) -> int:
+        return len(self.step) + len(self.request)
+
 
 T = TypeVar("T")
 encode = msgspec.msgpack.encode

@@ -34,10 +34,14 @@ class Form:
     weights: Words  # wide, weightings x values
     starts: NDArray[np.int64]  # where each segment begins
     noise_bits: NDArray[np.int64]  # per output; each mask's noise is uniform on 2^bits integers
+    offset: int = 0  # where v begins among the sealed values of the sum
 
     @property
     def outputs(self) -> int:
         return len(self.noise_bits)
+
+    def values(self, sealed: Words) -> Words:
+        return sealed[:, self.offset : self.offset + self.weights.shape[-1]]
 
 
 def noise_bits(resolution_in_units: NDArray[np.float64]) -> NDArray[np.int64]:
@@ -102,7 +106,7 @@ def known_mask(keeper: Keeper, index: int, dealers: Ids, mask: int, length: int)
     return expand((_part_key(keeper, index, d, mask) for d in dealers if d != mask), length)
 
 
-def terms(keeper: Keeper, dealers: Ids, request: Square, z: Words, form: Form) -> bytes:
+def terms(keeper: Keeper, dealers: Ids, request: Square, z: Words, forms: Sequence[Form]) -> bytes:
     """Return this keeper's share of the result, once for each trio that it belongs to.
 
     Every trio opens the same value, noise included, so any three replies are enough.
@@ -111,7 +115,8 @@ def terms(keeper: Keeper, dealers: Ids, request: Square, z: Words, form: Form) -
     if not (keeper.me in asked and asked <= set(dealers) <= keeper.seeds.keys()):
         raise MessageError("a keeper was asked to work with keepers that are not in the sum")
     masks = {j: known_mask(keeper, request.index, dealers, j, z.shape[1]) for j in keeper.channels}
-    noise = {j: _noise(keeper, request.index, dealers, j, form) for j in keeper.channels}
+    bits = np.concatenate([form.noise_bits for form in forms])
+    noise = {j: _noise(keeper, request.index, dealers, j, bits) for j in keeper.channels}
     # Keepers who were shown different sums get shares of zero that do not cancel.
     view = hashlib.sha256(encode((dealers, request))).digest()
     shares = []
@@ -121,10 +126,10 @@ def terms(keeper: Keeper, dealers: Ids, request: Square, z: Words, form: Form) -
         place = trio.index(keeper.me)
         first, second = (place + 1) % 3, (place + 2) % 3
         x, y = (_piece(z, masks, groups[which], which == 2) for which in (first, second))
-        share = weighted_product(form, x, wide.add_to(wide.add_to(y.copy(), y), x))
+        share = weighted_products(forms, x, wide.add_to(wide.add_to(y.copy(), y), x))
         for j in groups[first]:
             wide.add_to(share, noise[j])
-        wide.add_to(share, _zero_share(keeper, request.index, trio, view, form.outputs))
+        wide.add_to(share, _zero_share(keeper, request.index, trio, view, len(bits)))
         shares.append(share)
     return Vectors(np.zeros(0, np.uint64), np.concatenate(shares, axis=1)).to_bytes()
 
@@ -169,7 +174,11 @@ def _piece(z: Words, masks: Mapping[int, Words], group: Sequence[int], with_z: b
     return piece
 
 
-def weighted_product(form: Form, a: Words, b: Words) -> Words:
+def weighted_products(forms: Sequence[Form], a: Words, b: Words) -> Words:
+    return np.hstack([_weighted_product(form, form.values(a), form.values(b)) for form in forms])
+
+
+def _weighted_product(form: Form, a: Words, b: Words) -> Words:
     products = np.empty_like(form.weights)
     for start in range(0, a.shape[1], BLOCK):
         block = np.s_[..., start : start + BLOCK]
@@ -177,12 +186,12 @@ def weighted_product(form: Form, a: Words, b: Words) -> Words:
     return wide.segment_sums(products, form.starts).reshape(2, -1)
 
 
-def _noise(keeper: Keeper, index: int, dealers: Ids, mask: int, form: Form) -> Words:
+def _noise(keeper: Keeper, index: int, dealers: Ids, mask: int, bits: NDArray[np.int64]) -> Words:
     """Return the noise that goes with r_mask, which keeper `mask` cannot know either."""
     seeds = b"".join(keeper.seeds[dealer][mask] for dealer in dealers if dealer != mask)
     key = derive(seeds, keeper.salt, Use.SEAL_NOISE, index, mask)
-    uniform = wide.to_integers(expand([key], form.outputs))
-    return wide.from_integers(uniform >> (128 - form.noise_bits).astype(object))
+    uniform = wide.to_integers(expand([key], len(bits)))
+    return wide.from_integers(uniform >> (128 - bits).astype(object))
 
 
 def _zero_share(keeper: Keeper, index: int, trio: Ids, view: bytes, outputs: int) -> Words:

@@ -1,6 +1,6 @@
 """What a client adds to a sum, and how it is masked."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -45,6 +45,12 @@ class Vectors:
         """Copy signed integers into the two rings."""
         hidden = wide.zeros(0) if sealed is None else wide.from_signed(sealed)
         return cls(plain.astype(np.uint64), hidden)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Vectors"]) -> "Vectors":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(np.hstack([p.plain for p in parts]), np.hstack([p.sealed for p in parts]))
 
     @classmethod
     def from_bytes(cls, data: bytes, layout: Layout) -> "Vectors":

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.limits import MAX_ENCODING_SIZE
@@ -14,14 +14,14 @@ from fedchi2_flwr.stats.stable import log_normaliser
 def sketch_interval(estimate: float, size: int, dof: int, confidence: float) -> tuple[float, float]:
     """A random subspace of `size` dimensions keeps a Beta-distributed share of a squared norm."""
     tail = (1 - confidence) / 2
-    high, low = special.betaincinv(size / 2, (dof - size) / 2, [1 - tail, tail]) * dof / size
+    high, low = scipy.special.betaincinv(size / 2, (dof - size) / 2, [1 - tail, tail]) * dof / size
     return float(estimate / high), float(estimate / low)
 
 
 def paper_interval(estimate: float, size: int, confidence: float) -> tuple[float, float]:
     """The estimate's logarithm is a mean of `size` logs of squared normals, so nearly normal."""
     centre = estimate * math.exp(np.euler_gamma + log_normaliser(size))
-    spread = math.exp(special.ndtri((1 + confidence) / 2) * math.pi / math.sqrt(2 * size))
+    spread = math.exp(scipy.special.ndtri((1 + confidence) / 2) * math.pi / math.sqrt(2 * size))
     return centre / spread, centre * spread
 
 
@@ -39,7 +39,10 @@ def encoding_size_for(method: str, error: float, confidence: float) -> int:
 
 
 def _sketch_failure(size: int, error: float) -> float:
-    return float(special.chdtr(size, size * (1 - error)) + special.chdtrc(size, size * (1 + error)))
+    return float(
+        scipy.special.chdtr(size, size * (1 - error))
+        + scipy.special.chdtrc(size, size * (1 + error))
+    )
 
 
 def _paper_failure(size: int, error: float) -> float:
@@ -50,7 +53,7 @@ def _paper_failure(size: int, error: float) -> float:
             log_moment = u * math.log(4) + math.lgamma(u + 0.5) - math.lgamma(0.5)
             return log_moment - u * (log_normaliser(size) + math.log(ratio))
 
-        best = optimize.minimize_scalar(exponent, bounds=(lowest, highest), method="bounded")
+        best = scipy.optimize.minimize_scalar(exponent, bounds=(lowest, highest), method="bounded")
         return math.exp(size * min(best.fun, 0))
 
     return bound(1 + error, 0, 10) + bound(1 - error, -0.499, 0)

@@ -1,10 +1,11 @@
 """What can be said once the pooled table is known: residuals, other divergences, Fisher's test."""
 
+from dataclasses import dataclass
+
 import numpy as np
-from scipy import special, stats
+import scipy
 
 from fedchi2_flwr.stats import montecarlo
-from fedchi2_flwr.stats.results import Divergence, TableDetails
 from fedchi2_flwr.stats.tables import Counts, Reals, expected_counts
 
 CRESSIE_READ_POWERS = {
@@ -16,6 +17,23 @@ CRESSIE_READ_POWERS = {
     "neyman": -2.0,
 }
 _MOST_CELLS_FOR_FISHER = 50_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Divergence:
+    statistic: float
+    pvalue_asymptotic: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableDetails:
+    """What method "table" adds. Residuals are standardised; "log-likelihood" is the G-test."""
+
+    counts: tuple[tuple[int, ...], ...]
+    residuals: tuple[tuple[float, ...], ...]
+    divergences: dict[str, Divergence | None]
+    fisher_pvalue: float | None
+    fisher_simulated: bool
 
 
 def describe(table: Counts, correction: bool, rng: np.random.Generator) -> TableDetails:
@@ -37,7 +55,9 @@ def describe(table: Counts, correction: bool, rng: np.random.Generator) -> Table
 
 def _divergence(table: Counts, power: float, correction: bool) -> Divergence | None:
     with np.errstate(divide="ignore", invalid="ignore"):
-        test = stats.chi2_contingency(table.astype(float), correction=correction, lambda_=power)
+        test = scipy.stats.chi2_contingency(
+            table.astype(float), correction=correction, lambda_=power
+        )
     # SciPy gives no finite value for a negative power when a cell is empty.
     if not np.isfinite(test.statistic):
         return None
@@ -48,12 +68,12 @@ def _fisher(table: Counts, rng: np.random.Generator) -> float | None:
     if table.sum() > montecarlo.MAX_RECORDS or table.size > _MOST_CELLS_FOR_FISHER:
         return None
     if table.shape == (2, 2):
-        return float(stats.fisher_exact(table).pvalue)
+        return float(scipy.stats.fisher_exact(table).pvalue)
     rows, columns = table.sum(axis=1), table.sum(axis=0)
-    baseline = special.gammaln(expected_counts(rows, columns) + 1)
+    baseline = scipy.special.gammaln(expected_counts(rows, columns) + 1)
 
     def rarity(tables: Counts) -> Reals:
-        logs: Reals = (special.gammaln(tables + 1.0) - baseline).sum(axis=(-2, -1))
+        logs: Reals = (scipy.special.gammaln(tables + 1.0) - baseline).sum(axis=(-2, -1))
         return logs
 
     null = montecarlo.Null(

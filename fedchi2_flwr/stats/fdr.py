@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
-from scipy import special, stats
+import scipy
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.stats.tables import Reals
 
 _GAMMA_EXPONENT = 1.6
-_GAMMA_SUM = float(special.zeta(_GAMMA_EXPONENT))
 
 
 def adjusted(pvalues: Reals, method: str) -> Reals:
     """Return p-values adjusted by Benjamini and Hochberg's rule ("bh") or by Holm's."""
     if method == "bh":
-        return np.asarray(stats.false_discovery_control(pvalues))
+        return np.asarray(scipy.stats.false_discovery_control(pvalues))
     order = np.argsort(pvalues)
     steps = np.maximum.accumulate(pvalues[order] * np.arange(len(pvalues), 0, -1))
     return np.asarray(np.minimum(steps, 1)[np.argsort(order)])
@@ -41,6 +40,7 @@ class SaffronRule:
             raise InputError("SAFFRON needs 0 < w0 <= alpha < 1 and 0 < lambda_ < 1")
         self.alpha, self.w0, self.lambda_ = alpha, w0, lambda_
         self.tests = 0
+        self._gamma_sum = float(scipy.special.zeta(_GAMMA_EXPONENT))
         # Wealth is spent only on tests that are no candidates, so they are the clock.
         self._clock = 0
         self._rejected_at = np.empty(0, np.int64)
@@ -50,7 +50,7 @@ class SaffronRule:
         ages = self._clock + 1 - np.append(0, self._rejected_at)
         wealth = np.full(len(ages), self.alpha)
         wealth[:2] = (self.w0, self.alpha - self.w0)[: len(ages)]
-        level = (1 - self.lambda_) * float(wealth @ ages**-_GAMMA_EXPONENT) / _GAMMA_SUM
+        level = (1 - self.lambda_) * float(wealth @ ages**-_GAMMA_EXPONENT) / self._gamma_sum
         return min(level, self.lambda_)
 
     def decide(self, pvalue: float) -> SaffronStep:

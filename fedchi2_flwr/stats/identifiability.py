@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import gammaln
+import scipy
 
 from fedchi2_flwr.stats.tables import Counts, Reals, expected_counts, meets_cochran
 
@@ -46,4 +46,10 @@ def _log_shell(dof: int, log_determinant: float, statistic: float, precision: fl
 
 def _log_splits(totals: Counts, parts: int) -> float:
     """Log of the number of ways to split each total into `parts` counts."""
-    return float((gammaln(totals + parts) - gammaln(totals + 1) - gammaln(parts)).sum())
+    return float(
+        (
+            scipy.special.gammaln(totals + parts)
+            - scipy.special.gammaln(totals + 1)
+            - scipy.special.gammaln(parts)
+        ).sum()
+    )

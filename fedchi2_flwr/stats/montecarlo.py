@@ -5,12 +5,11 @@ The null is drawn from the public marginals alone, so simulating it teaches the 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import stats
+import scipy
 
-from fedchi2_flwr.stats.results import Simulation
 from fedchi2_flwr.stats.tables import Counts, Reals
 
 # Effort is counted in cells drawn, not in seconds, so that a seed fixes the answer.
@@ -22,6 +21,16 @@ MAX_RECORDS = 10**9 - 1
 # SciPy's sampler first tabulates log-factorials up to the record count.
 _SCIPY_RECORDS = 2_000_000
 _CELLS_AT_ONCE = 500_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulation:
+    """How a simulated p-value came about. No p-value from it can be below `floor`."""
+
+    draws: int
+    standard_error: float
+    floor: float
+    percentiles: tuple[float, ...] = field(repr=False)  # the 1st to 99th of the null
 
 
 @dataclass(frozen=True)
@@ -75,7 +84,7 @@ def simulate(
 def null_tables(rows: Counts, columns: Counts, rng: np.random.Generator, count: int) -> Counts:
     """Draw tables of independent variables, given positive marginals."""
     if rows.sum() <= _SCIPY_RECORDS:
-        return np.asarray(stats.random_table.rvs(rows, columns, size=count, random_state=rng))
+        return np.asarray(scipy.stats.random_table.rvs(rows, columns, size=count, random_state=rng))
     tables = np.empty((count, len(rows), len(columns)), np.int64)
     left = np.tile(columns, (count, 1))
     for i, total in enumerate(rows):

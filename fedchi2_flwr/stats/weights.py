@@ -20,8 +20,24 @@ def homogeneity_weights(class_counts: ArrayLike, favour: str = "homogeneous") ->
 
     Parameters
     ----------
-    class_counts
+    class_counts : array_like
         Clients × classes. A client without records gets no weight.
+    favour : {"homogeneous", "heterogeneous"}
+        Whether balanced clients weigh more, or those that one class dominates.
+
+    Returns
+    -------
+    ndarray
+        One weight per client. They add up to 1.
+
+    Raises
+    ------
+    InputError
+        If the counts are not a 2-D array of whole numbers with at least one record.
+
+    References
+    ----------
+    Santos et al., "Exploring Aggregation Strategies for Federated Learning in National Statistics".
 
     Examples
     --------

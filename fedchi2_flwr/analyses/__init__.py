@@ -1,0 +1,18 @@
+"""One file for each kind of analysis, and their registry. `docs/contributing.md` adds one."""
+
+from fedchi2_flwr.analyses.common.base import Analysis
+from fedchi2_flwr.analyses.fit import Fit
+from fedchi2_flwr.analyses.heterogeneity import Heterogeneity
+from fedchi2_flwr.analyses.independence import Independence
+from fedchi2_flwr.analyses.screening import Screening
+from fedchi2_flwr.analyses.selection import Selection
+from fedchi2_flwr.analyses.stratified import Stratified
+
+ANALYSES: tuple[type[Analysis], ...] = (
+    Independence,
+    Stratified,
+    Screening,
+    Selection,
+    Fit,
+    Heterogeneity,
+)

@@ -1,0 +1,56 @@
+"""What every analysis is: its settings, the release that it needs, and what it concludes."""
+
+from collections.abc import Callable
+from typing import ClassVar, Self
+
+from msgspec import structs
+
+from fedchi2_flwr.analyses.common.draft import Draft
+from fedchi2_flwr.analyses.common.run import Run
+from fedchi2_flwr.releases.base import Release
+from fedchi2_flwr.results.finding import Wording
+from fedchi2_flwr.results.types import BatchResult, Chi2Result
+from fedchi2_flwr.study.settings import Settings
+
+
+class Analysis(Settings, frozen=True, tag=True):
+    """Its fields are its settings, and the first line of its docstring is its command's help."""
+
+    # In results.
+    name: ClassVar[str]
+    wording: ClassVar[Wording]
+    # The value of the setting `analysis` that asks for it, and the command that does.
+    family: ClassVar[str]
+    command: ClassVar[str]
+    # For a variant of its family, the setting that switches to it.
+    switch: ClassVar[str | None] = None
+    # Whether it relates columns to each other, so that ignoring a switch would change its meaning.
+    relates_columns: ClassVar[bool] = True
+    takes_epsilon: ClassVar[bool] = False
+
+    def release(self, draft: Draft) -> Release:
+        """Name the tables to count, and say what is to be released from them."""
+        raise NotImplementedError
+
+    def conclude(self, run: Run) -> Chi2Result | BatchResult:
+        """Infer from `run.opened`. The runner adds the warnings, disclosure and participation."""
+        raise NotImplementedError
+
+    @property
+    def suits_a_ledger(self) -> bool:
+        """Whether its p-values are valid, and stand for different hypotheses."""
+        return True
+
+    @property
+    def scipy_correction(self) -> bool | None:
+        """With which `correction` SciPy's chi2_contingency gives the same test, if it does."""
+        return None
+
+    def with_default_columns(self, available: Callable[[str | None], tuple[str, ...]]) -> Self:
+        """For local data, fill in the columns if none were named. `available` omits its label."""
+        return self
+
+    def with_default_pair(self, x: str, y: str) -> Self:
+        """For the demo, fill in two columns if the analysis takes a pair and has none."""
+        unnamed = getattr(self, "x", "") is None and getattr(self, "y", "") is None
+        return structs.replace(self, x=x, y=y) if unnamed else self

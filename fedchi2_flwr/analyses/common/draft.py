@@ -1,0 +1,132 @@
+"""A plan in the making. Analyses name their columns here, and share what they have in common."""
+
+import secrets
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.releases.base import Release
+from fedchi2_flwr.releases.discovery import Discovery
+from fedchi2_flwr.releases.noise import Budget
+from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.study.common import Common
+from fedchi2_flwr.study.labels import canonical, words
+from fedchi2_flwr.study.question import Question, Table
+from fedchi2_flwr.study.variables import Variable
+from fedchi2_flwr.text import listing
+
+
+class Draft:
+    def __init__(self, common: Common) -> None:
+        self.common = common
+        # The seed fixes public choices and simulations. No key or mask depends on it.
+        self.seed = secrets.randbits(62) if common.seed is None else common.seed
+        self._variables: list[Variable] = []
+        self._places: dict[str, int] = {}
+        self._shape: tuple[int, ...] = ()
+
+    @property
+    def is_private(self) -> bool:
+        return self.common.protection.epsilon is not None
+
+    def budget(self, share: float = 1.0) -> Budget:
+        protection = self.common.protection
+        return Budget(share * (protection.epsilon or 0), share * protection.delta)
+
+    def pair(self, x: str | None, y: str | None, shape: tuple[int, ...] | None) -> Table:
+        """Return the table of two columns, or the sites' own 2-D array."""
+        if shape is not None:
+            return self.array(shape, 2, named=x or y)
+        if not x or not y:
+            raise InputError(
+                "name two columns with x and y, or give the shape of the sites' tables"
+            )
+        return self.table(x, y)
+
+    def histogram(self, x: str | None, shape: tuple[int, ...] | None) -> Table:
+        """Return the counts of one column, or the sites' own 1-D array."""
+        if shape is not None:
+            return self.array(shape, 1, named=x)
+        if not x:
+            raise InputError("this analysis takes one column, named with x")
+        return self.table(x)
+
+    def table(self, *names: str) -> Table:
+        """Return the table of any number of columns."""
+        return tuple(self.column(name) for name in names)
+
+    def array(self, shape: tuple[int, ...], dimensions: int, named: object) -> Table:
+        if named or self._shape not in ((), shape):
+            raise InputError("give either a shape or column names, not both")
+        if len(shape) != dimensions:
+            raise InputError(f"this analysis needs {dimensions}-D counts, not {shape}")
+        if min(shape[-2:]) < 2:
+            sides = "two levels" if dimensions == 1 else "two rows and two columns"
+            raise InputError(
+                f"a test needs at least {sides}, and the counts have the shape {shape}"
+            )
+        self._shape = shape
+        return ()
+
+    def column(self, name: str) -> int:
+        if (place := self._places.get(canonical(name))) is not None:
+            return place
+        return self._add(self.common.counting.variable(name))
+
+    def text(self, name: str, vocabulary: tuple[str, ...]) -> int:
+        if phrases := [term for term in vocabulary if len(words(term)) != 1]:
+            raise InputError(
+                f"each term must be one word, but the vocabulary has {listing(phrases)}"
+            )
+        return self._add(Variable(name, vocabulary=vocabulary))
+
+    def variable(self, place: int) -> Variable:
+        return self._variables[place]
+
+    def need_levels(self, setting: str, table: Table) -> None:
+        if undeclared := [v.name for v in map(self.variable, table) if not v.size]:
+            raise InputError(
+                f"with {setting}, levels must be declared in a study file, and those of "
+                f"{listing(undeclared)} are not"
+            )
+
+    def finish(self, wanted: Sequence[Release]) -> tuple[Plan, list[int]]:
+        """Return the plan, and for each wanted release the place of the one that serves it."""
+        counting = self.common.counting
+        if self.is_private:
+            self.need_levels("epsilon", tuple(range(len(self._variables))))
+        question = Question(
+            variables=tuple(self._variables),
+            shape=self._shape,
+            missing=counting.missing,
+            # A refusal would show that one record is there, which epsilon has to hide.
+            drop_undeclared=counting.drop_undeclared or self.is_private,
+        )
+        discovery = None
+        if question.undeclared:
+            discovery = Discovery(max_levels=counting.max_levels, seed=self.seed)
+        else:
+            wanted = [release.settled(question) for release in wanted]
+        releases, places = _merged(wanted)
+        if self.is_private and len(releases) > 1:
+            raise InputError("epsilon is one budget, so a study's analyses must share one method")
+        return Plan(question=question, discovery=discovery, releases=releases), places
+
+    def _add(self, variable: Variable) -> int:
+        place = self._places.setdefault(canonical(variable.name), len(self._variables))
+        if place == len(self._variables):
+            self._variables.append(variable)
+        elif self._variables[place] != variable:
+            raise InputError("the study must name different columns, but names one twice")
+        return place
+
+
+def _merged(wanted: Sequence[Release]) -> tuple[tuple[Release, ...], list[int]]:
+    """Let releases that differ only in their tables become one."""
+    kinds = [structs.replace(r, tables=()) if r.takes_many_tables else r for r in wanted]
+    tables: dict[Release, dict[Table, None]] = {}
+    for kind, release in zip(kinds, wanted, strict=True):
+        tables.setdefault(kind, {}).update(dict.fromkeys(release.tables))
+    releases = tuple(structs.replace(kind, tables=tuple(own)) for kind, own in tables.items())
+    return releases, [list(tables).index(kind) for kind in kinds]

@@ -1,0 +1,120 @@
+"""Settings that several analyses take."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from fedchi2_flwr import limits
+from fedchi2_flwr.releases.encodings import KnownMarginals
+from fedchi2_flwr.releases.private import Clip
+from fedchi2_flwr.study import common
+from fedchi2_flwr.study.settings import Section, Setting, Settings
+
+X = Annotated[
+    str | None,
+    Setting(Section.COUNTING, "The first column, or the only one.", stray="refused"),
+]
+Y = Annotated[
+    str | None,
+    Setting(
+        Section.COUNTING,
+        "The second column. In a batch, the label to test each column against.",
+        stray="refused",
+    ),
+]
+Shape = Annotated[
+    tuple[Annotated[int, Meta(ge=1)], ...] | None,
+    Setting(
+        Section.COUNTING,
+        "The shape of the sites' arrays, in place of columns.",
+        option=False,
+        in_run_config=False,
+    ),
+]
+Method = Annotated[
+    Literal["auto", "exact", "sketch", "table", "paper"],
+    Setting(
+        Section.METHOD,
+        "What the server learns. 'auto' is 'exact' within the upload budget, and 'sketch' above.",
+        stray="refused",
+    ),
+]
+Resolution = Annotated[
+    common.Resolution,
+    Setting(
+        Section.METHOD, "The most that the keepers' noise moves a sealed statistic: 1e-9 to 1."
+    ),
+]
+PValue = Annotated[
+    Literal["auto", "asymptotic", "monte-carlo"],
+    Setting(Section.METHOD, "'auto' simulates the p-value where expected counts are small."),
+]
+Correction = Annotated[bool, Setting(Section.METHOD, "Yates' correction for 2×2 tables.")]
+Adjust = Annotated[
+    Literal["bh", "holm"],
+    Setting(Section.ERROR_RATE, "Adjust a batch by Benjamini and Hochberg's rule, or by Holm's."),
+]
+Marginals = Annotated[
+    KnownMarginals | None,
+    Setting(
+        Section.METHOD,
+        "Known pooled row totals and column totals, with which 'sketch' and 'paper' skip a round.",
+        option=False,
+        in_run_config=False,
+        keyword="tuple[ArrayLike, ArrayLike] | None",
+        stray="refused",
+    ),
+]
+
+
+class Measuring(Settings, frozen=True):
+    """How the statistic of a two-way table is computed."""
+
+    method: Method = "auto"
+    upload_budget: Annotated[
+        int,
+        Meta(ge=1),
+        Setting(
+            Section.METHOD,
+            "Bytes per site and table past which 'auto' sketches. The default is about 250×250.",
+        ),
+    ] = 1_000_000
+    encoding_size: Annotated[
+        int,
+        Meta(ge=1, le=limits.MAX_ENCODING_SIZE),
+        Setting(Section.METHOD, "How many numbers a site uploads for 'sketch' and 'paper'."),
+    ] = limits.DEFAULT_ENCODING_SIZE
+    error: Annotated[
+        common.Fraction | None,
+        Setting(Section.METHOD, "Derive the encoding size from this relative error instead."),
+    ] = None
+    confidence: Annotated[
+        common.Fraction,
+        Setting(Section.METHOD, "The confidence for that error, and for an estimate's interval."),
+    ] = 0.95
+    resolution: Resolution = common.DEFAULT_RESOLUTION
+    clip: Annotated[
+        Clip | None,
+        Setting(
+            Section.PROTECTION,
+            "The norm to which 'paper' clips under epsilon.",
+            default="2·√(cells / clients)",
+            option=False,
+            in_run_config=False,
+        ),
+    ] = None
+
+
+class PValues(Settings, frozen=True):
+    """How a p-value is found."""
+
+    correction: Correction = True
+    pvalue: PValue = "auto"
+    simulations: Annotated[
+        Annotated[int, Meta(ge=99, le=10**7)] | None,
+        Setting(
+            Section.METHOD,
+            "The most tables to draw for a simulated p-value.",
+            default="up to 19,999; in a batch, up to 199,999",
+        ),
+    ] = None

@@ -1,0 +1,185 @@
+"""Goodness of fit of one pooled histogram, to one expected distribution or to many."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, ClassVar
+
+import numpy as np
+from msgspec import Meta
+
+from fedchi2_flwr.analyses.common import private
+from fedchi2_flwr.analyses.common.base import Analysis
+from fedchi2_flwr.analyses.common.batch import batch_result
+from fedchi2_flwr.analyses.common.draft import Draft
+from fedchi2_flwr.analyses.common.inference import Measurement, single_result
+from fedchi2_flwr.analyses.common.options import Adjust, Measuring, PValues, Shape, X
+from fedchi2_flwr.analyses.common.run import Run
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.notices import Template
+from fedchi2_flwr.releases.base import Release
+from fedchi2_flwr.releases.cells import Cells
+from fedchi2_flwr.releases.fit import SealedFit, check_shares
+from fedchi2_flwr.releases.packing import split_layers
+from fedchi2_flwr.releases.private import NoisyCells
+from fedchi2_flwr.results.fields import Marginal
+from fedchi2_flwr.results.finding import Wording
+from fedchi2_flwr.results.types import BatchResult, Chi2Result
+from fedchi2_flwr.stats import tables
+from fedchi2_flwr.stats.identifiability import few_histograms
+from fedchi2_flwr.stats.montecarlo import Null
+from fedchi2_flwr.stats.tables import Counts, Reals
+from fedchi2_flwr.study.settings import Section, Setting
+
+_MANY_FITS = Template(
+    "many-fits",
+    "Many statistics on one histogram {verb} the pooled histogram. Test fewer distributions, or "
+    "use differential privacy (epsilon).",
+    exposure=True,
+)
+_HISTOGRAM_DETERMINED = Template(
+    "histogram-determined",
+    "With so few levels or records, the statistic may determine the pooled histogram. No protocol "
+    "can avoid that; differential privacy (epsilon) protects records.",
+    exposure=True,
+)
+
+
+class Fit(Analysis, frozen=True):
+    """Test whether a column follows an expected distribution, or which of several it follows."""
+
+    name: ClassVar[str] = "fit"
+    family: ClassVar[str] = "fit"
+    command: ClassVar[str] = "fit"
+    relates_columns: ClassVar[bool] = False
+    takes_epsilon: ClassVar[bool] = True
+    wording: ClassVar[Wording] = Wording(
+        "χ² goodness of fit",
+        "{subject} departs from the expected distribution",
+        "the variable",
+        "closeness",
+    )
+
+    x: X = None
+    shape: Shape = None
+    expected: Annotated[
+        dict[str, tuple[Annotated[float, Meta(ge=1e-30, le=1e30)], ...]],
+        Setting(
+            Section.COUNTING,
+            "A fit's expected counts or shares, in the order of the levels: one list, or lists by "
+            "name. On the command line, pairs such as a=0.25,b=0.75, or a table file.",
+            default="uniform",
+            option=str,
+            in_run_config=False,
+            keyword="ArrayLike | Mapping[str, ArrayLike]",
+            stray="refused",
+        ),
+    ] = {}
+    measuring: Measuring = Measuring()
+    pvalues: PValues = PValues()
+    adjust: Adjust = "bh"
+
+    def __post_init__(self) -> None:
+        if self.measuring.method in ("sketch", "paper"):
+            raise InputError("a histogram is short, so a fit has only methods 'exact' and 'table'")
+
+    @property
+    def suits_a_ledger(self) -> bool:
+        return len(self.expected) <= 1
+
+    def release(self, draft: Draft) -> Release:
+        table, method, expected = draft.histogram(self.x, self.shape), self.measuring.method, None
+        if self.expected:
+            draft.need_levels("expected", table)
+            shares = self._shares(self.shape[0] if self.shape else draft.variable(table[0]).size)
+            expected = tuple(map(tuple, shares.tolist()))
+        if draft.is_private:
+            return private.release_for((table,), method, self.pvalues, draft)
+        if method == "table":
+            return Cells(tables=(table,))
+        return SealedFit(tables=(table,), expected=expected, resolution=self.measuring.resolution)
+
+    def conclude(self, run: Run) -> Chi2Result | BatchResult:
+        release, shares = run.opened.release, self._shares(run.question.block(run.tables[0]).cells)
+        if isinstance(release, NoisyCells):
+            measured, histogram = _noisy(release, shares, run)
+        elif isinstance(release, SealedFit):
+            measured, histogram = _sealed(release, shares, run), None
+        else:
+            measured, histogram = _opened(shares, run)
+        if not measured[0].n and not release.budget:
+            raise InputError("the clients that finished hold no records")
+        if len(measured) > 1:
+            named = list(zip(self.expected, measured, strict=True))
+            return batch_result(self.name, release.method, named, self.pvalues, self.adjust, run)
+        (marginal,) = run.marginals(
+            np.ones(len(shares[0]), np.int64) if histogram is None else histogram
+        )
+        if histogram is None:
+            marginal = Marginal(name=marginal.name, levels=(), totals=())
+        result = single_result(self.name, release.method, measured[0], self.pvalues, run)
+        return replace(result, marginals=(marginal,))
+
+    def _shares(self, levels: int) -> Reals:
+        distributions = list(self.expected.values()) or [(1.0,) * levels]
+        check_shares(distributions, levels)
+        shares: Reals = distributions / np.sum(distributions, axis=1, keepdims=True)
+        return shares
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Fitted(Measurement):
+    shares: Reals
+
+    @property
+    def null(self) -> Null:
+        def draw(rng: np.random.Generator, count: int) -> Reals:
+            return tables.pearson(rng.multinomial(self.n, self.shares, (count, 1)), self.expected())
+
+        return Null(draw, len(self.shares))
+
+    def expected(self) -> Reals:
+        return self.n * self.shares[None]
+
+    def without_noise(self) -> Measurement:
+        if self.dof != 1 or not self.resolution:
+            return self
+        return replace(self, statistic=tables.nearest_attainable(self.statistic, self.expected()))
+
+
+def _sealed(release: SealedFit, shares: Reals, run: Run) -> Sequence[Measurement]:
+    n, statistics = int(run.opened.plain[0]), release.statistics(run.opened).tolist()
+    if len(shares) > 1:
+        certain = release.determines_histogram
+        run.warn(_MANY_FITS(verb="determine" if certain else "narrow down, and can determine,"))
+    elif few_histograms(n, shares[0], statistics[0], release.resolution):
+        run.warn(_HISTOGRAM_DETERMINED())
+    return [
+        _Fitted(n=n, dof=len(row) - 1, statistic=value, shares=row, resolution=release.resolution)
+        for row, value in zip(shares, statistics, strict=True)
+    ]
+
+
+def _opened(shares: Reals, run: Run) -> tuple[Sequence[Measurement], Counts | None]:
+    (counts,) = run.own(split_layers(run.opened.scope.blocks, run.opened.plain))
+    n = int(counts.sum())
+    statistics = (float(tables.pearson(counts, max(n, 1) * row[None])) for row in shares)
+    return [
+        _Fitted(n=n, dof=len(row) - 1, statistic=value, shares=row)
+        for row, value in zip(shares, statistics, strict=True)
+    ], counts[0]
+
+
+def _noisy(
+    release: NoisyCells, shares: Reals, run: Run
+) -> tuple[Sequence[Measurement], Counts | None]:
+    (noisy,), variance = private.noisy_tables(release, run)
+    measured = [
+        private.bootstrapped(noisy, variance, partial(_model, row), len(row) - 1) for row in shares
+    ]
+    return measured, measured[0].columns
+
+
+def _model(shares: Reals, drawn: Reals) -> private.Model:
+    expected = drawn.sum(axis=-1, keepdims=True) * shares
+    return private.Model(expected, np.maximum(expected, 0))

@@ -1,0 +1,97 @@
+"""Do the sites differ in their class shares? Pearson's test of site × class."""
+
+import math
+from typing import ClassVar, cast
+
+import scipy
+
+from fedchi2_flwr.analyses.common.base import Analysis
+from fedchi2_flwr.analyses.common.draft import Draft
+from fedchi2_flwr.analyses.common.options import PValue, Resolution, Shape, X
+from fedchi2_flwr.analyses.common.run import Run
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.notices import Template
+from fedchi2_flwr.releases.base import Release
+from fedchi2_flwr.releases.sites import Deviations
+from fedchi2_flwr.results.finding import Wording
+from fedchi2_flwr.results.types import Chi2Result
+from fedchi2_flwr.study.common import DEFAULT_RESOLUTION
+
+_FEW_DOF = 4
+
+_CONSERVATIVE = Template(
+    "shares-of-leavers",
+    "Clients left after the class shares were fixed. The statistic compares the rest with the "
+    "shares of all, n counts all, and the p-value is conservative.",
+)
+_SPARSE = Template(
+    "sparse-sites",
+    "The asymptotic p-value is unreliable here: {below_five:,} of {cells:,} expected counts are "
+    "below 5. It cannot be simulated without the sites' sizes.",
+)
+_FEW_SITES = Template(
+    "few-sites",
+    "With so few sites and classes, a server that knows the sites' sizes can narrow down their "
+    "class counts from the statistic. A coarser --resolution helps.",
+    exposure=True,
+)
+
+
+class Heterogeneity(Analysis, frozen=True):
+    """Test whether the sites differ in one column, without showing any site's counts."""
+
+    name: ClassVar[str] = "heterogeneity"
+    family: ClassVar[str] = "heterogeneity"
+    command: ClassVar[str] = "compare"
+    relates_columns: ClassVar[bool] = False
+    wording: ClassVar[Wording] = Wording(
+        "χ² test of site × class", "the sites differ in {subject}", "their class shares"
+    )
+
+    x: X = None
+    shape: Shape = None
+    resolution: Resolution = DEFAULT_RESOLUTION
+    pvalue: PValue = "auto"
+
+    def __post_init__(self) -> None:
+        if self.pvalue == "monte-carlo":
+            raise InputError("comparing sites has only the asymptotic p-value")
+
+    def release(self, draft: Draft) -> Release:
+        return Deviations(tables=(draft.histogram(self.x, self.shape),), resolution=self.resolution)
+
+    def conclude(self, run: Run) -> Chi2Result:
+        opened, (marginal,) = run.opened, run.marginals(run.opened.scope.earlier)
+        classes, n = len(marginal.levels), sum(marginal.totals)
+        statistic = cast(Deviations, opened.release).statistic(opened)
+        sites, below_five, below_one = opened.plain[1:].tolist()
+        if sites > opened.clients:
+            raise InputError("a site's data changed between the rounds")
+        if sites < 2:
+            raise InputError("comparing sites needs at least two sites with records")
+        dof = reference_dof = (sites - 1) * (classes - 1)
+        if opened.clients < opened.scope.clients:
+            # The shares were fitted to more sites than are in the sum, so fewer dof come off.
+            reference_dof += classes - 1
+            run.warn(_CONSERVATIVE())
+        if sparse := below_one > 0 or below_five > sites * classes / 5:
+            run.warn(_SPARSE(below_five=below_five, cells=sites * classes))
+        if dof <= _FEW_DOF:
+            run.warn(_FEW_SITES())
+        pvalue = float(scipy.special.chdtrc(reference_dof, statistic))
+        return Chi2Result(
+            analysis=self.name,
+            method=opened.release.method,
+            statistic=statistic,
+            pvalue=pvalue,
+            dof=dof,
+            n=n,
+            cramers_v=min(math.sqrt(statistic / (n * (min(sites, classes) - 1))), 1),
+            reliable=not sparse,
+            pvalue_method="asymptotic",
+            pvalue_asymptotic=pvalue,
+            tested=statistic,
+            reference_dof=reference_dof,
+            resolution=self.resolution,
+            marginals=(marginal,),
+        )

@@ -1,0 +1,88 @@
+"""Pearson's test of independence on one pooled table."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+from fedchi2_flwr.analyses.common import cautions, methods
+from fedchi2_flwr.analyses.common.base import Analysis
+from fedchi2_flwr.analyses.common.draft import Draft
+from fedchi2_flwr.analyses.common.inference import single_result
+from fedchi2_flwr.analyses.common.options import Marginals, Measuring, PValues, Shape, X, Y
+from fedchi2_flwr.analyses.common.run import Run
+from fedchi2_flwr.analyses.common.two_way import Pearson, Sketched
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.notices import Template
+from fedchi2_flwr.releases.base import Release
+from fedchi2_flwr.releases.encodings import check_marginals
+from fedchi2_flwr.results.finding import Wording
+from fedchi2_flwr.results.types import Chi2Result
+from fedchi2_flwr.stats import cellwise
+
+_CELLS_DETERMINED = Template(
+    "cells-determined",
+    "The table has so few cells, or so regular a pattern, that its marginals and the statistic "
+    "may determine the pooled cells (for 2×2, up to a sign). No protocol can avoid that. A "
+    "coarser `resolution` helps a little; `epsilon` protects each record.",
+    exposure=True,
+)
+
+
+class Independence(Analysis, frozen=True):
+    """Test whether two columns are related, without pooling the sites' records."""
+
+    name: ClassVar[str] = "test"
+    family: ClassVar[str] = "test"
+    command: ClassVar[str] = "test"
+    takes_epsilon: ClassVar[bool] = True
+    wording: ClassVar[Wording] = Wording(
+        "χ² test of independence", "{subject} are related", "the two variables"
+    )
+
+    x: X = None
+    y: Y = None
+    shape: Shape = None
+    measuring: Measuring = Measuring()
+    marginals: Marginals = None
+    pvalues: PValues = PValues()
+
+    def __post_init__(self) -> None:
+        methods.check(self.measuring, self.pvalues)
+        check_marginals(self.marginals)
+
+    @property
+    def suits_a_ledger(self) -> bool:
+        return self.measuring.method != "paper"
+
+    @property
+    def scipy_correction(self) -> bool:
+        return self.pvalues.correction
+
+    def release(self, draft: Draft) -> Release:
+        table = draft.pair(self.x, self.y, self.shape)
+        if self.marginals:
+            draft.need_levels("marginals", table)
+        return methods.release_for((table,), self.measuring, self.pvalues, draft, self.marginals)
+
+    def conclude(self, run: Run) -> Chi2Result:
+        method, (table,), size = methods.measure(self.measuring, run)
+        noisy = run.opened.release.budget is not None
+        if noisy:
+            marginals = run.marginals(table.rows, table.columns)
+        else:
+            marginals = cautions.checked_marginals(table.rows, table.columns, run)
+        if not table.dof:
+            raise InputError("a test needs records, in at least two rows and two columns")
+        result = single_result(self.name, method, table, self.pvalues, run)
+        if cautions.pins_down_cells(table):
+            run.warn(_CELLS_DETERMINED())
+        details = None
+        if isinstance(table, Pearson) and table.counts is not None:
+            details = cellwise.describe(table.counts, self.pvalues.correction, run.rng)
+        return replace(
+            result,
+            cramers_v=None if noisy else result.cramers_v,
+            confidence=self.measuring.confidence if result.interval else None,
+            encoding_size=table.size if isinstance(table, Sketched) else size,
+            marginals=marginals,
+            table=details,
+        )

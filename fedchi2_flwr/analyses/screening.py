@@ -1,0 +1,145 @@
+"""Many tests of independence from the same rounds, with the error rate kept."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+from typing import Annotated, ClassVar, Self
+
+from msgspec import structs
+
+from fedchi2_flwr.analyses.common import batch, cautions, methods
+from fedchi2_flwr.analyses.common.base import Analysis
+from fedchi2_flwr.analyses.common.draft import Draft
+from fedchi2_flwr.analyses.common.options import Adjust, Measuring, PValues, Shape, Y
+from fedchi2_flwr.analyses.common.run import Run
+from fedchi2_flwr.analyses.common.two_way import TwoWay
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.notices import Template
+from fedchi2_flwr.releases.base import Release
+from fedchi2_flwr.results.finding import Wording
+from fedchi2_flwr.results.types import BatchResult
+from fedchi2_flwr.study.question import Question, Table
+from fedchi2_flwr.study.settings import Section, Setting
+
+_MOST_COLUMNS_IN_PAIRS = 500
+
+_TABLES_DETERMINED = Template(
+    "tables-determined",
+    "{count:,} of the {tables:,} tables have so few cells, or so regular a pattern, that their "
+    "marginals and statistic may determine the pooled cells. No protocol can avoid that; "
+    "differential privacy (epsilon) protects records.",
+    exposure=True,
+)
+_LONE_RECORDS = Template(
+    "lone-records",
+    "{count:,} table(s) have a level that only one record has. Together, the statistics can "
+    "narrow down that record's other values. Merge or leave out rare levels.",
+    exposure=True,
+)
+
+
+class Screening(Analysis, frozen=True):
+    """Test all pairs of columns, or with -y each column against one, and control the error rate."""
+
+    name: ClassVar[str] = "screen"
+    family: ClassVar[str] = "screen"
+    command: ClassVar[str] = "screen"
+    takes_epsilon: ClassVar[bool] = True
+    wording: ClassVar[Wording] = Wording("χ² screening")
+
+    y: Y = None
+    columns: Annotated[
+        tuple[str, ...],
+        Setting(
+            Section.COUNTING,
+            "The columns of a batch. On the command line, separate them by commas.",
+            default="all that can be tested, for local files",
+            stray="refused",
+        ),
+    ] = ()
+    text: Annotated[
+        str | None,
+        Setting(
+            Section.COUNTING,
+            "A column of text, to test for the presence of each term.",
+            stray="refused",
+        ),
+    ] = None
+    vocabulary: Annotated[
+        tuple[str, ...],
+        Setting(
+            Section.COUNTING,
+            "The terms: a file with one on each line or, in Python and study files, a list.",
+            option=Path,
+            keyword="Sequence[str] | PathLike[str]",
+            stray="refused",
+        ),
+    ] = ()
+    shape: Shape = None
+    measuring: Measuring = Measuring()
+    pvalues: PValues = PValues()
+    adjust: Adjust = "bh"
+
+    def __post_init__(self) -> None:
+        methods.check(self.measuring, self.pvalues)
+        if bool(self.text) != bool(self.vocabulary):
+            raise InputError("text and vocabulary go together")
+
+    @property
+    def suits_a_ledger(self) -> bool:
+        return self.measuring.method != "paper"
+
+    def with_default_columns(self, available: Callable[[str | None], tuple[str, ...]]) -> Self:
+        named = self.columns or self.text
+        return self if named else structs.replace(self, columns=available(self.y))
+
+    def release(self, draft: Draft) -> Release:
+        if draft.is_private and self.measuring.method == "paper":
+            raise InputError("method 'paper' takes epsilon only for a single test")
+        return methods.release_for(self.tables(draft), self.measuring, self.pvalues, draft)
+
+    def tables(self, draft: Draft) -> tuple[Table, ...]:
+        if self.shape is not None:
+            return (draft.array(self.shape, 3, named=self.y or self.columns or self.text),)
+        features = [draft.text(self.text, self.vocabulary)] if self.text else []
+        features += map(draft.column, self.columns)
+        if len(set(features)) < len(features):
+            raise InputError("the study must name different columns, but names one twice")
+        if self.y and features:
+            return tuple((feature, draft.column(self.y)) for feature in features)
+        if self.text or len(features) < 2:
+            raise InputError("name the columns, and with y the label to test them against")
+        if len(features) > _MOST_COLUMNS_IN_PAIRS:
+            raise InputError(f"all pairs are screened for at most {_MOST_COLUMNS_IN_PAIRS} columns")
+        return tuple(combinations(features, 2))
+
+    def conclude(self, run: Run) -> BatchResult:
+        return self.tested(run, self.pvalues, batch.EFFORT)
+
+    def tested(self, run: Run, rules: PValues, effort: int) -> BatchResult:
+        method, tables, size = methods.measure(self.measuring, run)
+        if not run.opened.release.budget:
+            _warn_of_exposures(tables, run)
+        names = [name for table in run.tables for name in self._names(run.question, table)]
+        named = list(zip(names, tables, strict=True))
+        result = batch.batch_result(self.name, method, named, rules, self.adjust, run, effort)
+        return replace(result, encoding_size=size)
+
+    def row_name(self, x: str, y: str) -> str:
+        return f"{x} × {y}"
+
+    def _names(self, question: Question, table: Table) -> Sequence[str]:
+        if not table:
+            return [str(place) for place in range(question.block(table).layers)]
+        x, y = (question.variables[axis] for axis in table)
+        return x.vocabulary or [self.row_name(x.name, y.name)]
+
+
+def _warn_of_exposures(tables: Sequence[TwoWay], run: Run) -> None:
+    if pinned := sum(map(cautions.pins_down_cells, tables)):
+        run.warn(_TABLES_DETERMINED(count=pinned, tables=len(tables)))
+    if lone := sum((table.rows == 1).any() or (table.columns == 1).any() for table in tables):
+        run.warn(_LONE_RECORDS(count=lone))
+    empty = any(not (table.rows.all() and table.columns.all()) for table in tables)
+    cautions.warn_if_dropouts_show_levels(empty, run)

@@ -1,0 +1,389 @@
+"""Tests on data that are all in this process, with real masking between the virtual clients."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, Unpack, cast, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedchi2_flwr.engine.finishing import finished, open_ledger
+from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.flower.in_process import check_count, leaving_at_last_upload, run_sources
+from fedchi2_flwr.keywords import (
+    CompareKeywords,
+    ContingencyKeywords,
+    FitKeywords,
+    RecordKeywords,
+    ScreenKeywords,
+    StudyKeywords,
+)
+from fedchi2_flwr.results.types import AnyResult, BatchResult, Chi2Result
+from fedchi2_flwr.simulation.preparation import check_sites, with_default_columns
+from fedchi2_flwr.site.counting import ArraySource, RecordSource, wanted_by
+from fedchi2_flwr.site.reading.reader import read
+from fedchi2_flwr.site.reading.records import Wanted
+from fedchi2_flwr.stats.tables import Counts, as_counts
+from fedchi2_flwr.study.given import Given
+
+
+def chi2_contingency(
+    tables: Iterable[ArrayLike],
+    method: str = "auto",
+    encoding_size: int = 1024,
+    correction: bool = True,
+    pvalue: str = "auto",
+    dropped: Iterable[int] = (),
+    epsilon: float | None = None,
+    delta: float = 1e-6,
+    seed: int | None = None,
+    **settings: Unpack[ContingencyKeywords],
+) -> Chi2Result:
+    """Test independence in the sum of the clients' tables, without pooling them.
+
+    Pearson's statistic is Σ (observed - expected)² / expected, where a cell's expected count is
+    its row total times its column total, over the number of records. The p-value assumes
+    independent records. Where the expected counts are too small for χ², it is simulated.
+
+    Parameters
+    ----------
+    tables : iterable of array_like
+        One 2-D array of counts per client, all of one shape. At least three.
+    method : {"auto", "exact", "sketch", "table", "paper"}
+        "exact" equals SciPy and shows the server the marginals and the statistic. "sketch"
+        estimates it from a short upload. "table" shows the server the pooled table. "paper" is
+        Algorithm 2 of [2]_, with its faults. "auto" is "exact", or "sketch" for a table too
+        large for `upload_budget`.
+    encoding_size : int
+        How many numbers "sketch" and "paper" upload.
+    correction : bool
+        Apply Yates' correction at one degree of freedom, as SciPy and R do.
+    pvalue : {"auto", "asymptotic", "monte-carlo"}
+        "auto" simulates when an expected count is below 1, or over a fifth are below 5.
+    dropped : iterable of int
+        Indices of clients that vanish before their last upload.
+    epsilon, delta : float
+        Protect each record by differential privacy.
+    seed : int, optional
+        Fixes the sketch and the simulation. Keys, masks and noise never depend on it.
+    **settings
+        Any other setting in `docs/reference.md`, such as `stratify_by_site` or `resolution`.
+
+    Returns
+    -------
+    Chi2Result
+        With `statistic`, `pvalue`, `dof`, the `warnings`, and who learned what in `disclosure`.
+
+    Raises
+    ------
+    InputError
+        If the counts are not whole and non-negative, the shapes differ, or a setting is wrong.
+    ProtocolError
+        If the run loses too many of its keepers.
+
+    References
+    ----------
+    .. [1] Pearson, "On the Criterion that a Given System of Deviations from the Probable in the
+       Case of a Correlated System of Variables is Such that it Can be Reasonably Supposed to have
+       Arisen from Random Sampling".
+    .. [2] Wang, Pang, Wang and Song, "Fed-χ²: Secure Federated Correlation Test".
+
+    Examples
+    --------
+    >>> tables = [[[8, 3], [4, 7]], [[7, 4], [2, 6]], [[5, 3], [4, 7]]]
+    >>> result = chi2_contingency(tables)
+    >>> round(result.statistic, 4), round(result.pvalue, 4), result.dof
+    (5.4, 0.0201, 1)
+    """
+    keywords = {"method": method, "encoding_size": encoding_size, "correction": correction}
+    keywords |= {"pvalue": pvalue, "epsilon": epsilon, "delta": delta, "seed": seed}
+    return cast(Chi2Result, _run_arrays(tables, 2, dropped, {**settings, **keywords}))
+
+
+@overload
+def chisquare(
+    counts: Iterable[ArrayLike],
+    expected: Sequence[float] | None = None,
+    *,
+    dropped: Iterable[int] = (),
+    **settings: Unpack[FitKeywords],
+) -> Chi2Result: ...
+@overload
+def chisquare(
+    counts: Iterable[ArrayLike],
+    expected: ArrayLike | Mapping[str, ArrayLike],
+    *,
+    dropped: Iterable[int] = (),
+    **settings: Unpack[FitKeywords],
+) -> Chi2Result | BatchResult: ...
+def chisquare(
+    counts: Iterable[ArrayLike],
+    expected: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    *,
+    dropped: Iterable[int] = (),
+    **settings: Unpack[FitKeywords],
+) -> Chi2Result | BatchResult:
+    """Test whether the sum of the clients' histograms follows a distribution, under seal.
+
+    With N records, counts v and expected shares π, the statistic is Σ (v - Nπ)² / (Nπ). It has
+    one degree of freedom fewer than there are levels.
+
+    Parameters
+    ----------
+    counts : iterable of array_like
+        One 1-D array of counts per client. At least three.
+    expected : array_like or mapping, optional
+        Positive counts or shares, one per level; uniform by default. For many distributions at
+        once, pass a 2-D array or a dict by name.
+    dropped : iterable of int
+        Indices of clients that vanish before their upload.
+    **settings
+        Any other setting in `docs/reference.md`. The methods are "exact" and "table".
+
+    Returns
+    -------
+    Chi2Result or BatchResult
+        A `BatchResult` if there are several distributions.
+
+    Raises
+    ------
+    InputError
+        If the counts or a setting are wrong, or `expected` has another length than the counts.
+    ProtocolError
+        If the run loses too many of its keepers.
+
+    References
+    ----------
+    The test is Pearson's; see `chi2_contingency`. It equals `scipy.stats.chisquare`.
+
+    Examples
+    --------
+    >>> result = chisquare([[10, 20, 5], [10, 20, 5], [10, 10, 10]], [0.25, 0.5, 0.25])
+    >>> round(result.statistic, 3), result.dof
+    (2.0, 2)
+    """
+    keywords = {**settings, "analysis": "fit", "expected": {} if expected is None else expected}
+    return cast(Chi2Result | BatchResult, _run_arrays(counts, 1, dropped, keywords))
+
+
+def compare_sites(
+    class_counts: Iterable[ArrayLike],
+    *,
+    dropped: Iterable[int] = (),
+    **settings: Unpack[CompareKeywords],
+) -> Chi2Result:
+    """Test whether the sites differ in their class shares, without showing any site's histogram.
+
+    With pooled class shares P, a site with n records and counts v adds Σ (v - nP)² / (nP). The
+    sum over the sites is Pearson's statistic of site × class, without Yates' correction.
+
+    Parameters
+    ----------
+    class_counts : iterable of array_like
+        One 1-D array of counts per client. At least three.
+    dropped : iterable of int
+        Indices of clients that vanish before their last upload.
+    **settings
+        Any other setting in `docs/reference.md`, such as `resolution`.
+
+    Returns
+    -------
+    Chi2Result
+        Its `marginals` hold the pooled class totals.
+
+    Raises
+    ------
+    InputError
+        If the counts or a setting are wrong, or fewer than two sites or classes have records.
+
+    References
+    ----------
+    The test is Pearson's; see `chi2_contingency`.
+
+    Examples
+    --------
+    >>> round(compare_sites([[30, 10], [20, 20], [10, 30]]).statistic, 3)
+    20.0
+    """
+    keywords = {**settings, "analysis": "heterogeneity"}
+    return cast(Chi2Result, _run_arrays(class_counts, 1, dropped, keywords))
+
+
+def screen(
+    stacks: Iterable[ArrayLike], *, dropped: Iterable[int] = (), **settings: Unpack[ScreenKeywords]
+) -> BatchResult:
+    """Test many tables of one shape in the exchanges of one, and adjust the p-values.
+
+    Each table gets the test of `chi2_contingency`. Of m p-values, the i-th smallest is multiplied
+    by m / i under Benjamini and Hochberg's rule, and by m - i + 1 under Holm's; the products are
+    then made monotone. To screen the columns of files or DataFrames, use `run_study`.
+
+    Parameters
+    ----------
+    stacks : iterable of array_like
+        One 3-D array per client: tables, rows, columns.
+    dropped : iterable of int
+        Indices of clients that vanish before their last upload.
+    **settings
+        `adjust` ("bh" or "holm"), `alpha`, and any other setting in `docs/reference.md`.
+
+    Returns
+    -------
+    BatchResult
+        Its `tests` have each table's `pvalue`, `pvalue_adjusted` and `rejected`.
+
+    Raises
+    ------
+    InputError
+        If the counts or a setting are wrong, or no table has two rows and two columns.
+    ProtocolError
+        If the run loses too many of its keepers.
+
+    References
+    ----------
+    .. [1] Benjamini and Hochberg, "Controlling the False Discovery Rate: A Practical and Powerful
+       Approach to Multiple Testing".
+    .. [2] Holm, "A Simple Sequentially Rejective Multiple Test Procedure".
+
+    Examples
+    --------
+    >>> stack = [[[10, 10], [10, 10]], [[18, 2], [3, 17]]]
+    >>> [test.rejected for test in screen([stack, stack, stack]).tests]
+    [False, True]
+    """
+    return cast(BatchResult, _run_arrays(stacks, 3, dropped, {**settings, "analysis": "screen"}))
+
+
+@overload
+def run_study(
+    sites: Iterable[object],
+    study: None = None,
+    *,
+    dropped: Iterable[int] = (),
+    analysis: Literal["test", "heterogeneity"] = ...,
+    **settings: Unpack[RecordKeywords],
+) -> Chi2Result: ...
+@overload
+def run_study(
+    sites: Iterable[object],
+    study: None = None,
+    *,
+    dropped: Iterable[int] = (),
+    analysis: Literal["screen", "select"],
+    **settings: Unpack[RecordKeywords],
+) -> BatchResult: ...
+@overload
+def run_study(
+    sites: Iterable[object],
+    study: str | os.PathLike[str] | None = None,
+    *,
+    dropped: Iterable[int] = (),
+    **settings: Unpack[StudyKeywords],
+) -> AnyResult: ...
+def run_study(
+    sites: Iterable[object],
+    study: str | os.PathLike[str] | None = None,
+    *,
+    dropped: Iterable[int] = (),
+    **settings: Unpack[StudyKeywords],
+) -> AnyResult:
+    """Run a study on each site's records, in this process and with real masking.
+
+    `docs/analyses.md` gives each analysis's formula and source.
+
+    Parameters
+    ----------
+    sites : iterable
+        For each site a path, a pandas or Polars DataFrame, or a dict of columns.
+    study : str or path, optional
+        A study file. Keywords win over it.
+    dropped : iterable of int
+        Indices of sites that vanish before their last upload.
+    **settings
+        `x` and `y`, and any other setting in `docs/reference.md`, also those for reading files.
+
+    Returns
+    -------
+    Chi2Result, BatchResult or StudyResult
+        For one test, for a batch, and for a study with several `analyses`.
+
+    Raises
+    ------
+    InputError
+        If a setting is wrong, or a site's data cannot be read or do not fit the declared levels.
+    ProtocolError
+        If the run loses too many of its keepers.
+
+    Examples
+    --------
+    >>> site = {"smokes": ["yes", "no"] * 20, "coughs": ["yes", "no", "no", "no"] * 10}
+    >>> run_study([site, site, site], x="smokes", y="coughs").n
+    120
+    """
+    if isinstance(sites, str | os.PathLike) or hasattr(sites, "columns") or hasattr(sites, "keys"):
+        raise InputError("pass a list with one path or DataFrame per site")
+    progress, data = settings.pop("progress", None), list(sites)
+    given = Given(study, settings)
+    reading = given.take_reading()
+    parsed, notes = with_default_columns(
+        study_from(given), lambda: (read(site, Wanted(), reading) for site in data)
+    )
+    open_ledger(parsed)
+    wanted = wanted_by(parsed.planned().plan.question)
+    loaded = [read(site, wanted, reading) for site in data]
+    notes += check_sites(loaded, parsed)
+    sources, leaving = list(map(RecordSource.holding, loaded)), leaving_at_last_upload(dropped)
+    return finished(run_sources(parsed.without_ledger(), sources, leaving, progress), parsed, notes)
+
+
+def run_counts(
+    suppliers: Sequence[Callable[[], object]],
+    shape: tuple[int, ...],
+    dropped: Iterable[int],
+    settings: Mapping[str, Any],
+) -> AnyResult:
+    """Run a study on arrays that each client makes when it is asked."""
+    keywords = {**settings, "shape": shape, "clients": len(suppliers)}
+    path, progress = keywords.pop("study", None), keywords.pop("progress", None)
+    study, sources = study_from(Given(path, keywords)), list(map(ArraySource, suppliers))
+    return run_sources(study, sources, leaving_at_last_upload(dropped), progress)
+
+
+def _run_arrays(
+    arrays: Iterable[ArrayLike], dimensions: int, dropped: Iterable[int], settings: dict[str, Any]
+) -> AnyResult:
+    checked = _client_arrays(arrays, dimensions)
+    check_count(len(checked))
+    suppliers = [partial(np.asarray, array) for array in checked]
+    return run_counts(suppliers, checked[0].shape, dropped, settings)
+
+
+def _client_arrays(arrays: Iterable[ArrayLike], dimensions: int) -> list[Counts]:
+    """Check every client's counts here, where an error may say whose they are."""
+    if not isinstance(arrays, Iterable):
+        raise InputError("pass one array of counts per client")
+    checked: list[Counts] = []
+    labels = set()
+    for client, array in enumerate(arrays):
+        try:
+            checked.append(as_counts(array))
+        except InputError as error:
+            raise InputError(f"client {client}: {error}") from None
+        shape = checked[-1].shape
+        if len(shape) != dimensions:
+            raise InputError(
+                f"pass one {dimensions}-D array of counts per client; client {client} has "
+                f"{len(shape)} dimension(s)"
+            )
+        if shape != checked[0].shape:
+            raise InputError(
+                f"all clients' counts need the same shape, but client 0 has {checked[0].shape} "
+                f"and client {client} has {shape}"
+            )
+        if hasattr(array, "axes"):
+            labels.add(tuple(map(tuple, array.axes)))
+    if len(labels) > 1:
+        raise InputError("the clients' tables have different labels; reindex them to one order")
+    return checked

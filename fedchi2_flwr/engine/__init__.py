@@ -1,0 +1,1 @@
+"""Running a study: its plan, its rounds and its secure sums. No Flower."""

@@ -1,0 +1,23 @@
+"""The last step of every run, on the analyst's side: local notes, and the ledger."""
+
+from collections.abc import Sequence
+
+from fedchi2_flwr.engine.runner import gathered
+from fedchi2_flwr.engine.study import Study
+from fedchi2_flwr.notices import Notice
+from fedchi2_flwr.results.ledger import Saffron, entered
+from fedchi2_flwr.results.types import AnyResult
+
+
+def open_ledger(study: Study) -> Saffron | None:
+    """Call this before the run too, since a result must not go unrecorded."""
+    rate = study.common.error_rate
+    return None if rate.ledger is None else Saffron(rate.alpha, ledger=rate.ledger)
+
+
+def finished(result: AnyResult, study: Study, notes: Sequence[Notice] = ()) -> AnyResult:
+    stream, parts = open_ledger(study), []
+    for analysis, part in zip(study.analyses, result.parts, strict=True):
+        noted = part.with_notices(before=notes)
+        parts.append(entered(noted, stream) if stream and analysis.suits_a_ledger else noted)
+    return gathered(parts)

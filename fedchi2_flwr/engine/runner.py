@@ -1,0 +1,111 @@
+"""The one driver of a study. Every engine hands it the total of each round, and nothing else."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedchi2_flwr.analyses.common.cautions import about_labels
+from fedchi2_flwr.analyses.common.run import Run
+from fedchi2_flwr.engine.study import Study
+from fedchi2_flwr.errors import ProtocolError
+from fedchi2_flwr.notices import Notice, Template
+from fedchi2_flwr.releases.base import Opened
+from fedchi2_flwr.releases.rounds import Request, Round, Total
+from fedchi2_flwr.results.disclosure import disclosure_of
+from fedchi2_flwr.results.types import AnyResult, BatchResult, Chi2Result, StudyResult
+from fedchi2_flwr.secagg.graph import Quorum
+from fedchi2_flwr.study.labels import in_natural_order
+
+_DROPOUTS = Template(
+    "dropouts",
+    "{left:,} of {started:,} clients dropped out, and the result does not cover their records. "
+    "Running the study again with them would let the server compare the two runs.",
+)
+
+
+class Runner:
+    """`round` is the next one to add up, or None once `results` has one for each analysis."""
+
+    def __init__(self, study: Study, quorum: Quorum) -> None:
+        self.study, self.quorum = study, quorum
+        self.plan, self._places, self._tables, self._seed = study.planned()
+        self.results: list[Chi2Result | BatchResult] = []
+        self._steps = self._rounds()
+        self.round: Round | None = next(self._steps)
+
+    def accept(self, total: Total) -> None:
+        self.round = None
+        try:
+            self.round = self._steps.send(total)
+        except StopIteration as finished:
+            self.results = finished.value
+
+    def run(self, add_up: Callable[[Round], Total]) -> AnyResult:
+        while self.round:
+            self.accept(add_up(self.round))
+        return gathered(self.results)
+
+    def _rounds(self) -> Generator[Round, Total, list[Chi2Result | BatchResult]]:
+        plan, request, discoverers = self.plan, Request(), 0
+        if plan.discovery:
+            (union,), _ = yield from self._open(request)
+            levels = tuple(map(in_natural_order, plan.discovery.union(union)))
+            request, discoverers = Request(number=1, levels=levels), union.clients
+        if later := [r for r in plan.settled(request.levels).releases if r.prelude]:
+            preludes, total = yield from self._open(request)
+            announced = (r.announced(prelude) for r, prelude in zip(later, preludes, strict=True))
+            request = Request(
+                number=request.number + 1,
+                levels=request.levels,
+                announced=tuple(values.astype("<i8").tobytes() for values in announced),
+                clients=total.clients,
+            )
+        opened, total = yield from self._open(request)
+        disclosure = disclosure_of(plan, request.levels, total.keepers)
+        return [
+            self._conclude(place, opened, disclosure, discoverers)
+            for place in range(len(self.study.analyses))
+        ]
+
+    def _open(self, request: Request) -> Generator[Round, Total, tuple[list[Opened], Total]]:
+        current = Round(self.plan, self.quorum, request)
+        total = yield current
+        return current.split(total), total
+
+    def _conclude(
+        self, place: int, opened: Sequence[Opened], disclosure: str, discoverers: int
+    ) -> Chi2Result | BatchResult:
+        analysis, common = self.study.analyses[place], self.study.common
+        release, tables = self._places[place], self._tables[place]
+        found = (variable.name for variable in self.plan.question.undeclared)
+        run = Run(
+            common,
+            opened[release],
+            tables,
+            np.random.default_rng(self._seed),
+            discovered=frozenset([*found, *common.found_in_data]),
+            discoverers=discoverers,
+        )
+        result, started, finished = analysis.conclude(run), self.quorum.started, run.opened.clients
+        axes = dict.fromkeys(axis for table in tables for axis in table)
+        labels = [n for axis in sorted(axes) for n in about_labels(run.question.variables[axis])]
+        left: list[Notice] = []
+        if finished < started:
+            left = [_DROPOUTS(left=started - finished, started=started)]
+        epsilon = common.protection.epsilon
+        return replace(
+            result,
+            wording=analysis.wording,
+            disclosure=disclosure,
+            epsilon=epsilon,
+            delta=epsilon and common.protection.delta,
+            clients_started=started,
+            clients_finished=finished,
+        ).with_notices([*labels, *run.notices, *left])
+
+
+def gathered(results: Sequence[Chi2Result | BatchResult]) -> AnyResult:
+    if not results:
+        raise ProtocolError("there is no result yet")
+    return results[0] if len(results) == 1 else StudyResult.of(results)

@@ -1,0 +1,177 @@
+"""A session: drives the secure sum's state machine through a plan's rounds, over any transport."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedchi2_flwr.errors import DropoutError, RefusalError
+from fedchi2_flwr.notices import Notice, Template
+from fedchi2_flwr.releases.rounds import Offer, Round, Total
+from fedchi2_flwr.secagg import messages as m
+from fedchi2_flwr.secagg.graph import Sharing
+from fedchi2_flwr.secagg.server import Exchange, Server, TooFewKeepersError
+from fedchi2_flwr.study.common import Participation
+from fedchi2_flwr.text import printable
+
+_ATTEMPTS = 5
+
+_UNSAFE_SHARING = Template(
+    "unsafe-sharing",
+    "With unsafe_sharing set, a few colluders may have learned a client's values.",
+    exposure=True,
+)
+_LEFT_OUT = Template("refusals", "Left out because {refusals}.")
+_LATECOMERS = Template(
+    "latecomers",
+    "{count} node(s) connected after the start and were left out. Set `clients` to the number of "
+    "nodes to wait for.",
+)
+
+
+@dataclass(frozen=True)
+class Progress:
+    exchange: int
+    stage: str
+    replies: int
+    asked: int
+
+
+Reporter = Callable[[Progress], None]
+
+
+class Transport(Protocol):
+    @property
+    def run_id(self) -> int: ...
+
+    def nodes(self) -> Iterable[int]:
+        """Return the nodes that are connected now."""
+
+    def deliver(
+        self, stage: str, envelopes: Mapping[int, m.Envelope], timeout: float
+    ) -> Iterator[tuple[int, m.Envelope | None]]:
+        """Yield each reply, or None for a node that failed. A silent node yields nothing."""
+
+
+class Session:
+    """The rounds of one plan over one set of nodes, whose keys are all set up at the start."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        nodes: Iterable[int],
+        participation: Participation,
+        progress: Reporter | None = None,
+    ) -> None:
+        self._transport, self._participation, self._progress = transport, participation, progress
+        self.nodes = frozenset(nodes)
+        self.quorum = participation.quorum(len(self.nodes))
+        self.exchanges = self.bytes_up = self.bytes_down = 0
+        self._refusals: dict[int, str] = {}
+        self._server: Server | None = None
+        self._errors = self._silent = 0
+
+    @property
+    def included(self) -> set[int]:
+        return self._server.included if self._server else set()
+
+    def notices(self) -> list[Notice]:
+        """Return what a result should say about who took part."""
+        late = len(set(self._transport.nodes()) - self.nodes)
+        return [
+            *([_UNSAFE_SHARING()] if self._participation.unsafe_sharing else []),
+            *([_LEFT_OUT(refusals=self._describe_refusals())] if self._refusals else []),
+            *([_LATECOMERS(count=late)] if late else []),
+        ]
+
+    def add_up(self, current: Round) -> Total:
+        """Run one round. It is repeated with fresh keys only while nothing has been unmasked."""
+        try:
+            server = self._server or self._set_up(self.nodes, current)
+            for _ in range(_ATTEMPTS):
+                self._exchange(server.collect(current.layout), m.encode(current.request))
+                try:
+                    self._exchange(server.unmask())
+                except TooFewKeepersError:
+                    server = self._set_up(server.live, current)
+                else:
+                    return self._open(server, current)
+            raise DropoutError(f"too few keepers stayed in each of {_ATTEMPTS} attempts")
+        except DropoutError as error:
+            raise DropoutError(f"{error}{self._why()}") from None
+
+    def _set_up(self, nodes: Iterable[int], first: Round) -> Server:
+        plan, participation = first.plan, self._participation
+        offer = Offer(plan=plan, quorum=self.quorum, first_round=first.request.number)
+        self._server = server = Server(
+            nodes,
+            self.quorum,
+            sums=plan.most_rounds - offer.first_round,
+            run_id=self._transport.run_id,
+            keepers=None if plan.is_custom else participation.keepers,
+            sharing=participation.unsafe_sharing and Sharing(*participation.unsafe_sharing),
+        )
+        self._exchange(server.setup(), m.encode(offer))
+        self._exchange(server.share())
+        return server
+
+    def _open(self, server: Server, current: Round) -> Total:
+        total = server.total()
+        plain, keepers = total.plain.view(np.int64), 0
+        squares: list[NDArray[Any]] = []
+        if forms := current.forms(plain):
+            self._exchange(server.square())
+            *cuts, outputs = np.cumsum([form.outputs for form in forms]).tolist()
+            squares, keepers = np.split(server.open(outputs), cuts), len(server.keepers)
+        return Total(plain, total.sealed, squares, len(server.included), keepers)
+
+    def _exchange(self, exchange: Exchange, request: bytes = b"") -> None:
+        self.exchanges += 1
+        asked, replies, timeout = len(exchange.messages), 0, self._participation.timeout
+        envelopes = {
+            n: m.Envelope(m.encode(step), request) for n, step in exchange.messages.items()
+        }
+        self.bytes_down += sum(map(len, envelopes.values()))
+        self._report(exchange.name, 0, asked)
+        for node, envelope in self._transport.deliver(exchange.name, envelopes, timeout):
+            replies += 1
+            if envelope is None:
+                self._errors += 1
+            else:
+                self._receive(exchange, node, envelope)
+            self._report(exchange.name, replies, asked)
+        self._silent += asked - replies
+        if self._refusals and not self._participation.allow_refusals:
+            raise RefusalError(self._describe_refusals())
+
+    def _receive(self, exchange: Exchange, node: int, envelope: m.Envelope) -> None:
+        self.bytes_up += len(envelope)
+        reply = m.decode(m.REPLIES, envelope.step)
+        if isinstance(reply, m.Refused):
+            self._refusals[node] = printable(reply.reason)
+        else:
+            exchange.receive(node, reply)
+
+    def _describe_refusals(self) -> str:
+        by_reason: dict[str, list[int]] = {}
+        for node, reason in sorted(self._refusals.items()):
+            by_reason.setdefault(reason, []).append(node)
+        return "; ".join(
+            f"{f'node {nodes[0]}' if len(nodes) == 1 else f'{len(nodes)} nodes'} refused: {reason}"
+            for reason, nodes in list(by_reason.items())[:3]
+        )
+
+    def _why(self) -> str:
+        causes = [self._describe_refusals()] if self._refusals else []
+        if self._silent:
+            causes.append(f"{self._silent} did not reply within {self._participation.timeout:g} s")
+        if self._errors:
+            hint = "; does the ClientApp have secure_sum_mod?" if self.exchanges == 1 else ""
+            causes.append(f"{self._errors} failed or went offline{hint}")
+        return f" ({'; '.join(causes)})" if causes else ""
+
+    def _report(self, stage: str, replies: int, asked: int) -> None:
+        if self._progress:
+            self._progress(Progress(self.exchanges, stage, replies, asked))

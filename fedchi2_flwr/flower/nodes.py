@@ -1,0 +1,27 @@
+"""A Flower context as a site's node."""
+
+import sys
+
+from flwr.app import Context
+
+from fedchi2_flwr.site.node import Node
+
+# Set by the in-process grid. An operator who sets it gives up the site's protections.
+IN_PROCESS = "fedchi2-in-process"
+
+
+def node_of(context: Context) -> Node:
+    return Node(context.node_config, context.run_id, is_virtual(context))
+
+
+def is_virtual(context: Context) -> bool:
+    """Tell a simulated node from a real one.
+
+    A partition id is not enough, since operators give one to real SuperNodes too. Flower runs
+    simulated clients in Ray actors, and real ones in plain processes.
+    """
+    if context.node_config.get(IN_PROCESS) is True:
+        return True
+    ray = sys.modules.get("ray")
+    in_actor = ray and ray.is_initialized() and ray.get_runtime_context().get_actor_id()
+    return bool(in_actor) and context.node_config.keys() == {"partition-id", "num-partitions"}

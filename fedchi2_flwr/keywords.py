@@ -1,0 +1,219 @@
+"""The types of the public functions' keywords. `make generated` writes this file."""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypedDict
+
+from numpy.typing import ArrayLike
+
+
+class ParticipationKeywords(TypedDict, total=False):
+    clients: int | None
+    min_clients: int
+    max_dropout: float
+    colluding: float
+    keepers: Sequence[int]
+    allow_refusals: bool
+    timeout: float
+    unsafe_sharing: Sequence[int] | None
+
+
+class ReadingKeywords(TypedDict, total=False):
+    weight: str | None
+    separator: str | None
+    encoding: str | None
+    decimal: Literal[".", ","] | None
+    sheet: str | None
+    header_row: int | None
+    pad_rows: bool
+
+
+class StrategyKeywords(TypedDict, total=False):
+    analysis: Literal["test", "screen", "select", "fit", "heterogeneity"]
+    analyses: Sequence[Mapping[str, Any]]
+    x: str | None
+    y: str | None
+    shape: Sequence[int] | None
+    method: Literal["auto", "exact", "sketch", "table", "paper"]
+    upload_budget: int
+    encoding_size: int
+    error: float | None
+    confidence: float
+    resolution: float
+    clip: float | None
+    marginals: tuple[ArrayLike, ArrayLike] | None
+    correction: bool
+    pvalue: Literal["auto", "asymptotic", "monte-carlo"]
+    simulations: int | None
+    stratify_by_site: bool
+    columns: Sequence[str]
+    text: str | None
+    vocabulary: Sequence[str] | PathLike[str]
+    adjust: Literal["bh", "holm"]
+    k: int | None
+    expected: ArrayLike | Mapping[str, ArrayLike]
+    variables: Mapping[str, Any] | Sequence[Mapping[str, Any]]
+    missing: Sequence[str]
+    drop_undeclared: bool
+    max_levels: int
+    epsilon: float | None
+    delta: float
+    alpha: float
+    ledger: str | PathLike[str] | None
+    clients: int | None
+    min_clients: int
+    max_dropout: float
+    colluding: float
+    keepers: Sequence[int]
+    allow_refusals: bool
+    timeout: float
+    unsafe_sharing: Sequence[int] | None
+    seed: int | None
+
+
+class RecordKeywords(ReadingKeywords, total=False):
+    x: str | None
+    y: str | None
+    shape: Sequence[int] | None
+    method: Literal["auto", "exact", "sketch", "table", "paper"]
+    upload_budget: int
+    encoding_size: int
+    error: float | None
+    confidence: float
+    resolution: float
+    clip: float | None
+    marginals: tuple[ArrayLike, ArrayLike] | None
+    correction: bool
+    pvalue: Literal["auto", "asymptotic", "monte-carlo"]
+    simulations: int | None
+    stratify_by_site: bool
+    columns: Sequence[str]
+    text: str | None
+    vocabulary: Sequence[str] | PathLike[str]
+    adjust: Literal["bh", "holm"]
+    k: int | None
+    expected: ArrayLike | Mapping[str, ArrayLike]
+    variables: Mapping[str, Any] | Sequence[Mapping[str, Any]]
+    missing: Sequence[str]
+    drop_undeclared: bool
+    max_levels: int
+    epsilon: float | None
+    delta: float
+    alpha: float
+    ledger: str | PathLike[str] | None
+    clients: int | None
+    min_clients: int
+    max_dropout: float
+    colluding: float
+    keepers: Sequence[int]
+    allow_refusals: bool
+    timeout: float
+    unsafe_sharing: Sequence[int] | None
+    seed: int | None
+    progress: Callable[[Any], None] | None
+
+
+class StudyKeywords(RecordKeywords, total=False):
+    analysis: Literal["test", "screen", "select", "fit", "heterogeneity"]
+    analyses: Sequence[Mapping[str, Any]]
+
+
+class ContingencyKeywords(TypedDict, total=False):
+    upload_budget: int
+    error: float | None
+    confidence: float
+    resolution: float
+    clip: float | None
+    marginals: tuple[ArrayLike, ArrayLike] | None
+    simulations: int | None
+    stratify_by_site: bool
+    alpha: float
+    ledger: str | PathLike[str] | None
+    clients: int | None
+    min_clients: int
+    max_dropout: float
+    colluding: float
+    keepers: Sequence[int]
+    allow_refusals: bool
+    timeout: float
+    unsafe_sharing: Sequence[int] | None
+    study: str | PathLike[str] | None
+    progress: Callable[[Any], None] | None
+
+
+class FitKeywords(TypedDict, total=False):
+    method: Literal["auto", "exact", "sketch", "table", "paper"]
+    upload_budget: int
+    encoding_size: int
+    error: float | None
+    confidence: float
+    resolution: float
+    clip: float | None
+    correction: bool
+    pvalue: Literal["auto", "asymptotic", "monte-carlo"]
+    simulations: int | None
+    adjust: Literal["bh", "holm"]
+    epsilon: float | None
+    delta: float
+    alpha: float
+    ledger: str | PathLike[str] | None
+    clients: int | None
+    min_clients: int
+    max_dropout: float
+    colluding: float
+    keepers: Sequence[int]
+    allow_refusals: bool
+    timeout: float
+    unsafe_sharing: Sequence[int] | None
+    seed: int | None
+    study: str | PathLike[str] | None
+    progress: Callable[[Any], None] | None
+
+
+class CompareKeywords(TypedDict, total=False):
+    resolution: float
+    pvalue: Literal["auto", "asymptotic", "monte-carlo"]
+    epsilon: float | None
+    delta: float
+    alpha: float
+    ledger: str | PathLike[str] | None
+    clients: int | None
+    min_clients: int
+    max_dropout: float
+    colluding: float
+    keepers: Sequence[int]
+    allow_refusals: bool
+    timeout: float
+    unsafe_sharing: Sequence[int] | None
+    seed: int | None
+    study: str | PathLike[str] | None
+    progress: Callable[[Any], None] | None
+
+
+class ScreenKeywords(TypedDict, total=False):
+    method: Literal["auto", "exact", "sketch", "table", "paper"]
+    upload_budget: int
+    encoding_size: int
+    error: float | None
+    confidence: float
+    resolution: float
+    clip: float | None
+    correction: bool
+    pvalue: Literal["auto", "asymptotic", "monte-carlo"]
+    simulations: int | None
+    adjust: Literal["bh", "holm"]
+    epsilon: float | None
+    delta: float
+    alpha: float
+    ledger: str | PathLike[str] | None
+    clients: int | None
+    min_clients: int
+    max_dropout: float
+    colluding: float
+    keepers: Sequence[int]
+    allow_refusals: bool
+    timeout: float
+    unsafe_sharing: Sequence[int] | None
+    seed: int | None
+    study: str | PathLike[str] | None
+    progress: Callable[[Any], None] | None

@@ -1,0 +1,51 @@
+"""What a run has to say, as a code and values. The words are added only when someone reads it."""
+
+from dataclasses import dataclass, field
+from string import Formatter
+from typing import Any
+
+import msgspec
+
+from fedchi2_flwr.text import listing
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning, or a fact that a party learns. Programs can rely on `code` and `values`."""
+
+    code: str
+    values: dict[str, Any] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True)
+class Template:
+    """The words for one code. An `exposure` also belongs in a result's disclosure."""
+
+    code: str
+    text: str
+    exposure: bool = False
+
+    def __post_init__(self) -> None:
+        if _TEMPLATES.setdefault(self.code, self) != self:
+            raise ValueError(f"two notices have the code {self.code!r}")
+
+    def __call__(self, **values: Any) -> Notice:
+        # As JSON types, so that a stored notice equals the original.
+        encoded = msgspec.json.encode(values, enc_hook=lambda value: value.tolist())
+        return Notice(self.code, msgspec.json.decode(encoded))
+
+
+_TEMPLATES: dict[str, Template] = {}
+
+
+class _Words(Formatter):
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        return listing(value) if format_spec == "list" else format(value, format_spec)
+
+
+def worded(notice: Notice) -> str:
+    return _Words().format(_TEMPLATES[notice.code].text, **notice.values)
+
+
+def is_exposure(notice: Notice) -> bool:
+    return _TEMPLATES[notice.code].exposure

@@ -1,1 +1,0 @@
-"""Per analysis, what a client sends (`rounds`) and what the server infers (`analyses`). No I/O."""

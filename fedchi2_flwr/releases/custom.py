@@ -1,0 +1,34 @@
+"""Another app's own sum of whole numbers."""
+
+from typing import Annotated, ClassVar
+
+from msgspec import Meta
+
+from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.notices import Notice, Template
+from fedchi2_flwr.releases.base import Kind, Release, Scope
+from fedchi2_flwr.secagg.vectors import Layout, Vectors
+from fedchi2_flwr.study.question import Question, SiteCounts
+
+Positive = Annotated[int, Meta(ge=1)]
+
+_SUMS = Template("sums", "the sums of {length} numbers")
+
+
+class CustomSum(Release, frozen=True, kw_only=True):
+    """The app's own handler supplies the values, and not `FedChi2Client.fit`."""
+
+    kind: ClassVar[Kind] = Kind.CUSTOM_SUM
+    method: ClassVar[str] = "sum"
+
+    length: Positive
+    bound: Positive
+
+    def reveals(self, question: Question) -> tuple[Notice, ...]:
+        return (_SUMS(length=self.length),)
+
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(self.length)
+
+    def contribute(self, scope: Scope, site: SiteCounts) -> Vectors:
+        raise SiteError("a χ² client does not answer custom sums")

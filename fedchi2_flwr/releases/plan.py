@@ -1,0 +1,125 @@
+"""A plan: everything that a study will ask of a site, fixed before any record is read."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import structs
+
+from fedchi2_flwr import limits
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.notices import Notice
+from fedchi2_flwr.releases.base import Release
+from fedchi2_flwr.releases.cells import Cells, SealedCells
+from fedchi2_flwr.releases.choice import ExactOrSketch
+from fedchi2_flwr.releases.custom import CustomSum
+from fedchi2_flwr.releases.discovery import Discovery
+from fedchi2_flwr.releases.encodings import SealedSketch, StableSketch
+from fedchi2_flwr.releases.fit import SealedFit
+from fedchi2_flwr.releases.private import NoisyCells, NoisyStableSketch
+from fedchi2_flwr.releases.sites import Deviations
+from fedchi2_flwr.releases.strata import Strata
+from fedchi2_flwr.study.question import Question
+from fedchi2_flwr.text import listing
+
+if TYPE_CHECKING:
+    KnownRelease = Release
+else:
+    # A site decodes these and no others. Preludes follow from them, and are never sent.
+    KnownRelease = (
+        Cells
+        | CustomSum
+        | Deviations
+        | ExactOrSketch
+        | NoisyCells
+        | NoisyStableSketch
+        | SealedCells
+        | SealedFit
+        | SealedSketch
+        | StableSketch
+        | Strata
+    )
+
+
+class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Variables without levels are those that `discovery` will fill in.
+
+    The rounds are discovery if there is any, then the preludes, then the releases themselves.
+    All releases share the last round, so that they cover the same sites.
+    """
+
+    question: Question = Question()
+    discovery: Discovery | None = None
+    releases: tuple[KnownRelease, ...]
+
+    def __post_init__(self) -> None:
+        if not self.releases or bool(self.discovery) != bool(self.question.undeclared):
+            raise InputError("a plan needs a release, and discovery for exactly its open levels")
+        for release in self.releases:
+            custom = isinstance(release, CustomSum)
+            if custom == bool(release.tables) or (custom and len(self.releases) > 1):
+                raise InputError("a plan has either one custom sum, or tables in every release")
+            if len(release.tables) > 1 and not release.takes_many_tables:
+                raise InputError(f"release {type(release).__name__} takes a single table")
+            for table in release.tables:
+                self.question.check(table)
+        self._check_repeats()
+        tables = {table for release in self.releases for table in release.tables}
+        if (cells := sum(self.question.block(t).cells for t in tables)) > limits.MAX_CELLS:
+            raise InputError(f"{cells:,} cells are more than the limit of {limits.MAX_CELLS:,}")
+
+    @property
+    def digest(self) -> str:
+        """A hash that changes with anything that the plan asks."""
+        return hashlib.sha256(msgspec.msgpack.encode(self, order="deterministic")).hexdigest()
+
+    @property
+    def is_custom(self) -> bool:
+        return isinstance(self.releases[0], CustomSum)
+
+    @property
+    def most_rounds(self) -> int:
+        """How many secure sums the plan can take, so that their keys are set up together."""
+        has_prelude = any(option.prelude for option in self._options)
+        return bool(self.discovery) + has_prelude + 1
+
+    @property
+    def possible_releases(self) -> list[Release]:
+        """Every release that can come of the plan, in the order of the rounds."""
+        preludes = [option.prelude for option in self._options]
+        return [*filter(None, [self.discovery, *preludes]), *self._options]
+
+    def settled(self, levels: Sequence[Iterable[str]] = ()) -> "Plan":
+        """Return the rest of the plan, once discovery has found these levels."""
+        question = self.question.with_levels(levels)
+        releases = tuple(release.settled(question) for release in self.releases)
+        return structs.replace(self, question=question, discovery=None, releases=releases)
+
+    def reveals(self) -> list[Notice]:
+        """Say what the server can learn."""
+        return _once(f for r in self.possible_releases for f in r.reveals(self.question))
+
+    def tells_sites(self) -> list[Notice]:
+        return _once(f for r in self.possible_releases for f in r.tells_sites(self.question))
+
+    @property
+    def _options(self) -> list[Release]:
+        return [option for release in self.releases for option in release.options]
+
+    def _check_repeats(self) -> None:
+        """Asking twice would let the server average away noise, or collect equations."""
+        seen = set()
+        for option in self._options:
+            for table in option.tables:
+                if (type(option), table) in seen:
+                    names = listing(self.question.variables[axis].name for axis in table)
+                    raise InputError(
+                        f"the study asks twice for the table of {names or 'the sites'}; give its "
+                        "analyses the same method and settings, so that they can share it"
+                    )
+                seen.add((type(option), table))
+
+
+def _once(facts: Iterable[Notice]) -> list[Notice]:
+    return list(dict.fromkeys(facts))

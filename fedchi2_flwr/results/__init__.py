@@ -1,0 +1,1 @@
+"""Results: their values, their stored formats, and their text and HTML."""

@@ -1,0 +1,32 @@
+"""Who learned what, in plain words. It follows from the plan alone."""
+
+from collections.abc import Iterable, Sequence
+
+from fedchi2_flwr.notices import Notice, worded
+from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.text import joined
+
+
+def disclosure_of(plan: Plan, levels: Sequence[Iterable[str]], keepers: int) -> str:
+    settled = plan.settled(levels)
+    union: tuple[Notice, ...] = plan.discovery.reveals(plan.question) if plan.discovery else ()
+    lines = [
+        f"The server learned {joined(map(worded, [*union, *settled.reveals()]))}. It also knows "
+        "which clients took part. It received each client's values only under masks."
+    ]
+    if budgets := [release.budget for release in settled.possible_releases if release.budget]:
+        epsilon, delta = sum(b.epsilon for b in budgets), sum(b.delta for b in budgets)
+        lines.append(
+            f"All of that is (ε = {epsilon:g}, δ = {delta:g})-differentially private for adding "
+            "or removing one record. Repeating the study spends the budget again."
+        )
+    if keepers:
+        lines.append(
+            f"The {keepers} keepers learned the totals that the server saw, but not the "
+            "statistic. The server with any one keeper learns nothing more. Two keepers "
+            "together could learn the pooled counts, and never one client's part."
+        )
+    told = map(worded, [*union, *settled.tells_sites()])
+    facts = joined(["what was asked", "how many clients took part", *told])
+    lines.append(f"{'The other clients' if keepers else 'The clients'} learned {facts}.")
+    return "\n".join(lines)

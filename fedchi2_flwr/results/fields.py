@@ -1,0 +1,159 @@
+"""The fields of a result. `text` puts them into words, and `types` joins the two."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import msgspec
+import numpy as np
+
+from fedchi2_flwr.notices import Notice, is_exposure, worded
+from fedchi2_flwr.results import legacy
+from fedchi2_flwr.results.finding import Finding, Wording
+from fedchi2_flwr.stats.cellwise import TableDetails
+from fedchi2_flwr.stats.fdr import SaffronStep
+from fedchi2_flwr.stats.montecarlo import Simulation
+from fedchi2_flwr.stats.tables import Reals
+
+RESULT_FORMAT = 1
+# A batch can have 100,000 rows, so each leaves these out unless it has them.
+OPTIONAL_IN_ROWS = ("interval", "z", "odds_ratio", "notices")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Marginal:
+    """The pooled count of each level of one variable."""
+
+    name: str
+    levels: tuple[str, ...]
+    totals: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Result:
+    """What every result says about its run.
+
+    Attributes
+    ----------
+    warnings
+        Reasons to be careful with the answer, or about what the run revealed.
+    notices
+        The same reasons for programs, each with a `code` and its `values`.
+    disclosure
+        What the server, the keepers and the other clients learned, in plain words.
+    bytes_up, bytes_down
+        Payload from and to all clients together, without Flower's framing.
+    """
+
+    kind: ClassVar[str]
+
+    analysis: str
+    method: str
+    warnings: tuple[str, ...] = ()
+    disclosure: str = ""
+    epsilon: float | None = None
+    delta: float | None = None
+    clients_started: int = 0
+    clients_finished: int = 0
+    bytes_up: int = 0
+    bytes_down: int = 0
+    exchanges: int = 0
+    notices: tuple[Notice, ...] = ()
+    wording: Wording | None = None
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """One row for each test in the result."""
+        raise NotImplementedError
+
+    @property
+    def words(self) -> Wording:
+        return self.wording or legacy.wording_for(self.analysis)
+
+    def with_notices(self, after: Sequence[Notice] = (), before: Sequence[Notice] = ()) -> Self:
+        """Return a copy with further warnings. Those about exposure join the disclosure too."""
+        exposures = [worded(notice) for notice in (*before, *after) if is_exposure(notice)]
+        return replace(
+            self,
+            notices=(*before, *self.notices, *after),
+            warnings=(*map(worded, before), *self.warnings, *map(worded, after)),
+            disclosure="\n".join(filter(None, [self.disclosure, *exposures])),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields as JSON types, with the format's version."""
+        fields = msgspec.json.decode(msgspec.json.encode(self))
+        for row in fields.get("tests", ()):
+            for key in OPTIONAL_IN_ROWS:
+                if row.get(key) in (None, []):
+                    row.pop(key, None)
+        return {"format": RESULT_FORMAT, "kind": self.kind, **fields}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict())
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class OneTest(Result):
+    kind: ClassVar[str] = "test"
+
+    statistic: float
+    pvalue: float
+    dof: int
+    n: int
+    interval: tuple[float, float] | None = None
+    confidence: float | None = None
+    cramers_v: float | None = None
+    correction: bool = False
+    reliable: bool = True
+    pvalue_method: str
+    pvalue_asymptotic: float | None
+    tested: float
+    reference_dof: int
+    simulation: Simulation | None = None
+    encoding_size: int | None = None
+    resolution: float | None = None
+    marginals: tuple[Marginal, ...] = ()
+    table: TableDetails | None = None
+    odds_ratio: float | None = None
+    online: SaffronStep | None = None
+    z: float | None = None
+
+    @property
+    def findings(self) -> tuple[Finding]:
+        shared = Finding.__dataclass_fields__.keys() & self.__dataclass_fields__.keys()
+        finding = Finding(
+            name=" × ".join(marginal.name for marginal in self.marginals if marginal.name),
+            pvalue_adjusted=None,
+            rejected=bool(self.online and self.online.rejected),
+            **{name: getattr(self, name) for name in shared},
+        )
+        return (finding,)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ManyTests(Result):
+    kind: ClassVar[str] = "batch"
+
+    tests: tuple[Finding, ...]
+    adjust: str
+    alpha: float
+    selected: tuple[int, ...] = ()
+    encoding_size: int | None = None
+    resolution: float | None = None
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.tests
+
+    @property
+    def statistics(self) -> Reals:
+        return np.array([test.statistic for test in self.tests])
+
+    @property
+    def pvalues(self) -> Reals:
+        return np.array([test.pvalue for test in self.tests])

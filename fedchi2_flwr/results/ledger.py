@@ -1,0 +1,127 @@
+"""Online control of the false discovery rate, with a budget that outlives the process."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import msgspec
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.journal import Journal
+from fedchi2_flwr.notices import Template
+from fedchi2_flwr.results.types import BatchResult, Chi2Result
+from fedchi2_flwr.stats.fdr import SaffronRule, SaffronStep
+
+_KEPT_OUT = Template("not-in-ledger", "The p-value is unreliable, so it stays out of the ledger.")
+_FLOOR = Template(
+    "floor-above-level", "The simulation's floor is above the level; raise `simulations` next time."
+)
+
+
+class Saffron:
+    """Decide on a stream of p-values, one at a time, and keep the FDR at or under `alpha`.
+
+    The guarantee needs valid p-values, with those of true null hypotheses independent of the rest.
+
+    Parameters
+    ----------
+    alpha
+        The false discovery rate to keep.
+    w0
+        The initial wealth, as in R's onlineFDR. The default is alpha / 2.
+    lambda_
+        P-values above it cost wealth.
+    ledger
+        A file that records every decision before it is returned. Runs and processes that name the
+        same file share one budget.
+
+    Examples
+    --------
+    >>> step = Saffron(alpha=0.05, w0=0.025, lambda_=0.5).test(0.001)
+    >>> round(step.level, 6), step.rejected
+    (0.005469, True)
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.05,
+        w0: float | None = None,
+        lambda_: float = 0.5,
+        ledger: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._parameters = {
+            "alpha": alpha,
+            "w0": alpha / 2 if w0 is None else w0,
+            "lambda_": lambda_,
+        }
+        self._rule = SaffronRule(**self._parameters)
+        self._journal = None if ledger is None else Journal(Path(ledger))
+        self._bytes_seen = 0
+        with self._in_step_with_ledger():
+            pass
+
+    def test(self, pvalue: float, name: str = "") -> SaffronStep:
+        """Decide on the next p-value. `name` goes into the ledger."""
+        with self._in_step_with_ledger():
+            step = self._rule.decide(pvalue)
+            if self._journal:
+                self._journal.append(**self._parameters, name=name, **asdict(step))
+                self._bytes_seen = self._journal.path.stat().st_size
+            self._rule.record(step)
+        return step
+
+    @contextmanager
+    def _in_step_with_ledger(self) -> Iterator[None]:
+        if self._journal is None:
+            yield
+            return
+        path = self._journal.path
+        try:
+            with self._journal.lock:
+                if (size := path.stat().st_size if path.exists() else 0) != self._bytes_seen:
+                    self._replay(self._journal)
+                    self._bytes_seen = size
+                yield
+        except OSError as error:
+            raise InputError(f"cannot use the ledger {path}: {error}") from None
+
+    def _replay(self, journal: Journal) -> None:
+        rule = SaffronRule(**self._parameters)
+        for entry in journal.entries():
+            try:
+                step = msgspec.convert(entry, SaffronStep)
+            except msgspec.ValidationError:
+                raise InputError(f"{journal.path} is not a SAFFRON ledger") from None
+            theirs = {name: entry.get(name) for name in self._parameters}
+            if theirs != self._parameters:
+                raise InputError(f"{journal.path} was started with {theirs}, which cannot change")
+            if step.number != rule.tests + 1:
+                raise InputError(f"{journal.path} lacks or repeats test {rule.tests + 1}")
+            rule.record(step)
+        if rule.tests < self._rule.tests:
+            raise InputError(f"{journal.path} has lost entries")
+        self._rule = rule
+
+
+def entered(result: Chi2Result | BatchResult, stream: Saffron) -> Chi2Result | BatchResult:
+    """Put the result's p-values through the stream, and return it with the decisions."""
+    # A p-value that cannot be trusted must not earn wealth.
+    if isinstance(result, BatchResult):
+        tests = [
+            replace(
+                test,
+                pvalue_adjusted=None,
+                rejected=test.reliable
+                and test.dof > 0
+                and stream.test(test.pvalue, test.name).rejected,
+            )
+            for test in result.tests
+        ]
+        return replace(result, tests=tuple(tests), adjust="saffron")
+    if not result.reliable:
+        return result.with_notices([_KEPT_OUT()])
+    step = stream.test(result.pvalue, result.findings[0].name)
+    cannot_reject = result.simulation and result.simulation.floor > step.level
+    return replace(result, online=step).with_notices([_FLOOR()] if cannot_reject else [])

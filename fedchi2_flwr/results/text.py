@@ -1,0 +1,192 @@
+"""Results in words, for the terminal and for the report."""
+
+import textwrap
+from collections.abc import Sequence
+
+from fedchi2_flwr.results.fields import ManyTests, OneTest, Result
+from fedchi2_flwr.results.finding import Estimate, Finding
+from fedchi2_flwr.text import printable
+
+_WIDTH = 96
+_ROWS_SHOWN = 20
+_LEVEL = 0.05
+_RULES = {"bh": "Benjamini–Hochberg", "holm": "Holm", "saffron": "SAFFRON"}
+BATCH_COLUMNS = ("", "statistic", "dof", "p-value", "adjusted", "")
+
+
+def title(result: Result) -> str:
+    subject = printable(result.findings[0].name) if isinstance(result, OneTest) else ""
+    return printable(result.words.title) + (f": {subject}" if subject else "")
+
+
+def pvalue(value: float) -> str:
+    return "< 1e-300" if value < 1e-300 else f"{value:.4g}"
+
+
+def test_facts(result: OneTest) -> list[tuple[str, str]]:
+    """Return the result as labelled values, for the terminal and the report alike."""
+    statistic, *effects = (_estimate(e, result.confidence) for e in result.findings[0].estimates)
+    facts = [
+        statistic,
+        ("p-value", _pvalue_in_full(result)),
+        ("dof", str(result.dof)),
+        ("records", f"{result.n:,}"),
+        *effects,
+    ]
+    if step := result.online:
+        verdict = "rejected" if step.rejected else "not rejected"
+        facts.append(("SAFFRON", f"{verdict} at level {step.level:.3g}, as test {step.number:,}"))
+    if result.table:
+        if g := result.table.divergences["log-likelihood"]:
+            facts.append(
+                ("G-test", f"{g.statistic:.4f}, asymptotic p {pvalue(g.pvalue_asymptotic)}")
+            )
+        if result.table.fisher_pvalue is not None:
+            how = "simulated" if result.table.fisher_simulated else "exact"
+            facts.append(("Fisher's test", f"p {pvalue(result.table.fisher_pvalue)} ({how})"))
+    size = f", encoding size {result.encoding_size}" if result.encoding_size else ""
+    return [*facts, ("method", result.method + size)]
+
+
+def run_facts(result: Result) -> list[tuple[str, str]]:
+    traffic = f"{_size(result.bytes_up)} up and {_size(result.bytes_down)} down in all"
+    facts = [
+        ("clients", f"{result.clients_finished:,} of {result.clients_started:,} finished"),
+        ("traffic", f"{result.exchanges} exchanges, {traffic}"),
+    ]
+    if result.epsilon is not None:
+        facts.insert(0, ("privacy", f"ε = {result.epsilon:g}, δ = {result.delta:g}"))
+    return facts
+
+
+def of_test(result: OneTest) -> str:
+    return "\n".join([*_test_lines(result), *_aligned(run_facts(result)), *_notes(result)])
+
+
+def of_batch(result: ManyTests) -> str:
+    return "\n".join([*_batch_lines(result), *_aligned(run_facts(result)), *_notes(result)])
+
+
+def of_study(result: Result, parts: Sequence[OneTest | ManyTests]) -> str:
+    lines = []
+    for part in parts:
+        body = _batch_lines(part) if isinstance(part, ManyTests) else _test_lines(part)
+        lines += [*body, *_bullets("Warnings", part.warnings), ""]
+    lines += [title(result), *_aligned(run_facts(result))]
+    return "\n".join([*lines, *_bullets("Disclosure", disclosure(result))])
+
+
+def test_conclusion(result: OneTest) -> str:
+    words, names = result.words, [m.name for m in result.marginals if m.name]
+    claim = words.claim.replace("{subject}", " and ".join(names) or words.unnamed_subject)
+    strength = "evidence" if result.pvalue <= _LEVEL else "no clear evidence"
+    shown = pvalue(result.pvalue)
+    at_floor = result.simulation and result.pvalue <= result.simulation.floor
+    relation = "" if shown.startswith("<") else "≤ " if at_floor else "= "
+    sentence = (
+        f"At the {_LEVEL:.0%} level, {result.n:,} records from {result.clients_finished:,} sites "
+        f"give {strength} that {claim} (p {relation}{shown})."
+    )
+    unreliable = " The p-value of method 'paper' is not reliable."
+    return sentence + (unreliable if result.method == "paper" else "")
+
+
+def batch_conclusion(result: ManyTests) -> str:
+    count, ranking = len(result.tests), result.words.ranking
+    if ranking == "selection":
+        return f"Selected the {len(result.selected):,} best of {count:,} features."
+    rejected = sum(test.rejected for test in result.tests)
+    rule = _RULES[result.adjust]
+    sentence = f"{rejected:,} of {count:,} hypotheses are rejected at {result.alpha:g} ({rule})."
+    if ranking == "closeness":
+        return f"The best fit is {ranked(result)[0].name!r}. {sentence}"
+    return sentence
+
+
+def ranked(result: ManyTests) -> list[Finding]:
+    """Return the tests with the most interesting first."""
+    if result.words.ranking == "selection":
+        return [result.tests[place] for place in result.selected]
+    if result.words.ranking == "closeness":
+        return sorted(result.tests, key=lambda test: test.statistic)
+    return sorted(result.tests, key=lambda test: (not test.rejected, test.pvalue, -test.statistic))
+
+
+def batch_row(test: Finding) -> tuple[str, ...]:
+    flags = {
+        "rejected": test.rejected,
+        "simulated": test.pvalue_method in ("monte-carlo", "bootstrap"),
+        "unreliable": not test.reliable,
+        "untested": not test.dof,
+    }
+    adjusted = "" if test.pvalue_adjusted is None else pvalue(test.pvalue_adjusted)
+    numbers = f"{test.statistic:.4f}", str(test.dof), pvalue(test.pvalue), adjusted
+    return printable(test.name), *numbers, ", ".join(flag for flag, holds in flags.items() if holds)
+
+
+def _test_lines(result: OneTest) -> list[str]:
+    return [title(result), *_aligned(test_facts(result))]
+
+
+def _batch_lines(result: ManyTests) -> list[str]:
+    tests = ranked(result)
+    rows = [BATCH_COLUMNS, *map(batch_row, tests[:_ROWS_SHOWN])]
+    width = max(len(row[0]) for row in rows)
+    lines = [
+        "  {:<{w}} {:>13} {:>6} {:>11} {:>11}  {}".format(*row, w=width).rstrip() for row in rows
+    ]
+    if len(tests) > _ROWS_SHOWN:
+        lines.append(f"  and {len(tests) - _ROWS_SHOWN:,} more, which --output writes to a file")
+    method = _aligned([("method", result.method)])
+    return [title(result), batch_conclusion(result), "", *lines, "", *method]
+
+
+def _estimate(estimate: Estimate, confidence: float | None) -> tuple[str, str]:
+    shown = f"{estimate.value:.4f}"
+    if estimate.interval:
+        low, high = estimate.interval
+        shown = (
+            f"{estimate.value:.1f} (estimate; {confidence:.0%} interval {low:.1f} to {high:.1f})"
+        )
+    return estimate.label, shown + (f" ({estimate.note})" if estimate.note else "")
+
+
+def _pvalue_in_full(result: OneTest) -> str:
+    simulation = result.simulation
+    if simulation is None:
+        return f"{pvalue(result.pvalue)} (asymptotic)"
+    notes = [f"{simulation.draws:,} simulated tables"]
+    if result.pvalue <= simulation.floor:
+        notes.append("the least they can give")
+    else:
+        notes.append(f"± {simulation.standard_error:.2g}, floor {simulation.floor:.2g}")
+    if result.pvalue_asymptotic is not None:
+        notes.append(f"asymptotic {pvalue(result.pvalue_asymptotic)}")
+    return f"{pvalue(result.pvalue)} ({'; '.join(notes)})"
+
+
+def _aligned(facts: Sequence[tuple[str, str]]) -> list[str]:
+    return [f"  {label:<15}{value}" for label, value in facts]
+
+
+def disclosure(result: Result) -> list[str]:
+    """Return the disclosure without the lines that the warnings show."""
+    lines = result.disclosure.splitlines()
+    rest = [line for line in lines if line not in result.warnings]
+    return (
+        rest if rest == lines else [*rest, "The warnings say what else this run may have revealed."]
+    )
+
+
+def _notes(result: Result) -> list[str]:
+    return [*_bullets("Warnings", result.warnings), *_bullets("Disclosure", disclosure(result))]
+
+
+def _bullets(heading: str, notes: Sequence[str]) -> list[str]:
+    wrapper = textwrap.TextWrapper(_WIDTH, initial_indent="  - ", subsequent_indent="    ")
+    lines = [line for note in notes for line in wrapper.wrap(printable(note))]
+    return ["", heading, *lines] if lines else []
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"

@@ -1,0 +1,1 @@
+"""Virtual sites: their records, which of them fail, and checks made before they run."""

@@ -1,0 +1,140 @@
+"""Looking over local data before a simulated run, where errors and notes may quote them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+
+from msgspec import structs
+
+from fedchi2_flwr.engine.study import Study, study_from
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.notices import Notice, Template
+from fedchi2_flwr.simulation import demo, sites
+from fedchi2_flwr.site.counting import check_records, releasable_labels, testable_columns, wanted_by
+from fedchi2_flwr.site.reading.records import Records, Wanted
+from fedchi2_flwr.study.common import Participation
+from fedchi2_flwr.study.given import Given
+from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.origin import Origin
+from fedchi2_flwr.study.question import Question
+from fedchi2_flwr.study.variables import Variable
+
+_MOST_NOTES = 10
+_DEMO_PAIR = "occupation", "native-country"
+
+_EMPTY_SITE = Template(
+    "empty-site", "{origin} has no records. It takes part, and hides nobody else's."
+)
+_COLUMNS_LEFT_OUT = Template(
+    "columns-left-out",
+    "Left out {columns:list}: absent at some site, or with too many values. Cut numbers at edges.",
+)
+
+
+def prepared(given: Given, origin: Origin) -> tuple[Study, list[Notice]]:
+    """Parse a study, and fill in what local data settle: columns, levels, the number of sites."""
+    if origin.data == "sites":
+        return study_from(given), []
+    study = study_from(given)
+    if origin.data == "demo":
+        analyses = tuple(analysis.with_default_pair(*_DEMO_PAIR) for analysis in study.analyses)
+        study = _with_demo_levels(structs.replace(study, analyses=analyses))
+    files = range(1 if origin.data == "demo" else len(origin.data))
+    study, notes = with_default_columns(
+        study, lambda: (sites.whole(origin, i, Wanted()) for i in files), origin.site_column
+    )
+    question = study.planned().plan.question
+    if origin.is_pooled and question.undeclared:
+        # Dealing records out at random makes no real sites, so their levels are no secret.
+        whole, most = sites.pooled(origin, wanted_by(question)), study.common.counting.max_levels
+        study = _with_found_levels(
+            study,
+            (
+                v.with_levels(releasable_labels(whole, v, question, most))
+                for v in question.undeclared
+            ),
+        )
+    clients = sites.natural_count(origin)
+    if clients and given.keywords.get("clients", clients) != clients:
+        raise InputError(
+            f"--clients {given.keywords['clients']} does not match the {clients} sites in the data"
+        )
+    return study.for_clients(clients) if clients else study, notes
+
+
+def with_default_columns(
+    study: Study, read_all: Callable[[], Iterable[Records]], besides: str | None = None
+) -> tuple[Study, list[Notice]]:
+    """Give a batch that names no columns all those that every site can test, and name the rest."""
+    counting, notes = study.common.counting, []
+
+    @cache
+    def verdicts() -> list[dict[str, bool]]:
+        if study.common.protection.epsilon:
+            return [dict.fromkeys((variable.name for variable in counting.variables), True)]
+        variables = tuple({canonical(v.name): v for v in reversed(counting.variables)}.values())
+        question = Question(variables=variables, missing=counting.missing)
+        return [testable_columns(site, question, counting.max_levels) for site in read_all()]
+
+    def available(label: str | None) -> tuple[str, ...]:
+        usable = [{canonical(name) for name, holds in site.items() if holds} for site in verdicts()]
+        names = {canonical(name): name for site in verdicts() for name in site}
+        for name in (label, besides):
+            names.pop(canonical(name or ""), None)
+        columns = [name for key, name in names.items() if all(key in site for site in usable)]
+        if rest := [name for name in names.values() if name not in columns]:
+            notes.append(_COLUMNS_LEFT_OUT(columns=rest))
+        return tuple(columns)
+
+    analyses = tuple(analysis.with_default_columns(available) for analysis in study.analyses)
+    return structs.replace(study, analyses=analyses), notes
+
+
+def check_simulation(study: Study, origin: Origin, clients: int) -> list[Notice]:
+    check_participation(clients, sites.leaving(origin, clients), study.common.participation)
+    wanted = wanted_by(study.planned().plan.question)
+    if origin.is_pooled:
+        return check_sites([sites.pooled(origin, wanted)], study)
+    return check_sites((sites.records(origin, wanted, i, clients) for i in range(clients)), study)
+
+
+def check_sites(loaded: Iterable[Records], study: Study) -> list[Notice]:
+    question, notes = study.planned().plan.question, []
+    for site in loaded:
+        notes += check_records(site, question, study.common.counting.max_levels)
+        if not site.weights.any():
+            notes.append(_EMPTY_SITE(origin=site.origin))
+    # The notes are exact, so they stay out of a differentially private result.
+    return [] if study.common.protection.epsilon else list(dict.fromkeys(notes))[:_MOST_NOTES]
+
+
+def check_participation(
+    clients: int, leaving: Mapping[int, str], participation: Participation
+) -> None:
+    """Refuse a simulation that is bound to fail."""
+    quorum = participation.quorum(clients)
+    if not leaving.keys() <= set(range(clients)):
+        raise InputError(f"dropped must list indices from 0 to {clients - 1}")
+    if clients - len(leaving) < quorum.fewest:
+        raise InputError(
+            f"too many dropouts: {len(leaving)} of {clients} clients leave, but at least "
+            f"{quorum.fewest} must finish (max_dropout={participation.max_dropout:.3g}, "
+            f"min_clients={participation.min_clients})"
+        )
+
+
+def _with_demo_levels(study: Study) -> Study:
+    """The demo's levels are public."""
+    variables = map(study.common.counting.variable, demo.columns())
+    bare = (v for v in variables if not (v.size or v.aliases))
+    return _with_found_levels(study, (structs.replace(v, levels=demo.levels(v.name)) for v in bare))
+
+
+def _with_found_levels(study: Study, variables: Iterable[Variable]) -> Study:
+    common, found = study.common, tuple(variables)
+    replaced = {canonical(variable.name) for variable in found}
+    others = [v for v in common.counting.variables if canonical(v.name) not in replaced]
+    counting = structs.replace(common.counting, variables=(*found, *others))
+    names = (*common.found_in_data, *(variable.name for variable in found))
+    return structs.replace(
+        study, common=structs.replace(common, counting=counting, found_in_data=names)
+    )

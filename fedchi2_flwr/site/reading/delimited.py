@@ -1,0 +1,209 @@
+"""CSV and its relatives.
+
+The standard library's strict parser defines what a file means. Polars counts large files, and its
+answer is used only where nothing suggests that the two could disagree.
+"""
+
+import codecs
+import csv
+import gzip
+import zlib
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.site.reading import grid
+from fedchi2_flwr.site.reading.grid import Header, Row
+from fedchi2_flwr.site.reading.records import Records, Wanted, unreadable
+from fedchi2_flwr.study.origin import Reading
+
+FAST_FROM_BYTES = 4_000_000
+_GLANCE_ROWS = 1000
+_SEPARATORS = ",;\t|"
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_UTF8, _WINDOWS = "utf-8-sig", "cp1252"
+
+
+def read(path: Path, wanted: Wanted, reading: Reading) -> Records:
+    try:
+        encoding = reading.encoding or _encoding(path)
+        try:
+            return _read(path, encoding, wanted, reading)
+        except UnicodeDecodeError:
+            if reading.encoding or encoding != _UTF8:
+                raise
+        return _checked_for_mixed_encodings(_read(path, _WINDOWS, wanted, reading))
+    except (UnicodeError, LookupError):
+        problem = "its text encoding was not recognised; name it with --encoding"
+    except (gzip.BadGzipFile, zlib.error, EOFError):
+        problem = "the gzip data are damaged or cut short"
+    raise unreadable(str(path), problem)
+
+
+def _read(path: Path, encoding: str, wanted: Wanted, reading: Reading) -> Records:
+    separator, row = _layout(path, encoding, wanted, reading)
+    header = grid.header_from(str(path), row, wanted, reading)
+    counts = None
+    if path.stat().st_size >= FAST_FROM_BYTES and encoding == _UTF8 and not _is_gzip(path):
+        _check_head(path, separator, header, reading)
+        counts = _fast_tally(path, separator, header)
+    if counts is None:
+        with closing(_rows(path, encoding, separator)) as rows:
+            counts = grid.tally(rows, header, reading)
+    name = {_UTF8: "UTF-8", _WINDOWS: "Windows-1252"}.get(encoding, encoding)
+    return replace(
+        Records.from_tally(str(path), header.names, counts),
+        # Where commas separate, 1.234 is a decimal. Elsewhere it may be a thousand.
+        point_is_decimal=separator == ",",
+        notes=(f"{name} text, separated by {separator!r}, header on line {header.line}",),
+    )
+
+
+def _is_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+def _open(path: Path, encoding: str) -> TextIO:
+    if _is_gzip(path):
+        return gzip.open(path, "rt", encoding=encoding, newline="")
+    return path.open(encoding=encoding, newline="")
+
+
+def _encoding(path: Path) -> str:
+    with _open(path, "latin-1") as file:
+        start = file.read(4096).encode("latin-1")
+    for mark, encoding in _BOMS:
+        if start.startswith(mark):
+            return encoding
+    even, odd = start[0::2].count(0), start[1::2].count(0)
+    if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 20:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    if even or odd:
+        raise unreadable(str(path), "it is not a text file, an Excel workbook or Parquet")
+    return _UTF8
+
+
+def _rows(path: Path, encoding: str, separator: str, strict: bool = True) -> grid.Rows:
+    with _open(path, encoding) as file:
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=strict)
+        line = 1
+        try:
+            for cells in reader:
+                if cells:
+                    cells[0] = cells[0].lstrip("\ufeff")
+                # DOS programs end a file with this character.
+                if cells != ["\x1a"]:
+                    yield line, cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            problem = f"line {line} cannot be parsed ({error}); check its quotation marks"
+            raise unreadable(str(path), problem) from None
+
+
+def _layout(path: Path, encoding: str, wanted: Wanted, reading: Reading) -> tuple[str, Row]:
+    """Find the separator and the header: by the wanted names if they occur, else by regularity."""
+    given = reading.separator and reading.separator.replace("tab", "\t")
+    heads: dict[str, list[Row]] = {}
+    for separator in given or _SEPARATORS:
+        heads[separator] = []
+        count = grid.HEAD_ROWS + (reading.header_row or 0)
+        # Under the wrong separator a quoted field can run on past the parser's limit.
+        with suppress(SiteError), closing(_rows(path, encoding, separator, strict=False)) as rows:
+            heads[separator].extend(islice(rows, count))
+    ranked = sorted(heads, key=lambda separator: _regularity(heads[separator]), reverse=True)
+    for separator in ranked:
+        if row := grid.named_header(heads[separator], wanted, reading):
+            return separator, row
+    row = grid.likely_header(str(path), heads[ranked[0]], reading)
+    if len(row[1]) == 1 and len(wanted.names or ()) > 1:
+        problem = "it seems to have a single column; name the separator with --separator"
+        raise unreadable(str(path), problem)
+    return ranked[0], row
+
+
+def _regularity(head: list[Row]) -> tuple[int, int]:
+    widths = Counter(len(cells) for _, cells in head if len(cells) > 1)
+    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+
+def _check_head(path: Path, separator: str, header: Header, reading: Reading) -> None:
+    """Refuse a column of identifiers before Polars spends its memory on them."""
+    for count in (_GLANCE_ROWS, grid.CHECK_EVERY):
+        with closing(_rows(path, _UTF8, separator)) as rows:
+            if len(grid.tally(islice(rows, count), header, reading)) < count / 2:
+                return
+
+
+def _fast_tally(path: Path, separator: str, header: Header) -> Counter[tuple[str, ...]] | None:
+    import polars as pl
+
+    # One column more than the header has catches rows that are too long.
+    names = [str(place) for place in range(len(header.cells) + 1)]
+    keys = [names[place] for place in header.places]
+    try:
+        frame = pl.scan_csv(
+            path,
+            has_header=False,
+            separator=separator,
+            skip_lines=header.line,
+            schema=dict.fromkeys(names, pl.String),
+            missing_columns="insert",
+            glob=False,
+        )
+        groups = (
+            frame.group_by(keys)
+            .agg(rows=pl.len(), last=pl.col(names[-2]).count(), extra=pl.col(names[-1]).count())
+            .sort(keys)
+            .collect(engine="streaming")
+        )
+    except (pl.exceptions.PolarsError, ValueError):
+        return None
+    rows = int(groups["rows"].sum())
+    if not rows or groups["extra"].sum():
+        return None
+    # Polars reads a short row as one with empty values, so count the separators to tell.
+    expected = rows * (len(header.cells) - 1)
+    if groups["last"].sum() < rows and _separators(path, header.line, separator) != expected:
+        return None
+    counts: Counter[tuple[str, ...]] = Counter()
+    for *values, count in groups.select(pl.col(keys).fill_null(""), "rows").iter_rows():
+        if any('"' in value or "\r" in value for value in values):
+            return None
+        counts[tuple(values)] += count
+    grid.drop_non_records(counts, header)
+    return counts
+
+
+def _separators(path: Path, skip_lines: int, separator: str) -> int | None:
+    """Count the separators below the header, unless quotes may hide some."""
+    count = 0
+    with path.open("rb") as file:
+        for _ in range(skip_lines):
+            file.readline()
+        while block := file.read(2**18):
+            if b'"' in block:
+                return None
+            count += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(separator)))
+    return count
+
+
+def _checked_for_mixed_encodings(records: Records) -> Records:
+    for column in records.columns:
+        for value in column.values:
+            with suppress(UnicodeError):
+                if value.encode(_WINDOWS).decode() != value:
+                    problem = "it mixes UTF-8 with another encoding; export it again as UTF-8"
+                    raise unreadable(records.origin, problem)
+    return records

@@ -1,0 +1,1 @@
+"""What an analyst can ask for: variables, tables, settings and study files."""

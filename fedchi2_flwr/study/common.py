@@ -1,0 +1,160 @@
+"""The settings that hold for a whole study, whatever its analyses."""
+
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from fedchi2_flwr import limits
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.secagg.graph import Quorum
+from fedchi2_flwr.secagg.sealing import MAX_KEEPERS, MIN_KEEPERS
+from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.settings import Section, Setting, Settings
+from fedchi2_flwr.study.variables import Variable
+
+Fraction = Annotated[float, Meta(gt=0, lt=1)]
+Resolution = Annotated[float, Meta(ge=1e-9, le=1)]
+Seed = Annotated[int, Meta(ge=0, lt=2**63 - 1)]
+Epsilon = Annotated[float, Meta(ge=1e-3, le=1e6)]
+Delta = Annotated[float, Meta(ge=1e-30, le=0.1)]
+LevelCount = Annotated[int, Meta(ge=2, le=limits.MAX_LEVELS)]
+
+DEFAULT_RESOLUTION = 1e-4
+
+
+class Counting(Settings, frozen=True):
+    """How a site's values become levels."""
+
+    variables: Annotated[
+        tuple[Variable, ...],
+        Setting(
+            Section.COUNTING,
+            "Each column's definition, by name. See [Variables](#variables).",
+            option=False,
+            in_run_config=False,
+            keyword="Mapping[str, Any] | Sequence[Mapping[str, Any]]",
+        ),
+    ] = ()
+    missing: Annotated[
+        tuple[str, ...],
+        Setting(Section.COUNTING, "Text that marks a missing value, besides empty cells."),
+    ] = ()
+    drop_undeclared: Annotated[
+        bool, Setting(Section.COUNTING, "Leave out records outside the declared levels.")
+    ] = False
+    max_levels: Annotated[
+        LevelCount, Setting(Section.COUNTING, "The most levels to discover in a column.")
+    ] = 500
+
+    def variable(self, name: str) -> Variable:
+        """Return the column as declared, or with its levels still to be discovered."""
+        key = canonical(name)
+        return next((v for v in self.variables if canonical(v.name) == key), None) or Variable(name)
+
+
+class Protection(Settings, frozen=True):
+    """What keeps single records from showing in the result."""
+
+    epsilon: Annotated[
+        Epsilon | None,
+        Setting(
+            Section.PROTECTION,
+            "Protect each record by differential privacy. Levels must be declared.",
+        ),
+    ] = None
+    delta: Annotated[Delta, Setting(Section.PROTECTION, "The δ that goes with epsilon.")] = 1e-6
+
+
+class ErrorRate(Settings, frozen=True):
+    alpha: Annotated[
+        Fraction, Setting(Section.ERROR_RATE, "The error rate that a batch or a ledger keeps.")
+    ] = 0.05
+    ledger: Annotated[
+        str | None,
+        Setting(
+            Section.ERROR_RATE,
+            "Decide by SAFFRON, with one error budget for all runs that name this file.",
+            option=Path,
+            keyword="str | PathLike[str] | None",
+        ),
+    ] = None
+
+
+class Participation(Settings, frozen=True):
+    """Who takes part, and what the secure sum must withstand."""
+
+    clients: Annotated[
+        Annotated[int, Meta(ge=1)] | None,
+        Setting(
+            Section.SITES,
+            "How many nodes to wait for, or how many virtual sites to deal one file to.",
+            default="those present",
+        ),
+    ] = None
+    min_clients: Annotated[
+        int, Meta(ge=limits.MIN_CLIENTS), Setting(Section.SITES, "The fewest sites in any sum.")
+    ] = limits.MIN_CLIENTS
+    max_dropout: Annotated[
+        float,
+        Meta(ge=0, lt=0.5),
+        Setting(
+            Section.SITES,
+            "The share of sites that the run may lose, rounded down. Below 1/2.",
+            default="1/3",
+        ),
+    ] = 1 / 3
+    colluding: Annotated[
+        float,
+        Meta(ge=0, le=1 / 3),
+        Setting(Section.SITES, "The share of sites that may collude with the server, rounded up."),
+    ] = 0.05
+    keepers: Annotated[
+        tuple[Annotated[int, Meta(ge=0)], ...],
+        Setting(
+            Section.SITES,
+            "The node ids of three to five keepers. In process, the ids are 0, 1, 2 and so on.",
+            default="five at random",
+        ),
+    ] = ()
+    allow_refusals: Annotated[
+        bool, Setting(Section.SITES, "Go on without sites that refuse, with a warning.")
+    ] = False
+    timeout: Annotated[
+        float,
+        Meta(gt=0, le=86_400),
+        Setting(Section.SITES, "Seconds to wait for the nodes, and for each exchange."),
+    ] = 120.0
+    unsafe_sharing: Annotated[
+        tuple[Annotated[int, Meta(ge=2)], Annotated[int, Meta(ge=2)]] | None,
+        Setting(
+            Section.SITES,
+            "A degree and threshold in place of the safe ones. Only for benchmarks.",
+            option=False,
+            in_run_config=False,
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.keepers and not MIN_KEEPERS <= len(set(self.keepers)) <= MAX_KEEPERS:
+            raise InputError("keepers must name three to five different clients")
+
+    def quorum(self, started: int) -> Quorum:
+        return Quorum.of(started, self.max_dropout, self.colluding, self.min_clients)
+
+
+class Common(Settings, frozen=True):
+    counting: Counting = Counting()
+    protection: Protection = Protection()
+    error_rate: ErrorRate = ErrorRate()
+    participation: Participation = Participation()
+    seed: Annotated[
+        Seed | None,
+        Setting(
+            Section.METHOD,
+            "Fixes sketches, simulated p-values and simulated sites. Never keys, masks or noise.",
+            default="random",
+        ),
+    ] = None
+    # Columns whose levels a simulation took from its data, so that their order means nothing.
+    found_in_data: tuple[str, ...] = ()

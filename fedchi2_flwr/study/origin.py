@@ -1,0 +1,99 @@
+"""The settings that say where the data are and how their files are laid out."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.study.settings import Section, Setting, Settings
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Reading(Settings, frozen=True):
+    """How a site's file is laid out. Whatever is None is detected."""
+
+    weight: Annotated[
+        str | None,
+        Setting(
+            Section.READING,
+            "A column that says how many records each row stands for. Set it to an empty string "
+            "if a column merely looks like counts.",
+        ),
+    ] = None
+    separator: Annotated[
+        Annotated[str, Meta(pattern=r'^(tab|[^"\r\n])$')] | None,
+        Setting(Section.READING, "One character, or 'tab'.", "comma, semicolon, tab or bar"),
+    ] = None
+    encoding: Annotated[
+        str | None,
+        Setting(
+            Section.READING,
+            "Such as cp1250 or mac-roman, which cannot be told from Windows-1252.",
+            "UTF-8, UTF-16, UTF-32 or Windows-1252",
+        ),
+    ] = None
+    decimal: Annotated[
+        Literal[".", ","] | None,
+        Setting(
+            Section.READING,
+            "The decimal mark, where 1,234 could be a decimal or a thousand.",
+            "from the column's values",
+        ),
+    ] = None
+    sheet: Annotated[
+        str | None, Setting(Section.READING, "The sheet of a workbook.", "the one with the records")
+    ] = None
+    header_row: Annotated[
+        Annotated[int, Meta(ge=1)] | None,
+        Setting(Section.READING, "The header's line, from 1.", "found in the first 200 rows"),
+    ] = None
+    pad_rows: Annotated[
+        bool, Setting(Section.READING, "Read short rows as ending in empty cells.")
+    ] = False
+
+
+class Origin(Settings, frozen=True):
+    """Where the data are. Only virtual clients obey anything but `data="sites"`."""
+
+    data: Literal["demo", "sites"] | tuple[str, ...] = "demo"
+    reading: Reading = Reading()
+    site_column: Annotated[
+        str | None,
+        Setting(Section.SIMULATION, "Make one site of each value in this column of a single file."),
+    ] = None
+    skew: Annotated[
+        Annotated[float, Meta(gt=0, le=1e9)] | None,
+        Setting(
+            Section.SIMULATION,
+            "Deal each level of the first column by Dirichlet shares with this parameter. "
+            "Smaller is more uneven.",
+        ),
+    ] = None
+    dropout: Annotated[
+        Share,
+        Setting(Section.SIMULATION, "The share of sites that vanish before their last upload."),
+    ] = 0.0
+    flaky: Annotated[
+        Share, Setting(Section.SIMULATION, "The share of sites that vanish at a random stage.")
+    ] = 0.0
+    delay: Annotated[
+        float,
+        Meta(ge=0, le=60),
+        Setting(Section.SIMULATION, "Seconds before each reply, under Flower.", option=False),
+    ] = 0.0
+    partition_seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.data == "sites" and (self.dropout or self.flaky or self.skew or self.delay):
+            raise InputError("dropout, flaky, skew and delay apply only to simulations")
+        if self.skew and not self.is_pooled:
+            raise InputError("skew applies only when one file is dealt out to virtual clients")
+        if self.site_column and (isinstance(self.data, str) or len(self.data) != 1):
+            raise InputError("site_column needs exactly one file")
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether one set of records is dealt out at random."""
+        one_file = isinstance(self.data, tuple) and len(self.data) == 1
+        return not self.site_column and (self.data == "demo" or one_file)

@@ -1,0 +1,163 @@
+"""How a setting is declared, and how flat settings become typed objects.
+
+A setting is a field of a `Settings` class, annotated with a `Setting`. Its command-line option,
+its run-config key, its keyword's type and its row in the reference all come from there.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+import msgspec
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.text import suggestion
+
+
+class Section(StrEnum):
+    """A heading in the help and in the reference."""
+
+    COUNTING = "What to count"
+    METHOD = "Method and inference"
+    PROTECTION = "Protecting records"
+    ERROR_RATE = "Error rate"
+    SITES = "Who takes part"
+    SIMULATION = "Simulations"
+    READING = "Reading files"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a field's type and default do not say.
+
+    `stray` decides what happens when an analysis does not take the setting. "ignored": nothing.
+    "refused": an error, unless it comes from a study file, which may serve other analyses too.
+    """
+
+    section: Section
+    help: str
+    default: str = ""  # the default in words, where the value does not tell
+    option: Any = True  # the option's type if it differs from the field's, or False for none
+    in_run_config: bool = True
+    keyword: str = ""  # the keyword's type, if it takes more than the field holds
+    stray: Literal["ignored", "refused"] = "ignored"
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A group of settings. A field that is itself a group is flattened into it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Declared:
+    name: str
+    annotation: Any
+    default: Any
+    setting: Setting
+
+    @property
+    def plain_type(self) -> Any:
+        """The field's type without its constraints, and without None."""
+        return without_constraints(self.annotation)
+
+    @property
+    def default_in_words(self) -> str:
+        if self.setting.default or self.default in (None, (), {}):
+            return self.setting.default
+        if isinstance(self.default, bool | str):
+            return str(self.default).lower()
+        return f"{self.default:g}" if isinstance(self.default, float) else str(self.default)
+
+
+S = TypeVar("S", bound=Settings)
+
+
+@cache
+def declared(*kinds: type[Settings]) -> dict[str, Declared]:
+    """Return the settings of these classes and of their groups, by name."""
+    found: dict[str, Declared] = {}
+    for kind in kinds:
+        for field in _fields(kind):
+            if _is_group(field.type):
+                found |= declared(field.type)
+            for note in getattr(field.type, "__metadata__", ()):
+                if isinstance(note, Setting):
+                    default = field.default
+                    if field.default_factory is not msgspec.NODEFAULT:
+                        default = field.default_factory()
+                    found[field.name] = Declared(field.name, field.type, default, note)
+    return found
+
+
+def build(kind: type[S], settings: Mapping[str, Any]) -> S:
+    """Make a `kind` of those settings that it has fields for, and name the one that is wrong."""
+    values = {}
+    for field in _fields(kind):
+        if _is_group(field.type):
+            values[field.name] = build(field.type, settings)
+        elif field.name in settings:
+            values[field.name] = converted(field.name, field.type, settings[field.name])
+    return kind(**values)
+
+
+def parse(kind: type[S], settings: Mapping[str, Any]) -> S:
+    """As `build`, but refuse a setting that `kind` does not declare."""
+    refuse_unknown(settings, declared(kind))
+    return build(kind, settings)
+
+
+def refuse_unknown(settings: Mapping[str, Any], known: Collection[str]) -> None:
+    for name in settings:
+        if name not in known:
+            raise InputError(f"unknown setting {name!r}. {suggestion(name, known)}")
+
+
+def converted(name: str, annotation: Any, value: Any) -> Any:
+    try:
+        return msgspec.convert(msgspec.to_builtins(value, enc_hook=_builtin), annotation)
+    except (msgspec.ValidationError, TypeError, OverflowError) as error:
+        problem, _, place = str(error).replace("`", "").partition(" - at $")
+    if problem.startswith("Invalid enum value"):
+        problem = f"{problem.removeprefix('Invalid enum value ')} is not allowed"
+        problem += f"; choose from {', '.join(_choices(annotation))}"
+    raise InputError(f"{name}{place}: {problem[0].lower()}{problem[1:]}")
+
+
+def without_constraints(annotation: Any) -> Any:
+    if get_origin(annotation) is Annotated:
+        return without_constraints(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        members = [member for member in get_args(annotation) if member is not type(None)]
+        return without_constraints(members[0]) if len(members) == 1 else annotation
+    return annotation
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for part in get_args(annotation) for choice in _choices(part)]
+
+
+@cache
+def _fields(kind: type[Settings]) -> tuple[msgspec.structs.FieldInfo, ...]:
+    return msgspec.structs.fields(kind)
+
+
+def _is_group(annotation: Any) -> bool:
+    return (
+        get_origin(annotation) is None
+        and isinstance(annotation, type)
+        and issubclass(annotation, Settings)
+    )
+
+
+def _builtin(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "__fspath__"):
+        return value.__fspath__()
+    if isinstance(value, range):
+        return list(value)
+    raise TypeError(f"a setting cannot be of type {type(value).__name__}")

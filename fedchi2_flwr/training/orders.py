@@ -1,0 +1,93 @@
+"""What an averaging strategy asks of a client, beside Flower's own arrays and config."""
+
+from typing import Annotated, Literal, cast, get_args
+
+import msgspec
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from msgspec import Meta
+
+from fedchi2_flwr.errors import InputError, MessageError
+from fedchi2_flwr.secagg import messages as m
+from fedchi2_flwr.secagg.key_sharing import Parcel
+from fedchi2_flwr.secagg.paillier import MAX_KEY_BITS, MIN_KEY_BITS
+from fedchi2_flwr.secagg.primitives import PROTOCOL_VERSION
+from fedchi2_flwr.training.averaging import Arrays, Averaging
+
+Aggregation = Literal["clear", "masked", "paillier"]
+
+MESSAGE_TYPE = "train.fedchi2_averaging"
+RECORD = "fedchi2.averaging"
+WEIGHT = "fedchi2-weight"
+_CIPHERTEXT, _PLAN = "fedchi2.ciphertext", "fedchi2.plan"
+
+
+class CountClasses(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
+    pass
+
+
+class OfferKey(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
+    nonce: bytes
+
+
+class DealKey(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
+    recipients: dict[int, m.Key]
+    bits: Annotated[int, Meta(ge=MIN_KEY_BITS, le=MAX_KEY_BITS, multiple_of=1024)]
+
+
+class Work(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True, kw_only=True):
+    """Train or evaluate. Without `shares` a client's weight is its number of examples."""
+
+    task: Literal["train", "evaluate"]
+    aggregation: Aggregation
+    weighted_by: str
+    favour: Literal["homogeneous", "heterogeneous"] = "homogeneous"
+    shares: tuple[float, ...] = ()
+    plan: Averaging | None = None
+    parcels: dict[int, Parcel] = {}
+
+
+Order = CountClasses | OfferKey | DealKey | Work
+ORDERS: msgspec.msgpack.Decoder[Order] = msgspec.msgpack.Decoder(Order)
+
+
+def checked_aggregation(aggregation: str) -> Aggregation:
+    if aggregation not in get_args(Aggregation):
+        raise InputError(f"aggregation must be one of {', '.join(get_args(Aggregation))}")
+    return cast(Aggregation, aggregation)
+
+
+def attach(value: object, content: RecordDict | None = None) -> RecordDict:
+    record = ConfigRecord({"version": PROTOCOL_VERSION, "data": m.encode(value)})
+    return RecordDict({**(content or {}), RECORD: record})
+
+
+def attached(content: RecordDict) -> bytes:
+    record = content.config_records.get(RECORD, ConfigRecord())
+    if record.get("version") != PROTOCOL_VERSION or not isinstance(
+        data := record.get("data"), bytes
+    ):
+        raise MessageError("the peer does not speak this version of the averaging protocol")
+    return data
+
+
+def to_numpy(record: ArrayRecord) -> Arrays:
+    return {name: array.numpy() for name, array in record.items()}
+
+
+def from_numpy(arrays: Arrays) -> ArrayRecord:
+    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
+
+
+def encrypted_record(ciphertext: bytes, plan: Averaging) -> ArrayRecord:
+    parts = {_CIPHERTEXT: ciphertext, _PLAN: m.encode(plan)}
+    return from_numpy({name: np.frombuffer(data, np.uint8) for name, data in parts.items()})
+
+
+def is_encrypted(record: ArrayRecord) -> bool:
+    return _CIPHERTEXT in record
+
+
+def ciphertext_of(record: ArrayRecord) -> tuple[bytes, Averaging]:
+    ciphertext, plan = (record[name].numpy().tobytes() for name in (_CIPHERTEXT, _PLAN))
+    return ciphertext, m.decode(msgspec.msgpack.Decoder(Averaging), plan)

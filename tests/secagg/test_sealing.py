@@ -1,0 +1,171 @@
+import itertools
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from scipy import stats
+
+from fedchi2_flwr import FedChi2Strategy, InputError, ProtocolError, chi2_contingency
+from fedchi2_flwr.errors import DropoutError, MessageError, RefusalError
+from fedchi2_flwr.flower.envelope import unpack
+from fedchi2_flwr.flower.faults import faults_mod
+from fedchi2_flwr.secagg import messages as m
+from fedchi2_flwr.secagg import sealing, wide
+from fedchi2_flwr.secagg.vectors import Layout, Vectors
+from fedchi2_flwr.simulation.sites import LAST_UPLOAD
+from tests.support.grids import editing, grid_of, keeping_states
+from tests.support.tables import random_tables, scipy_test
+
+TABLES = random_tables(10, (20, 20))
+KEEPERS = (0, 1, 2, 3, 4)
+
+
+def run(mods=(), method="exact", keepers=KEEPERS, tables=TABLES):
+    grid = grid_of(tables, [*mods, keeping_states(states := {})])
+    grid.states = states
+    strategy = FedChi2Strategy(shape=(20, 20), method=method, clients=len(tables), keepers=keepers)
+    return grid, strategy
+
+
+def opened(grid):
+    asked = grid.steps(m.Square)[0][1].keepers
+    return sealing.open_terms(asked, {k: t.values for k, t in grid.steps(m.Terms)}, 1)[0]
+
+
+def strip_masks(grid, coalition):
+    """Play the server with some keepers: remove from z every part that their seeds give."""
+    z = Vectors.from_bytes(grid.steps(m.Square)[0][1].total, Layout(40, 400)).sealed.copy()
+    states = [grid.states[keeper] for keeper in coalition]
+    seeds = {dealer: {} for dealer in KEEPERS}
+    for state in states:
+        for dealer, known in state.keeper.seeds.items():
+            seeds[dealer] |= known
+    pooled, dealers = replace(states[0].keeper, seeds=seeds), states[0].dealers
+    unknown = set()
+    for dealer, mask in itertools.product(dealers, KEEPERS):
+        if mask in seeds[dealer]:
+            wide.subtract_from(z, sealing.known_mask(pooled, 0, (dealer,), mask, 400))
+        elif mask != dealer:
+            unknown.add(mask)
+    return z, unknown
+
+
+@pytest.mark.parametrize("lost", [(), (1, 3)])
+def test_the_server_with_any_one_keeper_lacks_a_mask(lost):
+    grid, strategy = run([faults_mod(dict.fromkeys(lost, LAST_UPLOAD))])
+    strategy.start(grid)
+    present = [keeper for keeper in KEEPERS if keeper not in lost]
+    for keeper in present:
+        rest, unknown = strip_masks(grid, [keeper])
+        assert unknown == {keeper}
+        assert stats.kstest(rest.ravel() / 2**64, "uniform").pvalue > 1e-9
+    # The same attack succeeds with two keepers, as documented, so it is a real attack.
+    rest, unknown = strip_masks(grid, present[:2])
+    assert list(wide.to_integers(rest)) == list(np.delete(TABLES, lost, axis=0).sum(axis=0).ravel())
+
+
+def test_the_low_bits_of_the_opened_value_differ_between_runs():
+    values = []
+    for _ in range(24):
+        grid, strategy = run(tables=TABLES[:5])
+        result = strategy.start(grid)
+        assert abs(result.statistic - scipy_test(TABLES[:5].sum(axis=0)).statistic) < 1e-4
+        values.append(opened(grid))
+    assert all(len({value >> bit & 0xFF for value in values}) > 8 for bit in range(0, 80, 8))
+
+
+def test_a_keepers_reply_is_hidden_by_a_share_of_zero():
+    grid, strategy = run()
+    strategy.start(grid)
+    keeper = grid.states[0].keeper
+    request = grid.steps(m.Square)[0][1]
+    # With zero weights and the narrowest noise, nothing else can make a reply large.
+    form = sealing.Form(np.zeros((2, 1, 400), np.uint64), np.arange(400), np.ones(400, np.int64))
+    reply = sealing.terms(keeper, KEEPERS, request, wide.zeros(400), [form])
+    assert stats.kstest(np.frombuffer(reply, "<u8") / 2**64, "uniform").pvalue > 1e-9
+
+
+@pytest.mark.parametrize("stage", ["Setup", "Peers", "Collect", "Unmask", "Square"])
+@pytest.mark.parametrize("lost", [(0, 1), (1, 3), (3, 4)])
+def test_any_three_keepers_finish(stage, lost):
+    grid, strategy = run([faults_mod(dict.fromkeys(lost, stage))])
+    included = TABLES if stage in ("Unmask", "Square") else np.delete(TABLES, lost, axis=0)
+    result = strategy.start(grid)
+    assert result.statistic == pytest.approx(scipy_test(included.sum(axis=0)).statistic, abs=1e-4)
+    assert result.exchanges == 5
+
+
+@pytest.mark.parametrize(("method", "exchanges", "sums"), [("exact", 8, 1), ("sketch", 10, 2)])
+def test_too_few_keepers_in_the_sum_repeat_it_with_fresh_keys(method, exchanges, sums):
+    leaving = {}
+
+    def doom_three_keepers(message, context, call_next):
+        step = m.INSTRUCTIONS.decode(unpack(message.content).step)
+        if isinstance(step, m.Peers) and step.keepers and not leaving:
+            leaving.update(dict.fromkeys(list(step.keepers)[:3], LAST_UPLOAD))
+        return call_next(message, context)
+
+    grid, strategy = run([doom_three_keepers, faults_mod(leaving)], method, keepers=())
+    result = strategy.start(grid)
+    finishers = np.delete(TABLES, list(leaving), axis=0).sum(axis=0)
+    assert (result.n, result.exchanges) == (finishers.sum(), exchanges)
+    tolerance = 1e-4 if method == "exact" else 5
+    assert result.statistic == pytest.approx(scipy_test(finishers).statistic, abs=tolerance)
+    assert len({step.clients for _, step in grid.steps(m.Unmask)}) == sums
+    assert len({keys.channel for _, keys in grid.steps(m.Keys)}) == 10 + 7
+
+
+@pytest.mark.parametrize("stage", ["Unmask", "Square"])
+def test_losing_keepers_after_unmasking_fails_and_never_repeats(stage):
+    grid, strategy = run([faults_mod(dict.fromkeys((0, 1, 2), stage))])
+    with pytest.raises(DropoutError, match="only 2 keepers"):
+        strategy.start(grid)
+    assert len(grid.steps(m.Setup)) == len(grid.steps(m.Collect)) == 10
+    with pytest.raises(ProtocolError, match="already run"):
+        strategy.start(grid)
+
+
+def test_named_keepers_are_never_replaced_by_strangers():
+    grid, strategy = run([faults_mod(dict.fromkeys((0, 1, 2), LAST_UPLOAD))])
+    with pytest.raises(DropoutError, match="named keepers"):
+        strategy.start(grid)
+    assert not grid.steps(m.Unmask)
+
+
+def test_a_client_does_not_unmask_a_sum_with_too_few_keepers():
+    grid, strategy = run([editing(m.Unmask, lambda step: replace(step, dealers=(0, 1)), node=7)])
+    with pytest.raises(RefusalError, match="too few keepers"):
+        strategy.start(grid)
+
+
+def test_a_keeper_answers_for_one_z():
+    grid, strategy = run()
+    strategy.start(grid)
+    (reply,) = grid.send_and_receive([grid.sent[-1]])
+    assert "out of order" in m.REPLIES.decode(unpack(reply.content).step).reason
+
+
+def test_keepers_who_are_shown_different_sums_open_nothing():
+    def nudge(step):
+        return replace(step, total=step.total[:-1] + bytes([step.total[-1] ^ 128]))
+
+    grid, strategy = run([editing(m.Square, nudge)])
+    with pytest.raises(MessageError, match="contradict"):
+        strategy.start(grid)
+
+
+def test_a_billion_records_with_keepers_among_the_dropouts():
+    shares = np.random.default_rng(0).dirichlet(np.full(15 * 12 * 9, 50))
+    tables = np.random.default_rng(1).multinomial(1_250_000_000, shares).reshape(15, 12, 9)
+    for dropped in [(), (0, 1, 9)]:
+        expected = scipy_test(np.delete(tables, dropped, axis=0).sum(axis=0))
+        result = chi2_contingency(tables, method="exact", dropped=dropped, keepers=KEEPERS)
+        assert result.statistic == pytest.approx(expected.statistic, abs=1e-4)
+
+
+def test_more_records_than_the_ring_can_resolve_are_refused():
+    tables = random_tables(3, (3, 3), mean=10**10)
+    with pytest.raises(InputError, match="coarser resolution"):
+        chi2_contingency(tables, method="exact")
+    result = chi2_contingency(tables, method="exact", resolution=0.1)
+    assert result.statistic == pytest.approx(scipy_test(tables.sum(axis=0)).statistic, abs=0.1)

@@ -1,0 +1,212 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from flwr.app import ConfigRecord
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from fedchi2_flwr import FedChi2Strategy, SecureSumWorkflow
+from fedchi2_flwr.errors import DropoutError, InputError, MessageError, ProtocolError, RefusalError
+from fedchi2_flwr.flower.envelope import RECORD, unpack
+from fedchi2_flwr.flower.faults import faults_mod
+from fedchi2_flwr.secagg import client
+from fedchi2_flwr.secagg import messages as m
+from fedchi2_flwr.secagg.graph import Quorum
+from fedchi2_flwr.secagg.server import Server
+from fedchi2_flwr.secagg.vectors import Layout, Vectors
+from fedchi2_flwr.simulation.sites import STAGES
+from tests.support.grids import editing, grid_of, secure_sum, summing_grid
+from tests.support.tables import random_tables
+
+
+@st.composite
+def patterns(draw, beyond):
+    clients = draw(st.integers(3, 12) | st.sampled_from([45, 60]))
+    tolerated = min(clients // 3, clients - 3)
+    lost = tolerated + 1 if beyond else draw(st.integers(0, tolerated) | st.just(tolerated))
+    who = draw(st.permutations(range(clients)))[:lost]
+    return clients, {node: draw(st.sampled_from(STAGES)) for node in who}
+
+
+@settings(max_examples=60)
+@given(patterns(beyond=False))
+def test_the_sum_is_exact_under_any_tolerated_dropouts(pattern):
+    clients, leaving = pattern
+    values = np.random.default_rng(clients).integers(-(2**50), 2**50, (clients, 7))
+    included = [node for node in range(clients) if leaving.get(node, "Unmask") == "Unmask"]
+    total = secure_sum(values, [faults_mod(leaving)])
+    assert list(total.clients) == included
+    assert total.values.tolist() == values[included].sum(axis=0).tolist()
+
+
+@settings(max_examples=40)
+@given(patterns(beyond=True))
+def test_one_more_dropout_aborts(pattern):
+    clients, leaving = pattern
+    values = np.ones((clients, 2), int)
+    grid = summing_grid(values, [faults_mod(leaving)])
+    with pytest.raises(DropoutError, match="too many clients dropped out"):
+        secure_sum(values, grid=grid)
+    if "Unmask" not in leaving.values():
+        assert not grid.steps(m.Unmask)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([[10**9]] * 5, [5 * 10**9]),
+        ([[3, 20, 500], [4, 30, 700], [0, 0, 0]], [7, 50, 1200]),
+        ([[2**61 - 1, 1 - 2**61]] * 4, [2**63 - 4, 4 - 2**63]),
+    ],
+)
+def test_nothing_is_clipped_or_wrapped(values, expected):
+    assert secure_sum(values, bound=int(np.abs(values).max())).values.tolist() == expected
+
+
+def test_a_long_vector_travels_in_bulk():
+    values = np.random.default_rng(0).integers(0, 99, (3, 300_000))
+    assert np.array_equal(secure_sum(values).values, values.sum(axis=0))
+
+
+@pytest.mark.parametrize("bad", [[987654], [-987654], [0.5], [1, 2]])
+def test_a_value_past_the_bound_is_refused_and_not_quoted(bad):
+    with pytest.raises(RefusalError, match="node 2 refused") as caught:
+        secure_sum([[1], [2], bad], bound=100)
+    assert "987654" not in str(caught.value)
+
+
+def test_a_bound_that_could_wrap_is_refused():
+    with pytest.raises(InputError, match="bound"):
+        secure_sum([[1]] * 4, bound=2**61)
+
+
+def test_a_silent_node_is_dropped_at_the_timeout():
+    values = [[1], [10], [100], [1000], [10_000]]
+    grid = summing_grid(values)
+    pull = grid.pull_messages
+    grid.pull_messages = lambda ids: [r for r in pull(ids) if r.metadata.src_node_id != 3]
+    assert secure_sum(values, grid=grid, timeout=0.2).values.tolist() == [10_111]
+
+
+def test_waiting_for_nodes_ends_at_the_timeout():
+    workflow = SecureSumWorkflow(clients=4, timeout=0.2)
+    with pytest.raises(DropoutError, match="only 3 of 4 nodes"):
+        workflow.sum(summing_grid([[1]] * 3), "query.totals", length=1, bound=1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "edit", "reason"),
+    [
+        (m.Unmask, lambda s: replace(s, dropped=(1,)), "listed once"),
+        (m.Unmask, lambda s: replace(s, included=(0, 1), dropped=(2, 3, 4)), "too few neighbours"),
+        (
+            m.Unmask,
+            lambda s: replace(s, included=(1, 2, 3, 4), dropped=(0,)),
+            "this client as dropped",
+        ),
+        (m.Unmask, lambda s: replace(s, clients=2), "at least 3"),
+        (m.Collect, lambda s: replace(s, neighbours=(1,)), "too few neighbours"),
+        (m.Collect, lambda s: replace(s, neighbours=(1, 1, 1)), "shared no secrets"),
+        (m.Collect, lambda s: replace(s, index=1), "does not match the plan"),
+        (
+            m.Collect,
+            lambda s: replace(s, boxes=m.Boxes({1: s.boxes.shares[2]}, {})),
+            "authentication",
+        ),
+        (m.Peers, lambda s: replace(s, threshold=1), "unsafe"),
+        (m.Peers, lambda s: replace(s, channels={**s.channels, 1: bytes(32)}), "invalid"),
+        (m.Setup, lambda s: replace(s, nonce=b"short"), "malformed"),
+    ],
+)
+def test_a_client_refuses_unsafe_instructions(kind, edit, reason):
+    with pytest.raises(RefusalError, match=reason):
+        secure_sum([[1]] * 5, [editing(kind, edit)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "edit", "reason"),
+    [
+        (m.Revealed, lambda r: m.Revealed(bytes(len(r.shares))), "corrupt"),
+        (m.Revealed, lambda r: m.Revealed(r.shares[:-1]), "wrong number"),
+        (m.Masked, lambda r: m.Masked(r.values * 2), "expected 8 bytes"),
+        (m.Masked, lambda r: m.Terms(r.values), "unexpected Terms"),
+        (m.Boxes, lambda r: m.Boxes({}, {}), "wrong set"),
+        (m.Keys, lambda r: replace(r, masks=()), "wrong number"),
+    ],
+)
+def test_a_bad_reply_gives_an_error_and_never_a_wrong_sum(kind, edit, reason):
+    with pytest.raises(MessageError, match=reason):
+        secure_sum([[1]] * 3, [editing(kind, edit, outgoing=True)])
+
+
+def test_a_client_with_few_neighbours_counts_the_sum_for_itself():
+    Path("policy.toml").write_text("min-clients = 50")
+    lies = [editing(kind, lambda step: replace(step, clients=50)) for kind in (m.Setup, m.Unmask)]
+    grid = summing_grid([[1]] * 3, lies)
+    grid._contexts[0].node_config["policy-path"] = "policy.toml"
+    with pytest.raises(RefusalError, match="at least 50 clients"):
+        secure_sum([[1]] * 3, grid=grid)
+
+
+def test_another_protocol_version_is_named():
+    def newer(message, context, call_next):
+        reply = call_next(message, context)
+        reply.content[RECORD] = ConfigRecord({"version": 1})
+        return reply
+
+    with pytest.raises(MessageError, match="version 1, and this side 2"):
+        secure_sum([[1]] * 3, [newer])
+
+
+# From docs/protocol.md, and not from the code's own table.
+MAY_FOLLOW = {
+    "KEYS_SENT": {"Peers"},
+    "SHARED": {"Collect"},
+    "MASKED": {"Unmask"},
+    "UNMASKED": {"Collect", "Square"},
+    "SQUARED": {"Collect"},
+}
+
+
+@pytest.mark.parametrize("stage", client.Stage)
+def test_every_out_of_order_message_is_refused(stage):
+    state = replace(client.setup(m.Setup(bytes(16), 1, 3), 0, 1, 3)[0], stage=stage)
+    moves = {
+        m.Peers: lambda: client.share(state, m.Peers(2, {}, {}, {})),
+        m.Collect: lambda: client.mask(state, m.Collect(0, (), None), Vectors.zeros(Layout(1))),
+        m.Unmask: lambda: client.unmask(state, m.Unmask(0, (), (), 3, ()), 3),
+        m.Square: lambda: client.square(state, m.Square(0, (), b""), None),
+    }
+    for kind, move in moves.items():
+        # Every one of these messages is refused, but a legal one for what it holds.
+        with pytest.raises(MessageError) as caught:
+            move()
+        assert ("out of order" in str(caught.value)) == (
+            kind.__name__ not in MAY_FOLLOW[stage.name]
+        )
+
+
+def test_a_client_unmasks_once_and_stays_failed():
+    grid = summing_grid([[1]] * 3)
+    secure_sum([[1]] * 3, grid=grid)
+    for replay in (grid.sent[-1], grid.sent[-1]):
+        (reply,) = grid.send_and_receive([replay])
+        assert "out of order" in m.REPLIES.decode(unpack(reply.content).step).reason
+
+
+def test_an_aborted_server_cannot_be_resumed():
+    server = Server(range(3), Quorum(3, 3, 1), sums=1, run_id=1)
+    server.setup()
+    with pytest.raises(DropoutError):
+        server.share()
+    with pytest.raises(ProtocolError, match="cannot follow 'failed'"):
+        server.share()
+
+
+def test_each_sum_has_its_own_keys():
+    grid = grid_of(random_tables(4))
+    FedChi2Strategy(shape=(4, 5), method="sketch", clients=4).start(grid)
+    keys = [key for _, sent in grid.steps(m.Keys) for key in (sent.channel, *sent.masks)]
+    assert len(set(keys)) == 4 * 3
