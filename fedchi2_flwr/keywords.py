@@ -46,6 +46,7 @@ class StrategyKeywords(TypedDict, total=False):
     pvalue: Literal["auto", "asymptotic", "monte-carlo"]
     simulations: int | None
     stratify_by_site: bool
+    trend: bool
     columns: Sequence[str]
     text: str | None
     vocabulary: Sequence[str] | PathLike[str]
@@ -87,6 +88,7 @@ class RecordKeywords(ReadingKeywords, total=False):
     pvalue: Literal["auto", "asymptotic", "monte-carlo"]
     simulations: int | None
     stratify_by_site: bool
+    trend: bool
     columns: Sequence[str]
     text: str | None
     vocabulary: Sequence[str] | PathLike[str]
@@ -127,6 +129,7 @@ class ContingencyKeywords(TypedDict, total=False):
     marginals: tuple[ArrayLike, ArrayLike] | None
     simulations: int | None
     stratify_by_site: bool
+    trend: bool
     alpha: float
     ledger: str | PathLike[str] | None
     clients: int | None

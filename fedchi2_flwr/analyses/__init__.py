@@ -7,10 +7,12 @@ from fedchi2_flwr.analyses.independence import Independence
 from fedchi2_flwr.analyses.screening import Screening
 from fedchi2_flwr.analyses.selection import Selection
 from fedchi2_flwr.analyses.stratified import Stratified
+from fedchi2_flwr.analyses.trend import Trend
 
 ANALYSES: tuple[type[Analysis], ...] = (
     Independence,
     Stratified,
+    Trend,
     Screening,
     Selection,
     Fit,

@@ -18,6 +18,7 @@ from fedchi2_flwr.releases.discovery import Discovery
 from fedchi2_flwr.releases.encodings import SealedSketch, StableSketch
 from fedchi2_flwr.releases.fit import SealedFit
 from fedchi2_flwr.releases.private import NoisyCells, NoisyStableSketch
+from fedchi2_flwr.releases.scores import ScoreSum
 from fedchi2_flwr.releases.sites import Deviations
 from fedchi2_flwr.releases.strata import Strata
 from fedchi2_flwr.study.question import Question
@@ -34,6 +35,7 @@ else:
         | ExactOrSketch
         | NoisyCells
         | NoisyStableSketch
+        | ScoreSum
         | SealedCells
         | SealedFit
         | SealedSketch
