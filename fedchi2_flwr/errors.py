@@ -1,5 +1,7 @@
 """The package's exceptions. Each says who is at fault."""
 
+from enum import Enum
+
 
 class FedChi2Error(Exception):
     """Base class of every error that this package raises on purpose."""
@@ -19,6 +21,33 @@ class SiteError(InputError):
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(detail or reason)
         self.reason = reason
+
+
+class Fault(Enum):
+    """All that the server may learn of how a site's records failed a request."""
+
+    UNREADABLE = "the data could not be read"
+    NO_COLUMN = "the data lack a column, or have it twice"
+    UNDECLARED = "a column has values that are not among its levels, or are not numbers"
+    UNRELEASABLE = (
+        "a column looks like an identifier, a measurement or totals, or has too many or too long "
+        "labels"
+    )
+    COUNTS = "the values are not whole numbers in the shape that was asked for"
+    BOUND = "a value is not finite or exceeds the public bound of the sum"
+    STALE = "the counts exceed the marginals, which are wrong or out of date"
+
+
+class RecordsError(SiteError):
+    """The site's records do not fit the request.
+
+    To say so by name would tell the server about them, so it goes through the masked sum.
+    """
+
+    def __init__(self, fault: Fault, detail: str = "", column: str | None = None) -> None:
+        where = "" if column is None else f" (column {column!r})"
+        super().__init__(f"at the site, {fault.value}{where}", detail)
+        self.fault, self.column = fault, column
 
 
 class ProtocolError(FedChi2Error):

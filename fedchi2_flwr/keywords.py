@@ -59,6 +59,7 @@ class StrategyKeywords(TypedDict, total=False):
     max_levels: int
     epsilon: float | None
     delta: float
+    min_cell: int | None
     alpha: float
     ledger: str | PathLike[str] | None
     clients: int | None
@@ -101,6 +102,7 @@ class RecordKeywords(ReadingKeywords, total=False):
     max_levels: int
     epsilon: float | None
     delta: float
+    min_cell: int | None
     alpha: float
     ledger: str | PathLike[str] | None
     clients: int | None
@@ -130,6 +132,7 @@ class ContingencyKeywords(TypedDict, total=False):
     simulations: int | None
     stratify_by_site: bool
     trend: bool
+    min_cell: int | None
     alpha: float
     ledger: str | PathLike[str] | None
     clients: int | None
@@ -158,6 +161,7 @@ class FitKeywords(TypedDict, total=False):
     adjust: Literal["bh", "holm"]
     epsilon: float | None
     delta: float
+    min_cell: int | None
     alpha: float
     ledger: str | PathLike[str] | None
     clients: int | None
@@ -178,6 +182,7 @@ class CompareKeywords(TypedDict, total=False):
     pvalue: Literal["auto", "asymptotic", "monte-carlo"]
     epsilon: float | None
     delta: float
+    min_cell: int | None
     alpha: float
     ledger: str | PathLike[str] | None
     clients: int | None
@@ -207,6 +212,7 @@ class ScreenKeywords(TypedDict, total=False):
     adjust: Literal["bh", "holm"]
     epsilon: float | None
     delta: float
+    min_cell: int | None
     alpha: float
     ledger: str | PathLike[str] | None
     clients: int | None

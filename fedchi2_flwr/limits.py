@@ -12,5 +12,6 @@ MAX_ENCODING_SIZE = 65_536
 DEFAULT_ENCODING_SIZE = 1024
 # Method "paper" draws a dense matrix of encoding size x cells at every client.
 MAX_DENSE_ENTRIES = 10**9
+MAX_MIN_CELL = 1_000
 MAX_STRATIFIED_DOF = 1_000
 MAX_RECORDS_PER_STRATUM = 10**8

@@ -57,7 +57,7 @@ def run_unmasked(arrays: Iterable[ArrayLike], dropped: Iterable[int] = (), **set
     study, sources = _study_of(arrays, settings)
     lost = set(dropped)
     finishers = [source for client, source in enumerate(sources) if client not in lost]
-    runner = Runner(study, study.common.participation.quorum(len(sources)))
+    runner = Runner(study.simulated(), study.common.participation.quorum(len(sources)))
     result = runner.run(
         lambda current: plain_total(current, finishers if current.is_last else sources)
     )

@@ -86,7 +86,7 @@ class FedChi2Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     @classmethod
     def from_result(cls, result: BatchResult) -> "FedChi2Selector":
         """Return a fitted selector for a selection that ran elsewhere, such as on real sites."""
-        if not getattr(result, "selected", ()):
+        if result.words.ranking != "selection":
             raise InputError("the result is not that of a feature selection")
         selector = cls(k=len(result.selected))
         selector.n_features_in_ = len(result.tests)

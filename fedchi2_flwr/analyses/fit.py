@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 from msgspec import Meta
 
-from fedchi2_flwr.analyses.common import private
+from fedchi2_flwr.analyses.common import private, withheld
 from fedchi2_flwr.analyses.common.base import Analysis
 from fedchi2_flwr.analyses.common.batch import batch_result
 from fedchi2_flwr.analyses.common.draft import Draft
@@ -19,11 +19,12 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.releases.base import Release
 from fedchi2_flwr.releases.cells import Cells
+from fedchi2_flwr.releases.checked import Checked, CheckedCells, CheckedFit, merged_shares
 from fedchi2_flwr.releases.fit import SealedFit, check_shares
 from fedchi2_flwr.releases.packing import split_layers
 from fedchi2_flwr.releases.private import NoisyCells
 from fedchi2_flwr.results.fields import Marginal
-from fedchi2_flwr.results.finding import Wording
+from fedchi2_flwr.results.finding import Finding, Wording
 from fedchi2_flwr.results.types import BatchResult, Chi2Result
 from fedchi2_flwr.stats import tables
 from fedchi2_flwr.stats.identifiability import few_histograms
@@ -43,6 +44,11 @@ _HISTOGRAM_DETERMINED = Template(
     "can avoid that; differential privacy (epsilon) protects records.",
     exposure=True,
 )
+_SKEWED_SHARES = Template(
+    "skewed-shares",
+    "One expected share is so small beside another that the statistic shows its level's count.",
+    exposure=True,
+)
 
 
 class Fit(Analysis, frozen=True):
@@ -53,6 +59,7 @@ class Fit(Analysis, frozen=True):
     command: ClassVar[str] = "fit"
     relates_columns: ClassVar[bool] = False
     takes_epsilon: ClassVar[bool] = True
+    takes_min_cell: ClassVar[bool] = True
     wording: ClassVar[Wording] = Wording(
         "χ² goodness of fit",
         "{subject} departs from the expected distribution",
@@ -95,12 +102,17 @@ class Fit(Analysis, frozen=True):
             expected = tuple(map(tuple, shares.tolist()))
         if draft.is_private:
             return private.release_for((table,), method, self.pvalues, draft)
+        resolution, k = self.measuring.resolution, draft.min_cell
         if method == "table":
-            return Cells(tables=(table,))
-        return SealedFit(tables=(table,), expected=expected, resolution=self.measuring.resolution)
+            return CheckedCells(tables=(table,), min_cell=k) if k else Cells(tables=(table,))
+        if k:
+            return CheckedFit(tables=(table,), min_cell=k, expected=expected, resolution=resolution)
+        return SealedFit(tables=(table,), expected=expected, resolution=resolution)
 
     def conclude(self, run: Run) -> Chi2Result | BatchResult:
         release, shares = run.opened.release, self._shares(run.question.block(run.tables[0]).cells)
+        if isinstance(release, Checked):
+            return self._under_min_cell(release, shares, run)
         if isinstance(release, NoisyCells):
             measured, histogram = _noisy(release, shares, run)
         elif isinstance(release, SealedFit):
@@ -118,6 +130,36 @@ class Fit(Analysis, frozen=True):
         if histogram is None:
             marginal = Marginal(name=marginal.name, levels=(), totals=())
         result = single_result(self.name, release.method, measured[0], self.pvalues, run)
+        return replace(result, marginals=(marginal,))
+
+    def _under_min_cell(
+        self, release: Checked, shares: Reals, run: Run
+    ) -> Chi2Result | BatchResult:
+        part = run.opened.scope.sifted[release.tables.index(run.tables[0])]
+        hidden, counts = part.withheld[0], part.values[0]
+        merged, n = merged_shares(shares, hidden), int(counts.sum())
+        kept = merged[0] > 0
+        if isinstance(release, CheckedFit):
+            statistics, resolution = release.statistics(run.opened).tolist(), release.resolution
+            marginal = withheld.row_marginal(hidden, np.zeros(len(hidden), np.int64), run)
+        else:
+            expected, resolution = max(n, 1) * merged[:, None, kept], None
+            statistics = tables.pearson(counts[None, kept], expected).tolist()
+            marginal = withheld.row_marginal(hidden, counts[:-1], run)
+        if not n and not hidden.any():
+            raise InputError("the clients that finished hold no records")
+        dof = int(kept.sum()) - 1
+        withheld.warn_of_rows(marginal, bool(dof), run)
+        measured = [
+            _Fitted(n=n, dof=dof, statistic=value, shares=row[kept], resolution=resolution)
+            for row, value in zip(merged, statistics, strict=True)
+        ]
+        if len(measured) > 1:
+            named = list(zip(self.expected, measured, strict=True))
+            return batch_result(self.name, release.method, named, self.pvalues, self.adjust, run)
+        result = withheld.no_result(self.name, release.method, n)
+        if dof:
+            result = single_result(self.name, release.method, measured[0], self.pvalues, run)
         return replace(result, marginals=(marginal,))
 
     def _shares(self, levels: int) -> Reals:
@@ -141,6 +183,10 @@ class _Fitted(Measurement):
     def expected(self) -> Reals:
         return self.n * self.shares[None]
 
+    def untested(self) -> Finding:
+        """A fit lacks degrees of freedom only if all its levels are withheld."""
+        return super().untested() if self.dof else withheld.no_finding(self.n)
+
     def without_noise(self) -> Measurement:
         if self.dof != 1 or not self.resolution:
             return self
@@ -149,6 +195,8 @@ class _Fitted(Measurement):
 
 def _sealed(release: SealedFit, shares: Reals, run: Run) -> Sequence[Measurement]:
     n, statistics = int(run.opened.plain[0]), release.statistics(run.opened).tolist()
+    if release.singles_out_a_level:
+        run.warn(_SKEWED_SHARES())
     if len(shares) > 1:
         certain = release.determines_histogram
         run.warn(_MANY_FITS(verb="determine" if certain else "narrow down, and can determine,"))

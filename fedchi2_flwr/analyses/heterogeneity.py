@@ -62,11 +62,9 @@ class Heterogeneity(Analysis, frozen=True):
 
     def conclude(self, run: Run) -> Chi2Result:
         opened, (marginal,) = run.opened, run.marginals(run.opened.scope.earlier)
-        classes, n = len(marginal.levels), sum(marginal.totals)
+        classes, n = len(marginal.levels), int(opened.scope.earlier.sum())
         statistic = cast(Deviations, opened.release).statistic(opened)
         sites, below_five, below_one = opened.plain[1:].tolist()
-        if sites > opened.clients:
-            raise InputError("a site's data changed between the rounds")
         if sites < 2:
             raise InputError("comparing sites needs at least two sites with records")
         dof = reference_dof = (sites - 1) * (classes - 1)

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from fedchi2_flwr.analyses.common import cautions, methods
+from fedchi2_flwr.analyses.common import cautions, methods, withheld
 from fedchi2_flwr.analyses.common.base import Analysis
 from fedchi2_flwr.analyses.common.draft import Draft
 from fedchi2_flwr.analyses.common.inference import single_result
 from fedchi2_flwr.analyses.common.options import Marginals, Measuring, PValues, Shape, X, Y
 from fedchi2_flwr.analyses.common.run import Run
-from fedchi2_flwr.analyses.common.two_way import Pearson, Sketched
+from fedchi2_flwr.analyses.common.two_way import Pearson, Sketched, TwoWay
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.releases.base import Release
@@ -34,6 +34,7 @@ class Independence(Analysis, frozen=True):
     family: ClassVar[str] = "test"
     command: ClassVar[str] = "test"
     takes_epsilon: ClassVar[bool] = True
+    takes_min_cell: ClassVar[bool] = True
     wording: ClassVar[Wording] = Wording(
         "χ² test of independence", "{subject} are related", "the two variables"
     )
@@ -65,24 +66,41 @@ class Independence(Analysis, frozen=True):
 
     def conclude(self, run: Run) -> Chi2Result:
         method, (table,), size = methods.measure(self.measuring, run)
+        if isinstance(table, withheld.Merged) and table.hides_something:
+            return self._with_rows_withheld(method, table, run)
         noisy = run.opened.release.budget is not None
+        rows = table.rows[: run.question.block(run.tables[0]).rows]
         if noisy:
-            marginals = run.marginals(table.rows, table.columns)
+            marginals = run.marginals(rows, table.columns)
         else:
-            marginals = cautions.checked_marginals(table.rows, table.columns, run)
+            marginals = cautions.checked_marginals(rows, table.columns, run)
         if not table.dof:
             raise InputError("a test needs records, in at least two rows and two columns")
-        result = single_result(self.name, method, table, self.pvalues, run)
-        if cautions.pins_down_cells(table):
-            run.warn(_CELLS_DETERMINED())
-        details = None
-        if isinstance(table, Pearson) and table.counts is not None:
-            details = cellwise.describe(table.counts, self.pvalues.correction, run.rng)
+        result = self._tested(method, table, run)
         return replace(
             result,
             cramers_v=None if noisy else result.cramers_v,
             confidence=self.measuring.confidence if result.interval else None,
             encoding_size=table.size if isinstance(table, Sketched) else size,
             marginals=marginals,
-            table=details,
+        )
+
+    def _tested(self, method: str, table: TwoWay, run: Run) -> Chi2Result:
+        result = single_result(self.name, method, table, self.pvalues, run)
+        if cautions.pins_down_cells(table):
+            run.warn(_CELLS_DETERMINED())
+        if isinstance(table, Pearson) and table.counts is not None:
+            details = cellwise.describe(table.counts, self.pvalues.correction, run.rng)
+            return replace(result, table=details)
+        return result
+
+    def _with_rows_withheld(self, method: str, table: withheld.Merged, run: Run) -> Chi2Result:
+        rows = withheld.row_marginal(table.withheld, table.rows[:-1], run)
+        withheld.warn_of_rows(rows, bool(table.dof), run)
+        result = withheld.no_result(self.name, method, table.n)
+        if table.dof:
+            result = self._tested(method, table, run)
+        columns = run.marginals(table.rows[:-1], table.columns)[1]
+        return replace(
+            result, marginals=(rows, columns), table=withheld.details(table, result.table)
         )

@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Self
 
 from msgspec import structs
 
-from fedchi2_flwr.analyses.common import batch, cautions, methods
+from fedchi2_flwr.analyses.common import batch, cautions, methods, withheld
 from fedchi2_flwr.analyses.common.base import Analysis
 from fedchi2_flwr.analyses.common.draft import Draft
 from fedchi2_flwr.analyses.common.options import Adjust, Measuring, PValues, Shape, Y
@@ -46,6 +46,7 @@ class Screening(Analysis, frozen=True):
     family: ClassVar[str] = "screen"
     command: ClassVar[str] = "screen"
     takes_epsilon: ClassVar[bool] = True
+    takes_min_cell: ClassVar[bool] = True
     wording: ClassVar[Wording] = Wording("χ² screening")
 
     y: Y = None
@@ -121,6 +122,7 @@ class Screening(Analysis, frozen=True):
         method, tables, size = methods.measure(self.measuring, run)
         if not run.opened.release.budget:
             _warn_of_exposures(tables, run)
+        withheld.warn_of_batch(tables, run)
         names = [name for table in run.tables for name in self._names(run.question, table)]
         named = list(zip(names, tables, strict=True))
         result = batch.batch_result(self.name, method, named, rules, self.adjust, run, effort)
@@ -141,5 +143,6 @@ def _warn_of_exposures(tables: Sequence[TwoWay], run: Run) -> None:
         run.warn(_TABLES_DETERMINED(count=pinned, tables=len(tables)))
     if lone := sum((table.rows == 1).any() or (table.columns == 1).any() for table in tables):
         run.warn(_LONE_RECORDS(count=lone))
-    empty = any(not (table.rows.all() and table.columns.all()) for table in tables)
+    unmerged = (table for table in tables if not isinstance(table, withheld.Merged))
+    empty = any(not (table.rows.all() and table.columns.all()) for table in unmerged)
     cautions.warn_if_dropouts_show_levels(empty, run)

@@ -51,6 +51,7 @@ class Selection(Screening, frozen=True):
         # so they are simulated only on request.
         result = self.tested(run, structs.replace(self.pvalues, correction=False), effort=0)
         ranking = np.argsort(-result.statistics, kind="stable")
+        ranking = ranking[~np.isnan(result.statistics[ranking])]
         return replace(result, selected=tuple(ranking[: self.k or _DEFAULT_K].tolist()))
 
     def row_name(self, x: str, y: str) -> str:

@@ -1,6 +1,7 @@
 """The linear-by-linear test of trend, for two ordered variables: z² = (N - 1) r²."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
@@ -25,6 +26,7 @@ from fedchi2_flwr.stats import montecarlo
 from fedchi2_flwr.stats.tables import Counts, Reals
 from fedchi2_flwr.study.labels import is_number
 from fedchi2_flwr.study.settings import Section, Setting
+from fedchi2_flwr.study.variables import Variable
 
 _CELLS_DETERMINED = Template(
     "trend-shows-cells",
@@ -66,8 +68,16 @@ class Trend(Analysis, frozen=True):
         tables = (draft.pair(self.x, self.y, self.shape),)
         return Cells(tables=tables) if self.method == "table" else ScoreSum(tables=tables)
 
+    def check_levels(self, variables: Sequence[Variable]) -> None:
+        # Such levels are sorted as text, which would put high before low.
+        for variable in variables:
+            if variable.size > 2 and not all(map(is_number, variable.labels)):
+                raise InputError(
+                    f"a trend needs to know the order of the levels of {variable.name!r}; declare "
+                    "them in that order in a study file"
+                )
+
     def conclude(self, run: Run) -> Chi2Result:
-        _check_order(run)
         release, (a, b) = run.opened.release, whole_scores(run.question, run.tables[0])
         if isinstance(release, ScoreSum):
             rows, columns, total = release.values(run.opened)
@@ -132,16 +142,3 @@ def _moments(totals: Counts, scores: Counts) -> tuple[int, int]:
     counts, values = totals.astype(object), scores.astype(object)
     first = int(counts @ values)
     return first, int(counts.sum() * (counts @ values**2)) - first**2
-
-
-def _check_order(run: Run) -> None:
-    """Levels that come from the data are sorted as text, which would put high before low."""
-    for variable in (run.question.variables[axis] for axis in run.tables[0]):
-        sorted_as_text = variable.name in run.discovered and not all(
-            map(is_number, variable.labels)
-        )
-        if sorted_as_text and variable.size > 2:
-            raise InputError(
-                f"a trend needs to know the order of the levels of {variable.name!r}; declare "
-                "them in that order in a study file"
-            )

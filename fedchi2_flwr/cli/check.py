@@ -1,6 +1,8 @@
 """`fedchi2 check`: how a site's file is read, and what a study would get from it. Offline."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +10,10 @@ from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import worded
 from fedchi2_flwr.releases.plan import Plan
-from fedchi2_flwr.releases.rounds import Request, Round
+from fedchi2_flwr.releases.rounds import Offer, Request, Round
 from fedchi2_flwr.simulation.preparation import with_default_columns
-from fedchi2_flwr.site import counting
-from fedchi2_flwr.site.policy import Policy, read_policy
+from fedchi2_flwr.site import advice, counting, judging
+from fedchi2_flwr.site.policy import DEFAULT, Policy, read_policy
 from fedchi2_flwr.site.reading.reader import read
 from fedchi2_flwr.site.reading.records import Records, Wanted
 from fedchi2_flwr.study.common import Counting
@@ -26,33 +28,67 @@ _MOST_LEVELS_SHOWN = 40
 
 def check(path: Path, options: dict[str, Any]) -> None:
     """Print the findings. Raise SiteError where a deployed site would refuse."""
-    policy = read_policy(options.pop("policy")) if "policy" in options else Policy()
-    study_file = options.pop("study", None)
+    policy_file, study_file = options.pop("policy", None), options.pop("study", None)
+    policy = read_policy(policy_file) if policy_file else DEFAULT
     given = Given(study_file, options)
     reading = given.take_reading()
+
+    def load(wanted: Wanted) -> Records:
+        return read(path, replace(wanted, own_columns=policy.columns or ()), reading)
+
     if not study_file and given.keywords.keys() <= {"missing", "max_levels"}:
-        _show(_overview(read(path, Wanted(), reading), build(Counting, given.keywords)))
+        records = load(Wanted())
+        _show(_overview(records, build(Counting, given.keywords)))
+        _show(_about_policy(policy, records, from_file=True) if policy_file else [])
         return
-    study = study_from(given)
-    study, _ = with_default_columns(study, lambda: [read(path, Wanted(), reading)])
-    plan, fewest = study.planned().plan, study.common.participation.min_clients
-    records = read(path, counting.wanted_by(plan.question), reading)
+    study, _ = with_default_columns(study_from(given), lambda: [load(Wanted())])
+    plan, participation = study.planned().plan, study.common.participation
+    records = load(counting.wanted_by(plan.question))
     _show(_heading(records))
     for variable in plan.question.variables:
         _show(_levels(records, variable, plan.question))
+    # The sites' number is not known here, so it is taken to be enough.
+    needed = (release.fewest_sites(plan.question) for release in plan.possible_releases)
+    sites = participation.clients or max(
+        policy.min_clients, participation.min_clients, *(2 * n for n in needed)
+    )
+    offer = Offer(
+        plan=plan,
+        quorum=participation.quorum(sites),
+        allow_refusals=participation.allow_refusals,
+        unsafe_sharing=bool(participation.unsafe_sharing),
+    )
     _show(["", "In this study, under the site's policy:"])
-    policy.check(plan)
+    judging.judge(policy, offer, plan)
     counting.check_records(records, plan.question, study.common.counting.max_levels)
-    first = Round(
-        plan, study.common.participation.quorum(max(policy.min_clients, fewest)), Request()
-    )
+    size = Round(plan, offer.quorum, Request()).layout.bytes
+    _show([*_releases(plan), f"  In the first round the site uploads {size:,} masked bytes."])
+    _show(["  The site would take part, unless its log of earlier answers rules that out."])
     _show(
-        [
-            *_releases(plan),
-            f"  In the first round the site uploads {first.layout.bytes:,} masked bytes.",
-        ]
+        _section(
+            "Guaranteed, against the analyst and a curious server:",
+            advice.guarantees(policy, offer),
+        )
     )
-    _show([f"  Every sum covers at least {policy.min_clients} sites. The site would take part."])
+    _show(_section("Not guaranteed:", advice.limits_of_trust()))
+    _show(_about_policy(policy, records, bool(policy_file)))
+
+
+def _about_policy(policy: Policy, records: Records, from_file: bool) -> Iterator[str]:
+    columns = [column.name for column in records.columns]
+    whose = "this policy" if from_file else "a node without a policy file"
+    yield from _section(f"Left open by {whose}:", advice.left_open(policy, columns))
+    if policy.format == 1:
+        yield from ("", "The same settings in format 2, whose defaults are stricter:")
+        yield from (
+            f"  {line}".rstrip() for line in advice.in_format_2(policy, columns).splitlines()
+        )
+
+
+def _section(heading: str, sentences: Iterable[str]) -> list[str]:
+    wrapper = textwrap.TextWrapper(96, initial_indent="  - ", subsequent_indent="    ")
+    lines = [line for sentence in sentences for line in wrapper.wrap(sentence)]
+    return ["", heading, *lines] if lines else []
 
 
 def _releases(plan: Plan) -> Iterator[str]:

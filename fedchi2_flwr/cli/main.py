@@ -45,6 +45,8 @@ def _add_command(kind: type[Analysis]) -> None:
     settings = dict(declared(*family, Common, Origin))
     if not any(other.takes_epsilon for other in family):
         del settings["epsilon"], settings["delta"]
+    if not any(other.takes_min_cell for other in family):
+        del settings["min_cell"]
 
     @app.command(kind.command, help=(kind.__doc__ or "").splitlines()[0])
     @takes(*options_for(settings.values()), *RUNNING)

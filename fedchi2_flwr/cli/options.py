@@ -59,8 +59,14 @@ def takes(*options: Option) -> Callable[[Command], Command]:
         parameters = list(inspect.signature(command).parameters.values())[:-1]
         for option in options:
             name, panel = option.name, str(option.panel)
+            # A long list of choices would squeeze the help into a narrow column.
+            metavar = "NAME" if len(get_args(option.kind)) > 2 else None
             info = typer.Option(
-                option.flag, help=option.help, rich_help_panel=panel, show_default=False
+                option.flag,
+                metavar=metavar,
+                help=option.help,
+                rich_help_panel=panel,
+                show_default=False,
             )
             command.__annotations__[name] = annotation = Annotated[option.kind | None, info]
             keyword = inspect.Parameter.KEYWORD_ONLY
@@ -88,6 +94,8 @@ def _option(declared: Declared) -> Option:
     elif get_origin(kind) is tuple:
         item = without_constraints(get_args(kind)[0])
         kind, text = list[item], f"{text} Repeatable."  # type: ignore[valid-type]
+    elif len(get_args(kind)) > 2:
+        text += f" One of {', '.join(get_args(kind))}."
     if declared.default_in_words not in ("", "false"):
         text += f" Default: {declared.default_in_words}."
     return Option(declared.name, kind, text, setting.section, declared.default is True)

@@ -30,6 +30,9 @@ _STAGES = {
     "share": "sharing secrets",
     "collect": "adding masked values",
     "unmask": "removing masks",
+    "tag": "checking for small counts",
+    "judge": "checking for small counts",
+    "unseal": "opening what passed",
     "square": "asking the keepers",
 }
 

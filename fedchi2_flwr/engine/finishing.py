@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fedchi2_flwr.analyses.common.cautions import without_lone_labels
 from fedchi2_flwr.engine.runner import gathered
 from fedchi2_flwr.engine.study import Study
 from fedchi2_flwr.notices import Notice
@@ -18,6 +19,6 @@ def open_ledger(study: Study) -> Saffron | None:
 def finished(result: AnyResult, study: Study, notes: Sequence[Notice] = ()) -> AnyResult:
     stream, parts = open_ledger(study), []
     for analysis, part in zip(study.analyses, result.parts, strict=True):
-        noted = part.with_notices(before=notes)
+        noted = part.with_notices(before=without_lone_labels(notes, part))
         parts.append(entered(noted, stream) if stream and analysis.suits_a_ledger else noted)
     return gathered(parts)

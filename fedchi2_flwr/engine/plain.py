@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedchi2_flwr.releases.rounds import Round, Total
-from fedchi2_flwr.secagg import sealing, wide
+from fedchi2_flwr.secagg import checking, sealing, wide
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.study.question import Source
 
@@ -15,8 +15,12 @@ def plain_total(current: Round, sources: Sequence[Source]) -> Total:
     for source in sources:
         vectors.add(current.contribute(source))
     plain, values = vectors.plain.view(np.int64), vectors.sealed
+    current.raise_if_flagged(plain)
+    checked = np.zeros(0, np.int64)
+    if current.sieve:
+        checked = checking.in_clear(current.sieve, values[0])
     squares = [
         wide.to_integers(sealing.weighted_products([form], values, values))
-        for form in current.forms(plain)
+        for form in current.forms(plain, checked)
     ]
-    return Total(plain, values, squares, len(sources), keepers=0)
+    return Total(plain, values, checked, squares, len(sources), keepers=0)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from fedchi2_flwr.analyses.common.cautions import about_labels
+from fedchi2_flwr.analyses.common.cautions import about_labels, without_lone_labels
 from fedchi2_flwr.analyses.common.run import Run
 from fedchi2_flwr.engine.study import Study
 from fedchi2_flwr.errors import ProtocolError
@@ -16,11 +17,18 @@ from fedchi2_flwr.results.disclosure import disclosure_of
 from fedchi2_flwr.results.types import AnyResult, BatchResult, Chi2Result, StudyResult
 from fedchi2_flwr.secagg.graph import Quorum
 from fedchi2_flwr.study.labels import in_natural_order
+from fedchi2_flwr.study.question import Question
 
 _DROPOUTS = Template(
     "dropouts",
     "{left:,} of {started:,} clients dropped out, and the result does not cover their records. "
     "Running the study again with them would let the server compare the two runs.",
+)
+_LABELS_PUBLISHED = Template(
+    "labels-published",
+    "Discovery published every label, however few records have it. Declare the levels, with "
+    "`other` for the rest, to keep rare labels hidden.",
+    exposure=True,
 )
 
 
@@ -29,7 +37,7 @@ class Runner:
 
     def __init__(self, study: Study, quorum: Quorum) -> None:
         self.study, self.quorum = study, quorum
-        self.plan, self._places, self._tables, self._seed = study.planned()
+        self.plan, self._places, self._tables = study.planned()
         self.results: list[Chi2Result | BatchResult] = []
         self._steps = self._rounds()
         self.round: Round | None = next(self._steps)
@@ -52,7 +60,9 @@ class Runner:
             (union,), _ = yield from self._open(request)
             levels = tuple(map(in_natural_order, plan.discovery.union(union)))
             request, discoverers = Request(number=1, levels=levels), union.clients
-        if later := [r for r in plan.settled(request.levels).releases if r.prelude]:
+        settled = plan.settled(request.levels)
+        self._check_found_levels(settled.question)
+        if later := [release for release in settled.releases if release.prelude]:
             preludes, total = yield from self._open(request)
             announced = (r.announced(prelude) for r, prelude in zip(later, preludes, strict=True))
             request = Request(
@@ -68,6 +78,12 @@ class Runner:
             for place in range(len(self.study.analyses))
         ]
 
+    def _check_found_levels(self, question: Question) -> None:
+        found = {v.name for v in self.plan.question.undeclared} | {*self.study.common.found_in_data}
+        for analysis, tables in zip(self.study.analyses, self._tables, strict=True):
+            own = (question.variables[axis] for axis in sorted({*chain(*tables)}))
+            analysis.check_levels([variable for variable in own if variable.name in found])
+
     def _open(self, request: Request) -> Generator[Round, Total, tuple[list[Opened], Total]]:
         current = Round(self.plan, self.quorum, request)
         total = yield current
@@ -78,18 +94,18 @@ class Runner:
     ) -> Chi2Result | BatchResult:
         analysis, common = self.study.analyses[place], self.study.common
         release, tables = self._places[place], self._tables[place]
-        found = (variable.name for variable in self.plan.question.undeclared)
         run = Run(
             common,
             opened[release],
             tables,
-            np.random.default_rng(self._seed),
-            discovered=frozenset([*found, *common.found_in_data]),
+            np.random.default_rng(common.seed),
             discoverers=discoverers,
         )
         result, started, finished = analysis.conclude(run), self.quorum.started, run.opened.clients
         axes = dict.fromkeys(axis for table in tables for axis in table)
         labels = [n for axis in sorted(axes) for n in about_labels(run.question.variables[axis])]
+        if self.plan.discovery and self.plan.min_cell:
+            labels.append(_LABELS_PUBLISHED())
         left: list[Notice] = []
         if finished < started:
             left = [_DROPOUTS(left=started - finished, started=started)]
@@ -100,9 +116,10 @@ class Runner:
             disclosure=disclosure,
             epsilon=epsilon,
             delta=epsilon and common.protection.delta,
+            min_cell=self.plan.min_cell or None,
             clients_started=started,
             clients_finished=finished,
-        ).with_notices([*labels, *run.notices, *left])
+        ).with_notices([*without_lone_labels(labels, result), *run.notices, *left])
 
 
 def gathered(results: Sequence[Chi2Result | BatchResult]) -> AnyResult:

@@ -1,15 +1,17 @@
 """A session: drives the secure sum's state machine through a plan's rounds, over any transport."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedchi2_flwr.errors import DropoutError, RefusalError
+from fedchi2_flwr.errors import DropoutError, FedChi2Error, RefusalError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.rounds import Offer, Round, Total
+from fedchi2_flwr.secagg import checking
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg.graph import Sharing
 from fedchi2_flwr.secagg.server import Exchange, Server, TooFewKeepersError
@@ -17,6 +19,7 @@ from fedchi2_flwr.study.common import Participation
 from fedchi2_flwr.text import printable
 
 _ATTEMPTS = 5
+_CLOSE_SECONDS = 20
 
 _UNSAFE_SHARING = Template(
     "unsafe-sharing",
@@ -71,7 +74,9 @@ class Session:
         self.exchanges = self.bytes_up = self.bytes_down = 0
         self._refusals: dict[int, str] = {}
         self._server: Server | None = None
-        self._errors = self._silent = 0
+        self._errors = self._silent = self._gap = self._clients_before = 0
+        self._has_counts = False
+        self._holding_secrets: set[int] = set()
 
     @property
     def included(self) -> set[int]:
@@ -91,20 +96,35 @@ class Session:
         try:
             server = self._server or self._set_up(self.nodes, current)
             for _ in range(_ATTEMPTS):
-                self._exchange(server.collect(current.layout), m.encode(current.request))
-                try:
-                    self._exchange(server.unmask())
-                except TooFewKeepersError:
-                    server = self._set_up(server.live, current)
-                else:
+                if self._collect(server, current):
                     return self._open(server, current)
-            raise DropoutError(f"too few keepers stayed in each of {_ATTEMPTS} attempts")
+                server = self._set_up(server.present - self._refusals.keys(), current)
+            raise DropoutError(f"too few keepers or sites stayed in each of {_ATTEMPTS} attempts")
         except DropoutError as error:
             raise DropoutError(f"{error}{self._why()}") from None
 
+    @contextmanager
+    def closing_on_failure(self) -> Iterator[None]:
+        """After a failure, tell the nodes to forget their secrets. Success ends that by itself."""
+        try:
+            yield
+        except FedChi2Error:
+            envelopes = dict.fromkeys(self._holding_secrets, m.Envelope(m.encode(m.Close())))
+            timeout, self._holding_secrets = min(self._participation.timeout, _CLOSE_SECONDS), set()
+            with suppress(FedChi2Error):
+                for _ in self._transport.deliver("close", envelopes, timeout) if envelopes else ():
+                    pass
+            raise
+
     def _set_up(self, nodes: Iterable[int], first: Round) -> Server:
         plan, participation = first.plan, self._participation
-        offer = Offer(plan=plan, quorum=self.quorum, first_round=first.request.number)
+        offer = Offer(
+            plan=plan,
+            quorum=self.quorum,
+            first_round=first.request.number,
+            allow_refusals=participation.allow_refusals,
+            unsafe_sharing=bool(participation.unsafe_sharing),
+        )
         self._server = server = Server(
             nodes,
             self.quorum,
@@ -112,22 +132,57 @@ class Session:
             run_id=self._transport.run_id,
             keepers=None if plan.is_custom else participation.keepers,
             sharing=participation.unsafe_sharing and Sharing(*participation.unsafe_sharing),
+            subject=offer.digest,
         )
         self._exchange(server.setup(), m.encode(offer))
         self._exchange(server.share())
+        self._gap = max([self._gap, *(conditions.gap for conditions in server.conditions.values())])
         return server
+
+    def _collect(self, server: Server, current: Round) -> bool:
+        """Collect and unmask a sum. Return False if it needs fresh keys, with nothing unmasked."""
+        self._exchange(server.collect(current.layout), m.encode(current.request))
+        present = server.present
+        if len(present) >= self.quorum.fewest:
+            if 0 < self._clients_before - len(present) < self._gap:
+                raise DropoutError(
+                    f"{self._clients_before - len(present)} site(s) left between two sums, and "
+                    "the difference of the sums would show so few"
+                )
+            minimums = {node: server.conditions[node].minimum for node in present}
+            if unmet := {node: least for node, least in minimums.items() if least > len(present)}:
+                reason = "the site takes part only in sums of at least {} clients"
+                self._refuse({node: reason.format(least) for node, least in unmet.items()})
+                return False
+        try:
+            unmask = server.unmask()
+        except TooFewKeepersError:
+            return False
+        self._exchange(unmask, final=True)
+        self._clients_before = len(server.included)
+        self._has_counts |= current.plan_ahead.discovery is None
+        return True
 
     def _open(self, server: Server, current: Round) -> Total:
         total = server.total()
-        plain, keepers = total.plain.view(np.int64), 0
+        plain, checked = total.plain.view(np.int64), np.zeros(0, np.int64)
+        current.raise_if_flagged(plain)
+        if current.sieve:
+            for _ in range(checking.PASSES):
+                self._exchange(server.tag(), final=True)
+                self._exchange(server.judge(), final=True)
+            self._exchange(server.unseal(), final=True)
+            checked = server.unsealed()
         squares: list[NDArray[Any]] = []
-        if forms := current.forms(plain):
-            self._exchange(server.square())
+        if forms := current.forms(plain, checked):
+            self._exchange(server.square(checked.astype("<i8").tobytes()), final=True)
             *cuts, outputs = np.cumsum([form.outputs for form in forms]).tolist()
-            squares, keepers = np.split(server.open(outputs), cuts), len(server.keepers)
-        return Total(plain, total.sealed, squares, len(server.included), keepers)
+            squares = np.split(server.open(outputs), cuts)
+        keepers = len(server.keepers) if current.layout.sealed else 0
+        return Total(plain, total.sealed, checked, squares, len(server.included), keepers)
 
-    def _exchange(self, exchange: Exchange, request: bytes = b"") -> None:
+    def _exchange(self, exchange: Exchange, request: bytes = b"", final: bool = False) -> None:
+        """A refusal in a `final` exchange comes from a site that is already in the sum."""
         self.exchanges += 1
         asked, replies, timeout = len(exchange.messages), 0, self._participation.timeout
         envelopes = {
@@ -135,23 +190,34 @@ class Session:
         }
         self.bytes_down += sum(map(len, envelopes.values()))
         self._report(exchange.name, 0, asked)
+        refusals: dict[int, str] = {}
         for node, envelope in self._transport.deliver(exchange.name, envelopes, timeout):
             replies += 1
             if envelope is None:
                 self._errors += 1
             else:
-                self._receive(exchange, node, envelope)
+                self._receive(exchange, node, envelope, refusals)
             self._report(exchange.name, replies, asked)
         self._silent += asked - replies
-        if self._refusals and not self._participation.allow_refusals:
+        # Waiting for a silent node again would only delay the error.
+        self._holding_secrets -= exchange.messages.keys() - exchange.answered
+        self._refuse(refusals, final)
+
+    def _refuse(self, refusals: Mapping[int, str], final: bool = False) -> None:
+        """A site that is in an opened sum cannot be left out: the difference is its own."""
+        self._refusals |= refusals
+        if refusals and (final or self._has_counts or not self._participation.allow_refusals):
             raise RefusalError(self._describe_refusals())
 
-    def _receive(self, exchange: Exchange, node: int, envelope: m.Envelope) -> None:
+    def _receive(
+        self, exchange: Exchange, node: int, envelope: m.Envelope, refusals: dict[int, str]
+    ) -> None:
         self.bytes_up += len(envelope)
         reply = m.decode(m.REPLIES, envelope.step)
         if isinstance(reply, m.Refused):
-            self._refusals[node] = printable(reply.reason)
+            refusals[node] = printable(reply.reason)
         else:
+            self._holding_secrets.add(node)
             exchange.receive(node, reply)
 
     def _describe_refusals(self) -> str:

@@ -1,6 +1,7 @@
 """A study: its analyses and what they have in common. Flat settings are parsed here, once."""
 
 import os
+import secrets
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Union
 
@@ -61,7 +62,6 @@ class Planned(NamedTuple):
     plan: Plan
     places: list[int]
     tables: list[tuple[Table, ...]]
-    seed: int
 
 
 class Study(msgspec.Struct, frozen=True):
@@ -72,13 +72,19 @@ class Study(msgspec.Struct, frozen=True):
         draft = Draft(self.common)
         wanted = [analysis.release(draft) for analysis in self.analyses]
         plan, places = draft.finish(wanted)
-        return Planned(plan, places, [release.tables for release in wanted], draft.seed)
+        return Planned(plan, places, [release.tables for release in wanted])
 
     def for_clients(self, clients: int) -> "Study":
         participation = structs.replace(self.common.participation, clients=clients)
         return structs.replace(
             self, common=structs.replace(self.common, participation=participation)
         )
+
+    def simulated(self) -> "Study":
+        """Virtual sites need no standard sketch, so repeated runs are independent."""
+        if self.common.seed is not None:
+            return self
+        return structs.replace(self, common=structs.replace(self.common, seed=secrets.randbits(62)))
 
     def without_ledger(self) -> "Study":
         """The ledger stays with the analyst, wherever the study runs."""
@@ -129,6 +135,8 @@ def _analysis(
             raise InputError(f"{name} does not apply to analysis {kind.name!r}")
     if common.protection.epsilon and not kind.takes_epsilon:
         raise InputError(f"epsilon does not apply to analysis {kind.name!r}")
+    if common.protection.checks_cells and not kind.takes_min_cell:
+        raise InputError(f"min_cell does not apply to analysis {kind.name!r}")
     return build(kind, settings)
 
 

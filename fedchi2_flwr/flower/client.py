@@ -1,6 +1,7 @@
 """The client: supplies counts, and encodes them as each round asks."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
@@ -11,7 +12,7 @@ from flwr.clientapp.typing import ClientAppCallable
 from flwr.common import NDArrays, Scalar
 from numpy.typing import ArrayLike
 
-from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.errors import Fault, RecordsError, SiteError
 from fedchi2_flwr.flower import handover
 from fedchi2_flwr.flower.envelope import MESSAGE_TYPE
 from fedchi2_flwr.flower.mod import secure_sum_mod
@@ -19,6 +20,7 @@ from fedchi2_flwr.flower.nodes import node_of
 from fedchi2_flwr.keywords import ReadingKeywords
 from fedchi2_flwr.site.counting import ArraySource, RecordSource
 from fedchi2_flwr.site.reading.reader import read
+from fedchi2_flwr.site.reading.records import Records, Wanted
 from fedchi2_flwr.study.origin import Reading
 from fedchi2_flwr.study.question import Source
 from fedchi2_flwr.study.settings import parse
@@ -48,14 +50,16 @@ class FedChi2Client(NumPyClient):
     @classmethod
     def from_records(cls, data: object, **reading: Unpack[ReadingKeywords]) -> "FedChi2Client":
         """Count from a path or a DataFrame. `reading` takes `weight`, `separator` and the like."""
-        return client_of(RecordSource(partial(read, data, reading=parse(Reading, reading))))
+        return client_of(RecordSource(partial(_read_at_site, data, parse(Reading, reading))))
 
     @classmethod
     def from_node_config(cls, context: Context) -> "FedChi2Client":
         """Count from the file that the site's operator named as `data-path`."""
         if not (path := context.node_config.get("data-path")):
             raise SiteError("the site has no data-path in its node config")
-        return client_of(RecordSource(partial(read, str(path), reading=node_of(context).reading())))
+        return client_of(
+            RecordSource(partial(_read_at_site, str(path), node_of(context).reading()))
+        )
 
     def counts(self) -> ArrayLike:
         """Return this site's table."""
@@ -68,8 +72,20 @@ class FedChi2Client(NumPyClient):
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
         """Encode this round's values and hand them to the mod. The return value is empty."""
         slot = handover.current()
-        slot.vectors = slot.round.contribute(self._source or ArraySource(self.counts))
+        slot.vectors = slot.round.contribute(self._source or ArraySource(self.counts), slot.secret)
         return [], 0, {}
+
+
+def _read_at_site(data: object, reading: Reading, wanted: Wanted) -> Records:
+    try:
+        return read(data, replace(wanted, own_columns=handover.current().own_columns), reading)
+    except SiteError:
+        raise
+    except Exception as error:
+        # As a dropout, a file that trips a parser would point to its site.
+        raise RecordsError(
+            Fault.UNREADABLE, f"reading failed with {type(error).__name__}"
+        ) from None
 
 
 def client_of(source: Source) -> FedChi2Client:

@@ -7,15 +7,17 @@ sends, and no other mod sees unmasked values.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from numpy.typing import ArrayLike
 
 from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.releases.base import Kind
 from fedchi2_flwr.releases.custom import CustomSum
 from fedchi2_flwr.releases.rounds import Round
 from fedchi2_flwr.secagg.fixedpoint import encode_integers
 from fedchi2_flwr.secagg.vectors import Vectors
+from fedchi2_flwr.site.node import Node
 
 
 @dataclass
@@ -23,6 +25,9 @@ class Slot:
     """The round that the site's policy approved, and the answer to it."""
 
     round: Round
+    # The names by which the site finds its header, or None if it has no secrets from the analyst.
+    own_columns: tuple[str, ...] | None
+    secret: bytes | None = field(repr=False)
     vectors: Vectors | None = None
 
 
@@ -30,8 +35,9 @@ _SLOT: ContextVar[Slot] = ContextVar("fedchi2_slot")
 
 
 @contextmanager
-def opened(approved: Round) -> Iterator[Slot]:
-    slot = Slot(approved)
+def opened(approved: Round, node: Node) -> Iterator[Slot]:
+    blurs = any(release.kind is Kind.PER_SITE_SUMS for release in approved.releases)
+    slot = Slot(approved, node.own_columns, node.secret() if blurs else None)
     token = _SLOT.set(slot)
     try:
         yield slot
@@ -73,4 +79,6 @@ def contribute(values: ArrayLike) -> None:
     release = slot.round.releases[0]
     if not isinstance(release, CustomSum):
         raise SiteError("this handler answers only custom sums")
-    slot.vectors = Vectors.of(encode_integers(values, release.length, release.bound))
+    slot.vectors = slot.round.unflagged(
+        Vectors.of(encode_integers(values, release.length, release.bound))
+    )

@@ -36,7 +36,7 @@ def run_sources(
         return client_of(sources[context.node_id]).to_client()
 
     app = ClientApp(client_fn, mods=[faults_mod(leaving), secure_sum_mod])
-    strategy = kind.of(study.for_clients(len(sources)), progress)
+    strategy = kind.of(study.simulated().for_clients(len(sources)), progress)
     result: AnyResult = strategy.start(LocalGrid(app, len(sources)))
     return result
 

@@ -31,5 +31,6 @@ class Job:
         study, notes = self.study.for_clients(clients) if clients else self.study, [*self.notes]
         open_ledger(study)
         if self.origin.data != "sites":
+            study = study.simulated()
             notes += check_simulation(study, self.origin, study.common.participation.clients or 0)
         return finished(engine(study.without_ledger(), self.origin), study, notes)

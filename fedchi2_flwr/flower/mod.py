@@ -18,6 +18,7 @@ from fedchi2_flwr.flower.private import fitins_to_recorddict, make_message
 from fedchi2_flwr.releases.rounds import Round
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg.vectors import Vectors
+from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.participant import SAVED, Participant, Saved
 
 STATE_RECORD = "fedchi2.state"
@@ -49,16 +50,25 @@ def secure_sum_mod(message: Message, context: Context, call_next: ClientAppCalla
     ...     return FedChi2Client(lambda: [[12, 5], [7, 9]]).to_client()
     >>> app = ClientApp(client_fn=client_fn, mods=[secure_sum_mod])
     """
+    # Flower hands a node's state on to later runs, and a node that was cut off got no Close.
+    if context.state.config_records.get(STATE_RECORD, ConfigRecord()).get("run") != str(
+        context.run_id
+    ):
+        context.state.pop(STATE_RECORD, None)
     if not is_ours(message.content):
         return call_next(message, context)
-    node, values = node_of(context), partial(_values, message, context, call_next)
+    node = node_of(context)
+    values = partial(_values, message, context, call_next, node)
     try:
         saved = saved_in(context)
         # The state is put back only on success, so a client that failed stays out of the session.
         context.state.pop(STATE_RECORD, None)
         participant = Participant(node, message.metadata.dst_node_id, values)
         saved, reply = participant.answer(unpack(message.content), saved)
-        context.state[STATE_RECORD] = ConfigRecord({"saved": m.encode(saved)})
+        if saved:
+            context.state[STATE_RECORD] = ConfigRecord(
+                {"saved": m.encode(saved), "run": str(context.run_id)}
+            )
     except (SiteError, MessageError) as error:
         reason = error.reason if isinstance(error, SiteError) else str(error)
         with suppress(SiteError):
@@ -84,7 +94,7 @@ def saved_in(context: Context) -> Saved | None:
 
 
 def _values(
-    message: Message, context: Context, call_next: ClientAppCallable, approved: Round
+    message: Message, context: Context, call_next: ClientAppCallable, node: Node, approved: Round
 ) -> Vectors:
     """Run the inner app, which hands its values over in memory."""
     metadata, content = message.metadata, without_envelope(message.content)
@@ -92,7 +102,7 @@ def _values(
         metadata = copy(metadata)
         metadata.message_type = MessageType.TRAIN
         content = fitins_to_recorddict(FitIns(Parameters([], ""), {}), keep_input=True)
-    with handover.opened(approved) as slot:
+    with handover.opened(approved, node) as slot:
         call_next(make_message(metadata, content), context)
     if slot.vectors is None:
         raise SiteError("the ClientApp gave no values of the requested size")

@@ -214,10 +214,11 @@ class FedChi2Strategy(Strategy):
             raise ProtocolError("configure_fit must return the instructions of FedChi2Strategy")
         # A round that fails is never asked again.
         self._round = None
-        total = session.add_up(ins.round)
-        summed = TotalRes(Status(Code.OK, ""), _NO_PARAMETERS, 0, {}, ins.round, total)
-        finishers = [proxy for proxy, _ in instructions if proxy.node_id in session.included]
-        self.aggregate_fit(server_round, [(proxy, summed) for proxy in finishers], [])
+        with session.closing_on_failure():
+            total = session.add_up(ins.round)
+            summed = TotalRes(Status(Code.OK, ""), _NO_PARAMETERS, 0, {}, ins.round, total)
+            finishers = [proxy for proxy, _ in instructions if proxy.node_id in session.included]
+            self.aggregate_fit(server_round, [(proxy, summed) for proxy in finishers], [])
 
 
 def _with_traffic(runner: Runner, session: Session) -> AnyResult:

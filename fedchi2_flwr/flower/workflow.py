@@ -113,7 +113,8 @@ class SecureSumWorkflow:
         session = Session(transport, nodes, self.federation, self.progress)
         plan = Plan(releases=(CustomSum(length=length, bound=bound),))
         only = Round(plan, session.quorum, Request())
-        (opened,) = only.split(session.add_up(only))
+        with session.closing_on_failure():
+            (opened,) = only.split(session.add_up(only))
         return SecureSum(opened.plain, tuple(sorted(session.included)))
 
     def wait_for_nodes(self, grid: Grid) -> list[int]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fedchi2_flwr.errors import MessageError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.noise import Budget
+from fedchi2_flwr.releases.sieve import Sifted
 from fedchi2_flwr.secagg.graph import Quorum
 from fedchi2_flwr.secagg.sealing import Form
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
@@ -47,6 +48,7 @@ class Scope:
     quorum: Quorum
     clients: int  # how many are in the prelude, or else how many started
     earlier: Counts = field(repr=False)  # what the server made of the prelude
+    sifted: tuple[Sifted, ...] = field(default=(), repr=False)  # once the keepers have checked
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -99,6 +101,18 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, tag=True, forbid_unknow
     def counts_as(self, question: Question) -> str:
         """Return the method that a policy must allow. Some settings reveal as much as another."""
         return self.method
+
+    def permissions(self, question: Question) -> set[str]:
+        """Return the policy keys that a site must set, for choices that can ask for cells."""
+        return set()
+
+    def equations(self, question: Question, table: Table) -> tuple[list[str], int]:
+        """Name the numbers of the analyst's own choosing, and say how many of them are safe."""
+        return [], 0
+
+    def fewest_sites(self, question: Question) -> int:
+        """Return how many sites it takes for the sums not to show each site's part."""
+        return 0
 
     def reveals(self, question: Question) -> tuple[Notice, ...]:
         """Say what the server learns."""

@@ -1,8 +1,10 @@
 """Releases that add up counts: the marginals, the cells, and the cells under seal."""
 
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import InputError, MessageError
 from fedchi2_flwr.notices import Notice, Template
@@ -12,7 +14,7 @@ from fedchi2_flwr.secagg import fixedpoint, sealing, wide
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.stats.tables import Counts, Reals
 from fedchi2_flwr.study.common import Resolution
-from fedchi2_flwr.study.question import Block, Question, SiteCounts
+from fedchi2_flwr.study.question import Question, SiteCounts
 
 _TABLE = Template("table", "the whole pooled table")
 
@@ -76,48 +78,57 @@ class SealedCells(Release, frozen=True, kw_only=True):
         return Vectors.of(flat_marginals(stacks), np.concatenate(stacks, axis=None))
 
     def form(self, scope: Scope, plain: Counts) -> sealing.Form:
-        weights, sizes, units = [], [], []
-        marginals = split_marginals(scope.blocks, plain)
-        for block, (rows, columns) in zip(scope.blocks, marginals, strict=True):
-            unit = np.ldexp(np.maximum(rows.sum(axis=1), 1.0), -_weight_bits(block))
-            self._check_rounding(rows, columns, unit)
-            weights.append(_weights(rows, columns, _weight_bits(block)))
-            sizes += [block.rows * block.columns] * block.layers
-            units.append(unit)
-        return sealing.Form(
-            np.concatenate(weights, axis=1)[:, None, :],
-            np.cumsum([0, *sizes[:-1]]),
-            sealing.noise_bits(self.resolution / np.concatenate(units)),
-        )
+        return pearson_form(split_marginals(scope.blocks, plain), self.resolution)
 
     def statistics(self, opened: Opened) -> Reals:
-        statistics, start = [], 0
         marginals = split_marginals(opened.scope.blocks, opened.plain)
-        for block, (rows, _) in zip(opened.scope.blocks, marginals, strict=True):
-            one, n = 1 << _weight_bits(block), rows.sum(axis=1)
-            values = n * ((opened.squares[start : start + block.layers] - one) / one).astype(float)
-            largest = n * (min(block.rows, block.columns) - 1.0) * (1 + 1e-12)
-            if ((values < -self.resolution) | (values > largest + self.resolution)).any():
-                raise MessageError("the keepers opened a value that no table can have")
-            statistics.append(np.maximum(values, 0))
-            start += block.layers
-        return np.concatenate(statistics)
+        return pearson_statistics(marginals, opened.squares, self.resolution)
 
-    def _check_rounding(self, rows: Counts, columns: Counts, unit: Reals) -> None:
-        # Each weight is off by at most a half, and Σ v² is at most either side's Σ total².
-        squares = np.minimum(
-            *(np.square(side, dtype=float).sum(axis=1) for side in (rows, columns))
+
+def pearson_form(marginals: Sequence[tuple[Counts, Counts]], resolution: float) -> sealing.Form:
+    """`marginals` holds each block's row totals and column totals, one line per layer."""
+    weights, sizes, units = [], [], []
+    for rows, columns in marginals:
+        bits = _weight_bits(rows, columns)
+        units.append(np.ldexp(np.maximum(rows.sum(axis=1), 1.0), -bits))
+        _check_rounding(rows, columns, units[-1], resolution)
+        weights.append(_weights(rows, columns, bits))
+        sizes += [rows.shape[1] * columns.shape[1]] * len(rows)
+    return sealing.Form(
+        np.concatenate(weights, axis=1)[:, None, :],
+        np.cumsum([0, *sizes[:-1]]),
+        sealing.noise_bits(resolution / np.concatenate(units)),
+    )
+
+
+def pearson_statistics(
+    marginals: Sequence[tuple[Counts, Counts]], squares: NDArray[Any], resolution: float
+) -> Reals:
+    statistics, start = [], 0
+    for rows, columns in marginals:
+        one, n = 1 << _weight_bits(rows, columns), rows.sum(axis=1)
+        values = n * ((squares[start : start + len(rows)] - one) / one).astype(float)
+        largest = n * (min(rows.shape[1], columns.shape[1]) - 1.0) * (1 + 1e-12)
+        if ((values < -resolution) | (values > largest + resolution)).any():
+            raise MessageError("the keepers opened a value that no table can have")
+        statistics.append(np.maximum(values, 0))
+        start += len(rows)
+    return np.concatenate(statistics)
+
+
+def _check_rounding(rows: Counts, columns: Counts, unit: Reals, resolution: float) -> None:
+    # Each weight is off by at most a half, and Σ v² is at most either side's Σ total².
+    squares = np.minimum(*(np.square(side, dtype=float).sum(axis=1) for side in (rows, columns)))
+    if (squares / 2 * unit > resolution / 10).any():
+        raise InputError(
+            f"there are too many records for method 'exact' at resolution {resolution:g}; "
+            "choose a coarser resolution, or method 'sketch'"
         )
-        if (squares / 2 * unit > self.resolution / 10).any():
-            raise InputError(
-                f"there are too many records for method 'exact' at resolution {self.resolution:g}; "
-                "choose a coarser resolution, or method 'sketch'"
-            )
 
 
-def _weight_bits(block: Block) -> int:
+def _weight_bits(rows: Counts, columns: Counts) -> int:
     # Σ v² / (r c) is 1 + χ²/N, which is at most the shorter side of the table.
-    return fixedpoint.weight_bits(min(block.rows, block.columns))
+    return fixedpoint.weight_bits(min(rows.shape[1], columns.shape[1]))
 
 
 def _weights(rows: Counts, columns: Counts, bits: int) -> wide.Words:

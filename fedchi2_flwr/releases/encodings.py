@@ -1,16 +1,19 @@
 """Methods "sketch" and "paper": each client encodes its table under the pooled marginals."""
 
 import math
+import os
 import secrets
+from collections.abc import Iterator
 from typing import Annotated, ClassVar
 
 import numpy as np
 from msgspec import Meta
 
 from fedchi2_flwr import limits
-from fedchi2_flwr.errors import InputError, MessageError, SiteError
+from fedchi2_flwr.errors import Fault, InputError, MessageError, RecordsError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.base import MARGINALS, Kind, Opened, Release, Scope
+from fedchi2_flwr.releases.blur import Blur
 from fedchi2_flwr.releases.cells import Marginals
 from fedchi2_flwr.releases.packing import (
     flat_marginals,
@@ -22,9 +25,9 @@ from fedchi2_flwr.secagg.fixedpoint import FixedPoint
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.stats import stable
 from fedchi2_flwr.stats.sketch import sketch
-from fedchi2_flwr.stats.tables import Counts, Reals, degrees_of_freedom
-from fedchi2_flwr.study.common import Resolution, Seed
-from fedchi2_flwr.study.question import Question, SiteCounts
+from fedchi2_flwr.stats.tables import Counts, Reals, degrees_of_freedom, expected_counts
+from fedchi2_flwr.study.common import STANDARD_SEED, Resolution, Seed
+from fedchi2_flwr.study.question import Question, SiteCounts, Table
 
 KnownMarginals = tuple[tuple[int, ...], tuple[int, ...]]
 
@@ -64,6 +67,9 @@ class Encoding(Release, frozen=True, kw_only=True):
             )
         return self
 
+    def permissions(self, question: Question) -> set[str]:
+        return {"known_marginals"} if self.marginals else set()
+
     def tells_sites(self, question: Question) -> tuple[Notice, ...]:
         return (MARGINALS(),) if self.marginals else super().tells_sites(question)
 
@@ -90,9 +96,9 @@ class Encoding(Release, frozen=True, kw_only=True):
 class SealedSketch(Encoding, frozen=True, kw_only=True):
     """The server learns, per table, the finishers' record count and the sketch's squared norm.
 
-    With known marginals, the sum also holds the number of finishers and, under seal, how far the
-    true marginals are from the announced ones. The keepers open that distance only if nobody left,
-    since it would otherwise describe those who did.
+    Known marginals are verified under seal, by their distance δ from the true ones. False ones
+    could weight a single cell, so the keepers add ρ·δ to the norm, for a sealed random ρ: the norm
+    is garbage unless δ is zero. They do so only if nobody left, since δ would describe who did.
     """
 
     method: ClassVar[str] = "sketch"
@@ -110,48 +116,81 @@ class SealedSketch(Encoding, frozen=True, kw_only=True):
         """A table without degrees of freedom sends one zero, so that no segment is empty."""
         return [max(min(self.size, degrees_of_freedom(*m)), 1) for m in self.table_marginals(scope)]
 
+    def permissions(self, question: Question) -> set[str]:
+        standard = (self.seed, self.size) == (STANDARD_SEED, limits.DEFAULT_ENCODING_SIZE)
+        # A sketch that keeps every coordinate gives the statistic, whatever its seed.
+        harmless = standard or all(0 < _dof(question, table) <= self.size for table in self.tables)
+        return super().permissions(question) | (set() if harmless else {"free_seeds"})
+
+    def equations(self, question: Question, table: Table) -> tuple[list[str], int]:
+        dof = _dof(question, table)
+        return [f"sketch {self.seed} {self.size}"] * (self.size < dof), max(dof // 4, 1)
+
     def layout(self, scope: Scope) -> Layout:
-        extra = marginals_size(scope.blocks) if self.marginals else 0
-        return Layout(scope.layers + bool(self.marginals), sum(self.sizes(scope)) + extra)
+        check = 3 * marginals_size(scope.blocks) + 1 if self.marginals else 0
+        return Layout(scope.layers + bool(self.marginals), sum(self.sizes(scope)) + check)
 
     def contribute(self, scope: Scope, site: SiteCounts) -> Vectors:
-        stacks, records, parts = site.stacks(self.tables), [], []
-        for (table, rows, columns), size in zip(
-            self._local_tables(scope, stacks), self.sizes(scope), strict=True
-        ):
-            if table is None:
-                # An impossible count stops the run without showing which site is affected.
-                records.append(int(rows.sum()) + 1 + secrets.randbits(41))
-            else:
-                records.append(int(table.sum()))
+        stacks, parts, fits = site.stacks(self.tables), [], True
+        local = zip(self._local_tables(scope, stacks), self.sizes(scope), strict=True)
+        for (table, rows, columns), size in local:
+            fits &= table is not None
             if table is None or not degrees_of_freedom(rows, columns):
                 parts.append(np.zeros(size, np.int64))
             else:
-                values = sketch(table, rows, columns, self.size, self.seed)
-                parts.append(self._fixed_point(scope, rows, columns).encode(values))
+                parts.append(self._encoded(scope, table, rows, columns))
+        records = [total for stack in stacks for total in stack.sum(axis=(1, 2)).tolist()]
         if self.marginals:
-            records.append(1)
-            parts.append(scope.clients * flat_marginals(stacks) - self._flat_marginals(scope))
+            own = Vectors.of(np.array([*records, 1]), np.concatenate(parts))
+            return Vectors.joined([own, self._verification(scope, stacks, fits)])
+        if not fits:
+            raise RecordsError(Fault.STALE)
         return Vectors.of(np.array(records), np.concatenate(parts))
 
     def form(self, scope: Scope, plain: Counts) -> sealing.Form:
-        marginals, sizes, records = (
-            self.table_marginals(scope),
-            self.sizes(scope),
-            self.records(scope, plain),
-        )
-        if any(not 0 <= n <= rows.sum() for n, (rows, _) in zip(records, marginals, strict=True)):
+        marginals, sizes = self.table_marginals(scope), self.sizes(scope)
+        records, totals = self.records(scope, plain), [rows.sum() for rows, _ in marginals]
+        everyone = bool(self.marginals) and plain[-1] == scope.clients
+        if ((records < 0) | (records > totals) | (everyone & (records != totals))).any():
             raise InputError(STALE_MARGINALS)
         # The resolution applies to the estimate, which is dof / size times the tested value.
         dofs = np.array([max(degrees_of_freedom(*m), 1) for m in marginals])
         noise = sealing.noise_bits(
             self.resolution * np.array(sizes) / dofs / self._units(scope, records)
         )
-        weights = np.ones((1, self.layout(scope).sealed), np.int64)
+        weights = np.ones(sum(sizes), np.int64)
         if self.marginals:
-            weights[:, sum(sizes) :] = _ABOVE_NOISE * (plain[-1] == scope.clients)
-            sizes, noise = [*sizes, 0], np.append(noise, 1)
-        return sealing.Form(wide.from_signed(weights), np.cumsum([0, *sizes[:-1]]), noise)
+            # (ρ + δ)² - (ρ - δ)² goes with the norm. Then δ² or, if somebody left, the misfit flag.
+            count = marginals_size(scope.blocks)
+            check = np.repeat([1, -1, _ABOVE_NOISE], count) * everyone
+            weights = np.concatenate([weights, check, [_ABOVE_NOISE * (not everyone)]])
+            sizes, noise = [sizes[0] + 2 * count, 0], np.append(noise, 1)
+        return sealing.Form(wide.from_signed(weights[None]), np.cumsum([0, *sizes[:-1]]), noise)
+
+    def _encoded(self, scope: Scope, table: Counts, rows: Counts, columns: Counts) -> Counts:
+        """Add noise that covers the rounding errors, which would be a fingerprint of the table."""
+        values, code = (
+            sketch(table, rows, columns, self.size, self.seed),
+            self._fixed_point(scope, rows, columns),
+        )
+        # This moves the estimate by about a hundredth of the resolution, at the very most.
+        spread = (
+            100 * math.sqrt(min(table.shape) * scope.clients) * degrees_of_freedom(rows, columns)
+        )
+        width = math.ldexp(self.resolution * len(values) / spread, code.bits)
+        return code.encode(values) + np.rint(Blur().uniform(values.shape) * width).astype(np.int64)
+
+    def _verification(self, scope: Scope, stacks: list[Counts], fits: bool) -> Vectors:
+        distance = wide.from_signed(
+            scope.clients * flat_marginals(stacks) - self._flat_marginals(scope)
+        )
+        random = np.frombuffer(os.urandom(distance.nbytes), np.uint64).reshape(2, -1)
+        plus, minus = (
+            wide.add_to(random.copy(), distance),
+            wide.subtract_from(random.copy(), distance),
+        )
+        misfit = wide.from_signed(np.array([0 if fits else 1 + secrets.randbits(40)]))
+        return Vectors(np.zeros(0, np.uint64), np.hstack([plus, minus, distance, misfit]))
 
     def records(self, scope: Scope, plain: Counts) -> Counts:
         return plain[: scope.layers]
@@ -198,27 +237,50 @@ class StableSketch(Encoding, frozen=True, kw_only=True):
         return Layout(scope.layers * self.size)
 
     def contribute(self, scope: Scope, site: SiteCounts) -> Vectors:
+        """The map is exact in whole numbers, so the sum depends on the pooled table alone."""
         parts = []
         for table, rows, columns in self._local_tables(scope, site.stacks(self.tables)):
             if table is None:
-                raise SiteError(STALE_MARGINALS)
-            encoding = np.zeros(self.size)
+                raise RecordsError(Fault.STALE)
+            encoding = np.zeros(self.size, np.int64)
             if degrees_of_freedom(rows, columns):
-                vector = stable.local_vector(table, rows, columns, scope.clients)
-                encoding = stable.encode(vector, self.size, self.seed)
-            parts.append(self._fixed_point(scope, rows, columns).encode(encoding))
+                for cells, matrix in self._matrix(rows, columns):
+                    encoding += table.ravel()[cells] @ matrix
+            parts.append(encoding)
         return Vectors.of(np.concatenate(parts))
 
     def encodings(self, opened: Opened) -> list[Reals]:
-        scope, sums = opened.scope, opened.plain.reshape(-1, self.size)
-        pairs = zip(self.table_marginals(scope), sums, strict=True)
-        return [self._fixed_point(scope, *marginals).decode(values) for marginals, values in pairs]
+        """Subtract what line 13 has each client subtract: the expected counts, over n."""
+        scope, encodings = opened.scope, []
+        sums = opened.plain.reshape(-1, self.size).astype(float)
+        for (rows, columns), encoding in zip(self.table_marginals(scope), sums, strict=True):
+            rows, columns = rows[rows > 0], columns[columns > 0]
+            if degrees_of_freedom(rows, columns):
+                share = expected_counts(rows, columns).ravel() * (opened.clients / scope.clients)
+                for cells, matrix in self._matrix(rows, columns):
+                    encoding -= share[cells] @ matrix
+                encoding /= 2.0 ** _matrix_bits(rows, columns)
+            encodings.append(encoding)
+        return encodings
 
-    def _fixed_point(self, scope: Scope, rows: Counts, columns: Counts) -> FixedPoint:
-        # By Cauchy-Schwarz, with ‖u_i‖ at most (norm + N) / sqrt(N).
-        cells = max(int(np.count_nonzero(rows)) * int(np.count_nonzero(columns)), 1)
-        length = 2 * _norm(rows, columns) / math.sqrt(max(rows.sum(), 1))
-        return FixedPoint.for_sum(stable.LARGEST_ENTRY * math.sqrt(cells) * length, scope.clients)
+    def _matrix(self, rows: Counts, columns: Counts) -> Iterator[tuple[slice, Counts]]:
+        scale = 2.0 ** _matrix_bits(rows, columns) / np.sqrt(expected_counts(rows, columns))
+        return stable.whole_matrix(scale.ravel(), self.size, self.seed)
+
+
+def _matrix_bits(rows: Counts, columns: Counts) -> int:
+    # By Cauchy-Schwarz, Σ v / sqrt(expected) is at most sqrt(cells) times norm / sqrt(N).
+    n, cells = float(rows.sum()), len(rows) * len(columns)
+    bound = stable.LARGEST_ENTRY * math.sqrt(cells / n) * _norm(rows, columns)
+    # Entries well short of a float's 53 bits round alike on every machine.
+    smallest = float(rows.min()) * float(columns.min()) / n
+    return min(FixedPoint.for_sum(bound, 1).bits, 36 + math.floor(math.log2(smallest) / 2))
+
+
+def _dof(question: Question, table: Table) -> int:
+    """Return the degrees of freedom of the declared levels, or 0 while some are unknown."""
+    block = question.block(table)
+    return max(block.rows - 1, 0) * max(block.columns - 1, 0)
 
 
 def check_marginals(marginals: KnownMarginals | None) -> None:

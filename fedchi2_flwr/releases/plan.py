@@ -12,6 +12,7 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.releases.base import Release
 from fedchi2_flwr.releases.cells import Cells, SealedCells
+from fedchi2_flwr.releases.checked import Checked, CheckedCells, CheckedFit, CheckedStatistic
 from fedchi2_flwr.releases.choice import ExactOrSketch
 from fedchi2_flwr.releases.custom import CustomSum
 from fedchi2_flwr.releases.discovery import Discovery
@@ -30,6 +31,9 @@ else:
     # A site decodes these and no others. Preludes follow from them, and are never sent.
     KnownRelease = (
         Cells
+        | CheckedCells
+        | CheckedFit
+        | CheckedStatistic
         | CustomSum
         | Deviations
         | ExactOrSketch
@@ -67,6 +71,12 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
             for table in release.tables:
                 self.question.check(table)
         self._check_repeats()
+        if any(
+            bool(release.budget) != self.question.is_private for release in self.possible_releases
+        ):
+            raise InputError("a plan is under differential privacy in every release, or in none")
+        if len({r.min_cell if isinstance(r, Checked) else 0 for r in self.releases}) > 1:
+            raise InputError("all releases of a plan must be under the same min_cell")
         tables = {table for release in self.releases for table in release.tables}
         if (cells := sum(self.question.block(t).cells for t in tables)) > limits.MAX_CELLS:
             raise InputError(f"{cells:,} cells are more than the limit of {limits.MAX_CELLS:,}")
@@ -79,6 +89,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     @property
     def is_custom(self) -> bool:
         return isinstance(self.releases[0], CustomSum)
+
+    @property
+    def min_cell(self) -> int:
+        first = self.releases[0]
+        return first.min_cell if isinstance(first, Checked) else 0
 
     @property
     def most_rounds(self) -> int:

@@ -4,7 +4,10 @@ A request names no release. It only fills in what the plan left open, and both s
 round from the two. So a server cannot ask for anything that the site did not see at setup.
 """
 
+import hashlib
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
 from typing import Annotated, Any
 
 import msgspec
@@ -13,10 +16,14 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from fedchi2_flwr import limits
-from fedchi2_flwr.errors import InputError, MessageError
+from fedchi2_flwr.errors import InputError, MessageError, RecordsError
+from fedchi2_flwr.releases import faults
 from fedchi2_flwr.releases.base import Opened, Release, Scope
+from fedchi2_flwr.releases.checked import Checked
 from fedchi2_flwr.releases.noise import Budget
 from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.releases.sieve import SmallCellSieve
+from fedchi2_flwr.secagg.checking import TAG_BYTES
 from fedchi2_flwr.secagg.graph import Quorum
 from fedchi2_flwr.secagg.sealing import Form
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
@@ -33,6 +40,12 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     plan: Plan
     quorum: Quorum
     first_round: RoundNumber = 0
+    allow_refusals: bool = False
+    unsafe_sharing: bool = False
+
+    @property
+    def digest(self) -> bytes:
+        return hashlib.sha256(msgspec.msgpack.encode(self, order="deterministic")).digest()
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -55,6 +68,7 @@ class Total:
 
     plain: Counts = field(repr=False)
     sealed: Words = field(repr=False)
+    checked: Counts = field(repr=False)  # what the keepers opened after their check
     squares: list[NDArray[Any]] = field(repr=False)  # Python integers, for each form
     clients: int
     keepers: int
@@ -68,7 +82,7 @@ class Round:
         self.plan, self.quorum, self.request = plan, quorum, request
         if plan.discovery and not request.number:
             self.plan_ahead = plan
-            self._require(not request.levels)
+            _require(not request.levels)
             self._bind([[plan.discovery], list(plan.releases)], 0)
         else:
             self.plan_ahead = settled = plan.settled(request.levels)
@@ -77,14 +91,10 @@ class Round:
             self._bind(list(filter(None, both)), request.number - bool(plan.discovery))
         self._layouts = [release.layout(scope) for release, scope in self._parts]
         self.layout = Layout(
-            sum(part.plain for part in self._layouts), sum(part.sealed for part in self._layouts)
+            faults.flag_count(self.question) + sum(part.plain for part in self._layouts),
+            sum(part.sealed for part in self._layouts),
         )
-        if self.layout.bytes > limits.MAX_MESSAGE_BYTES:
-            raise InputError(
-                f"each client would upload {self.layout.bytes / 2**20:,.0f} MiB, and the limit is "
-                f"{limits.MAX_MESSAGE_BYTES // 2**20} MiB; use method 'sketch', or fewer columns "
-                "or levels"
-            )
+        self._check_size()
 
     @property
     def question(self) -> Question:
@@ -98,61 +108,113 @@ class Round:
     def budgets(self) -> list[Budget]:
         return [release.budget for release in self.releases if release.budget]
 
-    def contribute(self, source: Source) -> Vectors:
-        site = SiteCounts(source, self.question, (t for r in self.releases for t in r.tables))
-        return Vectors.joined([release.contribute(scope, site) for release, scope in self._parts])
+    @cached_property
+    def sieve(self) -> SmallCellSieve | None:
+        """What the keepers check before anything is opened, if the round is under `min_cell`."""
+        checked = [(r, scope) for r, scope in self._parts if isinstance(r, Checked)]
+        parts = [part for release, scope in checked for part in release.sieves(scope)]
+        return SmallCellSieve(parts, checked[0][0].min_cell) if checked else None
 
-    def forms(self, plain: Counts) -> list[Form]:
-        """Derive what the keepers open from the opened part of the sum."""
+    @property
+    def has_squares(self) -> bool:
+        """Whether the round ends with the keepers opening sums of squares."""
+        return any(map(_has_squares, self.releases, self._layouts))
+
+    def contribute(self, source: Source, secret: bytes | None = None) -> Vectors:
+        site = SiteCounts(
+            source, self.question, (t for r in self.releases for t in r.tables), secret
+        )
+        return self.unflagged(*(release.contribute(scope, site) for release, scope in self._parts))
+
+    def unflagged(self, *parts: Vectors) -> Vectors:
+        return Vectors.joined([Vectors.zeros(Layout(faults.flag_count(self.question))), *parts])
+
+    def spoiled(self, error: RecordsError) -> Vectors:
+        return faults.spoiled(error, self.question, self.layout)
+
+    def raise_if_flagged(self, plain: Counts) -> None:
+        faults.raise_if_flagged(plain, self.question)
+
+    def forms(self, plain: Counts, checked: Counts) -> list[Form]:
+        """Derive what the keepers open from the opened part of the sum, and from their check."""
+        self.raise_if_flagged(plain)
+        parts = zip(self._sifted_parts(checked), self._layouts, self._slices(), strict=True)
         return [
             replace(release.form(scope, plain[opened]), offset=sealed.start)
-            for (release, scope), (opened, sealed) in zip(self._parts, self._slices(), strict=True)
-            if sealed.start < sealed.stop
+            for (release, scope), layout, (opened, sealed) in parts
+            if _has_squares(release, layout)
         ]
 
     def split(self, total: Total) -> list[Opened]:
         """Return each release's part of the total."""
         squares, nothing = iter(total.squares), np.empty(0, object)
+        parts = zip(self._sifted_parts(total.checked), self._layouts, self._slices(), strict=True)
         return [
             Opened(
-                *part,
+                release,
+                scope,
                 total.plain[opened],
                 total.sealed[:, sealed],
-                next(squares) if sealed.start < sealed.stop else nothing,
+                next(squares) if _has_squares(release, layout) else nothing,
                 total.clients,
             )
-            for part, (opened, sealed) in zip(self._parts, self._slices(), strict=True)
+            for (release, scope), layout, (opened, sealed) in parts
         ]
 
     def _bind(self, stages: list[list[Release]], place: int) -> None:
         request, quorum = self.request, self.quorum
-        self._require(place < len(stages))
+        _require(place < len(stages))
         releases, self.is_last = stages[place], place == len(stages) - 1
-        self._require(len(request.announced) == sum(bool(release.prelude) for release in releases))
-        self._require(all(len(values) % 8 == 0 for values in request.announced))
-        if request.announced:
-            self._require(quorum.fewest <= request.clients <= quorum.started)
+        _require(len(request.announced) == sum(bool(release.prelude) for release in releases))
+        _require(all(len(values) % 8 == 0 for values in request.announced))
+        _require(not request.announced or quorum.fewest <= request.clients <= quorum.started)
         announced = iter(request.announced)
         self._parts: list[tuple[Release, Scope]] = []
         for release in releases:
             data, clients = b"", quorum.started
             if release.prelude:
                 data, clients = next(announced), request.clients
-            earlier = np.frombuffer(data, "<i8")
-            self._parts.append(
-                (release, Scope(self.question, release.tables, quorum, clients, earlier))
+            scope = Scope(
+                self.question, release.tables, quorum, clients, np.frombuffer(data, "<i8")
             )
+            self._parts.append((release, scope))
+
+    def _check_size(self) -> None:
+        size, advice = self.layout.bytes, "use method 'sketch', or fewer columns or levels"
+        if self.sieve:
+            # The first pass tests every cell and every total, and its tags are the largest message.
+            blocks = (part.block for part in self.sieve.parts)
+            tested = sum(b.layers * (b.rows + 1) * (b.columns + 1) for b in blocks)
+            size, advice = TAG_BYTES * (self.sieve.k + 2) * tested, "use fewer columns or levels"
+        if size > limits.MAX_MESSAGE_BYTES:
+            raise InputError(
+                f"a client would upload {size / 2**20:,.0f} MiB, and the limit is "
+                f"{limits.MAX_MESSAGE_BYTES // 2**20} MiB; {advice}"
+            )
+
+    def _sifted_parts(self, checked: Counts) -> list[tuple[Release, Scope]]:
+        if self.sieve is None:
+            return self._parts
+        if (sifted := self.sieve.sifted(checked)) is None:
+            raise MessageError("what the keepers opened does not fit the tables")
+        blocks = iter(sifted)
+        return [
+            (release, replace(scope, sifted=tuple(islice(blocks, len(release.tables)))))
+            for release, scope in self._parts
+        ]
 
     def _slices(self) -> list[tuple[slice, slice]]:
-        slices, plain, sealed = [], 0, 0
-        for layout in self._layouts:
-            slices.append(
-                (slice(plain, plain + layout.plain), slice(sealed, sealed + layout.sealed))
-            )
-            plain, sealed = plain + layout.plain, sealed + layout.sealed
+        slices, plain, sealed = [], faults.flag_count(self.question), 0
+        for part in self._layouts:
+            slices.append((slice(plain, plain + part.plain), slice(sealed, sealed + part.sealed)))
+            plain, sealed = plain + part.plain, sealed + part.sealed
         return slices
 
-    @staticmethod
-    def _require(holds: bool) -> None:
-        if not holds:
-            raise MessageError("the request does not match the plan")
+
+def _has_squares(release: Release, layout: Layout) -> bool:
+    return layout.sealed > 0 and release.precision is not None
+
+
+def _require(holds: bool) -> None:
+    if not holds:
+        raise MessageError("the request does not match the plan")

@@ -5,9 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedchi2_flwr.errors import InputError, MessageError
+from fedchi2_flwr.errors import Fault, InputError, MessageError, RecordsError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.base import STATISTIC, Kind, Opened, Release, Scope
+from fedchi2_flwr.releases.blur import Blur
 from fedchi2_flwr.secagg.fixedpoint import FixedPoint
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.stats.tables import expected_counts, pearson
@@ -70,14 +71,14 @@ class Deviations(Release, frozen=True, kw_only=True):
         own, totals = site.stacks(self.tables)[0][0], scope.earlier
         code = self._fixed_point(scope)
         if (own > totals).any():
-            # An impossible number of sites stops the run without showing which site changed.
-            return Vectors.of(np.array([0, scope.clients + 1, 0, 0]))
+            raise RecordsError(Fault.STALE)
         if not own.any():
             return Vectors.zeros(self.layout(scope))
         expected = expected_counts(np.ones(1, np.int64), totals[totals > 0]) * (
             own.sum() / totals.sum()
         )
-        statistic = code.encode(np.atleast_1d(pearson(own[:, totals > 0], expected)))
+        part = np.atleast_1d(pearson(own[:, totals > 0], expected))
+        statistic = code.encode(Blur(site.secret, own).by(part, 2.0 ** (-code.bits - 1)))
         return Vectors.of(np.array([*statistic, 1, (expected < 5).sum(), (expected < 1).sum()]))
 
     def statistic(self, opened: Opened) -> float:

@@ -1,5 +1,6 @@
 """The parts of the generalised Cochran-Mantel-Haenszel test, with each site as a stratum."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,14 +10,20 @@ from fedchi2_flwr import limits
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.base import MARGINALS, Kind, Opened, Release, Scope
+from fedchi2_flwr.releases.blur import Blur
 from fedchi2_flwr.releases.packing import (
     flat_marginals,
     marginals_size,
 )
 from fedchi2_flwr.secagg.fixedpoint import FixedPoint
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
-from fedchi2_flwr.stats.tables import Counts, Reals, expected_counts
+from fedchi2_flwr.stats.tables import Counts, Reals, degrees_of_freedom, expected_counts
 from fedchi2_flwr.study.question import Block, Question, SiteCounts
+
+# How far each site blurs its parts. Together they move the statistic by at most 0.2% or 0.001,
+# and the odds ratio by at most 0.2%.
+_VARIANCE_NOISE, _ODDS_NOISE = 8e-4, 9e-4
+_DEVIATION_NOISE = 3.5e-4  # in standard deviations
 
 _DEVIATIONS = Template(
     "deviations", "the sum over sites of observed minus expected counts in each cell"
@@ -59,16 +66,20 @@ class Strata(Release, frozen=True, kw_only=True):
         dof = _dof(scope.blocks[0])
         return Layout(marginals_size(scope.blocks) + dof + dof * (dof + 1) // 2 + 2 * (dof == 1))
 
+    def fewest_sites(self, question: Question) -> int:
+        """The covariances are equations in the sites' marginals, which must be twice as many."""
+        _, rows, columns = question.block(self.tables[0])
+        equations = math.comb(rows, 2) * math.comb(columns, 2)
+        return math.ceil(2 * equations / (rows + columns - 1)) if equations else 0
+
     def contribute(self, scope: Scope, site: SiteCounts) -> Vectors:
-        stacks, dof = site.stacks(self.tables), _dof(scope.blocks[0])
+        stacks = site.stacks(self.tables)
         marginals, table = flat_marginals(stacks), stacks[0][0]
-        values, n = np.zeros(self.layout(scope).plain - len(marginals)), int(table.sum())
-        if n > 1:
-            rows, columns = table.sum(axis=1), table.sum(axis=0)
-            deviations = (table - expected_counts(rows, columns))[:-1, :-1]
-            covariance = np.kron(_spread(rows / n), _spread(columns / n)) * (n * n / (n - 1))
-            odds = table[0] / n * table[1, ::-1] if dof == 1 else np.empty(0)
-            values = np.concatenate([deviations.ravel(), covariance[np.triu_indices(dof)], odds])
+        values = np.zeros(self.layout(scope).plain - len(marginals))
+        if degrees_of_freedom(table.sum(axis=1), table.sum(axis=0)):
+            blur = Blur(site.secret, table)
+            small = table.size == 4
+            values = _two_by_two(table, scope.clients, blur) if small else _larger(table, blur)
         return Vectors.of(np.concatenate([marginals, _fixed_point(scope).encode(values)]))
 
     def parts(self, opened: Opened) -> Parts:
@@ -91,6 +102,31 @@ def _dof(block: Block) -> int:
 def _fixed_point(scope: Scope) -> FixedPoint:
     # None of a site's parts exceeds its number of records.
     return FixedPoint.for_sum(limits.MAX_RECORDS_PER_STRATUM, scope.clients)
+
+
+def _two_by_two(table: Counts, clients: int, blur: Blur) -> Reals:
+    rows, columns, n = table.sum(axis=1), table.sum(axis=0), int(table.sum())
+    variance = np.atleast_1d((rows / n).prod() * columns.astype(float).prod() / (n - 1))
+    variance = blur.in_proportion(variance, _VARIANCE_NOISE)
+    deviation = (table - expected_counts(rows, columns))[0, :1]
+    # The roots of the sites' variances add up to at most the root of `clients` times their sum.
+    deviation = blur.by(deviation, _DEVIATION_NOISE * math.sqrt(variance[0] / clients))
+    odds = blur.in_proportion(table[0] / n * table[1, ::-1], _ODDS_NOISE)
+    return np.concatenate([deviation, variance, odds])
+
+
+def _larger(table: Counts, blur: Blur) -> Reals:
+    """Blur the marginals and not the entries, so that a contrast without variance keeps none."""
+    rows, columns, n = table.sum(axis=1), table.sum(axis=0), int(table.sum())
+    p, q = (blur.in_proportion(side / n, _VARIANCE_NOISE / 5) for side in (rows, columns))
+    p, q = p / p.sum(), q / q.sum()
+    size = blur.in_proportion(np.array(n * n / (n - 1)), _VARIANCE_NOISE / 5)
+    covariance = np.kron(_spread(p), _spread(q)) * size
+    # Noise in proportion to the covariance. _DEVIATION_NOISE is five of its standard deviations.
+    left, right = (np.diag(np.sqrt(s)) - np.outer(s, np.sqrt(s)) for s in (p, q))
+    noise = left @ blur.uniform(table.shape) @ right.T * (_DEVIATION_NOISE / 5 * np.sqrt(3 * size))
+    deviations = (table - expected_counts(rows, columns) + noise)[:-1, :-1]
+    return np.append(deviations, covariance[np.triu_indices(len(covariance))])
 
 
 def _spread(shares: Reals) -> Reals:

@@ -1,13 +1,15 @@
 """The numbers behind the report's pictures. The templates turn them into SVG and HTML."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from fedchi2_flwr.results.fields import Marginal
+from fedchi2_flwr.results.fields import LONE_LEVEL, Marginal
 from fedchi2_flwr.results.finding import Finding
+from fedchi2_flwr.results.text import WITHHELD
 from fedchi2_flwr.results.types import Chi2Result
 
 _LEFT, _RIGHT, _TOP, _BASE = 20, 700, 30, 170
@@ -66,9 +68,10 @@ def null_plot(result: Chi2Result) -> NullPlot:
 
 
 def marginal_bars(marginal: Marginal) -> list[Bar]:
-    pairs = list(zip(marginal.levels, marginal.totals, strict=True))
+    totals = (math.nan if total is None else total for total in marginal.totals)
+    pairs = list(zip(_labels(marginal), totals, strict=True))
     if len(pairs) > _MOST_LEVELS:
-        pairs = sorted(pairs, key=lambda pair: -pair[1])[:_MOST_LEVELS]
+        pairs = sorted(pairs, key=lambda pair: -np.nan_to_num(pair[1]))[:_MOST_LEVELS]
     return _bars(pairs, ",")
 
 
@@ -80,11 +83,11 @@ def heat_map(result: Chi2Result) -> HeatMap | None:
     rows, columns = result.marginals
     if result.table is None or len(rows.levels) * len(columns.levels) > _MOST_CELLS:
         return None
-    lines = zip(rows.levels, result.table.residuals, result.table.counts, strict=True)
+    lines = zip(_labels(rows), result.table.residuals, result.table.counts, strict=True)
     return HeatMap(
         f"{rows.name} ↓  {columns.name} →" if rows.name else "",
-        columns.levels,
-        [(level, list(map(_cell, residuals, counts))) for level, residuals, counts in lines],
+        _labels(columns),
+        [(level, list(map(_cell, scores or (), counts or ()))) for level, scores, counts in lines],
     )
 
 
@@ -95,8 +98,19 @@ def _cell(residual: float, count: int) -> dict[str, object]:
 
 
 def _bars(pairs: Sequence[tuple[str, float]], number: str) -> list[Bar]:
-    largest = max((value for _, value in pairs), default=0) or 1
-    return [Bar(label, f"{value:{number}}", f"{value / largest:.1%}") for label, value in pairs]
+    largest = max((value for _, value in pairs if value > 0), default=1)
+    return [
+        Bar(label, WITHHELD, "0")
+        if math.isnan(value)
+        else Bar(label, f"{value:{number}}", f"{value / largest:.1%}")
+        for label, value in pairs
+    ]
+
+
+def _labels(marginal: Marginal) -> list[str]:
+    """A report is meant for sharing, and a label that one record has points to a person."""
+    pairs = zip(marginal.levels, marginal.totals, strict=True)
+    return [LONE_LEVEL if total == 1 else level for level, total in pairs]
 
 
 def _caption(result: Chi2Result) -> str:

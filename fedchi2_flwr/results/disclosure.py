@@ -20,7 +20,14 @@ def disclosure_of(plan: Plan, levels: Sequence[Iterable[str]], keepers: int) -> 
             f"All of that is (ε = {epsilon:g}, δ = {delta:g})-differentially private for adding "
             "or removing one record. Repeating the study spends the budget again."
         )
-    if keepers:
+    if keepers and plan.min_cell:
+        lines.append(
+            f"The {keepers} keepers learned what the server saw, but no statistic. Three of them "
+            "also learned which rows are empty or failed the check, and one how many small counts "
+            "each has. The server with any one keeper learns nothing more. Two keepers together "
+            "could learn the pooled counts, and never one client's part."
+        )
+    elif keepers:
         lines.append(
             f"The {keepers} keepers learned the totals that the server saw, but not the "
             "statistic. The server with any one keeper learns nothing more. Two keepers "

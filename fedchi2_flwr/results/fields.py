@@ -18,16 +18,18 @@ from fedchi2_flwr.stats.tables import Reals
 
 RESULT_FORMAT = 1
 # A batch can have 100,000 rows, so each leaves these out unless it has them.
-OPTIONAL_IN_ROWS = ("interval", "z", "odds_ratio", "notices")
+OPTIONAL_IN_ROWS = ("interval", "z", "odds_ratio", "merged_rows", "notices")
+# How a report names a level that only one record has.
+LONE_LEVEL = "(a level with one record)"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Marginal:
-    """The pooled count of each level of one variable."""
+    """The pooled count of each level of one variable, or None where that is withheld."""
 
     name: str
     levels: tuple[str, ...]
-    totals: tuple[int, ...]
+    totals: tuple[int | None, ...]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -61,6 +63,7 @@ class Result:
     exchanges: int = 0
     notices: tuple[Notice, ...] = ()
     wording: Wording | None = None
+    min_cell: int | None = None
 
     @property
     def findings(self) -> tuple[Finding, ...]:

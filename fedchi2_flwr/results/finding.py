@@ -28,7 +28,10 @@ class Estimate:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One test. It is not `reliable` if its p-value is asymptotic on a sparse table."""
+    """One test. It is not `reliable` if its p-value is asymptotic on a sparse table.
+
+    Under `min_cell`, `merged_rows` were tested as one. What is withheld is NaN.
+    """
 
     name: str
     statistic: float
@@ -45,6 +48,7 @@ class Finding:
     interval: tuple[float, float] | None = None
     z: float | None = None
     odds_ratio: float | None = None
+    merged_rows: int | None = None
     notices: tuple[Notice, ...] = ()
 
     @property

@@ -1,5 +1,6 @@
 """Results in words, for the terminal and for the report."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from fedchi2_flwr.text import printable
 _WIDTH = 96
 _ROWS_SHOWN = 20
 _LEVEL = 0.05
+WITHHELD = "withheld"
 _RULES = {"bh": "Benjamini–Hochberg", "holm": "Holm", "saffron": "SAFFRON"}
 BATCH_COLUMNS = ("", "statistic", "dof", "p-value", "adjusted", "")
 
@@ -20,11 +22,16 @@ def title(result: Result) -> str:
 
 
 def pvalue(value: float) -> str:
+    if math.isnan(value):
+        return WITHHELD
     return "< 1e-300" if value < 1e-300 else f"{value:.4g}"
 
 
 def test_facts(result: OneTest) -> list[tuple[str, str]]:
     """Return the result as labelled values, for the terminal and the report alike."""
+    if math.isnan(result.statistic):
+        records = f"{result.n:,}" if result.n else WITHHELD
+        return [("statistic", WITHHELD), ("records", records), ("method", result.method)]
     statistic, *effects = (_estimate(e, result.confidence) for e in result.findings[0].estimates)
     facts = [
         statistic,
@@ -54,6 +61,8 @@ def run_facts(result: Result) -> list[tuple[str, str]]:
         ("clients", f"{result.clients_finished:,} of {result.clients_started:,} finished"),
         ("traffic", f"{result.exchanges} exchanges, {traffic}"),
     ]
+    if result.min_cell:
+        facts.insert(0, ("small counts", f"none from 1 to {result.min_cell - 1} were opened"))
     if result.epsilon is not None:
         facts.insert(0, ("privacy", f"ε = {result.epsilon:g}, δ = {result.delta:g}"))
     return facts
@@ -77,6 +86,8 @@ def of_study(result: Result, parts: Sequence[OneTest | ManyTests]) -> str:
 
 
 def test_conclusion(result: OneTest) -> str:
+    if math.isnan(result.pvalue):
+        return "There is no test, because too much of the table is withheld."
     words, names = result.words, [m.name for m in result.marginals if m.name]
     claim = words.claim.replace("{subject}", " and ".join(names) or words.unnamed_subject)
     strength = "evidence" if result.pvalue <= _LEVEL else "no clear evidence"
@@ -98,7 +109,7 @@ def batch_conclusion(result: ManyTests) -> str:
     rejected = sum(test.rejected for test in result.tests)
     rule = _RULES[result.adjust]
     sentence = f"{rejected:,} of {count:,} hypotheses are rejected at {result.alpha:g} ({rule})."
-    if ranking == "closeness":
+    if ranking == "closeness" and result.tests[0].dof:
         return f"The best fit is {ranked(result)[0].name!r}. {sentence}"
     return sentence
 
@@ -109,18 +120,22 @@ def ranked(result: ManyTests) -> list[Finding]:
         return [result.tests[place] for place in result.selected]
     if result.words.ranking == "closeness":
         return sorted(result.tests, key=lambda test: test.statistic)
-    return sorted(result.tests, key=lambda test: (not test.rejected, test.pvalue, -test.statistic))
+    shown = [test for test in result.tests if not math.isnan(test.pvalue)]
+    shown.sort(key=lambda test: (not test.rejected, test.pvalue, -test.statistic))
+    return shown + [test for test in result.tests if math.isnan(test.pvalue)]
 
 
 def batch_row(test: Finding) -> tuple[str, ...]:
     flags = {
         "rejected": test.rejected,
         "simulated": test.pvalue_method in ("monte-carlo", "bootstrap"),
-        "unreliable": not test.reliable,
+        "unreliable": not test.reliable and test.dof > 0,
         "untested": not test.dof,
+        "rows merged": bool(test.merged_rows),
     }
     adjusted = "" if test.pvalue_adjusted is None else pvalue(test.pvalue_adjusted)
-    numbers = f"{test.statistic:.4f}", str(test.dof), pvalue(test.pvalue), adjusted
+    statistic = WITHHELD if math.isnan(test.statistic) else f"{test.statistic:.4f}"
+    numbers = statistic, str(test.dof), pvalue(test.pvalue), adjusted
     return printable(test.name), *numbers, ", ".join(flag for flag, holds in flags.items() if holds)
 
 

@@ -1,6 +1,7 @@
 """The public results: frozen values that print well and convert to and from JSON."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -23,7 +24,8 @@ class Chi2Result(OneTest):
         The χ² statistic on the clients that finished. An estimate if `interval` is set.
     pvalue, pvalue_method
         The p-value to report, and whether it is "asymptotic", "monte-carlo" or, under
-        differential privacy, "bootstrap".
+        differential privacy, "bootstrap". If `min_cell` leaves nothing to test, it is "withheld",
+        and the statistic and the p-value are NaN.
     reliable
         False if the p-value is asymptotic on a sparse table, or is that of method "paper".
     dof, n
@@ -162,11 +164,15 @@ def result_from_json(text: str | bytes) -> AnyResult:
         return _single(fields)
     except InputError:
         raise
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"not a fedchi2 result: {error}") from None
 
 
 def _single(fields: dict[str, Any]) -> Chi2Result | BatchResult:
+    for row in (fields, *fields.get("tests", ())):
+        # JSON has no NaN, so a withheld number is stored as null.
+        if row.get("pvalue_method") == "withheld":
+            row |= dict.fromkeys(row.keys() & {"statistic", "pvalue", "tested"}, math.nan)
     if fields["kind"] == BatchResult.kind:
         return msgspec.convert(fields, BatchResult)
     return msgspec.convert(fields, Chi2Result)

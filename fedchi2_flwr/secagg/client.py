@@ -4,10 +4,10 @@ A step that raises leaves no usable state: the caller must discard the old one.
 """
 
 import os
+import struct
 from collections.abc import Callable, Sequence
 from enum import Enum
 
-import msgspec
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from msgspec.structs import replace
@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import MessageError, SiteError
 from fedchi2_flwr.limits import MIN_CLIENTS
+from fedchi2_flwr.secagg import checking, sealing, shamir, wide
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg import primitives as p
-from fedchi2_flwr.secagg import sealing, shamir, wide
 from fedchi2_flwr.secagg.graph import MIN_SPARSE_DEGREE
 from fedchi2_flwr.secagg.primitives import Use
 from fedchi2_flwr.secagg.shamir import SECRET_BYTES
@@ -29,16 +29,25 @@ class Stage(Enum):
     SHARED = 2
     MASKED = 3
     UNMASKED = 4
-    SQUARED = 5
+    TAGGED = 5
+    JUDGED = 6
+    UNSEALED = 7
+    SQUARED = 8
 
 
 LEGAL_MOVES: dict[Stage, tuple[type, ...]] = {
     Stage.KEYS_SENT: (m.Peers,),
     Stage.SHARED: (m.Collect,),
     Stage.MASKED: (m.Unmask,),
-    Stage.UNMASKED: (m.Collect, m.Square),
+    Stage.UNMASKED: (m.Collect, m.Tag, m.Judge, m.Unseal, m.Square),
+    Stage.TAGGED: (m.Tag, m.Unseal),
+    Stage.JUDGED: (m.Judge, m.Unseal),
+    Stage.UNSEALED: (m.Square,),
     Stage.SQUARED: (m.Collect,),
 }
+
+
+CONDITIONS = struct.Struct("<II")
 
 
 class State(m.Opaque, frozen=True):
@@ -59,20 +68,22 @@ class State(m.Opaque, frozen=True):
     layout: Layout = Layout(0)
     neighbours: m.Ids = ()
     dealers: m.Ids = ()
-    fewest: int = 0
+    # This client's and its neighbours', where they go beyond the least that every client demands.
+    conditions: dict[int, m.Conditions] = {}
+    clients_before: int = 0
+    checker: checking.Checker | None = None
 
     @property
     def sums(self) -> int:
         return len(self.secrets) // (2 * SECRET_BYTES)
 
 
-STATES = msgspec.msgpack.Decoder(State)
+def setup(message: m.Setup, me: int, run_id: int, subject: bytes) -> tuple[State, m.Keys]:
+    """Draw fresh secrets from the operating system, and publish the keys.
 
-
-def setup(message: m.Setup, me: int, run_id: int, minimum: int) -> tuple[State, m.Keys]:
-    """Draw fresh secrets from the operating system, and publish the keys."""
-    _check_size(message.clients, minimum)
-    salt = p.session_salt(run_id, message.nonce)
+    Every key depends on `subject`, so clients who were told different things cannot work together.
+    """
+    salt = p.session_salt(run_id, message.nonce + subject)
     secrets = b"".join(shamir.random_secret() for _ in range(2 * message.sums))
     state = State(Stage.KEYS_SENT, me, salt, os.urandom(p.KEY_BYTES), secrets)
     sums = range(message.sums)
@@ -83,10 +94,18 @@ def setup(message: m.Setup, me: int, run_id: int, minimum: int) -> tuple[State, 
     )
 
 
-def share(state: State, message: m.Peers) -> tuple[State, m.Boxes]:
-    """Share every sum's secrets among the neighbours. A keeper also deals its seeds."""
-    _check_move(state, message)
+def share(state: State, message: m.Peers, conditions: m.Conditions) -> tuple[State, m.Boxes]:
+    """Share every sum's secrets among the neighbours. A keeper also deals its seeds.
+
+    The shares travel with the `conditions` under which their holders may reveal them.
+    """
+    check_move(state, message)
     _check_peers(state, message)
+    check_size(
+        _countable(len(message.channels), message.clients, len(message.channels) + 1),
+        conditions.minimum,
+    )
+    terms = CONDITIONS.pack(conditions.minimum, conditions.gap)
     me, key = state.me, p.private_key(state.channel_secret)
 
     def channel(peer: int, public: bytes) -> bytes:
@@ -97,7 +116,7 @@ def share(state: State, message: m.Peers) -> tuple[State, m.Boxes]:
     parts = shamir.split(state.secrets, len(holders), message.threshold)
     shares = dict(zip(holders, parts, strict=True))
     boxes = {
-        peer: p.encrypt(p.derive(secret, state.salt, Use.SHARE_BOX, me, peer), shares[peer])
+        peer: p.encrypt(p.derive(secret, state.salt, Use.SHARE_BOX, me, peer), terms + shares[peer])
         for peer, secret in channels.items()
     }
     keeper, seeds = None, dict[int, bytes]()
@@ -113,18 +132,14 @@ def share(state: State, message: m.Peers) -> tuple[State, m.Boxes]:
         mask_keys=message.masks,
         shares={me: shares[me]},
         keeper=keeper,
+        conditions={me: conditions},
     )
-    return state, m.Boxes(boxes, seeds)
+    return state, m.Boxes(boxes, seeds, conditions)
 
 
-def mask(
-    state: State, message: m.Collect, vectors: Vectors, fewest: int = 0
-) -> tuple[State, m.Masked]:
-    """Mask `vectors` in place, under keys that serve this sum alone.
-
-    The client will not help to unmask the sum over fewer than `fewest` clients.
-    """
-    _check_move(state, message)
+def mask(state: State, message: m.Collect, vectors: Vectors) -> tuple[State, m.Masked]:
+    """Mask `vectors` in place, under keys that serve this sum alone."""
+    check_move(state, message)
     if message.index != state.index + 1 or message.index >= state.sums:
         raise MessageError("the server asked for a sum that has no unused keys")
     if state.stage is Stage.SHARED:
@@ -151,45 +166,73 @@ def mask(
         index=index,
         layout=vectors.layout,
         neighbours=neighbours,
-        fewest=fewest,
     )
     return state, m.Masked(vectors.to_bytes())
 
 
-def unmask(state: State, message: m.Unmask, minimum: int) -> tuple[State, m.Revealed]:
+def unmask(state: State, message: m.Unmask) -> tuple[State, m.Revealed]:
     """Release exactly one kind of share for each neighbour, once."""
-    _check_move(state, message)
+    check_move(state, message)
     listed = sorted([*message.included, *message.dropped])
     if message.index != state.index or listed != sorted([state.me, *state.neighbours]):
         raise MessageError("each neighbour must be listed once, as included or as dropped")
     if state.me not in message.included:
         raise MessageError("the server listed this client as dropped")
     _check_neighbourhood(state, len(message.included) - 1)
-    # With few neighbours the graph is complete, so the client can count the sum for itself.
-    sparse = len(state.mask_keys) >= MIN_SPARSE_DEGREE
-    clients = message.clients if sparse else min(message.clients, len(message.included))
-    _check_size(clients, max(minimum, state.fewest))
+    clients = _countable(len(state.mask_keys), message.clients, len(message.included))
+    _check_conditions(state, message.included, clients)
     if state.layout.sealed and len(set(message.dealers)) < sealing.MIN_KEEPERS:
         raise MessageError("too few keepers are in the sum for it to stay sealed")
     shares = [_self_part(state.shares[owner], state.index) for owner in message.included]
     shares += [_key_part(state.shares[owner], state.index) for owner in message.dropped]
     dealers = tuple(sorted(set(message.dealers)))
-    return replace(state, stage=Stage.UNMASKED, dealers=dealers), m.Revealed(b"".join(shares))
+    state = replace(state, stage=Stage.UNMASKED, dealers=dealers, clients_before=clients)
+    return state, m.Revealed(b"".join(shares))
+
+
+def check(
+    state: State, message: m.Tag | m.Judge | m.Unseal, sieve: checking.Sieve | None
+) -> tuple[State, m.Tags | m.Verdict | m.Unsealed]:
+    """Take one step in the keepers' check for small counts."""
+    check_move(state, message)
+    keeper, index, checker = state.keeper, state.index, state.checker
+    if keeper is None or sieve is None or not state.layout.sealed:
+        raise MessageError("this client keeps no seal on that sum that needs a check")
+    if isinstance(message, m.Unseal):
+        unsealed = m.Unsealed(b"", b"")
+        if checker and state.stage is Stage.TAGGED:
+            unsealed = checking.unseal(keeper, index, checker, message.verdict, sieve)
+        return replace(state, stage=Stage.UNSEALED, checker=None), unsealed
+    if checker is None:
+        checker = checking.start(keeper, index, state.dealers, message, state.layout.sealed)
+    elif isinstance(message, m.Tag) and not message.verdict:
+        raise MessageError("Tag is out of order")
+    if isinstance(message, m.Tag):
+        checker, tags = checking.tag(keeper, index, checker, message, sieve)
+        return replace(state, stage=Stage.TAGGED, checker=checker), tags
+    checker, verdict = checking.judge(keeper, index, checker, message, sieve)
+    return replace(state, stage=Stage.JUDGED, checker=checker), verdict
+
+
+def without_masks(state: State) -> State:
+    """Forget what only a further sum would need. A keeper keeps its seeds for this one."""
+    return replace(state, secrets=b"", shares={}, mask_keys={})
 
 
 def square(
     state: State,
     message: m.Square,
-    forms_of: Callable[[NDArray[np.int64]], Sequence[sealing.Form]],
+    forms_of: Callable[[NDArray[np.int64], NDArray[np.int64]], Sequence[sealing.Form]],
 ) -> tuple[State, m.Terms]:
     """Answer for one z, with weights that the keeper derives itself from the opened values."""
-    _check_move(state, message)
+    check_move(state, message)
     if state.keeper is None or not state.layout.sealed or message.index != state.index:
         raise MessageError("this client keeps no seal on that sum")
     if len(set(message.keepers)) != len(message.keepers) or len(message.keepers) < 3:
         raise MessageError("opening a seal takes three different keepers")
     total = Vectors.from_bytes(message.total, state.layout)
-    forms = forms_of(total.plain.view(np.int64))
+    checked = Vectors.from_bytes(message.checked, Layout(len(message.checked) // 8)).plain
+    forms = forms_of(total.plain.view(np.int64), checked.view(np.int64))
     values = sealing.terms(state.keeper, state.dealers, message, total.sealed, forms)
     return replace(state, stage=Stage.SQUARED), m.Terms(values)
 
@@ -216,17 +259,20 @@ def _key_part(data: bytes, index: int) -> bytes:
 def _open_boxes(state: State, boxes: m.Boxes | None) -> State:
     if boxes is None or not boxes.shares.keys() <= state.channels.keys():
         raise MessageError("the neighbours' shares are missing or come from strangers")
-    shares = dict(state.shares)
+    shares, conditions = dict(state.shares), dict(state.conditions)
     for peer, box in boxes.shares.items():
         key = p.derive(state.channels[peer], state.salt, Use.SHARE_BOX, peer, state.me)
-        shares[peer] = p.decrypt(key, box)
-        if len(shares[peer]) != len(state.secrets):
+        content = p.decrypt(key, box)
+        if len(content) != CONDITIONS.size + len(state.secrets):
             raise MessageError("a neighbour's shares have the wrong length")
+        shares[peer], (minimum, gap) = content[CONDITIONS.size :], CONDITIONS.unpack_from(content)
+        if minimum > MIN_CLIENTS or gap:
+            conditions[peer] = m.Conditions(minimum, gap)
     keeper = state.keeper and sealing.accept(state.keeper, boxes.seeds)
-    return replace(state, shares=shares, keeper=keeper, channels={})
+    return replace(state, shares=shares, keeper=keeper, channels={}, conditions=conditions)
 
 
-def _check_move(state: State, message: m.Instruction) -> None:
+def check_move(state: State, message: m.Instruction) -> None:
     if not isinstance(message, LEGAL_MOVES[state.stage]):
         raise MessageError(f"{type(message).__name__} is out of order")
 
@@ -251,7 +297,23 @@ def _check_neighbourhood(state: State, neighbours: int) -> None:
         raise MessageError("too few neighbours are left to hide this client's values")
 
 
-def _check_size(clients: int, minimum: int) -> None:
+def _countable(degree: int, claimed: int, seen: int) -> int:
+    """With few neighbours the graph is complete, so the client can count a sum for itself."""
+    return claimed if degree >= MIN_SPARSE_DEGREE else min(claimed, seen)
+
+
+def _check_conditions(state: State, included: m.Ids, clients: int) -> None:
+    """A client that objected alone would be unmasked by the others, so all object for it."""
+    conditions = state.conditions
+    check_size(clients, max(conditions[c].minimum for c in included if c in conditions))
+    # The gap protects those who left, so their conditions count too.
+    if 0 < state.clients_before - clients < max(own.gap for own in conditions.values()):
+        raise SiteError(
+            "too few clients left since the last sum, so the difference would show them"
+        )
+
+
+def check_size(clients: int, minimum: int) -> None:
     needed = max(minimum, MIN_CLIENTS)
     if clients < needed:
-        raise SiteError(f"the site takes part only in sums of at least {needed} clients")
+        raise SiteError(f"a site takes part only in sums of at least {needed} clients")

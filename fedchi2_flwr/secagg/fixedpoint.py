@@ -9,9 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedchi2_flwr.errors import InputError, SiteError
-
-_OUT_OF_BOUND = "a value is not finite or exceeds the public bound of the sum"
+from fedchi2_flwr.errors import Fault, InputError, RecordsError
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class FixedPoint:
 
     def encode(self, values: NDArray[np.float64]) -> NDArray[np.int64]:
         if not np.all(np.abs(values) <= self.bound):
-            raise SiteError(_OUT_OF_BOUND)
+            raise RecordsError(Fault.BOUND)
         return np.rint(np.ldexp(values, self.bits)).astype(np.int64)
 
     def decode(self, total: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -61,9 +59,9 @@ def check_integer_bound(bound: int, clients: int) -> None:
 def encode_integers(values: object, length: int, bound: int) -> NDArray[np.int64]:
     array = np.asarray(values)
     if array.dtype.kind not in "iub" or array.size != length:
-        raise SiteError(f"the values are not {length} whole numbers")
+        raise RecordsError(Fault.COUNTS, f"the values are not {length} whole numbers")
     if int(array.max()) > bound or int(array.min()) < -bound:
-        raise SiteError(_OUT_OF_BOUND)
+        raise RecordsError(Fault.BOUND)
     return array.astype(np.int64).reshape(-1)
 
 

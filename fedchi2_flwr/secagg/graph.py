@@ -65,7 +65,7 @@ def choose_sharing(clients: int, dropouts: int, colluders: int) -> Sharing:
                 return Sharing(degree, threshold)
     if clients > MAX_SHARES:
         raise InputError("no graph is safe for this much dropout and collusion; lower either")
-    return Sharing(clients - 1, clients // 2 + 1)
+    return Sharing(clients - 1, max(clients // 2, colluders) + 1)
 
 
 def _safe_threshold(clients: int, dropouts: int, colluders: int, degree: int) -> int | None:

@@ -36,15 +36,31 @@ class Keys(Opaque, frozen=True):
     channel: Key
     masks: tuple[Key, ...]
     commitments: tuple[Key, ...]
+    wants_roster: bool = False
 
 
 class Peers(Opaque, frozen=True):
-    """Exchange 2: the neighbours' keys. Only a keeper is sent the keepers' channel keys."""
+    """Exchange 2: the neighbours' keys. Only a keeper is sent the keepers' channel keys.
+
+    `roster` lists all `clients`, for a client that asked for it.
+    """
 
     threshold: Count
     channels: dict[Count, Key]
     masks: dict[Count, tuple[Key, ...]]
     keepers: dict[Count, Key]
+    clients: Count
+    roster: Ids = ()
+
+
+class Conditions(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    """What a client demands of the sums that it is in. Its neighbours enforce it too.
+
+    A sum needs `minimum` clients, and must lose none or at least `gap` of those in the one before.
+    """
+
+    minimum: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    gap: Annotated[int, Meta(ge=0, lt=2**32)] = 0
 
 
 class Boxes(Opaque, frozen=True):
@@ -52,6 +68,7 @@ class Boxes(Opaque, frozen=True):
 
     shares: dict[Count, bytes]
     seeds: dict[Count, bytes]
+    conditions: Conditions = Conditions()
 
 
 class Collect(Opaque, frozen=True):
@@ -74,6 +91,7 @@ class Unmask(Opaque, frozen=True):
     dropped: Ids
     clients: Count
     dealers: Ids
+    roster: Ids = ()
 
 
 class Revealed(Opaque, frozen=True):
@@ -82,16 +100,56 @@ class Revealed(Opaque, frozen=True):
     shares: bytes
 
 
+class Tag(Opaque, frozen=True):
+    """Ask keepers a and b for a pass's tags. a first gets z; later both get the last verdict."""
+
+    trio: tuple[Count, Count, Count]
+    step: Count
+    z: bytes
+    verdict: bytes
+
+
+class Tags(Opaque, frozen=True):
+    box: bytes
+
+
+class Judge(Opaque, frozen=True):
+    """Ask keeper c to compare the tags of a and b."""
+
+    trio: tuple[Count, Count, Count]
+    tags: tuple[bytes, bytes]
+
+
+class Verdict(Opaque, frozen=True):
+    boxes: tuple[bytes, bytes]
+
+
+class Unseal(Opaque, frozen=True):
+    """End the check, at every keeper. Only a and b get the last verdict, and answer with values."""
+
+    verdict: bytes
+
+
+class Unsealed(Opaque, frozen=True):
+    flags: bytes
+    values: bytes
+
+
 class Square(Opaque, frozen=True):
     """Ask a keeper for its terms. `total` is the opened part of the sum, followed by z."""
 
     index: Count
     keepers: Ids
     total: bytes
+    checked: bytes = b""
 
 
 class Terms(Opaque, frozen=True):
     values: bytes
+
+
+class Close(Opaque, frozen=True):
+    """The run has failed, so the client should forget its secrets. It replies in kind."""
 
 
 class Refused(Opaque, frozen=True):
@@ -100,8 +158,8 @@ class Refused(Opaque, frozen=True):
     reason: Annotated[str, Meta(max_length=600)]
 
 
-Instruction = Setup | Peers | Collect | Unmask | Square
-Reply = Keys | Boxes | Masked | Revealed | Terms | Refused
+Instruction = Setup | Peers | Collect | Unmask | Tag | Judge | Unseal | Square | Close
+Reply = Keys | Boxes | Masked | Revealed | Tags | Verdict | Unsealed | Terms | Close | Refused
 
 
 @dataclass(frozen=True)

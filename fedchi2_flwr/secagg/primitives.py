@@ -1,4 +1,4 @@
-"""X25519, HKDF-SHA256, ChaCha20 and ChaCha20-Poly1305, and every label that keys derive under."""
+"""X25519, HKDF-SHA256, ChaCha20, ChaCha20-Poly1305 and AES, and the labels of derived keys."""
 
 from enum import Enum
 
@@ -6,7 +6,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
-from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
+from cryptography.hazmat.primitives.ciphers.algorithms import AES, ChaCha20
+from cryptography.hazmat.primitives.ciphers.modes import ECB
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
@@ -33,6 +34,10 @@ class Use(bytes, Enum):
     SEAL_MASK = b"seal-mask"
     SEAL_NOISE = b"seal-noise"
     ZERO_SHARE = b"zero-share"
+    CHECK_TAG = b"check-tag"
+    CHECK_BOX = b"check-box"
+    CHECK_PAD = b"check-pad"
+    BLUR = b"blur"
     PAILLIER_BOX = b"paillier-box"
 
 
@@ -77,3 +82,8 @@ def decrypt(key: bytes, box: bytes) -> bytes:
 def keystream(key: bytes) -> CipherContext:
     """Return a ChaCha20 stream. Encrypting zeros with it gives the mask for `key`."""
     return Cipher(ChaCha20(key, _ZERO_NONCE), None).encryptor()
+
+
+def permuted(key: bytes, blocks: bytes) -> bytes:
+    """Apply AES to each block of 16 bytes, as a pseudorandom function. It encrypts nothing."""
+    return Cipher(AES(key), ECB()).encryptor().update(blocks)

@@ -8,7 +8,7 @@ other. The server with one keeper learns only the result; two keepers with z can
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -35,13 +35,17 @@ class Form:
     starts: NDArray[np.int64]  # where each segment begins
     noise_bits: NDArray[np.int64]  # per output; each mask's noise is uniform on 2^bits integers
     offset: int = 0  # where v begins among the sealed values of the sum
+    # A public linear map from `length` sealed values to those that are squared.
+    prepare: Callable[[Words], Words] | None = None
+    length: int = 0
 
     @property
     def outputs(self) -> int:
         return len(self.noise_bits)
 
     def values(self, sealed: Words) -> Words:
-        return sealed[:, self.offset : self.offset + self.weights.shape[-1]]
+        own = sealed[:, self.offset : self.offset + (self.length or self.weights.shape[-1])]
+        return self.prepare(own) if self.prepare else own
 
 
 def noise_bits(resolution_in_units: NDArray[np.float64]) -> NDArray[np.int64]:

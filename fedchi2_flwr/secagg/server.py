@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import DropoutError, MessageError, ProtocolError
+from fedchi2_flwr.secagg import checking, sealing, shamir
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg import primitives as p
-from fedchi2_flwr.secagg import sealing, shamir
-from fedchi2_flwr.secagg.client import mask_key, pair_mask
+from fedchi2_flwr.secagg.client import CONDITIONS, mask_key, pair_mask
 from fedchi2_flwr.secagg.graph import Quorum, Sharing, choose_sharing, neighbourhoods
 from fedchi2_flwr.secagg.primitives import Use
 from fedchi2_flwr.secagg.shamir import SECRET_BYTES
@@ -32,9 +32,14 @@ _FOLLOWS = {
     "collect": {"share", "total", "open"},
     "unmask": {"collect"},
     "total": {"unmask"},
-    "square": {"total"},
+    "tag": {"total", "judge"},
+    "judge": {"tag"},
+    "unseal": {"judge"},
+    "unsealed": {"unseal"},
+    "square": {"total", "unsealed"},
     "open": {"square"},
 }
+_KEEPERS_ONLY = {"judge", "unseal", "unsealed", "open"}
 
 
 class TooFewKeepersError(DropoutError):
@@ -75,13 +80,15 @@ class Server:
         run_id: int,
         keepers: Sequence[int] | None = None,
         sharing: Sharing | None = None,
+        subject: bytes = b"",
     ) -> None:
         self.live = set(clients)
         self.included: set[int] = set()
         self.keepers: m.Ids = ()
+        self.conditions: dict[int, m.Conditions] = {}
         self._quorum, self._named_keepers, self._sharing = quorum, keepers, sharing
         self._setup = m.Setup(os.urandom(16), sums, len(self.live))
-        self._salt = p.session_salt(run_id, self._setup.nonce)
+        self._salt = p.session_salt(run_id, self._setup.nonce + subject)
         self._step = "new"
         self._exchange: Exchange | None = None
         self._keys: dict[int, m.Keys] = {}
@@ -93,10 +100,18 @@ class Server:
         self._sum = Vectors.zeros(Layout(0))
         self._shares: dict[int, dict[int, bytes]] = {}
         self._terms: dict[int, bytes] = {}
+        self._trio, self._passes = (0, 0, 0), 0
+        self._checks: dict[int, Any] = {}
 
     @property
     def sums_left(self) -> int:
         return self._setup.sums - self._index - 1
+
+    @property
+    def present(self) -> set[int]:
+        """The clients that have answered everything so far."""
+        asked = self._exchange.messages.keys() - self._exchange.answered if self._exchange else ()
+        return self.live - set(asked)
 
     def setup(self) -> Exchange:
         self._begin("setup")
@@ -110,13 +125,15 @@ class Server:
         self._threshold = sharing.threshold
         self._groups = neighbourhoods(self.live, sharing.degree)
         self._inboxes = {client: m.Boxes({}, {}) for client in self.live}
-        self.keepers = self._choose_keepers()
+        self.keepers, roster = self._choose_keepers(), tuple(sorted(self.live))
         messages = {
             client: m.Peers(
                 sharing.threshold,
                 {peer: keys[peer].channel for peer in group if peer != client},
                 {peer: keys[peer].masks for peer in group if peer != client},
                 {k: keys[k].channel for k in self.keepers} if client in self.keepers else {},
+                count,
+                roster if keys[client].wants_roster else (),
             )
             for client, group in self._groups.items()
         }
@@ -148,7 +165,7 @@ class Server:
         if self._sum.layout.sealed and len(dealers) < sealing.MIN_KEEPERS:
             raise TooFewKeepersError(f"only {len(dealers)} keepers are in the sum")
         self._check_neighbourhoods()
-        dropped = self._invited - self.included
+        dropped, roster = self._invited - self.included, tuple(sorted(self.included))
         self._shares = {owner: {} for owner in self._invited}
         messages = {
             client: m.Unmask(
@@ -157,6 +174,7 @@ class Server:
                 tuple(j for j in self._groups[client] if j in dropped),
                 len(self.included),
                 dealers,
+                roster if self._keys[client].wants_roster else (),
             )
             for client in self.live
         }
@@ -171,10 +189,44 @@ class Server:
         self._step = "total"
         return self._sum
 
-    def square(self) -> Exchange:
+    def tag(self) -> Exchange:
+        """Start a pass of the check for small counts."""
+        first = self._step == "total"
+        self._begin("tag")
+        if first:
+            if len(keepers := self._live_keepers()) < sealing.MIN_KEEPERS:
+                raise sealing.keepers_lost(len(keepers))
+            a, b, c = secrets.SystemRandom().sample(keepers, 3)
+            self._trio, self._passes = (a, b, c), 0
+        trio, step = self._trio, self._passes
+        z = self._sum.sealed[0].astype("<u8").tobytes() if first else b""
+        for_a, for_b = (b"", b"") if first else self._checked_by(trio[2]).boxes
+        messages = {trio[0]: m.Tag(trio, step, z, for_a), trio[1]: m.Tag(trio, step, b"", for_b)}
+        return self._ask_checkers("tag", messages, m.Tags)
+
+    def judge(self) -> Exchange:
+        self._begin("judge")
+        (a, b, c), self._passes = self._trio, self._passes + 1
+        tags = self._checked_by(a).box, self._checked_by(b).box
+        return self._ask_checkers("judge", {c: m.Judge(self._trio, tags)}, m.Verdict)
+
+    def unseal(self) -> Exchange:
+        self._begin("unseal")
+        verdicts = dict(zip(self._trio[:2], self._checked_by(self._trio[2]).boxes, strict=True))
+        messages = {k: m.Unseal(verdicts.get(k, b"")) for k in self._live_keepers()}
+        return self._ask_checkers("unseal", messages, m.Unsealed)
+
+    def unsealed(self) -> NDArray[Any]:
+        """Return the flags and the values that passed the check."""
+        self._begin("unsealed")
+        opened = checking.combine(*map(self._checked_by, self._trio[:2]))
+        self._step = "unsealed"
+        return opened
+
+    def square(self, checked: bytes = b"") -> Exchange:
         self._begin("square")
         keepers, self._terms = self._live_keepers(), {}
-        message = m.Square(self._index, keepers, self._sum.to_bytes())
+        message = m.Square(self._index, keepers, self._sum.to_bytes(), checked)
         if len(keepers) < sealing.MIN_KEEPERS:
             raise sealing.keepers_lost(len(keepers))
         return self._ask("square", dict.fromkeys(keepers, message), m.Terms, self._on_terms)
@@ -196,7 +248,7 @@ class Server:
             self._exchange = None
         quorum = self._quorum
         # Opening a seal needs only the keepers.
-        if step != "open" and len(self.live) < quorum.fewest:
+        if step not in _KEEPERS_ONLY and len(self.live) < quorum.fewest:
             raise DropoutError(
                 f"too many clients dropped out: {len(self.live)} of {quorum.started} are left "
                 f"after the {previous} stage, and {quorum.fewest} are needed"
@@ -212,6 +264,17 @@ class Server:
         self._step, self._exchange = step, Exchange(step, messages, reply_type, accept)
         return self._exchange
 
+    def _ask_checkers(
+        self, step: str, messages: Mapping[int, m.Instruction], reply_type: type
+    ) -> Exchange:
+        self._checks = {}
+        return self._ask(step, messages, reply_type, self._checks.__setitem__)
+
+    def _checked_by(self, keeper: int) -> Any:
+        if keeper not in self._checks:
+            raise DropoutError("a keeper left during the check for small counts")
+        return self._checks[keeper]
+
     def _on_keys(self, client: int, reply: m.Keys) -> None:
         if not len(reply.masks) == len(reply.commitments) == self._setup.sums:
             raise MessageError(f"client {client} sent the wrong number of keys")
@@ -220,10 +283,11 @@ class Server:
     def _on_boxes(self, client: int, reply: m.Boxes) -> None:
         neighbours = set(self._groups[client]) - {client}
         fellows = set(self.keepers) - {client} if client in self.keepers else set()
-        size = 2 * SECRET_BYTES * self._setup.sums + p.TAG_BYTES
+        size = CONDITIONS.size + 2 * SECRET_BYTES * self._setup.sums + p.TAG_BYTES
         addressed = reply.shares.keys() == neighbours and reply.seeds.keys() == fellows
         if not addressed or any(len(box) != size for box in reply.shares.values()):
             raise MessageError(f"client {client} sent the wrong set of shares")
+        self.conditions[client] = reply.conditions
         for peer, box in reply.shares.items():
             self._inboxes[peer].shares[client] = box
         for peer, box in reply.seeds.items():

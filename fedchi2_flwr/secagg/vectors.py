@@ -48,8 +48,6 @@ class Vectors:
 
     @classmethod
     def joined(cls, parts: Sequence["Vectors"]) -> "Vectors":
-        if len(parts) == 1:
-            return parts[0]
         return cls(np.hstack([p.plain for p in parts]), np.hstack([p.sealed for p in parts]))
 
     @classmethod

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fedchi2_flwr.errors import InputError, SiteError
+from fedchi2_flwr.errors import Fault, InputError, RecordsError, SiteError
 from fedchi2_flwr.limits import MAX_LABEL_BYTES
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.site.reading.grid import too_many_levels
@@ -83,6 +83,7 @@ def check_records(records: Records, question: Question, most_levels: int) -> lis
     notes = []
     for variable in question.variables:
         if variable.vocabulary:
+            _refuse_identifiers_as_text(variable, question, records)
             continue
         if variable.labels:
             level_codes(records, variable, question)
@@ -123,7 +124,8 @@ def spellings(records: Records, variable: Variable, question: Question) -> list[
     """Return the canonical label for each value of the column, or "" for a missing one."""
     column = records.column(variable.name)
     marks = {"", *map(variable.key, question.missing)}
-    present = [value for value in column.values if variable.key(value) not in marks]
+    # At a site the study's marks must not decide which values settle the decimal mark.
+    present = [v for v in column.values if records.at_site or variable.key(v) not in marks]
     numbers = {} if variable.verbatim else plain_numbers(present, records, column.name)
     aliases = {variable.key(alias): variable.key(to) for alias, to in variable.aliases.items()}
     declared = {*map(variable.key, variable.levels), *aliases}
@@ -147,17 +149,20 @@ def level_codes(records: Records, variable: Variable, question: Question) -> Cou
             if number is not None
         }
     else:
-        index = {variable.key(level): place for place, level in enumerate(variable.levels)}
-    codes = np.array([index.get(label, MISSING) for label in labels], np.int64)
+        index = {variable.key(level): place for place, level in enumerate(variable.labels)}
+    rest = MISSING if variable.other is None else index[variable.key(variable.other)]
+    codes = np.array([index.get(label, rest) if label else MISSING for label in labels], np.int64)
     occurring = np.unique(column.codes[records.weights > 0])
     strangers = [column.values[i] for i in occurring if labels[i] and codes[i] == MISSING]
-    if strangers and not question.drop_undeclared:
+    # Under epsilon, a refusal would show that one record is there.
+    if strangers and not (question.drop_undeclared or question.is_private):
         problem = "are not numbers" if variable.edges else "are not among its levels"
-        raise SiteError(
-            f"column {variable.name!r} has values that {problem}; the site's log lists them",
+        raise RecordsError(
+            Fault.UNDECLARED,
             f"{records.origin}: in column {variable.name!r}, there are values that {problem}: "
             f"{listing(strangers)}. "
-            "Add them as levels or aliases, name them with --missing, or set drop_undeclared",
+            "Add them as levels or aliases, name them with --missing, or set `other`",
+            variable.name,
         )
     return codes[column.codes]
 
@@ -182,21 +187,22 @@ def releasable_labels(
     counts.pop("", None)
     if _looks_like_identifier(counts):
         reason = f"column {name!r} looks like an identifier or a measurement"
-        raise SiteError(
-            f"{reason} at the site; declare its levels or edges if it is neither",
+        raise RecordsError(
+            Fault.UNRELEASABLE,
             f"{records.origin}: {reason} ({len(counts):,} values in {sum(counts.values()):,} "
             "records). To test it, cut it at edges or declare its levels in a study file",
+            name,
         )
     for label in TOTAL_LOOKALIKES & counts.keys():
         if 2 * counts[label] == sum(counts.values()):
             reason = f"column {name!r} seems to have rows of totals"
             advice = f"remove them, or pass --missing {label!r}"
-            raise SiteError(f"{reason} at the site", f"{records.origin}: {reason}; {advice}")
+            raise RecordsError(Fault.UNRELEASABLE, f"{records.origin}: {reason}; {advice}", name)
     if len(counts) > most:
         raise too_many_levels(records.origin, name, most)
     if any(len(label.encode()) > MAX_LABEL_BYTES for label in counts):
         reason = f"column {name!r} has a label of more than {MAX_LABEL_BYTES} bytes"
-        raise SiteError(reason, f"{records.origin}: {reason}")
+        raise RecordsError(Fault.UNRELEASABLE, f"{records.origin}: {reason}", name)
     return set(counts)
 
 
@@ -213,12 +219,26 @@ def _looks_like_identifier(counts: dict[str, int]) -> bool:
 def _count(table: Table, question: Question, codes: dict[int, Counts], records: Records) -> Counts:
     shape, first = question.shape_of(table), question.variables[table[0]]
     if first.vocabulary:
+        _refuse_identifiers_as_text(first, question, records)
         return _term_tables(first, codes[table[1]], shape[-1], records)
     levels = np.array([codes[axis] for axis in table])
     complete = (levels != MISSING).all(axis=0)
     counts = np.zeros(shape, np.int64)
     np.add.at(counts, tuple(levels[:, complete]), records.weights[complete])
     return counts
+
+
+def _refuse_identifiers_as_text(text: Variable, question: Question, records: Records) -> None:
+    """Guessed ids as terms would give a table for each person. Under epsilon, noise hides those."""
+    if not records.at_site or question.is_private:
+        return
+    counts = label_counts(records, Variable(text.name, verbatim=True), Question())
+    counts.pop("", None)
+    if not any(" " in label for label in counts) and _looks_like_identifier(counts):
+        detail = (
+            f"{records.origin}: column {text.name!r} looks like an identifier, and not like text"
+        )
+        raise RecordsError(Fault.UNRELEASABLE, detail, text.name)
 
 
 def _term_tables(text: Variable, y: Counts, classes: int, records: Records) -> Counts:

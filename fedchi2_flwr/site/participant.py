@@ -1,16 +1,28 @@
-"""A site's answer to one message: it checks the plan, follows the secure sum, and logs."""
+"""A site's answer to one message: it checks the plan, follows the secure sum, and logs.
+
+It refuses by name only for what the request, its policy and its log say. What its records say goes
+through the masked sum.
+"""
 
 from collections.abc import Callable
 
 import msgspec
 from msgspec import structs
 
-from fedchi2_flwr.errors import InputError, MessageError, SiteError
+from fedchi2_flwr.errors import Fault, InputError, MessageError, RecordsError, SiteError
 from fedchi2_flwr.releases.rounds import OFFERS, REQUESTS, Offer, Round
 from fedchi2_flwr.secagg import client
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg.vectors import Vectors
+from fedchi2_flwr.site import judging
 from fedchi2_flwr.site.node import Node
+
+_RELEASED = {
+    m.Tags: "keeper's tags",
+    m.Verdict: "keeper's verdict",
+    m.Unsealed: "keeper's share of what passed",
+    m.Terms: "keeper's terms",
+}
 
 
 class Saved(m.Opaque, frozen=True):
@@ -18,10 +30,12 @@ class Saved(m.Opaque, frozen=True):
 
     state: client.State
     offer: bytes
+    repeat_gap: int
     request: bytes = b""
 
 
 SAVED = msgspec.msgpack.Decoder(Saved)
+Outcome = tuple[Saved | None, m.Reply]
 
 
 class Participant:
@@ -30,59 +44,122 @@ class Participant:
     def __init__(self, node: Node, me: int, contribute: Callable[[Round], Vectors]) -> None:
         self._node, self._me, self._contribute = node, me, contribute
 
-    def answer(self, envelope: m.Envelope, saved: Saved | None) -> tuple[Saved, m.Reply]:
-        """After an exception the old state must be discarded, so the site stays out."""
+    def answer(self, envelope: m.Envelope, saved: Saved | None) -> Outcome:
+        """Return what to keep, which is nothing once the site's part is over, and the reply.
+
+        After an exception the old state must be discarded too, so that the site stays out.
+        """
         step = m.decode(m.INSTRUCTIONS, envelope.step)
         if isinstance(step, m.Setup):
             return self._set_up(step, envelope.request)
+        if isinstance(step, m.Close):
+            self._node.log("closed")
+            return None, step
         if saved is None:
             raise MessageError(f"{type(step).__name__} is out of order")
-        reply: m.Reply
+        client.check_move(saved.state, step)
+        if isinstance(step, m.Peers):
+            return self._share(saved, step)
         if isinstance(step, m.Collect):
             return self._collect(saved, step, envelope.request)
-        if isinstance(step, m.Peers):
-            state, reply = client.share(saved.state, step)
-        elif isinstance(step, m.Unmask):
-            state, reply = client.unmask(saved.state, step, self._node.policy().min_clients)
-            dropped = len(step.dropped)
-            self._node.log(
-                "released", what="shares", clients=step.clients, dropped_neighbours=dropped
-            )
-        else:
-            # A keeper derives its weights from the request that it answered, not from a new one.
-            state, reply = client.square(saved.state, step, lambda x: _round_of(saved).forms(x))
-            self._node.log("released", what="keeper's terms", bytes=len(reply.values))
-        return structs.replace(saved, state=state), reply
+        if isinstance(step, m.Unmask):
+            return self._unmask(saved, step)
+        return self._keep(saved, step)
 
-    def _set_up(self, step: m.Setup, encoded: bytes) -> tuple[Saved, m.Reply]:
-        offer, policy = m.decode(OFFERS, encoded), self._node.policy()
-        self._node.log_plan(offer.plan)
-        policy.check(offer.plan)
+    def _set_up(self, step: m.Setup, encoded: bytes) -> Outcome:
+        offer, node = m.decode(OFFERS, encoded), self._node
+        node.log_plan(offer.plan)
+        node.judge(offer, offer.plan, self._me)
+        conditions = judging.conditions(node.policy, offer)
+        client.check_size(step.clients, conditions.minimum)
         if step.sums != offer.plan.most_rounds - offer.first_round:
             raise MessageError("the number of sums does not match the plan")
-        state, keys = client.setup(step, self._me, self._node.run_id, policy.min_clients)
-        return Saved(state, encoded), keys
+        state, keys = client.setup(step, self._me, node.run_id, offer.digest)
+        gap = judging.repeat_gap(node.policy, offer)
+        return Saved(state, encoded, gap), structs.replace(keys, wants_roster=bool(gap))
 
-    def _collect(self, saved: Saved, step: m.Collect, encoded: bytes) -> tuple[Saved, m.Reply]:
+    def _share(self, saved: Saved, step: m.Peers) -> Outcome:
+        offer, node = m.decode(OFFERS, saved.offer), self._node
+        conditions = judging.conditions(node.policy, offer)
+        if saved.repeat_gap:
+            sites = self._roster(step.roster, step.clients)
+            fewest = node.history(offer.plan, self._me).fewest_safe(sites, saved.repeat_gap)
+            conditions = m.Conditions(max(conditions.minimum, fewest), conditions.gap)
+        holders = len(step.channels) + 1
+        majority = max(holders // 2, offer.quorum.colluders) + 1
+        if holders >= step.clients and step.threshold < majority and not offer.unsafe_sharing:
+            raise MessageError("the number of neighbours or the threshold is unsafe")
+        state, boxes = client.share(saved.state, step, conditions)
+        return structs.replace(saved, state=state), boxes
+
+    def _collect(self, saved: Saved, step: m.Collect, encoded: bytes) -> Outcome:
         earlier, saved = saved.request, structs.replace(saved, request=encoded)
-        offer = m.decode(OFFERS, saved.offer)
+        offer, node = m.decode(OFFERS, saved.offer), self._node
         current = _round_of(saved, offer)
         levels = m.decode(REQUESTS, earlier).levels if earlier else ()
         in_turn = current.request.number == offer.first_round + step.index
         if not in_turn or (levels and levels != current.request.levels):
             raise MessageError("the request does not match the plan")
-        self._node.log_round(current)
+        node.log_round(current)
         # The policy may have changed since setup, and the levels are known now.
-        self._node.policy().check(current.plan_ahead)
-        values, budgets = self._contribute(current), current.budgets
+        node.judge(offer, current.plan_ahead, self._me, at_setup=False)
+        for budget in current.budgets:
+            node.spend(budget)
+        state, masked = client.mask(saved.state, step, self._values(current, offer))
+        node.log("released", what="masked values", bytes=len(masked.values))
+        return structs.replace(saved, state=state), masked
+
+    def _values(self, current: Round, offer: Offer) -> Vectors:
+        try:
+            values = self._contribute(current)
+        except RecordsError as error:
+            # Format 1 promises that a study can go on without a site whose file does not fit.
+            about_file = error.fault not in (Fault.BOUND, Fault.STALE) and not offer.plan.is_custom
+            if offer.allow_refusals and about_file and self._node.policy.format == 1:
+                raise
+            self._node.log("refused", reason=error.reason, detail=str(error), masked=True)
+            return current.spoiled(error)
         if values.layout != current.layout:
             raise SiteError("the ClientApp gave no values of the requested size")
-        # The noise is sized for this many finishers, so the client unmasks for no fewer.
-        state, masked = client.mask(saved.state, step, values, offer.quorum.fewest * bool(budgets))
-        for budget in budgets:
-            self._node.spend(budget)
-        self._node.log("released", what="masked values", bytes=len(masked.values))
-        return structs.replace(saved, state=state), masked
+        return values
+
+    def _unmask(self, saved: Saved, step: m.Unmask) -> Outcome:
+        """The policy is not asked again: the upload is out, and the others could unmask it."""
+        current, node = _round_of(saved), self._node
+        state, revealed = client.unmask(saved.state, step)
+        gap = saved.repeat_gap
+        sites = self._roster(step.roster, step.clients) if gap else step.included
+        node.remember(
+            current.plan_ahead, self._me, sites if len(sites) == step.clients else (), gap
+        )
+        dropped = len(step.dropped)
+        node.log("released", what="shares", clients=step.clients, dropped_neighbours=dropped)
+        if not current.is_last:
+            return structs.replace(saved, state=state), revealed
+        if state.keeper and current.layout.sealed:
+            return structs.replace(saved, state=client.without_masks(state)), revealed
+        return None, revealed
+
+    def _keep(self, saved: Saved, step: m.Tag | m.Judge | m.Unseal | m.Square) -> Outcome:
+        """A keeper derives its work from the request that it answered, not from a new one."""
+        current = _round_of(saved)
+        reply: m.Reply
+        if isinstance(step, m.Square):
+            if current.sieve and saved.state.stage is not client.Stage.UNSEALED:
+                raise MessageError("Square is out of order")
+            state, reply = client.square(saved.state, step, current.forms)
+        else:
+            state, reply = client.check(saved.state, step, current.sieve)
+        size = len(reply.values if isinstance(reply, m.Terms) else m.encode(reply))
+        self._node.log("released", what=_RELEASED[type(reply)], bytes=size)
+        last_step = m.Square if current.has_squares else m.Unseal
+        done = current.is_last and isinstance(step, last_step)
+        return None if done else structs.replace(saved, state=state), reply
+
+    def _roster(self, roster: m.Ids, clients: int) -> m.Ids:
+        if len(set(roster)) != clients or self._me not in roster:
+            raise MessageError("the list of sites in the sum is inconsistent")
+        return roster
 
 
 def _round_of(saved: Saved, offer: Offer | None = None) -> Round:

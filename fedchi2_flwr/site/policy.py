@@ -1,36 +1,48 @@
-"""What a site's operator allows. A plan is judged by what it would reveal."""
+"""What a site's operator allows, and the two formats of the file that says so."""
 
 import os
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, structs
 
 from fedchi2_flwr import limits
 from fedchi2_flwr.errors import InputError, SiteError
-from fedchi2_flwr.releases.base import Release
-from fedchi2_flwr.releases.plan import Plan
-from fedchi2_flwr.study.files import read_settings, with_listed_variables
+from fedchi2_flwr.study.common import DEFAULT_RESOLUTION, LevelCount
+from fedchi2_flwr.study.files import read_versioned, with_listed_variables
 from fedchi2_flwr.study.labels import canonical
-from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.study.settings import Settings, build, refuse_unknown
 from fedchi2_flwr.study.variables import Variable
 
 Method = Literal[
-    "exact", "sketch", "table", "paper", "stratified", "heterogeneity", "private", "sum"
+    "exact",
+    "sketch",
+    "table",
+    "paper",
+    "stratified",
+    "heterogeneity",
+    "private",
+    "sum",
+    "paillier",
+    "clear",
 ]
+FORMATS = 1, 2
+PERMISSIONS = "known_marginals", "free_seeds", "expected_shares"
 
 
 class Policy(Settings, frozen=True):
-    """The defaults apply to a deployed site that names no policy file."""
+    """The defaults are those of format 2, in which whatever is not named is refused."""
 
-    columns: tuple[str, ...] | None = None
-    methods: tuple[Method, ...] = ("exact", "sketch", "heterogeneity", "private", "sum")
-    min_clients: Annotated[int, Meta(ge=limits.MIN_CLIENTS)] = limits.MIN_CLIENTS
-    max_levels: Annotated[int, Meta(ge=2, le=limits.MAX_LEVELS)] = 1000
-    finest_resolution: Annotated[float, Meta(gt=0)] = 1e-4
+    format: int = 2
+    columns: tuple[str, ...] | None = ()
+    methods: tuple[Method, ...] = ("exact", "sketch", "heterogeneity", "private")
+    min_clients: Annotated[int, Meta(ge=limits.MIN_CLIENTS, le=limits.MAX_CLIENTS)] = (
+        limits.MIN_CLIENTS
+    )
+    max_levels: LevelCount = 1000
+    finest_resolution: Annotated[float, Meta(gt=0)] = DEFAULT_RESOLUTION
     discovery: bool = True
     variables: tuple[Variable, ...] = ()
-    missing: tuple[str, ...] | None = None
+    missing: tuple[str, ...] | None = ()
     drop_undeclared: bool = False
     require_privacy: bool = False
     max_epsilon: Annotated[float, Meta(gt=0)] = 10.0
@@ -38,77 +50,77 @@ class Policy(Settings, frozen=True):
     total_epsilon: Annotated[float, Meta(ge=0)] | None = None
     total_delta: Annotated[float, Meta(ge=0)] = 1e-3
 
-    def check(self, plan: Plan) -> None:
-        """Raise SiteError, with a reason that holds no data, unless the whole plan is allowed."""
-        question = plan.question
-        private = [self._check_method(release, question) for release in plan.releases]
-        self._check_definitions(question, all(private))
-        levels = [side for r in plan.releases for t in r.tables for side in question.block(t)[1:]]
-        if plan.discovery:
-            if not self.discovery:
-                raise _refusal("does not allow discovering levels; declare them in a study file")
-            levels.append(plan.discovery.max_levels)
-        if max(levels, default=0) > self.max_levels:
-            raise _refusal(f"allows at most {self.max_levels} levels; see the study's max_levels")
-        if any((r.precision or 1) < self.finest_resolution for r in plan.possible_releases):
-            raise _refusal(f"allows no resolution finer than {self.finest_resolution:g}")
+    min_cell: Annotated[int, Meta(ge=0, le=limits.MAX_MIN_CELL)] = 0
+    min_difference: Annotated[int, Meta(ge=0, le=limits.MAX_CLIENTS)] | None = None
+    text: tuple[str, ...] | bool = False
+    subgroups: bool = False
+    known_marginals: bool = False
+    free_seeds: bool = False
+    expected_shares: bool = False
+    unsafe_sharing: bool = False
 
-    def check_total(self, epsilon: float, delta: float) -> None:
-        """Refuse if the budgets of all rounds so far, the new one included, pass the cap."""
-        slack = 1 + 1e-9
-        if self.total_epsilon is not None and (
-            epsilon > self.total_epsilon * slack or delta > self.total_delta * slack
-        ):
-            raise _refusal("has too little of its privacy budget left")
+    # The keys that the file sets. Some bind more tightly when they are set than by default.
+    named: frozenset[str] = frozenset()
 
-    def _check_definitions(self, question: Question, private: bool) -> None:
-        """Leaving records out makes the marginals those of a part of the table."""
-        pinned = {canonical(variable.name): variable for variable in self.variables}
-        for variable in question.variables:
-            name = canonical(variable.name)
-            if self.columns is not None and name not in map(canonical, self.columns):
-                raise _refusal(f"does not allow column {variable.name!r}")
-            if name in pinned and structs.replace(variable, name=pinned[name].name) != pinned[name]:
-                raise _refusal(f"allows only its own definition of column {variable.name!r}")
-        if self.missing is not None and not set(question.missing) <= set(self.missing):
-            raise _refusal("does not allow these marks for missing values")
-        if question.drop_undeclared and not (self.drop_undeclared or private):
-            raise _refusal("does not allow drop_undeclared")
+    @property
+    def checks_cells(self) -> bool:
+        return self.min_cell > 1
 
-    def _check_method(self, release: Release, question: Question) -> bool:
-        """Return whether the release counts as differentially private."""
-        names = {option.counts_as(question) for option in release.options}
-        # With too little noise, a noisy table is the table.
-        budget = release.budget
-        private = budget and budget.epsilon <= self.max_epsilon and budget.delta <= self.max_delta
-        bounds = f"epsilon up to {self.max_epsilon:g} and delta up to {self.max_delta:g}"
-        if self.require_privacy and not private:
-            raise _refusal(f"requires differential privacy, with {bounds}")
-        if not (names | ({"private"} if private else set())) & set(self.methods):
-            allowed = ", ".join(self.methods).replace("private", f"private with {bounds}")
-            asked = release.counts_as(question)
-            raise _refusal(f"does not allow method {asked!r} (it allows: {allowed or 'none'})")
-        return bool(private)
+    @property
+    def shows_table(self) -> bool:
+        """Whether the pooled cells are no secret, so that ways of asking for them do no harm."""
+        return not self.checks_cells and not {"table", "paper"}.isdisjoint(self.methods)
+
+    def pinned(self, name: str) -> Variable | None:
+        return next((v for v in self.variables if canonical(v.name) == canonical(name)), None)
+
+    def gap(self, colluders: int) -> int:
+        """By how many sites two sums must differ, if at all. 0 sets no limit."""
+        if self.min_difference == 0:
+            return 0
+        return max(self.min_difference or self.min_clients, colluders + 2)
 
 
+_NEW_KEYS = "min_cell", "min_difference", "text", "subgroups", *PERMISSIONS, "unsafe_sharing"
+KEYS = tuple(key for key in Policy.__struct_fields__ if key not in ("format", "named"))
+FORMAT_1_KEYS = tuple(key for key in KEYS if key not in _NEW_KEYS)
+_FORMAT_1_DEFAULTS: dict[str, Any] = {
+    "format": 1,
+    "columns": None,
+    "methods": ("exact", "sketch", "heterogeneity", "private", "sum"),
+    "missing": None,
+    "min_difference": 0,
+    "text": True,
+    **dict.fromkeys(PERMISSIONS, True),
+}
+
+# For a deployed site that names no policy file.
+DEFAULT = Policy(**_FORMAT_1_DEFAULTS)
 # Virtual clients hold data that the analyst already has.
-UNRESTRICTED = Policy(
+UNRESTRICTED = structs.replace(
+    DEFAULT,
     methods=get_args(Method),
     max_levels=limits.MAX_LEVELS,
     finest_resolution=1e-9,
     drop_undeclared=True,
+    unsafe_sharing=True,
 )
 
 
 def read_policy(path: str | os.PathLike[str]) -> Policy:
     try:
-        settings = with_listed_variables(read_settings(path))
-        refuse_unknown(settings, Policy.__struct_fields__)
-        return build(Policy, settings)
+        version, settings = read_versioned(path, FORMATS)
+        return _policy(version, with_listed_variables(settings))
     except InputError as error:
         detail = str(error) if str(path) in str(error) else f"{path}: {error}"
         raise SiteError("the site's policy file is missing or invalid", detail) from None
 
 
-def _refusal(rule: str) -> SiteError:
-    return SiteError(f"the site's policy {rule}")
+def _policy(version: int, settings: dict[str, Any]) -> Policy:
+    refuse_unknown(settings, KEYS)
+    if version == 1 and (newer := settings.keys() - FORMAT_1_KEYS):
+        raise InputError(f"{min(newer).replace('_', '-')} needs format = 2")
+    if version == 2 and "columns" not in settings:
+        raise InputError("format 2 needs `columns`, the list of columns that a study may use")
+    defaults = _FORMAT_1_DEFAULTS if version == 1 else {}
+    return build(Policy, {**defaults, **settings, "named": list(settings)})

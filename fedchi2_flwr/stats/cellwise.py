@@ -27,13 +27,17 @@ class Divergence:
 
 @dataclass(frozen=True, kw_only=True)
 class TableDetails:
-    """What method "table" adds. Residuals are standardised; "log-likelihood" is the G-test."""
+    """What method "table" adds. Residuals are standardised; "log-likelihood" is the G-test.
 
-    counts: tuple[tuple[int, ...], ...]
-    residuals: tuple[tuple[float, ...], ...]
+    Under `min_cell`, a withheld row is None, and `merged` is the sum of all such rows.
+    """
+
+    counts: tuple[tuple[int, ...] | None, ...]
+    residuals: tuple[tuple[float, ...] | None, ...]
     divergences: dict[str, Divergence | None]
     fisher_pvalue: float | None
     fisher_simulated: bool
+    merged: tuple[int, ...] | None = None
 
 
 def describe(table: Counts, correction: bool, rng: np.random.Generator) -> TableDetails:

@@ -20,12 +20,11 @@ def local_vector(table: Counts, rows: Counts, columns: Counts, clients: int) -> 
     return ((table - expected / clients) / np.sqrt(expected)).reshape(-1)
 
 
-def encode(vector: Reals, size: int, seed: int) -> Reals:
-    """Return P u, holding only one block of P at a time."""
-    encoding = np.zeros(size)
-    for start, block in _blocks(len(vector), size, seed):
-        encoding += vector[start : start + len(block)] @ block
-    return encoding
+def whole_matrix(scale: Reals, size: int, seed: int) -> Iterator[tuple[slice, Counts]]:
+    """Yield P's columns a block at a time, each times its `scale` and rounded to whole numbers."""
+    for start, block in _blocks(len(scale), size, seed):
+        cells = slice(start, start + len(block))
+        yield cells, np.rint(block * scale[cells, None]).astype(np.int64)
 
 
 def encode_integers(vector: Counts, size: int, seed: int, bits: int) -> Counts:

@@ -19,8 +19,12 @@ Seed = Annotated[int, Meta(ge=0, lt=2**63 - 1)]
 Epsilon = Annotated[float, Meta(ge=1e-3, le=1e6)]
 Delta = Annotated[float, Meta(ge=1e-30, le=0.1)]
 LevelCount = Annotated[int, Meta(ge=2, le=limits.MAX_LEVELS)]
+MinCell = Annotated[int, Meta(ge=2, le=limits.MAX_MIN_CELL)]
 
 DEFAULT_RESOLUTION = 1e-4
+DEFAULT_COLLUDING = 0.05
+# Every study that names no seed sketches alike, so that repeating it yields no new equation.
+STANDARD_SEED = 0
 
 
 class Counting(Settings, frozen=True):
@@ -64,6 +68,21 @@ class Protection(Settings, frozen=True):
         ),
     ] = None
     delta: Annotated[Delta, Setting(Section.PROTECTION, "The δ that goes with epsilon.")] = 1e-6
+    min_cell: Annotated[
+        Annotated[int, Meta(ge=0, le=limits.MAX_MIN_CELL)] | None,
+        Setting(
+            Section.PROTECTION,
+            "Withhold rows of the pooled table, so that no count above 0 and below this is opened.",
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.epsilon and self.checks_cells:
+            raise InputError("min_cell hides exact counts, and epsilon opens none; choose one")
+
+    @property
+    def checks_cells(self) -> bool:
+        return (self.min_cell or 0) > 1
 
 
 class ErrorRate(Settings, frozen=True):
@@ -108,7 +127,7 @@ class Participation(Settings, frozen=True):
         float,
         Meta(ge=0, le=1 / 3),
         Setting(Section.SITES, "The share of sites that may collude with the server, rounded up."),
-    ] = 0.05
+    ] = DEFAULT_COLLUDING
     keepers: Annotated[
         tuple[Annotated[int, Meta(ge=0)], ...],
         Setting(
@@ -153,7 +172,7 @@ class Common(Settings, frozen=True):
         Setting(
             Section.METHOD,
             "Fixes sketches, simulated p-values and simulated sites. Never keys, masks or noise.",
-            default="random",
+            default="random, but one fixed sketch on real sites",
         ),
     ] = None
     # Columns whose levels a simulation took from its data, so that their order means nothing.

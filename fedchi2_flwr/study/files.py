@@ -8,7 +8,7 @@ from typing import Any
 
 from fedchi2_flwr.errors import InputError
 
-SETTINGS_FORMAT = 1
+STUDY_FORMAT = 1
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -22,14 +22,21 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
+    return read_versioned(path, (STUDY_FORMAT,))[1]
+
+
+def read_versioned(
+    path: str | os.PathLike[str], formats: tuple[int, ...]
+) -> tuple[int, dict[str, Any]]:
     """Read a TOML file of settings. Dashes and underscores in its top-level keys are alike."""
     try:
         settings = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
-    if settings.pop("format", SETTINGS_FORMAT) != SETTINGS_FORMAT:
-        raise InputError(f"{path}: this version reads only format = {SETTINGS_FORMAT}")
-    return {key.replace("-", "_"): value for key, value in settings.items()}
+    if (version := settings.pop("format", 1)) not in formats:
+        known = " or ".join(map(str, formats))
+        raise InputError(f"{path}: this version reads only format = {known}")
+    return int(version), {key.replace("-", "_"): value for key, value in settings.items()}
 
 
 def with_listed_variables(settings: dict[str, Any]) -> dict[str, Any]:

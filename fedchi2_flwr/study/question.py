@@ -9,7 +9,7 @@ import msgspec
 from msgspec import structs
 
 from fedchi2_flwr import limits
-from fedchi2_flwr.errors import InputError, SiteError
+from fedchi2_flwr.errors import Fault, InputError, RecordsError
 from fedchi2_flwr.stats.tables import Counts, as_counts
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.variables import Variable
@@ -39,6 +39,7 @@ class Question(
     shape: tuple[int, ...] = ()
     missing: tuple[str, ...] = ()
     drop_undeclared: bool = False
+    is_private: bool = False
 
     def __post_init__(self) -> None:
         if self.shape and (self.variables or min(self.shape) < 1):
@@ -96,10 +97,15 @@ class Source(Protocol):
 
 
 class SiteCounts:
-    """A site's tables for one round. They are counted once, however many releases use them."""
+    """A site's tables for one round. They are counted once, however many releases use them.
 
-    def __init__(self, source: Source, question: Question, tables: Iterable[Table]) -> None:
-        self._source, self._question = source, question
+    `secret` is the site's own, from which it derives noise that must not change between runs.
+    """
+
+    def __init__(
+        self, source: Source, question: Question, tables: Iterable[Table], secret: bytes | None
+    ) -> None:
+        self._source, self._question, self.secret = source, question, secret
         self._tables = list(dict.fromkeys(tables))
 
     def stacks(self, tables: Iterable[Table]) -> list[Counts]:
@@ -118,8 +124,8 @@ class SiteCounts:
         try:
             counts = as_counts(values)
         except InputError as error:
-            raise SiteError(str(error)) from None
+            raise RecordsError(Fault.COUNTS, str(error)) from None
         shape, block = self._question.shape_of(table), self._question.block(table)
         if counts.shape != shape and (1,) * (3 - counts.ndim) + counts.shape != block:
-            raise SiteError(f"the site's counts do not have the shape {shape}")
+            raise RecordsError(Fault.COUNTS, f"the site's counts do not have the shape {shape}")
         return counts.reshape(block)

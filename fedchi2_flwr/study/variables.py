@@ -16,7 +16,8 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     """A column and its levels: declared, cut at `edges`, or to be discovered if neither.
 
     A column with a `vocabulary` is text, and makes one table of absence and presence per term.
-    `scores` place the levels on a scale, for analyses that use their order.
+    `scores` place the levels on a scale, for analyses that use their order. `other` is the
+    level for every value that is not declared.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     verbatim: bool = False
     vocabulary: tuple[str, ...] = ()
     scores: tuple[float, ...] = ()
+    other: str | None = None
 
     def __post_init__(self) -> None:
         name, labels = repr(self.name[:60]), self.labels
@@ -46,6 +48,8 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
             raise InputError(f"the edges of {name} must be finite and increasing")
         if len({term.casefold() for term in self.vocabulary}) < len(self.vocabulary):
             raise InputError("the vocabulary lists a term twice")
+        if self.other is not None and not self.levels:
+            raise InputError(f"{name} needs declared levels, for `other` to catch the rest")
         if self.scores and (
             len(self.scores) != len(labels) or not all(map(math.isfinite, self.scores))
         ):
@@ -68,12 +72,17 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
         if self.vocabulary:
             return "absent", "present"
         if not self.edges:
-            return tuple(map(str, self.levels))
+            levels = tuple(map(str, self.levels))
+            if self.other is None or self.key(self.other) in map(self.key, levels):
+                return levels
+            return (*levels, self.other)
         edges = [f"{edge:.12g}" for edge in self.edges]
         return (f"< {edges[0]}", *(f"[{a}, {b})" for a, b in pairwise(edges)), f"≥ {edges[-1]}")
 
     @property
     def size(self) -> int:
+        if self.other is not None:
+            return len(self.labels)
         return 2 if self.vocabulary else len(self.edges) + 1 if self.edges else len(self.levels)
 
     def key(self, label: object) -> str:

@@ -4,6 +4,8 @@ A client sends its weight w, and w times each value. Whoever opens the sum divid
 """
 
 import math
+import os
+import secrets
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -12,7 +14,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from fedchi2_flwr.errors import ProtocolError, SiteError
+from fedchi2_flwr.errors import Fault, ProtocolError, RecordsError, SiteError
 from fedchi2_flwr.limits import MAX_CLIENTS, MIN_CLIENTS
 from fedchi2_flwr.secagg.fixedpoint import FixedPoint
 from fedchi2_flwr.stats.tables import Counts
@@ -22,6 +24,8 @@ Arrays = dict[str, NDArray[Any]]
 MAX_CLASSES = 1024
 MAX_METRICS = 16
 PRECISION = 1e-6
+# How far a client blurs a weight that depends on its class counts, as a share of it.
+WEIGHT_NOISE = 5e-4
 _NAME_WORDS = 12
 _HEAD = 2  # the number of clients, and the weight
 
@@ -68,15 +72,23 @@ class Averaging(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
                 f"name of at most {4 * _NAME_WORDS} bytes"
             )
         if not weight >= 0:
-            raise SiteError("the client's weight is negative or not a number")
+            raise RecordsError(Fault.BOUND, "the client's weight is negative or not a number")
         numbers = [metrics[name] for name in sorted(metrics)] + [0.0] * (MAX_METRICS - len(names))
         values = np.concatenate([[1.0], *(arrays[name].ravel() for name in self.shapes), numbers])
         # All clients add the same names, so the sum spells them too, times the number of clients.
         spelling = np.array(names + [b""] * (MAX_METRICS - len(names)), f"S{4 * _NAME_WORDS}")
         return np.concatenate([[1], self._code.encode(weight * values), spelling.view("<u4")])
 
+    def spoiled(self) -> Counts:
+        """Return what a client past the bound encrypts: it ruins the sum, and says so in it."""
+        values = np.frombuffer(os.urandom(8 * self.length), np.int64) // (2 * self.clients)
+        return np.append(MAX_CLIENTS + 1 + secrets.randbits(40), values[1:])
+
     def decode(self, total: Counts) -> tuple[Arrays, dict[str, float]]:
         clients, cut = int(total[0]), _HEAD + self._size + MAX_METRICS
+        if clients > MAX_CLIENTS:
+            # Every client that decrypts the sum says so, which points to none of them.
+            raise SiteError(f"at some client, {Fault.BOUND.value}")
         if not MIN_CLIENTS <= clients <= self.clients:
             raise ProtocolError(f"a mean must cover {MIN_CLIENTS} to {self.clients} clients")
         sums = self._code.decode(total[1:cut])

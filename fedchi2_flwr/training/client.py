@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 from flwr.app import (
@@ -20,21 +21,25 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 from numpy.typing import ArrayLike
 
-from fedchi2_flwr.errors import MessageError, SiteError
+from fedchi2_flwr.errors import Fault, InputError, MessageError, RecordsError, SiteError
 from fedchi2_flwr.flower import envelope
 from fedchi2_flwr.flower.handover import contribute
 from fedchi2_flwr.flower.mod import CLIENT_FAILED, failure, secure_sum_mod
+from fedchi2_flwr.flower.nodes import node_of
 from fedchi2_flwr.flower.private import make_message
+from fedchi2_flwr.releases.blur import Blur
 from fedchi2_flwr.secagg import key_sharing, primitives
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg.paillier import PrivateKey
+from fedchi2_flwr.site.judging import judge_training
+from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.stats.tables import Counts, as_counts
 from fedchi2_flwr.stats.weights import weight_factor
 from fedchi2_flwr.training import orders
-from fedchi2_flwr.training.averaging import MAX_CLASSES
-from fedchi2_flwr.training.orders import CountClasses, DealKey, OfferKey, Work
+from fedchi2_flwr.training.averaging import MAX_CLASSES, WEIGHT_NOISE
+from fedchi2_flwr.training.orders import CountClasses, DealKey, Forget, OfferKey, Work
 
-_STATE = "fedchi2.paillier"
+_STATE, _BLUR = "fedchi2.paillier", "fedchi2.blur"
 
 
 def with_averaging(
@@ -96,14 +101,20 @@ class _Trainer:
         # Any other handler, `get_parameters` for one, might return the model in clear.
         harmless = kind == envelope.MESSAGE_TYPE or kind.partition(".")[0] == MessageType.QUERY
         ordered = orders.RECORD in message.content
-        if not ordered and (harmless or self._aggregation == "clear"):
+        if not ordered and harmless:
             return self._app(message, context)
+        node = node_of(context)
         try:
-            if not ordered:
+            if ordered:
+                return Message(self._answer(message, context, node), reply_to=message)
+            if self._aggregation != "clear":
                 raise self._wrong_aggregation()
-            return Message(self._answer(message, context), reply_to=message)
+            _admit(node, "clear", kind)
+            return self._app(message, context)
         except (SiteError, MessageError) as error:
             reason = error.reason if isinstance(error, SiteError) else str(error)
+            with suppress(SiteError):
+                node.log("refused", reason=reason, detail=str(error))
             return Message(Error(CLIENT_FAILED, reason), reply_to=message)
         except Exception as error:
             if self._aggregation == "clear":
@@ -123,16 +134,21 @@ class _Trainer:
             raise self._wrong_aggregation()
         return Message(RecordDict(), reply_to=message)
 
-    def _answer(self, message: Message, context: Context) -> RecordDict:
+    def _answer(self, message: Message, context: Context, node: Node) -> RecordDict:
         """Answer outside a secure sum."""
         order, me = m.decode(orders.ORDERS, orders.attached(message.content)), context.node_id
-        if isinstance(order, Work) and order.aggregation == "clear":
+        if isinstance(order, Forget):
+            context.state.pop(_STATE, None)
+            return RecordDict()
+        if isinstance(order, Work) and order.aggregation == self._aggregation == "clear":
+            _admit(node, "clear", order.task)
             content = self._run(order, message, context)
             _metrics(content)[orders.WEIGHT] = self._weight(order, content, context)
             return content
         if self._aggregation != "paillier" or isinstance(order, CountClasses):
             raise self._wrong_aggregation()
         if isinstance(order, OfferKey):
+            judge_training(node.policy, "paillier", None)
             secret, salt = (
                 os.urandom(primitives.KEY_BYTES),
                 primitives.session_salt(context.run_id, order.nonce),
@@ -146,7 +162,13 @@ class _Trainer:
             )
         if order.task != "train" or order.plan is None:
             raise self._wrong_aggregation()
-        ciphertext = _key(order, context).encrypt(self._encoded(order, message, context))
+        _admit(node, "paillier", order.task, order.plan.clients)
+        try:
+            values = self._encoded(order, message, context)
+        except RecordsError as error:
+            node.log("refused", reason=error.reason, detail=str(error), masked=True)
+            values = order.plan.spoiled()
+        ciphertext = _key(order, context).encrypt(values)
         return RecordDict({"arrays": orders.encrypted_record(ciphertext, order.plan)})
 
     def _encoded(self, order: Work, message: Message, context: Context) -> Counts:
@@ -185,20 +207,45 @@ class _Trainer:
         if not order.shares:
             return float(examples)
         own = self._own_counts(context)[: len(order.shares)]
-        return examples * weight_factor(own, np.array(order.shares), order.favour)
+        weight = examples * weight_factor(own, np.array(order.shares), order.favour)
+        return weight if self._aggregation == "clear" else _blurred(weight, own, context)
 
     def _own_counts(self, context: Context) -> Counts:
         if self._class_counts is None:
             raise SiteError("a weighted strategy needs class_counts in with_averaging")
-        counts = as_counts(self._class_counts(context))
+        own = self._class_counts(context)
+        try:
+            counts = as_counts(own)
+        except InputError as error:
+            raise RecordsError(Fault.COUNTS, str(error)) from None
         if counts.ndim != 1 or len(counts) > MAX_CLASSES:
-            raise SiteError(
-                f"class_counts must give one count for each of at most {MAX_CLASSES} classes"
+            raise RecordsError(
+                Fault.COUNTS,
+                f"class_counts must give one count for each of at most {MAX_CLASSES} classes",
             )
         return np.pad(counts, (0, MAX_CLASSES - len(counts)))
 
     def _wrong_aggregation(self) -> SiteError:
         return SiteError(f"this client takes part only with aggregation={self._aggregation!r}")
+
+
+def _admit(node: Node, aggregation: str, task: str, clients: int | None = None) -> None:
+    """Judge and log an upload that is no secure sum, before the app is asked for it."""
+    seen = "this site's own reply" if aggregation == "clear" else "nothing: the reply is encrypted"
+    node.log("asked", round=task, method=aggregation, columns=[], tables=0, reveals=[seen])
+    judge_training(node.policy, aggregation, clients)
+    node.log("released", what=f"the reply to {task!r}, with aggregation {aggregation!r}")
+
+
+def _blurred(weight: float, counts: Counts, context: Context) -> float:
+    """To all its digits, the total weight would identify each client's class counts."""
+    # A node without a lasting secret keeps one for the run, or the rounds would average it out.
+    record = context.state.config_records.get(_BLUR) or ConfigRecord(
+        {"key": os.urandom(primitives.KEY_BYTES)}
+    )
+    if not (secret := node_of(context).secret()):
+        context.state[_BLUR], secret = record, cast(bytes, record["key"])
+    return float(Blur(secret, counts).in_proportion(np.array(weight), WEIGHT_NOISE))
 
 
 def _metrics(content: RecordDict) -> MetricRecord:

@@ -21,6 +21,7 @@ from fedchi2_flwr.training import orders
 from fedchi2_flwr.training.averaging import Averaging
 
 _DEALERS_TRIED = 3
+_CLOSE_SECONDS = 20
 _PUBLIC_KEYS: msgspec.msgpack.Decoder[bytes] = msgspec.msgpack.Decoder(m.Key)
 _PARCELS = msgspec.msgpack.Decoder(dict[int, Parcel])
 
@@ -55,6 +56,12 @@ class Keyring:
             total, count = self._public.add(total, ciphertext) if count else ciphertext, count + 1
         self._check_count(count, fewest)
         return orders.encrypted_record(total, plan)
+
+    def close(self) -> None:
+        forget = dict.fromkeys(self.parcels, orders.attach(orders.Forget()))
+        timeout = min(self._timeout, _CLOSE_SECONDS)
+        for _ in courier.deliver(self._grid, forget, orders.MESSAGE_TYPE, timeout):
+            pass
 
     def _ask(self, contents: Mapping[int, RecordDict]) -> Iterator[tuple[int, RecordDict]]:
         for node, reply in courier.deliver(

@@ -35,6 +35,10 @@ class DealKey(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True)
     bits: Annotated[int, Meta(ge=MIN_KEY_BITS, le=MAX_KEY_BITS, multiple_of=1024)]
 
 
+class Forget(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
+    """The run is over, so the secret that unwraps the Paillier key can go."""
+
+
 class Work(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True, kw_only=True):
     """Train or evaluate. Without `shares` a client's weight is its number of examples."""
 
@@ -47,7 +51,7 @@ class Work(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True, kw
     parcels: dict[int, Parcel] = {}
 
 
-Order = CountClasses | OfferKey | DealKey | Work
+Order = CountClasses | OfferKey | DealKey | Work | Forget
 ORDERS: msgspec.msgpack.Decoder[Order] = msgspec.msgpack.Decoder(Order)
 
 

@@ -32,7 +32,7 @@ class SecureFedAvg(FedAvg):
         encrypted, and only the clients can read the model.
     bound
         The most that a client's weight, or its weight times any parameter, may be. Past it the
-        client refuses; nothing is clipped.
+        run stops, without showing which client it was. Nothing is clipped.
     key_bits
         The size of the Paillier modulus: 2048, 3072 and so on.
     max_dropout
@@ -94,9 +94,22 @@ class SecureFedAvg(FedAvg):
             max_dropout=max_dropout, timeout=min(timeout, _LONGEST_TIMEOUT)
         )
         self._shares, self._keyring = (), None
-        return super().start(
-            grid, initial_arrays, num_rounds, timeout, train_config, evaluate_config, evaluate_fn
-        )
+        try:
+            return super().start(
+                grid,
+                initial_arrays,
+                num_rounds,
+                timeout,
+                train_config,
+                evaluate_config,
+                evaluate_fn,
+            )
+        finally:
+            self._close_keyring()
+
+    def _close_keyring(self) -> None:
+        if self._keyring:
+            self._keyring.close()
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid

@@ -3,7 +3,11 @@
 from math import isclose
 
 # A released sentence, and the one that deliberately replaces it.
-CORRECTIONS: dict[str, str] = {}
+CORRECTIONS = {
+    # The warning quoted a label that one person has.
+    "only one record has 'Holand-Netherlands'.": "1 level(s) have only one record.",
+    "aliases, or use differential privacy (epsilon).": "aliases, or use min_cell or epsilon.",
+}
 
 _PROSE = {"warnings", "disclosure", "exchanges"}
 # The wire protocol may change.

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from scipy import stats
 
 from fedchi2_flwr import FedChi2Strategy, InputError, ProtocolError, chi2_contingency
-from fedchi2_flwr.errors import DropoutError, MessageError, RefusalError
+from fedchi2_flwr.errors import DropoutError, Fault, MessageError, RefusalError
 from fedchi2_flwr.flower.envelope import unpack
 from fedchi2_flwr.flower.faults import faults_mod
 from fedchi2_flwr.secagg import messages as m
@@ -34,7 +34,9 @@ def opened(grid):
 
 def strip_masks(grid, coalition):
     """Play the server with some keepers: remove from z every part that their seeds give."""
-    z = Vectors.from_bytes(grid.steps(m.Square)[0][1].total, Layout(40, 400)).sealed.copy()
+    z = Vectors.from_bytes(
+        grid.steps(m.Square)[0][1].total, Layout(len(Fault) + 40, 400)
+    ).sealed.copy()
     states = [grid.states[keeper] for keeper in coalition]
     seeds = {dealer: {} for dealer in KEEPERS}
     for state in states:

@@ -72,7 +72,7 @@ def test_a_long_vector_travels_in_bulk():
 
 @pytest.mark.parametrize("bad", [[987654], [-987654], [0.5], [1, 2]])
 def test_a_value_past_the_bound_is_refused_and_not_quoted(bad):
-    with pytest.raises(RefusalError, match="node 2 refused") as caught:
+    with pytest.raises(RefusalError, match="at some site") as caught:
         secure_sum([[1], [2], bad], bound=100)
     assert "987654" not in str(caught.value)
 
@@ -130,7 +130,7 @@ def test_a_client_refuses_unsafe_instructions(kind, edit, reason):
     [
         (m.Revealed, lambda r: m.Revealed(bytes(len(r.shares))), "corrupt"),
         (m.Revealed, lambda r: m.Revealed(r.shares[:-1]), "wrong number"),
-        (m.Masked, lambda r: m.Masked(r.values * 2), "expected 8 bytes"),
+        (m.Masked, lambda r: m.Masked(r.values * 2), "bytes of values"),
         (m.Masked, lambda r: m.Terms(r.values), "unexpected Terms"),
         (m.Boxes, lambda r: m.Boxes({}, {}), "wrong set"),
         (m.Keys, lambda r: replace(r, masks=()), "wrong number"),
@@ -165,18 +165,24 @@ MAY_FOLLOW = {
     "KEYS_SENT": {"Peers"},
     "SHARED": {"Collect"},
     "MASKED": {"Unmask"},
-    "UNMASKED": {"Collect", "Square"},
+    "UNMASKED": {"Collect", "Tag", "Judge", "Unseal", "Square"},
+    "TAGGED": {"Tag", "Unseal"},
+    "JUDGED": {"Judge", "Unseal"},
+    "UNSEALED": {"Square"},
     "SQUARED": {"Collect"},
 }
 
 
 @pytest.mark.parametrize("stage", client.Stage)
 def test_every_out_of_order_message_is_refused(stage):
-    state = replace(client.setup(m.Setup(bytes(16), 1, 3), 0, 1, 3)[0], stage=stage)
+    state = replace(client.setup(m.Setup(bytes(16), 1, 3), 0, 1, b"")[0], stage=stage)
     moves = {
-        m.Peers: lambda: client.share(state, m.Peers(2, {}, {}, {})),
+        m.Peers: lambda: client.share(state, m.Peers(2, {}, {}, {}, 3), m.Conditions()),
         m.Collect: lambda: client.mask(state, m.Collect(0, (), None), Vectors.zeros(Layout(1))),
-        m.Unmask: lambda: client.unmask(state, m.Unmask(0, (), (), 3, ()), 3),
+        m.Unmask: lambda: client.unmask(state, m.Unmask(0, (), (), 3, ())),
+        m.Tag: lambda: client.check(state, m.Tag((0, 1, 2), 0, b"", b""), None),
+        m.Judge: lambda: client.check(state, m.Judge((0, 1, 2), (b"", b"")), None),
+        m.Unseal: lambda: client.check(state, m.Unseal(b""), None),
         m.Square: lambda: client.square(state, m.Square(0, (), b""), None),
     }
     for kind, move in moves.items():

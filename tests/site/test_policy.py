@@ -15,11 +15,11 @@ def test_a_site_logs_what_it_was_asked_and_released():
     expected = scipy_test(TABLES.sum(axis=0)).statistic
     assert run(deployed()).statistic == pytest.approx(expected, abs=1e-4)
     before = Path("log0.jsonl").read_bytes()
-    assert [entry.get("round") or entry["what"] for entry in log()] == [
-        *("Plan", "Discovery", "masked values", "shares"),
-        *("SealedCells", "masked values", "shares", "keeper's terms"),
+    assert [entry.get("round") or entry.get("what") or entry["event"] for entry in log()] == [
+        *("Plan", "Discovery", "masked values", "answered", "shares"),
+        *("SealedCells", "masked values", "answered", "shares", "keeper's terms"),
     ]
-    assert log()[0]["columns"] == log()[4]["columns"] == ["colour", "size"]
+    assert log()[0]["columns"] == log()[5]["columns"] == ["colour", "size"]
     run(deployed())
     assert Path("log0.jsonl").read_bytes().startswith(before)
 
@@ -99,8 +99,8 @@ def test_the_analyst_can_go_on_without_a_site_that_refuses():
             {"variables": {"size": ["c0", "c1", "c2", "c3"]}},
             "not among",
         ),
-        ("colour,secret_size\nr0,c0\n", {}, "no column 'size'"),
-        ("colour,size\nr0,c0,secret\n", {}, "could not be read"),
+        ("colour,secret_size\nr0,c0\n", {}, "lack a column"),
+        ("colour,size\nr0,c0\nr0,c0,secret\n", {}, "could not be read"),
         ("colour,size\n" + "".join(f"secret{i},c0\n" for i in range(40)), {}, "identifier"),
     ],
 )
@@ -110,7 +110,8 @@ def test_a_reason_reaches_the_analyst_and_the_data_stay_at_the_site(content, set
     with pytest.raises(ProtocolError, match=reason) as caught:
         run(grid, **settings)
     assert b"secret" not in received_bytes(grid) + str(caught.value).encode()
-    assert "secret" in log()[-1]["detail"]
+    assert "node" not in str(caught.value)
+    assert any("secret" in entry.get("detail", "") for entry in log())
 
 
 @pytest.mark.parametrize("data", ["site1.csv", "demo"])

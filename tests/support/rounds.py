@@ -9,7 +9,9 @@ from fedchi2_flwr.study.question import Question
 
 def round_for(release, shape, quorum=Quorum(3, 3, 1), **request):  # noqa: B008
     return Round(
-        Plan(question=Question(shape=shape), releases=(release,)), quorum, Request(**request)
+        Plan(question=Question(shape=shape, is_private=bool(release.budget)), releases=(release,)),
+        quorum,
+        Request(**request),
     )
 
 

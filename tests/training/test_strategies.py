@@ -22,6 +22,7 @@ from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg.paillier import PrivateKey
 from fedchi2_flwr.training import orders
 from fedchi2_flwr.training.averaging import Averaging
+from fedchi2_flwr.training.encrypted import Keyring
 from simulations.training.partitions import KINDS, partition
 from simulations.training.task import Task, run_locally
 from tests.support import ROOT
@@ -127,9 +128,13 @@ def train(strategy, grid, rounds=1, **options):
 def test_every_strategy_and_aggregation_gives_the_weighted_mean(kind, weights, aggregation):
     seen = []
     result = train(kind(aggregation=aggregation), grid_for(aggregation, seen), rounds=2)
+    # A hidden weight that depends on class counts is blurred by up to 0.05%.
+    exact = aggregation == "clear" or kind is SecureFedAvg
     assert np.array(seen) == pytest.approx(
-        np.tile(np.average(MODELS, 0, weights), (8, 1, 1)), abs=1e-9
+        np.tile(np.average(MODELS, 0, weights), (8, 1, 1)),
+        abs=1e-9 if exact else 5e-4 * np.ptp(MODELS, axis=0).max(),
     )
+    assert np.array(seen[0]) == pytest.approx(np.array(seen[-1]), abs=1e-9)
     score = np.average(range(4), weights=COUNTS.sum(axis=1))
     assert dict(result.evaluate_metrics_clientapp[2]) == pytest.approx({"score": score})
     if aggregation != "paillier":
@@ -145,8 +150,10 @@ def test_only_clear_aggregation_shows_a_clients_model_or_weight(aggregation):
     assert not any(spelling in view for spelling in spellings(int(COUNTS[0, 0])))
 
 
-def test_a_paillier_server_sees_neither_the_key_nor_the_mean():
+def test_a_paillier_server_sees_neither_the_key_nor_the_mean(monkeypatch):
     grid = grid_for("paillier", seen := [])
+    # The clients would forget their secrets when the run ends.
+    monkeypatch.setattr(Keyring, "close", lambda _: None)
     result = train(SecureFedAvg(aggregation="paillier"), grid)
     order = m.decode(orders.ORDERS, orders.attached(grid.sent[5].content))
     ((node, parcel),) = order.parcels.items()
@@ -199,7 +206,7 @@ def test_a_mean_that_would_be_imprecise_is_refused():
 @pytest.mark.parametrize("aggregation", ["masked", "paillier"])
 def test_ten_rounds_follow_the_clear_run(aggregation):
     task = Task(
-        data="digits", hidden="", rate=0.1, strategy="HWFedAvg", clients=3, partition="pick-two"
+        data="digits", hidden="", rate=0.1, strategy="FedAvg", clients=3, partition="pick-two"
     )
     clear, hidden = [], []
     expected = run_locally(task, clear)["f1"]

@@ -1,6 +1,6 @@
 """What every analysis is: its settings, the release that it needs, and what it concludes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar, Self
 
 from msgspec import structs
@@ -11,6 +11,7 @@ from fedchi2_flwr.releases.base import Release
 from fedchi2_flwr.results.finding import Wording
 from fedchi2_flwr.results.types import BatchResult, Chi2Result
 from fedchi2_flwr.study.settings import Settings
+from fedchi2_flwr.study.variables import Variable
 
 
 class Analysis(Settings, frozen=True, tag=True):
@@ -27,10 +28,14 @@ class Analysis(Settings, frozen=True, tag=True):
     # Whether it relates columns to each other, so that ignoring a switch would change its meaning.
     relates_columns: ClassVar[bool] = True
     takes_epsilon: ClassVar[bool] = False
+    takes_min_cell: ClassVar[bool] = False
 
     def release(self, draft: Draft) -> Release:
         """Name the tables to count, and say what is to be released from them."""
         raise NotImplementedError
+
+    def check_levels(self, variables: Sequence[Variable]) -> None:
+        """Refuse levels that were found in the data, before any count is asked for."""
 
     def conclude(self, run: Run) -> Chi2Result | BatchResult:
         """Infer from `run.opened`. The runner adds the warnings, disclosure and participation."""

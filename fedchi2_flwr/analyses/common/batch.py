@@ -46,6 +46,9 @@ def batch_result(
     alpha, measured = run.common.error_rate.alpha, [table for _, table in named]
     inferences = _infer_all(measured, rules, run, effort)
     tests = [replace(table.untested(), name=name) for name, table in named]
+    withheld = sum(math.isnan(test.pvalue) for test in tests)
+    if not inferences and not withheld:
+        raise InputError("every table has a single row or column, so there is nothing to test")
     pvalues = np.array([inference.finding.pvalue for inference in inferences.values()])
     for place, adjusted in zip(inferences, fdr.adjusted(pvalues, adjust).tolist(), strict=True):
         tests[place] = replace(
@@ -54,9 +57,9 @@ def batch_result(
             pvalue_adjusted=adjusted,
             rejected=adjusted <= alpha,
         )
-    if untestable := len(tests) - len(inferences):
+    if untestable := len(tests) - len(inferences) - withheld:
         run.warn(_UNTESTED(count=untestable))
-    if unreliable := sum(not test.reliable for test in tests):
+    if unreliable := sum(not test.reliable for test in tests) - withheld:
         run.warn(_UNRELIABLE(count=unreliable, tests=len(tests)))
     floors = [i.simulation.floor for i in inferences.values() if i.simulation]
     if floors and max(floors) > alpha / len(inferences):
@@ -76,8 +79,6 @@ def _infer_all(
 ) -> dict[int, Inference]:
     """Simulate the smallest tables first, until the effort is spent."""
     alpha, testable = run.common.error_rate.alpha, [i for i, t in enumerate(measured) if t.dof]
-    if not testable:
-        raise InputError("every table has a single row or column, so there is nothing to test")
     # Enough draws for the smallest p-value to survive the adjustment.
     needed = min(max(math.ceil(2 * len(testable) / alpha), 2000), 200_000) - 1
     cells = {i: null.cells if (null := measured[i].null) else 0 for i in testable}

@@ -1,17 +1,17 @@
 """Warnings about levels and about what a result gives away, for any analysis."""
 
 import re
+from collections.abc import Sequence
 
 from fedchi2_flwr.analyses.common.run import Run
 from fedchi2_flwr.analyses.common.two_way import TwoWay
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice, Template
-from fedchi2_flwr.results.fields import Marginal
+from fedchi2_flwr.results.fields import LONE_LEVEL, Marginal, Result
 from fedchi2_flwr.stats.identifiability import few_tables
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.labels import MISSING_LOOKALIKES, canonical, is_number
 from fedchi2_flwr.study.variables import Variable
-from fedchi2_flwr.text import listing
 
 _LOOKS_MISSING = Template(
     "looks-missing",
@@ -28,9 +28,9 @@ _EMPTY_LEVELS = Template(
 )
 _LONE_RECORD = Template(
     "lone-record",
-    "In {variable}, only one record has {labels}. The marginals show that it exists, and the "
-    "statistic can narrow down its other value. Merge rare levels with aliases, or use "
-    "differential privacy (epsilon).",
+    "In {variable}, {count} level(s) have only one record. The marginals show that it exists, "
+    "and the statistic can narrow down its other value. Merge rare levels with aliases, or "
+    "use min_cell or epsilon.",
     exposure=True,
 )
 _LEAVERS_LEVELS = Template(
@@ -57,6 +57,25 @@ def about_labels(variable: Variable) -> list[Notice]:
     return [template(column=variable.name, labels=named) for template, named in found if named]
 
 
+def without_lone_labels(notices: Sequence[Notice], result: Result) -> list[Notice]:
+    """Warnings go into reports that are shared, so none quotes a label that one record has."""
+    lone = {
+        (marginal.name, canonical(level))
+        for marginal in getattr(result, "marginals", ())
+        for level, total in zip(marginal.levels, marginal.totals, strict=True)
+        if total == 1
+    }
+
+    def masked(notice: Notice) -> Notice:
+        column, labels = notice.values.get("column"), notice.values.get("labels")
+        if not labels:
+            return notice
+        shown = [LONE_LEVEL if (column, canonical(x)) in lone else x for x in labels]
+        return Notice(notice.code, notice.values | {"labels": shown})
+
+    return list(map(masked, notices))
+
+
 def checked_marginals(rows: Counts, columns: Counts, run: Run) -> tuple[Marginal, ...]:
     """Refuse a table that cannot be tested, and note its empty and single-record levels."""
     marginals = run.marginals(rows, columns)
@@ -69,8 +88,8 @@ def checked_marginals(rows: Counts, columns: Counts, run: Run) -> tuple[Marginal
             )
         if empty := len(totals) - len(marginal.levels):
             run.warn(_EMPTY_LEVELS(count=empty, variable=name))
-        if lone := [x for x, n in zip(marginal.levels, marginal.totals, strict=True) if n == 1]:
-            run.warn(_LONE_RECORD(variable=name, labels=listing(lone, 3)))
+        if lone := marginal.totals.count(1):
+            run.warn(_LONE_RECORD(variable=name, count=lone))
     warn_if_dropouts_show_levels(not (rows.all() and columns.all()), run)
     return marginals
 

@@ -1,6 +1,5 @@
 """A plan in the making. Analyses name their columns here, and share what they have in common."""
 
-import secrets
 from collections.abc import Sequence
 
 from msgspec import structs
@@ -10,7 +9,7 @@ from fedchi2_flwr.releases.base import Release
 from fedchi2_flwr.releases.discovery import Discovery
 from fedchi2_flwr.releases.noise import Budget
 from fedchi2_flwr.releases.plan import Plan
-from fedchi2_flwr.study.common import Common
+from fedchi2_flwr.study.common import STANDARD_SEED, Common
 from fedchi2_flwr.study.labels import canonical, words
 from fedchi2_flwr.study.question import Question, Table
 from fedchi2_flwr.study.variables import Variable
@@ -20,8 +19,8 @@ from fedchi2_flwr.text import listing
 class Draft:
     def __init__(self, common: Common) -> None:
         self.common = common
-        # The seed fixes public choices and simulations. No key or mask depends on it.
-        self.seed = secrets.randbits(62) if common.seed is None else common.seed
+        # The seed fixes public choices. No key or mask depends on it.
+        self.seed = STANDARD_SEED if common.seed is None else common.seed
         self._variables: list[Variable] = []
         self._places: dict[str, int] = {}
         self._shape: tuple[int, ...] = ()
@@ -29,6 +28,12 @@ class Draft:
     @property
     def is_private(self) -> bool:
         return self.common.protection.epsilon is not None
+
+    @property
+    def min_cell(self) -> int:
+        """The study's `min_cell`, or 0 if it hides nothing."""
+        protection = self.common.protection
+        return (protection.min_cell or 0) if protection.checks_cells else 0
 
     def budget(self, share: float = 1.0) -> Budget:
         protection = self.common.protection
@@ -100,8 +105,8 @@ class Draft:
             variables=tuple(self._variables),
             shape=self._shape,
             missing=counting.missing,
-            # A refusal would show that one record is there, which epsilon has to hide.
             drop_undeclared=counting.drop_undeclared or self.is_private,
+            is_private=self.is_private,
         )
         discovery = None
         if question.undeclared:

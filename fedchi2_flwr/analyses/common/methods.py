@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fedchi2_flwr.analyses.common import private
+from fedchi2_flwr.analyses.common import private, withheld
 from fedchi2_flwr.analyses.common.draft import Draft
 from fedchi2_flwr.analyses.common.options import Measuring, PValues
 from fedchi2_flwr.analyses.common.run import Run
@@ -12,6 +12,7 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.releases.base import Release
 from fedchi2_flwr.releases.cells import Cells, SealedCells
+from fedchi2_flwr.releases.checked import CheckedCells, CheckedStatistic
 from fedchi2_flwr.releases.choice import ExactOrSketch
 from fedchi2_flwr.releases.encodings import (
     STALE_MARGINALS,
@@ -94,6 +95,11 @@ def release_for(
         )
     if draft.is_private:
         return private.release_for(tables, method, rules, draft, known)
+    if draft.min_cell:
+        withheld.check_method(method, known)
+        if method == "table":
+            return CheckedCells(tables=tables, min_cell=draft.min_cell)
+        return CheckedStatistic(tables=tables, min_cell=draft.min_cell, resolution=resolution)
     if method == "table":
         return Cells(tables=tables)
     if method == "exact":
@@ -127,6 +133,8 @@ def measure(measuring: Measuring, run: Run) -> Measured:
             measured = _sketched(release, measuring.confidence, run)
         case StableSketch():
             measured = _estimated(release, measuring.confidence, run)
+        case CheckedCells() | CheckedStatistic():
+            measured = withheld.measure(release, run)
         case NoisyCells():
             measured = private.independence(release, run)
         case _:

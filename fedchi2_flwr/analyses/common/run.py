@@ -24,8 +24,7 @@ class Run:
     opened: Opened
     tables: tuple[Table, ...]
     rng: np.random.Generator
-    # The columns whose levels came from the data, and how many sites took part in finding them.
-    discovered: frozenset[str] = frozenset()
+    # How many sites took part in discovering the levels.
     discoverers: int = 0
     notices: list[Notice] = field(default_factory=list)
 
@@ -51,5 +50,5 @@ class Run:
                 levels=tuple(label for label, n in zip(labels, side, strict=True) if n),
                 totals=tuple(side[side > 0].tolist()),
             )
-            for (name, labels), side in zip(names, totals, strict=True)
+            for (name, labels), side in zip(names, totals, strict=False)
         )

@@ -19,7 +19,8 @@ import numpy as np
 
 from fedchi2_flwr.errors import SiteError
 from fedchi2_flwr.site.reading import grid
-from fedchi2_flwr.site.reading.grid import Header, Row
+from fedchi2_flwr.site.reading.grid import Header
+from fedchi2_flwr.site.reading.header import Row
 from fedchi2_flwr.site.reading.records import Records, Wanted, unreadable
 from fedchi2_flwr.study.origin import Reading
 
@@ -126,7 +127,7 @@ def _layout(path: Path, encoding: str, wanted: Wanted, reading: Reading) -> tupl
     for separator in ranked:
         if row := grid.named_header(heads[separator], wanted, reading):
             return separator, row
-    row = grid.likely_header(str(path), heads[ranked[0]], reading)
+    row = grid.likely_header(str(path), heads[ranked[0]], wanted, reading)
     if len(row[1]) == 1 and len(wanted.names or ()) > 1:
         problem = "it seems to have a single column; name the separator with --separator"
         raise unreadable(str(path), problem)

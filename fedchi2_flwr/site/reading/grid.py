@@ -5,14 +5,13 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.errors import Fault, RecordsError, SiteError
 from fedchi2_flwr.limits import MAX_LEVELS
+from fedchi2_flwr.site.reading.header import Row, own_header
 from fedchi2_flwr.site.reading.records import Wanted, locate, unreadable
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.origin import Reading
 
-# A row's line number in the file, and its cells.
-Row = tuple[int, list[str]]
 Rows = Generator[Row, None, None]
 
 HEAD_ROWS = 200
@@ -59,21 +58,24 @@ def count_like(cells: Sequence[str]) -> int | None:
 
 
 def named_header(head: Sequence[Row], wanted: Wanted, reading: Reading) -> Row | None:
-    """Return the row that the settings point to, or else the first with all wanted names."""
+    """Return the row that the settings point to, or else the first with all expected names."""
     if reading.header_row:
         return next((row for row in head if row[0] == reading.header_row), None)
-    names = {canonical(name) for name in wanted.names or ()}
+    finding = wanted.names if wanted.own_columns is None else wanted.own_columns
+    names = {canonical(name) for name in finding or ()}
     rows = (row for row in head if names and names <= {canonical(cell) for cell in row[1]})
     return next(rows, None)
 
 
-def likely_header(origin: str, head: Sequence[Row], reading: Reading) -> Row:
+def likely_header(origin: str, head: Sequence[Row], wanted: Wanted, reading: Reading) -> Row:
     """Return the first row that is as full as any. An index column may lack its name."""
     if reading.header_row:
         raise unreadable(origin, f"--header-row {reading.header_row} is not a row of the file")
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in head]
     if not any(filled):
         raise unreadable(origin, "it is empty; even a site without records needs a header")
+    if wanted.own_columns is not None and (own := own_header(head)):
+        return own
     for row, count in zip(head, filled, strict=True):
         if count and count + (not row[1][0].strip()) >= max(filled):
             return row
@@ -108,9 +110,10 @@ def drop_non_records(counts: Counter[tuple[str, ...]], header: Header) -> None:
 
 def too_many_levels(origin: str, name: str, most: int) -> SiteError:
     reason = f"column {name!r} has more than {most:,} different values"
-    return SiteError(
-        f"{reason} at the site",
+    return RecordsError(
+        Fault.UNRELEASABLE,
         f"{origin}: {reason}. If it is numeric, cut it at edges; an identifier cannot be tested",
+        name,
     )
 
 

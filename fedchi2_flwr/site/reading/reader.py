@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fedchi2_flwr.errors import InputError, SiteError
+from fedchi2_flwr.errors import Fault, InputError, RecordsError
 from fedchi2_flwr.limits import MAX_RECORDS_PER_CLIENT
 from fedchi2_flwr.site.reading import delimited, grid
+from fedchi2_flwr.site.reading.header import Row, own_header
 from fedchi2_flwr.site.reading.numbers import plain_numbers
 from fedchi2_flwr.site.reading.records import Records, Wanted, unreadable
 from fedchi2_flwr.study.labels import canonical
@@ -29,7 +30,7 @@ def read(source: object, wanted: Wanted, reading: Reading) -> Records:
         records = _read_columns(source, wanted, reading)
     else:
         raise InputError("a site's data must be a path, a DataFrame or a dict of columns")
-    records = replace(records, decimal=reading.decimal)
+    records = replace(records, decimal=reading.decimal, at_site=wanted.own_columns is not None)
     if reading.weight:
         return _weighted(records, reading.weight)
     if reading.weight is None:
@@ -108,14 +109,12 @@ def _read_workbook(path: Path, wanted: Wanted, reading: Reading) -> Records:
     heads = {
         name: lines[: grid.HEAD_ROWS + (reading.header_row or 0)] for name, lines in rows.items()
     }
-    found = {
-        n: row for n, head in heads.items() if (row := grid.named_header(head, wanted, reading))
-    }
+    found = {n: row for n, head in heads.items() if (row := _header_of(head, wanted, reading))}
     if len(found or rows) != 1:
         choices = ", ".join(map(repr, found or available))
         raise unreadable(origin, f"choose the sheet with the records with --sheet: {choices}")
     (name,) = found or rows
-    row = found.get(name) or grid.likely_header(origin, heads[name], reading)
+    row = found.get(name) or grid.likely_header(origin, heads[name], wanted, reading)
     header = grid.header_from(origin, row, wanted, reading)
     for (top, left), (bottom, right) in sheets[name].merged_cell_ranges or ():
         if top >= header.line and bottom > top and any(left <= p <= right for p in header.places):
@@ -123,6 +122,14 @@ def _read_workbook(path: Path, wanted: Wanted, reading: Reading) -> Records:
     records = Records.from_tally(origin, header.names, grid.tally(rows[name], header, reading))
     note = f"sheet {name!r}, header on row {header.line}"
     return replace(records, notes=(note,))
+
+
+def _header_of(head: list[Row], wanted: Wanted, reading: Reading) -> Row | None:
+    """Return a sheet's header if it has the wanted names. At a site, no record is searched."""
+    if (row := grid.named_header(head, wanted, reading)) or wanted.own_columns is None:
+        return row
+    own = None if reading.header_row else own_header(head)
+    return own and grid.named_header([own], Wanted(wanted.names), reading)
 
 
 def _weighted(records: Records, name: str) -> Records:
@@ -157,8 +164,8 @@ def _refuse_unnamed_counts(records: Records, wanted: Wanted) -> None:
     if len(numbers) == len(values) > 0 and all(
         number >= 0 and number.is_integer() for number in numbers
     ):
-        raise SiteError(
-            "the site's file may hold counts, and its operator must say whether it does",
+        raise RecordsError(
+            Fault.UNREADABLE,
             f"{records.origin}: column {suspect.name!r} looks like counts. If each row stands "
             f"for that many records, pass --weight {suspect.name!r}; if not, pass --weight ''",
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.errors import Fault, RecordsError
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.text import suggestion
@@ -15,10 +15,15 @@ Tally = Mapping[tuple[str, ...], int]
 
 @dataclass(frozen=True)
 class Wanted:
-    """The columns to read: all if `names` is None. Only `unbounded` ones may have many values."""
+    """The columns to read: all if `names` is None. Only `unbounded` ones may have many values.
+
+    At a real site the names must not steer how the file is read. There `own_columns` holds the
+    names from the site's policy, if any, and is not None.
+    """
 
     names: Sequence[str] | None = None
     unbounded: Collection[str] = ()
+    own_columns: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +43,7 @@ class Records:
     decimal: str | None = None
     point_is_decimal: bool = True
     notes: tuple[str, ...] = ()
+    at_site: bool = False
 
     @classmethod
     def from_tally(cls, origin: str, names: Sequence[str], tally: Tally) -> "Records":
@@ -65,20 +71,19 @@ def locate(header: Sequence[str], name: str, origin: str) -> int:
     if len(places) > 1:
         places = [place for place in places if header[place].strip() == name] or places
     if not places:
-        raise SiteError(
-            f"the site's data have no column {name!r}",
+        raise RecordsError(
+            Fault.NO_COLUMN,
             f"{origin} has no column {name!r}. {suggestion(name, filter(None, header))}",
+            name,
         )
     if len(places) > 1:
-        raise SiteError(
-            f"the site's data have several columns named {name!r}",
+        raise RecordsError(
+            Fault.NO_COLUMN,
             f"{origin} has {len(places)} columns named {name!r}; rename all but one",
+            name,
         )
     return places[0]
 
 
-def unreadable(origin: str, problem: str) -> SiteError:
-    return SiteError(
-        "the site's file could not be read; `fedchi2 check` at the site says why",
-        f"{origin}: {problem}",
-    )
+def unreadable(origin: str, problem: str) -> RecordsError:
+    return RecordsError(Fault.UNREADABLE, f"{origin}: {problem}")

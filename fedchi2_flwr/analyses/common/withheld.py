@@ -1,0 +1,170 @@
+"""Tables under `min_cell`: what is tested once some rows are withheld, and how that is shown."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fedchi2_flwr.analyses.common.run import Run
+from fedchi2_flwr.analyses.common.two_way import Pearson, TwoWay
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.notices import Template
+from fedchi2_flwr.releases import checked
+from fedchi2_flwr.releases.checked import CheckedCells, CheckedStatistic
+from fedchi2_flwr.results.fields import Marginal
+from fedchi2_flwr.results.finding import Finding
+from fedchi2_flwr.results.types import Chi2Result
+from fedchi2_flwr.secagg.checking import Bits
+from fedchi2_flwr.stats.cellwise import TableDetails
+from fedchi2_flwr.stats.tables import Counts, degrees_of_freedom
+
+_MERGED = Template(
+    "rows-withheld",
+    "To hide counts from 1 to {largest}, the levels {labels:list} are withheld. The test is on the "
+    "counts with them merged into one level.",
+)
+_NOTHING_LEFT = Template(
+    "no-statistic",
+    "There is no statistic: too little is left once counts from 1 to {largest} are hidden. Merge "
+    "rare levels with aliases or `other`, or swap x and y, since only rows can be withheld.",
+)
+_MANY_MERGED = Template(
+    "tables-merged",
+    "To hide counts from 1 to {largest}, {count:,} table(s) were tested with some rows merged.",
+)
+_MANY_LOST = Template(
+    "tables-withheld",
+    "To hide counts from 1 to {largest}, {count:,} table(s) have no statistic.",
+)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Merged(Pearson):
+    """The `withheld` rows are empty, and one more row at the end is their sum.
+
+    Without degrees of freedom, the table has no statistic.
+    """
+
+    withheld: Bits
+    cells: Counts | None = None
+
+    @property
+    def hides_something(self) -> bool:
+        return bool(self.withheld.any() or self.dof < degrees_of_freedom(self.rows, self.columns))
+
+    def untested(self) -> Finding:
+        return no_finding(self.n) if self.hides_something and not self.dof else super().untested()
+
+    def described(self, finding: Finding) -> Finding:
+        return replace(super().described(finding), merged_rows=int(self.withheld.sum()) or None)
+
+
+def no_finding(n: int) -> Finding:
+    return Finding(
+        name="",
+        statistic=math.nan,
+        pvalue=math.nan,
+        dof=0,
+        n=n,
+        pvalue_method="withheld",
+        pvalue_adjusted=None,
+        reliable=False,
+    )
+
+
+def measure(release: CheckedCells | CheckedStatistic, run: Run) -> Sequence[TwoWay]:
+    opened, measured = run.opened, list[Merged]()
+    if isinstance(release, CheckedCells):
+        for part in opened.scope.sifted:
+            for withheld, values in zip(part.withheld, part.values, strict=True):
+                table = values.reshape(len(withheld) + 1, -1)
+                measured.append(_merged(Pearson.of_table(table), withheld, cells=table))
+        return run.own(measured)
+    statistics = iter(release.statistics(opened).tolist())
+    for part in opened.scope.sifted:
+        layers = zip(
+            *checked.marginals_of(part), part.withheld, checked.has_statistic(part), strict=True
+        )
+        for rows, columns, withheld, tested in layers:
+            sealed = Pearson.sealed(rows, columns, next(statistics), release.resolution)
+            measured.append(_merged(sealed if tested else replace(sealed, dof=0), withheld))
+    return run.own(measured)
+
+
+def warn_of_batch(tables: Sequence[TwoWay], run: Run) -> None:
+    merged = [table for table in tables if isinstance(table, Merged)]
+    if count := sum(bool(table.withheld.any()) for table in merged if table.dof):
+        run.warn(_MANY_MERGED(largest=_largest(run), count=count))
+    if count := sum(math.isnan(table.untested().pvalue) for table in merged):
+        run.warn(_MANY_LOST(largest=_largest(run), count=count))
+
+
+def row_marginal(withheld: Bits, totals: Counts, run: Run) -> Marginal:
+    """Name the first variable's levels, with None for the total of each that is withheld."""
+    named = run.marginals(totals + withheld)[0]
+    shown = [
+        None if hidden else n
+        for n, hidden in zip(totals.tolist(), withheld, strict=True)
+        if n or hidden
+    ]
+    return replace(named, totals=tuple(shown))
+
+
+def warn_of_rows(marginal: Marginal, tested: bool, run: Run) -> None:
+    labels = [x for x, n in zip(marginal.levels, marginal.totals, strict=True) if n is None]
+    if not tested:
+        run.warn(_NOTHING_LEFT(largest=_largest(run)))
+    elif labels:
+        run.warn(_MERGED(largest=_largest(run), labels=labels))
+
+
+def details(table: Merged, described: TableDetails | None) -> TableDetails | None:
+    """Put the withheld rows back in their places, as None, and their sum beside the table."""
+    if table.cells is None:
+        return None
+    cells, filled = table.cells[:, table.columns > 0], np.flatnonzero(table.rows)
+    shown = np.flatnonzero(table.withheld | (table.rows[:-1] > 0))
+    residuals = dict(zip(filled, described.residuals, strict=True)) if described else {}
+    described = described or TableDetails(
+        counts=(), residuals=(), divergences={}, fisher_pvalue=None, fisher_simulated=False
+    )
+    return replace(
+        described,
+        counts=tuple(None if table.withheld[row] else tuple(cells[row].tolist()) for row in shown),
+        residuals=tuple(residuals.get(row) for row in shown),
+        merged=tuple(cells[-1].tolist()) if table.rows[-1] else None,
+    )
+
+
+def no_result(analysis: str, method: str, n: int) -> Chi2Result:
+    return Chi2Result(
+        analysis=analysis,
+        method=method,
+        statistic=math.nan,
+        pvalue=math.nan,
+        dof=0,
+        n=n,
+        reliable=False,
+        pvalue_method="withheld",
+        pvalue_asymptotic=None,
+        tested=math.nan,
+        reference_dof=0,
+    )
+
+
+def check_method(method: str, known_marginals: object = None) -> None:
+    if method in ("sketch", "paper") or known_marginals:
+        raise InputError(
+            "min_cell goes with method 'exact' or 'table', and not with sketches or known "
+            "marginals, which need the marginals in the open"
+        )
+
+
+def _merged(table: Pearson, withheld: Bits, **more: Any) -> Merged:
+    return Merged(**vars(table), withheld=withheld, **more)
+
+
+def _largest(run: Run) -> int:
+    return (run.common.protection.min_cell or 0) - 1

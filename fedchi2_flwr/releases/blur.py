@@ -1,0 +1,35 @@
+"""Noise for reals that a site adds to an open sum.
+
+A fraction of a site's counts, given to many digits, is a fingerprint of its table. The sum of a few
+such fractions identifies all of them. Fresh noise would average out over repeated runs, so a site
+derives it from a secret of its own and from its counts: the same counts get the same noise.
+"""
+
+import math
+import os
+
+import numpy as np
+
+from fedchi2_flwr.secagg.primitives import KEY_BYTES, Use, derive, keystream
+from fedchi2_flwr.stats.tables import Counts, Reals
+
+
+class Blur:
+    """Without a `secret`, as for a virtual site, the noise is fresh."""
+
+    def __init__(self, secret: bytes | None = None, counts: Counts | None = None) -> None:
+        # Sorted, so that listing the levels in another order draws no new noise.
+        about = b"" if counts is None else np.sort(counts[counts > 0]).astype("<i8").tobytes()
+        self._stream = keystream(derive(secret or os.urandom(KEY_BYTES), about, Use.BLUR))
+
+    def uniform(self, shape: tuple[int, ...]) -> Reals:
+        """Return the next numbers, which are uniform between -1 and 1."""
+        words = np.frombuffer(self._stream.update(bytes(8 * math.prod(shape))), "<i8")
+        values: Reals = (words * 2.0**-63).reshape(shape)
+        return values
+
+    def by(self, values: Reals, most: float) -> Reals:
+        return values + most * self.uniform(values.shape)
+
+    def in_proportion(self, values: Reals, most: float) -> Reals:
+        return values * (1 + most * self.uniform(values.shape))

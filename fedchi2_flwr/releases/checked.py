@@ -1,0 +1,186 @@
+"""Releases under `min_cell`. Everything is sealed until the keepers have checked it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.notices import Notice, Template
+from fedchi2_flwr.releases import cells, fit
+from fedchi2_flwr.releases.base import Kind, Opened, Release, Scope
+from fedchi2_flwr.releases.sieve import SMALL_TABLE_DOF, BlockSieve, Opening, Sifted
+from fedchi2_flwr.secagg import wide
+from fedchi2_flwr.secagg.checking import Bits
+from fedchi2_flwr.secagg.sealing import Form
+from fedchi2_flwr.secagg.vectors import Layout, Vectors
+from fedchi2_flwr.secagg.wide import Words
+from fedchi2_flwr.stats.tables import Counts, Reals
+from fedchi2_flwr.study.common import MinCell, Resolution
+from fedchi2_flwr.study.question import Block, Question, SiteCounts, Table
+
+_WITHHELD = Template(
+    "withheld-rows", "which rows are withheld so that no count from 1 to {largest} shows"
+)
+_MERGED_TABLE = Template("merged-table", "the pooled table with those rows merged")
+_MERGED_MARGINALS = Template("merged-marginals", "the pooled marginals with those rows merged")
+_MERGED_STATISTIC = Template(
+    "merged-statistic", "the statistic of the merged counts, to within {resolution:g}"
+)
+
+
+class Checked(Release, frozen=True, kw_only=True):
+    opening: ClassVar[Opening]
+
+    min_cell: MinCell
+
+    def settled(self, question: Question) -> Release:
+        # A table of three variables could be subtracted from that of two of them.
+        if any(len(table) > 2 for table in self.tables):
+            raise InputError("min_cell takes tables of one or two variables")
+        return self
+
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(0, scope.cells)
+
+    def contribute(self, scope: Scope, site: SiteCounts) -> Vectors:
+        counts = np.concatenate(site.stacks(self.tables), axis=None)
+        return Vectors.of(np.zeros(0, np.int64), counts)
+
+    def sieves(self, scope: Scope) -> list[BlockSieve]:
+        """The levels of a single variable are rows, since rows are what can be withheld."""
+        return [
+            BlockSieve(Block(1, block.columns, 1) if is_histogram else block, self.opening)
+            for table, block in zip(self.tables, scope.blocks, strict=True)
+            for is_histogram in [len(scope.question.shape_of(table)) == 1]
+        ]
+
+    def is_large(self, question: Question, table: Table) -> bool:
+        """Whether a statistic of the table may be opened after a check of its marginals alone."""
+        block = question.block(table)
+        return (block.rows - 1) * (block.columns - 1) > SMALL_TABLE_DOF
+
+
+class CheckedCells(Checked, frozen=True, kw_only=True):
+    kind: ClassVar[Kind] = Kind.TABLE
+    method: ClassVar[str] = "table"
+    opening: ClassVar[Opening] = "cells"
+
+    def reveals(self, question: Question) -> tuple[Notice, ...]:
+        return _WITHHELD(largest=self.min_cell - 1), _MERGED_TABLE()
+
+
+class CheckedStatistic(Checked, frozen=True, kw_only=True):
+    """Pearson's statistic of each table with its withheld rows merged."""
+
+    kind: ClassVar[Kind] = Kind.SEALED_STATISTIC
+    method: ClassVar[str] = "exact"
+    opening: ClassVar[Opening] = "marginals"
+
+    resolution: Resolution
+
+    @property
+    def precision(self) -> float:
+        return self.resolution
+
+    def reveals(self, question: Question) -> tuple[Notice, ...]:
+        withheld = _WITHHELD(largest=self.min_cell - 1)
+        return withheld, _MERGED_MARGINALS(), _MERGED_STATISTIC(resolution=self.resolution)
+
+    def form(self, scope: Scope, plain: Counts) -> Form:
+        form = cells.pearson_form(self._tested_marginals(scope), self.resolution)
+        keeps = [(part.withheld, has_statistic(part)) for part in scope.sifted]
+        return replace(form, length=scope.cells, prepare=partial(_merged, scope.blocks, keeps))
+
+    def statistics(self, opened: Opened) -> Reals:
+        marginals = self._tested_marginals(opened.scope)
+        return cells.pearson_statistics(marginals, opened.squares, self.resolution)
+
+    def _tested_marginals(self, scope: Scope) -> list[tuple[Counts, Counts]]:
+        """A table without a statistic goes through the keepers' step as an empty one."""
+        return [
+            (rows * tested, columns * tested)
+            for part in scope.sifted
+            for (rows, columns), tested in [(marginals_of(part), has_statistic(part)[:, None])]
+        ]
+
+
+class CheckedFit(Checked, frozen=True, kw_only=True):
+    """The fit of the histogram with its withheld levels merged."""
+
+    kind: ClassVar[Kind] = Kind.SEALED_STATISTIC
+    method: ClassVar[str] = "exact"
+    opening: ClassVar[Opening] = "total"
+    takes_many_tables: ClassVar[bool] = False
+
+    expected: fit.Distributions | None
+    resolution: Resolution
+
+    @property
+    def unchecked(self) -> fit.SealedFit:
+        return fit.SealedFit(tables=self.tables, expected=self.expected, resolution=self.resolution)
+
+    @property
+    def precision(self) -> float:
+        return self.resolution
+
+    def settled(self, question: Question) -> Release:
+        self.unchecked.settled(question)
+        return self
+
+    def counts_as(self, question: Question) -> str:
+        return self.unchecked.counts_as(question)
+
+    def permissions(self, question: Question) -> set[str]:
+        return self.unchecked.permissions(question)
+
+    def reveals(self, question: Question) -> tuple[Notice, ...]:
+        records, _ = self.unchecked.reveals(question)
+        withheld = _WITHHELD(largest=self.min_cell - 1)
+        return withheld, records, _MERGED_STATISTIC(resolution=self.resolution)
+
+    def form(self, scope: Scope, plain: Counts) -> Form:
+        (part,), block = scope.sifted, self.sieves(scope)[0].block
+        form = fit.fit_form(self.merged_shares(scope), int(part.values[0, 0]), self.resolution)
+        keeps = [(part.withheld, part.values[:, 0] > 0)]
+        return replace(form, length=scope.cells, prepare=partial(_merged, [block], keeps))
+
+    def statistics(self, opened: Opened) -> Reals:
+        n, shares = int(opened.scope.sifted[0].values[0, 0]), self.merged_shares(opened.scope)
+        return fit.fit_statistics(shares, n, opened.squares, self.resolution)
+
+    def merged_shares(self, scope: Scope) -> list[list[float]]:
+        shares = np.array(self.unchecked.distributions(scope))
+        return list(merged_shares(shares, scope.sifted[0].withheld[0]).tolist())
+
+
+def merged_shares(shares: Reals, withheld: Bits) -> Reals:
+    """Set the withheld levels' shares to zero, and add one for all of them together."""
+    return np.hstack([shares * ~withheld, (shares * withheld).sum(axis=1, keepdims=True)])
+
+
+def marginals_of(part: Sifted) -> tuple[Counts, Counts]:
+    rows, columns = np.hsplit(part.values, [part.withheld.shape[1] + 1])
+    return rows, columns
+
+
+def has_statistic(part: Sifted) -> Bits:
+    """Where small cells were let through, each must be too light to show in the statistic."""
+    rows, columns = marginals_of(part)
+    least = [np.where(side > 0, side, np.inf).min(axis=1) for side in (rows, columns)]
+    ample = least[0] * least[1] >= rows.sum(axis=1)
+    two_by_two = ((rows > 0).sum(axis=1) > 1) & ((columns > 0).sum(axis=1) > 1)
+    return np.asarray(two_by_two & (part.cells_passed | ample))
+
+
+def _merged(blocks: Sequence[Block], keeps: Sequence[tuple[Bits, Bits]], values: Words) -> Words:
+    """Move each table's withheld rows into one further row. The map is linear modulo 2^128."""
+    pieces, merged = np.hsplit(values, np.cumsum([block.cells for block in blocks])[:-1]), []
+    for block, piece, (withheld, tested) in zip(blocks, pieces, keeps, strict=True):
+        stack = piece.reshape(2, *block) * tested[:, None, None]
+        hidden = (stack * withheld[:, :, None]).swapaxes(2, 3)
+        last_row = wide.segment_sums(hidden, np.zeros(1, np.int64)).swapaxes(2, 3)
+        merged.append(np.concatenate([stack * ~withheld[:, :, None], last_row], 2).reshape(2, -1))
+    return np.hstack(merged)

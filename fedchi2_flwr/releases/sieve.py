@@ -1,0 +1,178 @@
+"""Which rows of a pooled table are withheld, so that no count from 1 to k - 1 gets out.
+
+Pass 1 finds the rows that fail. The column totals would give their sum away, so pass 2 tests that
+sum alone and with one, two, … further rows, taken from the bottom. The fewest that pass are
+withheld, and only their sum is opened.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fedchi2_flwr.secagg.checking import Bits, Probe
+from fedchi2_flwr.secagg.wide import Words
+from fedchi2_flwr.stats.tables import Counts
+from fedchi2_flwr.study.question import Block
+
+# Up to this many degrees of freedom, the marginals and the statistic may determine the cells.
+SMALL_TABLE_DOF = 25
+
+Opening = Literal["cells", "marginals", "total"]
+
+
+class Sifted(NamedTuple):
+    """What was opened of one block. Every array has one entry for each layer."""
+
+    withheld: Bits  # for each row
+    cells_passed: Bits  # whether every cell passed, and not only the marginals
+    values: Counts  # the rows, with zeros for those withheld, and then the sum of those
+
+
+@dataclass(frozen=True)
+class BlockSieve:
+    block: Block
+    opening: Opening
+
+    @property
+    def group_counts(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """For each pass, how many groups and how many single values it tests."""
+        layers, rows, columns = self.block
+        first = layers * (2 * rows + 1), layers * (rows + columns)
+        return first, (layers * (rows + 1), 2 * layers)
+
+    @property
+    def flag_count(self) -> int:
+        return self.block.layers * (self.block.rows + 1)
+
+    @property
+    def value_count(self) -> int:
+        layers, rows, columns = self.block
+        sizes = {"cells": (rows + 1) * columns, "marginals": rows + 1 + columns, "total": 1}
+        return layers * sizes[self.opening]
+
+    def sifted(self, flags: Counts, values: Counts) -> Sifted:
+        bits = flags.reshape(self.block.layers, -1) > 0
+        return Sifted(bits[:, :-1], bits[:, -1], values.reshape(self.block.layers, -1))
+
+    def first_probe(self, cells: Words, k: int) -> Probe:
+        layers, rows, columns = self.block
+        of_rows, of_columns = cells.sum(axis=2), cells.sum(axis=1)
+        sizes = np.repeat([columns, 1, columns], [layers * rows, layers * rows, layers])
+        singles = np.append(of_rows, of_columns)
+        values = np.concatenate([cells, of_rows, of_columns], axis=None)
+        return Probe(values, _groups(sizes), k, singles, np.zeros_like(singles))
+
+    def second_probe(self, first: Bits, cells: Words, k: int) -> Probe:
+        (layers, rows, columns), found = self.block, self._first_findings(first)
+        failed = (cells * found.failed[:, :, None]).sum(axis=1, keepdims=True)
+        further = np.take_along_axis(cells * found.spare[:, :, None], found.order[:, :, None], 1)
+        sums = failed + further.cumsum(axis=1) - further
+        # Where only the marginals count, each sum is tested by its total.
+        totals = np.pad(sums.sum(axis=2, keepdims=True), [(0, 0), (0, 0), (0, columns - 1)])
+        tested = np.where(found.checks_cells[:, None, None], sums, totals)
+        rare = (cells.sum(axis=2) * found.rare).sum(axis=1)
+        # Failed rows that add up to the least or the most that they can are known one by one.
+        count, total = found.failed.sum(axis=1).astype(np.uint64), failed.sum(axis=(1, 2))
+        extremes = np.append(count, count * np.uint64(k - 1))
+        groups = _groups(np.repeat([columns, 1], [layers * rows, layers]))
+        return Probe(np.append(tested, rare), groups, k, np.append(total, total), extremes)
+
+    def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]:
+        (layers, rows, _), found = self.block, self._first_findings(first)
+        fails, rare_sum_fails, extreme = np.split(second, [layers * rows, layers * (rows + 1)])
+        passes = ~fails.reshape(layers, rows) & (
+            np.arange(rows) <= found.spare.sum(axis=1)[:, None]
+        )
+        # Other tables show the totals of the rows that this one hides. So rare rows that are too
+        # few together are always hidden with one and the same row: the last that is not rare.
+        common = found.spare | (found.failed & ~found.rare)
+        anchor = rows - 1 - common[:, ::-1].argmax(axis=1)
+        unanchored = rare_sum_fails & found.spare[np.arange(layers), anchor]
+        exposed = unanchored | extreme.reshape(2, layers).any(axis=0)
+        passes[:, 0] &= ~(exposed & found.failed.any(axis=1))
+        added = np.argsort(found.order, axis=1) < passes.argmax(axis=1)[:, None]
+        lost = found.small_column | ~passes.any(axis=1)
+        withheld = found.failed | added | lost[:, None]
+        kept = cells * ~withheld[:, :, None]
+        merged = (cells * (withheld & ~lost[:, None])[:, :, None]).sum(axis=1, keepdims=True)
+        flags = np.hstack([withheld, (found.checks_cells | lost)[:, None]])
+        return flags.ravel(), self._opened(np.concatenate([kept, merged], axis=1)).ravel()
+
+    def _opened(self, table: Words) -> Words:
+        if self.opening == "marginals":
+            return np.hstack([table.sum(axis=2), table.sum(axis=1)])
+        return table if self.opening == "cells" else np.asarray(table.sum(axis=(1, 2)))
+
+    def _first_findings(self, verdict: Bits) -> "_Findings":
+        layers, rows, _ = self.block
+        parts = np.split(verdict, np.cumsum([layers * rows, layers * rows, layers, layers * rows]))
+        small_cell, rare, small_column, empty, empty_column = (p.reshape(layers, -1) for p in parts)
+        dof = ((~empty & ~rare).sum(axis=1) - 1) * ((~empty_column).sum(axis=1) - 1)
+        checks_cells = (
+            (dof <= SMALL_TABLE_DOF) | ~small_cell.any(axis=1) | (self.opening != "marginals")
+        )
+        failed = rare | (small_cell & checks_cells[:, None])
+        spare = ~failed & ~empty
+        order = rows - 1 - np.argsort(~spare[:, ::-1], axis=1, kind="stable")
+        return _Findings(failed, rare, spare, order, checks_cells, small_column[:, 0])
+
+
+class _Findings(NamedTuple):
+    failed: Bits
+    rare: Bits  # rows whose total is small
+    spare: Bits  # rows that passed and hold records, so that adding one can help
+    order: Counts  # the spare rows from the bottom up, and then the others
+    checks_cells: Bits
+    small_column: Bits
+
+
+@dataclass(frozen=True)
+class SmallCellSieve:
+    """All blocks of a round at once, so that thousands of tables take the exchanges of one."""
+
+    parts: Sequence[BlockSieve]
+    k: int
+
+    def probe(self, verdicts: Sequence[Bits], values: Words) -> Probe:
+        stacks = zip(self.parts, self._stacks(values), strict=True)
+        if verdicts:
+            pairs = zip(stacks, self._split(verdicts[0], 0), strict=True)
+            probes = [part.second_probe(first, cells, self.k) for (part, cells), first in pairs]
+        else:
+            probes = [part.first_probe(cells, self.k) for part, cells in stacks]
+        offsets = np.cumsum([0, *(probe.groups[-1] + 1 for probe in probes[:-1])])
+        return Probe(
+            np.concatenate([probe.values for probe in probes]),
+            np.concatenate([p.groups + offset for p, offset in zip(probes, offsets, strict=True)]),
+            self.k,
+            np.concatenate([probe.singles for probe in probes]),
+            np.concatenate([probe.targets for probe in probes]),
+        )
+
+    def released(self, verdicts: Sequence[Bits], values: Words) -> tuple[Bits, Words]:
+        first, second = self._split(verdicts[0], 0), self._split(verdicts[1], 1)
+        opened = list(map(BlockSieve.released, self.parts, first, second, self._stacks(values)))
+        return np.concatenate([o[0] for o in opened]), np.concatenate([o[1] for o in opened])
+
+    def sifted(self, opened: Counts) -> list[Sifted] | None:
+        """Split the flags and values that the keepers opened, if they have the right length."""
+        sizes = [part.flag_count for part in self.parts] + [part.value_count for part in self.parts]
+        if len(opened) != sum(sizes) or opened.min() < 0:
+            return None
+        pieces, count = np.split(opened, np.cumsum(sizes)[:-1]), len(self.parts)
+        return list(map(BlockSieve.sifted, self.parts, pieces[:count], pieces[count:]))
+
+    def _stacks(self, values: Words) -> list[Words]:
+        pieces = np.split(values, np.cumsum([part.block.cells for part in self.parts])[:-1])
+        return [piece.reshape(part.block) for part, piece in zip(self.parts, pieces, strict=True)]
+
+    def _split(self, verdict: Bits, step: int) -> list[Bits]:
+        groups, singles = zip(*(part.group_counts[step] for part in self.parts), strict=True)
+        pieces, count = np.split(verdict, np.cumsum([*groups, *singles])[:-1]), len(self.parts)
+        return list(map(np.append, pieces[:count], pieces[count:]))
+
+
+def _groups(sizes: Counts) -> Counts:
+    return np.repeat(np.arange(len(sizes)), sizes)

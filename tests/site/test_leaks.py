@@ -1,0 +1,351 @@
+"""Ways in which version 0.1 gave data away. Each test makes the attempt, and fails on it."""
+
+import itertools
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp.strategy import FedAvg
+from statsmodels.stats.contingency_tables import StratifiedTable
+
+from fedchi2_flwr import (
+    FedChi2Error,
+    HWFedAvg,
+    InputError,
+    LocalGrid,
+    ProtocolError,
+    SecureFedAvg,
+    SecureSumWorkflow,
+    chi2_contingency,
+    chisquare,
+    contribute,
+    run_study,
+    secure_sum_mod,
+    with_averaging,
+    write_report,
+)
+from fedchi2_flwr.research import record_view, run_unmasked
+from fedchi2_flwr.secagg.graph import Quorum, choose_sharing
+from tests.support.federation import Federation, levels, pinning, recording, records
+
+TABLES = np.random.default_rng(0).poisson(9, (7, 4, 5))
+FILES = [records(table) for table in TABLES]
+LEVELS, PINNED = levels((4, 5)), "missing = []\n" + pinning((4, 5))
+FORMAT_2 = 'format = 2\ncolumns = ["x", "y"]\n'
+
+
+def patients(site):
+    rows = (f"P{site}{number:04},{('flu', 'hiv')[number % 2]},ward\n" for number in range(40))
+    return "id,diagnosis,ward\n" + "".join(rows)
+
+
+def test_1_naming_a_patient_and_a_guess_as_columns_tells_nothing():
+    sites = Federation([patients(site) for site in range(3)], "require-privacy = true")
+
+    def guess(diagnosis):
+        variables = {"P00003": ["a", "b"], diagnosis: ["a", "b"]}
+        outcome = sites.outcome(x="P00003", y=diagnosis, variables=variables, epsilon=1)
+        return outcome.replace(diagnosis, "the guess")
+
+    assert guess("hiv") == guess("flu")
+    assert [entry["event"] for entry in sites.log()].count("spent") == 2
+
+
+@pytest.mark.parametrize("allow_refusals", [False, True])
+def test_2_missing_marks_do_not_decide_whether_a_number_is_ambiguous(allow_refusals):
+    files = ["x;y\n3,141;c0\n2,5;c1\n", "x;y\n1;c0\n9;c1\n", "x;y\n1;c1\n9;c0\n", "x;y\n1;c1\n"]
+    policy = "[variables]\nx = { edges = [5] }\ny = ['c0', 'c1']"
+    sites = Federation(files, policy)
+    variables = {"x": {"edges": [5]}, "y": ["c0", "c1"]}
+
+    def finishers(guess):
+        others = [value for value in ("1,5", "2,5", "3,5") if value != guess]
+        with suppress(ProtocolError):
+            result = sites.run(variables=variables, missing=others, allow_refusals=allow_refusals)
+            return result.clients_finished
+
+    assert finishers("2,5") == finishers("1,5") == 4
+
+
+@pytest.mark.parametrize("policy", ["max-levels = 2\ndiscovery = false", None])
+@pytest.mark.parametrize("guesses", [2, 3000])
+def test_3_guessed_ids_as_a_vocabulary_are_refused(policy, guesses):
+    sites = Federation([patients(site) for site in range(3)], policy)
+    vocabulary = [f"P{number:05}" for number in range(guesses)]
+    outcome = sites.outcome(
+        analysis="screen",
+        text="id",
+        vocabulary=vocabulary,
+        y="diagnosis",
+        variables={"diagnosis": ["flu", "hiv"]},
+    )
+    assert "identifier" in outcome or "as many terms" in outcome
+
+
+def test_4_a_site_that_needs_more_company_is_really_left_out():
+    policies = ["min-clients = 7", "columns = []", "columns = []", *[None] * 4]
+    sites = Federation(FILES, policies)
+    result = sites.run(variables=LEVELS, allow_refusals=True, max_dropout=0.45)
+    assert (result.n, result.clients_finished) == (TABLES[3:].sum(), 4)
+    assert "released" not in [entry["event"] for entry in sites.log()]
+
+
+def stratified_candidates(view, near, row, column, sizes):
+    """Count the triples of 2×2 tables of these sizes whose sums are `near` the server's view."""
+
+    def splits(total):
+        first, second = np.indices(np.add(sizes[:2], 1)).reshape(2, -1)
+        parts = np.c_[first, second, total - first - second]
+        return parts[(parts[:, 2] >= 0) & (parts[:, 2] <= sizes[2])]
+
+    # The variance and the expected count follow from the marginals, so those are tried first.
+    n, rows, columns, count = np.array(sizes), splits(row), splits(column), 0
+    variance = (rows * (n - rows) / (n * n * (n - 1))) @ (columns * (n - columns)).T
+    corner = view[0] + (rows / n) @ columns.T
+    fits = (np.abs(variance - view[1]) <= near[1]) & (np.abs(corner - np.rint(corner)) <= near[0])
+    for i, j in zip(*np.nonzero(fits), strict=True):
+        a, r, c = splits(round(corner[i, j])), rows[i], columns[j]
+        a = a[((a <= np.minimum(r, c)) & (a >= r + c - n)).all(axis=1)]
+        odds = np.c_[a * (n - r - c + a) @ (1 / n), (r - a) * (c - a) @ (1 / n)]
+        count += int((np.abs(odds - view[2:]) <= near[2:]).all(axis=1).sum())
+    return count
+
+
+def test_5_the_stratified_sums_leave_a_thousand_candidates_for_the_sites_tables(monkeypatch):
+    tables = np.array([[[24, 8], [10, 17]], [[19, 10], [8, 23]], [[31, 10], [9, 12]]])
+    totals = recording(monkeypatch, "total")
+    results = [chi2_contingency(tables, stratify_by_site=True) for _ in range(30)]
+    views = np.array([total.plain.view(np.int64)[-4:] for total in totals]) / 2.0**33
+    reference = StratifiedTable(list(tables.astype(float)))
+    for result in results:
+        expected = reference.test_null_odds(correction=True).statistic
+        assert result.statistic == pytest.approx(expected, rel=0.002, abs=0.001)
+        assert result.odds_ratio == pytest.approx(reference.oddsratio_pooled, rel=0.002)
+    # The noise is measured, not taken from the code: a candidate must be as near as a rerun can be.
+    near = np.ptp(views, axis=0) / 2 + 2.0**-31
+    row, _, column, _ = totals[0].plain.view(np.int64)[-8:-4]
+    n, count = tables.sum(), 0
+    for sizes in itertools.combinations(range(8, 80), 2):
+        if count < 1000 and (last := n - sum(sizes)) > sizes[1]:
+            # The three sites can hold the three tables in any order.
+            count += 6 * stratified_candidates(views[0], near, row, column, (*sizes, last))
+    assert count >= 1000
+
+
+def test_6_sketches_with_many_seeds_stop_before_they_give_the_table():
+    sites = Federation(FILES[:3], PINNED)
+    settings = {"method": "sketch", "encoding_size": 1, "variables": LEVELS}
+    outcomes = [sites.outcome(**settings, seed=seed) for seed in range(30)]
+    # The table has 12 degrees of freedom. A sketch that was opened before can be opened again.
+    assert outcomes.count("a result") == 3
+    assert sites.outcome(**settings, seed=0) == "a result"
+
+
+def test_7_false_marginals_open_garbage_and_no_cell(monkeypatch):
+    opened, n = recording(monkeypatch, "open"), int(TABLES[:3].sum())
+    rows, columns = TABLES[:3].sum(axis=(0, 2)), TABLES[:3].sum(axis=(0, 1))
+    for side in (rows, columns):
+        side[:2] += [-20, 20]
+    assert rows.sum() == columns.sum() == n
+    sites = Federation(FILES[:3], PINNED)
+    for _ in range(4):
+        with pytest.raises(InputError, match="known marginals"):
+            sites.run(method="sketch", variables=LEVELS, marginals=(rows, columns))
+    norms = [abs(values[0]) / 2.0**127 for values in opened]
+    assert np.ptp(norms) > 1e-4
+
+
+def test_7_false_marginals_cannot_dodge_the_check_by_a_dropout():
+    sites = Federation(FILES[:4], [None, None, None, "columns = []"])
+    marginals = TABLES[:4].sum(axis=(0, 2)), TABLES[:4].sum(axis=(0, 1))
+    settings = {"method": "sketch", "variables": LEVELS, "marginals": marginals}
+    assert "at least 4 clients" in sites.outcome(**settings, allow_refusals=True)
+
+
+def trainer(counts, aggregation):
+    app = ClientApp()
+
+    @app.train()
+    def train(message, context):
+        metrics = MetricRecord({"num-examples": int(sum(counts[context.node_id]))})
+        reply = {"arrays": ArrayRecord([np.ones(2)]), "metrics": metrics}
+        return Message(RecordDict(reply), reply_to=message)
+
+    @app.evaluate()
+    def evaluate(message, context):
+        return Message(RecordDict({"m": MetricRecord({"num-examples": 1})}), reply_to=message)
+
+    return with_averaging(app, lambda context: counts[context.node_id], aggregation)
+
+
+def train(strategy, grid):
+    return strategy.start(grid, ArrayRecord([np.zeros(2)]), num_rounds=1)
+
+
+def failure_of(action):
+    with pytest.raises(FedChi2Error) as caught:
+        action()
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("aggregation", ["masked", "paillier"])
+def test_8_a_bound_does_not_show_which_client_passed_it(aggregation):
+    def attempt(large):
+        counts = [[900 if node == large else 9, 1] for node in range(4)]
+        strategy = SecureFedAvg(aggregation=aggregation, bound=100)
+        return failure_of(lambda: train(strategy, LocalGrid(trainer(counts, aggregation), 4)))
+
+    assert attempt(large=1) == attempt(large=2)
+
+
+def test_8_nor_does_a_custom_sum_or_the_known_marginals_of_paper():
+    def custom_sum(large):
+        app = ClientApp()
+
+        @app.query("beds", mods=[secure_sum_mod])
+        def beds(message, context):
+            contribute([900 if context.node_id in large else 9])
+            return Message(RecordDict(), reply_to=message)
+
+        workflow = SecureSumWorkflow(clients=5, allow_refusals=True)
+        return failure_of(lambda: workflow.sum(LocalGrid(app, 5), "query.beds", length=1, bound=99))
+
+    def paper(large):
+        tables = [np.full((2, 2), 90 if node == large else 9) for node in range(4)]
+        return failure_of(lambda: chi2_contingency(tables, "paper", marginals=([99] * 2, [99] * 2)))
+
+    assert custom_sum([1]) == custom_sum([2, 3])
+    assert paper(1) == paper(2)
+
+
+def test_9_the_total_weight_leaves_a_thousand_candidates_for_the_class_counts(monkeypatch):
+    counts, totals = np.array([[33, 14], [22, 29], [18, 37]]), recording(monkeypatch, "total")
+    for _ in range(30):
+        train(HWFedAvg(fraction_evaluate=0), LocalGrid(trainer(counts, "masked"), 3))
+    # The weight comes before the two parameters and the 16 metrics with their names.
+    weights = np.array([t.plain.view(np.int64)[-(3 + 16 * 13)] for t in totals[1::2]]) / 2.0**30
+    pooled = counts.sum(axis=0)
+    splits = [
+        np.array([(i, j, n - i - j) for i in range(n + 1) for j in range(n + 1 - i)])
+        for n in pooled
+    ]
+    # A third of the splits is enough to find a thousand.
+    first, second = splits[0][::3, None], splits[1][None]
+    size = np.maximum(first + second, 1)
+    concentration = (pooled[0] * first**2 + pooled[1] * second**2) / pooled.sum() / size**2
+    candidates = ((first + second) / np.maximum(concentration, 1e-9)).sum(axis=2)
+    assert (np.abs(candidates - weights[0]) <= np.ptp(weights) / 2 + 1e-8).sum() >= 1000
+
+
+def test_10_the_papers_sketch_depends_on_the_pooled_table_alone():
+    tables = np.random.default_rng(0).poisson(9, (6, 2, 2))
+    moved = tables.copy()
+    moved[:2] += [[[3, -3], [0, 1]], [[-3, 3], [0, -1]]]
+    first, second = (record_view(t, method="paper", seed=0).values for t in (tables, moved))
+    assert np.array_equal(first, second)
+
+
+def test_10_nor_do_two_keepers_get_the_rounding_errors_of_a_sketch():
+
+    # Without masks, the statistic is a function of exactly what two keepers would see.
+    options = {"method": "sketch", "seed": 0, "encoding_size": 5}
+    statistics = {run_unmasked(TABLES[:3], **options).statistic for _ in range(5)}
+    assert len(statistics) == 5
+    assert np.ptp(list(statistics)) < 1e-5
+
+
+def test_11_a_stricter_site_refuses_before_the_first_round():
+    sites = Federation(FILES[:4], ["finest-resolution = 0.01", None, None, None])
+    result = sites.run(method="sketch", variables=LEVELS, allow_refusals=True)
+    assert sum(result.marginals[0].totals) == result.n == TABLES[1:4].sum()
+
+
+def test_12_a_tiny_expected_share_counts_as_asking_for_the_table():
+    expected = [1e-9, 1, 1, 1]
+    outcome = Federation(FILES[:3]).outcome(
+        analysis="fit", x="x", variables=LEVELS, expected=expected
+    )
+    assert "does not allow method 'table'" in outcome
+    histograms = TABLES[:3].reshape(3, -1) * 100
+    assert "shows its level's count" in chisquare(histograms, [1e-9, *[1] * 19]).disclosure
+
+
+def test_13_a_study_is_not_answered_again_without_one_site():
+    sites = Federation(FILES, FORMAT_2)
+    assert sites.outcome() == "a result"
+    assert "the difference would show them" in sites.outcome(offline=[6])
+    assert "the difference would show them" in sites.outcome(offline=[5, 6], x="y", y="x")
+    assert sites.outcome() == sites.outcome(offline=[4, 5, 6]) == "a result"
+
+
+@pytest.mark.parametrize(
+    ("aggregation", "strategy"),
+    [
+        ("clear", FedAvg),
+        ("clear", lambda: SecureFedAvg(aggregation="clear")),
+        ("paillier", lambda: SecureFedAvg(aggregation="paillier")),
+    ],
+)
+def test_14_training_obeys_the_policy_and_is_logged(aggregation, strategy):
+    client = trainer([[5, 5]] * 3, aggregation)
+    sites = Federation(FILES[:3], "require-privacy = true", client)
+    with suppress(ProtocolError):
+        assert not train(strategy(), sites.grid()).arrays
+    assert "requires differential privacy" in sites.log()[-1]["reason"]
+    assert "released" not in [entry["event"] for entry in sites.log()]
+    assert train(strategy(), Federation(FILES[:3], None, client).grid()).arrays
+    assert "released" in [entry["event"] for entry in sites.log()]
+
+
+def test_15_a_report_does_not_quote_a_label_that_one_record_has():
+    site = {"x": ["1", "2"] * 20, "y": ["u", "u", "v", "v"] * 10}
+    rare = {"x": [*site["x"], "kuru"], "y": [*site["y"], "u"]}
+    result = run_study([site, site, rare], x="x", y="y", method="table")
+    write_report(result, "report.html")
+    assert "only one record" in str(result)
+    assert "kuru" not in str(result) + Path("report.html").read_text()
+
+
+def test_the_threshold_of_the_complete_graph_is_above_the_colluders():
+    quorum = Quorum.of(10, 1 / 3, 1 / 3, 3)
+    assert choose_sharing(7, 0, quorum.colluders).threshold > quorum.colluders == 4
+
+
+def test_real_sites_refuse_an_unsafe_graph():
+    assert "unsafe_sharing" in Federation(FILES).outcome(unsafe_sharing=(20, 2))
+
+
+@pytest.mark.parametrize("method", ["exact", "sketch", "table", "auto"])
+@pytest.mark.parametrize("last_site", ["methods = ['exact', 'sketch', 'table']", "columns = []"])
+def test_no_secret_outlives_a_run_and_every_site_logs_it(method, last_site):
+    sites = Federation(FILES, [*["methods = ['exact', 'sketch', 'table']"] * 6, last_site])
+    sites.outcome(method=method)
+    assert [dict(context.state) for context in sites.last._contexts.values()] == [{}] * 7
+    assert sites.log()[0]["columns"] == ["x", "y"]
+
+
+def test_no_paillier_secret_outlives_a_run():
+    grid = LocalGrid(trainer([[5, 5]] * 3, "paillier"), 3)
+    train(SecureFedAvg(aggregation="paillier"), grid)
+    assert [dict(context.state) for context in grid._contexts.values()] == [{}] * 3
+
+
+@pytest.mark.parametrize(
+    "study", [{"stratify_by_site": True}, {"analysis": "heterogeneity", "x": "x", "resolution": 1}]
+)
+def test_repeating_a_study_does_not_average_a_sites_noise_away(study):
+    def statistics(runs):
+        sites = Federation(FILES[:3], "methods = ['stratified', 'heterogeneity']")
+        return {sites.run(variables=LEVELS, **study).statistic for _ in range(runs)}
+
+    assert len(statistics(4)) == 1
+    assert Path("log0.jsonl.key").stat().st_mode & 0o077 == 0
+    with_new_keys = set()
+    for _ in range(16):
+        for key in Path().glob("*.key"):
+            key.unlink()
+        with_new_keys |= statistics(1)
+    assert len(with_new_keys) > 1

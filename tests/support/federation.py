@@ -1,0 +1,76 @@
+"""Real sites with their own files, policies and logs, using nothing that version 0.1 lacked."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from fedchi2_flwr import FedChi2Strategy, LocalGrid, ProtocolError
+from fedchi2_flwr.flower.client_app import app
+from fedchi2_flwr.secagg.server import Server
+
+
+class Federation:
+    """`policies` is one text for all sites, or one for each. None means no policy file."""
+
+    def __init__(self, files, policies=None, client=app):
+        self.client, self.configs = client, {}
+        if not isinstance(policies, list):
+            policies = [policies] * len(files)
+        for node, (text, policy) in enumerate(zip(files, policies, strict=True)):
+            Path(f"data{node}.csv").write_text(text)
+            config = {"data-path": f"data{node}.csv", "log-path": f"log{node}.jsonl"}
+            if policy is not None:
+                Path(f"policy{node}.toml").write_text(policy)
+                config["policy-path"] = f"policy{node}.toml"
+            self.configs[node] = config | {"fedchi2-in-process": False}
+
+    def grid(self, offline=(), kind=LocalGrid):
+        self.last = grid = kind(self.client, len(self.configs), self.configs)
+        for node in offline:
+            del grid._contexts[node]
+        for context in grid._contexts.values():
+            context.run_config["data"] = "sites"
+        return grid
+
+    def run(self, offline=(), kind=LocalGrid, **settings):
+        grid = self.grid(offline, kind)
+        pair = {} if {"x", "y", "columns"} & settings.keys() else {"x": "x", "y": "y"}
+        return FedChi2Strategy(clients=len(grid.get_node_ids()), **pair, **settings).start(grid)
+
+    def outcome(self, **settings):
+        """Return all that the analyst is told of a run that may fail."""
+        try:
+            self.run(**settings)
+        except ProtocolError as error:
+            return str(error)
+        return "a result"
+
+    def log(self, node=0):
+        path = Path(f"log{node}.jsonl")
+        return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+
+
+def records(table):
+    rows = (f"r{row},c{column}\n" * count for (row, column), count in np.ndenumerate(table))
+    return "x,y\n" + "".join(rows)
+
+
+def levels(shape):
+    return {"x": [f"r{i}" for i in range(shape[0])], "y": [f"c{j}" for j in range(shape[1])]}
+
+
+def pinning(shape):
+    return "[variables]\n" + "".join(f"{name} = {own}\n" for name, own in levels(shape).items())
+
+
+def recording(monkeypatch, step):
+    """Return a list that gets every `total` or every `open` value that the server computes."""
+    seen, original = [], getattr(Server, step)
+
+    def record(*arguments):
+        seen.append(original(*arguments))
+        return seen[-1]
+
+    monkeypatch.setattr(Server, step, record)
+    return seen
