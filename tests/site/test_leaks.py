@@ -286,7 +286,7 @@ def test_13_a_study_is_not_answered_again_without_one_site():
     [
         ("clear", FedAvg),
         ("clear", lambda: SecureFedAvg(aggregation="clear")),
-        ("paillier", lambda: SecureFedAvg(aggregation="paillier")),
+        ("paillier", lambda: SecureFedAvg(aggregation="paillier", fraction_evaluate=0)),
     ],
 )
 def test_14_training_obeys_the_policy_and_is_logged(aggregation, strategy):
