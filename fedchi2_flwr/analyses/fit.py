@@ -151,8 +151,10 @@ class Fit(Analysis, frozen=True):
         dof = int(kept.sum()) - 1
         withheld.warn_of_rows(marginal, bool(dof), run)
         measured = [
-            _Fitted(n=n, dof=dof, statistic=value, shares=row[kept], resolution=resolution)
-            for row, value in zip(merged, statistics, strict=True)
+            _MergedFit(
+                n=n, dof=dof, statistic=value, shares=row[kept], unmerged=own, resolution=resolution
+            )
+            for row, own, value in zip(merged, shares, statistics, strict=True)
         ]
         if len(measured) > 1:
             named = list(zip(self.expected, measured, strict=True))
@@ -191,6 +193,21 @@ class _Fitted(Measurement):
         if self.dof != 1 or not self.resolution:
             return self
         return replace(self, statistic=tables.nearest_attainable(self.statistic, self.expected()))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _MergedFit(_Fitted):
+    """It is referred to the null of the unmerged levels, for the reason in `withheld.Merged`."""
+
+    unmerged: Reals
+
+    @property
+    def reference_dof(self) -> int:
+        return len(self.unmerged) - 1
+
+    @property
+    def null(self) -> Null:
+        return _Fitted(n=self.n, dof=self.reference_dof, statistic=0.0, shares=self.unmerged).null
 
 
 def _sealed(release: SealedFit, shares: Reals, run: Run) -> Sequence[Measurement]:

@@ -104,7 +104,7 @@ class Screening(Analysis, frozen=True):
         if self.shape is not None:
             return (draft.array(self.shape, 3, named=self.y or self.columns or self.text),)
         features = [draft.text(self.text, self.vocabulary)] if self.text else []
-        features += map(draft.column, self.columns)
+        features += (draft.column(name, may_be_text=True) for name in self.columns)
         if len(set(features)) < len(features):
             raise InputError("the study must name different columns, but names one twice")
         if self.y and features:

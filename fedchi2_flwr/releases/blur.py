@@ -28,8 +28,28 @@ class Blur:
         values: Reals = (words * 2.0**-63).reshape(shape)
         return values
 
+    def over(self, table: Counts) -> tuple[Reals, Reals, Reals]:
+        """Return numbers for each row, column and cell, which move with them if they are reordered.
+
+        Noise that stayed in its place would cancel between two orders of the levels.
+        """
+        rows, columns = _in_own_order(table), _in_own_order(table.T)
+        if [key for key, _ in columns] < [key for key, _ in rows]:
+            of_columns, of_rows, cells = self.over(table.T)
+            return of_rows, of_columns, cells.T
+        i, j = ([place for _, place in side] for side in (rows, columns))
+        of_rows, of_columns, cells = np.zeros(len(table)), np.zeros(len(table.T)), table * 0.0
+        of_rows[i], of_columns[j] = self.uniform((len(i),)), self.uniform((len(j),))
+        cells[np.ix_(i, j)] = self.uniform((len(i), len(j)))
+        return of_rows, of_columns, cells
+
     def by(self, values: Reals, most: float) -> Reals:
         return values + most * self.uniform(values.shape)
 
     def in_proportion(self, values: Reals, most: float) -> Reals:
         return values * (1 + most * self.uniform(values.shape))
+
+
+def _in_own_order(table: Counts) -> list[tuple[list[int], int]]:
+    """Sort the rows that hold records by their counts, and give each one's place."""
+    return sorted((sorted(row[row > 0].tolist()), i) for i, row in enumerate(table) if row.any())

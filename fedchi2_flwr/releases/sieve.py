@@ -18,6 +18,7 @@ from fedchi2_flwr.study.question import Block
 
 # Up to this many degrees of freedom, the marginals and the statistic may determine the cells.
 SMALL_TABLE_DOF = 25
+_NEVER = -1  # a target that no count equals
 
 Opening = Literal["cells", "marginals", "total"]
 
@@ -36,11 +37,15 @@ class BlockSieve:
     opening: Opening
 
     @property
-    def group_counts(self) -> tuple[tuple[int, int], tuple[int, int]]:
-        """For each pass, how many groups and how many single values it tests."""
+    def group_counts(self) -> tuple[int, int]:
+        """How many groups each pass tests."""
         layers, rows, columns = self.block
-        first = layers * (2 * rows + 1), layers * (rows + columns)
-        return first, (layers * (rows + 1), 2 * layers)
+        return layers * ((3 + self._may_spare_cells) * rows + 1 + columns), layers * (rows + 1)
+
+    @property
+    def _may_spare_cells(self) -> bool:
+        _, rows, columns = self.block
+        return self.opening == "marginals" and (rows - 1) * (columns - 1) > SMALL_TABLE_DOF
 
     @property
     def flag_count(self) -> int:
@@ -60,9 +65,11 @@ class BlockSieve:
         layers, rows, columns = self.block
         of_rows, of_columns = cells.sum(axis=2), cells.sum(axis=1)
         sizes = np.repeat([columns, 1, columns], [layers * rows, layers * rows, layers])
-        singles = np.append(of_rows, of_columns)
+        zeros = np.concatenate([of_rows, of_columns, *[cells] * self._may_spare_cells], axis=None)
+        of_zeros = [layers * (rows + columns), layers * rows * self._may_spare_cells]
         values = np.concatenate([cells, of_rows, of_columns], axis=None)
-        return Probe(values, _groups(sizes), k, singles, np.zeros_like(singles))
+        zero_groups = len(sizes) + _groups(np.repeat([1, columns], of_zeros))
+        return Probe(values, _groups(sizes), k, zeros, np.zeros_like(zeros), zero_groups)
 
     def second_probe(self, first: Bits, cells: Words, k: int) -> Probe:
         (layers, rows, columns), found = self.block, self._first_findings(first)
@@ -72,26 +79,31 @@ class BlockSieve:
         # Where only the marginals count, each sum is tested by its total.
         totals = np.pad(sums.sum(axis=2, keepdims=True), [(0, 0), (0, 0), (0, columns - 1)])
         tested = np.where(found.checks_cells[:, None, None], sums, totals)
-        rare = (cells.sum(axis=2) * found.rare).sum(axis=1)
-        # Failed rows that add up to the least or the most that they can are known one by one.
-        count, total = found.failed.sum(axis=1).astype(np.uint64), failed.sum(axis=(1, 2))
-        extremes = np.append(count, count * np.uint64(k - 1))
+        # Rare rows that add up to the least or the most that they can are known one by one. That
+        # test shares its verdict with the one for too small a sum, so keepers cannot tell which.
+        rare, count = (cells.sum(axis=2) * found.rare).sum(axis=1), found.rare.sum(axis=1)
+        extremes = np.where([count >= k, count > 1], [count, count * (k - 1)], _NEVER).ravel()
         groups = _groups(np.repeat([columns, 1], [layers * rows, layers]))
-        return Probe(np.append(tested, rare), groups, k, np.append(total, total), extremes)
+        return Probe(
+            np.append(tested, rare),
+            groups,
+            k,
+            np.tile(rare, 2),
+            extremes.astype(np.uint64),
+            np.tile(groups[-layers:], 2),
+        )
 
     def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]:
         (layers, rows, _), found = self.block, self._first_findings(first)
-        fails, rare_sum_fails, extreme = np.split(second, [layers * rows, layers * (rows + 1)])
-        passes = ~fails.reshape(layers, rows) & (
-            np.arange(rows) <= found.spare.sum(axis=1)[:, None]
-        )
-        # Other tables show the totals of the rows that this one hides. So rare rows that are too
-        # few together are always hidden with one and the same row: the last that is not rare.
+        fails, rare_rows_show = np.split(second, [layers * rows])
+        possible = np.arange(rows) <= found.spare.sum(axis=1)[:, None]
+        passes = ~fails.reshape(layers, rows) & possible
+        # Other tables show the totals of the rows that this one hides. So rare rows whose sum says
+        # too much are always hidden with one and the same row: the last that is not rare.
         common = found.spare | (found.failed & ~found.rare)
         anchor = rows - 1 - common[:, ::-1].argmax(axis=1)
-        unanchored = rare_sum_fails & found.spare[np.arange(layers), anchor]
-        exposed = unanchored | extreme.reshape(2, layers).any(axis=0)
-        passes[:, 0] &= ~(exposed & found.failed.any(axis=1))
+        anchored = (found.failed & ~found.rare)[np.arange(layers), anchor]
+        passes[:, 0] &= anchored | ~rare_rows_show
         added = np.argsort(found.order, axis=1) < passes.argmax(axis=1)[:, None]
         lost = found.small_column | ~passes.any(axis=1)
         withheld = found.failed | added | lost[:, None]
@@ -106,13 +118,16 @@ class BlockSieve:
         return table if self.opening == "cells" else np.asarray(table.sum(axis=(1, 2)))
 
     def _first_findings(self, verdict: Bits) -> "_Findings":
-        layers, rows, _ = self.block
-        parts = np.split(verdict, np.cumsum([layers * rows, layers * rows, layers, layers * rows]))
+        layers, rows, columns = self.block
+        cuts = np.cumsum(layers * np.array([rows, rows, 1, rows, columns]))
+        *parts, has_zero = np.split(verdict, cuts)
         small_cell, rare, small_column, empty, empty_column = (p.reshape(layers, -1) for p in parts)
-        dof = ((~empty & ~rare).sum(axis=1) - 1) * ((~empty_column).sum(axis=1) - 1)
-        checks_cells = (
-            (dof <= SMALL_TABLE_DOF) | ~small_cell.any(axis=1) | (self.opening != "marginals")
-        )
+        common, checks_cells = ~empty & ~rare, np.ones(layers, bool)
+        if self._may_spare_cells:
+            dof = (common.sum(axis=1) - 1) * ((~empty_column).sum(axis=1) - 1)
+            # Among zeros, as in a table of agreement, the statistic can show a small cell.
+            hollow = 2 * (common & has_zero.reshape(layers, -1)).sum(axis=1) > common.sum(axis=1)
+            checks_cells = (dof <= SMALL_TABLE_DOF) | hollow | ~small_cell.any(axis=1)
         failed = rare | (small_cell & checks_cells[:, None])
         spare = ~failed & ~empty
         order = rows - 1 - np.argsort(~spare[:, ::-1], axis=1, kind="stable")
@@ -142,13 +157,14 @@ class SmallCellSieve:
             probes = [part.second_probe(first, cells, self.k) for (part, cells), first in pairs]
         else:
             probes = [part.first_probe(cells, self.k) for part, cells in stacks]
-        offsets = np.cumsum([0, *(probe.groups[-1] + 1 for probe in probes[:-1])])
+        offsets = self._starts(len(verdicts))
         return Probe(
             np.concatenate([probe.values for probe in probes]),
-            np.concatenate([p.groups + offset for p, offset in zip(probes, offsets, strict=True)]),
+            np.concatenate([p.groups + at for p, at in zip(probes, offsets, strict=True)]),
             self.k,
             np.concatenate([probe.singles for probe in probes]),
             np.concatenate([probe.targets for probe in probes]),
+            np.concatenate([p.single_groups + at for p, at in zip(probes, offsets, strict=True)]),
         )
 
     def released(self, verdicts: Sequence[Bits], values: Words) -> tuple[Bits, Words]:
@@ -169,9 +185,10 @@ class SmallCellSieve:
         return [piece.reshape(part.block) for part, piece in zip(self.parts, pieces, strict=True)]
 
     def _split(self, verdict: Bits, step: int) -> list[Bits]:
-        groups, singles = zip(*(part.group_counts[step] for part in self.parts), strict=True)
-        pieces, count = np.split(verdict, np.cumsum([*groups, *singles])[:-1]), len(self.parts)
-        return list(map(np.append, pieces[:count], pieces[count:]))
+        return np.split(verdict, self._starts(step)[1:])
+
+    def _starts(self, step: int) -> Counts:
+        return np.cumsum([0, *(part.group_counts[step] for part in self.parts[:-1])])
 
 
 def _groups(sizes: Counts) -> Counts:

@@ -108,23 +108,30 @@ def _two_by_two(table: Counts, clients: int, blur: Blur) -> Reals:
     rows, columns, n = table.sum(axis=1), table.sum(axis=0), int(table.sum())
     variance = np.atleast_1d((rows / n).prod() * columns.astype(float).prod() / (n - 1))
     variance = blur.in_proportion(variance, _VARIANCE_NOISE)
-    deviation = (table - expected_counts(rows, columns))[0, :1]
+    # The noise is drawn for the heavier diagonal, so that swapping the levels only mirrors it.
+    odds = table[0] / n * table[1, ::-1]
+    sign = 1 if odds[0] >= odds[1] else -1
+    deviation = sign * (table - expected_counts(rows, columns))[0, :1]
     # The roots of the sites' variances add up to at most the root of `clients` times their sum.
-    deviation = blur.by(deviation, _DEVIATION_NOISE * math.sqrt(variance[0] / clients))
-    odds = blur.in_proportion(table[0] / n * table[1, ::-1], _ODDS_NOISE)
+    deviation = sign * blur.by(deviation, _DEVIATION_NOISE * math.sqrt(variance[0] / clients))
+    odds = blur.in_proportion(odds[::sign], _ODDS_NOISE)[::sign]
     return np.concatenate([deviation, variance, odds])
 
 
 def _larger(table: Counts, blur: Blur) -> Reals:
     """Blur the marginals and not the entries, so that a contrast without variance keeps none."""
     rows, columns, n = table.sum(axis=1), table.sum(axis=0), int(table.sum())
-    p, q = (blur.in_proportion(side / n, _VARIANCE_NOISE / 5) for side in (rows, columns))
+    of_rows, of_columns, of_cells = blur.over(table)
+    p, q = (
+        rows * (1 + of_rows * _VARIANCE_NOISE / 5),
+        columns * (1 + of_columns * _VARIANCE_NOISE / 5),
+    )
     p, q = p / p.sum(), q / q.sum()
     size = blur.in_proportion(np.array(n * n / (n - 1)), _VARIANCE_NOISE / 5)
     covariance = np.kron(_spread(p), _spread(q)) * size
     # Noise in proportion to the covariance. _DEVIATION_NOISE is five of its standard deviations.
     left, right = (np.diag(np.sqrt(s)) - np.outer(s, np.sqrt(s)) for s in (p, q))
-    noise = left @ blur.uniform(table.shape) @ right.T * (_DEVIATION_NOISE / 5 * np.sqrt(3 * size))
+    noise = left @ of_cells @ right.T * (_DEVIATION_NOISE / 5 * np.sqrt(3 * size))
     deviations = (table - expected_counts(rows, columns) + noise)[:-1, :-1]
     return np.append(deviations, covariance[np.triu_indices(len(covariance))])
 

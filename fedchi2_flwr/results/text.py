@@ -33,10 +33,12 @@ def test_facts(result: OneTest) -> list[tuple[str, str]]:
         records = f"{result.n:,}" if result.n else WITHHELD
         return [("statistic", WITHHELD), ("records", records), ("method", result.method)]
     statistic, *effects = (_estimate(e, result.confidence) for e in result.findings[0].estimates)
+    merged = result.min_cell and result.reference_dof > result.dof
+    unmerged = f" (the p-value uses the {result.reference_dof} before merging)" if merged else ""
     facts = [
         statistic,
         ("p-value", _pvalue_in_full(result)),
-        ("dof", str(result.dof)),
+        ("dof", f"{result.dof}{unmerged}"),
         ("records", f"{result.n:,}"),
         *effects,
     ]
@@ -44,7 +46,7 @@ def test_facts(result: OneTest) -> list[tuple[str, str]]:
         verdict = "rejected" if step.rejected else "not rejected"
         facts.append(("SAFFRON", f"{verdict} at level {step.level:.3g}, as test {step.number:,}"))
     if result.table:
-        if g := result.table.divergences["log-likelihood"]:
+        if g := result.table.divergences.get("log-likelihood"):
             facts.append(
                 ("G-test", f"{g.statistic:.4f}, asymptotic p {pvalue(g.pvalue_asymptotic)}")
             )

@@ -31,9 +31,9 @@ TAG_BYTES = 16
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """Is any value of a group from 1 to `below` - 1? Does a `single` value equal its target?
+    """Is any value of a group from 1 to `below` - 1? Does any `single` equal its target?
 
-    The verdict has one bit for each group, and then one for each single value.
+    The verdict has one bit for each group. A group can have both values and singles.
     """
 
     values: Words
@@ -41,10 +41,11 @@ class Probe:
     below: int
     singles: Words
     targets: Words
+    single_groups: Integers
 
     @property
     def all_groups(self) -> Integers:
-        return np.append(self.groups, self.groups.max() + 1 + np.arange(len(self.singles)))
+        return np.append(self.groups, self.single_groups)
 
     def verdict_in_clear(self) -> Bits:
         small = (self.values > 0) & (self.values < self.below)

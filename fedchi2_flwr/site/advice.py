@@ -32,10 +32,7 @@ def guarantees(policy: Policy, offer: Offer) -> Iterator[str]:
     if policy.format > 1 or not offer.allow_refusals:
         yield "If its records do not fit the study, the server learns only that some site's do not."
     if gap := judging.repeat_gap(policy, offer):
-        yield (
-            "It refuses these columns over a set of sites that differs from an earlier one by "
-            f"fewer than {gap}."
-        )
+        yield f"It refuses a set of sites that {judging.too_close(gap)} an earlier study's."
     if judging.counts_as_private(policy, plan):
         yield "Its own noise, with that of the other honest sites, protects each record."
     if plan.min_cell:
@@ -51,7 +48,7 @@ def limits_of_trust() -> Iterator[str]:
 def left_open(policy: Policy, columns: Sequence[str]) -> Iterator[str]:
     """Say what an analyst can still do. `columns` are those of the file, if the policy has none."""
     if policy.require_privacy:
-        if policy.total_epsilon is None:
+        if policy.total_epsilon is None and policy.format == 1:
             yield "Without total-epsilon, repeating a study averages its noise away."
         return
     if policy.columns is None:
@@ -81,7 +78,8 @@ def unpinned(policy: Policy, columns: Sequence[str]) -> list[str]:
 def unbound_columns(policy: Policy, plan: Plan) -> list[str]:
     """Return the plan's columns on which the site's min-cell does not bind."""
     names = [variable.name for variable in plan.question.variables]
-    return unpinned(policy, names) if policy.checks_cells and plan.min_cell else []
+    unbound = policy.checks_cells and plan.min_cell and not policy.approved
+    return unpinned(policy, names) if unbound else []
 
 
 def in_format_2(policy: Policy, columns: Sequence[str]) -> str:

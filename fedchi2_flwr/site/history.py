@@ -13,7 +13,7 @@ import msgspec
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.releases.checked import Checked
 from fedchi2_flwr.releases.plan import Plan
-from fedchi2_flwr.site.judging import refusal
+from fedchi2_flwr.site.judging import refusal, too_close
 from fedchi2_flwr.site.policy import Policy
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Question, Table
@@ -33,6 +33,8 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     min_cell: int = 0
     # For large tables under min_cell, whether every cell was checked or only the marginals.
     every_cell: dict[str, bool] = {}
+    # The columns of each table under min_cell. The first gives the rows.
+    checked: tuple[tuple[str, ...], ...] = ()
     # For each table, the numbers of the analyst's own choosing that were opened.
     equations: dict[str, tuple[str, ...]] = {}
 
@@ -53,24 +55,43 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
             sites=tuple(sorted(sites)),
             min_cell=plan.min_cell,
             every_cell=dict(_checks(plan)),
+            checked=tuple(
+                tuple(_order(question, table))
+                for release in plan.releases
+                for table in release.tables
+                if table and plan.min_cell
+            ),
             equations=equations,
         )
 
 
 class History:
-    """The earlier answers that share a column with a plan. Any two of them open its marginals."""
+    """A site's earlier answers, as they bear on a plan."""
 
-    def __init__(self, entries: Iterable[Mapping[str, Any]], plan: Plan, me: int) -> None:
-        self._plan, self._asked = plan, Answer.to(plan, me, ())
+    def __init__(
+        self, entries: Iterable[Mapping[str, Any]], policy: Policy, plan: Plan, me: int
+    ) -> None:
+        self._policy, self._plan, self._asked = policy, plan, Answer.to(plan, me, ())
         try:
             answers = [msgspec.convert(e, Answer) for e in entries if e.get("event") == EVENT]
         except msgspec.ValidationError as error:
             raise InputError(f"an entry of the log is damaged: {error}") from None
         self._answers = [a for a in answers if not set(a.columns).isdisjoint(self._asked.columns)]
+        # Sums over other columns still differ by a site's number of records. An operator who
+        # approves the study is told so, and can accept it.
+        self._sums = self._answers if policy.approved else answers
 
-    def judge(self, policy: Policy) -> None:
+    @property
+    def related_plans(self) -> int:
+        """How many other plans the site has answered on any of these columns."""
+        return len({answer.plan for answer in self._answers} - {self._asked.plan})
+
+    def judge(self) -> None:
+        policy = self._policy
         if policy.checks_cells:
             self._judge_checks()
+            if not policy.subgroups:
+                self._judge_rows()
         elif policy.format == 1 and not policy.shows_table:
             self._judge_equations(policy)
 
@@ -80,11 +101,11 @@ class History:
         Return how many of them must stay for that to hold, whichever leave.
         """
         now, me, spare = frozenset(sites), self._asked.node, len(sites)
-        earlier = {frozenset(a.sites) for a in self._answers if a.node == me and a.sites}
+        earlier = {frozenset(a.sites) for a in self._sums if a.node == me and a.sites}
         differences = {len(now ^ then) for then in earlier}
         # Node ids can change when nodes restart. Then only the number of sites can be compared.
         differences |= {
-            abs(len(now) - len(a.sites)) for a in self._answers if a.node != me and a.sites
+            abs(len(now) - len(a.sites)) for a in self._sums if a.node != me and a.sites
         }
         if len(groups := earlier | {now}) > 2:
             # Three sums can be combined, so sites that were always together must be enough too.
@@ -92,8 +113,8 @@ class History:
             differences, spare = differences | set(together.values()), 0
         if any(0 < difference < gap for difference in differences):
             raise refusal(
-                f"refuses these columns over sites that differ by fewer than {gap} from those of "
-                "an earlier study, since the difference would show them"
+                f"refuses a set of sites that {too_close(gap)} an earlier study's, since the "
+                "difference of the two would show too much"
             )
         return len(now) - max(min([spare, *(difference - gap for difference in differences)]), 0)
 
@@ -112,6 +133,17 @@ class History:
                 "would show the withheld rows"
             )
 
+    def _judge_rows(self) -> None:
+        """Another table could open the totals of the rows that one withholds."""
+        tables = {*self._asked.checked, *(t for answer in self._answers for t in answer.checked)}
+        uses = Counter(column for table in tables for column in table)
+        asked = {column for table in self._asked.checked for column in table}
+        if shared := sorted(asked & {table[0] for table in tables if uses[table[0]] > 1}):
+            raise refusal(
+                f"lets a column that gives the rows of a table, here {shared[0]!r}, be in no other "
+                "table, since the two together could show a withheld count"
+            )
+
     def _judge_equations(self, policy: Policy) -> None:
         """A site that pins a table's variables has said that its cells stay hidden."""
         question = self._plan.question
@@ -121,6 +153,9 @@ class History:
                 if not (
                     own and table and all(policy.pinned(question.variables[i].name) for i in table)
                 ):
+                    continue
+                if len(table) == 1 and (policy.columns is None or len(policy.columns) > 1):
+                    # A test against any other column opens this histogram anyway.
                     continue
                 key = _key(question, table)
                 opened = {e for a in self._answers for e in a.equations.get(key, ())}

@@ -5,6 +5,7 @@ import math
 from msgspec import structs
 
 from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.limits import MAX_CLIENTS
 from fedchi2_flwr.releases.base import Kind, Release
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.rounds import Offer
@@ -21,11 +22,14 @@ FINEST_FOR_PER_SITE_SUMS = 0.01
 
 def judge(policy: Policy, offer: Offer, plan: Plan) -> None:
     """Raise SiteError unless all of it is allowed. `plan` has the levels, once they are known."""
+    _judge_approval(policy)
     question = _as_agreed(policy, plan.question)
     for release in plan.releases:
         _judge_options(policy, release, question, offer)
     _judge_columns(policy, plan)
     _judge_records_left_out(policy, plan)
+    if policy.format > 1 and counts_as_private(policy, plan):
+        _judge_repeats_of_noise(policy)
     if policy.checks_cells and not counts_as_private(policy, plan) and not plan.is_custom:
         _judge_small_cells(policy, plan)
     if not policy.unsafe_sharing:
@@ -58,8 +62,13 @@ def repeat_gap(policy: Policy, offer: Offer) -> int:
     return 0 if counts_as_private(policy, offer.plan) else policy.gap(offer.quorum.colluders)
 
 
+def too_close(gap: int) -> str:
+    return "is not the same as" if gap >= MAX_CLIENTS else f"differs by fewer than {gap} from"
+
+
 def judge_training(policy: Policy, aggregation: str, clients: int | None) -> None:
     """Judge an upload that is not a secure sum. `clients` is unknown for one in clear."""
+    _judge_approval(policy)
     if policy.require_privacy:
         raise refusal("requires differential privacy, which training does not offer")
     if policy.format > 1 and aggregation not in policy.methods:
@@ -91,6 +100,11 @@ def _is_private(policy: Policy, release: Release) -> bool:
     return bool(
         budget and budget.epsilon <= policy.max_epsilon and budget.delta <= policy.max_delta
     )
+
+
+def _judge_approval(policy: Policy) -> None:
+    if policy.require_approval and not policy.approved:
+        raise refusal("requires approval, which only a node under `fedchi2 site serve` can have")
 
 
 def _judge_options(policy: Policy, release: Release, question: Question, offer: Offer) -> None:
@@ -135,7 +149,7 @@ def _judge_columns(policy: Policy, plan: Plan) -> None:
         name, pinned = variable.name, policy.pinned(variable.name)
         if policy.columns is not None and canonical(name) not in map(canonical, policy.columns):
             raise refusal(f"does not allow column {name!r}")
-        if pinned and structs.replace(variable, name=pinned.name) != pinned:
+        if pinned and _definition(variable) != _definition(pinned):
             raise refusal(f"allows only its own definition of column {name!r}")
         if variable.vocabulary and not pinned:
             _judge_text(policy, variable)
@@ -146,6 +160,17 @@ def _judge_columns(policy: Policy, plan: Plan) -> None:
         levels.append(plan.discovery.max_levels)
     if max(levels, default=0) > policy.max_levels:
         raise refusal(f"allows at most {policy.max_levels} levels; see the study's max_levels")
+
+
+def _definition(variable: Variable) -> tuple[object, ...]:
+    """To Python, 1 equals 1.0 and True. As labels they can differ."""
+    labels = (*variable.labels, *(variable.aliases[alias] for alias in sorted(variable.aliases)))
+    return structs.replace(variable, name=""), *map(variable.key, labels)
+
+
+def _judge_repeats_of_noise(policy: Policy) -> None:
+    if policy.total_epsilon is None and not policy.shows_table:
+        raise refusal("sets no total-epsilon, without which repeats would average the noise away")
 
 
 def _judge_text(policy: Policy, variable: Variable) -> None:

@@ -95,7 +95,7 @@ class Node:
         """Refuse unless the policy allows the plan, after all that the site has answered."""
         judging.judge(self.policy, offer, plan)
         if self._remembers(plan):
-            self.history(plan, me).judge(self.policy)
+            self.history(plan, me).judge()
         if at_setup and (unbound := unbound_columns(self.policy, plan)):
             self.log("unbound", rule="min-cell", columns=unbound, reason="they are not pinned")
         ahead = plan.possible_releases[offer.first_round :] if at_setup else ()
@@ -105,7 +105,7 @@ class Node:
 
     def history(self, plan: Plan, me: int) -> History:
         with self._journal() as journal:
-            return History(journal.entries() if journal else (), plan, me)
+            return History(journal.entries() if journal else (), self.policy, plan, me)
 
     def remember(self, plan: Plan, me: int, sites: Sequence[int], gap: int) -> None:
         """Record a sum before helping to open it, unless a run in parallel has made it unsafe."""
@@ -114,7 +114,7 @@ class Node:
         with self._journal():
             if self._remembers(plan):
                 history = self.history(plan, me)
-                history.judge(self.policy)
+                history.judge()
                 history.fewest_safe(sites, gap)
             self.log(EVENT, **structs.asdict(Answer.to(plan, me, sites)))
 

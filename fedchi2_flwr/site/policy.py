@@ -58,7 +58,10 @@ class Policy(Settings, frozen=True):
     free_seeds: bool = False
     expected_shares: bool = False
     unsafe_sharing: bool = False
+    require_approval: bool = False
 
+    # Whether the operator has approved the study at hand.
+    approved: bool = False
     # The keys that the file sets. Some bind more tightly when they are set than by default.
     named: frozenset[str] = frozenset()
 
@@ -74,15 +77,31 @@ class Policy(Settings, frozen=True):
     def pinned(self, name: str) -> Variable | None:
         return next((v for v in self.variables if canonical(v.name) == canonical(name)), None)
 
+    def with_approval(self) -> "Policy":
+        """Approval settles the analyst's choices. Columns, methods, pins and limits still bind."""
+        choices = dict.fromkeys(("text", "subgroups", *PERMISSIONS), True)
+        return structs.replace(self, approved=True, **choices)
+
     def gap(self, colluders: int) -> int:
         """By how many sites two sums must differ, if at all. 0 sets no limit."""
         if self.min_difference == 0:
             return 0
+        if self.checks_cells:
+            # Nobody has checked the difference of two sums for small counts.
+            return limits.MAX_CLIENTS
         return max(self.min_difference or self.min_clients, colluders + 2)
 
 
-_NEW_KEYS = "min_cell", "min_difference", "text", "subgroups", *PERMISSIONS, "unsafe_sharing"
-KEYS = tuple(key for key in Policy.__struct_fields__ if key not in ("format", "named"))
+_NEW_KEYS = (
+    "min_cell",
+    "min_difference",
+    "text",
+    "subgroups",
+    *PERMISSIONS,
+    "unsafe_sharing",
+    "require_approval",
+)
+KEYS = tuple(key for key in Policy.__struct_fields__ if key not in ("format", "named", "approved"))
 FORMAT_1_KEYS = tuple(key for key in KEYS if key not in _NEW_KEYS)
 _FORMAT_1_DEFAULTS: dict[str, Any] = {
     "format": 1,

@@ -162,7 +162,8 @@ def test_thousands_of_tables_take_the_exchanges_of_one(method, exchanges):
 def test_a_fit_merges_the_withheld_levels_and_their_shares(method):
     result = chisquare(spread([30, 2, 41, 17]), [0.3, 0.1, 0.4, 0.2], method=method, min_cell=5)
     expected = stats.chisquare([30, 41, 19], [27, 36, 27])
-    assert (result.statistic, result.pvalue, result.dof) == pytest.approx((*expected, 2), abs=1e-4)
+    assert (result.statistic, result.dof) == pytest.approx((expected.statistic, 2), abs=1e-4)
+    assert result.pvalue == pytest.approx(stats.chi2.sf(expected.statistic, 3), abs=1e-4)
     many = chisquare(spread([30, 2]), [[1, 1], [1, 2]], method=method, min_cell=5)
     assert np.isnan(many.statistics).all()
     assert "withheld" in str(many)
@@ -211,3 +212,41 @@ def test_a_selection_picks_no_feature_that_is_withheld():
     site = {"rare": [0] * 59 + [1], "fine": [0, 1] * 30, "y": [0, 1] * 30}
     result = run_study([site] * 3, analysis="select", y="y", k=2, min_cell=5)
     assert [result.tests[place].name for place in result.selected] == ["fine"]
+
+
+@pytest.mark.parametrize("pvalue", ["asymptotic", "monte-carlo"])
+@pytest.mark.parametrize("analysis", ["screen", "fit"])
+def test_merging_the_rows_with_low_counts_does_not_reject_too_often(analysis, pvalue):
+    rng, settings = np.random.default_rng(0), {"min_cell": 5, "pvalue": pvalue, "simulations": 199}
+    if analysis == "screen":
+        stack = rng.multinomial(100, [0.06, 0.94], (300, 20))
+        pvalues = screen(spread(stack), method="table", seed=0, **settings).pvalues
+    else:
+        histograms = rng.multinomial(120, [1 / 20] * 20, 100)
+        pvalues = np.array([chisquare(spread(h), seed=0, **settings).pvalue for h in histograms])
+    assert np.isfinite(pvalues).mean() > 0.9
+    assert (pvalues < 0.05).mean() <= 0.05
+
+
+def test_a_merged_table_says_what_its_pvalue_refers_to_and_has_no_other_test():
+    result = chi2_contingency(spread(np.array(RARE)), "table", min_cell=5)
+    assert (result.dof, result.reference_dof) == (2, 3)
+    assert result.pvalue == pytest.approx(stats.chi2.sf(result.statistic, 3))
+    assert "3 before merging" in str(result)
+    assert (result.table.fisher_pvalue, *set(result.table.divergences.values())) == (None, None)
+
+
+def test_a_small_cell_among_zeros_is_checked_however_large_the_table():
+    table = np.diag([60, 70, 80, 90, 100, 110, 120])
+    table[0, 3] = 2
+    totals = chi2_contingency(spread(table), min_cell=5).marginals[0].totals
+    assert totals[0] is None
+
+
+def test_a_keeper_cannot_tell_the_total_of_a_rare_row():
+    sieve, seen = SmallCellSieve([BlockSieve(Block(1, 3, 1), "cells")], 5), set()
+    for total in range(1, 5):
+        values = np.array([total, 30, 40], np.uint64)
+        second = sieve.probe([sieve.probe([], values).verdict_in_clear()], values)
+        seen.add((second.verdict_in_clear().tobytes(), (second.singles == second.targets).sum()))
+    assert len(seen) == 1

@@ -60,9 +60,7 @@ def test_what_can_ask_for_cells_is_off_until_it_is_named(study, reason, permissi
     )
 
 
-@pytest.mark.parametrize(
-    "study", [{}, {"method": "sketch"}, {"seed": 5}, {"epsilon": 1, "variables": LEVELS}]
-)
+@pytest.mark.parametrize("study", [{}, {"method": "sketch"}, {"seed": 5}])
 def test_an_ordinary_study_needs_no_permission(study):
     assert Federation(FILES[:3], FORMAT_2).outcome(**study) == "a result"
 
@@ -167,7 +165,7 @@ def test_three_sums_cannot_be_combined_to_show_one_site():
     sites = Federation(FILES, FORMAT_2)
     assert sites.outcome(offline=[6]) == sites.outcome(offline=[3, 4, 5, 6]) == "a result"
     assert sites.outcome(offline=[0, 1, 2, 6]) == "a result"
-    assert "would show them" in sites.outcome(offline=[0, 1, 2])
+    assert "would show too much" in sites.outcome(offline=[0, 1, 2])
 
 
 def test_the_neighbours_keep_a_sites_minimum_against_a_server_that_ignores_it():
@@ -265,3 +263,47 @@ def test_a_site_says_so_if_its_min_cell_does_not_bind(cli):
     ]
     shown = cli("check", "data0.csv", "--policy", "policy0.toml").stdout
     assert "min-cell does not bind" in " ".join(shown.split())
+
+
+CHECKED = FORMAT_2 + "min-cell = 5\nmissing = []\n" + pinning((4, 5))
+
+
+def test_noise_needs_a_total_budget_so_that_it_cannot_be_averaged_away():
+    study = {"epsilon": 1, "variables": LEVELS}
+    assert "total-epsilon" in Federation(FILES[:3], FORMAT_2).outcome(**study)
+    assert Federation(FILES[:3], FORMAT_2 + "total-epsilon = 1").outcome(**study) == "a result"
+
+
+def test_a_pinned_level_cannot_be_swapped_for_a_value_that_python_finds_equal():
+    policy = FORMAT_2 + '[variables]\nx = { levels = [0, 1], other = "rest" }'
+    variables = {"x": {"levels": [0, True], "other": "rest"}}
+    assert "its own definition" in Federation(FILES[:3], policy).outcome(variables=variables)
+
+
+@pytest.mark.parametrize("second", [{"x": "y", "y": "x"}, {"analysis": "fit", "x": "x"}])
+def test_under_min_cell_a_column_of_rows_is_in_one_table_only(second):
+    sites, study = Federation(FILES[:3], CHECKED), {"variables": LEVELS, "min_cell": 5}
+    assert sites.outcome(**study) == sites.outcome(**study) == "a result"
+    assert "in no other table" in sites.outcome(**study | second)
+
+
+def test_under_min_cell_the_sites_must_stay_the_same():
+    sites, study = Federation(FILES[:6], CHECKED), {"variables": LEVELS, "min_cell": 5}
+    assert sites.outcome(**study) == "a result"
+    assert "is not the same as" in sites.outcome(offline=[3, 4, 5], **study)
+
+
+def test_another_column_does_not_show_an_absent_sites_number_of_records():
+    sites, fit = (
+        Federation(FILES[:5], FORMAT_2),
+        {"analysis": "fit", "variables": LEVELS},
+    )
+    assert sites.outcome(x="x", **fit) == "a result"
+    assert "would show too much" in sites.outcome(x="y", offline=[4], **fit)
+
+
+def test_format_1_allows_any_number_of_fits_of_a_histogram_that_a_test_would_open():
+    sites = Federation(FILES[:3], pinning((4, 5)))
+    for weight in range(1, 6):
+        fit = {"analysis": "fit", "variables": LEVELS, "x": "x", "expected": [weight, 1, 1, 1]}
+        assert sites.outcome(**fit) == "a result"

@@ -276,8 +276,8 @@ def test_12_a_tiny_expected_share_counts_as_asking_for_the_table():
 def test_13_a_study_is_not_answered_again_without_one_site():
     sites = Federation(FILES, FORMAT_2)
     assert sites.outcome() == "a result"
-    assert "the difference would show them" in sites.outcome(offline=[6])
-    assert "the difference would show them" in sites.outcome(offline=[5, 6], x="y", y="x")
+    assert "would show too much" in sites.outcome(offline=[6])
+    assert "would show too much" in sites.outcome(offline=[5, 6], x="y", y="x")
     assert sites.outcome() == sites.outcome(offline=[4, 5, 6]) == "a result"
 
 

@@ -157,3 +157,9 @@ def test_a_bad_study_file_is_refused(text, message):
 def test_labels_that_must_not_leave_a_site(labels, message):
     with pytest.raises(InputError, match=message):
         study({"x": labels, "y": ["u"] * len(labels)})
+
+
+def test_a_single_test_refuses_a_variable_that_is_text():
+    sites = [{"x": ["a b", "b"], "y": ["p", "q"]}] * 3
+    with pytest.raises(InputError, match="only a screening"):
+        run_study(sites, x="x", y="y", variables={"x": {"vocabulary": ["a", "b"]}})

@@ -74,7 +74,9 @@ class Draft:
         self._shape = shape
         return ()
 
-    def column(self, name: str) -> int:
+    def column(self, name: str, may_be_text: bool = False) -> int:
+        if self.common.counting.variable(name).vocabulary and not may_be_text:
+            raise InputError(f"{name!r} has a vocabulary, which only a screening can search for")
         if (place := self._places.get(canonical(name))) is not None:
             return place
         return self._add(self.common.counting.variable(name))

@@ -18,12 +18,14 @@ from fedchi2_flwr.results.finding import Finding
 from fedchi2_flwr.results.types import Chi2Result
 from fedchi2_flwr.secagg.checking import Bits
 from fedchi2_flwr.stats.cellwise import TableDetails
+from fedchi2_flwr.stats.montecarlo import Null
 from fedchi2_flwr.stats.tables import Counts, degrees_of_freedom
 
 _MERGED = Template(
     "rows-withheld",
     "To hide counts from 1 to {largest}, the levels {labels:list} are withheld. The test is on the "
-    "counts with them merged into one level.",
+    "counts with them merged into one level. Their own counts chose them, so the p-value refers to "
+    "the unmerged table's degrees of freedom, and errs on the high side.",
 )
 _NOTHING_LEFT = Template(
     "no-statistic",
@@ -32,7 +34,8 @@ _NOTHING_LEFT = Template(
 )
 _MANY_MERGED = Template(
     "tables-merged",
-    "To hide counts from 1 to {largest}, {count:,} table(s) were tested with some rows merged.",
+    "To hide counts from 1 to {largest}, {count:,} table(s) were tested with some rows merged. "
+    "Their p-values refer to the unmerged degrees of freedom, and err on the high side.",
 )
 _MANY_LOST = Template(
     "tables-withheld",
@@ -44,7 +47,9 @@ _MANY_LOST = Template(
 class Merged(Pearson):
     """The `withheld` rows are empty, and one more row at the end is their sum.
 
-    Without degrees of freedom, the table has no statistic.
+    Without degrees of freedom, the table has no statistic. Rows are merged because their counts are
+    low, so their deviations share a sign, and the merged table's own null would reject too often.
+    Merging never raises Pearson's statistic, so the null of the unmerged table is safe.
     """
 
     withheld: Bits
@@ -53,6 +58,21 @@ class Merged(Pearson):
     @property
     def hides_something(self) -> bool:
         return bool(self.withheld.any() or self.dof < degrees_of_freedom(self.rows, self.columns))
+
+    @property
+    def rows_lost(self) -> int:
+        return max(int(self.withheld.sum()) - 1, 0)
+
+    @property
+    def reference_dof(self) -> int:
+        return self.dof + self.rows_lost * (len(self.filled[1]) - 1)
+
+    @property
+    def null(self) -> Null | None:
+        """The withheld rows' totals are hidden, so the null shares their sum out evenly."""
+        parts = self.rows_lost + 1
+        rows = np.append(self.rows[:-1], (self.rows[-1] + np.arange(parts)) // parts)
+        return Pearson.sealed(rows, self.columns, self.statistic, 0.0).null
 
     def untested(self) -> Finding:
         return no_finding(self.n) if self.hides_something and not self.dof else super().untested()
@@ -130,6 +150,10 @@ def details(table: Merged, described: TableDetails | None) -> TableDetails | Non
     described = described or TableDetails(
         counts=(), residuals=(), divergences={}, fisher_pvalue=None, fisher_simulated=False
     )
+    if table.rows_lost:
+        # These tests would take the merged rows for a level that was fixed in advance.
+        others = dict.fromkeys(described.divergences)
+        described = replace(described, divergences=others, fisher_pvalue=None)
     return replace(
         described,
         counts=tuple(None if table.withheld[row] else tuple(cells[row].tolist()) for row in shown),
