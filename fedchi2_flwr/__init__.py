@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fedchi2_flwr.errors import FedChi2Error, InputError, ProtocolError
     from fedchi2_flwr.flower.client import FedChi2Client, with_fedchi2
     from fedchi2_flwr.flower.handover import contribute
+    from fedchi2_flwr.flower.link.analyst import Federation
     from fedchi2_flwr.flower.local_grid import LocalGrid
     from fedchi2_flwr.flower.mod import secure_sum_mod
     from fedchi2_flwr.flower.strategy import FedChi2Strategy
@@ -39,6 +40,7 @@ __all__ = [
     "FedChi2Error",
     "FedChi2Selector",
     "FedChi2Strategy",
+    "Federation",
     "HWFedAvg",
     "InputError",
     "LocalGrid",
@@ -69,6 +71,7 @@ _HOMES = {
     "flower.client": ("FedChi2Client", "with_fedchi2"),
     "flower.handover": ("contribute",),
     "api": ("chi2_contingency", "chisquare", "compare_sites", "screen", "run_study"),
+    "flower.link.analyst": ("Federation",),
     "flower.local_grid": ("LocalGrid",),
     "flower.mod": ("secure_sum_mod",),
     "flower.strategy": ("FedChi2Strategy",),

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 class ParticipationKeywords(TypedDict, total=False):
     clients: int | None
+    participants: Sequence[str]
     min_clients: int
     max_dropout: float
     colluding: float
@@ -63,6 +64,7 @@ class StrategyKeywords(TypedDict, total=False):
     alpha: float
     ledger: str | PathLike[str] | None
     clients: int | None
+    participants: Sequence[str]
     min_clients: int
     max_dropout: float
     colluding: float
@@ -106,6 +108,7 @@ class RecordKeywords(ReadingKeywords, total=False):
     alpha: float
     ledger: str | PathLike[str] | None
     clients: int | None
+    participants: Sequence[str]
     min_clients: int
     max_dropout: float
     colluding: float
@@ -136,6 +139,7 @@ class ContingencyKeywords(TypedDict, total=False):
     alpha: float
     ledger: str | PathLike[str] | None
     clients: int | None
+    participants: Sequence[str]
     min_clients: int
     max_dropout: float
     colluding: float
@@ -165,6 +169,7 @@ class FitKeywords(TypedDict, total=False):
     alpha: float
     ledger: str | PathLike[str] | None
     clients: int | None
+    participants: Sequence[str]
     min_clients: int
     max_dropout: float
     colluding: float
@@ -186,6 +191,7 @@ class CompareKeywords(TypedDict, total=False):
     alpha: float
     ledger: str | PathLike[str] | None
     clients: int | None
+    participants: Sequence[str]
     min_clients: int
     max_dropout: float
     colluding: float
@@ -216,6 +222,7 @@ class ScreenKeywords(TypedDict, total=False):
     alpha: float
     ledger: str | PathLike[str] | None
     clients: int | None
+    participants: Sequence[str]
     min_clients: int
     max_dropout: float
     colluding: float

@@ -9,9 +9,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def listing(items: Iterable[str], most: int = 6) -> str:
-    """Quote the first few items, and count the rest."""
+def listing(items: Iterable[str], most: int | None = 6) -> str:
+    """Quote the first few items, and count the rest. With None, quote all of them in full."""
     names = list(items)
+    if most is None:
+        return ", ".join(map(repr, names))
     shown = ", ".join(repr(name[:60]) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 

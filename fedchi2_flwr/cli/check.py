@@ -1,15 +1,14 @@
 """`fedchi2 check`: how a site's file is read, and what a study would get from it. Offline."""
 
-import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fedchi2_flwr.cli.members import bullets
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import worded
-from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.rounds import Offer, Request, Round
 from fedchi2_flwr.simulation.preparation import with_default_columns
 from fedchi2_flwr.site import advice, counting, judging
@@ -21,7 +20,7 @@ from fedchi2_flwr.study.given import Given
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.study.settings import build
 from fedchi2_flwr.study.variables import Variable
-from fedchi2_flwr.text import joined, listing, printable
+from fedchi2_flwr.text import listing, printable
 
 _MOST_LEVELS_SHOWN = 40
 
@@ -59,10 +58,13 @@ def check(path: Path, options: dict[str, Any]) -> None:
         unsafe_sharing=bool(participation.unsafe_sharing),
     )
     _show(["", "In this study, under the site's policy:"])
-    judging.judge(policy, offer, plan)
+    if policy.require_approval:
+        _show(["  It needs the operator's approval. With that:"])
+    judging.judge(policy.with_approval() if policy.require_approval else policy, offer, plan)
     counting.check_records(records, plan.question, study.common.counting.max_levels)
     size = Round(plan, offer.quorum, Request()).layout.bytes
-    _show([*_releases(plan), f"  In the first round the site uploads {size:,} masked bytes."])
+    _show(f"  {sentence}" for sentence in advice.revealed(plan, "server"))
+    _show([f"  In the first round the site uploads {size:,} masked bytes."])
     _show(["  The site would take part, unless its log of earlier answers rules that out."])
     _show(
         _section(
@@ -70,7 +72,7 @@ def check(path: Path, options: dict[str, Any]) -> None:
             advice.guarantees(policy, offer),
         )
     )
-    _show(_section("Not guaranteed:", advice.limits_of_trust()))
+    _show(_section("Not guaranteed:", advice.limits_of_trust(policy)))
     _show(_about_policy(policy, records, bool(policy_file)))
 
 
@@ -86,24 +88,7 @@ def _about_policy(policy: Policy, records: Records, from_file: bool) -> Iterator
 
 
 def _section(heading: str, sentences: Iterable[str]) -> list[str]:
-    wrapper = textwrap.TextWrapper(96, initial_indent="  - ", subsequent_indent="    ")
-    lines = [line for sentence in sentences for line in wrapper.wrap(sentence)]
-    return ["", heading, *lines] if lines else []
-
-
-def _releases(plan: Plan) -> Iterator[str]:
-    question = plan.question
-    if plan.discovery:
-        names = listing(variable.name for variable in question.undeclared)
-        yield f"  The server learns which levels of {names} exist at some site."
-    for release in plan.releases:
-        tables = (" × ".join(question.variables[axis].name for axis in t) for t in release.tables)
-        yield f"  For {listing(tables)}:"
-        for place, option in enumerate(release.options):
-            steps = filter(None, [option.prelude, option])
-            facts = joined(worded(fact) for step in steps for fact in step.reveals(question))
-            opening = "If the table turns out too large, the" if place else "The"
-            yield f"    {opening} server learns {facts}."
+    return ["", heading, *lines] if (lines := bullets(sentences)) else []
 
 
 def _heading(records: Records) -> list[str]:

@@ -10,6 +10,7 @@ import typer
 from fedchi2_flwr import __version__
 from fedchi2_flwr.analyses import ANALYSES
 from fedchi2_flwr.analyses.common.base import Analysis
+from fedchi2_flwr.cli import federation, rehearsal, site
 from fedchi2_flwr.cli import options as o
 from fedchi2_flwr.cli.options import given, options_for, takes
 from fedchi2_flwr.errors import FedChi2Error, InputError
@@ -22,11 +23,15 @@ Files = Annotated[
     list[Path] | None,
     typer.Argument(help="One file per site: CSV, TSV, gzip, xlsx or Parquet.", show_default=False),
 ]
-RUNNING = o.STUDY, o.ENGINE, o.SUPERLINK, *o.OUTPUT
+RUNNING = o.STUDY, o.ENGINE, o.FEDERATION, o.SUPERLINK, *o.OUTPUT
 DEMO_CLIENTS = 100
 
 # Tracebacks with local variables would print a site's values.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+federation.app.command()(rehearsal.rehearse)
+app.add_typer(site.app, name="site")
+app.add_typer(federation.app, name="federation")
+app.add_typer(federation.analyst_app, name="analyst")
 
 
 @app.callback(invoke_without_command=True)

@@ -38,6 +38,9 @@ ENGINE = Option(
 SUPERLINK = Option(
     "superlink", str, "Run on real sites, through this Flower connection.", Section.SITES
 )
+FEDERATION = Option(
+    "federation", Path, "Run on a federation's sites. Name the analyst's folder.", Section.SITES
+)
 POLICY = Option("policy", Path, "The site's policy file. Default: as deployed.", "Policy")
 OUTPUT = (
     Option("json", bool, "Print the result as one JSON object.", "Output"),

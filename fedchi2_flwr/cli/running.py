@@ -12,6 +12,7 @@ from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
+from rich.markup import escape
 
 from fedchi2_flwr.engine.session import Progress, Reporter
 from fedchi2_flwr.errors import InputError
@@ -26,6 +27,7 @@ from fedchi2_flwr.study.origin import Reading
 
 _INPUT_OPTIONS = ("study", "vocabulary")
 _STAGES = {
+    "wait": "Waiting for sites to come online",
     "setup": "exchanging keys",
     "share": "sharing secrets",
     "collect": "adding masked values",
@@ -70,11 +72,14 @@ class Outputs:
 
 def analyse(files: Sequence[Path] | None, options: dict[str, Any]) -> None:
     outputs = Outputs.take_from(options, files or ())
+    if folder := options.pop("federation", None):
+        outputs.write(_run_federated(folder, files, options, outputs))
+        return
     if connection := options.pop("superlink", None):
         outputs.write(_run_deployed(connection, files, options, outputs))
         return
     if not files:
-        raise InputError("name the sites' files, or a Flower connection with --superlink")
+        raise InputError("name the sites' files, or real sites with --federation or --superlink")
     paths = [str(path.resolve()) for path in files]
     for place, path in enumerate(files):
         if path.is_dir():
@@ -96,6 +101,20 @@ def simulate(given: Given, data: object, outputs: Outputs) -> tuple[AnyResult, J
     job = _job(given, data, outputs)
     with _progress() as report:
         return job.run(partial(launch, progress=report)), job
+
+
+def _run_federated(
+    folder: str, files: Sequence[Path] | None, options: dict[str, Any], outputs: Outputs
+) -> AnyResult:
+    from fedchi2_flwr.flower.link.analyst import ask
+
+    if other := options.keys() & {"superlink", "engine"}:
+        raise InputError(f"--federation and --{min(other)} exclude each other")
+    job = _job(Given(options.pop("study", None), options), "sites", outputs)
+    if files or job.origin.reading != Reading():
+        raise InputError("with --federation each site names and reads its own file; pass none here")
+    with _progress() as report:
+        return job.run(lambda study, _: ask(folder, study, report))
 
 
 def _run_deployed(
@@ -136,9 +155,15 @@ def _progress() -> Iterator[Reporter]:
         task = bar.add_task("Starting", total=None)
 
         def report(progress: Progress) -> None:
-            text = f"Exchange {progress.exchange}: {_STAGES[progress.stage]}"
-            bar.update(task, description=text, completed=progress.replies, total=progress.asked)
-            if not console.is_terminal and not progress.replies:
-                print(f"{text} ({progress.asked} clients)", file=sys.stderr)
+            number = f"Exchange {progress.exchange}: " * bool(progress.exchange)
+            text, awaited = number + _STAGES[progress.stage], _first_few(progress.awaited)
+            shown = escape(f"{text} ({awaited})") if awaited else text
+            bar.update(task, description=shown, completed=progress.replies, total=progress.asked)
+            if not console.is_terminal and not (progress.replies and progress.exchange):
+                print(f"{text} ({awaited or f'{progress.asked} clients'})", file=sys.stderr)
 
         yield report
+
+
+def _first_few(names: Sequence[str], most: int = 6) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

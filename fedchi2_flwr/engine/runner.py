@@ -16,7 +16,6 @@ from fedchi2_flwr.releases.rounds import Request, Round, Total
 from fedchi2_flwr.results.disclosure import disclosure_of
 from fedchi2_flwr.results.types import AnyResult, BatchResult, Chi2Result, StudyResult
 from fedchi2_flwr.secagg.graph import Quorum
-from fedchi2_flwr.study.labels import in_natural_order
 from fedchi2_flwr.study.question import Question
 
 _DROPOUTS = Template(
@@ -57,22 +56,18 @@ class Runner:
     def _rounds(self) -> Generator[Round, Total, list[Chi2Result | BatchResult]]:
         plan, request, discoverers = self.plan, Request(), 0
         if plan.discovery:
-            (union,), _ = yield from self._open(request)
-            levels = tuple(map(in_natural_order, plan.discovery.union(union)))
-            request, discoverers = Request(number=1, levels=levels), union.clients
+            current, total = yield from self._open(request)
+            request, discoverers = current.following(total), total.clients
         settled = plan.settled(request.levels)
         self._check_found_levels(settled.question)
-        if later := [release for release in settled.releases if release.prelude]:
-            preludes, total = yield from self._open(request)
-            announced = (r.announced(prelude) for r, prelude in zip(later, preludes, strict=True))
-            request = Request(
-                number=request.number + 1,
-                levels=request.levels,
-                announced=tuple(values.astype("<i8").tobytes() for values in announced),
-                clients=total.clients,
-            )
-        opened, total = yield from self._open(request)
-        disclosure = disclosure_of(plan, request.levels, total.keepers)
+        if any(release.prelude for release in settled.releases):
+            current, total = yield from self._open(request)
+            request = current.following(total)
+        current, total = yield from self._open(request)
+        opened, disclosure = (
+            current.split(total),
+            disclosure_of(plan, request.levels, total.keepers),
+        )
         return [
             self._conclude(place, opened, disclosure, discoverers)
             for place in range(len(self.study.analyses))
@@ -84,10 +79,10 @@ class Runner:
             own = (question.variables[axis] for axis in sorted({*chain(*tables)}))
             analysis.check_levels([variable for variable in own if variable.name in found])
 
-    def _open(self, request: Request) -> Generator[Round, Total, tuple[list[Opened], Total]]:
+    def _open(self, request: Request) -> Generator[Round, Total, tuple[Round, Total]]:
         current = Round(self.plan, self.quorum, request)
         total = yield current
-        return current.split(total), total
+        return current, total
 
     def _conclude(
         self, place: int, opened: Sequence[Opened], disclosure: str, discoverers: int

@@ -40,6 +40,8 @@ class Progress:
     stage: str
     replies: int
     asked: int
+    # In a federation, the sites that have yet to reply.
+    awaited: tuple[str, ...] = ()
 
 
 Reporter = Callable[[Progress], None]
@@ -68,6 +70,7 @@ class Session:
         participation: Participation,
         progress: Reporter | None = None,
     ) -> None:
+        participation.refuse_named_sites()
         self._transport, self._participation, self._progress = transport, participation, progress
         self.nodes = frozenset(nodes)
         self.quorum = participation.quorum(len(self.nodes))

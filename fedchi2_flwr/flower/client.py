@@ -1,7 +1,6 @@
 """The client: supplies counts, and encodes them as each round asks."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
@@ -12,14 +11,14 @@ from flwr.clientapp.typing import ClientAppCallable
 from flwr.common import NDArrays, Scalar
 from numpy.typing import ArrayLike
 
-from fedchi2_flwr.errors import Fault, RecordsError, SiteError
+from fedchi2_flwr.errors import SiteError
 from fedchi2_flwr.flower import handover
 from fedchi2_flwr.flower.envelope import MESSAGE_TYPE
 from fedchi2_flwr.flower.mod import secure_sum_mod
 from fedchi2_flwr.flower.nodes import node_of
 from fedchi2_flwr.keywords import ReadingKeywords
 from fedchi2_flwr.site.counting import ArraySource, RecordSource
-from fedchi2_flwr.site.reading.reader import read
+from fedchi2_flwr.site.reading.reader import read_at_site
 from fedchi2_flwr.site.reading.records import Records, Wanted
 from fedchi2_flwr.study.origin import Reading
 from fedchi2_flwr.study.question import Source
@@ -77,15 +76,7 @@ class FedChi2Client(NumPyClient):
 
 
 def _read_at_site(data: object, reading: Reading, wanted: Wanted) -> Records:
-    try:
-        return read(data, replace(wanted, own_columns=handover.current().own_columns), reading)
-    except SiteError:
-        raise
-    except Exception as error:
-        # As a dropout, a file that trips a parser would point to its site.
-        raise RecordsError(
-            Fault.UNREADABLE, f"reading failed with {type(error).__name__}"
-        ) from None
+    return read_at_site(data, reading, wanted, handover.current().own_columns)
 
 
 def client_of(source: Source) -> FedChi2Client:

@@ -1,20 +1,125 @@
 """Every name that this package takes from Flower's private modules.
 
-They can change in any release of Flower, which is why its version is pinned.
+They can change in any release of Flower, which is why its version is pinned. Each loads on first
+use, so that a stock node, which starts afresh for every message, pays only for its own.
 """
 
-from flwr.app.message import make_message
-from flwr.compat.common.recorddict_compat import fitins_to_recorddict
-from flwr.server.compat.grid_client_proxy import GridClientProxy
-from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
-from flwr.supercore.run import Run
-from flwr.supercore.task_identity import TaskIdentity
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "GridClientProxy",
-    "Run",
-    "TaskIdentity",
-    "aggregate_arrayrecords",
-    "fitins_to_recorddict",
-    "make_message",
-]
+if TYPE_CHECKING:
+    from flwr.app.message import make_message as make_message
+    from flwr.app.message import remove_content_from_message as remove_content_from_message
+    from flwr.cli.build import build_fab_from_files as build_fab_from_files
+    from flwr.common.serde import message_from_proto as message_from_proto
+    from flwr.common.serde import message_to_proto as message_to_proto
+    from flwr.compat.common.recorddict_compat import fitins_to_recorddict as fitins_to_recorddict
+    from flwr.proto import control_pb2 as control_pb2
+    from flwr.proto import fab_pb2 as fab_pb2
+    from flwr.proto import fleet_pb2 as fleet_pb2
+    from flwr.proto import heartbeat_pb2 as heartbeat_pb2
+    from flwr.proto import runtime_pb2 as runtime_pb2
+    from flwr.proto.node_pb2 import Node as Node
+    from flwr.server.compat.grid_client_proxy import GridClientProxy as GridClientProxy
+    from flwr.serverapp.strategy.strategy_utils import (
+        aggregate_arrayrecords as aggregate_arrayrecords,
+    )
+    from flwr.supercore.constant import TaskType as TaskType
+    from flwr.supercore.control.control_http_client import ControlHttpClient as ControlHttpClient
+    from flwr.supercore.inflatable.inflatable_object import (
+        get_all_nested_objects as get_all_nested_objects,
+    )
+    from flwr.supercore.inflatable.inflatable_object import get_object_tree as get_object_tree
+    from flwr.supercore.inflatable.inflatable_object import (
+        iterate_object_tree as iterate_object_tree,
+    )
+    from flwr.supercore.inflatable.inflatable_protobuf_utils import (
+        make_confirm_message_received_fn_protobuf as make_confirm_message_received_fn_protobuf,
+    )
+    from flwr.supercore.inflatable.inflatable_protobuf_utils import (
+        make_pull_object_fn_protobuf as make_pull_object_fn_protobuf,
+    )
+    from flwr.supercore.inflatable.inflatable_protobuf_utils import (
+        make_push_object_fn_protobuf as make_push_object_fn_protobuf,
+    )
+    from flwr.supercore.inflatable.inflatable_utils import ObjectPullError as ObjectPullError
+    from flwr.supercore.inflatable.inflatable_utils import ObjectPushError as ObjectPushError
+    from flwr.supercore.inflatable.inflatable_utils import (
+        ObjectUnavailableError as ObjectUnavailableError,
+    )
+    from flwr.supercore.inflatable.inflatable_utils import (
+        inflate_object_from_contents as inflate_object_from_contents,
+    )
+    from flwr.supercore.inflatable.inflatable_utils import push_objects as push_objects
+    from flwr.supercore.interceptors import (
+        RuntimeTokenHttpInterceptor as RuntimeTokenHttpInterceptor,
+    )
+    from flwr.supercore.interceptors import (
+        RuntimeVersionHttpInterceptor as RuntimeVersionHttpInterceptor,
+    )
+    from flwr.supercore.interceptors import (
+        SuperExecAuthHttpInterceptor as SuperExecAuthHttpInterceptor,
+    )
+    from flwr.supercore.protobuf.client import ProtobufClient as ProtobufClient
+    from flwr.supercore.run import Run as Run
+    from flwr.supercore.runtime import RuntimeHttpClient as RuntimeHttpClient
+    from flwr.supercore.task_identity import TaskIdentity as TaskIdentity
+    from flwr.supernode.fleet_http_client import FleetHttpClient as FleetHttpClient
+    from flwr.supernode.node_auth_http_interceptor import (
+        NodeAuthHttpInterceptor as NodeAuthHttpInterceptor,
+    )
+
+HOMES = {
+    "flwr.app.message": ("make_message", "remove_content_from_message"),
+    "flwr.cli.build": ("build_fab_from_files",),
+    "flwr.common.serde": ("message_from_proto", "message_to_proto"),
+    "flwr.compat.common.recorddict_compat": ("fitins_to_recorddict",),
+    "flwr.proto": ("control_pb2", "fab_pb2", "fleet_pb2", "heartbeat_pb2", "runtime_pb2"),
+    "flwr.proto.node_pb2": ("Node",),
+    "flwr.server.compat.grid_client_proxy": ("GridClientProxy",),
+    "flwr.serverapp.strategy.strategy_utils": ("aggregate_arrayrecords",),
+    "flwr.supercore.constant": ("TaskType",),
+    "flwr.supercore.control.control_http_client": ("ControlHttpClient",),
+    "flwr.supercore.inflatable.inflatable_object": (
+        "get_all_nested_objects",
+        "get_object_tree",
+        "iterate_object_tree",
+    ),
+    "flwr.supercore.inflatable.inflatable_protobuf_utils": (
+        "make_confirm_message_received_fn_protobuf",
+        "make_pull_object_fn_protobuf",
+        "make_push_object_fn_protobuf",
+    ),
+    "flwr.supercore.inflatable.inflatable_utils": (
+        "ObjectPullError",
+        "ObjectPushError",
+        "ObjectUnavailableError",
+        "inflate_object_from_contents",
+        "push_objects",
+    ),
+    "flwr.supercore.interceptors": (
+        "RuntimeTokenHttpInterceptor",
+        "RuntimeVersionHttpInterceptor",
+        "SuperExecAuthHttpInterceptor",
+    ),
+    "flwr.supercore.protobuf.client": ("ProtobufClient",),
+    "flwr.supercore.run": ("Run",),
+    "flwr.supercore.runtime": ("RuntimeHttpClient",),
+    "flwr.supercore.task_identity": ("TaskIdentity",),
+    "flwr.supernode.fleet_http_client": ("FleetHttpClient",),
+    "flwr.supernode.node_auth_http_interceptor": ("NodeAuthHttpInterceptor",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    home = next((module for module, names in HOMES.items() if name in names), None)
+    if home is None:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # As in an import statement, the name can be a module of its own.
+    found = (
+        import_module(f"{home}.{name}")
+        if name.endswith("_pb2")
+        else getattr(import_module(home), name)
+    )
+    globals()[name] = found
+    return found

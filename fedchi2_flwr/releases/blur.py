@@ -38,7 +38,11 @@ class Blur:
             of_columns, of_rows, cells = self.over(table.T)
             return of_rows, of_columns, cells.T
         i, j = ([place for _, place in side] for side in (rows, columns))
-        of_rows, of_columns, cells = np.zeros(len(table)), np.zeros(len(table.T)), table * 0.0
+        of_rows, of_columns, cells = (
+            np.zeros(len(table)),
+            np.zeros(len(table.T)),
+            np.zeros(table.shape),
+        )
         of_rows[i], of_columns[j] = self.uniform((len(i),)), self.uniform((len(j),))
         cells[np.ix_(i, j)] = self.uniform((len(i), len(j)))
         return of_rows, of_columns, cells

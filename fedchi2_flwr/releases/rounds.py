@@ -29,6 +29,7 @@ from fedchi2_flwr.secagg.sealing import Form
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.stats.tables import Counts
+from fedchi2_flwr.study.labels import in_natural_order
 from fedchi2_flwr.study.question import Question, SiteCounts, Source
 
 RoundNumber = Annotated[int, Meta(ge=0)]
@@ -160,6 +161,20 @@ class Round:
             )
             for (release, scope), layout, (opened, sealed) in parts
         ]
+
+    def following(self, total: Total) -> Request:
+        """Return the next round's request, which follows from this one's total alone."""
+        opened, request = self.split(total), self.request
+        if discovery := self.plan_ahead.discovery:
+            return Request(number=1, levels=tuple(map(in_natural_order, discovery.union(*opened))))
+        later = [release for release in self.plan_ahead.releases if release.prelude]
+        announced = (r.announced(prelude) for r, prelude in zip(later, opened, strict=True))
+        return Request(
+            number=request.number + 1,
+            levels=request.levels,
+            announced=tuple(values.astype("<i8").tobytes() for values in announced),
+            clients=total.clients,
+        )
 
     def _bind(self, stages: list[list[Release]], place: int) -> None:
         request, quorum = self.request, self.quorum

@@ -46,6 +46,8 @@ class Result:
         What the server, the keepers and the other clients learned, in plain words.
     bytes_up, bytes_down
         Payload from and to all clients together, without Flower's framing.
+    sites
+        In a federation, the names of the sites.
     """
 
     kind: ClassVar[str]
@@ -64,6 +66,7 @@ class Result:
     notices: tuple[Notice, ...] = ()
     wording: Wording | None = None
     min_cell: int | None = None
+    sites: tuple[str, ...] = ()
 
     @property
     def findings(self) -> tuple[Finding, ...]:

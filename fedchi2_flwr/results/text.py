@@ -63,6 +63,8 @@ def run_facts(result: Result) -> list[tuple[str, str]]:
         ("clients", f"{result.clients_finished:,} of {result.clients_started:,} finished"),
         ("traffic", f"{result.exchanges} exchanges, {traffic}"),
     ]
+    if result.sites:
+        facts[0] = "sites", printable(", ".join(result.sites))
     if result.min_cell:
         facts.insert(0, ("small counts", f"none from 1 to {result.min_cell - 1} were opened"))
     if result.epsilon is not None:

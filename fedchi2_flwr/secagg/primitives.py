@@ -37,6 +37,8 @@ class Use(bytes, Enum):
     CHECK_TAG = b"check-tag"
     CHECK_BOX = b"check-box"
     CHECK_PAD = b"check-pad"
+    RELAY = b"relay"
+    ACCESS = b"access"
     BLUR = b"blur"
     PAILLIER_BOX = b"paillier-box"
 

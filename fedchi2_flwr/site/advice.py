@@ -5,11 +5,12 @@ from typing import Any
 
 import msgspec
 
+from fedchi2_flwr.notices import worded
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.rounds import Offer
 from fedchi2_flwr.site import judging
 from fedchi2_flwr.site.policy import FORMAT_1_KEYS, Policy
-from fedchi2_flwr.text import listing
+from fedchi2_flwr.text import joined, listing
 
 _OPENED_BY = {
     "text": "Any allowed column can be searched for words, such as names.",
@@ -20,6 +21,21 @@ _OPENED_BY = {
     "expected_shares": "Fits to different expected shares can add up to the pooled counts.",
     "unsafe_sharing": "A study can weaken the masking, so that a few sites can unmask this one.",
 }
+
+
+def revealed(plan: Plan, learner: str, most_tables: int | None = 6) -> Iterator[str]:
+    question = plan.question
+    if plan.discovery:
+        names = listing((v.name for v in question.undeclared), most_tables)
+        yield f"The {learner} learns which levels of {names} exist at some site."
+    for release in plan.releases:
+        tables = (" × ".join(question.variables[axis].name for axis in t) for t in release.tables)
+        opening = f"For {listing(tables, most_tables)}, the"
+        for option in release.options:
+            steps = filter(None, [option.prelude, option])
+            facts = joined(worded(fact) for step in steps for fact in step.reveals(question))
+            yield f"{opening} {learner} learns {facts}."
+            opening = "If the table turns out too large, the"
 
 
 def guarantees(policy: Policy, offer: Offer) -> Iterator[str]:
@@ -39,14 +55,21 @@ def guarantees(policy: Policy, offer: Offer) -> Iterator[str]:
         yield f"Three keepers check that no pooled count from 1 to {plan.min_cell - 1} is opened."
 
 
-def limits_of_trust() -> Iterator[str]:
-    yield "The server must follow the protocol, and this node must run this package unaltered."
+def limits_of_trust(policy: Policy) -> Iterator[str]:
+    if not policy.require_approval:
+        yield (
+            "Unless this site runs `fedchi2 site serve`, the server must follow the protocol, and "
+            "submit no other code to this node."
+        )
     yield "Two keepers together can learn the pooled table, though never one site's part of it."
     yield "Two runs between which the data changed show the change."
 
 
 def left_open(policy: Policy, columns: Sequence[str]) -> Iterator[str]:
     """Say what an analyst can still do. `columns` are those of the file, if the policy has none."""
+    if policy.require_approval:
+        yield "Each approval is judged alone. Two studies on one column can be subtracted."
+        return
     if policy.require_privacy:
         if policy.total_epsilon is None and policy.format == 1:
             yield "Without total-epsilon, repeating a study averages its noise away."

@@ -33,14 +33,18 @@ DEFAULT_LOG = "fedchi2-log.jsonl"
 class Node:
     """The policy that a node enforces, and the log that it keeps."""
 
-    def __init__(self, config: Mapping[str, Any], run_id: int, virtual: bool) -> None:
+    def __init__(
+        self, config: Mapping[str, Any], run_id: int, virtual: bool, approved: bool = False
+    ) -> None:
         self._config, self.run_id, self.virtual = config, run_id, virtual
+        self._approved = approved
 
     @cached_property
     def policy(self) -> Policy:
         """A node lasts for one message, so the file is read again for each."""
         if path := self._config.get("policy-path"):
-            return read_policy(str(path))
+            policy = read_policy(str(path))
+            return policy.with_approval() if self._approved else policy
         return UNRESTRICTED if self.virtual else DEFAULT
 
     @property
@@ -79,6 +83,13 @@ class Node:
             raise SiteError(
                 "the site cannot write its log", f"{self._log_path()}: {error}"
             ) from None
+
+    def admit(self, nonce: str, **details: Any) -> None:
+        """Record a signed request, unless the log shows that it has come before."""
+        with self._journal() as journal:
+            if journal and any(entry.get("nonce") == nonce for entry in journal.entries()):
+                raise SiteError("the site has seen this request before, and refuses a replay")
+            self.log("received", **details, nonce=nonce)
 
     def log_plan(self, plan: Plan) -> None:
         """Record the whole study at setup, whatever becomes of it."""

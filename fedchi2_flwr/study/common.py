@@ -111,6 +111,15 @@ class Participation(Settings, frozen=True):
             default="those present",
         ),
     ] = None
+    participants: Annotated[
+        tuple[str, ...],
+        Setting(
+            Section.SITES,
+            "In a federation, the name of a site that takes part.",
+            default="all",
+            in_run_config=False,
+        ),
+    ] = ()
     min_clients: Annotated[
         int, Meta(ge=limits.MIN_CLIENTS), Setting(Section.SITES, "The fewest sites in any sum.")
     ] = limits.MIN_CLIENTS
@@ -157,6 +166,10 @@ class Participation(Settings, frozen=True):
     def __post_init__(self) -> None:
         if self.keepers and not MIN_KEEPERS <= len(set(self.keepers)) <= MAX_KEEPERS:
             raise InputError("keepers must name three to five different clients")
+
+    def refuse_named_sites(self) -> None:
+        if self.participants:
+            raise InputError("participants names the sites of a federation; pass --federation")
 
     def quorum(self, started: int) -> Quorum:
         return Quorum.of(started, self.max_dropout, self.colluding, self.min_clients)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedchi2_flwr.errors import Fault, InputError, RecordsError
+from fedchi2_flwr.errors import Fault, InputError, RecordsError, SiteError
 from fedchi2_flwr.limits import MAX_RECORDS_PER_CLIENT
 from fedchi2_flwr.site.reading import delimited, grid
 from fedchi2_flwr.site.reading.header import Row, own_header
@@ -36,6 +36,20 @@ def read(source: object, wanted: Wanted, reading: Reading) -> Records:
     if reading.weight is None:
         _refuse_unnamed_counts(records, wanted)
     return records
+
+
+def read_at_site(
+    data: object, reading: Reading, wanted: Wanted, own_columns: tuple[str, ...] | None
+) -> Records:
+    try:
+        return read(data, replace(wanted, own_columns=own_columns), reading)
+    except SiteError:
+        raise
+    except Exception as error:
+        # As a dropout, a file that trips a parser would point to its site.
+        raise RecordsError(
+            Fault.UNREADABLE, f"reading failed with {type(error).__name__}"
+        ) from None
 
 
 def _read_file(path: Path, wanted: Wanted, reading: Reading) -> Records:

@@ -1,0 +1,79 @@
+"""What the commands of sites and analysts share: showing a federation file, and joining it."""
+
+import sys
+import textwrap
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.federation.member import CARD, Member
+from fedchi2_flwr.federation.roster import Roster, read_roster
+from fedchi2_flwr.text import printable
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", show_default=False)]
+Name = Annotated[str, typer.Option(help="The name by which everyone else will know you.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")]
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), flush=True)
+
+
+def tell(line: str) -> None:
+    """Report from a long-lived process."""
+    say(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}")
+
+
+def bullets(sentences: Iterable[str]) -> list[str]:
+    wrapper = textwrap.TextWrapper(96, initial_indent="  - ", subsequent_indent="    ")
+    return [line for sentence in sentences for line in wrapper.wrap(printable(sentence))]
+
+
+def confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    print(f"{question} [y/N] ", end="", flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise InputError("not confirmed, so nothing was changed; answer y, or pass --yes")
+
+
+def show_roster(roster: Roster) -> None:
+    width = max(len(card.name) for card in roster.members)
+    say(f"Federation at {roster.address}")
+    for card in roster.members:
+        role = "site, keeper" if card.name in roster.keepers else card.role
+        say(f"  {card.name:<{width}}  {role:<12}  card {card.fingerprint}")
+    say(f"Fingerprint: {roster.fingerprint}")
+
+
+def show_card(member: Member) -> None:
+    say(
+        f"Send {member.folder / CARD} to the coordinator. It holds nothing secret.",
+        f"Card: {member.card.fingerprint}",
+    )
+
+
+def join(member: Member, path: Path, yes: bool) -> None:
+    roster = read_roster(path)
+    member.keys(roster)
+    show_roster(roster)
+    if changes := list(member.changes(roster)):
+        say("Since the file that you joined:", *bullets(changes))
+    say(
+        "Compare the fingerprint with every site directly, and not through the coordinator.",
+        "A site that does not confirm it could be the coordinator's invention.",
+    )
+    confirm("Join this federation?", yes)
+    member.join(roster)
+    say(f"{member.name} has joined.")
+
+
+def renew(member: Member) -> None:
+    member.renew()
+    show_card(member)
+    say("The old keys stay in use until you join a federation file that lists the new card.")

@@ -1,0 +1,1 @@
+"""A federation in which nobody trusts the server: its files, approvals and protocol. No Flower."""

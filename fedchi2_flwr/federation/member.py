@@ -1,0 +1,93 @@
+"""The folder of a site or an analyst: its keys, its card, and the federation that it joined."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.federation.files import make_folder, write_stored
+from fedchi2_flwr.federation.keys import Keys
+from fedchi2_flwr.federation.roster import ROSTER, Card, Role, Roster, read_card, read_roster
+
+CARD, KEYS = "card.toml", "private.key"
+# Renewed keys wait here until the federation lists them, so that the member stays in meanwhile.
+_NEXT_KEYS = "private.key.next"
+
+
+class Member:
+    def __init__(self, folder: str | os.PathLike[str], role: Role) -> None:
+        self.folder, self.role = Path(folder), role
+        if not (self.folder / CARD).is_file() or self.card.role != role:
+            commands = "`fedchi2 federation init` or " * (role == "analyst")
+            raise InputError(f"{folder} was not made by {commands}`fedchi2 {role} init`")
+        self.name = self.card.name
+
+    @classmethod
+    def create(cls, folder: Path, keys: Keys, name: str) -> "Member":
+        card = keys.card(name)
+        make_folder(folder, KEYS, CARD)
+        keys.save(folder / KEYS)
+        write_stored(folder / CARD, card)
+        return cls(folder, card.role)
+
+    @property
+    def card(self) -> Card:
+        return read_card(self.folder / CARD)
+
+    @property
+    def has_joined(self) -> bool:
+        return (self.folder / ROSTER).exists()
+
+    def roster(self) -> Roster:
+        if not self.has_joined:
+            raise InputError(f"{self.folder} has no federation yet; run `fedchi2 {self.role} join`")
+        return read_roster(self.folder / ROSTER)
+
+    def keys(self, roster: Roster) -> Keys:
+        return Keys.read(self._listed_keys(roster))
+
+    def renew(self) -> Card:
+        """Make new keys and a new card. A renewal that the federation has yet to list is kept."""
+        path = self.folder / _NEXT_KEYS
+        if self.has_joined:
+            self.join(self.roster())
+        if not path.exists():
+            Keys.fresh(self.role).save(path)
+        write_stored(self.folder / CARD, Keys.read(path).card(self.name))
+        return self.card
+
+    def join(self, roster: Roster) -> None:
+        keys = self._listed_keys(roster)
+        if not self.has_joined or self._joined_or_none() != roster:
+            write_stored(self.folder / ROSTER, roster)
+        os.replace(keys, self.folder / KEYS)
+
+    def changes(self, roster: Roster) -> Iterator[str]:
+        """Say how a federation file differs from the one that the member has joined."""
+        if (old := self._joined_or_none()) is None:
+            return
+        before, after = ({card.name: card for card in r.members} for r in (old, roster))
+        for name, card in (before | after).items():
+            if name not in before or name not in after:
+                yield f"{card.role} {name} {'is new' if name in after else 'was removed'}"
+            elif before[name] != card:
+                yield f"{card.role} {name} has new keys"
+        for part in ("address", "authority", "keepers"):
+            if getattr(old, part) != getattr(roster, part):
+                yield f"the {part} changed"
+
+    def _joined_or_none(self) -> Roster | None:
+        """A damaged copy must not keep the member from joining again."""
+        try:
+            return self.roster()
+        except InputError:
+            return None
+
+    def _listed_keys(self, roster: Roster) -> Path:
+        for path in (self.folder / _NEXT_KEYS, self.folder / KEYS):
+            if path.exists() and Keys.read(path).card(self.name) in roster.members:
+                return path
+        raise InputError(
+            f"the federation file does not list {self.name} with the keys in {self.folder}; send "
+            f"{self.folder / CARD} to the coordinator"
+        )

@@ -1,0 +1,151 @@
+"""The public files: a member's card, and the federation file that lists all members."""
+
+import hashlib
+import re
+import ssl
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.federation.files import Stored, read_stored
+from fedchi2_flwr.limits import MIN_CLIENTS
+from fedchi2_flwr.secagg.messages import Key
+from fedchi2_flwr.secagg.primitives import KEY_BYTES
+from fedchi2_flwr.secagg.sealing import MIN_KEEPERS
+from fedchi2_flwr.text import suggestion
+
+ROSTER = "federation.toml"
+MAX_SITES = 500
+NODE_CURVE = ec.SECP384R1()
+Role = Literal["site", "analyst"]
+
+_MOST_LETTERS = 64
+_ADDRESS = re.compile(r"(\[[0-9a-fA-F:]+\]|[a-zA-Z0-9][a-zA-Z0-9.-]*):([0-9]{1,5})")
+
+
+class Card(Stored, frozen=True):
+    """A member's public keys.
+
+    A site's node proves `link_key` to the SuperLink. For an analyst, the SuperLink's secret is
+    encrypted to it.
+    """
+
+    role: Role
+    name: str
+    signing_key: Key
+    link_key: bytes
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        if self.role == "site":
+            ec.EllipticCurvePublicKey.from_encoded_point(NODE_CURVE, self.link_key)
+        elif len(self.link_key) != KEY_BYTES:
+            raise InputError("an analyst's link_key has 32 bytes")
+
+    @property
+    def fingerprint(self) -> str:
+        return _in_groups(digest_of(self)[:16])
+
+
+class Roster(Stored, frozen=True):
+    """`access` holds the SuperLink's secret, encrypted for each analyst."""
+
+    address: str
+    authority: str
+    keepers: tuple[str, ...]
+    members: tuple[Card, ...]
+    access: dict[str, bytes]
+
+    def __post_init__(self) -> None:
+        host_and_port(self.address)
+        if not MIN_CLIENTS <= len(self.sites) <= MAX_SITES or not self.analysts:
+            raise InputError(
+                f"a federation needs {MIN_CLIENTS} to {MAX_SITES} sites and an analyst"
+            )
+        names = [unicodedata.normalize("NFKC", card.name).casefold() for card in self.members]
+        keys = [key for card in self.members for key in (card.signing_key, card.link_key)]
+        if len(set(names)) < len(names) or len(set(keys)) < len(keys):
+            raise InputError("two members have the same name or the same key")
+        if not len(self.keepers) == len({*self.keepers} & self.sites.keys()) == MIN_KEEPERS:
+            raise InputError(f"the keepers must be {MIN_KEEPERS} different sites")
+        if self.access.keys() != self.analysts.keys():
+            raise InputError("access must have one entry for each analyst")
+        try:
+            self.tls()
+        except (ssl.SSLError, ValueError, TypeError):
+            raise InputError("authority is not a certificate") from None
+
+    @property
+    def sites(self) -> dict[str, Card]:
+        return {card.name: card for card in self.members if card.role == "site"}
+
+    @property
+    def analysts(self) -> dict[str, Card]:
+        return {card.name: card for card in self.members if card.role == "analyst"}
+
+    @property
+    def digest(self) -> bytes:
+        return digest_of(self)
+
+    @property
+    def fingerprint(self) -> str:
+        return _in_groups(self.digest)
+
+    def tls(self) -> ssl.SSLContext:
+        """Trust the federation's own authority, and no other."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(cadata=self.authority)
+        return context
+
+    def chosen(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Return these sites in order, or all of them if there are none."""
+        chosen = set(names) or set(self.sites)
+        if unknown := chosen - self.sites.keys():
+            name = min(unknown)
+            raise InputError(f"the federation has no site {name!r}. {suggestion(name, self.sites)}")
+        return tuple(sorted(chosen))
+
+    def keepers_among(self, sites: Iterable[str]) -> tuple[str, ...]:
+        """The analyst has no say: a keeper that takes no part is replaced by the first by name."""
+        ranked = sorted(sites, key=lambda name: (name not in self.keepers, name))
+        return tuple(sorted(ranked[:MIN_KEEPERS]))
+
+
+def read_card(path: Path) -> Card:
+    return read_stored(path, Card, "a card")
+
+
+def read_roster(path: Path) -> Roster:
+    return read_stored(path, Roster, "a federation file")
+
+
+def check_name(name: str) -> None:
+    fits = 0 < len(name) <= _MOST_LETTERS and name.isprintable() and "," not in name
+    if not fits or name != " ".join(name.split()):
+        raise InputError(
+            f"a name has 1 to {_MOST_LETTERS} printable characters, without commas or extra spaces"
+        )
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    if not (match := _ADDRESS.fullmatch(address)) or not 0 < int(match[2]) < 2**16:
+        raise InputError(f"an address is HOST:PORT, such as fed.example.org:9443; got {address!r}")
+    return match[1].strip("[]"), int(match[2])
+
+
+def site_id(name: str) -> int:
+    """A number for the site that outlasts its keys, so that logs can compare sets of sites."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) >> 1
+
+
+def digest_of(value: object) -> bytes:
+    return hashlib.sha256(msgspec.msgpack.encode(value, order="deterministic")).digest()
+
+
+def _in_groups(digest: bytes) -> str:
+    return digest.hex(" ", 2)

@@ -1,0 +1,121 @@
+"""A site's folder: its data file, policy, approvals and log, and its verdict on a study."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from fedchi2_flwr.errors import InputError, SiteError
+from fedchi2_flwr.federation import files
+from fedchi2_flwr.federation.approvals import Approvals
+from fedchi2_flwr.federation.keys import Keys
+from fedchi2_flwr.federation.member import CARD, KEYS, Member
+from fedchi2_flwr.federation.roster import check_name, site_id
+from fedchi2_flwr.federation.terms import Terms
+from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.secagg.client import check_size
+from fedchi2_flwr.site import advice, judging
+from fedchi2_flwr.site.node import Node
+from fedchi2_flwr.site.reading.reader import read, read_at_site
+from fedchi2_flwr.site.reading.records import Records, Wanted
+from fedchi2_flwr.study.files import read_versioned
+from fedchi2_flwr.study.origin import Reading
+from fedchi2_flwr.study.settings import parse
+
+SETTINGS, POLICY, APPROVALS = "site.toml", "policy.toml", "approvals.jsonl"
+
+_SAFE_POLICY = """\
+# What this site allows. docs/site-operators.md explains every key.
+format = 2
+# A study runs only after `fedchi2 site approve`. If false, so does any on pinned [variables].
+require-approval = true
+# No pooled count from 1 to 4 is opened, in cells or in totals.
+min-cell = 5
+methods = ["exact", "table"]
+"""
+_NOT_APPROVED = {
+    None: "the site has not approved study {id}",
+    "waiting": "study {id} waits for the site's approval",
+    "expired": "the site's approval of study {id} has expired",
+    "revoked": "the site has revoked or declined study {id}",
+}
+
+
+class Site(Member):
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        super().__init__(folder, "site")
+        self.id, self.approvals = site_id(self.name), Approvals(self.folder / APPROVALS)
+
+    @classmethod
+    def set_up(
+        cls, folder: Path, name: str, data: Path, columns: Sequence[str], reading: Mapping[str, Any]
+    ) -> "Site":
+        check_name(name)
+        if not columns or not all(columns):
+            raise InputError("name the columns that studies may use, such as --columns age,sex")
+        wanted = Wanted(tuple(columns), own_columns=tuple(columns))
+        records = read(data, wanted, parse(Reading, reading))
+        for column in columns:
+            records.column(column)
+        files.make_folder(folder, KEYS, CARD, SETTINGS, POLICY)
+        dashed = {key.replace("_", "-"): value for key, value in reading.items()}
+        files.write_stored(folder / SETTINGS, {"data": os.path.abspath(data), **dashed})
+        files.write(folder / POLICY, (_SAFE_POLICY + tomli_w.dumps({"columns": columns})).encode())
+        Member.create(folder, Keys.fresh("site"), name)
+        return cls(folder)
+
+    def node(self, run_id: int = 0, approved: bool = False) -> Node:
+        return Node({"policy-path": self.folder / POLICY}, run_id, False, approved)
+
+    def data(self) -> tuple[Path, Reading]:
+        try:
+            settings = read_versioned(self.folder / SETTINGS, (files.FORMAT,))[1]
+            if not isinstance(data := settings.pop("data", None), str):
+                raise InputError("data must name the site's file")
+            return self.folder / data, parse(Reading, settings)
+        except InputError as error:
+            raise SiteError("the site's settings are invalid", f"{SETTINGS}: {error}") from None
+
+    def read(self, wanted: Wanted, node: Node) -> Records:
+        return read_at_site(*self.data(), wanted, node.own_columns)
+
+    def judge(
+        self, terms: Terms, run_id: int, ahead: Plan | None = None, may_wait: bool = False
+    ) -> Node:
+        """Return the node that may answer, or refuse. No record is read.
+
+        Once the study has begun, `ahead` is its plan with all that is known by then.
+        """
+        policy, state = self.node().policy, self.approvals.state(terms)
+        names = [variable.name for variable in terms.plan.question.variables]
+        pinned = not policy.require_approval and not advice.unpinned(policy, names)
+        if pinned and state not in ("approved", "revoked"):
+            # What the policy alone refuses may still be within what the operator can approve.
+            with suppress(SiteError):
+                return self._allowing(self.node(run_id), terms, ahead)
+        node = self._allowing(self.node(run_id, approved=True), terms, ahead)
+        if state == "approved":
+            return node
+        if may_wait and state is None:
+            self.approvals.note(terms)
+            state = "waiting"
+        raise SiteError(_NOT_APPROVED[state].format(id=terms.id))
+
+    def if_approved(self, terms: Terms) -> Node:
+        """Refuse what no approval could allow."""
+        return self._allowing(self.node(approved=True), terms, None)
+
+    def _allowing(self, node: Node, terms: Terms, ahead: Plan | None) -> Node:
+        policy, offer, plan = node.policy, terms.offer, ahead or terms.plan
+        if self.name not in terms.sites:
+            raise SiteError("the study does not include this site")
+        if policy.format == 1:
+            raise judging.refusal("must have format = 2 in a federation")
+        node.judge(offer, plan, self.id, at_setup=ahead is None)
+        check_size(len(terms.sites), judging.conditions(policy, offer).minimum)
+        if gap := judging.repeat_gap(policy, offer):
+            node.history(plan, self.id).fewest_safe(terms.site_ids, gap)
+        return node
