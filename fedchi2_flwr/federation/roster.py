@@ -63,14 +63,14 @@ class Roster(Stored, frozen=True):
 
     def __post_init__(self) -> None:
         host_and_port(self.address)
-        if not MIN_CLIENTS <= len(self.sites) <= MAX_SITES or not self.analysts:
-            raise InputError(
-                f"a federation needs {MIN_CLIENTS} to {MAX_SITES} sites and an analyst"
-            )
         names = [unicodedata.normalize("NFKC", card.name).casefold() for card in self.members]
         keys = [key for card in self.members for key in (card.signing_key, card.link_key)]
         if len(set(names)) < len(names) or len(set(keys)) < len(keys):
             raise InputError("two members have the same name or the same key")
+        if not MIN_CLIENTS <= len(self.sites) <= MAX_SITES or not self.analysts:
+            raise InputError(
+                f"a federation needs {MIN_CLIENTS} to {MAX_SITES} sites and an analyst"
+            )
         if not len(self.keepers) == len({*self.keepers} & self.sites.keys()) == MIN_KEEPERS:
             raise InputError(f"the keepers must be {MIN_KEEPERS} different sites")
         if self.access.keys() != self.analysts.keys():

@@ -83,7 +83,9 @@ def _told(terms: Terms) -> Iterator[str]:
     if plan.min_cell or any(
         r.kind in (Kind.SEALED_STATISTIC, Kind.SKETCH) for r in plan.possible_releases
     ):
-        check = ", and which rows are empty or hold zeros or small counts" * bool(plan.min_cell)
+        check = ", and which rows are empty, hold small counts or lie in one cell" * bool(
+            plan.min_cell
+        )
         yield (
             f"The keepers, {joined(terms.keepers)}, also learn the counts that the analyst "
             f"learns{check}."

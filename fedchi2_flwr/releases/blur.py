@@ -37,7 +37,10 @@ class Blur:
         if [key for key, _ in columns] < [key for key, _ in rows]:
             of_columns, of_rows, cells = self.over(table.T)
             return of_rows, of_columns, cells.T
-        i, j = ([place for _, place in side] for side in (rows, columns))
+        # Rows that hold the same counts are told apart by the columns in which they hold them.
+        j = [place for _, place in columns]
+        i = [row[1] for row in sorted(rows, key=lambda row: (row[0], table[row[1], j].tolist()))]
+        j = [c[1] for c in sorted(columns, key=lambda c: (c[0], table[i, c[1]].tolist()))]
         of_rows, of_columns, cells = (
             np.zeros(len(table)),
             np.zeros(len(table.T)),

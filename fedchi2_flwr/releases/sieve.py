@@ -65,7 +65,8 @@ class BlockSieve:
         layers, rows, columns = self.block
         of_rows, of_columns = cells.sum(axis=2), cells.sum(axis=1)
         sizes = np.repeat([columns, 1, columns], [layers * rows, layers * rows, layers])
-        zeros = np.concatenate([of_rows, of_columns, *[cells] * self._may_spare_cells], axis=None)
+        rests = [of_rows[:, :, None] - cells] if self._may_spare_cells else []
+        zeros = np.concatenate([of_rows, of_columns, *rests], axis=None)
         of_zeros = [layers * (rows + columns), layers * rows * self._may_spare_cells]
         values = np.concatenate([cells, of_rows, of_columns], axis=None)
         zero_groups = len(sizes) + _groups(np.repeat([1, columns], of_zeros))
@@ -120,13 +121,13 @@ class BlockSieve:
     def _first_findings(self, verdict: Bits) -> "_Findings":
         layers, rows, columns = self.block
         cuts = np.cumsum(layers * np.array([rows, rows, 1, rows, columns]))
-        *parts, has_zero = np.split(verdict, cuts)
+        *parts, in_one_cell = np.split(verdict, cuts)
         small_cell, rare, small_column, empty, empty_column = (p.reshape(layers, -1) for p in parts)
         common, checks_cells = ~empty & ~rare, np.ones(layers, bool)
         if self._may_spare_cells:
             dof = (common.sum(axis=1) - 1) * ((~empty_column).sum(axis=1) - 1)
-            # Among zeros, as in a table of agreement, the statistic can show a small cell.
-            hollow = 2 * (common & has_zero.reshape(layers, -1)).sum(axis=1) > common.sum(axis=1)
+            # If most rows lie in one cell, as when raters agree, the statistic shows a stray count.
+            hollow = 2 * (common & in_one_cell.reshape(layers, -1)).sum(axis=1) > common.sum(axis=1)
             checks_cells = (dof <= SMALL_TABLE_DOF) | hollow | ~small_cell.any(axis=1)
         failed = rare | (small_cell & checks_cells[:, None])
         spare = ~failed & ~empty

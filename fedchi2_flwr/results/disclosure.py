@@ -23,10 +23,10 @@ def disclosure_of(plan: Plan, levels: Sequence[Iterable[str]], keepers: int) -> 
     if keepers and plan.min_cell:
         lines.append(
             f"The {keepers} keepers learned what the server saw, but no statistic. Three of them "
-            "also learned which rows are empty, failed the check or, in a large table, hold a "
-            "zero, and one how many such counts each has. The server with any one keeper learns "
-            "nothing more. Two keepers together could learn the pooled counts, and never one "
-            "client's part."
+            "also learned which rows are empty, failed the check or, in a large table, lie in "
+            "one cell, and one how many such counts each has. The server with any one keeper "
+            "learns nothing more. Two keepers together could learn the pooled counts, and never "
+            "one client's part."
         )
     elif keepers:
         lines.append(

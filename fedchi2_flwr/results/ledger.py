@@ -1,5 +1,6 @@
 """Online control of the false discovery rate, with a budget that outlives the process."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import msgspec
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.journal import Journal
 from fedchi2_flwr.notices import Template
+from fedchi2_flwr.results.finding import Finding
 from fedchi2_flwr.results.types import BatchResult, Chi2Result
 from fedchi2_flwr.stats.fdr import SaffronRule, SaffronStep
 
@@ -110,18 +112,21 @@ def entered(result: Chi2Result | BatchResult, stream: Saffron) -> Chi2Result | B
     # A p-value that cannot be trusted must not earn wealth.
     if isinstance(result, BatchResult):
         tests = [
-            replace(
-                test,
-                pvalue_adjusted=None,
-                rejected=test.reliable
-                and test.dof > 0
-                and stream.test(test.pvalue, test.name).rejected,
-            )
+            replace(test, pvalue_adjusted=None, rejected=_rejects(test, stream))
             for test in result.tests
         ]
         return replace(result, tests=tuple(tests), adjust="saffron")
+    if math.isnan(result.pvalue):
+        return replace(result, online=stream.test(1.0, result.findings[0].name))
     if not result.reliable:
         return result.with_notices([_KEPT_OUT()])
     step = stream.test(result.pvalue, result.findings[0].name)
     cannot_reject = result.simulation and result.simulation.floor > step.level
     return replace(result, online=step).with_notices([_FLOOR()] if cannot_reject else [])
+
+
+def _rejects(test: Finding, stream: Saffron) -> bool:
+    if math.isnan(test.pvalue):
+        # Its own counts decided that it is withheld, so it costs as much as any other failure.
+        return stream.test(1.0, test.name).rejected
+    return test.reliable and test.dof > 0 and stream.test(test.pvalue, test.name).rejected

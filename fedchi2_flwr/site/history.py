@@ -114,7 +114,7 @@ class History:
         if any(0 < difference < gap for difference in differences):
             raise refusal(
                 f"refuses a set of sites that {too_close(gap)} an earlier study's, since the "
-                "difference of the two would show too much"
+                "difference of the two would show too much. Its operator can set min-difference = 0"
             )
         return len(now) - max(min([spare, *(difference - gap for difference in differences)]), 0)
 

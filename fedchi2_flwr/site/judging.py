@@ -29,7 +29,7 @@ def judge(policy: Policy, offer: Offer, plan: Plan) -> None:
     _judge_columns(policy, plan)
     _judge_records_left_out(policy, plan)
     if policy.format > 1 and counts_as_private(policy, plan):
-        _judge_repeats_of_noise(policy)
+        _judge_noise(policy)
     if policy.checks_cells and not counts_as_private(policy, plan) and not plan.is_custom:
         _judge_small_cells(policy, plan)
     if not policy.unsafe_sharing:
@@ -168,7 +168,10 @@ def _definition(variable: Variable) -> tuple[object, ...]:
     return structs.replace(variable, name=""), *map(variable.key, labels)
 
 
-def _judge_repeats_of_noise(policy: Policy) -> None:
+def _judge_noise(policy: Policy) -> None:
+    chosen = policy.require_privacy or ("methods" in policy.named and "private" in policy.methods)
+    if policy.checks_cells and not chosen:
+        raise refusal("sets min-cell, which a noisy count escapes, and does not name 'private'")
     if policy.total_epsilon is None and not policy.shows_table:
         raise refusal("sets no total-epsilon, without which repeats would average the noise away")
 

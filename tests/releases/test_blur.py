@@ -21,3 +21,9 @@ def test_the_noise_moves_with_the_cells_and_ignores_empty_levels():
     assert np.array_equal(of_cells[:-1], cells[[2, 0, 1]][:, ::-1].T)
     assert np.array_equal(of_rows, rows[[2, 0, 1]])
     assert np.array_equal(of_columns[:-1], columns[::-1])
+
+
+def test_the_noise_follows_rows_that_hold_the_same_counts():
+    table = np.array([[10, 20], [20, 10], [9, 14]])
+    first, second = (Blur(SECRET, t).over(t)[2] for t in (table, table[[1, 0, 2]]))
+    assert np.array_equal(second, first[[1, 0, 2]])

@@ -250,3 +250,27 @@ def test_a_keeper_cannot_tell_the_total_of_a_rare_row():
         second = sieve.probe([sieve.probe([], values).verdict_in_clear()], values)
         seen.add((second.verdict_in_clear().tobytes(), (second.singles == second.targets).sum()))
     assert len(seen) == 1
+
+
+def test_tables_without_a_statistic_still_count_in_a_batchs_adjustment():
+    rng = np.random.default_rng(0)
+    stack = np.stack([rng.multinomial(n, [0.1, 0.9], 400) for n in (50, 950)], axis=1)
+    result = screen(spread(stack), method="table", min_cell=11, pvalue="asymptotic")
+    tested = np.isfinite(result.pvalues)
+    assert 0 < tested.sum() < 20
+    expected = stats.false_discovery_control(np.where(tested, result.pvalues, 1))
+    adjusted = np.array([test.pvalue_adjusted for test in result.tests])
+    assert adjusted[tested].tolist() == pytest.approx(expected[tested].tolist())
+
+
+def test_a_large_sparse_table_keeps_its_statistic():
+    table = np.random.default_rng(0).multinomial(1000, [1 / 400] * 400).reshape(20, 20)
+    result = chi2_contingency(spread(table), min_cell=5, pvalue="asymptotic")
+    assert result.statistic == pytest.approx(scipy_test(table).statistic, abs=1e-4)
+
+
+def test_a_table_without_a_statistic_enters_a_ledger_as_a_failure():
+    hidden, shown = [[1, 30], [2, 40]], [[20, 30], [25, 40]]
+    screen(spread(np.array([hidden, shown])), min_cell=5, ledger="ledger.jsonl")
+    result = chi2_contingency(spread(np.array(hidden)), min_cell=5, ledger="ledger.jsonl")
+    assert (result.online.number, result.online.rejected) == (3, False)

@@ -307,3 +307,9 @@ def test_format_1_allows_any_number_of_fits_of_a_histogram_that_a_test_would_ope
     for weight in range(1, 6):
         fit = {"analysis": "fit", "variables": LEVELS, "x": "x", "expected": [weight, 1, 1, 1]}
         assert sites.outcome(**fit) == "a result"
+
+
+def test_under_min_cell_noisy_counts_need_the_policy_to_name_them():
+    study, policy = {"epsilon": 10, "variables": LEVELS}, "total-epsilon = 10\n" + CHECKED
+    assert "does not name 'private'" in Federation(FILES[:3], policy).outcome(**study)
+    assert Federation(FILES[:3], 'methods = ["private"]\n' + policy).outcome(**study) == "a result"

@@ -49,8 +49,9 @@ def batch_result(
     withheld = sum(math.isnan(test.pvalue) for test in tests)
     if not inferences and not withheld:
         raise InputError("every table has a single row or column, so there is nothing to test")
-    pvalues = np.array([inference.finding.pvalue for inference in inferences.values()])
-    for place, adjusted in zip(inferences, fdr.adjusted(pvalues, adjust).tolist(), strict=True):
+    # A table's own counts decide whether it is withheld, so it stays in the family, with p = 1.
+    pvalues = np.array([*(i.finding.pvalue for i in inferences.values()), *[1.0] * withheld])
+    for place, adjusted in zip(inferences, fdr.adjusted(pvalues, adjust).tolist(), strict=False):
         tests[place] = replace(
             inferences[place].finding,
             name=tests[place].name,
@@ -62,7 +63,7 @@ def batch_result(
     if unreliable := sum(not test.reliable for test in tests) - withheld:
         run.warn(_UNRELIABLE(count=unreliable, tests=len(tests)))
     floors = [i.simulation.floor for i in inferences.values() if i.simulation]
-    if floors and max(floors) > alpha / len(inferences):
+    if floors and max(floors) > alpha / len(pvalues):
         run.warn(_FLOOR(floor=max(floors)))
     return BatchResult(
         analysis=analysis,

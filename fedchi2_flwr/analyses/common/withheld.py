@@ -153,7 +153,9 @@ def details(table: Merged, described: TableDetails | None) -> TableDetails | Non
     if table.rows_lost:
         # These tests would take the merged rows for a level that was fixed in advance.
         others = dict.fromkeys(described.divergences)
-        described = replace(described, divergences=others, fisher_pvalue=None)
+        described = replace(
+            described, divergences=others, fisher_pvalue=None, fisher_simulated=False
+        )
     return replace(
         described,
         counts=tuple(None if table.withheld[row] else tuple(cells[row].tolist()) for row in shown),

@@ -1,0 +1,133 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fedchi2_flwr import ProtocolError
+from fedchi2_flwr.federation.asking import Inquiry
+from fedchi2_flwr.federation.status import status_of
+from tests.support.consortium import NAMES, OPEN_POLICY, Consortium
+from tests.support.federation import Federation, pinning, records
+
+TABLES = np.random.default_rng(0).poisson(9, (4, 2, 2))
+STUDY = 'x = "x"\ny = "y"\nmin-cell = 5\nmissing = ["?"]\n' + pinning((2, 2))
+SETTINGS = {"min_cell": 5, "missing": ["?"]}
+
+
+@pytest.fixture
+def sites():
+    Path("study.toml").write_text(STUDY)
+    return Consortium(TABLES)
+
+
+def test_an_unapproved_study_waits_and_runs_once_approved(sites, cli):
+    terms = sites.inquiry(**SETTINGS).terms
+    for _ in range(2):
+        with pytest.raises(ProtocolError, match=f"and Davos refused: study {terms.id} waits"):
+            sites.inquiry(**SETTINGS).run()
+    assert sites.released() == []
+    (line,) = cli("site", "studies", "Chur").stdout.splitlines()
+    assert line.startswith(f"{terms.id}  waiting")
+    assert line.endswith("Ada: 'x', 'y'")
+    for name, study in zip(NAMES, ["study.toml", terms.id] * 2, strict=True):
+        assert cli("site", "approve", name, study, "--yes").returncode == 0
+    assert sites.inquiry(**SETTINGS).run().n == TABLES.sum()
+
+
+def test_the_screen_says_who_asks_what_of_whom_and_approves_nothing_unasked(
+    sites, cli, monkeypatch
+):
+    monkeypatch.setattr("sys.stdin.readline", lambda: "\n")
+    shown = cli("site", "approve", "Chur", "study.toml")
+    text = " ".join(shown.stdout.split())
+    for part in (
+        "Ada",
+        "Aarau, Basel, Chur, and Davos",
+        "'r0' and 'r1'",
+        "'?'",
+        "pooled marginals",
+    ):
+        assert part in text
+    assert len(shown.stdout.splitlines()) <= 40
+    assert (shown.returncode, sites.sites["Chur"].approvals.entries()) == (2, {})
+
+
+def test_the_analysts_text_cannot_draw_on_the_screen(sites, cli):
+    Path("study.toml").write_text(STUDY.replace('"?"', r'"\u001b[2J\nWho asks"'))
+    shown = cli("site", "approve", "Chur", "study.toml", "--yes").stdout
+    assert "\x1b" not in shown
+    assert shown.count("\nWho asks") == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [("min-cell = 5", "", "set min_cell to 5"), ('y = "y"', 'y = "id"', "not allow column 'id'")],
+)
+def test_an_approval_cannot_override_the_policy(sites, cli, old, new, reason):
+    Path("study.toml").write_text(STUDY.replace(old, new))
+    refused = cli("site", "approve", "Chur", "study.toml", "--yes")
+    assert (refused.returncode, reason in refused.stderr) == (2, True)
+
+
+def test_an_approval_expires(sites):
+    sites.approve(days=1e-9, **SETTINGS)
+    with pytest.raises(ProtocolError, match="has expired"):
+        sites.inquiry(**SETTINGS).run()
+
+
+def test_a_revocation_takes_effect_even_within_a_run(sites, cli):
+    class Slow(Inquiry):
+        def _invite(self):
+            super()._invite()
+            assert cli("site", "revoke", "Chur", "study.toml").returncode == 0
+
+    with pytest.raises(ProtocolError, match="Chur refused: the site has revoked"):
+        sites.run(Slow, **SETTINGS)
+    assert "released" not in [entry["event"] for entry in sites.log("Chur")]
+
+
+def test_a_policy_can_allow_any_study_on_its_pinned_variables():
+    sites = Consortium(TABLES, 'format = 2\ncolumns = ["x", "y"]\n' + pinning((2, 2)))
+    assert sites.inquiry().run().n == TABLES.sum()
+    with pytest.raises(ProtocolError, match="waits"):
+        sites.inquiry(missing=["r0"]).run()
+    Path("Chur/policy.toml").write_text('format = 2\ncolumns = ["x", "y"]')
+    with pytest.raises(ProtocolError, match=r"^Chur refused: study \w+ waits"):
+        sites.inquiry().run()
+
+
+def test_approval_does_not_allow_the_same_columns_without_one_site():
+    sites = Consortium(TABLES, OPEN_POLICY)
+    sites.run()
+    with pytest.raises(ProtocolError, match="would show too much"):
+        sites.run(participants=NAMES[:3])
+
+
+def test_a_stock_node_cannot_use_a_policy_that_requires_approval():
+    outcome = Federation([records(table) for table in TABLES], OPEN_POLICY).outcome()
+    assert "requires approval" in outcome
+
+
+def test_status_asks_for_a_verdict_and_reads_no_record(sites):
+    terms = sites.approve(**SETTINGS)
+    sites.sites["Basel"].approvals.revoke(terms)
+    del sites.responders["Davos"]
+    for name in NAMES:
+        Path(f"{name}.csv").unlink()
+    statuses = status_of(sites.analyst(), sites, terms)
+    assert [(s.online, s.accepts) for s in statuses] == [
+        (True, True),
+        (True, False),
+        (True, True),
+        (False, None),
+    ]
+    assert statuses[0].version == "0.1.0"
+    assert [entry["event"] for entry in sites.log("Aarau")] == ["received"]
+
+
+def test_damaged_approvals_approve_nothing(sites):
+    sites.approve(**SETTINGS)
+    path = Path("Chur/approvals.jsonl")
+    path.write_text("nonsense\n" + path.read_text())
+    with pytest.raises(ProtocolError, match="Chur refused: the site could not answer"):
+        sites.inquiry(**SETTINGS).run()

@@ -1,0 +1,208 @@
+"""A server that cheats, with a real analyst's key. It gets a refusal, and nothing is released."""
+
+import hashlib
+
+import msgspec
+import numpy as np
+import pytest
+from msgspec import structs
+
+from fedchi2_flwr import ProtocolError
+from fedchi2_flwr.federation.asking import Analyst, Inquiry
+from fedchi2_flwr.federation.keys import Keys
+from fedchi2_flwr.federation.messages import SIGNED, Hello, Signed, Upload
+from fedchi2_flwr.secagg import messages as m
+from fedchi2_flwr.secagg import primitives as p
+from tests.support.consortium import OPEN_POLICY, Consortium
+
+TABLES = np.random.default_rng(0).poisson(9, (4, 4, 3))
+STRANGER = Keys.fresh("site")
+OTHER_KEY = p.public_key(p.private_key(bytes(range(32))))
+UPLOADS = ["masked values"] * 4
+
+
+@pytest.fixture
+def sites():
+    return Consortium(TABLES, OPEN_POLICY)
+
+
+def cheat(exchange, alter):
+    """Return an analyst who alters the evidence that it forwards in one exchange."""
+
+    class Cheat(Inquiry):
+        def _step(self, name, evidence):
+            if self._exchanges + 1 == exchange:
+                evidence = {site: alter(list(own), self) for site, own in evidence.items()}
+            return super()._step(name, evidence)
+
+    return Cheat
+
+
+def with_body(signed, content):
+    return structs.replace(signed, body=m.encode(content))
+
+
+def forged(name, inquiry, content):
+    return Signed.by(name, STRANGER.signing, inquiry._hash, content)
+
+
+def shifted(evidence, _):
+    upload = msgspec.msgpack.decode(evidence[3].body, type=Upload)
+    values = np.frombuffer(upload.values, "<u8").copy()
+    values[-1] += 1
+    return [*evidence[:3], with_body(evidence[3], Upload(values.tobytes(), upload.seeds))]
+
+
+def refusal(sites, data, name="Aarau"):
+    return sites.analyst().refusal(name, data, m.decode(SIGNED, sites.relay(name, data)))
+
+
+@pytest.mark.parametrize(
+    ("alter", "reason"),
+    [
+        (lambda e, _: [*e[:3], with_body(e[3], Hello(OTHER_KEY))], "lacks the signature of Davos"),
+        (lambda e, i: [*e[:3], forged("Davos", i, Hello(OTHER_KEY))], "signature of Davos"),
+        (lambda e, i: [*e, forged("Zug", i, Hello(OTHER_KEY))], "invented, left out"),
+        (lambda e, _: e[:3], "invented, left out"),
+        (lambda e, _: [*e[:3], e[2]], "invented, left out"),
+    ],
+    ids=["swaps a key", "signs a key itself", "invents a site", "omits a site", "doubles a site"],
+)
+def test_no_site_uploads_unless_every_key_is_authentic(sites, alter, reason):
+    with pytest.raises(ProtocolError, match=f"Aarau, Basel, Chur, and Davos refused: .*{reason}"):
+        sites.run(cheat(2, alter))
+    assert sites.released() == []
+
+
+@pytest.mark.parametrize("settings", [{}, {"min_cell": 5}, {"method": "sketch"}, {"variables": {}}])
+@pytest.mark.parametrize("alter", [shifted, lambda e, _: e[:3], lambda e, _: []])
+def test_nobody_works_on_a_false_sum(sites, settings, alter):
+    """The third exchange goes to the keepers, or begins a second round."""
+    with pytest.raises(ProtocolError, match=r"Aarau.* refused: .*(signature|left out)"):
+        sites.run(cheat(3, alter), **settings)
+    assert sites.released() == UPLOADS
+
+
+@pytest.mark.parametrize("exchange", [4, 5, 6, 7, 8])
+def test_the_check_for_small_counts_takes_only_what_keepers_signed(sites, exchange):
+    def flipped(evidence, _):
+        body = evidence[-1].body
+        return [
+            *evidence[:-1],
+            structs.replace(evidence[-1], body=body[:-1] + bytes([body[-1] ^ 1])),
+        ]
+
+    with pytest.raises(ProtocolError, match="lacks the signature"):
+        sites.run(cheat(exchange, flipped), min_cell=5)
+    assert "keeper's square" not in sites.released()
+
+
+def test_the_check_cannot_be_skipped(sites):
+    class Hasty(Inquiry):
+        def _step(self, name, evidence):
+            return super()._step("square" if name == "tag" else name, evidence)
+
+    with pytest.raises(ProtocolError, match="'square' is out of order"):
+        sites.run(Hasty, min_cell=5)
+    assert sites.released() == UPLOADS
+
+
+@pytest.mark.parametrize("exchange", [2, 3])
+def test_keys_and_uploads_of_an_earlier_run_are_refused(sites, exchange):
+    earlier = []
+    sites.run(cheat(exchange, lambda evidence, _: earlier.append(evidence) or evidence))
+    before = len(sites.released())
+    with pytest.raises(ProtocolError, match="lacks the signature of Davos"):
+        sites.run(cheat(exchange, lambda evidence, _: [*evidence[:3], earlier[0][3]]))
+    assert len(sites.released()) - before == 4 * (exchange - 2)
+
+
+def test_no_message_can_be_replayed_even_after_a_restart(sites):
+    sites.run()
+    before, sent = sites.released(), [data for site, data, _ in sites.traffic if site == "Aarau"]
+    sites.responders["Aarau"] = type(sites.responders["Aarau"])(sites.sites["Aarau"])
+    assert "refuses a replay" in refusal(sites, sent[0])
+    assert all("no such study in progress" in refusal(sites, data) for data in sent[1:])
+    assert sites.released() == before
+
+
+def test_a_message_that_is_repeated_within_a_run_ends_it(sites):
+    relay, reasons = sites.relay, []
+
+    def twice(site, data):
+        reply = relay(site, data)
+        if site == "Aarau" and len(sites.traffic) == 4:
+            reasons.append(sites.analyst().refusal(site, data, m.decode(SIGNED, relay(site, data))))
+        return reply
+
+    sites.relay = twice
+    with pytest.raises(ProtocolError, match="Aarau refused"):
+        sites.run()
+    assert reasons == ["a message was replayed, altered or sent out of turn"]
+    assert sites.released().count("masked values") == 4
+
+
+def test_sites_that_were_sent_different_studies_do_not_upload(sites):
+    sites.approve(), sites.approve(method="table")
+    first, second = sites.inquiry(), sites.inquiry(method="table")
+    first._invite(), second._invite()
+    with pytest.raises(ProtocolError, match="lacks the signature of Davos"):
+        first._step("collect", {"Aarau": [*first._evidence[:3], second._evidence[3]]})
+    assert sites.released() == []
+
+
+def test_a_study_needs_a_listed_analysts_signature(sites):
+    terms, roster = sites.approve(), sites.coordinator.roster()
+    for name, reason in (("Ada", "lacks the signature of Ada"), ("Eve", "has no analyst 'Eve'")):
+        data, _ = Analyst(name, Keys.fresh("analyst"), roster).commission("run", terms, 5)
+        assert reason in refusal(sites, data)
+    assert [entry["event"] for entry in sites.log("Aarau")] == ["refused"] * 2
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"keepers": ("Basel", "Chur", "Davos")}, "keepers are not those"),
+        ({"sites": ("Aarau", "Basel", "Chur")}, "waits for the site's approval"),
+        ({"sites": ("Aarau", "Aarau", "Basel", "Chur")}, "malformed"),
+        ({"sites": ("Aarau", "Basel", "Chur", "Zug")}, "no site 'Zug'"),
+        ({"sites": ("Aarau", "Basel"), "keepers": ("Aarau", "Basel")}, "contradict"),
+        ({"colluders": 0}, "colluding below"),
+    ],
+)
+def test_an_approval_covers_its_own_terms_only(sites, change, reason):
+    data, _ = sites.analyst().commission("run", structs.replace(sites.approve(), **change), 5)
+    assert reason in refusal(sites, data)
+
+
+def test_a_federation_file_with_an_invented_site_is_refused(sites):
+    sites.coordinator.add([STRANGER.card("Zug")], replace=False)
+    data, _ = sites.analyst().commission("run", sites.approve(), 5)
+    assert "another federation file" in refusal(sites, data)
+
+
+def test_the_analyst_refuses_a_reply_that_the_superlink_altered(sites):
+    relay = sites.relay
+
+    def altered(site, data):
+        reply = relay(site, data)
+        return reply[:-1] + bytes([reply[-1] ^ 1]) if len(sites.traffic) == 5 else reply
+
+    sites.relay = altered
+    with pytest.raises(ProtocolError, match="in the reply from Basel"):
+        sites.run()
+
+
+def test_uploads_without_one_site_are_random(sites):
+    uploads = []
+    sites.run(cheat(3, lambda evidence, _: uploads.append(evidence) or evidence))
+    bodies = [msgspec.msgpack.decode(signed.body, type=Upload).values for signed in uploads[0]]
+    words = np.array([np.frombuffer(body, "<u8") for body in bodies])
+    assert (words[:3].sum(axis=0) > 2**40).all()
+    assert TABLES.sum(axis=(0, 2))[0] in words.sum(axis=0)
+
+
+def test_random_bytes_get_a_signed_refusal_and_a_log_line(sites):
+    for seed in range(20):
+        assert refusal(sites, hashlib.sha512(bytes([seed])).digest()) == "a message is malformed"
+    assert len(sites.log("Aarau")) == 20

@@ -1,0 +1,84 @@
+"""A federation's real folders and protocol, in this process, with a server that tests can bend."""
+
+from pathlib import Path
+
+from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.federation.answering import Responder
+from fedchi2_flwr.federation.asking import Analyst, Inquiry
+from fedchi2_flwr.federation.coordinator import Coordinator
+from fedchi2_flwr.federation.member import Member
+from fedchi2_flwr.federation.site import Site
+from fedchi2_flwr.journal import Journal
+from fedchi2_flwr.study.given import Given
+from tests.support.federation import levels, records
+
+NAMES = "Aarau", "Basel", "Chur", "Davos"
+OPEN_POLICY = """
+format = 2
+require-approval = true
+columns = ["x", "y"]
+methods = ["exact", "table", "sketch", "paper", "stratified", "heterogeneity", "private"]
+total-epsilon = 10
+"""
+
+
+class Consortium:
+    """It is its own transport. `relay` sees every message on its way to a site."""
+
+    def __init__(self, tables, policy=None):
+        self.sites, self.shape = {}, tables[0].shape
+        for name, table in zip(NAMES, tables, strict=False):
+            Path(f"{name}.csv").write_text(records(table))
+            self.sites[name] = Site.set_up(Path(name), name, Path(f"{name}.csv"), ["x", "y"], {})
+            if policy:
+                Path(name, "policy.toml").write_text(policy)
+        cards = [site.card for site in self.sites.values()]
+        self.coordinator = Coordinator.create(Path("hub"), "127.0.0.1:9", cards, "Ada", ())
+        self.join()
+        self.responders = {name: Responder(site) for name, site in self.sites.items()}
+        self.traffic = []
+
+    def join(self):
+        for name in self.coordinator.roster().sites:
+            self.sites[name].join(self.coordinator.roster())
+
+    def analyst(self, folder="hub"):
+        member = Member(folder, "analyst")
+        return Analyst(member.name, member.keys(member.roster()), member.roster())
+
+    def study(self, **settings):
+        pair = {} if "analysis" in settings else {"x": "x", "y": "y"}
+        return study_from(Given(None, {"variables": levels(self.shape), **pair, **settings}))
+
+    def approve(self, days=1, **settings):
+        terms = self.analyst().terms(self.study(**settings))
+        for site in self.sites.values():
+            site.approvals.approve(terms, days)
+        return terms
+
+    def inquiry(self, kind=Inquiry, **settings):
+        return kind(self.analyst(), self, self.study(**settings))
+
+    def run(self, kind=Inquiry, **settings):
+        self.approve(**settings)
+        return self.inquiry(kind, **settings).run()
+
+    def online(self):
+        return set(self.responders)
+
+    def relay(self, site, data):
+        return self.responders[site].answer(data, 1)
+
+    def deliver(self, messages, timeout):
+        for site, data in messages.items():
+            reply = self.relay(site, data)
+            self.traffic.append((site, data, reply))
+            yield site, reply
+
+    def log(self, name):
+        return Journal(Path(name, "fedchi2-log.jsonl")).entries()
+
+    def released(self):
+        return [
+            e["what"] for name in self.sites for e in self.log(name) if e["event"] == "released"
+        ]
