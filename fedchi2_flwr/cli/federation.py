@@ -12,7 +12,7 @@ from fedchi2_flwr.cli.members import Folder, Name, Yes, say
 from fedchi2_flwr.federation.coordinator import Coordinator
 from fedchi2_flwr.federation.keys import Keys
 from fedchi2_flwr.federation.member import Member
-from fedchi2_flwr.federation.roster import ROSTER, read_card
+from fedchi2_flwr.federation.roster import ROSTER, Roster, read_card
 
 app = typer.Typer(no_args_is_help=True, help="Set up, run and inspect a federation.")
 analyst_app = typer.Typer(no_args_is_help=True, help="Set up a further analyst of a federation.")
@@ -76,16 +76,18 @@ def add(
 ) -> None:
     """Add sites or analysts by their cards."""
     coordinator = Coordinator(folder)
+    before = coordinator.roster()
     coordinator.add(list(map(read_card, cards)), replace)
-    _show(coordinator)
+    _show(coordinator, before)
 
 
 @app.command()
 def remove(folder: Folder, name: str) -> None:
     """Remove a site or an analyst."""
     coordinator = Coordinator(folder)
+    before = coordinator.roster()
     coordinator.remove(name)
-    _show(coordinator)
+    _show(coordinator, before)
 
 
 @app.command()
@@ -120,6 +122,10 @@ def renew_analyst(folder: Folder) -> None:
     members.renew(Member(folder, "analyst"))
 
 
-def _show(coordinator: Coordinator) -> None:
+def _show(coordinator: Coordinator, before: Roster | None = None) -> None:
     members.show_roster(coordinator.roster())
+    if before and before.sites.keys() != coordinator.roster().sites.keys():
+        say(
+            "Sites will refuse columns that they have answered with other sites; see deployment.md."
+        )
     say(f"Send {coordinator.folder / ROSTER} to every member, to join. It holds nothing secret.")

@@ -81,8 +81,9 @@ def takes(*options: Option) -> Callable[[Command], Command]:
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    if columns := options.get("columns"):
-        options["columns"] = [name.strip() for item in columns for name in item.split(",")]
+    for key in ("columns", "participants"):
+        if items := options.get(key):
+            options[key] = [name.strip() for item in items for name in item.split(",")]
     return {
         name: str(value) if isinstance(value, Path) else value
         for name, value in options.items()

@@ -77,11 +77,15 @@ def approve(
 
 @app.command()
 def revoke(folder: Folder, study: Study, analyst: Analyst = None) -> None:
-    """Withdraw an approval, or decline a study that waits. It takes effect at once."""
+    """Withdraw an approval, or decline a study that waits. The site sends nothing more for it."""
     site = Site(folder)
     terms = _terms(site, study, analyst)
-    if site.approvals.state(terms) is None and site.node().policy.require_approval:
-        raise InputError(f"the site has no study {terms.id}; `fedchi2 site studies` lists them")
+    if site.approvals.state(terms) is None and (
+        site.node().policy.require_approval or site.approvals.in_state("approved")
+    ):
+        raise InputError(
+            f"the site has no study {terms.id}; take an id from `fedchi2 site studies`"
+        )
     site.approvals.revoke(terms)
     say(f"Revoked study {terms.id}.")
 
@@ -94,7 +98,9 @@ def studies(folder: Folder) -> None:
         terms = entry.terms
         when = f"until {entry.until:%Y-%m-%d}" if entry.until else f"since {entry.since:%Y-%m-%d}"
         columns = listing(variable.name for variable in terms.plan.question.variables)
-        say(f"{terms.id}  {entry.state:<8}  {when}  {terms.analyst}: {columns}")
+        methods = ", ".join({r.counts_as(terms.plan.question): 0 for r in terms.plan.releases})
+        about = f"{terms.analyst}, {len(terms.sites)} sites, {methods}"
+        say(f"{terms.id}  {entry.state:<8}  {when}  {about}: {columns}")
     if not entries:
         say("No study has been asked or approved yet.")
 

@@ -30,6 +30,7 @@ from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.reading.records import Records, Wanted
 
 _MOST_STUDIES_AT_ONCE = 16
+_MOST_COMMISSION_BYTES = 4 * 2**20
 _MOST_LETTERS = 600
 
 
@@ -67,18 +68,14 @@ class Responder:
     ) -> Signed:
         if not (analyst := roster.analysts.get(signed.signer)):
             raise MessageError(f"the site's federation file has no analyst {signed.signer!r}")
+        if len(signed.body) > _MOST_COMMISSION_BYTES:
+            raise MessageError(f"the study takes more than {_MOST_COMMISSION_BYTES // 2**20} MiB")
         commission, site = signed.opened(analyst, b"", Commission), self._site
         terms = commission.terms
         if commission.federation != roster.digest:
             raise MessageError(
                 f"the site has another federation file, with fingerprint {roster.fingerprint[:19]}…"
             )
-        node.admit(
-            commission.key.hex(),
-            purpose=commission.purpose,
-            analyst=analyst.name,
-            **({"study": terms.digest, "sites": terms.sites} if terms else {}),
-        )
         if terms:
             try:
                 terms.check(roster)
@@ -86,6 +83,12 @@ class Responder:
                 raise MessageError(str(error)) from None
             if terms.analyst != analyst.name:
                 raise MessageError("the study names another analyst than the one who signed it")
+        node.admit(
+            commission.key.hex(),
+            purpose=commission.purpose,
+            analyst=analyst.name,
+            **({"study": terms.digest, "sites": terms.sites} if terms else {}),
+        )
         if commission.purpose == "status" or not terms:
             return self._signed(keys, study, self._status(commission, node))
         node.log_plan(terms.plan)
@@ -111,6 +114,9 @@ class Responder:
                 "the site has no such study in progress: it is over, or the node has restarted"
             )
         step = part.channel.receive(message, STEPS)
+        if part.round and step.name not in ("collect", "close"):
+            # A keeper's steps open counts too, so they end with the approval.
+            self._site.judge(part.terms, node.run_id, part.round.plan_ahead)
         reply = part.take(step, partial(self._contribute, part, node.run_id))
         if step.name == "close":
             node.log("closed")
@@ -147,7 +153,9 @@ class Responder:
 
     def _refusal(self, error: Exception, node: Node) -> str:
         reason = _reason(error)
-        detail = str(error) if isinstance(error, FedChi2Error) else type(error).__name__
+        detail = (
+            str(error)[:_MOST_LETTERS] if isinstance(error, FedChi2Error) else type(error).__name__
+        )
         self._tell(f"Refused: {detail}")
         try:
             node.log("refused", reason=reason, detail=detail)

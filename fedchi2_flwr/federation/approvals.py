@@ -60,6 +60,9 @@ class Approvals:
         entry = self.entries().get(terms.digest)
         return entry.state if entry else None
 
+    def in_state(self, state: State) -> list[Terms]:
+        return [entry.terms for entry in self.entries().values() if entry.state == state]
+
     def find(self, prefix: str) -> Entry | None:
         found = [entry for key, entry in self.entries().items() if key.startswith(prefix.lower())]
         if len(prefix) >= _SHORTEST_ID and len(found) > 1:
@@ -83,6 +86,12 @@ class Approvals:
 
     def _append(self, event: str, terms: Terms, **more: str) -> None:
         encoded = msgspec.json.encode(terms).decode()
+        # The file is never rewritten, so an entry that could not be read back would stay for good.
+        if (
+            Entry(terms.digest, "waiting", datetime.now(UTC), None, encoded).terms.digest
+            != terms.digest
+        ):
+            raise InputError("the study holds a value that cannot be stored")
         try:
             self._journal.append(event=event, study=terms.digest, **more, terms=encoded)
         except OSError as error:

@@ -112,8 +112,8 @@ class Inquiry:
     def _about_federation(self, disclosure: str) -> str:
         keepers = f" The keepers were {joined(self.terms.keepers)}." * ("keepers" in disclosure)
         return (
-            f"This was study {self.terms.id}. The server was the process of {self.terms.analyst}; "
-            f"the SuperLink saw the question and none of the answers.{keepers}"
+            f"This was study {self.terms.id}, asked by {self.terms.analyst!r}, whose own process "
+            f"was the server. The SuperLink saw the question and none of the answers.{keepers}"
         )
 
     def _add_up(self, current: Round) -> Total:

@@ -71,7 +71,7 @@ class Member:
             if name not in before or name not in after:
                 yield f"{card.role} {name} {'is new' if name in after else 'was removed'}"
             elif before[name] != card:
-                yield f"{card.role} {name} has new keys"
+                yield f"{card.role} {name} has new keys, and keeps its place in approved studies"
         for part in ("address", "authority", "keepers"):
             if getattr(old, part) != getattr(roster, part):
                 yield f"the {part} changed"

@@ -20,6 +20,7 @@ from fedchi2_flwr.secagg.vectors import Vectors, apply_masks
 
 # A keeper can sit out an exchange, and the analyst needs time between two.
 _PATIENCE = 3
+_MOST_SECONDS = 3600
 
 
 class Part:
@@ -35,15 +36,16 @@ class Part:
         self.channel = Channel(p.agree(self._key, commission.key), study, me)
         # What the site has read, so that all rounds count the same records.
         self.memory: dict[Any, Any] = {}
-        self._timeout, self._heard = commission.timeout, time.monotonic()
+        self._patience = min(_PATIENCE * commission.timeout, _MOST_SECONDS)
+        self._heard = time.monotonic()
         self._secrets: dict[int, bytes] = {}
         self._due = ["collect"]
-        self._round: Round | None = None
+        self.round: Round | None = None
         self._keeping: Keeping | None = None
 
     @property
     def is_over(self) -> bool:
-        return not self._due or time.monotonic() - self._heard > _PATIENCE * self._timeout
+        return not self._due or time.monotonic() - self._heard > self._patience
 
     def take(self, step: Step, contribute: Callable[[Round], Vectors]) -> m.Opaque:
         if step.name == "close":
@@ -54,22 +56,22 @@ class Part:
         if self._keeping:
             reply = self._keeping.take(step)
         else:
-            self._round = self._next_round(step)
-            reply = self._masked(self._round, contribute(self._round))
+            self.round = self._next_round(step)
+            reply = self._masked(self.round, contribute(self.round))
         self._heard = time.monotonic()
         return reply
 
     def _next_round(self, step: Step) -> Round:
         """The server sends no request. It follows from the plan and from the signed uploads."""
         transcript, request = self.transcript, Request()
-        if self._round is None:
+        if self.round is None:
             keys = transcript.fresh_keys(step.evidence)
             if keys.pop(self._me) != self.hello.key:
                 raise MessageError("the server swapped this site's key")
             self._secrets = {site_id(name): p.agree(self._key, key) for name, key in keys.items()}
         else:
-            total, _ = transcript.add_up(step.evidence, self._round)
-            request = self._round.following(transcript.open_total(total))
+            total, _ = transcript.add_up(step.evidence, self.round)
+            request = self.round.following(transcript.open_total(total))
             transcript.extend(step.evidence)
         return Round(self.terms.plan, self.terms.quorum, request)
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import msgspec
+
 from fedchi2_flwr.federation.site import Site
 from fedchi2_flwr.federation.terms import Terms
 from fedchi2_flwr.notices import worded
@@ -32,6 +34,7 @@ def sections(site: Site, terms: Terms) -> list[Section]:
         ("What the analyst learns, about all these sites together", list(_revealed(terms))),
         ("What other sites learn", list(_told(terms))),
         ("What to weigh", list(_cautions(terms, related, bool(absent)))),
+        ("Settings, for a statistician", [_technical(terms)]),
     ]
 
 
@@ -42,6 +45,8 @@ def _definition(variable: Variable) -> str:
     parts = [f"the categories {_quoted(variable.labels)}"]
     if not variable.labels:
         parts = ["every value that occurs at any site is published as a category"]
+    if any(float(f"{edge:.12g}") != edge for edge in variable.edges):
+        parts.append(f"cut at exactly {', '.join(map(repr, variable.edges))}")
     parts += [f"{alias!r} counts as {str(to)!r}" for alias, to in variable.aliases.items()]
     if variable.other is not None:
         parts.append(f"any other value counts as {variable.other!r}")
@@ -62,50 +67,59 @@ def _records(question: Question) -> Iterator[str]:
 def _revealed(terms: Terms) -> Iterator[str]:
     plan, question = terms.plan, terms.plan.question
     yield from advice.revealed(plan, "analyst", most_tables=None)
-    for release in plan.possible_releases:
-        if budget := release.budget:
-            yield f"Noise protects each record, with ε = {budget.epsilon:g}, δ = {budget.delta:g}."
-        for name in ("expected", "marginals"):
-            if values := getattr(release, name, None):
-                yield f"The analyst supplies these {name} values: {values}."
-    if any(r.kind is Kind.SEALED_STATISTIC and r.permissions(question) for r in plan.releases):
+    releases = plan.possible_releases
+    for budget in filter(None, (release.budget for release in releases)):
+        yield (
+            f"Noise protects each record, with ε = {budget.epsilon:g} and δ = {budget.delta:g} in "
+            "each run. Repeats average it away, unless the policy's total-epsilon stops them."
+        )
+    if any(r.kind is not Kind.TABLE and r.counts_as(question) == "table" for r in releases):
+        yield "With these weights or scores, that can spell out cells of the pooled table."
+    elif any(release.permissions(question) for release in releases):
         yield "The analyst chose how the counts are weighed, and may have aimed at single cells."
     yield "If some site's records do not fit the study: only that, and not which site."
 
 
 def _told(terms: Terms) -> Iterator[str]:
     plan = terms.plan
-    earlier = [
-        *(plan.discovery.reveals(plan.question) if plan.discovery else ()),
-        *plan.tells_sites(),
-    ]
-    yield f"All learn {joined(['the study', *map(worded, earlier)])}."
-    if plan.min_cell or any(
-        r.kind in (Kind.SEALED_STATISTIC, Kind.SKETCH) for r in plan.possible_releases
-    ):
-        check = ", and which rows are empty, hold small counts or lie in one cell" * bool(
-            plan.min_cell
-        )
+    levels = plan.discovery.reveals(plan.question) if plan.discovery else ()
+    yield f"All learn {joined(['the study', *map(worded, [*levels, *plan.tells_sites()])])}."
+    if plan.min_cell or {Kind.SEALED_STATISTIC, Kind.SKETCH} & {
+        r.kind for r in plan.possible_releases
+    }:
+        check = ", and which rows are empty, hold small counts or lie in one cell"
         yield (
             f"The keepers, {joined(terms.keepers)}, also learn the counts that the analyst "
-            f"learns{check}."
+            f"learns{check * bool(plan.min_cell)}."
         )
-        yield "Two keepers together could work out the pooled table, but not one site's part of it."
+        rest = "the third site's own" if len(terms.sites) == 3 else "the sum of all the other sites"
+        yield f"Two keepers together could work out the pooled table, and so {rest}."
 
 
 def _cautions(terms: Terms, related: int, leaves_out: bool) -> Iterator[str]:
     if k := terms.plan.min_cell:
-        yield f"No pooled count from 1 to {k - 1} is revealed, if no site falsifies its counts."
+        yield f"No pooled count from 1 to {k - 1} is revealed, unless a site cheats."
+        yield "Later studies on these columns will need the same sites and the same min-cell."
     elif not terms.plan.question.is_private:
         yield "Small pooled counts can be revealed, and a small table follows from its statistic."
     yield "The study can be repeated. If a site's file changes between two runs, the change shows."
     if related:
         yield (
-            f"This site has answered {related} other question(s) on these columns. Subtracting "
-            "one answer from another can reveal small groups."
+            f"This site has answered {related} other question(s) on these columns. Together, the "
+            "answers can reveal small counts that each alone withholds."
         )
     if leaves_out:
         yield "Compared with a study of all sites, it shows how many records the others hold."
+
+
+def _technical(terms: Terms) -> str:
+    """List every field of every release, so that no setting can escape the screen."""
+    parts = [f"up to {terms.colluders} colluding site(s) assumed"]
+    for release in filter(None, [terms.plan.discovery, *terms.plan.releases]):
+        fields = {k: v for k, v in msgspec.structs.asdict(release).items() if k != "tables"}
+        settings = ", ".join(f"{key} = {value!r}" for key, value in fields.items())
+        parts.append(f"{type(release).__name__}({settings})")
+    return f"{'; '.join(parts)}."
 
 
 def _quoted(values: tuple[str, ...], last: str = "and") -> str:

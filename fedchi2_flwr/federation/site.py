@@ -13,7 +13,7 @@ from fedchi2_flwr.federation import files
 from fedchi2_flwr.federation.approvals import Approvals
 from fedchi2_flwr.federation.keys import Keys
 from fedchi2_flwr.federation.member import CARD, KEYS, Member
-from fedchi2_flwr.federation.roster import check_name, site_id
+from fedchi2_flwr.federation.roster import Roster, check_name, site_id
 from fedchi2_flwr.federation.terms import Terms
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.secagg.client import check_size
@@ -22,6 +22,7 @@ from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.reading.reader import read, read_at_site
 from fedchi2_flwr.site.reading.records import Records, Wanted
 from fedchi2_flwr.study.files import read_versioned
+from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.origin import Reading
 from fedchi2_flwr.study.settings import parse
 
@@ -89,10 +90,8 @@ class Site(Member):
 
         Once the study has begun, `ahead` is its plan with all that is known by then.
         """
-        policy, state = self.node().policy, self.approvals.state(terms)
-        names = [variable.name for variable in terms.plan.question.variables]
-        pinned = not policy.require_approval and not advice.unpinned(policy, names)
-        if pinned and state not in ("approved", "revoked"):
+        state = self.approvals.state(terms)
+        if state != "approved" and self._needs_no_approval(terms):
             # What the policy alone refuses may still be within what the operator can approve.
             with suppress(SiteError):
                 return self._allowing(self.node(run_id), terms, ahead)
@@ -108,6 +107,28 @@ class Site(Member):
         """Refuse what no approval could allow."""
         return self._allowing(self.node(approved=True), terms, None)
 
+    def join(self, roster: Roster) -> None:
+        """An approval must not pass to whoever later takes a removed member's name."""
+        self.keys(roster)
+        names = {card.name for card in roster.members}
+        for terms in self.approvals.in_state("approved"):
+            if not {terms.analyst, *terms.sites} <= names:
+                self.approvals.revoke(terms)
+        super().join(roster)
+
+    def _needs_no_approval(self, terms: Terms) -> bool:
+        """Fewer sites or another min_cell would bind later studies, so they need a person's say."""
+        policy, plan = self.node().policy, terms.plan
+        if policy.require_approval or advice.unpinned(policy, _columns(terms)):
+            return False
+        # A revoked study must not come back with some harmless setting changed.
+        revoked = any(
+            other.analyst == terms.analyst and set(_columns(other)) <= set(_columns(terms))
+            for other in self.approvals.in_state("revoked")
+        )
+        usual_cell = not policy.checks_cells or plan.min_cell in (0, policy.min_cell)
+        return usual_cell and not revoked and len(terms.sites) == len(self.roster().sites)
+
     def _allowing(self, node: Node, terms: Terms, ahead: Plan | None) -> Node:
         policy, offer, plan = node.policy, terms.offer, ahead or terms.plan
         if self.name not in terms.sites:
@@ -119,3 +140,7 @@ class Site(Member):
         if gap := judging.repeat_gap(policy, offer):
             node.history(plan, self.id).fewest_safe(terms.site_ids, gap)
         return node
+
+
+def _columns(terms: Terms) -> list[str]:
+    return [canonical(variable.name) for variable in terms.plan.question.variables]

@@ -1,5 +1,6 @@
 """The terms of a study: all that a site approves. Any change makes it another study."""
 
+import math
 from typing import Annotated
 
 import msgspec
@@ -71,5 +72,8 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             raise InputError("the study's list of sites is malformed")
         if self.keepers != roster.keepers_among(self.sites):
             raise InputError("the study's keepers are not those of the federation file")
+        values = (x for v in self.plan.question.variables for x in (*v.levels, *v.aliases.values()))
+        if any(isinstance(value, float) and not math.isfinite(value) for value in values):
+            raise InputError("a level must be text or a finite number")
         if not self.plan.question.variables or self.plan.is_custom:
             raise InputError("a federation's sites hold records, so the study must name columns")

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import msgspec
 from numpy.typing import NDArray
 
-from fedchi2_flwr.errors import MessageError
+from fedchi2_flwr.errors import InputError, MessageError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.noise import Budget
 from fedchi2_flwr.releases.sieve import Sifted
@@ -105,6 +105,11 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, tag=True, forbid_unknow
     def permissions(self, question: Question) -> set[str]:
         """Return the policy keys that a site must set, for choices that can ask for cells."""
         return set()
+
+    def check_shape(self, question: Question, table: Table) -> None:
+        """The marginals of a table of three variables are whole tables, so few releases take it."""
+        if len(table) > 2:
+            raise InputError(f"release {type(self).__name__} takes one or two variables in a table")
 
     def equations(self, question: Question, table: Table) -> tuple[list[str], int]:
         """Name the numbers of the analyst's own choosing, and say how many of them are safe."""

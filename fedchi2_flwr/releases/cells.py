@@ -14,7 +14,7 @@ from fedchi2_flwr.secagg import fixedpoint, sealing, wide
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.stats.tables import Counts, Reals
 from fedchi2_flwr.study.common import Resolution
-from fedchi2_flwr.study.question import Question, SiteCounts
+from fedchi2_flwr.study.question import Question, SiteCounts, Table
 
 _TABLE = Template("table", "the whole pooled table")
 
@@ -44,6 +44,9 @@ class Cells(Release, frozen=True, kw_only=True):
 
     kind: ClassVar[Kind] = Kind.TABLE
     method: ClassVar[str] = "table"
+
+    def check_shape(self, question: Question, table: Table) -> None:
+        """Every cell is opened, so more variables give nothing further away."""
 
     def reveals(self, question: Question) -> tuple[Notice, ...]:
         return (_TABLE(),)

@@ -7,7 +7,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases import cells, fit
 from fedchi2_flwr.releases.base import Kind, Opened, Release, Scope
@@ -35,12 +34,6 @@ class Checked(Release, frozen=True, kw_only=True):
     opening: ClassVar[Opening]
 
     min_cell: MinCell
-
-    def settled(self, question: Question) -> Release:
-        # A table of three variables could be subtracted from that of two of them.
-        if any(len(table) > 2 for table in self.tables):
-            raise InputError("min_cell takes tables of one or two variables")
-        return self
 
     def layout(self, scope: Scope) -> Layout:
         return Layout(0, scope.cells)
@@ -129,6 +122,9 @@ class CheckedFit(Checked, frozen=True, kw_only=True):
     def settled(self, question: Question) -> Release:
         self.unchecked.settled(question)
         return self
+
+    def check_shape(self, question: Question, table: Table) -> None:
+        self.unchecked.check_shape(question, table)
 
     def counts_as(self, question: Question) -> str:
         return self.unchecked.counts_as(question)

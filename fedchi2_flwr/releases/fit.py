@@ -65,6 +65,10 @@ class SealedFit(Release, frozen=True, kw_only=True):
         uneven = any(min(shares) < max(shares) for shares in self.expected or ())
         return {"expected_shares"} if uneven else set()
 
+    def check_shape(self, question: Question, table: Table) -> None:
+        if len(question.shape_of(table)) != 1:
+            raise InputError("a fit takes the counts of one column")
+
     def equations(self, question: Question, table: Table) -> tuple[list[str], int]:
         levels = question.block(table).cells
         distributions = self.expected or [[1 / levels] * levels]

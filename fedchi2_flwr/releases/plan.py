@@ -70,6 +70,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
                 raise InputError(f"release {type(release).__name__} takes a single table")
             for table in release.tables:
                 self.question.check(table)
+                release.check_shape(self.question, table)
         self._check_repeats()
         if any(
             bool(release.budget) != self.question.is_private for release in self.possible_releases

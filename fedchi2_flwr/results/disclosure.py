@@ -20,19 +20,21 @@ def disclosure_of(plan: Plan, levels: Sequence[Iterable[str]], keepers: int) -> 
             f"All of that is (ε = {epsilon:g}, δ = {delta:g})-differentially private for adding "
             "or removing one record. Repeating the study spends the budget again."
         )
+    together = (
+        "The server with any one keeper learns nothing more. Two keepers together could learn the "
+        "pooled counts, and so the sum of all other clients."
+    )
     if keepers and plan.min_cell:
+        checkers = "They" if keepers == 3 else "Three of them"
         lines.append(
-            f"The {keepers} keepers learned what the server saw, but no statistic. Three of them "
-            "also learned which rows are empty, failed the check or, in a large table, lie in "
-            "one cell, and one how many such counts each has. The server with any one keeper "
-            "learns nothing more. Two keepers together could learn the pooled counts, and never "
-            "one client's part."
+            f"The {keepers} keepers learned what the server saw, but no statistic. {checkers} "
+            "also learned which rows are empty, failed the check or, in a large table, lie in one "
+            f"cell. One learned how many small counts each row has. {together}"
         )
     elif keepers:
         lines.append(
             f"The {keepers} keepers learned the totals that the server saw, but not the "
-            "statistic. The server with any one keeper learns nothing more. Two keepers "
-            "together could learn the pooled counts, and never one client's part."
+            f"statistic. {together}"
         )
     told = map(worded, [*union, *settled.tells_sites()])
     facts = joined(["what was asked", "how many clients took part", *told])

@@ -135,7 +135,9 @@ class History:
 
     def _judge_rows(self) -> None:
         """Another table could open the totals of the rows that one withholds."""
-        tables = {*self._asked.checked, *(t for answer in self._answers for t in answer.checked)}
+        # An operator who approves a study has been told of the earlier ones.
+        earlier = () if self._policy.approved else self._answers
+        tables = {*self._asked.checked, *(table for answer in earlier for table in answer.checked)}
         uses = Counter(column for table in tables for column in table)
         asked = {column for table in self._asked.checked for column in table}
         if shared := sorted(asked & {table[0] for table in tables if uses[table[0]] > 1}):

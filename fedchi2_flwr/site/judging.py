@@ -156,7 +156,10 @@ def _judge_columns(policy: Policy, plan: Plan) -> None:
     levels = [side for r in plan.releases for t in r.tables for side in question.block(t)[1:]]
     if plan.discovery:
         if not policy.discovery or policy.checks_cells:
-            raise refusal("does not allow discovering levels; declare them in a study file")
+            also = f", and set min_cell to {policy.min_cell}" * (
+                plan.min_cell < policy.min_cell > 1
+            )
+            raise refusal(f"does not allow discovering levels; declare them in a study file{also}")
         levels.append(plan.discovery.max_levels)
     if max(levels, default=0) > policy.max_levels:
         raise refusal(f"allows at most {policy.max_levels} levels; see the study's max_levels")
@@ -191,7 +194,7 @@ def _judge_text(policy: Policy, variable: Variable) -> None:
 def _judge_records_left_out(policy: Policy, plan: Plan) -> None:
     """Leaving records out makes the marginals those of a part of the table."""
     question, private = plan.question, counts_as_private(policy, plan)
-    if policy.subgroups or (private and policy.format > 1):
+    if policy.lets_records_be_left_out or (private and policy.format > 1):
         return
     if policy.missing is not None and not set(question.missing) <= set(policy.missing):
         raise refusal("does not allow these marks for missing values")
@@ -208,7 +211,7 @@ def _judge_small_cells(policy: Policy, plan: Plan) -> None:
             "method 'exact' or 'table'"
         )
     # With fewer marks, other rows could be withheld, and the two runs subtracted.
-    counted = plan.question.variables and not policy.subgroups
+    counted = plan.question.variables and not policy.lets_records_be_left_out
     if counted and set(plan.question.missing) != set(policy.missing or ()):
         raise refusal("needs the study to name exactly its marks for missing values")
 

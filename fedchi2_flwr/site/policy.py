@@ -70,6 +70,10 @@ class Policy(Settings, frozen=True):
         return self.min_cell > 1
 
     @property
+    def lets_records_be_left_out(self) -> bool:
+        return self.subgroups or self.approved
+
+    @property
     def shows_table(self) -> bool:
         """Whether the pooled cells are no secret, so that ways of asking for them do no harm."""
         return not self.checks_cells and not {"table", "paper"}.isdisjoint(self.methods)
@@ -79,7 +83,7 @@ class Policy(Settings, frozen=True):
 
     def with_approval(self) -> "Policy":
         """Approval settles the analyst's choices. Columns, methods, pins and limits still bind."""
-        choices = dict.fromkeys(("text", "subgroups", *PERMISSIONS), True)
+        choices = dict.fromkeys(("text", *PERMISSIONS), True)
         return structs.replace(self, approved=True, **choices)
 
     def gap(self, colluders: int) -> int:

@@ -1,6 +1,15 @@
 """Measure speed and scale. Writes benchmarks.json. Needs the extras `dev` and `benchmarks`."""
 
-from simulations.benchmarks import encoding, encryption, mpc, phone, reading, scale, secure_sum
+from simulations.benchmarks import (
+    deployment,
+    encoding,
+    encryption,
+    mpc,
+    phone,
+    reading,
+    scale,
+    secure_sum,
+)
 from simulations.common import run_parts
 
 PARTS = {
@@ -12,6 +21,7 @@ PARTS = {
     "reading": reading.run,
     "paillier": encryption.run,
     "phone": phone.run,
+    "deployment": deployment.run,
     "clients": scale.clients,
     "cells": scale.cells,
     "flwr-run": scale.through_flwr_run,

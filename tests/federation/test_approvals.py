@@ -3,7 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedchi2_flwr import ProtocolError
+from fedchi2_flwr import InputError, ProtocolError
+from fedchi2_flwr.federation import screen
 from fedchi2_flwr.federation.asking import Inquiry
 from fedchi2_flwr.federation.status import status_of
 from tests.support.consortium import NAMES, OPEN_POLICY, Consortium
@@ -28,7 +29,7 @@ def test_an_unapproved_study_waits_and_runs_once_approved(sites, cli):
     assert sites.released() == []
     (line,) = cli("site", "studies", "Chur").stdout.splitlines()
     assert line.startswith(f"{terms.id}  waiting")
-    assert line.endswith("Ada: 'x', 'y'")
+    assert line.endswith("Ada, 4 sites, exact: 'x', 'y'")
     for name, study in zip(NAMES, ["study.toml", terms.id] * 2, strict=True):
         assert cli("site", "approve", name, study, "--yes").returncode == 0
     assert sites.inquiry(**SETTINGS).run().n == TABLES.sum()
@@ -48,7 +49,7 @@ def test_the_screen_says_who_asks_what_of_whom_and_approves_nothing_unasked(
         "pooled marginals",
     ):
         assert part in text
-    assert len(shown.stdout.splitlines()) <= 40
+    assert len(shown.stdout.splitlines()) <= 42
     assert (shown.returncode, sites.sites["Chur"].approvals.entries()) == (2, {})
 
 
@@ -131,3 +132,57 @@ def test_damaged_approvals_approve_nothing(sites):
     path.write_text("nonsense\n" + path.read_text())
     with pytest.raises(ProtocolError, match="Chur refused: the site could not answer"):
         sites.inquiry(**SETTINGS).run()
+
+
+def test_a_revocation_stops_the_keepers_too(sites):
+    class Slow(Inquiry):
+        def _ask_keepers(self, *arguments):
+            sites.sites["Aarau"].approvals.revoke(self.terms)
+            return super()._ask_keepers(*arguments)
+
+    with pytest.raises(ProtocolError, match="Aarau refused: the site has revoked"):
+        sites.run(Slow, **SETTINGS)
+
+
+@pytest.mark.parametrize("change", [{"participants": NAMES[:3]}, {"min_cell": 1000}, "revoked"])
+def test_without_required_approval_some_studies_still_need_it(change):
+    sites = Consortium(TABLES, 'format = 2\nmin-cell = 5\ncolumns = ["x", "y"]\n' + pinning((2, 2)))
+    if change == "revoked":
+        sites.sites["Chur"].approvals.revoke(sites.inquiry(min_cell=5).terms)
+        change = {"colluding": 1 / 3}
+    with pytest.raises(ProtocolError, match="waits"):
+        sites.inquiry(**{"min_cell": 5, **change}).run()
+
+
+def test_an_approval_ends_when_a_member_that_it_names_is_removed(sites):
+    terms = sites.approve(**SETTINGS)
+    sites.coordinator.remove("Davos")
+    sites.join()
+    assert sites.sites["Chur"].approvals.state(terms) == "revoked"
+
+
+@pytest.mark.parametrize(
+    ("settings", "shown"),
+    [
+        ({"variables": {}}, "published as a category"),
+        ({"method": "sketch", "seed": 7}, "seed = 7"),
+        ({"epsilon": 1}, "in each run"),
+        ({"variables": {"x": {"edges": [50.00000000001]}}}, "exactly 50.00000000001"),
+        ({"participants": NAMES[:3]}, "the third site's own"),
+        (
+            {
+                "trend": True,
+                "variables": {"x": {"levels": [1, 2, 3], "scores": [0, 1, 1000]}, "y": [0, 1]},
+            },
+            "spell out",
+        ),
+    ],
+)
+def test_the_screen_shows_the_analysts_choices(settings, shown):
+    sites = Consortium(TABLES, OPEN_POLICY)
+    assert shown in str(screen.sections(sites.sites["Chur"], sites.approve(**settings)))
+
+
+def test_a_level_that_cannot_be_stored_is_refused(sites):
+    with pytest.raises(InputError, match="finite"):
+        sites.inquiry(variables={"x": [1, float("nan")], "y": [0, 1]})

@@ -22,7 +22,7 @@ from tests.support import ROOT
 from tests.support.commands import fedchi2, json_of
 from tests.support.flower import Flower
 
-pytestmark = [pytest.mark.flower, pytest.mark.xdist_group("flower")]
+pytestmark = [pytest.mark.flower, pytest.mark.xdist_group("deployment")]
 FILES = sorted((ROOT / "examples" / "sites").glob("*.csv"))
 VARIABLES = {"smoking": ["never", "former", "current"], "cough": ["no", "yes"]}
 STUDY = {"x": "smoking", "y": "cough", "variables": VARIABLES}
@@ -84,7 +84,8 @@ def wait_until(condition):
 
 
 def scipy_statistic(files, x, y, **reading):
-    pooled = pd.concat(pd.read_csv(path, **reading) for path in files)
+    pooled = pd.concat(pd.read_csv(path, sep="[,;]", engine="python", **reading) for path in files)
+    pooled = pooled.replace({"No": "no", "Yes": "yes"})
     return stats.chi2_contingency(pd.crosstab(pooled[x].to_numpy(), pooled[y].to_numpy()))
 
 

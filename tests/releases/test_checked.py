@@ -20,10 +20,14 @@ from fedchi2_flwr import (
     screen,
     write_report,
 )
+from fedchi2_flwr.releases.cells import SealedCells
+from fedchi2_flwr.releases.checked import CheckedCells, CheckedFit
+from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.sieve import BlockSieve, SmallCellSieve
 from fedchi2_flwr.research import run_unmasked
 from fedchi2_flwr.secagg.checking import in_clear
-from fedchi2_flwr.study.question import Block
+from fedchi2_flwr.study.question import Block, Question
+from fedchi2_flwr.study.variables import Variable
 from tests.support.commands import Page, json_of
 from tests.support.federation import recording
 from tests.support.tables import random_tables, scipy_test, site_files, spread
@@ -274,3 +278,17 @@ def test_a_table_without_a_statistic_enters_a_ledger_as_a_failure():
     screen(spread(np.array([hidden, shown])), min_cell=5, ledger="ledger.jsonl")
     result = chi2_contingency(spread(np.array(hidden)), min_cell=5, ledger="ledger.jsonl")
     assert (result.online.number, result.online.rejected) == (3, False)
+
+
+@pytest.mark.parametrize(
+    "release",
+    [
+        CheckedFit(tables=((0, 1),), expected=None, resolution=1, min_cell=5),
+        CheckedCells(tables=((0, 1, 2),), min_cell=5),
+        SealedCells(tables=((0, 1, 2),), resolution=1),
+    ],
+)
+def test_a_plan_cannot_get_cells_by_adding_a_variable_to_a_table(release):
+    question = Question(variables=tuple(Variable(name, (0, 1)) for name in "abc"))
+    with pytest.raises(InputError, match="takes"):
+        Plan(question=question, releases=(release,))

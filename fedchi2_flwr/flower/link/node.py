@@ -24,7 +24,7 @@ _NODE_ID, _LOCK = ".node-id", ".serve.lock"
 # A node asks often while a study is likely to go on, and otherwise leaves the processor alone.
 _BUSY_POLL, _IDLE_POLL, _BUSY_SECONDS = 0.04, 0.5, 3
 _RETRY_SECONDS = 1
-_UPLOAD_SECONDS = 600
+_UPLOAD_SECONDS, _MOST_ARRIVING = 600, 32
 
 
 def serve(site: Site, tell: Callable[[str], None]) -> NoReturn:
@@ -118,7 +118,7 @@ class _Connection:
         return len(pulled.messages_list)
 
     def _answer_arrived(self) -> int:
-        arriving, self._arriving, answered = self._arriving, [], 0
+        arriving, self._arriving, answered = self._arriving[-_MOST_ARRIVING:], [], 0
         for head, incoming, since in arriving:
             run_id = head.metadata.run_id
             try:

@@ -50,6 +50,8 @@ def talking_to(roster: Roster) -> Iterator[None]:
         yield
     except httpx.HTTPStatusError as error:
         answer = f"{error.response.status_code} {error.response.text[:200]}"
+        if error.response.status_code in (401, 412):
+            answer += ". It may be restarting, or have a federation file without these keys"
         raise LinkError(f"the SuperLink at {roster.address} answered {answer}") from None
     except (httpx.HTTPError, flower.ObjectPushError) as error:
         raise LinkError(f"cannot reach the SuperLink at {roster.address}: {error}") from None
