@@ -2,13 +2,17 @@ PYTHON ?= python3.11
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint generated
+.PHONY: demo test test-slow lint generated
 
 demo: $(VENV)/installed
 	$(BIN)/fedchi2 demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
+
+# One at a time, since real nodes time out on a busy machine.
+test-slow: $(VENV)/installed
+	$(BIN)/pytest -m slow
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ from tests.support import flower as flower_tools
 from tests.support.commands import fedchi2, json_of
 from tests.support.tables import random_tables, scipy_test, write_records
 
-pytestmark = pytest.mark.flower
+pytestmark = [pytest.mark.flower, pytest.mark.slow]
 STUDY = ("test", "--superlink", "hospitals", "-x", "cp", "-y", "exang", "--missing", "?", "--json")
 
 
@@ -59,7 +59,6 @@ def run_whole_and_with_a_node_killed(flower, files):
     return whole
 
 
-@pytest.mark.xdist_group("deployment")
 def test_four_hospitals(public_data):
     files = sorted((public_data / "heart_disease").glob("*.csv"))
     with deploy(files) as flower:
@@ -69,7 +68,6 @@ def test_four_hospitals(public_data):
     )
 
 
-@pytest.mark.xdist_group("deployment")
 def test_four_generated_sites(tmp_path):
     tables = random_tables(4, (4, 2), mean=20)
     files = [

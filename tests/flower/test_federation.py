@@ -22,7 +22,7 @@ from tests.support import ROOT
 from tests.support.commands import fedchi2, json_of
 from tests.support.flower import Flower
 
-pytestmark = [pytest.mark.flower, pytest.mark.xdist_group("deployment")]
+pytestmark = [pytest.mark.flower, pytest.mark.slow]
 FILES = sorted((ROOT / "examples" / "sites").glob("*.csv"))
 VARIABLES = {"smoking": ["never", "former", "current"], "cough": ["no", "yes"]}
 STUDY = {"x": "smoking", "y": "cough", "variables": VARIABLES}
@@ -248,7 +248,7 @@ def test_a_folder_is_served_only_once(servers, federation):
 
 
 def test_one_command_rehearses_it_all():
-    study = ROOT / "examples" / "min-cell.toml"
+    study = ROOT / "examples" / "federation-study.toml"
     finished = fedchi2("federation", "rehearse", *FILES, "--study", study)
     assert finished.returncode == 0, finished.stderr
     assert "sites          east, north, south, west" in finished.stdout
