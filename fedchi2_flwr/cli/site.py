@@ -80,9 +80,7 @@ def revoke(folder: Folder, study: Study, analyst: Analyst = None) -> None:
     """Withdraw an approval, or decline a study that waits. The site sends nothing more for it."""
     site = Site(folder)
     terms = _terms(site, study, analyst)
-    if site.approvals.state(terms) is None and (
-        site.node().policy.require_approval or site.approvals.in_state("approved")
-    ):
+    if site.approvals.state(terms) is None and site.node().policy.require_approval:
         raise InputError(
             f"the site has no study {terms.id}; take an id from `fedchi2 site studies`"
         )

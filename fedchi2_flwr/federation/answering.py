@@ -31,6 +31,7 @@ from fedchi2_flwr.site.reading.records import Records, Wanted
 
 _MOST_STUDIES_AT_ONCE = 16
 _MOST_COMMISSION_BYTES = 4 * 2**20
+_MOST_COLUMNS_UNASKED = 100
 _MOST_LETTERS = 600
 
 
@@ -91,7 +92,11 @@ class Responder:
         )
         if commission.purpose == "status" or not terms:
             return self._signed(keys, study, self._status(commission, node))
-        node.log_plan(terms.plan)
+        # A plan with far more columns than the site allows is refused, and must not fill the log.
+        if len(terms.plan.question.variables) <= _MOST_COLUMNS_UNASKED + len(
+            node.policy.columns or ()
+        ):
+            node.log_plan(terms.plan)
         site.judge(terms, node.run_id, may_wait=True)
         self._parts[study] = part = Part(roster, commission, terms, study, site.name)
         self._tell(f"Taking part in study {terms.id}, for {analyst.name}")

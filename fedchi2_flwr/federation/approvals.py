@@ -11,14 +11,14 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.federation.terms import Terms
 from fedchi2_flwr.journal import Journal
 
-State = Literal["waiting", "approved", "expired", "revoked"]
+State = Literal["waiting", "approved", "expired", "revoked", "ended"]
 _SHORTEST_ID = 6
 
 
 class _Line(msgspec.Struct):
     """`terms` is JSON text. It is read only when needed, so it cannot block other approvals."""
 
-    event: Literal["waiting", "approved", "revoked"]
+    event: Literal["waiting", "approved", "revoked", "ended"]
     study: str
     time: datetime
     terms: str
@@ -83,6 +83,10 @@ class Approvals:
 
     def revoke(self, terms: Terms) -> None:
         self._append("revoked", terms)
+
+    def end(self, terms: Terms) -> None:
+        """End an approval that no longer fits the federation. Unlike revoking, it blames nobody."""
+        self._append("ended", terms)
 
     def _append(self, event: str, terms: Terms, **more: str) -> None:
         encoded = msgspec.json.encode(terms).decode()

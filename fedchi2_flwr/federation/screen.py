@@ -22,7 +22,9 @@ def sections(site: Site, terms: Terms) -> list[Section]:
     node = site.if_approved(terms)
     absent = sorted(site.roster().sites.keys() - set(terms.sites))
     left_out = [f"Left out: {joined(absent)}."] if absent else []
-    related = node.history(plan, site.id).related_plans
+    related = node.history(plan, site.id).related_plans | site.approved_plans_sharing_a_column(
+        terms
+    )
     return [
         ("Who asks", [terms.analyst]),
         (
@@ -33,7 +35,7 @@ def sections(site: Site, terms: Terms) -> list[Section]:
         ("Which records", list(_records(question))),
         ("What the analyst learns, about all these sites together", list(_revealed(terms))),
         ("What other sites learn", list(_told(terms))),
-        ("What to weigh", list(_cautions(terms, related, bool(absent)))),
+        ("What to weigh", list(_cautions(terms, len(related - {plan.digest}), bool(absent)))),
         ("Settings, for a statistician", [_technical(terms)]),
     ]
 
@@ -73,7 +75,10 @@ def _revealed(terms: Terms) -> Iterator[str]:
             f"Noise protects each record, with ε = {budget.epsilon:g} and δ = {budget.delta:g} in "
             "each run. Repeats average it away, unless the policy's total-epsilon stops them."
         )
-    if any(r.kind is not Kind.TABLE and r.counts_as(question) == "table" for r in releases):
+    if any(
+        r.kind is not Kind.TABLE and not r.budget and r.counts_as(question) == "table"
+        for r in releases
+    ):
         yield "With these weights or scores, that can spell out cells of the pooled table."
     elif any(release.permissions(question) for release in releases):
         yield "The analyst chose how the counts are weighed, and may have aimed at single cells."
@@ -83,16 +88,17 @@ def _revealed(terms: Terms) -> Iterator[str]:
 def _told(terms: Terms) -> Iterator[str]:
     plan = terms.plan
     levels = plan.discovery.reveals(plan.question) if plan.discovery else ()
-    yield f"All learn {joined(['the study', *map(worded, [*levels, *plan.tells_sites()])])}."
+    facts = dict.fromkeys(map(worded, [*levels, *plan.tells_sites()]))
+    yield f"All learn {joined(['the study', *facts])}."
     if plan.min_cell or {Kind.SEALED_STATISTIC, Kind.SKETCH} & {
         r.kind for r in plan.possible_releases
     }:
-        check = ", and which rows are empty, hold small counts or lie in one cell"
+        check = ", and which rows and columns are empty, small or all in one cell"
         yield (
             f"The keepers, {joined(terms.keepers)}, also learn the counts that the analyst "
             f"learns{check * bool(plan.min_cell)}."
         )
-        rest = "the third site's own" if len(terms.sites) == 3 else "the sum of all the other sites"
+        rest = "the third site's own" if len(terms.sites) == 3 else "the sum of all other sites"
         yield f"Two keepers together could work out the pooled table, and so {rest}."
 
 
@@ -105,8 +111,8 @@ def _cautions(terms: Terms, related: int, leaves_out: bool) -> Iterator[str]:
     yield "The study can be repeated. If a site's file changes between two runs, the change shows."
     if related:
         yield (
-            f"This site has answered {related} other question(s) on these columns. Together, the "
-            "answers can reveal small counts that each alone withholds."
+            f"This site has answered or approved {related} other question(s) on these columns. "
+            "Together, the answers can reveal small counts that each alone withholds."
         )
     if leaves_out:
         yield "Compared with a study of all sites, it shows how many records the others hold."

@@ -41,6 +41,7 @@ _NOT_APPROVED = {
     None: "the site has not approved study {id}",
     "waiting": "study {id} waits for the site's approval",
     "expired": "the site's approval of study {id} has expired",
+    "ended": "the site's approval of study {id} ended when a member was removed",
     "revoked": "the site has revoked or declined study {id}",
 }
 
@@ -113,8 +114,12 @@ class Site(Member):
         names = {card.name for card in roster.members}
         for terms in self.approvals.in_state("approved"):
             if not {terms.analyst, *terms.sites} <= names:
-                self.approvals.revoke(terms)
+                self.approvals.end(terms)
         super().join(roster)
+
+    def approved_plans_sharing_a_column(self, terms: Terms) -> set[str]:
+        approved, own = self.approvals.in_state("approved"), set(_columns(terms))
+        return {other.plan.digest for other in approved if not own.isdisjoint(_columns(other))}
 
     def _needs_no_approval(self, terms: Terms) -> bool:
         """Fewer sites or another min_cell would bind later studies, so they need a person's say."""

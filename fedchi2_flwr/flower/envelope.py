@@ -15,8 +15,8 @@ _BULK_FROM_BYTES = 2**21
 _FRAMING_BYTES = 2**20
 
 
-def pack(envelope: Envelope) -> RecordDict:
-    bulky = len(envelope.step) >= _BULK_FROM_BYTES
+def pack(envelope: Envelope, may_chunk: bool = True) -> RecordDict:
+    bulky = may_chunk and len(envelope.step) >= _BULK_FROM_BYTES
     step = b"" if bulky else envelope.step
     record = ConfigRecord({"version": PROTOCOL_VERSION, "step": step, "request": envelope.request})
     content = RecordDict({RECORD: record})

@@ -47,9 +47,6 @@ if TYPE_CHECKING:
     from flwr.supercore.inflatable.inflatable_utils import (
         ObjectUnavailableError as ObjectUnavailableError,
     )
-    from flwr.supercore.inflatable.inflatable_utils import (
-        inflate_object_from_contents as inflate_object_from_contents,
-    )
     from flwr.supercore.inflatable.inflatable_utils import push_objects as push_objects
     from flwr.supercore.interceptors import (
         RuntimeTokenHttpInterceptor as RuntimeTokenHttpInterceptor,
@@ -94,7 +91,6 @@ HOMES = {
         "ObjectPullError",
         "ObjectPushError",
         "ObjectUnavailableError",
-        "inflate_object_from_contents",
         "push_objects",
     ),
     "flwr.supercore.interceptors": (

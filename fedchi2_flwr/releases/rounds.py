@@ -198,8 +198,8 @@ class Round:
         size, advice = self.layout.bytes, "use method 'sketch', or fewer columns or levels"
         if self.sieve:
             # The first pass tests every cell and every total, and its tags are the largest message.
-            blocks = (part.block for part in self.sieve.parts)
-            tested = sum(b.layers * (b.rows + 1) * (b.columns + 1) for b in blocks)
+            blocks = ((p.block, 3 if p.may_spare_cells else 1) for p in self.sieve.parts)
+            tested = sum(n * b.layers * (b.rows + 1) * (b.columns + 1) for b, n in blocks)
             size, advice = TAG_BYTES * (self.sieve.k + 2) * tested, "use fewer columns or levels"
         if size > limits.MAX_MESSAGE_BYTES:
             raise InputError(

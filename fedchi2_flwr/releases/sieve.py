@@ -40,10 +40,11 @@ class BlockSieve:
     def group_counts(self) -> tuple[int, int]:
         """How many groups each pass tests."""
         layers, rows, columns = self.block
-        return layers * ((3 + self._may_spare_cells) * rows + 1 + columns), layers * (rows + 1)
+        lines = (rows + columns) * (1 + self.may_spare_cells)
+        return layers * (2 * rows + 1 + lines), layers * (rows + 1)
 
     @property
-    def _may_spare_cells(self) -> bool:
+    def may_spare_cells(self) -> bool:
         _, rows, columns = self.block
         return self.opening == "marginals" and (rows - 1) * (columns - 1) > SMALL_TABLE_DOF
 
@@ -65,12 +66,18 @@ class BlockSieve:
         layers, rows, columns = self.block
         of_rows, of_columns = cells.sum(axis=2), cells.sum(axis=1)
         sizes = np.repeat([columns, 1, columns], [layers * rows, layers * rows, layers])
-        rests = [of_rows[:, :, None] - cells] if self._may_spare_cells else []
-        zeros = np.concatenate([of_rows, of_columns, *rests], axis=None)
-        of_zeros = [layers * (rows + columns), layers * rows * self._may_spare_cells]
-        values = np.concatenate([cells, of_rows, of_columns], axis=None)
-        zero_groups = len(sizes) + _groups(np.repeat([1, columns], of_zeros))
-        return Probe(values, _groups(sizes), k, zeros, np.zeros_like(zeros), zero_groups)
+        values, groups = np.concatenate([cells, of_rows, of_columns], axis=None), _groups(sizes)
+        zeros = np.append(of_rows, of_columns)
+        zero_groups = len(sizes) + np.arange(len(zeros))
+        if self.may_spare_cells:
+            # A row or column lies in one cell if the rest of it is zero or small.
+            across = of_columns[:, :, None] - cells.swapaxes(1, 2)
+            rests = np.append(of_rows[:, :, None] - cells, across)
+            lines = _groups(np.repeat([columns, rows], [layers * rows, layers * columns]))
+            lines += zero_groups[-1] + 1
+            values, groups = np.append(values, rests), np.append(groups, lines)
+            zeros, zero_groups = np.append(zeros, rests), np.append(zero_groups, lines)
+        return Probe(values, groups, k, zeros, np.zeros_like(zeros), zero_groups)
 
     def second_probe(self, first: Bits, cells: Words, k: int) -> Probe:
         (layers, rows, columns), found = self.block, self._first_findings(first)
@@ -124,10 +131,12 @@ class BlockSieve:
         *parts, in_one_cell = np.split(verdict, cuts)
         small_cell, rare, small_column, empty, empty_column = (p.reshape(layers, -1) for p in parts)
         common, checks_cells = ~empty & ~rare, np.ones(layers, bool)
-        if self._may_spare_cells:
+        if self.may_spare_cells:
             dof = (common.sum(axis=1) - 1) * ((~empty_column).sum(axis=1) - 1)
-            # If most rows lie in one cell, as when raters agree, the statistic shows a stray count.
-            hollow = 2 * (common & in_one_cell.reshape(layers, -1)).sum(axis=1) > common.sum(axis=1)
+            # If most rows or columns lie in one cell, as when raters agree or one variable is
+            # nested in the other, the statistic shows a stray count.
+            of_rows, of_columns = np.split(in_one_cell, [layers * rows])
+            hollow = _mostly(of_rows, common) | _mostly(of_columns, ~empty_column)
             checks_cells = (dof <= SMALL_TABLE_DOF) | hollow | ~small_cell.any(axis=1)
         failed = rare | (small_cell & checks_cells[:, None])
         spare = ~failed & ~empty
@@ -194,3 +203,7 @@ class SmallCellSieve:
 
 def _groups(sizes: Counts) -> Counts:
     return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def _mostly(holds: Bits, among: Bits) -> Bits:
+    return np.asarray(2 * (holds.reshape(among.shape) & among).sum(axis=1) > among.sum(axis=1))

@@ -61,7 +61,7 @@ def limits_of_trust(policy: Policy) -> Iterator[str]:
             "Unless this site runs `fedchi2 site serve`, the server must follow the protocol, and "
             "submit no other code to this node."
         )
-    yield "Two keepers together can learn the pooled table, though never one site's part of it."
+    yield "Two keepers together can learn the pooled table, and so the sum of all other sites."
     yield "Two runs between which the data changed show the change."
 
 

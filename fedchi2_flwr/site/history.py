@@ -82,9 +82,9 @@ class History:
         self._sums = self._answers if policy.approved else answers
 
     @property
-    def related_plans(self) -> int:
-        """How many other plans the site has answered on any of these columns."""
-        return len({answer.plan for answer in self._answers} - {self._asked.plan})
+    def related_plans(self) -> set[str]:
+        """The digests of the plans that the site has answered on any of these columns."""
+        return {answer.plan for answer in self._answers}
 
     def judge(self) -> None:
         policy = self._policy

@@ -158,7 +158,7 @@ def test_an_approval_ends_when_a_member_that_it_names_is_removed(sites):
     terms = sites.approve(**SETTINGS)
     sites.coordinator.remove("Davos")
     sites.join()
-    assert sites.sites["Chur"].approvals.state(terms) == "revoked"
+    assert sites.sites["Chur"].approvals.state(terms) == "ended"
 
 
 @pytest.mark.parametrize(
@@ -186,3 +186,10 @@ def test_the_screen_shows_the_analysts_choices(settings, shown):
 def test_a_level_that_cannot_be_stored_is_refused(sites):
     with pytest.raises(InputError, match="finite"):
         sites.inquiry(variables={"x": [1, float("nan")], "y": [0, 1]})
+
+
+def test_the_screen_warns_of_another_approved_study_on_a_column(sites):
+    first = sites.approve(**SETTINGS)
+    assert "other question" not in str(screen.sections(sites.sites["Chur"], first))
+    second = sites.inquiry(x="y", y="x", **SETTINGS).terms
+    assert "approved 1 other question" in str(screen.sections(sites.sites["Chur"], second))

@@ -158,7 +158,7 @@ def test_a_submitted_app_runs_nowhere(servers, federation, tmp_path):
     app, mark, hub = tmp_path / "foreign", tmp_path / "ran", servers.root / "hub"
     app.mkdir()
     (app / "pyproject.toml").write_text(FOREIGN_APP)
-    (app / "foreign.py").write_text(f"open({str(mark)!r}, 'w').close()")
+    (app / "foreign.py").write_text(f"open({str(mark)!r}, 'w').close()\nserver = client = None")
     roster = Coordinator(hub).roster()
     (servers.home / ".flwr" / "config.toml").write_text(
         f'[superlink.hub]\naddress = "{roster.address}"\n'
@@ -252,3 +252,12 @@ def test_one_command_rehearses_it_all():
     finished = fedchi2("federation", "rehearse", *FILES, "--study", study)
     assert finished.returncode == 0, finished.stderr
     assert "sites          east, north, south, west" in finished.stdout
+
+
+def test_a_message_of_many_megabytes_reaches_a_node(servers, federation):
+    assert_answers(federation)
+    hub = Coordinator(servers.root / "hub")
+    with closing(Courier(hub.roster(), (hub.folder / "superlink.secret").read_bytes())) as courier:
+        courier.online()
+        ((_, reply),) = courier.deliver({"west": bytes(40 * 2**20)}, 60)
+    assert b"a message is malformed" in reply

@@ -15,7 +15,6 @@ PARAMETERS = {
     "RuntimeTokenHttpInterceptor": "token",
     "RuntimeVersionHttpInterceptor": "component_name",
     "SuperExecAuthHttpInterceptor": "master_secret protected_methods",
-    "inflate_object_from_contents": "object_id object_contents",
     "make_confirm_message_received_fn_protobuf": "node run_id",
     "make_message": "metadata content",
     "make_pull_object_fn_protobuf": "node run_id",

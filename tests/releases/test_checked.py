@@ -292,3 +292,17 @@ def test_a_plan_cannot_get_cells_by_adding_a_variable_to_a_table(release):
     question = Question(variables=tuple(Variable(name, (0, 1)) for name in "abc"))
     with pytest.raises(InputError, match="takes"):
         Plan(question=question, releases=(release,))
+
+
+@pytest.mark.parametrize("kind", ["nested", "agreement"])
+def test_stray_counts_cannot_be_read_from_a_large_table_of_close_association(kind):
+    def view(stray):
+        if kind == "nested":
+            table = np.kron(np.eye(4, dtype=int), [100, 110, 120])
+        else:
+            table = np.diag(np.arange(160, 230, 10))
+            table[[1, 2, 3], [2, 3, 4]] = 1
+        table[0, 4] = stray
+        return chi2_contingency(spread(table), min_cell=5).marginals[0].totals
+
+    assert view(1)[0] is view(4)[0] is None

@@ -6,19 +6,18 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import httpx
-from flwr.app import Message, RecordDict
+from flwr.app import ConfigRecord, Message, RecordDict
 
 from fedchi2_flwr.errors import MessageError, ProtocolError
 from fedchi2_flwr.federation.roster import Roster, host_and_port
 from fedchi2_flwr.flower import private as flower
-from fedchi2_flwr.flower.envelope import pack, unpack
-from fedchi2_flwr.limits import MAX_MESSAGE_BYTES
+from fedchi2_flwr.flower.envelope import RECORD, pack, unpack
 from fedchi2_flwr.secagg.messages import Envelope
 
 MESSAGE_TYPE = "query.fedchi2"
 HEARTBEAT_SECONDS = 10
 _REQUEST_SECONDS = 30
-_MOST_OBJECTS = 200
+_MOST_OBJECTS = 3  # a message, its content, and the one record in that
 Client = TypeVar("Client", bound="flower.ProtobufClient")
 
 
@@ -58,7 +57,7 @@ def talking_to(roster: Roster) -> Iterator[None]:
 
 
 def content_of(data: bytes) -> RecordDict:
-    return pack(Envelope(data))
+    return pack(Envelope(data), may_chunk=False)
 
 
 def announced(messages: Sequence[Message]) -> tuple[list[Any], list[Any], dict[str, Any]]:
@@ -77,23 +76,25 @@ class Incoming:
     def __init__(self, tree: Any, pull: Callable[[str], bytes]) -> None:
         self.id: str = tree.object_id
         self._wanted = {node.object_id for node in flower.iterate_object_tree(tree)}
+        while tree.children:
+            tree = tree.children[0]
+        self._record: str = tree.object_id
         self._pull, self._objects = pull, dict[str, bytes]()
 
     def poll(self) -> bytes | None:
         """Return the payload once all of it is there. This never waits for the sender."""
+        if len(self._wanted) > _MOST_OBJECTS:
+            raise MessageError("a message is malformed")
         try:
             for name in self._wanted - self._objects.keys():
-                size = sum(map(len, self._objects.values()))
-                if len(self._wanted) > _MOST_OBJECTS or size > 2 * MAX_MESSAGE_BYTES:
-                    raise MessageError("a message is too large")
                 self._objects[name] = self._pull(name)
         except flower.ObjectUnavailableError:
             return None
-        except flower.ObjectPullError:
+        except (flower.ObjectPullError, httpx.HTTPStatusError):
             raise MessageError("a message was lost on its way") from None
         try:
-            message = flower.inflate_object_from_contents(self.id, self._objects)
-            content = message.content  # type: ignore[attr-defined]
+            # Only the record: an array can name one chunk many times, and so fill the memory.
+            content = RecordDict({RECORD: ConfigRecord.inflate(self._objects[self._record])})
         except Exception:
             # The bytes are a stranger's, and Flower promises no particular exception for them.
             raise MessageError("a message is malformed") from None
