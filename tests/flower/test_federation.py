@@ -165,6 +165,7 @@ def test_a_submitted_app_runs_nowhere(servers, federation, tmp_path):
         f'root-certificates = "{hub / "authority.pem"}"\n'
     )
     flower = Flower(servers.home, servers.environment)
+    assert_answers(federation)
     flower.cli("run", app, "hub")
 
     def status():
