@@ -12,7 +12,7 @@ from tests.support import ROOT
 SOURCE = ROOT / "fedchi2_flwr"
 PRIVATE_TO_FLOWER = (
     "flwr.app.",
-    "flwr.cli",
+    "flwr.cli.",
     "flwr.common.serde",
     "flwr.compat",
     "flwr.proto",

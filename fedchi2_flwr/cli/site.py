@@ -86,11 +86,13 @@ def revoke(folder: Folder, study: Study, analyst: Analyst = None) -> None:
         )
     site.approvals.revoke(terms)
     say(f"Revoked study {terms.id}.")
+    if others := [other.id for other in site.approved_on_a_column_of(terms)]:
+        say(f"Still approved on these columns: {', '.join(others)}. Revoke those by their ids.")
 
 
 @app.command()
 def studies(folder: Folder) -> None:
-    """List the studies that wait for approval, and those approved, expired or revoked."""
+    """List the studies that wait for approval, and those approved now or before."""
     entries = Site(folder).approvals.entries().values()
     for entry in entries:
         terms = entry.terms

@@ -22,9 +22,9 @@ def sections(site: Site, terms: Terms) -> list[Section]:
     node = site.if_approved(terms)
     absent = sorted(site.roster().sites.keys() - set(terms.sites))
     left_out = [f"Left out: {joined(absent)}."] if absent else []
-    related = node.history(plan, site.id).related_plans | site.approved_plans_sharing_a_column(
-        terms
-    )
+    related = node.history(plan, site.id).related_plans | {
+        other.plan.digest for other in site.approved_on_a_column_of(terms)
+    }
     return [
         ("Who asks", [terms.analyst]),
         (
@@ -93,7 +93,7 @@ def _told(terms: Terms) -> Iterator[str]:
     if plan.min_cell or {Kind.SEALED_STATISTIC, Kind.SKETCH} & {
         r.kind for r in plan.possible_releases
     }:
-        check = ", and which rows and columns are empty, small or all in one cell"
+        check = ", and which rows and columns are empty, small or nearly all in one cell"
         yield (
             f"The keepers, {joined(terms.keepers)}, also learn the counts that the analyst "
             f"learns{check * bool(plan.min_cell)}."

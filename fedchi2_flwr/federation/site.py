@@ -117,9 +117,9 @@ class Site(Member):
                 self.approvals.end(terms)
         super().join(roster)
 
-    def approved_plans_sharing_a_column(self, terms: Terms) -> set[str]:
+    def approved_on_a_column_of(self, terms: Terms) -> list[Terms]:
         approved, own = self.approvals.in_state("approved"), set(_columns(terms))
-        return {other.plan.digest for other in approved if not own.isdisjoint(_columns(other))}
+        return [other for other in approved if not own.isdisjoint(_columns(other))]
 
     def _needs_no_approval(self, terms: Terms) -> bool:
         """Fewer sites or another min_cell would bind later studies, so they need a person's say."""

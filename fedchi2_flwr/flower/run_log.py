@@ -8,7 +8,6 @@ import re
 import time
 import zlib
 from collections.abc import Callable
-from dataclasses import astuple
 
 from fedchi2_flwr.engine.session import Progress
 from fedchi2_flwr.errors import FedChi2Error, InputError, ProtocolError
@@ -28,7 +27,8 @@ class ProgressPrinter:
         due = time.monotonic() - self._last > _PROGRESS_SECONDS
         if due or progress.replies in (0, progress.asked):
             self._last = time.monotonic()
-            print(_line("progress", " ".join(map(str, astuple(progress)))), end="", flush=True)
+            text = f"{progress.exchange} {progress.stage} {progress.replies} {progress.asked}"
+            print(_line("progress", text), end="", flush=True)
 
 
 def result_lines(result: Result) -> str:

@@ -28,8 +28,8 @@ def disclosure_of(plan: Plan, levels: Sequence[Iterable[str]], keepers: int) -> 
         checkers = "They" if keepers == 3 else "Three of them"
         lines.append(
             f"The {keepers} keepers learned what the server saw, but no statistic. {checkers} "
-            "also learned which rows and columns are empty, failed the check or lie in one "
-            f"cell. One learned how many small counts each row has. {together}"
+            "also learned which rows and columns are empty, failed the check or lie nearly "
+            f"all in one cell. One learned how many small counts each row has. {together}"
         )
     elif keepers:
         lines.append(

@@ -193,3 +193,9 @@ def test_the_screen_warns_of_another_approved_study_on_a_column(sites):
     assert "other question" not in str(screen.sections(sites.sites["Chur"], first))
     second = sites.inquiry(x="y", y="x", **SETTINGS).terms
     assert "approved 1 other question" in str(screen.sections(sites.sites["Chur"], second))
+
+
+def test_revoking_names_the_approvals_that_remain_on_its_columns(sites, cli):
+    sites.approve(**SETTINGS)
+    other = sites.approve(method="table", **SETTINGS)
+    assert f"these columns: {other.id}." in cli("site", "revoke", "Chur", "study.toml").stdout

@@ -7,6 +7,8 @@ CORRECTIONS = {
     # The warning quoted a label that one person has.
     "only one record has 'Holand-Netherlands'.": "1 level(s) have only one record.",
     "aliases, or use differential privacy (epsilon).": "aliases, or use min_cell or epsilon.",
+    # Among three clients, two keepers can subtract their own counts and get the third's.
+    "and never one client's part.": "and so the sum of all other clients.",
 }
 
 _PROSE = {"warnings", "disclosure", "exchanges"}

@@ -123,6 +123,8 @@ class _Connection:
             run_id = head.metadata.run_id
             try:
                 data = incoming.poll()
+            except httpx.HTTPStatusError:
+                continue  # Its run has ended.
             except MessageError as error:
                 self._turn_away(head, str(error))
                 continue

@@ -90,7 +90,7 @@ class Incoming:
                 self._objects[name] = self._pull(name)
         except flower.ObjectUnavailableError:
             return None
-        except (flower.ObjectPullError, httpx.HTTPStatusError):
+        except flower.ObjectPullError:
             raise MessageError("a message was lost on its way") from None
         try:
             # Only the record: an array can name one chunk many times, and so fill the memory.
