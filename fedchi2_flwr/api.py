@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Unpack, cast, overload
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedchi2_flwr.engine.finishing import finished, open_ledger
+from fedchi2_flwr.engine.runner import gathered
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.flower.in_process import check_count, leaving_at_last_upload, run_sources
@@ -21,12 +23,18 @@ from fedchi2_flwr.keywords import (
     StudyKeywords,
 )
 from fedchi2_flwr.results.types import AnyResult, BatchResult, Chi2Result
-from fedchi2_flwr.simulation.preparation import check_sites, with_default_columns
+from fedchi2_flwr.simulation.held import HeldSites
+from fedchi2_flwr.simulation.preparation import (
+    check_sites,
+    with_default_columns,
+    with_ordered_levels,
+)
 from fedchi2_flwr.site.counting import ArraySource, RecordSource, wanted_by
-from fedchi2_flwr.site.reading.reader import read
 from fedchi2_flwr.site.reading.records import Wanted
 from fedchi2_flwr.stats.tables import Counts, as_counts
 from fedchi2_flwr.study.given import Given
+
+Sites = Iterable[object] | os.PathLike[str]
 
 
 def chi2_contingency(
@@ -258,7 +266,7 @@ def screen(
 
 @overload
 def run_study(
-    sites: Iterable[object],
+    sites: Sites,
     study: None = None,
     *,
     dropped: Iterable[int] = (),
@@ -267,7 +275,7 @@ def run_study(
 ) -> Chi2Result: ...
 @overload
 def run_study(
-    sites: Iterable[object],
+    sites: Sites,
     study: None = None,
     *,
     dropped: Iterable[int] = (),
@@ -276,14 +284,14 @@ def run_study(
 ) -> BatchResult: ...
 @overload
 def run_study(
-    sites: Iterable[object],
+    sites: Sites,
     study: str | os.PathLike[str] | None = None,
     *,
     dropped: Iterable[int] = (),
     **settings: Unpack[StudyKeywords],
 ) -> AnyResult: ...
 def run_study(
-    sites: Iterable[object],
+    sites: Sites,
     study: str | os.PathLike[str] | None = None,
     *,
     dropped: Iterable[int] = (),
@@ -295,8 +303,9 @@ def run_study(
 
     Parameters
     ----------
-    sites : iterable
-        For each site a path, a pandas or Polars DataFrame, or a dict of columns.
+    sites : iterable, mapping, path or DataFrame
+        For each site a path, a pandas or Polars DataFrame, or a dict of columns: in a list, or in
+        a dict by the sites' names. With `site_column`, one such source with all sites' records.
     study : str or path, optional
         A study file. Keywords win over it.
     dropped : iterable of int
@@ -322,20 +331,18 @@ def run_study(
     >>> run_study([site, site, site], x="smokes", y="coughs").n
     120
     """
-    if isinstance(sites, str | os.PathLike) or hasattr(sites, "columns") or hasattr(sites, "keys"):
-        raise InputError("pass a list with one path or DataFrame per site")
-    progress, data = settings.pop("progress", None), list(sites)
-    given = Given(study, settings)
-    reading = given.take_reading()
+    progress, given = settings.pop("progress", None), Given(study, settings)
+    held = HeldSites.of(sites, given)
     parsed, notes = with_default_columns(
-        study_from(given), lambda: (read(site, Wanted(), reading) for site in data)
+        study_from(given), lambda: held.read(Wanted())[1], held.site_column
     )
     open_ledger(parsed)
-    wanted = wanted_by(parsed.planned().plan.question)
-    loaded = [read(site, wanted, reading) for site in data]
+    names, loaded = held.read(wanted_by(parsed.planned().plan.question))
+    parsed = with_ordered_levels(parsed, loaded)
     notes += check_sites(loaded, parsed)
     sources, leaving = list(map(RecordSource.holding, loaded)), leaving_at_last_upload(dropped)
-    return finished(run_sources(parsed.without_ledger(), sources, leaving, progress), parsed, notes)
+    result = run_sources(parsed.without_ledger(), sources, leaving, progress)
+    return finished(gathered([replace(p, sites=names) for p in result.parts]), parsed, notes)
 
 
 def run_counts(

@@ -33,6 +33,13 @@ class Fault(Enum):
         "a column looks like an identifier, a measurement or totals, or has too many or too long "
         "labels"
     )
+    SECOND_HEADER = "the first rows look like a second header (site setting `skip_rows`)"
+    UNNAMED_COUNTS = "the file looks like counts, and not like records (site setting `weight`)"
+    SURVEY_WEIGHTS = (
+        "the weights look like a survey's, and not like counts (site setting `confirm`)"
+    )
+    TOTALS = "some rows of counts are the totals of others (site setting `totals`)"
+    MISSING_CODE = "a column of numbers has a code such as -99 that is not listed under `missing`"
     COUNTS = "the values are not whole numbers in the shape that was asked for"
     BOUND = "a value is not finite or exceeds the public bound of the sum"
     STALE = "the counts exceed the marginals, which are wrong or out of date"

@@ -27,6 +27,13 @@ class ReadingKeywords(TypedDict, total=False):
     sheet: str | None
     header_row: int | None
     pad_rows: bool
+    skip_rows: int | None
+    totals: Sequence[str]
+    fill_down: Sequence[str]
+    hidden_rows: Literal["count", "skip"] | None
+    value_labels: bool
+    mapping: str | PathLike[str] | None
+    confirm: Sequence[Literal["weights", "totals", "missing-codes", "repeated-ids", "blanks"]]
 
 
 class StrategyKeywords(TypedDict, total=False):
@@ -58,6 +65,7 @@ class StrategyKeywords(TypedDict, total=False):
     missing: Sequence[str]
     drop_undeclared: bool
     max_levels: int
+    checks: bool
     epsilon: float | None
     delta: float
     min_cell: int | None
@@ -102,6 +110,7 @@ class RecordKeywords(ReadingKeywords, total=False):
     missing: Sequence[str]
     drop_undeclared: bool
     max_levels: int
+    checks: bool
     epsilon: float | None
     delta: float
     min_cell: int | None
@@ -118,6 +127,7 @@ class RecordKeywords(ReadingKeywords, total=False):
     unsafe_sharing: Sequence[int] | None
     seed: int | None
     progress: Callable[[Any], None] | None
+    site_column: str | None
 
 
 class StudyKeywords(RecordKeywords, total=False):

@@ -19,11 +19,15 @@ class Notice:
 
 @dataclass(frozen=True)
 class Template:
-    """The words for one code. An `exposure` also belongs in a result's disclosure."""
+    """The words for one code. An `exposure` also belongs in a result's disclosure.
+
+    One that only `informs` calls for no action, and is a note and not a warning.
+    """
 
     code: str
     text: str
     exposure: bool = False
+    informs: bool = False
 
     def __post_init__(self) -> None:
         if _TEMPLATES.setdefault(self.code, self) != self:
@@ -40,7 +44,13 @@ _TEMPLATES: dict[str, Template] = {}
 
 class _Words(Formatter):
     def format_field(self, value: Any, format_spec: str) -> Any:
-        return listing(value) if format_spec == "list" else format(value, format_spec)
+        """`list|text` falls back on the text, and an `aside` on nothing."""
+        kind, _, fallback = format_spec.partition("|")
+        if kind == "groups":
+            return "; ".join(map(listing, value[:6])) + "; and more" * (len(value) > 6)
+        if kind == "aside":
+            return f" ({listing(value)})" if value else ""
+        return (listing(value) or fallback) if kind == "list" else format(value, format_spec)
 
 
 def worded(notice: Notice) -> str:
@@ -49,3 +59,7 @@ def worded(notice: Notice) -> str:
 
 def is_exposure(notice: Notice) -> bool:
     return _TEMPLATES[notice.code].exposure
+
+
+def only_informs(notice: Notice) -> bool:
+    return _TEMPLATES[notice.code].informs

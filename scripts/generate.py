@@ -30,6 +30,7 @@ from typing import Any, Literal, TypedDict
 from numpy.typing import ArrayLike
 '''
 _PROGRESS = {"progress": "Callable[[Any], None] | None"}
+_SITES = {"site_column": "str | None"}
 _STUDY_FILE = {"study": "str | PathLike[str] | None"}
 _NAMED_BY_CHI2_CONTINGENCY = [
     "method",
@@ -50,6 +51,7 @@ _FOR_RECORDS = [
     "missing",
     "drop_undeclared",
     "max_levels",
+    "checks",
 ]
 
 
@@ -80,7 +82,7 @@ def _keywords() -> str:
         "Participation": _types(declared(Participation)),
         "Reading": _types(declared(Reading)),
         "Strategy": _types(SETTINGS),
-        "Record(ReadingKeywords": _types(declared(*ANALYSES, Common)) | _PROGRESS,
+        "Record(ReadingKeywords": _types(declared(*ANALYSES, Common)) | _PROGRESS | _SITES,
         "Study(RecordKeywords": _types(declared(Choice)),
         "Contingency": for_arrays("test", _NAMED_BY_CHI2_CONTINGENCY),
         "Fit": for_arrays("fit", ["expected"]),

@@ -23,8 +23,7 @@ from fedchi2_flwr.releases.checked import Checked, CheckedCells, CheckedFit, mer
 from fedchi2_flwr.releases.fit import SealedFit, check_shares
 from fedchi2_flwr.releases.packing import split_layers
 from fedchi2_flwr.releases.private import NoisyCells
-from fedchi2_flwr.results.fields import Marginal
-from fedchi2_flwr.results.finding import Finding, Wording
+from fedchi2_flwr.results.finding import Finding, Marginal, Wording
 from fedchi2_flwr.results.types import BatchResult, Chi2Result
 from fedchi2_flwr.stats import tables
 from fedchi2_flwr.stats.identifiability import few_histograms

@@ -126,7 +126,15 @@ class Screening(Analysis, frozen=True):
         names = [name for table in run.tables for name in self._names(run.question, table)]
         named = list(zip(names, tables, strict=True))
         result = batch.batch_result(self.name, method, named, rules, self.adjust, run, effort)
-        return replace(result, encoding_size=size)
+        layers = [table for table in run.tables for _ in range(run.question.block(table).layers)]
+        tests = (
+            # A vocabulary's thousands of rows would each repeat the label's totals.
+            replace(test, marginals=withheld.marginals_of(measured, run, table))
+            if table and not run.question.variables[table[0]].vocabulary
+            else test
+            for test, measured, table in zip(result.tests, tables, layers, strict=True)
+        )
+        return replace(result, tests=tuple(tests), encoding_size=size)
 
     def row_name(self, x: str, y: str) -> str:
         return f"{x} × {y}"

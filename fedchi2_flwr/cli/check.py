@@ -1,22 +1,26 @@
 """`fedchi2 check`: how a site's file is read, and what a study would get from it. Offline."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fedchi2_flwr.analyses.common import misreads
 from fedchi2_flwr.cli.members import bullets
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import worded
 from fedchi2_flwr.releases.rounds import Offer, Request, Round
+from fedchi2_flwr.results.files import check_writable, write_atomically
 from fedchi2_flwr.simulation.preparation import with_default_columns
-from fedchi2_flwr.site import advice, counting, judging
+from fedchi2_flwr.site import advice, counting, doubts, first_draft, judging, levels
 from fedchi2_flwr.site.policy import DEFAULT, Policy, read_policy
 from fedchi2_flwr.site.reading.reader import read
 from fedchi2_flwr.site.reading.records import Records, Wanted
 from fedchi2_flwr.study.common import Counting
 from fedchi2_flwr.study.given import Given
+from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.study.settings import build
 from fedchi2_flwr.study.variables import Variable
@@ -28,6 +32,7 @@ _MOST_LEVELS_SHOWN = 40
 def check(path: Path, options: dict[str, Any]) -> None:
     """Print the findings. Raise SiteError where a deployed site would refuse."""
     policy_file, study_file = options.pop("policy", None), options.pop("study", None)
+    draft = options.pop("draft", None)
     policy = read_policy(policy_file) if policy_file else DEFAULT
     given = Given(study_file, options)
     reading = given.take_reading()
@@ -36,16 +41,21 @@ def check(path: Path, options: dict[str, Any]) -> None:
         return read(path, replace(wanted, own_columns=policy.columns or ()), reading)
 
     if not study_file and given.keywords.keys() <= {"missing", "max_levels"}:
-        records = load(Wanted())
-        _show(_overview(records, build(Counting, given.keywords)))
+        records, rules = load(Wanted()), build(Counting, given.keywords)
+        _show(_overview(records, rules))
+        if draft:
+            _write_draft(Path(draft), records, rules.missing)
         _show(_about_policy(policy, records, from_file=True) if policy_file else [])
         return
+    if draft:
+        raise InputError("--draft describes the whole file, so name no columns and no study")
     study, _ = with_default_columns(study_from(given), lambda: [load(Wanted())])
     plan, participation = study.planned().plan, study.common.participation
     records = load(counting.wanted_by(plan.question))
     _show(_heading(records))
     for variable in plan.question.variables:
         _show(_levels(records, variable, plan.question))
+    _show(_noticed(records, plan.question))
     # The sites' number is not known here, so it is taken to be enough.
     needed = (release.fewest_sites(plan.question) for release in plan.possible_releases)
     sites = participation.clients or max(
@@ -60,10 +70,12 @@ def check(path: Path, options: dict[str, Any]) -> None:
     _show(["", "In this study, under the site's policy:"])
     if policy.require_approval:
         _show(["  It needs the operator's approval. With that:"])
-    judging.judge(policy.with_approval() if policy.require_approval else policy, offer, plan)
+    in_force = policy.with_approval() if policy.require_approval else policy
+    judging.judge(in_force, offer, plan)
     counting.check_records(records, plan.question, study.common.counting.max_levels)
     size = Round(plan, offer.quorum, Request()).layout.bytes
     _show(f"  {sentence}" for sentence in advice.revealed(plan, "server"))
+    _show(f"  {sentence}" for sentence in advice.checked(in_force, plan, "server"))
     _show([f"  In the first round the site uploads {size:,} masked bytes."])
     _show(["  The site would take part, unless its log of earlier answers rules that out."])
     _show(
@@ -100,16 +112,22 @@ def _heading(records: Records) -> list[str]:
 
 def _overview(records: Records, rules: Counting) -> Iterator[str]:
     yield from _heading(records)
-    question = Question(missing=rules.missing)
+    question, categories, notes = Question(missing=rules.missing), [], list[str]()
     for column in records.columns:
         try:
             variable = Variable(column.name)
-            missing = counting.label_counts(records, variable, question).get("", 0)
-            labels = counting.releasable_labels(records, variable, question, rules.max_levels)
+            missing = levels.label_counts(records, variable, question).get("", 0)
+            labels = levels.releasable_labels(records, variable, question, rules.max_levels)
             verdict = f"{len(labels)} levels ({listing(sorted(labels))}), {missing:,} missing"
+            categories.append(variable)
+            notes += _about_labels(variable, labels)
         except InputError as error:
             verdict = str(error).removeprefix(f"{records.origin}: ")
         yield f"  {column.name}: {verdict}"
+    distinct = tuple({canonical(variable.name): variable for variable in categories}.values())
+    yield from _noticed(records, Question(variables=distinct, missing=rules.missing))
+    yield from _section("About the labels:", notes)
+    yield ""
     yield "Name columns with -x and -y, or pass --study, to see what a study would disclose."
 
 
@@ -118,11 +136,11 @@ def _levels(records: Records, variable: Variable, question: Question) -> Iterato
         yield f"Column {variable.name!r}: text, searched for {len(variable.vocabulary):,} terms"
         return
     if variable.labels:
-        codes = counting.level_codes(records, variable, question)
+        codes = levels.level_codes(records, variable, question)
         counts = {x: int(records.weights[codes == i].sum()) for i, x in enumerate(variable.labels)}
-        left_out = int(records.weights[codes == counting.MISSING].sum())
+        left_out = int(records.weights[codes == levels.MISSING].sum())
     else:
-        counts = dict(sorted(counting.label_counts(records, variable, question).items()))
+        counts = dict(sorted(levels.label_counts(records, variable, question).items()))
         left_out = counts.pop("", 0)
     yield ""
     yield f"Column {variable.name!r}: {len(counts):,} levels, {left_out:,} records left out"
@@ -130,7 +148,31 @@ def _levels(records: Records, variable: Variable, question: Question) -> Iterato
         yield f"  {count:>10,}  {label}"
     if len(counts) > _MOST_LEVELS_SHOWN:
         yield f"  and {len(counts) - _MOST_LEVELS_SHOWN:,} more"
-    yield from (f"  {worded(note)}" for note in counting.merged_spellings(records, variable))
+    yield from (f"  {note}" for note in _about_labels(variable, counts))
+
+
+def _about_labels(variable: Variable, found: Iterable[str]) -> Iterator[str]:
+    """Say what the analyst would hear about this site's labels alone."""
+    try:
+        if not variable.size and (found := list(found)):
+            variable = variable.with_levels(found)
+            misreads.refuse_twins(variable)
+        yield from map(worded, misreads.about_labels(variable))
+    except InputError as error:
+        yield f"{error}."
+
+
+def _noticed(records: Records, question: Question) -> list[str]:
+    remarks = doubts.survey(records, question).remarks
+    return _section("Noticed:", (worded(remark.in_full("this file")) for remark in remarks))
+
+
+def _write_draft(path: Path, records: Records, missing: tuple[str, ...]) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists; name a new file for the draft")
+    check_writable(path)
+    write_atomically(path, first_draft.study_file(records, missing))
+    _show([f"Wrote a first draft of the study to {path}. Read it before you pass it on."])
 
 
 def _show(lines: Iterator[str] | list[str]) -> None:

@@ -7,7 +7,8 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.site.reading.numbers import plain_numbers
 from fedchi2_flwr.site.reading.reader import read
 from fedchi2_flwr.site.reading.records import Wanted
-from fedchi2_flwr.study.labels import TOTAL_LOOKALIKES, canonical
+from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.lookalikes import TOTAL_WORDS
 from fedchi2_flwr.study.origin import Reading
 
 
@@ -28,7 +29,7 @@ def expected(value: str) -> dict[str, Any]:
     if not columns or (records.weights[kept] > 1).any():
         raise InputError(f"{value} needs a header, and one row per level with its expected values")
     levels = [names.values[code] for code in names.codes[kept]]
-    if totals := [level for level in levels if canonical(level) in TOTAL_LOOKALIKES]:
+    if totals := [level for level in levels if canonical(level) in TOTAL_WORDS]:
         raise InputError(
             f"{value}: remove the row {totals[0]!r}. If it is a real level, use a study file"
         )

@@ -21,7 +21,10 @@ from fedchi2_flwr.text import printable
 
 Files = Annotated[
     list[Path] | None,
-    typer.Argument(help="One file per site: CSV, TSV, gzip, xlsx or Parquet.", show_default=False),
+    typer.Argument(
+        help="One file per site: CSV, TSV, gzip, Excel, Parquet, SPSS, Stata or SAS.",
+        show_default=False,
+    ),
 ]
 RUNNING = o.STUDY, o.ENGINE, o.FEDERATION, o.SUPERLINK, *o.OUTPUT
 DEMO_CLIENTS = 100
@@ -110,7 +113,12 @@ _TESTS = [kind for kind in ANALYSES if kind.family == ANALYSES[0].family]
 
 
 @app.command()
-@takes(*options_for(declared(*_TESTS, Counting, Protection, Reading).values()), o.STUDY, o.POLICY)
+@takes(
+    *options_for(declared(*_TESTS, Counting, Protection, Reading).values()),
+    o.STUDY,
+    o.POLICY,
+    o.DRAFT,
+)
 def check(file: Path, **options: Any) -> None:
     """Show how a site's file is read and what a study would disclose. Nothing is sent."""
     from fedchi2_flwr.cli.check import check

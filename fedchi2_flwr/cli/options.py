@@ -42,6 +42,9 @@ FEDERATION = Option(
     "federation", Path, "Run on a federation's sites. Name the analyst's folder.", Section.SITES
 )
 POLICY = Option("policy", Path, "The site's policy file. Default: as deployed.", "Policy")
+DRAFT = Option(
+    "draft", Path, "Write a first draft of a study file, for the sites to agree on.", "Output"
+)
 OUTPUT = (
     Option("json", bool, "Print the result as one JSON object.", "Output"),
     Option(

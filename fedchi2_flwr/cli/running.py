@@ -25,7 +25,7 @@ from fedchi2_flwr.results.types import AnyResult
 from fedchi2_flwr.study.given import Given
 from fedchi2_flwr.study.origin import Reading
 
-_INPUT_OPTIONS = ("study", "vocabulary")
+_INPUT_OPTIONS = ("study", "vocabulary", "mapping")
 _STAGES = {
     "wait": "Waiting for sites to come online",
     "setup": "exchanging keys",

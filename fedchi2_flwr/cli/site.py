@@ -13,6 +13,7 @@ from fedchi2_flwr.errors import InputError, SiteError
 from fedchi2_flwr.federation import screen
 from fedchi2_flwr.federation.site import POLICY, Site
 from fedchi2_flwr.federation.terms import Terms
+from fedchi2_flwr.notices import worded
 from fedchi2_flwr.site import counting
 from fedchi2_flwr.study.given import Given
 from fedchi2_flwr.study.origin import Reading
@@ -142,9 +143,10 @@ def _fit(site: Site, terms: Terms) -> str:
     try:
         records = site.read(counting.wanted_by(plan.question), site.node())
         most = plan.discovery.max_levels if plan.discovery else 0
-        counting.check_records(records, plan.question, most)
+        remarks = counting.check_records(records, plan.question, most)
     except InputError as error:
         return f"It does not fit the study, which will fail until it does: {error}"
-    return (
+    fits = (
         f"{records.origin} has {records.weights.sum():,} records, and fits. None of them is sent."
     )
+    return " ".join([fits, *(worded(remark.in_full(records.origin)) for remark in remarks)])

@@ -6,12 +6,14 @@ from itertools import chain
 
 import numpy as np
 
-from fedchi2_flwr.analyses.common.cautions import about_labels, without_lone_labels
+from fedchi2_flwr.analyses.common import misreads
+from fedchi2_flwr.analyses.common.cautions import without_lone_labels
 from fedchi2_flwr.analyses.common.run import Run
 from fedchi2_flwr.engine.study import Study
 from fedchi2_flwr.errors import ProtocolError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.base import Opened
+from fedchi2_flwr.releases.checks import Inspection
 from fedchi2_flwr.releases.rounds import Request, Round, Total
 from fedchi2_flwr.results.disclosure import disclosure_of
 from fedchi2_flwr.results.types import AnyResult, BatchResult, Chi2Result, StudyResult
@@ -38,6 +40,7 @@ class Runner:
         self.study, self.quorum = study, quorum
         self.plan, self._places, self._tables = study.planned()
         self.results: list[Chi2Result | BatchResult] = []
+        self._inspection: Inspection | None = None
         self._steps = self._rounds()
         self.round: Round | None = next(self._steps)
 
@@ -78,10 +81,14 @@ class Runner:
         for analysis, tables in zip(self.study.analyses, self._tables, strict=True):
             own = (question.variables[axis] for axis in sorted({*chain(*tables)}))
             analysis.check_levels([variable for variable in own if variable.name in found])
+        for variable in question.variables:
+            if variable.name in found:
+                misreads.refuse_twins(variable)
 
     def _open(self, request: Request) -> Generator[Round, Total, tuple[Round, Total]]:
         current = Round(self.plan, self.quorum, request)
         total = yield current
+        self._inspection = current.inspection(total) or self._inspection
         return current, total
 
     def _conclude(
@@ -97,8 +104,10 @@ class Runner:
             discoverers=discoverers,
         )
         result, started, finished = analysis.conclude(run), self.quorum.started, run.opened.clients
-        axes = dict.fromkeys(axis for table in tables for axis in table)
-        labels = [n for axis in sorted(axes) for n in about_labels(run.question.variables[axis])]
+        axes, variables = {*chain(*tables)}, run.question.variables
+        labels = [n for axis in sorted(axes) for n in misreads.about_labels(variables[axis])]
+        if seen := self._inspection:
+            labels += misreads.about_checks(seen, run.question, axes, result)
         if self.plan.discovery and self.plan.min_cell:
             labels.append(_LABELS_PUBLISHED())
         left: list[Notice] = []
@@ -106,7 +115,7 @@ class Runner:
             left = [_DROPOUTS(left=started - finished, started=started)]
         epsilon = common.protection.epsilon
         return replace(
-            result,
+            misreads.with_excluded(result, seen, finished),
             wording=analysis.wording,
             disclosure=disclosure,
             epsilon=epsilon,

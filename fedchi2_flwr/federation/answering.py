@@ -7,7 +7,14 @@ from functools import partial
 from msgspec import structs
 
 from fedchi2_flwr import __version__
-from fedchi2_flwr.errors import FedChi2Error, InputError, MessageError, RecordsError, SiteError
+from fedchi2_flwr.errors import (
+    Fault,
+    FedChi2Error,
+    InputError,
+    MessageError,
+    RecordsError,
+    SiteError,
+)
 from fedchi2_flwr.federation.keys import Keys
 from fedchi2_flwr.federation.messages import (
     ON_THE_WIRE,
@@ -20,6 +27,7 @@ from fedchi2_flwr.federation.messages import (
 from fedchi2_flwr.federation.part import Part
 from fedchi2_flwr.federation.roster import Roster
 from fedchi2_flwr.federation.site import Site
+from fedchi2_flwr.notices import worded
 from fedchi2_flwr.releases.base import Kind
 from fedchi2_flwr.releases.rounds import Round
 from fedchi2_flwr.secagg import messages as m
@@ -28,6 +36,7 @@ from fedchi2_flwr.site import judging
 from fedchi2_flwr.site.counting import RecordSource
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.reading.records import Records, Wanted
+from fedchi2_flwr.study.remarks import Survey
 
 _MOST_STUDIES_AT_ONCE = 16
 _MOST_COMMISSION_BYTES = 4 * 2**20
@@ -148,13 +157,26 @@ class Responder:
             records: Records = part.memory[wanted]
             return records
 
+        def noticed(survey: Survey) -> None:
+            node.log_remarks(survey)
+            for remark in survey.remarks:
+                self._tell(f"In study {terms.id}: {worded(remark.in_full(survey.origin))}")
+
         blurs = any(release.kind is Kind.PER_SITE_SUMS for release in current.releases)
+        secret = node.secret() if blurs else None
         try:
-            return current.contribute(RecordSource(load), node.secret() if blurs else None)
-        except RecordsError as error:
-            self._tell(f"The records do not fit study {terms.id}: {error}")
-            node.log("refused", reason=error.reason, detail=str(error), masked=True)
-            return current.spoiled(error)
+            values = current.contribute(RecordSource(load), secret, noticed)
+        except Exception as error:
+            if isinstance(error, SiteError) and not isinstance(error, RecordsError):
+                raise
+            # Refused by name, a failure that the records caused would point to this site.
+            fault = RecordsError(Fault.UNREADABLE, f"counting failed with {type(error).__name__}")
+            fault = error if isinstance(error, RecordsError) else fault
+            self._tell(f"The records do not fit study {terms.id}: {fault}")
+            node.log("refused", reason=fault.reason, detail=str(fault), masked=True)
+            return current.spoiled(fault)
+        current.withhold(values, judging.shared(node.policy, current.question))
+        return values
 
     def _refusal(self, error: Exception, node: Node) -> str:
         reason = _reason(error)

@@ -33,7 +33,10 @@ def sections(site: Site, terms: Terms) -> list[Section]:
         ),
         ("Which columns", list(map(_definition, question.variables))),
         ("Which records", list(_records(question))),
-        ("What the analyst learns, about all these sites together", list(_revealed(terms))),
+        (
+            "What the analyst learns, about all these sites together",
+            [*_revealed(terms), *advice.checked(node.policy, plan, "analyst")],
+        ),
         ("What other sites learn", list(_told(terms))),
         ("What to weigh", list(_cautions(terms, len(related - {plan.digest}), bool(absent)))),
         ("Settings, for a statistician", [_technical(terms)]),
@@ -49,7 +52,13 @@ def _definition(variable: Variable) -> str:
         parts = ["every value that occurs at any site is published as a category"]
     if any(float(f"{edge:.12g}") != edge for edge in variable.edges):
         parts.append(f"cut at exactly {', '.join(map(repr, variable.edges))}")
-    parts += [f"{alias!r} counts as {str(to)!r}" for alias, to in variable.aliases.items()]
+    elif variable.class_names:
+        parts.append(f"which stand for {_quoted(variable.intervals)}")
+    for alias, to in variable.aliases.items():
+        if variable.key(to):
+            parts.append(f"{repr(alias) if alias else 'an empty cell'} counts as {str(to)!r}")
+    if variable.marks:
+        parts.append(f"records with {_quoted(tuple(sorted(variable.marks)), 'or')} are left out")
     if variable.other is not None:
         parts.append(f"any other value counts as {variable.other!r}")
     if variable.verbatim:
@@ -89,7 +98,8 @@ def _told(terms: Terms) -> Iterator[str]:
     plan = terms.plan
     levels = plan.discovery.reveals(plan.question) if plan.discovery else ()
     facts = dict.fromkeys(map(worded, [*levels, *plan.tells_sites()]))
-    yield f"All learn {joined(['the study', *facts])}."
+    seen = ["what the checks on the data show"] * bool(plan.question.checks)
+    yield f"All learn {joined(['the study', *facts, *seen])}."
     if plan.min_cell or {Kind.SEALED_STATISTIC, Kind.SKETCH} & {
         r.kind for r in plan.possible_releases
     }:
@@ -104,7 +114,7 @@ def _told(terms: Terms) -> Iterator[str]:
 
 def _cautions(terms: Terms, related: int, leaves_out: bool) -> Iterator[str]:
     if k := terms.plan.min_cell:
-        yield f"No pooled count from 1 to {k - 1} is revealed, unless a site cheats."
+        yield f"No pooled cell or total from 1 to {k - 1} is revealed, unless a site cheats."
         yield "Later studies on these columns will need the same sites and the same min-cell."
     elif not terms.plan.question.is_private:
         yield "Small pooled counts can be revealed, and a small table follows from its statistic."

@@ -64,6 +64,8 @@ class Site(Member):
             records.column(column)
         files.make_folder(folder, KEYS, CARD, SETTINGS, POLICY)
         dashed = {key.replace("_", "-"): value for key, value in reading.items()}
+        if "mapping" in dashed:
+            dashed["mapping"] = os.path.abspath(dashed["mapping"])
         files.write_stored(folder / SETTINGS, {"data": os.path.abspath(data), **dashed})
         files.write(folder / POLICY, (_SAFE_POLICY + tomli_w.dumps({"columns": columns})).encode())
         Member.create(folder, Keys.fresh("site"), name)
@@ -77,6 +79,8 @@ class Site(Member):
             settings = read_versioned(self.folder / SETTINGS, (files.FORMAT,))[1]
             if not isinstance(data := settings.pop("data", None), str):
                 raise InputError("data must name the site's file")
+            if isinstance(mapping := settings.get("mapping"), str):
+                settings["mapping"] = os.path.abspath(self.folder / mapping)
             return self.folder / data, parse(Reading, settings)
         except InputError as error:
             raise SiteError("the site's settings are invalid", f"{SETTINGS}: {error}") from None

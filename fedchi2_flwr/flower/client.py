@@ -71,7 +71,8 @@ class FedChi2Client(NumPyClient):
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
         """Encode this round's values and hand them to the mod. The return value is empty."""
         slot = handover.current()
-        slot.vectors = slot.round.contribute(self._source or ArraySource(self.counts), slot.secret)
+        source = self._source or ArraySource(self.counts)
+        slot.vectors = slot.round.contribute(source, slot.secret, slot.noticed)
         return [], 0, {}
 
 

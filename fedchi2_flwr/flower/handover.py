@@ -4,7 +4,7 @@ Only the mod opens the slot. So without it a client cannot answer at all, whatev
 sends, and no other mod sees unmasked values.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,6 +18,7 @@ from fedchi2_flwr.releases.rounds import Round
 from fedchi2_flwr.secagg.fixedpoint import encode_integers
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.site.node import Node
+from fedchi2_flwr.study.remarks import Survey
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Slot:
     # The names by which the site finds its header, or None if it has no secrets from the analyst.
     own_columns: tuple[str, ...] | None
     secret: bytes | None = field(repr=False)
+    noticed: Callable[[Survey], None]
     vectors: Vectors | None = None
 
 
@@ -37,7 +39,7 @@ _SLOT: ContextVar[Slot] = ContextVar("fedchi2_slot")
 @contextmanager
 def opened(approved: Round, node: Node) -> Iterator[Slot]:
     blurs = any(release.kind is Kind.PER_SITE_SUMS for release in approved.releases)
-    slot = Slot(approved, node.own_columns, node.secret() if blurs else None)
+    slot = Slot(approved, node.own_columns, node.secret() if blurs else None, node.log_remarks)
     token = _SLOT.set(slot)
     try:
         yield slot

@@ -30,7 +30,8 @@ class Job:
     def run(self, engine: Engine, clients: int | None = None) -> AnyResult:
         study, notes = self.study.for_clients(clients) if clients else self.study, [*self.notes]
         open_ledger(study)
-        if self.origin.data != "sites":
-            study = study.simulated()
-            notes += check_simulation(study, self.origin, study.common.participation.clients or 0)
+        if self.origin.data == "sites":
+            return finished(engine(study.without_ledger(), self.origin), study)
+        study = study.simulated()
+        notes += check_simulation(study, self.origin, study.common.participation.clients or 0)
         return finished(engine(study.without_ledger(), self.origin), study, notes)

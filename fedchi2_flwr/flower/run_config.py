@@ -8,7 +8,7 @@ import msgspec
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.study.given import Given
-from fedchi2_flwr.study.origin import Origin
+from fedchi2_flwr.study.origin import READING_LISTS, Origin
 
 T = TypeVar("T")
 
@@ -17,7 +17,7 @@ PACKED_STUDY, PACKED_ORIGIN = "packed-study", "packed-origin"
 DEMO: dict[str, Any] = {"method": "sketch", "dropout": 0.1}
 # The keys that are not settings of a study.
 APP_KEYS = ("data", "study", "output")
-_LISTS = ("missing", "keepers", "columns")
+_LISTS = ("missing", "keepers", "columns", *READING_LISTS)
 
 
 def pack(value: object) -> str:

@@ -5,6 +5,7 @@ round from the two. So a server cannot ask for anything that the site did not se
 """
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -20,6 +21,7 @@ from fedchi2_flwr.errors import InputError, MessageError, RecordsError
 from fedchi2_flwr.releases import faults
 from fedchi2_flwr.releases.base import Opened, Release, Scope
 from fedchi2_flwr.releases.checked import Checked
+from fedchi2_flwr.releases.checks import CheckSum, Inspection, Shared
 from fedchi2_flwr.releases.noise import Budget
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.sieve import SmallCellSieve
@@ -31,6 +33,7 @@ from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.labels import in_natural_order
 from fedchi2_flwr.study.question import Question, SiteCounts, Source
+from fedchi2_flwr.study.remarks import Survey
 
 RoundNumber = Annotated[int, Meta(ge=0)]
 
@@ -91,8 +94,9 @@ class Round:
             both: list[list[Release]] = [preludes, list(settled.releases)]
             self._bind(list(filter(None, both)), request.number - bool(plan.discovery))
         self._layouts = [release.layout(scope) for release, scope in self._parts]
+        self._checks_start = faults.flag_count(self.question) + sum(p.plain for p in self._layouts)
         self.layout = Layout(
-            faults.flag_count(self.question) + sum(part.plain for part in self._layouts),
+            self._checks_start + (self.checks.size if self.checks else 0),
             sum(part.sealed for part in self._layouts),
         )
         self._check_size()
@@ -109,6 +113,16 @@ class Round:
     def budgets(self) -> list[Budget]:
         return [release.budget for release in self.releases if release.budget]
 
+    @property
+    def is_first_count(self) -> bool:
+        return self.request.number == bool(self.plan.discovery)
+
+    @cached_property
+    def checks(self) -> CheckSum | None:
+        """The checks cover the same sites as the marginals, so the two cannot be subtracted."""
+        asked = self.question.checks
+        return CheckSum(self.question, asked) if asked and self.is_first_count else None
+
     @cached_property
     def sieve(self) -> SmallCellSieve | None:
         """What the keepers check before anything is opened, if the round is under `min_cell`."""
@@ -121,11 +135,33 @@ class Round:
         """Whether the round ends with the keepers opening sums of squares."""
         return any(map(_has_squares, self.releases, self._layouts))
 
-    def contribute(self, source: Source, secret: bytes | None = None) -> Vectors:
-        site = SiteCounts(
-            source, self.question, (t for r in self.releases for t in r.tables), secret
-        )
-        return self.unflagged(*(release.contribute(scope, site) for release, scope in self._parts))
+    def contribute(
+        self,
+        source: Source,
+        secret: bytes | None = None,
+        noticed: Callable[[Survey], None] = lambda _: None,
+    ) -> Vectors:
+        """`noticed` is told what the site saw in its records, whether or not anybody asked."""
+        question, survey = self.question, None
+        if self.is_first_count and question.variables:
+            source = source.for_one_round()
+            survey = source.survey(question, self.checks.checks.coded if self.checks else ())
+        if survey:
+            noticed(survey)
+        site = SiteCounts(source, question, (t for r in self.releases for t in r.tables), secret)
+        parts = [release.contribute(scope, site) for release, scope in self._parts]
+        if self.checks:
+            parts.append(Vectors.of(self.checks.contribute(survey).view(np.int64)))
+        return self.unflagged(*parts)
+
+    def withhold(self, values: Vectors, shared: Shared) -> None:
+        """Overwrite the checks that a site's policy does not allow."""
+        if self.checks:
+            self.checks.withhold(values.plain[self._checks_start :], shared)
+
+    def inspection(self, total: Total) -> Inspection | None:
+        words = total.plain[self._checks_start :].view(np.uint64)
+        return self.checks.opened(words, total.clients) if self.checks else None
 
     def unflagged(self, *parts: Vectors) -> Vectors:
         return Vectors.joined([Vectors.zeros(Layout(faults.flag_count(self.question))), *parts])

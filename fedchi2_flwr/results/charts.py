@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from fedchi2_flwr.results.fields import LONE_LEVEL, Marginal
-from fedchi2_flwr.results.finding import Finding
+from fedchi2_flwr.results.fields import LONE_LEVEL
+from fedchi2_flwr.results.finding import Finding, Marginal
 from fedchi2_flwr.results.text import WITHHELD
 from fedchi2_flwr.results.types import Chi2Result
 

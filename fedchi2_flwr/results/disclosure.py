@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from fedchi2_flwr.notices import Notice, worded
+from fedchi2_flwr.releases import checks
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.text import joined
 
@@ -14,6 +15,11 @@ def disclosure_of(plan: Plan, levels: Sequence[Iterable[str]], keepers: int) -> 
         f"The server learned {joined(map(worded, [*union, *settled.reveals()]))}. It also knows "
         "which clients took part. It received each client's values only under masks."
     ]
+    if seen := checks.reveals(plan.question):
+        lines.append(
+            f"From the checks on the data it learned, unless a site's policy withheld it, "
+            f"{joined(map(worded, seen))}."
+        )
     if budgets := [release.budget for release in settled.possible_releases if release.budget]:
         epsilon, delta = sum(b.epsilon for b in budgets), sum(b.delta for b in budgets)
         lines.append(

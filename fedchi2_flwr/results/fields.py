@@ -1,16 +1,16 @@
 """The fields of a result. `text` puts them into words, and `types` joins the two."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
 
-from fedchi2_flwr.notices import Notice, is_exposure, worded
+from fedchi2_flwr.notices import Notice, is_exposure, only_informs, worded
 from fedchi2_flwr.results import legacy
-from fedchi2_flwr.results.finding import Finding, Wording
+from fedchi2_flwr.results.finding import Finding, Marginal, Wording
 from fedchi2_flwr.stats.cellwise import TableDetails
 from fedchi2_flwr.stats.fdr import SaffronStep
 from fedchi2_flwr.stats.montecarlo import Simulation
@@ -18,18 +18,9 @@ from fedchi2_flwr.stats.tables import Reals
 
 RESULT_FORMAT = 1
 # A batch can have 100,000 rows, so each leaves these out unless it has them.
-OPTIONAL_IN_ROWS = ("interval", "z", "odds_ratio", "merged_rows", "notices")
+OPTIONAL_IN_ROWS = ("interval", "z", "odds_ratio", "merged_rows", "notices", "marginals")
 # How a report names a level that only one record has.
 LONE_LEVEL = "(a level with one record)"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Marginal:
-    """The pooled count of each level of one variable, or None where that is withheld."""
-
-    name: str
-    levels: tuple[str, ...]
-    totals: tuple[int | None, ...]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -40,14 +31,19 @@ class Result:
     ----------
     warnings
         Reasons to be careful with the answer, or about what the run revealed.
+    notes
+        Facts about the run that call for no action.
     notices
-        The same reasons for programs, each with a `code` and its `values`.
+        The warnings and notes for programs, each with a `code` and its `values`.
+    excluded
+        The pooled records that were left out, as missing or undeclared. None if ε or a site's
+        policy forbids the number, or if the tests of a batch differ in it; each has its own.
     disclosure
         What the server, the keepers and the other clients learned, in plain words.
     bytes_up, bytes_down
         Payload from and to all clients together, without Flower's framing.
     sites
-        In a federation, the names of the sites.
+        The names of the sites, if they have any.
     """
 
     kind: ClassVar[str]
@@ -67,6 +63,8 @@ class Result:
     wording: Wording | None = None
     min_cell: int | None = None
     sites: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    excluded: int | None = None
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -83,8 +81,18 @@ class Result:
         return replace(
             self,
             notices=(*before, *self.notices, *after),
-            warnings=(*map(worded, before), *self.warnings, *map(worded, after)),
+            warnings=(*_worded(before, False), *self.warnings, *_worded(after, False)),
+            notes=(*_worded(before, True), *self.notes, *_worded(after, True)),
             disclosure="\n".join(filter(None, [self.disclosure, *exposures])),
+        )
+
+    def without_notices(self, notices: Iterable[Notice]) -> Self:
+        texts = set(map(worded, notices))
+        return replace(
+            self,
+            notices=tuple(notice for notice in self.notices if worded(notice) not in texts),
+            warnings=tuple(text for text in self.warnings if text not in texts),
+            notes=tuple(text for text in self.notes if text not in texts),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -163,3 +171,7 @@ class ManyTests(Result):
     @property
     def pvalues(self) -> Reals:
         return np.array([test.pvalue for test in self.tests])
+
+
+def _worded(notices: Sequence[Notice], informing: bool) -> list[str]:
+    return [worded(notice) for notice in notices if only_informs(notice) == informing]

@@ -59,11 +59,16 @@ def _rows(result: Result) -> list[dict[str, Any]]:
     fields = result.to_dict()
     if isinstance(result, Chi2Result):
         signed = {} if result.z is None else {"z": result.z}
-        return [{key: fields[key] for key in _SINGLE_TEST_COLUMNS} | signed]
+        return [
+            {key: fields[key] for key in _SINGLE_TEST_COLUMNS}
+            | signed
+            | {"excluded": result.excluded}
+        ]
     ranks = {place: rank for rank, place in enumerate(fields["selected"], 1)}
     return [
-        {key: value for key, value in row.items() if key not in OPTIONAL_IN_ROWS}
+        {key: value for key, value in row.items() if key not in (*OPTIONAL_IN_ROWS, "excluded")}
         | ({"rank": ranks.get(place)} if ranks else {})
+        | {"excluded": row["excluded"]}
         for place, row in enumerate(fields["tests"])
     ]
 

@@ -27,6 +27,15 @@ class Estimate:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Marginal:
+    """The pooled count of each level of one variable, or None where that is withheld."""
+
+    name: str
+    levels: tuple[str, ...]
+    totals: tuple[int | None, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Finding:
     """One test. It is not `reliable` if its p-value is asymptotic on a sparse table.
 
@@ -50,6 +59,8 @@ class Finding:
     odds_ratio: float | None = None
     merged_rows: int | None = None
     notices: tuple[Notice, ...] = ()
+    marginals: tuple[Marginal, ...] = ()
+    excluded: int | None = None
 
     @property
     def estimates(self) -> list[Estimate]:

@@ -4,16 +4,18 @@ import math
 import textwrap
 from collections.abc import Sequence
 
-from fedchi2_flwr.results.fields import ManyTests, OneTest, Result
-from fedchi2_flwr.results.finding import Estimate, Finding
+from fedchi2_flwr.results.fields import LONE_LEVEL, ManyTests, OneTest, Result
+from fedchi2_flwr.results.finding import Estimate, Finding, Marginal
 from fedchi2_flwr.text import printable
 
 _WIDTH = 96
 _ROWS_SHOWN = 20
+_LEVELS_SHOWN = 12
 _LEVEL = 0.05
 WITHHELD = "withheld"
 _RULES = {"bh": "Benjamini–Hochberg", "holm": "Holm", "saffron": "SAFFRON"}
-BATCH_COLUMNS = ("", "statistic", "dof", "p-value", "adjusted", "")
+_BATCH_COLUMNS = ("", "statistic", "dof", "p-value", "adjusted", "records", "left out", "")
+_BATCH_WIDTHS = (13, 6, 11, 11, 10, 9)
 
 
 def title(result: Result) -> str:
@@ -30,7 +32,7 @@ def pvalue(value: float) -> str:
 def test_facts(result: OneTest) -> list[tuple[str, str]]:
     """Return the result as labelled values, for the terminal and the report alike."""
     if math.isnan(result.statistic):
-        records = f"{result.n:,}" if result.n else WITHHELD
+        records = _records(result.n, result.excluded) if result.n else WITHHELD
         return [("statistic", WITHHELD), ("records", records), ("method", result.method)]
     statistic, *effects = (_estimate(e, result.confidence) for e in result.findings[0].estimates)
     merged = result.min_cell and result.reference_dof > result.dof
@@ -39,7 +41,7 @@ def test_facts(result: OneTest) -> list[tuple[str, str]]:
         statistic,
         ("p-value", _pvalue_in_full(result)),
         ("dof", f"{result.dof}{unmerged}"),
-        ("records", f"{result.n:,}"),
+        ("records", _records(result.n, result.excluded)),
         *effects,
     ]
     if step := result.online:
@@ -64,9 +66,12 @@ def run_facts(result: Result) -> list[tuple[str, str]]:
         ("traffic", f"{result.exchanges} exchanges, {traffic}"),
     ]
     if result.sites:
-        facts[0] = "sites", printable(", ".join(result.sites))
+        everyone = result.clients_finished == result.clients_started
+        facts[:everyone] = [("sites", printable(", ".join(result.sites)))]
     if result.min_cell:
-        facts.insert(0, ("small counts", f"none from 1 to {result.min_cell - 1} were opened"))
+        facts.insert(
+            0, ("small counts", f"no cell or total from 1 to {result.min_cell - 1} was opened")
+        )
     if result.epsilon is not None:
         facts.insert(0, ("privacy", f"ε = {result.epsilon:g}, δ = {result.delta:g}"))
     return facts
@@ -84,7 +89,7 @@ def of_study(result: Result, parts: Sequence[OneTest | ManyTests]) -> str:
     lines = []
     for part in parts:
         body = _batch_lines(part) if isinstance(part, ManyTests) else _test_lines(part)
-        lines += [*body, *_bullets("Warnings", part.warnings), ""]
+        lines += [*body, *_remarks(part), ""]
     lines += [title(result), *_aligned(run_facts(result))]
     return "\n".join([*lines, *_bullets("Disclosure", disclosure(result))])
 
@@ -129,7 +134,15 @@ def ranked(result: ManyTests) -> list[Finding]:
     return shown + [test for test in result.tests if math.isnan(test.pvalue)]
 
 
-def batch_row(test: Finding) -> tuple[str, ...]:
+def batch_rows(tests: Sequence[Finding]) -> list[tuple[str, ...]]:
+    """Return the headings and a row for each test. Records are shown beside those left out."""
+    rows = [_BATCH_COLUMNS, *map(_batch_row, tests)]
+    if any(test.excluded is not None for test in tests):
+        return rows
+    return [(*row[:-3], row[-1]) for row in rows]
+
+
+def _batch_row(test: Finding) -> tuple[str, ...]:
     flags = {
         "rejected": test.rejected,
         "simulated": test.pvalue_method in ("monte-carlo", "bootstrap"),
@@ -139,7 +152,8 @@ def batch_row(test: Finding) -> tuple[str, ...]:
     }
     adjusted = "" if test.pvalue_adjusted is None else pvalue(test.pvalue_adjusted)
     statistic = WITHHELD if math.isnan(test.statistic) else f"{test.statistic:.4f}"
-    numbers = statistic, str(test.dof), pvalue(test.pvalue), adjusted
+    numbers: tuple[str, ...] = statistic, str(test.dof), pvalue(test.pvalue), adjusted
+    numbers += f"{test.n:,}" * bool(test.n), "" if test.excluded is None else f"{test.excluded:,}"
     return printable(test.name), *numbers, ", ".join(flag for flag, holds in flags.items() if holds)
 
 
@@ -147,12 +161,32 @@ def _test_lines(result: OneTest) -> list[str]:
     return [title(result), *_aligned(test_facts(result))]
 
 
+def _counted(marginals: Sequence[Marginal]) -> list[str]:
+    """List each variable's levels with their totals. Of many levels, the largest come first."""
+    lines = []
+    for marginal in (marginal for marginal in marginals if marginal.name and marginal.levels):
+        levels = list(zip(marginal.levels, marginal.totals, strict=True))
+        if more := max(len(levels) - _LEVELS_SHOWN, 0):
+            levels = sorted(levels, key=lambda level: -(level[1] or 0))[:_LEVELS_SHOWN]
+        shown = ", ".join(
+            LONE_LEVEL if n == 1 else f"{label} ({WITHHELD if n is None else f'{n:,}'})"
+            for label, n in levels
+        )
+        lines.append(f"{marginal.name}: {shown}" + f" and {more:,} more" * bool(more))
+    return _bullets("Counted", lines)
+
+
+def _records(n: int, excluded: int | None) -> str:
+    return f"{n:,}" if excluded is None else f"{n:,} ({excluded:,} left out)"
+
+
 def _batch_lines(result: ManyTests) -> list[str]:
     tests = ranked(result)
-    rows = [BATCH_COLUMNS, *map(batch_row, tests[:_ROWS_SHOWN])]
+    rows = batch_rows(tests[:_ROWS_SHOWN])
     width = max(len(row[0]) for row in rows)
     lines = [
-        "  {:<{w}} {:>13} {:>6} {:>11} {:>11}  {}".format(*row, w=width).rstrip() for row in rows
+        f"  {name:<{width}} {' '.join(map(str.rjust, numbers, _BATCH_WIDTHS))}  {flags}".rstrip()
+        for name, *numbers, flags in rows
     ]
     if len(tests) > _ROWS_SHOWN:
         lines.append(f"  and {len(tests) - _ROWS_SHOWN:,} more, which --output writes to a file")
@@ -197,8 +231,21 @@ def disclosure(result: Result) -> list[str]:
     )
 
 
-def _notes(result: Result) -> list[str]:
-    return [*_bullets("Warnings", result.warnings), *_bullets("Disclosure", disclosure(result))]
+def _notes(result: OneTest | ManyTests) -> list[str]:
+    return [*_remarks(result), *_bullets("Disclosure", disclosure(result))]
+
+
+def _remarks(result: OneTest | ManyTests) -> list[str]:
+    shown = ranked(result)[:_ROWS_SHOWN] if isinstance(result, ManyTests) else result.findings
+    # A variable's totals can differ between tables, so a batch lists those of its first.
+    marginals: dict[str, Marginal] = {}
+    for marginal in (marginal for finding in shown for marginal in finding.marginals):
+        marginals.setdefault(marginal.name, marginal)
+    return [
+        *_counted(list(marginals.values())),
+        *_bullets("Warnings", result.warnings),
+        *_bullets("Notes", result.notes),
+    ]
 
 
 def _bullets(heading: str, notes: Sequence[str]) -> list[str]:

@@ -113,6 +113,8 @@ class StudyResult(Result):
             "method": ", ".join(dict.fromkeys(result.method for result in results)),
             "warnings": tuple(dict.fromkeys(w for result in results for w in result.warnings)),
             "notices": tuple(dict.fromkeys(n for result in results for n in result.notices)),
+            "notes": tuple(dict.fromkeys(n for result in results for n in result.notes)),
+            "excluded": results[0].excluded if len({r.excluded for r in results}) == 1 else None,
             "disclosure": "\n".join(dict.fromkeys(lines)),
             "wording": Wording(f"A study of {len(results)} analyses"),
         }

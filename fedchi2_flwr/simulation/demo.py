@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fedchi2_flwr.site.reading.records import Records, locate
+from fedchi2_flwr.site.reading.records import Names, Records
 
 _ORIGIN = "the demo data"
 
@@ -24,11 +24,11 @@ def columns() -> list[str]:
 def levels(name: str) -> tuple[str, ...]:
     """Return a column's levels. Missing values are empty, and no level."""
     names = columns()
-    return tuple(filter(None, _bundle()["levels"][names[locate(names, name, _ORIGIN)]]))
+    return tuple(filter(None, _bundle()["levels"][names[Names(names, _ORIGIN).locate(name)]]))
 
 
 def records(names: Sequence[str]) -> Records:
-    places = [locate(columns(), name, _ORIGIN) for name in names]
+    places = list(map(Names(columns(), _ORIGIN).locate, names))
     values = list(_bundle()["levels"].values())
     tally: Counter[tuple[str, ...]] = Counter()
     for row in _bundle()["counts"]:

@@ -1,5 +1,7 @@
 """Dealing one set of records to virtual clients, for simulations."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fedchi2_flwr.errors import InputError
@@ -29,10 +31,16 @@ def at_random(records: Records, clients: int, skew: float | None, seed: int) -> 
     return [records.take(rows, weights) for _, rows, weights in groups]
 
 
-def by_column(records: Records, name: str) -> list[Records]:
+def by_column(records: Records, name: str) -> dict[str, Records]:
+    """Return each site's records under its name, as its first row spells it."""
     column = records.column(name)
-    sites, codes = np.unique([canonical(value) for value in column.values], return_inverse=True)
+    labels = [canonical(value) for value in column.values]
+    sites, first, codes = np.unique(labels, return_index=True, return_inverse=True)
     if "" in sites:
         raise InputError(f"{records.origin}: some rows have no value in the site column {name!r}")
     groups = (np.flatnonzero(codes[column.codes] == site) for site in range(len(sites)))
-    return [records.take(rows, records.weights[rows]) for rows in groups]
+    names = (canonical(column.values[place], verbatim=True) for place in first)
+    return {
+        name: replace(records.take(rows, records.weights[rows]), origin=f"site {name}")
+        for name, rows in zip(names, groups, strict=True)
+    }

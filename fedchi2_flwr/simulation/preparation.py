@@ -1,7 +1,8 @@
 """Looking over local data before a simulated run, where errors and notes may quote them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
+from pathlib import PurePath
 
 from msgspec import structs
 
@@ -9,21 +10,22 @@ from fedchi2_flwr.engine.study import Study, study_from
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.simulation import demo, sites
-from fedchi2_flwr.site.counting import check_records, releasable_labels, testable_columns, wanted_by
+from fedchi2_flwr.site.counting import check_records, testable_columns, wanted_by
+from fedchi2_flwr.site.levels import label_counts, releasable_labels
+from fedchi2_flwr.site.reading import mapping
 from fedchi2_flwr.site.reading.records import Records, Wanted
 from fedchi2_flwr.study.common import Participation
 from fedchi2_flwr.study.given import Given
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.origin import Origin
 from fedchi2_flwr.study.question import Question
+from fedchi2_flwr.study.remarks import Remark, Sign
 from fedchi2_flwr.study.variables import Variable
+from fedchi2_flwr.text import joined
 
 _MOST_NOTES = 10
 _DEMO_PAIR = "occupation", "native-country"
 
-_EMPTY_SITE = Template(
-    "empty-site", "{origin} has no records. It takes part, and hides nobody else's."
-)
 _COLUMNS_LEFT_OUT = Template(
     "columns-left-out",
     "Left out {columns:list}: absent at some site, or with too many values. Cut numbers at edges.",
@@ -38,6 +40,8 @@ def prepared(given: Given, origin: Origin) -> tuple[Study, list[Notice]]:
     if origin.data == "demo":
         analyses = tuple(analysis.with_default_pair(*_DEMO_PAIR) for analysis in study.analyses)
         study = _with_demo_levels(structs.replace(study, analyses=analyses))
+    known = [name for path in origin.data for name in mapping.names_of(path)]
+    mapping.refuse_unknown_sites(origin.reading.mapping, known)
     files = range(1 if origin.data == "demo" else len(origin.data))
     study, notes = with_default_columns(
         study, lambda: (sites.whole(origin, i, Wanted()) for i in files), origin.site_column
@@ -98,13 +102,34 @@ def check_simulation(study: Study, origin: Origin, clients: int) -> list[Notice]
 
 
 def check_sites(loaded: Iterable[Records], study: Study) -> list[Notice]:
-    question, notes = study.planned().plan.question, []
+    """Raise what a site would. Return its remarks in full, each once for all that make it."""
+    question, origins = study.planned().plan.question, dict[Remark, dict[str, None]]()
     for site in loaded:
-        notes += check_records(site, question, study.common.counting.max_levels)
-        if not site.weights.any():
-            notes.append(_EMPTY_SITE(origin=site.origin))
+        for remark in check_records(site, question, study.common.counting.max_levels):
+            origins.setdefault(remark, {})[PurePath(site.origin).name] = None
+    notes: dict[Sign, list[Notice]] = {}
+    for remark, (*names,) in origins.items():
+        where = joined(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} others"
+        notes.setdefault(remark.sign, []).append(remark.in_full(where))
     # The notes are exact, so they stay out of a differentially private result.
-    return [] if study.common.protection.epsilon else list(dict.fromkeys(notes))[:_MOST_NOTES]
+    shown = [note for own in notes.values() for note in own[:_MOST_NOTES]]
+    return [] if study.common.protection.epsilon else shown
+
+
+def with_ordered_levels(study: Study, loaded: Sequence[Records]) -> Study:
+    """Declare the levels of each column that is an ordered category, in its order and spelling."""
+    question, declared = study.planned().plan.question, []
+    for variable in question.undeclared:
+        orders = (site.column(variable.name).order for site in loaded)
+        if not (order := max(orders, key=len, default=())) or variable.aliases:
+            continue
+        exact = variable.verbatim or len(set(map(canonical, order))) < len(order)
+        variable = structs.replace(variable, verbatim=exact)
+        found = {x for site in loaded for x in label_counts(site, variable, question)} - {""}
+        levels = tuple(str(level) for level in order if variable.key(level) in found)
+        if len(levels) == len(found) > 0:
+            declared.append(structs.replace(variable, levels=levels))
+    return _with_variables(study, declared)
 
 
 def check_participation(
@@ -125,16 +150,19 @@ def check_participation(
 def _with_demo_levels(study: Study) -> Study:
     """The demo's levels are public."""
     variables = map(study.common.counting.variable, demo.columns())
-    bare = (v for v in variables if not (v.size or v.aliases))
+    bare = (v for v in variables if not (v.size or v.aliases or v.missing))
     return _with_found_levels(study, (structs.replace(v, levels=demo.levels(v.name)) for v in bare))
 
 
 def _with_found_levels(study: Study, variables: Iterable[Variable]) -> Study:
-    common, found = study.common, tuple(variables)
-    replaced = {canonical(variable.name) for variable in found}
-    others = [v for v in common.counting.variables if canonical(v.name) not in replaced]
-    counting = structs.replace(common.counting, variables=(*found, *others))
+    found = tuple(variables)
+    common = _with_variables(study, found).common
     names = (*common.found_in_data, *(variable.name for variable in found))
-    return structs.replace(
-        study, common=structs.replace(common, counting=counting, found_in_data=names)
-    )
+    return structs.replace(study, common=structs.replace(common, found_in_data=names))
+
+
+def _with_variables(study: Study, variables: Sequence[Variable]) -> Study:
+    common, replaced = study.common, {canonical(variable.name) for variable in variables}
+    others = [v for v in common.counting.variables if canonical(v.name) not in replaced]
+    counting = structs.replace(common.counting, variables=(*variables, *others))
+    return structs.replace(study, common=structs.replace(common, counting=counting))

@@ -79,7 +79,6 @@ def _file(origin: Origin, path: str, wanted: Wanted, _version: int) -> Records:
 def _parts(origin: Origin, wanted: Wanted, clients: int, _version: int) -> Sequence[Records]:
     if origin.site_column:
         names = None if wanted.names is None else (*wanted.names, origin.site_column)
-        return partition.by_column(
-            pooled(origin, Wanted(names, wanted.unbounded)), origin.site_column
-        )
+        whole = pooled(origin, Wanted(names, wanted.unbounded))
+        return list(partition.by_column(whole, origin.site_column).values())
     return partition.at_random(pooled(origin, wanted), clients, origin.skew, origin.partition_seed)

@@ -4,12 +4,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from fedchi2_flwr.notices import worded
+from fedchi2_flwr.releases import checks
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.rounds import Offer
 from fedchi2_flwr.site import judging
 from fedchi2_flwr.site.policy import FORMAT_1_KEYS, Policy
+from fedchi2_flwr.study.question import Checks
 from fedchi2_flwr.text import joined, listing
 
 _OPENED_BY = {
@@ -36,6 +39,20 @@ def revealed(plan: Plan, learner: str, most_tables: int | None = 6) -> Iterator[
             facts = joined(worded(fact) for step in steps for fact in step.reveals(question))
             yield f"{opening} {learner} learns {facts}."
             opening = "If the table turns out too large, the"
+
+
+def checked(policy: Policy, plan: Plan, learner: str) -> Iterator[str]:
+    """Say what the checks on the data reveal, as far as this site answers them."""
+    question = plan.question
+    if (asked := question.checks) is None:
+        return
+    shared = judging.shared(policy, question)
+    answered = Checks(records=asked.records and shared.records, coded=asked.coded * shared.coding)
+    facts = checks.reveals(structs.replace(question, checks=answered), most_columns=None)
+    small = f" Fewer than {plan.min_cell} may be left out." * bool(
+        answered.records and plan.min_cell
+    )
+    yield f"The {learner} also learns {joined(map(worded, facts))}.{small}"
 
 
 def guarantees(policy: Policy, offer: Offer) -> Iterator[str]:

@@ -1,29 +1,25 @@
 """Records as the tables and labels that a question asks for."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
 
 import numpy as np
 
 from fedchi2_flwr.errors import Fault, InputError, RecordsError, SiteError
-from fedchi2_flwr.limits import MAX_LABEL_BYTES
-from fedchi2_flwr.notices import Notice, Template
-from fedchi2_flwr.site.reading.grid import too_many_levels
-from fedchi2_flwr.site.reading.numbers import plain, plain_numbers
+from fedchi2_flwr.site import doubts
+from fedchi2_flwr.site.levels import (
+    MISSING,
+    label_counts,
+    level_codes,
+    looks_like_identifier,
+    releasable_labels,
+)
 from fedchi2_flwr.site.reading.records import Records, Wanted
 from fedchi2_flwr.stats.tables import Counts, presence_tables
-from fedchi2_flwr.study.labels import TOTAL_LOOKALIKES, canonical, words
+from fedchi2_flwr.study.labels import canonical, words
 from fedchi2_flwr.study.question import Question, Table
+from fedchi2_flwr.study.remarks import Remark, Survey
 from fedchi2_flwr.study.variables import Variable
-from fedchi2_flwr.text import listing
-
-MISSING = -1
-_IDENTIFIER = re.compile(r"\d{5}|@")
-_MERGED = Template(
-    "merged-spellings",
-    "In {column!r}, {labels:list} count as one level. If they differ, set verbatim = true for the "
-    "column in a study file.",
-)
 
 
 def wanted_by(question: Question) -> Wanted:
@@ -43,6 +39,12 @@ class RecordSource:
     @classmethod
     def holding(cls, records: Records) -> "RecordSource":
         return cls(lambda _: records)
+
+    def for_one_round(self) -> "RecordSource":
+        return RecordSource(cache(self._load))
+
+    def survey(self, question: Question, coded: Collection[int]) -> Survey:
+        return doubts.survey(self._load(wanted_by(question)), question, coded)
 
     def tables(self, question: Question, tables: Sequence[Table]) -> list[Counts]:
         if not question.variables:
@@ -69,6 +71,12 @@ class ArraySource:
     def __init__(self, counts: Callable[[], object]) -> None:
         self._counts = counts
 
+    def for_one_round(self) -> "ArraySource":
+        return self
+
+    def survey(self, question: Question, coded: Collection[int]) -> None:
+        return None
+
     def tables(self, question: Question, tables: Sequence[Table]) -> list[object]:
         if len(tables) != 1:
             raise SiteError("the site holds one array of counts, and was asked for several")
@@ -78,19 +86,17 @@ class ArraySource:
         raise SiteError("the site holds counts without labels, so the study must give their shape")
 
 
-def check_records(records: Records, question: Question, most_levels: int) -> list[Notice]:
-    """Raise whatever answering the question would raise, and return notes on what was merged."""
-    notes = []
+def check_records(records: Records, question: Question, most_levels: int) -> Sequence[Remark]:
+    """Raise whatever answering the question would raise, and return what the site would notice."""
+    remarks = doubts.survey(records, question).remarks
     for variable in question.variables:
         if variable.vocabulary:
             _refuse_identifiers_as_text(variable, question, records)
-            continue
-        if variable.labels:
+        elif variable.labels:
             level_codes(records, variable, question)
         else:
             releasable_labels(records, variable, question, most_levels)
-        notes += merged_spellings(records, variable)
-    return notes
+    return remarks
 
 
 def testable_columns(records: Records, question: Question, most_levels: int) -> dict[str, bool]:
@@ -106,114 +112,6 @@ def testable_columns(records: Records, question: Question, most_levels: int) -> 
         except InputError:
             verdicts[column.name] = False
     return verdicts
-
-
-def merged_spellings(records: Records, variable: Variable) -> list[Notice]:
-    """Point out values that differ in case or digits, since they may be different codes."""
-    groups: dict[str, set[str]] = {}
-    for value in () if variable.edges else records.column(variable.name).values:
-        groups.setdefault(variable.key(value), set()).add(canonical(value, verbatim=True))
-    return [
-        _MERGED(column=variable.name, labels=sorted(group))
-        for group in groups.values()
-        if len(group) > 1
-    ]
-
-
-def spellings(records: Records, variable: Variable, question: Question) -> list[str]:
-    """Return the canonical label for each value of the column, or "" for a missing one."""
-    column = records.column(variable.name)
-    marks = {"", *map(variable.key, question.missing)}
-    # At a site the study's marks must not decide which values settle the decimal mark.
-    present = [v for v in column.values if records.at_site or variable.key(v) not in marks]
-    numbers = {} if variable.verbatim else plain_numbers(present, records, column.name)
-    aliases = {variable.key(alias): variable.key(to) for alias, to in variable.aliases.items()}
-    declared = {*map(variable.key, variable.levels), *aliases}
-    labels = []
-    for value in column.values:
-        label = variable.key(value)
-        if label not in declared:
-            label = variable.key(numbers.get(value, value))
-        labels.append("" if label in marks else aliases.get(label, label))
-    return labels
-
-
-def level_codes(records: Records, variable: Variable, question: Question) -> Counts:
-    """Return each row's level by position, or MISSING."""
-    column, labels = records.column(variable.name), spellings(records, variable, question)
-    if variable.edges:
-        numbers = {label: plain(label, ".") for label in labels}
-        index = {
-            label: int(np.searchsorted(variable.edges, float(number), side="right"))
-            for label, number in numbers.items()
-            if number is not None
-        }
-    else:
-        index = {variable.key(level): place for place, level in enumerate(variable.labels)}
-    rest = MISSING if variable.other is None else index[variable.key(variable.other)]
-    codes = np.array([index.get(label, rest) if label else MISSING for label in labels], np.int64)
-    occurring = np.unique(column.codes[records.weights > 0])
-    strangers = [column.values[i] for i in occurring if labels[i] and codes[i] == MISSING]
-    # Under epsilon, a refusal would show that one record is there.
-    if strangers and not (question.drop_undeclared or question.is_private):
-        problem = "are not numbers" if variable.edges else "are not among its levels"
-        raise RecordsError(
-            Fault.UNDECLARED,
-            f"{records.origin}: in column {variable.name!r}, there are values that {problem}: "
-            f"{listing(strangers)}. "
-            "Add them as levels or aliases, name them with --missing, or set `other`",
-            variable.name,
-        )
-    return codes[column.codes]
-
-
-def label_counts(records: Records, variable: Variable, question: Question) -> dict[str, int]:
-    """Return how many records have each label. Missing values count under ""."""
-    column = records.column(variable.name)
-    totals = np.zeros(len(column.values), np.int64)
-    np.add.at(totals, column.codes, records.weights)
-    counts: dict[str, int] = {}
-    for label, total in zip(spellings(records, variable, question), totals.tolist(), strict=True):
-        if total:
-            counts[label] = counts.get(label, 0) + total
-    return counts
-
-
-def releasable_labels(
-    records: Records, variable: Variable, question: Question, most: int
-) -> set[str]:
-    """Return the labels for discovery, unless they could identify people."""
-    counts, name = label_counts(records, variable, question), variable.name
-    counts.pop("", None)
-    if _looks_like_identifier(counts):
-        reason = f"column {name!r} looks like an identifier or a measurement"
-        raise RecordsError(
-            Fault.UNRELEASABLE,
-            f"{records.origin}: {reason} ({len(counts):,} values in {sum(counts.values()):,} "
-            "records). To test it, cut it at edges or declare its levels in a study file",
-            name,
-        )
-    for label in TOTAL_LOOKALIKES & counts.keys():
-        if 2 * counts[label] == sum(counts.values()):
-            reason = f"column {name!r} seems to have rows of totals"
-            advice = f"remove them, or pass --missing {label!r}"
-            raise RecordsError(Fault.UNRELEASABLE, f"{records.origin}: {reason}; {advice}", name)
-    if len(counts) > most:
-        raise too_many_levels(records.origin, name, most)
-    if any(len(label.encode()) > MAX_LABEL_BYTES for label in counts):
-        reason = f"column {name!r} has a label of more than {MAX_LABEL_BYTES} bytes"
-        raise RecordsError(Fault.UNRELEASABLE, f"{records.origin}: {reason}", name)
-    return set(counts)
-
-
-def _looks_like_identifier(counts: dict[str, int]) -> bool:
-    distinct, records = len(counts), sum(counts.values())
-    if records >= 12 and distinct >= 0.9 * records:
-        return True
-    if distinct >= 50 and distinct >= records / 3:
-        return True
-    # In a few records anything can be unique, so the labels' form has to decide.
-    return distinct > records / 2 and all(map(_IDENTIFIER.search, counts))
 
 
 def _count(table: Table, question: Question, codes: dict[int, Counts], records: Records) -> Counts:
@@ -234,7 +132,7 @@ def _refuse_identifiers_as_text(text: Variable, question: Question, records: Rec
         return
     counts = label_counts(records, Variable(text.name, verbatim=True), Question())
     counts.pop("", None)
-    if not any(" " in label for label in counts) and _looks_like_identifier(counts):
+    if not any(" " in label for label in counts) and looks_like_identifier(counts):
         detail = (
             f"{records.origin}: column {text.name!r} looks like an identifier, and not like text"
         )

@@ -7,6 +7,7 @@ from msgspec import structs
 from fedchi2_flwr.errors import SiteError
 from fedchi2_flwr.limits import MAX_CLIENTS
 from fedchi2_flwr.releases.base import Kind, Release
+from fedchi2_flwr.releases.checks import Shared
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.rounds import Offer
 from fedchi2_flwr.secagg.messages import Conditions
@@ -55,6 +56,17 @@ def conditions(policy: Policy, offer: Offer) -> Conditions:
         # One release's marginals, less another's from a later round, are those of whoever left.
         gap = max(gap, policy.min_clients, quorum.colluders + 2)
     return Conditions(minimum, gap)
+
+
+def shared(policy: Policy, question: Question) -> Shared:
+    """Say which checks on the data the site answers. It takes part in the study either way."""
+    # An analyst who defines every column can make a level of the empty cells, and so count them.
+    is_free = not (policy.checks_cells or any(policy.pinned(v.name) for v in question.variables))
+    records, coding = policy.count_excluded, policy.check_coding
+    return Shared(
+        (policy.approved or is_free) if records is None else records,
+        policy.approved if coding is None else coding,
+    )
 
 
 def repeat_gap(policy: Policy, offer: Offer) -> int:
@@ -167,7 +179,8 @@ def _judge_columns(policy: Policy, plan: Plan) -> None:
 
 def _definition(variable: Variable) -> tuple[object, ...]:
     """To Python, 1 equals 1.0 and True. As labels they can differ."""
-    labels = (*variable.labels, *(variable.aliases[alias] for alias in sorted(variable.aliases)))
+    targets = (variable.aliases[alias] for alias in sorted(variable.aliases))
+    labels = (*variable.labels, *targets, *variable.missing)
     return structs.replace(variable, name=""), *map(variable.key, labels)
 
 
@@ -196,7 +209,14 @@ def _judge_records_left_out(policy: Policy, plan: Plan) -> None:
     question, private = plan.question, counts_as_private(policy, plan)
     if policy.lets_records_be_left_out or (private and policy.format > 1):
         return
-    if policy.missing is not None and not set(question.missing) <= set(policy.missing):
+    if policy.missing is not None and not (
+        set(question.missing) <= set(policy.missing)
+        and all(
+            v.marks <= {*map(v.key, policy.missing)}
+            for v in question.variables
+            if not policy.pinned(v.name)
+        )
+    ):
         raise refusal("does not allow these marks for missing values")
     if (question.drop_undeclared or question.is_private) and not (
         policy.drop_undeclared or private

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from fedchi2_flwr.errors import InputError, SiteError
 from fedchi2_flwr.notices import worded
+from fedchi2_flwr.releases import checks
 from fedchi2_flwr.releases.base import Release
 from fedchi2_flwr.releases.noise import Budget
 from fedchi2_flwr.releases.plan import Plan
@@ -20,8 +21,9 @@ from fedchi2_flwr.site import judging
 from fedchi2_flwr.site.advice import unbound_columns
 from fedchi2_flwr.site.history import EVENT, Answer, History
 from fedchi2_flwr.site.policy import DEFAULT, UNRESTRICTED, Policy, read_policy
-from fedchi2_flwr.study.origin import Reading
+from fedchi2_flwr.study.origin import READING_LISTS, Reading
 from fedchi2_flwr.study.question import Question
+from fedchi2_flwr.study.remarks import Survey
 from fedchi2_flwr.study.settings import build
 
 if TYPE_CHECKING:
@@ -54,6 +56,8 @@ class Node:
 
     def reading(self) -> Reading:
         settings = {key.replace("-", "_"): value for key, value in self._config.items()}
+        for key in settings.keys() & READING_LISTS:
+            settings[key] = [item.strip() for item in str(settings[key]).split(",") if item]
         try:
             return build(Reading, settings)
         except InputError as error:
@@ -95,12 +99,19 @@ class Node:
         """Record the whole study at setup, whatever becomes of it."""
         if self._log_path():
             asked = _described(plan.question, plan.possible_releases)
+            if seen := checks.reveals(plan.question):
+                asked["checks"] = list(map(worded, seen))
             self.log("asked", round="Plan", plan=plan.digest, **asked)
 
     def log_round(self, current: Round) -> None:
         if self._log_path():
             names = " and ".join(dict.fromkeys(type(r).__name__ for r in current.releases))
             self.log("asked", round=names, **_described(current.question, current.releases))
+
+    def log_remarks(self, survey: Survey) -> None:
+        for remark in survey.remarks if self._log_path() else ():
+            notice = remark.in_full(survey.origin)
+            self.log("noticed", code=notice.code, detail=worded(notice))
 
     def judge(self, offer: Offer, plan: Plan, me: int, at_setup: bool = True) -> None:
         """Refuse unless the policy allows the plan, after all that the site has answered."""

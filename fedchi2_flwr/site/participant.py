@@ -121,6 +121,7 @@ class Participant:
             return current.spoiled(error)
         if values.layout != current.layout:
             raise SiteError("the ClientApp gave no values of the requested size")
+        current.withhold(values, judging.shared(self._node.policy, current.question))
         return values
 
     def _unmask(self, saved: Saved, step: m.Unmask) -> Outcome:

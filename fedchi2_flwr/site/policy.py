@@ -59,6 +59,9 @@ class Policy(Settings, frozen=True):
     expected_shares: bool = False
     unsafe_sharing: bool = False
     require_approval: bool = False
+    # Where these are not set, an approval allows them. `judging.shared` has the other defaults.
+    count_excluded: bool | None = None
+    check_coding: bool | None = None
 
     # Whether the operator has approved the study at hand.
     approved: bool = False
@@ -104,6 +107,8 @@ _NEW_KEYS = (
     *PERMISSIONS,
     "unsafe_sharing",
     "require_approval",
+    "count_excluded",
+    "check_coding",
 )
 KEYS = tuple(key for key in Policy.__struct_fields__ if key not in ("format", "named", "approved"))
 FORMAT_1_KEYS = tuple(key for key in KEYS if key not in _NEW_KEYS)
@@ -118,7 +123,7 @@ _FORMAT_1_DEFAULTS: dict[str, Any] = {
 }
 
 # For a deployed site that names no policy file.
-DEFAULT = Policy(**_FORMAT_1_DEFAULTS)
+DEFAULT = Policy(**_FORMAT_1_DEFAULTS, check_coding=True)
 # Virtual clients hold data that the analyst already has.
 UNRESTRICTED = structs.replace(
     DEFAULT,

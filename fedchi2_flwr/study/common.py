@@ -50,6 +50,14 @@ class Counting(Settings, frozen=True):
     max_levels: Annotated[
         LevelCount, Setting(Section.COUNTING, "The most levels to discover in a column.")
     ] = 500
+    checks: Annotated[
+        bool,
+        Setting(
+            Section.COUNTING,
+            "Ask the sites what they noticed, how many records are left out, and whether they "
+            "code alike.",
+        ),
+    ] = True
 
     def variable(self, name: str) -> Variable:
         """Return the column as declared, or with its levels still to be discovered."""

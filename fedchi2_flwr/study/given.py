@@ -10,14 +10,20 @@ from fedchi2_flwr.study.files import read_settings
 from fedchi2_flwr.study.origin import Origin, Reading
 from fedchi2_flwr.study.settings import build, declared
 
+_CHANGE_THE_COUNTS = ("weight", "mapping", "totals", "fill_down", "skip_rows", "hidden_rows")
+
 
 class Given:
     def __init__(self, study: str | os.PathLike[str] | None, keywords: Mapping[str, Any]) -> None:
         self.keywords = dict(keywords)
         self.from_file = read_settings(study) if study else {}
         # Found from the working folder, a ledger would start afresh in each new one.
-        if study and isinstance(ledger := self.from_file.get("ledger"), str):
-            self.from_file["ledger"] = str(Path(study).resolve().parent / ledger)
+        for key in ("ledger", "mapping"):
+            if study and isinstance(name := self.from_file.get(key), str):
+                self.from_file[key] = str(Path(study).resolve().parent / name)
+        # Virtual clients under Flower have another working folder.
+        if isinstance(mapping := self.keywords.get("mapping"), str | os.PathLike):
+            self.keywords["mapping"] = os.path.abspath(mapping)
 
     def take_reading(self) -> Reading:
         return build(Reading, self._take(Reading))
@@ -31,10 +37,10 @@ class Given:
 
     def leave_origin_to_sites(self) -> None:
         """Set aside what a study file says about local files, which real sites do not use."""
-        if self.from_file.get("weight"):
+        for key in filter(self.from_file.get, _CHANGE_THE_COUNTS):
             raise InputError(
-                "the study file sets weight, but each site names its own column of counts in its "
-                "node config; remove weight from the file"
+                f"the study file sets {key}, but each site names its own in its node config or "
+                f"site.toml; remove {key} from the file"
             )
         for name in declared(Origin):
             self.from_file.pop(name, None)

@@ -1,5 +1,6 @@
 """The settings that say where the data are and how their files are laid out."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -51,6 +52,59 @@ class Reading(Settings, frozen=True):
     pad_rows: Annotated[
         bool, Setting(Section.READING, "Read short rows as ending in empty cells.")
     ] = False
+    skip_rows: Annotated[
+        Annotated[int, Meta(ge=0, le=100)] | None,
+        Setting(
+            Section.READING,
+            "How many rows below the header are no records, such as question texts or units.",
+            "refuse if there seem to be any",
+        ),
+    ] = None
+    totals: Annotated[
+        tuple[str, ...],
+        Setting(
+            Section.READING, "In a file of counts, a label whose rows are totals to leave out."
+        ),
+    ] = ()
+    fill_down: Annotated[
+        tuple[str, ...],
+        Setting(Section.READING, "A column in which an empty cell repeats the value above it."),
+    ] = ()
+    hidden_rows: Annotated[
+        Literal["count", "skip"] | None,
+        Setting(
+            Section.READING, "What to do with an xlsx sheet's hidden rows.", "count, with a warning"
+        ),
+    ] = None
+    value_labels: Annotated[
+        bool, Setting(Section.READING, "In SPSS, Stata and SAS files, read labels and not codes.")
+    ] = True
+    mapping: Annotated[
+        str | None,
+        Setting(
+            Section.READING,
+            "A TOML file that maps the site's own column names and codes to the study's.",
+            option=Path,
+            keyword="str | PathLike[str] | None",
+        ),
+    ] = None
+    confirm: Annotated[
+        tuple[Literal["weights", "totals", "missing-codes", "repeated-ids", "blanks"], ...],
+        Setting(
+            Section.READING,
+            "A doubt about the file to set aside: weights, totals, missing-codes, repeated-ids or "
+            "blanks.",
+            option=list[str],
+        ),
+    ] = ()
+
+    def __post_init__(self) -> None:
+        if self.totals and not self.weight:
+            raise InputError("totals names rows in a file of counts, so it needs weight")
+
+
+# Flower's configs have no lists, so these are written with commas.
+READING_LISTS = ("totals", "fill_down", "confirm")
 
 
 class Origin(Settings, frozen=True):

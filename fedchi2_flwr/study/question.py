@@ -1,7 +1,7 @@
 """What the sites are asked to count. Both sides check it against the limits."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -12,6 +12,7 @@ from fedchi2_flwr import limits
 from fedchi2_flwr.errors import Fault, InputError, RecordsError
 from fedchi2_flwr.stats.tables import Counts, as_counts
 from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.remarks import Survey
 from fedchi2_flwr.study.variables import Variable
 
 # A table names its variables by position. The array that a site supplies itself names none.
@@ -30,6 +31,13 @@ class Block(NamedTuple):
         return math.prod(self)
 
 
+class Checks(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Besides what they noticed, the sites give their number of `records`, and their coding."""
+
+    records: bool
+    coded: tuple[int, ...]  # the variables whose coding is checked
+
+
 class Question(
     msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
 ):
@@ -40,6 +48,7 @@ class Question(
     missing: tuple[str, ...] = ()
     drop_undeclared: bool = False
     is_private: bool = False
+    checks: Checks | None = None
 
     def __post_init__(self) -> None:
         if self.shape and (self.variables or min(self.shape) < 1):
@@ -49,6 +58,11 @@ class Question(
         # A second definition of a column would slice the first.
         if len({canonical(variable.name) for variable in self.variables}) < len(self.variables):
             raise InputError("a question may name each column only once")
+        if self.checks:
+            categories = [i for i, v in enumerate(self.variables) if not (v.edges or v.vocabulary)]
+            is_in_order = list(self.checks.coded) == sorted({*self.checks.coded} & {*categories})
+            if self.is_private or not self.variables or not is_in_order:
+                raise InputError("checks on the data are exact, and need columns of categories")
 
     @property
     def undeclared(self) -> list[Variable]:
@@ -88,6 +102,12 @@ class Question(
 
 class Source(Protocol):
     """One site's data."""
+
+    def for_one_round(self) -> "Source":
+        """Return a source that reads its records at most once."""
+
+    def survey(self, question: Question, coded: Collection[int]) -> Survey | None:
+        """Refuse records that are surely misread, and say what else there is to know of them."""
 
     def tables(self, question: Question, tables: Sequence[Table]) -> Sequence[object]:
         """Return the counts of each table."""

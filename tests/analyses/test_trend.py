@@ -60,7 +60,7 @@ def test_the_command_shows_the_trend_in_every_format(cli):
     assert (result["z"], result["pvalue"], result["exchanges"]) == pytest.approx((z, pvalue, 4))
     assert f"{z:.4f}" in cli(*command).stdout
     assert "colour and size follow a trend" in Page("out.html").text
-    assert float(Path("out.csv").read_text().split(",")[-1]) == pytest.approx(z)
+    assert float(Path("out.csv").read_text().split(",")[-2]) == pytest.approx(z)
 
 
 def test_the_order_of_text_levels_is_never_guessed(cli):

@@ -22,9 +22,9 @@ def test_a_federation_file_keeps_its_fingerprint_and_its_cards():
 def test_an_approval_still_covers_its_study(tmp_path):
     (tmp_path / "approvals.jsonl").write_bytes((STORED / "approvals.jsonl").read_bytes())
     entries = Approvals(tmp_path / "approvals.jsonl").entries()
-    study = study_from(
-        Given(None, {"x": "x", "y": "y", "variables": levels((2, 2)), "min_cell": 5})
-    )
+    # The checks on the data reveal more, so an approval without them covers only such a study.
+    settings = {"x": "x", "y": "y", "variables": levels((2, 2)), "min_cell": 5, "checks": False}
+    study = study_from(Given(None, settings))
     roster = read_roster(STORED / "federation.toml")
     terms = Terms.of(study.planned().plan, study.common.participation, roster, "Ada")
     assert entries[terms.digest].until.year == 2036

@@ -11,6 +11,9 @@ CORRECTIONS = {
     "and never one client's part.": "and so the sum of all other clients.",
 }
 
+# How a line begins that the disclosure has gained, because runs now open more.
+ADDED_LINES = ("From the checks on the data it learned",)
+
 _PROSE = {"warnings", "disclosure", "exchanges"}
 # The wire protocol may change.
 _TRAFFIC = {"bytes_up", "bytes_down"}
@@ -23,6 +26,7 @@ def same_account(old, new):
     if isinstance(old, str):
         for released, corrected in CORRECTIONS.items():
             old = old.replace(released, corrected)
+        new = "\n".join(line for line in new.split("\n") if not line.startswith(ADDED_LINES))
     return old == new
 
 

@@ -1,28 +1,18 @@
 """Warnings about levels and about what a result gives away, for any analysis."""
 
-import re
 from collections.abc import Sequence
+from typing import Any
 
 from fedchi2_flwr.analyses.common.run import Run
 from fedchi2_flwr.analyses.common.two_way import TwoWay
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice, Template
-from fedchi2_flwr.results.fields import LONE_LEVEL, Marginal, Result
+from fedchi2_flwr.results.fields import LONE_LEVEL, Result
+from fedchi2_flwr.results.finding import Marginal
 from fedchi2_flwr.stats.identifiability import few_tables
 from fedchi2_flwr.stats.tables import Counts
-from fedchi2_flwr.study.labels import MISSING_LOOKALIKES, canonical, is_number
-from fedchi2_flwr.study.variables import Variable
+from fedchi2_flwr.study.labels import canonical
 
-_LOOKS_MISSING = Template(
-    "looks-missing",
-    "In {column!r}, {labels:list} counted as a level, but looks like a mark for a missing value. "
-    "If it is one, name it with --missing.",
-)
-_SAME_NUMBER = Template(
-    "same-number",
-    "In {column!r}, {labels:list} counted as separate levels, but some spell the same number. If "
-    "they are the same, join them with aliases in a study file.",
-)
 _EMPTY_LEVELS = Template(
     "empty-levels", "Dropped {count} level(s) of {variable} that no counted record has."
 )
@@ -41,37 +31,24 @@ _LEAVERS_LEVELS = Template(
 )
 
 
-def about_labels(variable: Variable) -> list[Notice]:
-    labels = [canonical(label) for label in variable.labels]
-    suspects = [label for label in labels if label in MISSING_LOOKALIKES]
-    texts = [label for label in labels if not re.match(r"[<>≤≥\[(+-]? ?[0-9]", label)]
-    if len(texts) <= 2 <= sum(map(is_number, labels)):
-        suspects += [text for text in texts if text not in suspects]
-    by_digits: dict[str, list[str]] = {}
-    for label in variable.labels:
-        if label.replace(",", "").replace(".", "").isdecimal():
-            number = canonical(label.replace(",", ".").lstrip("0") or "0")
-            by_digits.setdefault(number, []).append(label)
-    twins = [label for group in by_digits.values() if len(group) > 1 for label in group]
-    found = (_LOOKS_MISSING, [] if variable.edges else suspects), (_SAME_NUMBER, twins)
-    return [template(column=variable.name, labels=named) for template, named in found if named]
-
-
 def without_lone_labels(notices: Sequence[Notice], result: Result) -> list[Notice]:
     """Warnings go into reports that are shared, so none quotes a label that one record has."""
     lone = {
         (marginal.name, canonical(level))
-        for marginal in getattr(result, "marginals", ())
+        for finding in result.findings
+        for marginal in finding.marginals
         for level, total in zip(marginal.levels, marginal.totals, strict=True)
         if total == 1
     }
 
     def masked(notice: Notice) -> Notice:
-        column, labels = notice.values.get("column"), notice.values.get("labels")
-        if not labels:
-            return notice
-        shown = [LONE_LEVEL if (column, canonical(x)) in lone else x for x in labels]
-        return Notice(notice.code, notice.values | {"labels": shown})
+        def shown(item: Any) -> Any:
+            if isinstance(item, list):
+                return list(map(shown, item))
+            return LONE_LEVEL if (notice.values.get("column"), canonical(item)) in lone else item
+
+        quoting = notice.values.keys() & {"labels", "levels", "groups"}
+        return Notice(notice.code, notice.values | {k: shown(notice.values[k]) for k in quoting})
 
     return list(map(masked, notices))
 

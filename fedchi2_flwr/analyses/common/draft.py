@@ -10,8 +10,8 @@ from fedchi2_flwr.releases.discovery import Discovery
 from fedchi2_flwr.releases.noise import Budget
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.study.common import STANDARD_SEED, Common
-from fedchi2_flwr.study.labels import canonical, words
-from fedchi2_flwr.study.question import Question, Table
+from fedchi2_flwr.study.labels import canonical, telling_spelling, words
+from fedchi2_flwr.study.question import Checks, Question, Table
 from fedchi2_flwr.study.variables import Variable
 from fedchi2_flwr.text import listing
 
@@ -109,6 +109,7 @@ class Draft:
             missing=counting.missing,
             drop_undeclared=counting.drop_undeclared or self.is_private,
             is_private=self.is_private,
+            checks=self._checks(),
         )
         discovery = None
         if question.undeclared:
@@ -119,6 +120,20 @@ class Draft:
         if self.is_private and len(releases) > 1:
             raise InputError("epsilon is one budget, so a study's analyses must share one method")
         return Plan(question=question, discovery=discovery, releases=releases), places
+
+    def _checks(self) -> Checks | None:
+        counting = self.common.counting
+        if self.is_private or not (counting.checks and self._variables):
+            return None
+        # A site that uses other codes than the declared ones refuses, unless `other` takes them.
+        coded = (
+            place
+            for place, v in enumerate(self._variables)
+            if not (v.edges or v.vocabulary or v.name in self.common.found_in_data)
+            and (not v.size or v.other is not None or any(map(telling_spelling, v.labels)))
+        )
+        # The records outside a subgroup can be a small count.
+        return Checks(records=not (self.min_cell and counting.drop_undeclared), coded=tuple(coded))
 
     def _add(self, variable: Variable) -> int:
         place = self._places.setdefault(canonical(variable.name), len(self._variables))

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.releases.base import Opened
-from fedchi2_flwr.results.fields import Marginal
+from fedchi2_flwr.results.finding import Marginal
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.common import Common
 from fedchi2_flwr.study.question import Question, Table
@@ -38,9 +38,9 @@ class Run:
     def warn(self, notice: Notice) -> None:
         self.notices.append(notice)
 
-    def marginals(self, *totals: Counts) -> tuple[Marginal, ...]:
-        """Name the first table's levels that somebody has. An array's are named by position."""
-        variables = [self.question.variables[axis] for axis in self.tables[0]]
+    def marginals(self, *totals: Counts, table: Table | None = None) -> tuple[Marginal, ...]:
+        """Name a table's levels that somebody has. An array's are named by position."""
+        variables = [self.question.variables[axis] for axis in table or self.tables[0]]
         names = [(v.name, v.labels) for v in variables] or [
             ("", tuple(map(str, range(len(side))))) for side in totals
         ]

@@ -13,13 +13,13 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.releases import checked
 from fedchi2_flwr.releases.checked import CheckedCells, CheckedStatistic
-from fedchi2_flwr.results.fields import Marginal
-from fedchi2_flwr.results.finding import Finding
+from fedchi2_flwr.results.finding import Finding, Marginal
 from fedchi2_flwr.results.types import Chi2Result
 from fedchi2_flwr.secagg.checking import Bits
 from fedchi2_flwr.stats.cellwise import TableDetails
 from fedchi2_flwr.stats.montecarlo import Null
 from fedchi2_flwr.stats.tables import Counts, degrees_of_freedom
+from fedchi2_flwr.study.question import Table
 
 _MERGED = Template(
     "rows-withheld",
@@ -121,9 +121,17 @@ def warn_of_batch(tables: Sequence[TwoWay], run: Run) -> None:
         run.warn(_MANY_LOST(largest=_largest(run), count=count))
 
 
-def row_marginal(withheld: Bits, totals: Counts, run: Run) -> Marginal:
+def marginals_of(measured: TwoWay, run: Run, table: Table) -> tuple[Marginal, ...]:
+    rows = measured.rows[: run.question.block(table).rows]
+    marginals = run.marginals(rows, measured.columns, table=table)
+    if isinstance(measured, Merged):
+        return row_marginal(measured.withheld, rows, run, table), marginals[1]
+    return marginals
+
+
+def row_marginal(withheld: Bits, totals: Counts, run: Run, table: Table | None = None) -> Marginal:
     """Name the first variable's levels, with None for the total of each that is withheld."""
-    named = run.marginals(totals + withheld)[0]
+    named = run.marginals(totals + withheld, table=table)[0]
     shown = [
         None if hidden else n
         for n, hidden in zip(totals.tolist(), withheld, strict=True)

@@ -1,7 +1,7 @@
 """CSV and its relatives.
 
-The standard library's strict parser defines what a file means. Polars counts large files, and its
-answer is used only where nothing suggests that the two could disagree.
+The standard library's strict parser defines what a file means. `large_text` counts faster, where
+the two are sure to agree.
 """
 
 import codecs
@@ -15,14 +15,12 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-import numpy as np
-
 from fedchi2_flwr.errors import SiteError
-from fedchi2_flwr.site.reading import grid
-from fedchi2_flwr.site.reading.grid import Header
+from fedchi2_flwr.site.reading import grid, large_text
+from fedchi2_flwr.site.reading.grid import Body
 from fedchi2_flwr.site.reading.header import Row
-from fedchi2_flwr.site.reading.records import Records, Wanted, unreadable
-from fedchi2_flwr.study.origin import Reading
+from fedchi2_flwr.site.reading.layout import Job
+from fedchi2_flwr.site.reading.records import Records, unreadable
 
 FAST_FROM_BYTES = 4_000_000
 _GLANCE_ROWS = 1000
@@ -36,15 +34,16 @@ _BOMS = (
 _UTF8, _WINDOWS = "utf-8-sig", "cp1252"
 
 
-def read(path: Path, wanted: Wanted, reading: Reading) -> Records:
+def read(path: Path, job: Job) -> Records:
+    reading = job.reading
     try:
         encoding = reading.encoding or _encoding(path)
         try:
-            return _read(path, encoding, wanted, reading)
+            return _read(path, encoding, job)
         except UnicodeDecodeError:
             if reading.encoding or encoding != _UTF8:
                 raise
-        return _checked_for_mixed_encodings(_read(path, _WINDOWS, wanted, reading))
+        return _checked_for_mixed_encodings(_read(path, _WINDOWS, job))
     except (UnicodeError, LookupError):
         problem = "its text encoding was not recognised; name it with --encoding"
     except (gzip.BadGzipFile, zlib.error, EOFError):
@@ -52,22 +51,26 @@ def read(path: Path, wanted: Wanted, reading: Reading) -> Records:
     raise unreadable(str(path), problem)
 
 
-def _read(path: Path, encoding: str, wanted: Wanted, reading: Reading) -> Records:
-    separator, row = _layout(path, encoding, wanted, reading)
-    header = grid.header_from(str(path), row, wanted, reading)
+def _read(path: Path, encoding: str, job: Job) -> Records:
+    separator, header = _header(path, encoding, job)
+    with closing(_rows(path, encoding, separator)) as rows:
+        body = grid.body_below(header, rows, job)
     counts = None
     if path.stat().st_size >= FAST_FROM_BYTES and encoding == _UTF8 and not _is_gzip(path):
-        _check_head(path, separator, header, reading)
-        counts = _fast_tally(path, separator, header)
-    if counts is None:
+        _check_head(path, separator, body)
         with closing(_rows(path, encoding, separator)) as rows:
-            counts = grid.tally(rows, header, reading)
+            # A header can take several lines.
+            first = next((line for line, _ in rows if line > body.above), None)
+        counts = first and large_text.tally(path, separator, body, first - 1)
+    if not counts:
+        with closing(_rows(path, encoding, separator)) as rows:
+            counts = grid.tally(rows, body)
     name = {_UTF8: "UTF-8", _WINDOWS: "Windows-1252"}.get(encoding, encoding)
     return replace(
-        Records.from_tally(str(path), header.names, counts),
+        body.layout.records(counts),
         # Where commas separate, 1.234 is a decimal. Elsewhere it may be a thousand.
         point_is_decimal=separator == ",",
-        notes=(f"{name} text, separated by {separator!r}, header on line {header.line}",),
+        notes=(f"{name} text, separated by {separator!r}, header on line {header[0]}",),
     )
 
 
@@ -92,7 +95,9 @@ def _encoding(path: Path) -> str:
     if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 20:
         return "utf-16-be" if even > odd else "utf-16-le"
     if even or odd:
-        raise unreadable(str(path), "it is not a text file, an Excel workbook or Parquet")
+        raise unreadable(
+            str(path), "it is not a text file, or of any other format that can be read"
+        )
     return _UTF8
 
 
@@ -113,8 +118,9 @@ def _rows(path: Path, encoding: str, separator: str, strict: bool = True) -> gri
             raise unreadable(str(path), problem) from None
 
 
-def _layout(path: Path, encoding: str, wanted: Wanted, reading: Reading) -> tuple[str, Row]:
+def _header(path: Path, encoding: str, job: Job) -> tuple[str, Row]:
     """Find the separator and the header: by the wanted names if they occur, else by regularity."""
+    reading = job.reading
     given = reading.separator and reading.separator.replace("tab", "\t")
     heads: dict[str, list[Row]] = {}
     for separator in given or _SEPARATORS:
@@ -125,10 +131,10 @@ def _layout(path: Path, encoding: str, wanted: Wanted, reading: Reading) -> tupl
             heads[separator].extend(islice(rows, count))
     ranked = sorted(heads, key=lambda separator: _regularity(heads[separator]), reverse=True)
     for separator in ranked:
-        if row := grid.named_header(heads[separator], wanted, reading):
+        if row := grid.named_header(heads[separator], job):
             return separator, row
-    row = grid.likely_header(str(path), heads[ranked[0]], wanted, reading)
-    if len(row[1]) == 1 and len(wanted.names or ()) > 1:
+    row = grid.likely_header(heads[ranked[0]], job)
+    if len(row[1]) == 1 and len(job.wanted.names or ()) > 1:
         problem = "it seems to have a single column; name the separator with --separator"
         raise unreadable(str(path), problem)
     return ranked[0], row
@@ -139,65 +145,12 @@ def _regularity(head: list[Row]) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
 
-def _check_head(path: Path, separator: str, header: Header, reading: Reading) -> None:
+def _check_head(path: Path, separator: str, body: Body) -> None:
     """Refuse a column of identifiers before Polars spends its memory on them."""
     for count in (_GLANCE_ROWS, grid.CHECK_EVERY):
         with closing(_rows(path, _UTF8, separator)) as rows:
-            if len(grid.tally(islice(rows, count), header, reading)) < count / 2:
+            if len(grid.tally(islice(rows, count), body)) < count / 2:
                 return
-
-
-def _fast_tally(path: Path, separator: str, header: Header) -> Counter[tuple[str, ...]] | None:
-    import polars as pl
-
-    # One column more than the header has catches rows that are too long.
-    names = [str(place) for place in range(len(header.cells) + 1)]
-    keys = [names[place] for place in header.places]
-    try:
-        frame = pl.scan_csv(
-            path,
-            has_header=False,
-            separator=separator,
-            skip_lines=header.line,
-            schema=dict.fromkeys(names, pl.String),
-            missing_columns="insert",
-            glob=False,
-        )
-        groups = (
-            frame.group_by(keys)
-            .agg(rows=pl.len(), last=pl.col(names[-2]).count(), extra=pl.col(names[-1]).count())
-            .sort(keys)
-            .collect(engine="streaming")
-        )
-    except (pl.exceptions.PolarsError, ValueError):
-        return None
-    rows = int(groups["rows"].sum())
-    if not rows or groups["extra"].sum():
-        return None
-    # Polars reads a short row as one with empty values, so count the separators to tell.
-    expected = rows * (len(header.cells) - 1)
-    if groups["last"].sum() < rows and _separators(path, header.line, separator) != expected:
-        return None
-    counts: Counter[tuple[str, ...]] = Counter()
-    for *values, count in groups.select(pl.col(keys).fill_null(""), "rows").iter_rows():
-        if any('"' in value or "\r" in value for value in values):
-            return None
-        counts[tuple(values)] += count
-    grid.drop_non_records(counts, header)
-    return counts
-
-
-def _separators(path: Path, skip_lines: int, separator: str) -> int | None:
-    """Count the separators below the header, unless quotes may hide some."""
-    count = 0
-    with path.open("rb") as file:
-        for _ in range(skip_lines):
-            file.readline()
-        while block := file.read(2**18):
-            if b'"' in block:
-                return None
-            count += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(separator)))
-    return count
 
 
 def _checked_for_mixed_encodings(records: Records) -> Records:

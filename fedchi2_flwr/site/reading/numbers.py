@@ -1,9 +1,10 @@
 """Numbers as people write them: either decimal mark, and optional grouping of thousands."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from fedchi2_flwr.site.reading.records import Records, unreadable
+from fedchi2_flwr.site.reading.values import Typed
 
 _PATTERNS = {
     mark: re.compile(
@@ -14,7 +15,7 @@ _PATTERNS = {
 }
 
 
-def plain_numbers(values: Iterable[str], records: Records, name: str | None) -> dict[str, str]:
+def plain_numbers(values: Collection[str], records: Records, name: str | None) -> dict[str, str]:
     """Map each value that is a number to Python's spelling.
 
     A value such as 1,234 follows the column's other values. If they do not settle it, it is
@@ -24,9 +25,10 @@ def plain_numbers(values: Iterable[str], records: Records, name: str | None) -> 
     readings = {
         text: {mark: number for mark in records.decimal or ".," if (number := plain(text, mark))}
         for text in values
+        if not isinstance(text, Typed)
     }
     marks = {mark for reading in readings.values() if len(reading) == 1 for mark in reading}
-    numbers = {}
+    numbers: dict[str, str] = {text: str(text) for text in values if isinstance(text, Typed)}
     for text, reading in readings.items():
         possible = set(reading.values())
         if len(possible) > 1:

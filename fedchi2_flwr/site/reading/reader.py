@@ -1,41 +1,46 @@
 """Any file or DataFrame as records. Parsing libraries load only when they are needed."""
 
 import os
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from fedchi2_flwr.errors import Fault, InputError, RecordsError, SiteError
-from fedchi2_flwr.limits import MAX_RECORDS_PER_CLIENT
-from fedchi2_flwr.site.reading import delimited, grid
-from fedchi2_flwr.site.reading.header import Row, own_header
-from fedchi2_flwr.site.reading.numbers import plain_numbers
+from fedchi2_flwr.site.reading import delimited, frames, statistical, workbook
+from fedchi2_flwr.site.reading.layout import Job
+from fedchi2_flwr.site.reading.mapping import Mapping, names_of
 from fedchi2_flwr.site.reading.records import Records, Wanted, unreadable
-from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.site.reading.totals import totals_in
+from fedchi2_flwr.site.reading.weights import weighted
 from fedchi2_flwr.study.origin import Reading
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read(source: object, wanted: Wanted, reading: Reading) -> Records:
-    """Read a path, a pandas or Polars DataFrame, or a dict of columns."""
-    if isinstance(source, str | os.PathLike):
-        records = _read_file(Path(source), wanted, reading)
+def read(source: object, wanted: Wanted, reading: Reading, name: str | None = None) -> Records:
+    """Read a path, a pandas or Polars DataFrame, or a dict of columns. `name` is its site's."""
+    is_path = isinstance(source, str | os.PathLike)
+    origin = str(source) if is_path else name or "the DataFrame"
+    job = Job(origin, wanted, reading, Mapping.read(reading.mapping, names_of(source, name)))
+    if is_path:
+        records = _read_file(Path(origin), job)
     elif type(source).__module__.startswith("polars"):
-        records = _read_polars("the DataFrame", source, wanted, reading)
+        records = frames.read_polars(source, job)
     elif hasattr(source, "keys"):
-        records = _read_columns(source, wanted, reading)
+        records = frames.read_columns(source, job)
     else:
         raise InputError("a site's data must be a path, a DataFrame or a dict of columns")
-    records = replace(records, decimal=reading.decimal, at_site=wanted.own_columns is not None)
-    if reading.weight:
-        return _weighted(records, reading.weight)
-    if reading.weight is None:
-        _refuse_unnamed_counts(records, wanted)
-    return records
+    records = replace(
+        records,
+        decimal=reading.decimal,
+        at_site=wanted.own_columns is not None,
+        confirmed=reading.confirm,
+    )
+    if not reading.weight:
+        return records
+    records = weighted(records, reading.weight, reading.totals)
+    sides = () if "totals" in reading.confirm else (*records.columns, *records.context)
+    found = [(t.column.name, t.label, t.is_sure) for t in totals_in(records, sides)]
+    return replace(records, totals=found, context=())
 
 
 def read_at_site(
@@ -52,134 +57,20 @@ def read_at_site(
         ) from None
 
 
-def _read_file(path: Path, wanted: Wanted, reading: Reading) -> Records:
+def _read_file(path: Path, job: Job) -> Records:
     try:
         if path.exists() and not path.is_file():
-            raise unreadable(str(path), "it is not a regular file")
+            raise unreadable(job.origin, "it is not a regular file")
         with path.open("rb") as file:
-            magic = file.read(4)
-        if magic == b"PAR1":
+            start = file.read(statistical.MAGIC_BYTES)
+        if start.startswith(b"PAR1"):
             import polars as pl
 
-            return _read_polars(str(path), pl.scan_parquet(path, glob=False), wanted, reading)
-        if magic in _WORKBOOKS:
-            return _read_workbook(path, wanted, reading)
-        return delimited.read(path, wanted, reading)
+            return frames.read_polars(pl.scan_parquet(path, glob=False), job)
+        if start.startswith(_WORKBOOKS):
+            return workbook.read(path, job)
+        if kind := statistical.kind_of(path, start):
+            return statistical.read(path, kind, job)
+        return delimited.read(path, job)
     except OSError as error:
-        raise unreadable(str(path), error.strerror or "it cannot be opened") from None
-
-
-def _read_polars(origin: str, frame: Any, wanted: Wanted, reading: Reading) -> Records:
-    import polars as pl
-
-    try:
-        schema = frame.lazy().collect_schema()
-        header = grid.header_from(origin, (0, schema.names()), wanted, reading)
-        columns = [
-            (pl.nth(place).fill_nan(None) if schema.dtypes()[place].is_float() else pl.nth(place))
-            .cast(pl.String)
-            .fill_null("")
-            .alias(str(place))
-            for place in header.places
-        ]
-        groups = frame.lazy().group_by(columns).len().sort(pl.all()).collect()
-    except pl.exceptions.PolarsError:
-        raise unreadable(origin, "it is damaged, or a wanted column holds nested values") from None
-    return Records.from_tally(origin, header.names, {row[:-1]: row[-1] for row in groups.rows()})
-
-
-def _read_columns(frame: Any, wanted: Wanted, reading: Reading) -> Records:
-    names = list(frame.keys())
-    header = grid.header_from("the DataFrame", (0, list(map(str, names))), wanted, reading)
-    columns = []
-    for place in header.places:
-        column = frame[names[place]]
-        if hasattr(column, "fillna"):
-            columns.append(column.astype("string").fillna("").tolist())
-        else:
-            # Only NaN differs from itself.
-            columns.append(["" if v is None or v != v else str(v) for v in column])
-    if len(set(map(len, columns))) > 1:
-        raise unreadable(header.origin, "its columns differ in length")
-    return Records.from_tally(header.origin, header.names, Counter(zip(*columns, strict=True)))
-
-
-def _read_workbook(path: Path, wanted: Wanted, reading: Reading) -> Records:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    origin = str(path)
-    try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            names = [n for n in book.sheet_names if reading.sheet in (None, n)]
-            sheets = {name: book.get_sheet_by_name(name) for name in names}
-            available = book.sheet_names
-    except CalamineError:
-        raise unreadable(origin, "it is not a workbook, or is damaged or encrypted") from None
-    rows = {
-        name: list(enumerate(([*map(str, r)] for r in sheet.to_python(skip_empty_area=False)), 1))
-        for name, sheet in sheets.items()
-        if sheet.height
-    }
-    heads = {
-        name: lines[: grid.HEAD_ROWS + (reading.header_row or 0)] for name, lines in rows.items()
-    }
-    found = {n: row for n, head in heads.items() if (row := _header_of(head, wanted, reading))}
-    if len(found or rows) != 1:
-        choices = ", ".join(map(repr, found or available))
-        raise unreadable(origin, f"choose the sheet with the records with --sheet: {choices}")
-    (name,) = found or rows
-    row = found.get(name) or grid.likely_header(origin, heads[name], wanted, reading)
-    header = grid.header_from(origin, row, wanted, reading)
-    for (top, left), (bottom, right) in sheets[name].merged_cell_ranges or ():
-        if top >= header.line and bottom > top and any(left <= p <= right for p in header.places):
-            raise unreadable(origin, f"cells are merged from row {top + 1}; unmerge and fill them")
-    records = Records.from_tally(origin, header.names, grid.tally(rows[name], header, reading))
-    note = f"sheet {name!r}, header on row {header.line}"
-    return replace(records, notes=(note,))
-
-
-def _header_of(head: list[Row], wanted: Wanted, reading: Reading) -> Row | None:
-    """Return a sheet's header if it has the wanted names. At a site, no record is searched."""
-    if (row := grid.named_header(head, wanted, reading)) or wanted.own_columns is None:
-        return row
-    own = None if reading.header_row else own_header(head)
-    return own and grid.named_header([own], Wanted(wanted.names), reading)
-
-
-def _weighted(records: Records, name: str) -> Records:
-    # A row without any value is a blank line, not a record without a count.
-    used = np.zeros(len(records.weights), bool)
-    for other in records.columns:
-        used |= np.array([bool(value.strip()) for value in other.values], bool)[other.codes]
-    records = records.take(np.flatnonzero(used), records.weights[used])
-    column = records.column(name)
-    numbers = plain_numbers(column.values, records, column.name)
-    values = np.array([float(number) for number in numbers.values()])
-    if len(values) < len(column.values) or (values < 0).any() or (values % 1).any():
-        problem = f"the weight column {name!r} must hold a whole number of records in every row"
-        raise unreadable(records.origin, problem)
-    weights = values[column.codes] * records.weights
-    if not weights.sum() <= MAX_RECORDS_PER_CLIENT:
-        raise unreadable(records.origin, f"it counts over {MAX_RECORDS_PER_CLIENT:,} records")
-    others = [other for other in records.columns if other is not column]
-    return replace(records, columns=others, weights=weights.astype(np.int64))
-
-
-def _refuse_unnamed_counts(records: Records, wanted: Wanted) -> None:
-    """Read as records, a file of counts would give every cell a count of about one."""
-    place = grid.count_like([column.name for column in records.columns])
-    if place is None or len(records.weights) < 2:
-        return
-    suspect = records.columns[place]
-    if canonical(suspect.name) in map(canonical, wanted.names or ()):
-        return
-    values = [value for value in suspect.values if value.strip()]
-    numbers = [float(n) for n in plain_numbers(values, records, None).values()]
-    if len(numbers) == len(values) > 0 and all(
-        number >= 0 and number.is_integer() for number in numbers
-    ):
-        raise RecordsError(
-            Fault.UNREADABLE,
-            f"{records.origin}: column {suspect.name!r} looks like counts. If each row stands "
-            f"for that many records, pass --weight {suspect.name!r}; if not, pass --weight ''",
-        )
+        raise unreadable(job.origin, error.strerror or "it cannot be opened") from None

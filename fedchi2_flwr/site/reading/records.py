@@ -1,13 +1,16 @@
 """Records in memory: each distinct combination of values, and how often it occurs."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import Fault, RecordsError
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.remarks import Remark
 from fedchi2_flwr.text import suggestion
 
 Tally = Mapping[tuple[str, ...], int]
@@ -28,14 +31,35 @@ class Wanted:
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """`values` stand in the order of their first rows. `order` is that of an ordered category."""
+
     name: str
     values: Sequence[str] = field(repr=False)
     codes: Counts = field(repr=False)
+    order: tuple[str, ...] = field(default=(), repr=False)
+
+    def where(self, holds: Callable[[str], bool]) -> NDArray[np.bool_]:
+        """Say of each row whether its value passes."""
+        return np.array(list(map(holds, self.values)), bool)[self.codes]
+
+    def take(self, rows: Counts) -> "Column":
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return replace(self, values=[self.values[i] for i in used], codes=codes)
+
+    def recoded(self, values: Iterable[str]) -> "Column":
+        """Replace each value. Those that become equal become one."""
+        index: dict[str, int] = {}
+        codes = np.array([index.setdefault(value, len(index)) for value in values], np.int64)
+        return Column(self.name, list(index), codes[self.codes])
 
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """`decimal` is the mark, if the operator gave it. `notes` say how the file was read."""
+    """`decimal` is the mark, if the operator gave it. `notes` say how the file was read.
+
+    `context` holds columns that nobody asked for, which were read to find rows of totals.
+    `confirmed` names the doubts that the operator has settled.
+    """
 
     origin: str
     columns: Sequence[Column]
@@ -44,6 +68,10 @@ class Records:
     point_is_decimal: bool = True
     notes: tuple[str, ...] = ()
     at_site: bool = False
+    context: Sequence[Column] = ()
+    remarks: tuple[Remark, ...] = ()
+    confirmed: tuple[str, ...] = ()
+    totals: Sequence[tuple[str, str, bool]] = field(default=(), repr=False)
 
     @classmethod
     def from_tally(cls, origin: str, names: Sequence[str], tally: Tally) -> "Records":
@@ -55,35 +83,37 @@ class Records:
         return cls(origin, columns, np.array(list(tally.values()), np.int64))
 
     def column(self, name: str) -> Column:
-        return self.columns[locate([c.name for c in self.columns], name, self.origin)]
+        return self.columns[self._names.locate(name)]
 
     def take(self, rows: Counts, weights: Counts) -> "Records":
-        columns = []
-        for column in self.columns:
-            used, codes = np.unique(column.codes[rows], return_inverse=True)
-            columns.append(Column(column.name, [column.values[i] for i in used], codes))
-        return replace(self, columns=columns, weights=weights)
+        columns, context = ([c.take(rows) for c in own] for own in (self.columns, self.context))
+        return replace(self, columns=columns, context=context, weights=weights)
+
+    @cached_property
+    def _names(self) -> "Names":
+        return Names([column.name for column in self.columns], self.origin)
 
 
-def locate(header: Sequence[str], name: str, origin: str) -> int:
-    """Find a column, ignoring case and stray spaces unless that makes two of them match."""
-    places = [place for place, cell in enumerate(header) if canonical(cell) == canonical(name)]
-    if len(places) > 1:
-        places = [place for place in places if header[place].strip() == name] or places
-    if not places:
-        raise RecordsError(
-            Fault.NO_COLUMN,
-            f"{origin} has no column {name!r}. {suggestion(name, filter(None, header))}",
-            name,
-        )
-    if len(places) > 1:
-        raise RecordsError(
-            Fault.NO_COLUMN,
-            f"{origin} has {len(places)} columns named {name!r}; rename all but one",
-            name,
-        )
-    return places[0]
+class Names:
+    """A header's names. Case and stray spaces are ignored, unless that makes two of them match."""
+
+    def __init__(self, cells: Sequence[str], origin: str) -> None:
+        self._cells, self._origin, self._places = cells, origin, dict[str, list[int]]()
+        for place, cell in enumerate(cells):
+            if name := canonical(cell):
+                self._places.setdefault(name, []).append(place)
+
+    def locate(self, name: str) -> int:
+        places = self._places.get(canonical(name), [])
+        if len(places) > 1:
+            places = [place for place in places if self._cells[place].strip() == name] or places
+        if len(places) == 1:
+            return places[0]
+        problem = f"has {len(places)} columns named {name!r}; rename all but one"
+        if not places:
+            problem = f"has no column {name!r}. {suggestion(name, filter(None, self._cells))}"
+        raise RecordsError(Fault.NO_COLUMN, f"{self._origin} {problem}", name)
 
 
-def unreadable(origin: str, problem: str) -> RecordsError:
-    return RecordsError(Fault.UNREADABLE, f"{origin}: {problem}")
+def unreadable(origin: str, problem: str, fault: Fault = Fault.UNREADABLE) -> RecordsError:
+    return RecordsError(fault, f"{origin}: {problem}")

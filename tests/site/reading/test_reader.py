@@ -9,7 +9,7 @@ import xlsxwriter
 
 from fedchi2_flwr import InputError
 from fedchi2_flwr.site.counting import RecordSource
-from fedchi2_flwr.site.reading import delimited
+from fedchi2_flwr.site.reading import delimited, large_text
 from fedchi2_flwr.site.reading.reader import read
 from fedchi2_flwr.study.origin import Reading
 from fedchi2_flwr.study.question import Question
@@ -185,8 +185,8 @@ def test_a_large_file_takes_the_fast_path_and_agrees_with_pandas(monkeypatch):
     frame = FRAME.sample(400_000, replace=True, random_state=0)[["note", "town", "dose"]]
     frame = frame.assign(town=frame["town"].where(frame["dose"] != "2", "Zürich"))
     frame.to_csv("large.csv", index=False)
-    tallies, fast = [], delimited._fast_tally
-    monkeypatch.setattr(delimited, "_fast_tally", lambda *a: tallies.append(fast(*a)) or tallies[0])
+    tallies, fast = [], large_text.tally
+    monkeypatch.setattr(large_text, "tally", lambda *a: tallies.append(fast(*a)) or tallies[0])
     doses = Counter(frame["dose"])
     assert count(Path("large.csv")) == [[doses["1.5"], doses["2"]], [0, 0]]
     assert tallies[0] is not None

@@ -1,0 +1,127 @@
+"""The checks on the data, which ride on the first round that counts records.
+
+They carry what the sites noticed, the number of records, and how the sites code. A site whose
+policy withholds one of the last two adds random numbers in its place, so the server gets nothing of
+that sum, and the study goes on.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fedchi2_flwr.notices import Notice, Template
+from fedchi2_flwr.releases import coding
+from fedchi2_flwr.secagg.wide import Words
+from fedchi2_flwr.study.question import Checks, Question
+from fedchi2_flwr.study.remarks import Sign, Survey
+from fedchi2_flwr.text import listing
+
+# Finding a variable's groups takes the square of its levels, so the smallest come first.
+MOST_GROUP_WORDS = 2**16
+_OF_FILES = [sign for sign in Sign if not sign.is_about_a_column]
+_OF_COLUMNS = [sign for sign in Sign if sign.is_about_a_column]
+
+_SIGNS = Template("signs", "whether some site's file shows signs of a misreading")
+_RECORDS = Template("records-in-all", "the number of records, with those left out")
+_CODING = Template(
+    "coding",
+    "whether the sites fall into groups that share no level of {columns}, and how a code is "
+    "spelt or that it has several spellings",
+)
+
+
+class Shared(NamedTuple):
+    """Which checks a site's policy lets it answer."""
+
+    records: bool
+    coding: bool
+
+
+class Coding(NamedTuple):
+    groups: list[list[int]] | None  # None for a variable with too many levels
+    spelt_in_several_ways: list[int]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What the checks opened. None stands for what was withheld, or not asked."""
+
+    signs: list[tuple[Sign, int | None]]
+    records: int | None
+    coding: dict[int, Coding] | None
+    clients: int
+
+
+def reveals(question: Question, most_columns: int | None = 6) -> list[Notice]:
+    if (checks := question.checks) is None:
+        return []
+    names = [question.variables[place].name for place in checks.coded]
+    return [
+        _SIGNS(),
+        *[_RECORDS()] * checks.records,
+        *[_CODING(columns=listing(names, most_columns))] * bool(names),
+    ]
+
+
+class CheckSum:
+    """Three parts: the signs; a refusal flag and the records; a refusal flag and the coding."""
+
+    def __init__(self, question: Question, checks: Checks) -> None:
+        self._question, self.checks = question, checks
+        self._signs: list[tuple[Sign, int | None]] = [(sign, None) for sign in _OF_FILES]
+        self._signs += [(s, i) for i in range(len(question.variables)) for s in _OF_COLUMNS]
+        self._sizes = {place: question.variables[place].size for place in checks.coded}
+        smallest = sorted(self._sizes, key=self._sizes.__getitem__)
+        words = np.cumsum([self._sizes[place] ** 2 for place in smallest])
+        self._grouped = set(smallest[: np.count_nonzero(words <= MOST_GROUP_WORDS)])
+        self._cuts = [len(self._signs), len(self._signs) + 2]
+        self.size = self._cuts[1] + 1 + sum(map(self._coding_words, checks.coded))
+
+    def contribute(self, survey: Survey | None) -> Words:
+        """A site that supplies its own counts has nothing to say."""
+        if survey is None:
+            words = np.zeros(self.size, np.uint64)
+            self.withhold(words, Shared(records=False, coding=False))
+            return words
+        names = [variable.name for variable in self._question.variables]
+        seen = {(remark.sign, remark.column) for remark in survey.remarks}
+        raised = [(sign, None if i is None else names[i]) in seen for sign, i in self._signs]
+        parts = [coding.random_words(len(raised)) * np.array(raised, np.uint64)]
+        parts.append(np.array([0, survey.records * self.checks.records, 0], np.uint64))
+        for place, size in self._sizes.items():
+            parts.append(coding.spellings(survey.spellings[place], size))
+            if place in self._grouped:
+                parts.append(coding.connections(survey.spellings[place], size))
+        return np.concatenate(parts, axis=None)
+
+    def withhold(self, words: Words, shared: Shared) -> None:
+        signs, records, of_coding = np.split(words, self._cuts)
+        if not shared.records:
+            records[:] = coding.random_words(len(records))
+            signs[_OF_FILES.index(Sign.NO_RECORDS)] = 0
+        if not shared.coding:
+            of_coding[:] = coding.random_words(len(of_coding))
+
+    def opened(self, total: Words, clients: int) -> Inspection:
+        signs, (no_records, records), of_coding = np.split(total, self._cuts)
+        return Inspection(
+            [self._signs[place] for place in np.flatnonzero(signs)],
+            int(records) if self.checks.records and not no_records else None,
+            None if of_coding[0] else self._coding(of_coding[1:]),
+            clients,
+        )
+
+    def _coding(self, words: Words) -> dict[int, Coding]:
+        found, start = {}, 0
+        for place, size in self._sizes.items():
+            own = words[start : start + self._coding_words(place)]
+            spellings, rows = np.split(own, [coding.SPELLING_WORDS * size])
+            groups = coding.groups(rows.reshape(size, size)) if len(rows) else None
+            found[place] = Coding(groups, coding.spelt_in_several_ways(spellings))
+            start += len(own)
+        return found
+
+    def _coding_words(self, place: int) -> int:
+        size = self._sizes[place]
+        return coding.SPELLING_WORDS * size + size**2 * (place in self._grouped)

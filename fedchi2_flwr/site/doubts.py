@@ -1,0 +1,140 @@
+"""Whether a site's records mean what a question takes them to mean.
+
+What would almost surely give a wrong result is refused. What only may is remarked on.
+"""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from fedchi2_flwr.errors import Fault, RecordsError
+from fedchi2_flwr.site import levels
+from fedchi2_flwr.site.reading.records import Records
+from fedchi2_flwr.study.labels import canonical, is_number, telling_spelling
+from fedchi2_flwr.study.lookalikes import missing_codes
+from fedchi2_flwr.study.question import Question
+from fedchi2_flwr.study.remarks import Remark, Sign, Survey
+from fedchi2_flwr.study.variables import Variable
+from fedchi2_flwr.text import listing
+
+# In fewer records, any value may stand apart.
+_FEWEST_RECORDS = 20
+
+
+def survey(records: Records, question: Question, coded: Collection[int] = ()) -> Survey:
+    """Raise RecordsError for a sure misreading. `coded` are the variables whose use is wanted."""
+    variables = [variable for variable in question.variables if not variable.vocabulary]
+    names = {canonical(variable.name): variable.name for variable in variables}
+    remarks = [
+        Remark(remark.sign, remark.column and names[canonical(remark.column)], remark.labels)
+        for remark in records.remarks
+        if remark.column is None or canonical(remark.column) in names
+    ]
+    remarks += _totals(records, variables, question)
+    for variable in variables:
+        about = _codes_among_numbers if variable.edges else _merged_spellings
+        remarks += about(records, variable, question)
+    remarks += _marks_that_are_codes(records, variables, question)
+    if not records.weights.any():
+        remarks.append(Remark(Sign.NO_RECORDS))
+    spellings = {place: _spellings(records, question.variables[place], question) for place in coded}
+    return Survey(records.origin, int(records.weights.sum()), remarks, spellings)
+
+
+def _totals(records: Records, variables: list[Variable], question: Question) -> Iterator[Remark]:
+    for name, label, is_sure in records.totals:
+        variable = next((v for v in variables if canonical(v.name) == canonical(name)), None)
+        if variable and _is_left_out(label, variable, question):
+            continue
+        if is_sure:
+            raise RecordsError(
+                Fault.TOTALS,
+                f"{records.origin}: the rows with {label!r} in column {name!r} are the totals of "
+                f"other rows, so records would count twice. Leave out these rows of totals with "
+                f"--totals {label!r}; if the sums agree by chance, pass --confirm totals",
+                variable.name if variable else None,
+            )
+        yield Remark(Sign.MAYBE_TOTALS, labels=(label,))
+
+
+def _is_left_out(value: str, variable: Variable, question: Question) -> bool:
+    label, aliases = variable.key(value), set(map(variable.key, variable.aliases))
+    if label in levels.marks_of(variable, question):
+        return True
+    if not label:
+        return label not in aliases
+    is_dropped = question.drop_undeclared and variable.size and variable.other is None
+    return bool(is_dropped and label not in {*aliases, *map(variable.key, variable.labels)})
+
+
+def _merged_spellings(records: Records, variable: Variable, question: Question) -> Iterator[Remark]:
+    """Values that differ in case or digits may be different codes."""
+    groups: dict[str, set[str]] = {}
+    for value in records.column(variable.name).values:
+        groups.setdefault(variable.key(value), set()).add(canonical(value, verbatim=True))
+    for label, group in groups.items():
+        if len(group) > 1 and label not in levels.marks_of(variable, question):
+            yield Remark(Sign.MERGED_SPELLINGS, variable.name, tuple(sorted(group)))
+
+
+def _codes_among_numbers(
+    records: Records, variable: Variable, question: Question
+) -> Iterator[Remark]:
+    """Edges would put -99 into the lowest class, where nobody else can see it."""
+    if "missing-codes" in records.confirmed:
+        return
+    # The study's marks have no say in what stands apart, or they could probe for other values.
+    counts = levels.summed(records, variable, levels.spelt(records, variable, question))
+    numbers = {label: float(label) for label in counts if is_number(label)}
+    codes = missing_codes(numbers)
+    rest = [value for label, value in numbers.items() if label not in codes]
+    codes += ["0"] * (counts.get("0", 0) > 1 and _zero_stands_apart(rest))
+    settled = levels.marks_of(variable, question) | {*map(variable.key, variable.aliases)}
+    codes = [code for code in codes if code not in settled]
+    sure = [c for c in codes if numbers[c] <= -66 or numbers[c] >= max(5 * max(rest), 666)]
+    # Under epsilon, a refusal would show that one record is there.
+    if sure and not (question.is_private and records.at_site):
+        raise RecordsError(
+            Fault.MISSING_CODE,
+            f"{records.origin}: in column {variable.name!r}, {listing(sure)} looks like a code for "
+            "a missing value, and would be counted as a number. List it under the column's "
+            "`missing` in a study file; if it is a number, pass --confirm missing-codes",
+            variable.name,
+        )
+    is_telling = sum(counts.values()) >= _FEWEST_RECORDS
+    if likely := [code for code in codes if code in sure or (is_telling and counts[code] > 1)]:
+        yield Remark(Sign.MAYBE_MISSING, variable.name, tuple(likely))
+
+
+def _zero_stands_apart(values: list[float]) -> bool:
+    """As in a laboratory value that was not measured."""
+    if len(values) < 10 or min(values) < 0:
+        return False
+    low, first, third = np.percentile([value for value in values if value], [10, 25, 75])
+    return bool(low > 2 * (third - first))
+
+
+def _marks_that_are_codes(
+    records: Records, variables: list[Variable], question: Question
+) -> Iterator[Remark]:
+    """9 may mean "unknown" beside 1 and 2, and be a region beside 7 and 8."""
+    marks = {mark for mark in map(canonical, question.missing) if is_number(mark)}
+    found = [set(levels.spelt(records, v, question)) for v in variables] if marks else []
+    for mark in sorted(marks):
+        hit = [(v, labels) for v, labels in zip(variables, found, strict=True) if mark in labels]
+        for variable, labels in hit if len(hit) > 1 else ():
+            others = [float(label) for label in labels - marks if is_number(label)]
+            if others and min(others) - 1 <= float(mark) <= max(others) + 1:
+                yield Remark(Sign.MARK_IS_CODE, variable.name, (mark,))
+
+
+def _spellings(records: Records, variable: Variable, question: Question) -> dict[int, set[str]]:
+    column, spellings = records.column(variable.name), dict[int, set[str]]()
+    codes, keys = levels.value_levels(records, variable, question), variable.labels
+    for place in np.flatnonzero((levels.value_counts(records, column) > 0) & (codes >= 0)).tolist():
+        value, level = column.values[place], int(codes[place])
+        own = spellings.setdefault(level, set())
+        # An alias is meant to be another spelling.
+        if not variable.verbatim and variable.key(value) == variable.key(keys[level]):
+            own.add(telling_spelling(value))
+    return spellings

@@ -1,0 +1,78 @@
+"""Patterns down a file's rows: several rows for one person, and cells that were merged."""
+
+import re
+from itertools import groupby, pairwise
+
+from fedchi2_flwr.site.reading.glance import Glance, Series
+
+_FEWEST_PEOPLE = 8
+_MOST_ROWS_EACH = 25
+_MOST_CANDIDATES = 6
+_ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|mrn|usubjid|subjid)$|[a-z](?:ID|Id)$")
+_ID_FORM = re.compile(r"\D*[0-9]{3,}.*")
+
+
+def repeated_id(glance: Glance) -> Series | None:
+    """Find a column that names people and repeats. It takes two of the signs below."""
+    candidates = [column for column in glance.varying if _could_name_people(column)]
+    candidates.sort(key=lambda column: not _ID_NAME.search(column.name))
+    for column in candidates[:_MOST_CANDIDATES]:
+        others = [other for other in glance.varying if other is not column]
+        in_runs = sum(1 for _ in groupby(column.cells)) == len(column.counts)
+        signs = (
+            bool(_ID_NAME.search(column.name)) + _has_the_form_of_ids(column),
+            in_runs,
+            any(_numbers_the_visits(column, other) for other in others),
+            min(sum(_is_a_trait(column, other) for other in others), 2),
+        )
+        if sum(signs) >= 2:
+            return column
+    return None
+
+
+def was_merged(column: Series) -> bool:
+    """Whether each value stands once above a run of blanks, as merged cells do when saved."""
+    cells = column.cells
+    filled = [cell for cell in cells if cell]
+    if len(filled) < 2 or not cells[0] or any(a == b for a, b in pairwise(filled)):
+        return False
+    above_blanks = sum(bool(a) and not b for a, b in pairwise(cells))
+    return above_blanks >= 0.6 * len(filled) and (
+        len(set(filled)) == len(filled) or len(filled) >= 12
+    )
+
+
+def _could_name_people(column: Series) -> bool:
+    people, rows = len(column.counts), len(column.cells)
+    return (
+        people >= _FEWEST_PEOPLE
+        and 1.1 * people <= rows <= _MOST_ROWS_EACH * people
+        and column.counts[""] <= rows / 20
+        and max(column.counts.values()) <= max(rows / 8, 3)
+        and (not column.numeric or len(column.whole_numbers) >= 0.95 * rows)
+    )
+
+
+def _has_the_form_of_ids(column: Series) -> bool:
+    values = column.counts.keys() - {""}
+    lengths = set(map(len, values))
+    return len(lengths) == 1 and min(lengths) >= 4 and all(map(_ID_FORM.fullmatch, values))
+
+
+def _numbers_the_visits(person: Series, visit: Series) -> bool:
+    """Whether no person has a value twice, although chance alone would repeat many."""
+    rows = len(person.cells)
+    pairs = sum(n * (n - 1) // 2 for n in person.counts.values())
+    alike = sum(n * (n - 1) for n in visit.counts.values()) / (rows * (rows - 1))
+    return pairs * alike >= 5 and len(set(zip(person.cells, visit.cells, strict=True))) == rows
+
+
+def _is_a_trait(person: Series, trait: Series) -> bool:
+    """Whether each person keeps one value, which is no chance and no class cut from a number."""
+    rows = len(person.cells)
+    changes = (rows - len(person.counts)) * (1 - max(trait.counts.values()) / rows)
+    if changes < 5 or len(trait.counts) == len(person.counts) or not person.determines(trait):
+        return False
+    values = dict(zip(person.cells, trait.cells, strict=True))
+    in_order = (values[name] for name in sorted(values, key=lambda name: (len(name), name)))
+    return sum(1 for _ in groupby(in_order)) > len(trait.counts) + 1
