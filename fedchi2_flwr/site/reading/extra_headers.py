@@ -42,10 +42,12 @@ def _is_alien(glance: Glance, columns: Sequence[Series], row: int, above: int) -
             natives += 1
         elif canonical(value) not in MISSING_WORDS and (new := _novelty(column, top)) < 0.3:
             # A question is a phrase where the answers are words.
-            is_phrase = len(value) > 1.5 * max(len(v) for v in column.counts if v not in top)
+            is_phrase = len(value) > 1.5 * max(
+                (len(v) for v in column.counts if v not in top), default=0
+            )
             chance *= new / 10 if is_phrase else new
             aliens.add(value)
-    filled = sum(bool(cell.strip()) for cell in glance.rows[row])
+    filled = sum(canonical(cell) not in {"", *MISSING_WORDS} for cell in glance.rows[row])
     only_a_unit = len(aliens) == filled == 1 < len(glance.names) and chance < 50 * _CHANCE
     return only_a_unit or (len(aliens) >= max(2, 2 * natives) and chance < _CHANCE)
 

@@ -65,6 +65,7 @@ class Layout:
 
 def layout_of(job: Job, cells: list[str], below: Sequence[Sequence[str]]) -> Layout:
     """`below` holds the first rows under the header that are not blank."""
+    job.mapping.refuse_absent(cells, job.origin)
     wanted, reading, names = job.wanted, job.reading, job.mapping.renamed(cells)
     header, glance = Names(names, job.origin), Glance(names, below)
     named = [name for name in names if name.strip()] if wanted.names is None else wanted.names

@@ -8,7 +8,7 @@ from pathlib import PurePath
 import msgspec
 
 from fedchi2_flwr.errors import InputError, SiteError
-from fedchi2_flwr.site.reading.records import Column
+from fedchi2_flwr.site.reading.records import Column, unreadable
 from fedchi2_flwr.study.files import read_versioned
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.settings import converted
@@ -46,6 +46,15 @@ class Mapping:
         if min(len(entries), len(set(map(canonical, listed)))) < len(listed):
             raise SiteError(_INVALID, f"{path} maps one column twice")
         return cls(entries)
+
+    def refuse_absent(self, cells: list[str], origin: str) -> None:
+        """Codes that reach no column would go unmapped in silence."""
+        for source in sorted(self.entries.keys() - set(map(canonical, cells))):
+            raise unreadable(
+                origin,
+                f"the mapping names {source!r}, and it has no such column. "
+                f"{suggestion(source, filter(None, cells))}",
+            )
 
     def renamed(self, cells: list[str]) -> list[str]:
         """A mapped column loses its own name, under which a study could escape a pin."""

@@ -20,6 +20,7 @@ _MAGIC = {
 # Older Stata files, and portable SPSS files, begin with nothing that is sure to be theirs.
 _SUFFIXES = {".dta": "dta", ".por": "por"}
 _PROGRAMS = {"sav": "SPSS", "por": "SPSS", "dta": "Stata", "xport": "SAS", "sas7bdat": "SAS"}
+_DAMAGE = ValueError, OverflowError, MemoryError
 
 
 def kind_of(path: Path, start: bytes) -> str | None:
@@ -45,7 +46,7 @@ def read(path: Path, kind: str, job: Job) -> Records:
         if catalog := kind == "sas7bdat" and _catalog(path):
             formats = pyreadstat.read_sas7bcat(str(catalog), **options)[1].value_labels
             labels = {name: formats.get(own, {}) for name, own in meta.variable_to_label.items()}
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError):
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, *_DAMAGE):
         problem = f"it is a damaged {program} file, or needs its encoding named with --encoding"
         raise unreadable(job.origin, problem) from None
     labelled = [name for name in columns if job.reading.value_labels and labels.get(name)]

@@ -55,6 +55,7 @@ def test_local_sites_can_each_have_their_own_codes(cli):
         ("[columns.x]\nform = 'a'", "unknown field form"),
         ("[columns.x]\nfrom = 'a'\n[columns.y]\nfrom = 'A'", "one column twice"),
         ("[sites.nowhere.x]", "no site here"),
+        ("[columns.xx]\ncodes = { a = 'b' }", "no such column"),
         ("columns = 3", "expected object"),
     ],
 )
