@@ -7,6 +7,8 @@ SciPy.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fedchi2_flwr.version import VERSION
+
 if TYPE_CHECKING:
     from fedchi2_flwr.api import (
         chi2_contingency,
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
         compare_sites,
         run_study,
         screen,
+        table1,
     )
     from fedchi2_flwr.errors import FedChi2Error, InputError, ProtocolError
     from fedchi2_flwr.flower.client import FedChi2Client, with_fedchi2
@@ -25,13 +28,19 @@ if TYPE_CHECKING:
     from fedchi2_flwr.flower.workflow import SecureSumWorkflow
     from fedchi2_flwr.results.html import write_report
     from fedchi2_flwr.results.ledger import Saffron
-    from fedchi2_flwr.results.types import BatchResult, Chi2Result, StudyResult, result_from_json
+    from fedchi2_flwr.results.types import (
+        BatchResult,
+        Chi2Result,
+        StudyResult,
+        Table1Result,
+        result_from_json,
+    )
     from fedchi2_flwr.selection import FedChi2Selector
     from fedchi2_flwr.stats.weights import homogeneity_weights
     from fedchi2_flwr.training.client import with_averaging
     from fedchi2_flwr.training.strategies import HWFedAvg, NWFedAvg, SecureFedAvg
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
     "BatchResult",
@@ -50,6 +59,7 @@ __all__ = [
     "SecureFedAvg",
     "SecureSumWorkflow",
     "StudyResult",
+    "Table1Result",
     "chi2_contingency",
     "chisquare",
     "compare_sites",
@@ -59,6 +69,7 @@ __all__ = [
     "run_study",
     "screen",
     "secure_sum_mod",
+    "table1",
     "with_averaging",
     "with_fedchi2",
     "write_report",
@@ -70,7 +81,7 @@ _HOMES = {
     "errors": ("FedChi2Error", "InputError", "ProtocolError"),
     "flower.client": ("FedChi2Client", "with_fedchi2"),
     "flower.handover": ("contribute",),
-    "api": ("chi2_contingency", "chisquare", "compare_sites", "screen", "run_study"),
+    "api": ("chi2_contingency", "chisquare", "compare_sites", "screen", "run_study", "table1"),
     "flower.link.analyst": ("Federation",),
     "flower.local_grid": ("LocalGrid",),
     "flower.mod": ("secure_sum_mod",),
@@ -79,7 +90,13 @@ _HOMES = {
     "training.strategies": ("HWFedAvg", "NWFedAvg", "SecureFedAvg"),
     "flower.workflow": ("SecureSumWorkflow",),
     "selection": ("FedChi2Selector",),
-    "results.types": ("BatchResult", "Chi2Result", "StudyResult", "result_from_json"),
+    "results.types": (
+        "BatchResult",
+        "Chi2Result",
+        "StudyResult",
+        "Table1Result",
+        "result_from_json",
+    ),
     "stats.weights": ("homogeneity_weights",),
 }
 

@@ -2,15 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedchi2_flwr.engine.finishing import finished, open_ledger
-from fedchi2_flwr.engine.runner import gathered
+from fedchi2_flwr.engine.finishing import finished, of_local_data, open_ledger
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.flower.in_process import check_count, leaving_at_last_upload, run_sources
@@ -22,7 +20,7 @@ from fedchi2_flwr.keywords import (
     ScreenKeywords,
     StudyKeywords,
 )
-from fedchi2_flwr.results.types import AnyResult, BatchResult, Chi2Result
+from fedchi2_flwr.results.types import AnyResult, BatchResult, Chi2Result, Table1Result
 from fedchi2_flwr.simulation.held import HeldSites
 from fedchi2_flwr.simulation.preparation import (
     check_sites,
@@ -315,8 +313,8 @@ def run_study(
 
     Returns
     -------
-    Chi2Result, BatchResult or StudyResult
-        For one test, for a batch, and for a study with several `analyses`.
+    Chi2Result, BatchResult, Table1Result or StudyResult
+        For one test, for a batch, for a Table 1, and for a study with several `analyses`.
 
     Raises
     ------
@@ -342,7 +340,57 @@ def run_study(
     notes += check_sites(loaded, parsed)
     sources, leaving = list(map(RecordSource.holding, loaded)), leaving_at_last_upload(dropped)
     result = run_sources(parsed.without_ledger(), sources, leaving, progress)
-    return finished(gathered([replace(p, sites=names) for p in result.parts]), parsed, notes)
+    return finished(of_local_data(result, names, held.reading), parsed, notes)
+
+
+def table1(
+    sites: Sites,
+    study: str | os.PathLike[str] | None = None,
+    *,
+    dropped: Iterable[int] = (),
+    **settings: Unpack[RecordKeywords],
+) -> Table1Result:
+    """Describe columns by group, as in a paper's Table 1, in the exchanges of one test.
+
+    Categories get n (%) and Pearson's test, and numbers get mean (SD) and Welch's. Both get a
+    standardised difference. Counts from 1 to 4 are withheld, unless you set `min_cell`.
+
+    Parameters
+    ----------
+    sites, study, dropped
+        As for `run_study`.
+    **settings
+        `y`, the column of the groups; `columns`; `numeric`, those of them that get a mean; and
+        any other setting in `docs/reference.md`, such as `adjust` or `where`.
+
+    Returns
+    -------
+    Table1Result
+        It prints as the table, and has `to_markdown` and `to_frame`.
+
+    Raises
+    ------
+    InputError
+        If a setting is wrong, or a site's data cannot be read or do not fit the study.
+    ProtocolError
+        If the run loses too many of its keepers.
+
+    References
+    ----------
+    .. [1] Welch, "On the Comparison of Several Mean Values: An Alternative Approach".
+    .. [2] Yang and Dalton, "A Unified Approach to Measuring the Effect Size between Two Groups
+       Using SAS".
+
+    Examples
+    --------
+    >>> site = {"arm": ["A", "B"] * 10, "age": [50, 61, 58, 70, 44] * 4}
+    >>> table1([site, site, site], y="arm", columns=["age"], numeric=["age"]).rows[0].mean
+    (56.6, 56.6)
+    """
+    result = run_study(sites, study, dropped=dropped, analysis="table1", **settings)
+    if not isinstance(result, Table1Result):
+        raise InputError("the study holds several Tables 1; run it with run_study")
+    return result
 
 
 def run_counts(

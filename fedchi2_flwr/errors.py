@@ -40,6 +40,7 @@ class Fault(Enum):
     )
     TOTALS = "some rows of counts are the totals of others (site setting `totals`)"
     MISSING_CODE = "a column of numbers has a code such as -99 that is not listed under `missing`"
+    FEW_NUMBERS = "a numeric column has so few different values that it must be a category"
     COUNTS = "the values are not whole numbers in the shape that was asked for"
     BOUND = "a value is not finite or exceeds the public bound of the sum"
     STALE = "the counts exceed the marginals, which are wrong or out of date"

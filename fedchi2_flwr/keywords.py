@@ -37,7 +37,7 @@ class ReadingKeywords(TypedDict, total=False):
 
 
 class StrategyKeywords(TypedDict, total=False):
-    analysis: Literal["test", "screen", "select", "fit", "heterogeneity"]
+    analysis: Literal["test", "table1", "screen", "select", "fit", "heterogeneity"]
     analyses: Sequence[Mapping[str, Any]]
     x: str | None
     y: str | None
@@ -53,16 +53,22 @@ class StrategyKeywords(TypedDict, total=False):
     correction: bool
     pvalue: Literal["auto", "asymptotic", "monte-carlo"]
     simulations: int | None
+    reference: str | float | None
+    outcome: str | float | None
+    strata: str | Sequence[str]
     stratify_by_site: bool
+    effects: bool
     trend: bool
     columns: Sequence[str]
+    numeric: Sequence[str]
+    adjust: Literal["bh", "holm"]
     text: str | None
     vocabulary: Sequence[str] | PathLike[str]
-    adjust: Literal["bh", "holm"]
     k: int | None
     expected: ArrayLike | Mapping[str, ArrayLike]
     variables: Mapping[str, Any] | Sequence[Mapping[str, Any]]
     missing: Sequence[str]
+    where: str | Sequence[str]
     drop_undeclared: bool
     max_levels: int
     checks: bool
@@ -98,16 +104,22 @@ class RecordKeywords(ReadingKeywords, total=False):
     correction: bool
     pvalue: Literal["auto", "asymptotic", "monte-carlo"]
     simulations: int | None
+    reference: str | float | None
+    outcome: str | float | None
+    strata: str | Sequence[str]
     stratify_by_site: bool
+    effects: bool
     trend: bool
     columns: Sequence[str]
+    numeric: Sequence[str]
+    adjust: Literal["bh", "holm"]
     text: str | None
     vocabulary: Sequence[str] | PathLike[str]
-    adjust: Literal["bh", "holm"]
     k: int | None
     expected: ArrayLike | Mapping[str, ArrayLike]
     variables: Mapping[str, Any] | Sequence[Mapping[str, Any]]
     missing: Sequence[str]
+    where: str | Sequence[str]
     drop_undeclared: bool
     max_levels: int
     checks: bool
@@ -131,7 +143,7 @@ class RecordKeywords(ReadingKeywords, total=False):
 
 
 class StudyKeywords(RecordKeywords, total=False):
-    analysis: Literal["test", "screen", "select", "fit", "heterogeneity"]
+    analysis: Literal["test", "table1", "screen", "select", "fit", "heterogeneity"]
     analyses: Sequence[Mapping[str, Any]]
 
 
@@ -143,7 +155,10 @@ class ContingencyKeywords(TypedDict, total=False):
     clip: float | None
     marginals: tuple[ArrayLike, ArrayLike] | None
     simulations: int | None
+    reference: str | float | None
+    outcome: str | float | None
     stratify_by_site: bool
+    effects: bool
     trend: bool
     min_cell: int | None
     alpha: float
@@ -226,6 +241,10 @@ class ScreenKeywords(TypedDict, total=False):
     pvalue: Literal["auto", "asymptotic", "monte-carlo"]
     simulations: int | None
     adjust: Literal["bh", "holm"]
+    reference: str | float | None
+    outcome: str | float | None
+    stratify_by_site: bool
+    effects: bool
     epsilon: float | None
     delta: float
     min_cell: int | None

@@ -15,19 +15,25 @@ class Notice:
 
     code: str
     values: dict[str, Any] = field(default_factory=dict, hash=False)
+    # Whether it is a warning or a note, and whether the short form of a result leaves it out.
+    is_note: bool = False
+    is_quiet: bool = False
 
 
 @dataclass(frozen=True)
 class Template:
     """The words for one code. An `exposure` also belongs in a result's disclosure.
 
-    One that only `informs` calls for no action, and is a note and not a warning.
+    One that only `informs` is a note and not a warning. The short form of a result leaves out what
+    is `quiet`, and puts what has a `brief` into its one line of disclosure.
     """
 
     code: str
     text: str
     exposure: bool = False
     informs: bool = False
+    quiet: bool = False
+    brief: str = ""
 
     def __post_init__(self) -> None:
         if _TEMPLATES.setdefault(self.code, self) != self:
@@ -36,7 +42,9 @@ class Template:
     def __call__(self, **values: Any) -> Notice:
         # As JSON types, so that a stored notice equals the original.
         encoded = msgspec.json.encode(values, enc_hook=lambda value: value.tolist())
-        return Notice(self.code, msgspec.json.decode(encoded))
+        return Notice(
+            self.code, msgspec.json.decode(encoded), self.informs, self.quiet or bool(self.brief)
+        )
 
 
 _TEMPLATES: dict[str, Template] = {}
@@ -61,5 +69,5 @@ def is_exposure(notice: Notice) -> bool:
     return _TEMPLATES[notice.code].exposure
 
 
-def only_informs(notice: Notice) -> bool:
-    return _TEMPLATES[notice.code].informs
+def brief(notice: Notice) -> str:
+    return _TEMPLATES[notice.code].brief

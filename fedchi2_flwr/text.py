@@ -1,12 +1,28 @@
 """Keeping users' text as text."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 
 
 def printable(text: str) -> str:
     """Escape whatever a terminal would act on: control, line-break and direction characters."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def width_of(text: str) -> int:
+    """Count the columns that a text takes in a terminal."""
+    letters = (c for c in text if not unicodedata.combining(c))
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in letters)
+
+
+def shortened(text: str, width: int) -> str:
+    """Make a text printable, and cut out its middle, since labels often differ only at one end."""
+    whole = shown = printable(text)
+    kept = width // 2
+    while width_of(shown) > width:
+        shown, kept = f"{whole[:kept]}…{whole[len(whole) - kept :]}", kept - 1
+    return shown
 
 
 def listing(items: Iterable[str], most: int | None = 6) -> str:

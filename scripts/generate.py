@@ -52,6 +52,9 @@ _FOR_RECORDS = [
     "drop_undeclared",
     "max_levels",
     "checks",
+    "where",
+    "strata",
+    "numeric",
 ]
 
 

@@ -6,14 +6,21 @@ from fedchi2_flwr.analyses.heterogeneity import Heterogeneity
 from fedchi2_flwr.analyses.independence import Independence
 from fedchi2_flwr.analyses.screening import Screening
 from fedchi2_flwr.analyses.selection import Selection
-from fedchi2_flwr.analyses.stratified import Stratified
+from fedchi2_flwr.analyses.stratified import Stratified, StratifiedByColumns
+from fedchi2_flwr.analyses.stratified_screening import ScreeningBySite, StratifiedScreening
+from fedchi2_flwr.analyses.table1 import Table1
 from fedchi2_flwr.analyses.trend import Trend
 
+# Of the variants whose switches are set, the first is taken.
 ANALYSES: tuple[type[Analysis], ...] = (
     Independence,
     Stratified,
+    StratifiedByColumns,
     Trend,
+    Table1,
     Screening,
+    ScreeningBySite,
+    StratifiedScreening,
     Selection,
     Fit,
     Heterogeneity,

@@ -36,17 +36,20 @@ _MANY_FITS = Template(
     "Many statistics on one histogram {verb} the pooled histogram. Test fewer distributions, or "
     "use differential privacy (epsilon).",
     exposure=True,
+    brief="So many fits can determine the counts.",
 )
 _HISTOGRAM_DETERMINED = Template(
     "histogram-determined",
     "With so few levels or records, the statistic may determine the pooled histogram. No protocol "
     "can avoid that; differential privacy (epsilon) protects records.",
     exposure=True,
+    brief="These may determine the counts.",
 )
 _SKEWED_SHARES = Template(
     "skewed-shares",
     "One expected share is so small beside another that the statistic shows its level's count.",
     exposure=True,
+    brief="The statistic shows a rare level's count.",
 )
 
 
@@ -64,6 +67,7 @@ class Fit(Analysis, frozen=True):
         "{subject} departs from the expected distribution",
         "the variable",
         "closeness",
+        "Pearson's χ² test of goodness of fit",
     )
 
     x: X = None

@@ -45,7 +45,10 @@ class Heterogeneity(Analysis, frozen=True):
     command: ClassVar[str] = "compare"
     relates_columns: ClassVar[bool] = False
     wording: ClassVar[Wording] = Wording(
-        "χ² test of site × class", "the sites differ in {subject}", "their class shares"
+        "χ² test of site × class",
+        "the sites differ in {subject}",
+        "their class shares",
+        test="Pearson's χ² test of homogeneity across the sites",
     )
 
     x: X = None

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from fedchi2_flwr.analyses.common import cautions, methods, withheld
 from fedchi2_flwr.analyses.common.base import Analysis
+from fedchi2_flwr.analyses.common.contrasts import Contrast
 from fedchi2_flwr.analyses.common.draft import Draft
 from fedchi2_flwr.analyses.common.inference import single_result
 from fedchi2_flwr.analyses.common.options import Marginals, Measuring, PValues, Shape, X, Y
@@ -17,6 +18,9 @@ from fedchi2_flwr.releases.encodings import check_marginals
 from fedchi2_flwr.results.finding import Wording
 from fedchi2_flwr.results.types import Chi2Result
 from fedchi2_flwr.stats import cellwise
+from fedchi2_flwr.study.question import Question, Table
+
+TEST = "Pearson's χ² test of independence"
 
 _CELLS_DETERMINED = Template(
     "cells-determined",
@@ -24,6 +28,7 @@ _CELLS_DETERMINED = Template(
     "may determine the pooled cells (for 2×2, up to a sign). No protocol can avoid that. A "
     "coarser `resolution` helps a little; `epsilon` protects each record.",
     exposure=True,
+    brief="On so small a table, these may determine the cells.",
 )
 
 
@@ -36,7 +41,7 @@ class Independence(Analysis, frozen=True):
     takes_epsilon: ClassVar[bool] = True
     takes_min_cell: ClassVar[bool] = True
     wording: ClassVar[Wording] = Wording(
-        "χ² test of independence", "{subject} are related", "the two variables"
+        "χ² test of independence", "{subject} are related", "the two variables", test=TEST
     )
 
     x: X = None
@@ -45,6 +50,7 @@ class Independence(Analysis, frozen=True):
     measuring: Measuring = Measuring()
     marginals: Marginals = None
     pvalues: PValues = PValues()
+    contrast: Contrast = Contrast()
 
     def __post_init__(self) -> None:
         methods.check(self.measuring, self.pvalues)
@@ -64,8 +70,21 @@ class Independence(Analysis, frozen=True):
             draft.need_levels("marginals", table)
         return methods.release_for((table,), self.measuring, self.pvalues, draft, self.marginals)
 
+    def check_tables(self, question: Question, tables: tuple[Table, ...]) -> None:
+        self.contrast.check(question, tables[0])
+
     def conclude(self, run: Run) -> Chi2Result:
         method, (table,), size = methods.measure(self.measuring, run)
+        result, confidence = (
+            self._without_effects(method, table, size, run),
+            self.measuring.confidence,
+        )
+        effects = self.contrast.crude(run, run.tables[0], table, confidence)
+        return replace(result, effects=effects, confidence=confidence) if effects else result
+
+    def _without_effects(
+        self, method: str, table: TwoWay, size: int | None, run: Run
+    ) -> Chi2Result:
         if isinstance(table, withheld.Merged) and table.hides_something:
             return self._with_rows_withheld(method, table, run)
         noisy = run.opened.release.budget is not None

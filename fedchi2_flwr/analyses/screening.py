@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
@@ -10,15 +11,19 @@ from msgspec import structs
 
 from fedchi2_flwr.analyses.common import batch, cautions, methods, withheld
 from fedchi2_flwr.analyses.common.base import Analysis
+from fedchi2_flwr.analyses.common.contrasts import Contrast
 from fedchi2_flwr.analyses.common.draft import Draft
-from fedchi2_flwr.analyses.common.options import Adjust, Measuring, PValues, Shape, Y
+from fedchi2_flwr.analyses.common.options import Adjust, Columns, Measuring, PValues, Shape, Y
 from fedchi2_flwr.analyses.common.run import Run
-from fedchi2_flwr.analyses.common.two_way import TwoWay
+from fedchi2_flwr.analyses.common.two_way import Pearson, TwoWay
+from fedchi2_flwr.analyses.independence import TEST
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.releases.base import Release
-from fedchi2_flwr.results.finding import Wording
+from fedchi2_flwr.results.finding import Finding, Wording
 from fedchi2_flwr.results.types import BatchResult
+from fedchi2_flwr.stats import cellwise
+from fedchi2_flwr.stats.effects import Effect
 from fedchi2_flwr.study.question import Question, Table
 from fedchi2_flwr.study.settings import Section, Setting
 
@@ -30,12 +35,14 @@ _TABLES_DETERMINED = Template(
     "marginals and statistic may determine the pooled cells. No protocol can avoid that; "
     "differential privacy (epsilon) protects records.",
     exposure=True,
+    brief="On small tables, these may determine the cells.",
 )
 _LONE_RECORDS = Template(
     "lone-records",
     "{count:,} table(s) have a level that only one record has. Together, the statistics can "
     "narrow down that record's other values. Merge or leave out rare levels.",
     exposure=True,
+    brief="Some levels have only one record.",
 )
 
 
@@ -47,18 +54,10 @@ class Screening(Analysis, frozen=True):
     command: ClassVar[str] = "screen"
     takes_epsilon: ClassVar[bool] = True
     takes_min_cell: ClassVar[bool] = True
-    wording: ClassVar[Wording] = Wording("χ² screening")
+    wording: ClassVar[Wording] = Wording("χ² screening", test=TEST)
 
     y: Y = None
-    columns: Annotated[
-        tuple[str, ...],
-        Setting(
-            Section.COUNTING,
-            "The columns of a batch. On the command line, separate them by commas.",
-            default="all that can be tested, for local files",
-            stray="refused",
-        ),
-    ] = ()
+    columns: Columns = ()
     text: Annotated[
         str | None,
         Setting(
@@ -81,6 +80,7 @@ class Screening(Analysis, frozen=True):
     measuring: Measuring = Measuring()
     pvalues: PValues = PValues()
     adjust: Adjust = "bh"
+    contrast: Contrast = Contrast()
 
     def __post_init__(self) -> None:
         methods.check(self.measuring, self.pvalues)
@@ -115,6 +115,10 @@ class Screening(Analysis, frozen=True):
             raise InputError(f"all pairs are screened for at most {_MOST_COLUMNS_IN_PAIRS} columns")
         return tuple(combinations(features, 2))
 
+    def check_tables(self, question: Question, tables: tuple[Table, ...]) -> None:
+        for table in tables if self.contrast != Contrast() else ():
+            self.contrast.check(question, table)
+
     def conclude(self, run: Run) -> BatchResult:
         return self.tested(run, self.pvalues, batch.EFFORT)
 
@@ -127,14 +131,24 @@ class Screening(Analysis, frozen=True):
         named = list(zip(names, tables, strict=True))
         result = batch.batch_result(self.name, method, named, rules, self.adjust, run, effort)
         layers = [table for table in run.tables for _ in range(run.question.block(table).layers)]
-        tests = (
-            # A vocabulary's thousands of rows would each repeat the label's totals.
-            replace(test, marginals=withheld.marginals_of(measured, run, table))
-            if table and not run.question.variables[table[0]].vocabulary
-            else test
-            for test, measured, table in zip(result.tests, tables, layers, strict=True)
-        )
-        return replace(result, tests=tuple(tests), encoding_size=size)
+        tests = tuple(map(partial(self._described, run), result.tests, tables, layers))
+        confidence = self.measuring.confidence if any(test.effects for test in tests) else None
+        return replace(result, tests=tests, encoding_size=size, confidence=confidence)
+
+    def _described(self, run: Run, test: Finding, measured: TwoWay, table: Table) -> Finding:
+        details = None
+        if isinstance(measured, Pearson) and measured.counts is not None and measured.n:
+            details = cellwise.with_residuals(measured.counts)
+        if isinstance(measured, withheld.Merged):
+            details = withheld.details(measured, details)
+        # Sealed, a vocabulary's thousands of rows would do little but repeat the label's totals.
+        if details is None and run.question.is_stack(table):
+            return test
+        effects: tuple[Effect, ...] = ()
+        if self.y and not self.text:
+            effects = self.contrast.crude(run, table, measured, self.measuring.confidence)
+        marginals = withheld.marginals_of(measured, run, table)
+        return replace(test, marginals=marginals, table=details, effects=effects)
 
     def row_name(self, x: str, y: str) -> str:
         return f"{x} × {y}"

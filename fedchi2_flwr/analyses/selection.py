@@ -8,6 +8,7 @@ from msgspec import Meta, structs
 
 from fedchi2_flwr.analyses.common.draft import Draft
 from fedchi2_flwr.analyses.common.run import Run
+from fedchi2_flwr.analyses.independence import TEST
 from fedchi2_flwr.analyses.screening import Screening
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.results.finding import Wording
@@ -24,7 +25,7 @@ class Selection(Screening, frozen=True):
     name: ClassVar[str] = "select"
     family: ClassVar[str] = "select"
     command: ClassVar[str] = "select"
-    wording: ClassVar[Wording] = Wording("χ² feature selection", ranking="selection")
+    wording: ClassVar[Wording] = Wording("χ² feature selection", ranking="selection", test=TEST)
 
     k: Annotated[
         Annotated[int, Meta(ge=1)] | None,

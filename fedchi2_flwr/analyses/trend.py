@@ -22,8 +22,8 @@ from fedchi2_flwr.releases.packing import split_layers
 from fedchi2_flwr.releases.scores import ScoreSum, whole_scores
 from fedchi2_flwr.results.finding import Finding, Wording
 from fedchi2_flwr.results.types import Chi2Result
-from fedchi2_flwr.stats import montecarlo
-from fedchi2_flwr.stats.tables import Counts, Reals
+from fedchi2_flwr.stats import cellwise, montecarlo
+from fedchi2_flwr.stats.tables import Counts, Reals, without_empty_levels
 from fedchi2_flwr.study.labels import is_number
 from fedchi2_flwr.study.settings import Section, Setting
 from fedchi2_flwr.study.variables import Variable
@@ -33,6 +33,7 @@ _CELLS_DETERMINED = Template(
     "With two rows and two columns, or with declared scores, the marginals and the trend can "
     "determine pooled cells.",
     exposure=True,
+    brief="These can determine cells.",
 )
 
 
@@ -43,7 +44,10 @@ class Trend(Analysis, frozen=True):
     family: ClassVar[str] = "test"
     switch: ClassVar[str] = "trend"
     wording: ClassVar[Wording] = Wording(
-        "Linear-by-linear test of trend", "{subject} follow a trend", "the two variables"
+        "Linear-by-linear test of trend",
+        "{subject} follow a trend",
+        "the two variables",
+        test="the linear-by-linear association test",
     )
 
     trend: Annotated[
@@ -91,6 +95,8 @@ class Trend(Analysis, frozen=True):
         small = all(len(marginal.levels) == 2 for marginal in marginals)
         if isinstance(release, ScoreSum) and (small or release.counts_as(run.question) == "table"):
             run.warn(_CELLS_DETERMINED())
+        if isinstance(release, Cells):
+            result = replace(result, table=cellwise.with_residuals(without_empty_levels(table)))
         return replace(result, marginals=marginals)
 
 

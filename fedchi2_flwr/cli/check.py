@@ -18,6 +18,7 @@ from fedchi2_flwr.site import advice, counting, doubts, first_draft, judging, le
 from fedchi2_flwr.site.policy import DEFAULT, Policy, read_policy
 from fedchi2_flwr.site.reading.reader import read
 from fedchi2_flwr.site.reading.records import Records, Wanted
+from fedchi2_flwr.site.subgroup import subgroup
 from fedchi2_flwr.study.common import Counting
 from fedchi2_flwr.study.given import Given
 from fedchi2_flwr.study.labels import canonical
@@ -54,7 +55,7 @@ def check(path: Path, options: dict[str, Any]) -> None:
     records = load(counting.wanted_by(plan.question))
     _show(_heading(records))
     for variable in plan.question.variables:
-        _show(_levels(records, variable, plan.question))
+        _show(_levels(subgroup(records, plan.question), variable, plan.question))
     _show(_noticed(records, plan.question))
     # The sites' number is not known here, so it is taken to be enough.
     needed = (release.fewest_sites(plan.question) for release in plan.possible_releases)
@@ -72,7 +73,7 @@ def check(path: Path, options: dict[str, Any]) -> None:
         _show(["  It needs the operator's approval. With that:"])
     in_force = policy.with_approval() if policy.require_approval else policy
     judging.judge(in_force, offer, plan)
-    counting.check_records(records, plan.question, study.common.counting.max_levels)
+    counting.check_records(records, plan)
     size = Round(plan, offer.quorum, Request()).layout.bytes
     _show(f"  {sentence}" for sentence in advice.revealed(plan, "server"))
     _show(f"  {sentence}" for sentence in advice.checked(in_force, plan, "server"))

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from fedchi2_flwr import __version__
 from fedchi2_flwr.analyses import ANALYSES
 from fedchi2_flwr.analyses.common.base import Analysis
 from fedchi2_flwr.cli import federation, rehearsal, site
@@ -18,6 +17,7 @@ from fedchi2_flwr.study.common import Common, Counting, Protection
 from fedchi2_flwr.study.origin import Origin, Reading
 from fedchi2_flwr.study.settings import declared
 from fedchi2_flwr.text import printable
+from fedchi2_flwr.version import VERSION
 
 Files = Annotated[
     list[Path] | None,
@@ -27,7 +27,6 @@ Files = Annotated[
     ),
 ]
 RUNNING = o.STUDY, o.ENGINE, o.FEDERATION, o.SUPERLINK, *o.OUTPUT
-DEMO_CLIENTS = 100
 
 # Tracebacks with local variables would print a site's values.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -43,7 +42,7 @@ def about(
 ) -> None:
     """Secure federated χ² tests on Flower."""
     if version:
-        print(__version__)
+        print(VERSION)
         raise typer.Exit
 
 
@@ -88,25 +87,12 @@ _DEMO_SETTINGS = {
 def demo(**options: Any) -> None:
     """Test occupation against native country in UCI Adult, on 100 virtual clients under Flower.
 
-    Unless you say otherwise, it uses method sketch, and a tenth of the clients drop out.
+    It compares methods paper, sketch and exact with SciPy, while a tenth of the clients drop out.
+    With --method, --json or an output file it gives one result, by default of method sketch.
     """
-    from fedchi2_flwr.cli.running import Outputs, simulate
-    from fedchi2_flwr.flower.run_config import DEMO
-    from fedchi2_flwr.simulation.centralized import centralized, described
-    from fedchi2_flwr.study.given import Given
+    from fedchi2_flwr.cli.demo import demo
 
-    options = given(options)
-    method = {"method": "auto"} if "epsilon" in options else {}
-    options = {**DEMO, **method, "engine": "flower", "clients": DEMO_CLIENTS, **options}
-    outputs = Outputs.take_from(options, ())
-    print(
-        f"Demo: UCI Adult on {options['clients']} virtual clients, method {options['method']}, "
-        f"{options['dropout']:.0%} dropping out. Only --method exact matches SciPy after dropouts.",
-        file=sys.stderr,
-    )
-    result, job = simulate(Given(None, options), "demo", outputs)
-    answers = centralized(job.study, job.origin, result.clients_started)
-    outputs.write(result, f"\n\n{described(answers)}", centralized=answers)
+    demo(given(options))
 
 
 _TESTS = [kind for kind in ANALYSES if kind.family == ANALYSES[0].family]

@@ -46,9 +46,13 @@ DRAFT = Option(
     "draft", Path, "Write a first draft of a study file, for the sites to agree on.", "Output"
 )
 OUTPUT = (
+    Option("verbose", bool, "Print every warning, the traffic and the whole disclosure.", "Output"),
     Option("json", bool, "Print the result as one JSON object.", "Output"),
     Option(
-        "output", Path, "Also write the result to this file: JSON, or CSV if so named.", "Output"
+        "output",
+        Path,
+        "Also write the result to this file: JSON, or by its name CSV, or Markdown for a Table 1.",
+        "Output",
     ),
     Option("report", Path, "Also write a self-contained HTML page.", "Output"),
 )
@@ -84,7 +88,7 @@ def takes(*options: Option) -> Callable[[Command], Command]:
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    for key in ("columns", "participants"):
+    for key in ("columns", "numeric", "participants"):
         if items := options.get(key):
             options[key] = [name.strip() for item in items for name in item.split(",")]
     return {

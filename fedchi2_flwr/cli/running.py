@@ -18,7 +18,6 @@ from fedchi2_flwr.engine.session import Progress, Reporter
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.flower import launchers
 from fedchi2_flwr.flower.jobs import Job
-from fedchi2_flwr.results.fields import Result
 from fedchi2_flwr.results.files import check_writable, write_result
 from fedchi2_flwr.results.html import write_report
 from fedchi2_flwr.results.types import AnyResult
@@ -42,6 +41,7 @@ _STAGES = {
 @dataclass(frozen=True)
 class Outputs:
     as_json: bool
+    verbose: bool
     output: Path | None
     report: Path | None
 
@@ -57,12 +57,15 @@ class Outputs:
             if path.resolve() in taken:
                 raise InputError(f"{path} would overwrite an input or another output")
             taken.add(path.resolve())
-        return cls(options.pop("json", False), *paths)
+        return cls(options.pop("json", False), options.pop("verbose", False), *paths)
 
-    def write(self, result: Result, text: str = "", **extra: Any) -> None:
+    def write(self, result: AnyResult, text: str = "", **extra: Any) -> None:
         # Print first: a file that cannot be written must not cost the result.
         print(
-            json.dumps(result.to_dict() | extra) if self.as_json else f"{result}{text}", flush=True
+            json.dumps(result.to_dict() | extra)
+            if self.as_json
+            else result.to_text(self.verbose) + text,
+            flush=True,
         )
         if self.output:
             write_result(result, self.output)

@@ -142,8 +142,7 @@ def _fit(site: Site, terms: Terms) -> str:
     plan = terms.plan
     try:
         records = site.read(counting.wanted_by(plan.question), site.node())
-        most = plan.discovery.max_levels if plan.discovery else 0
-        remarks = counting.check_records(records, plan.question, most)
+        remarks = counting.check_records(records, plan)
     except InputError as error:
         return f"It does not fit the study, which will fail until it does: {error}"
     fits = (

@@ -1,6 +1,8 @@
 """The last step of every run, on the analyst's side: local notes, and the ledger."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePath
 
 from fedchi2_flwr.analyses.common.cautions import without_lone_labels
 from fedchi2_flwr.engine.runner import gathered
@@ -8,13 +10,26 @@ from fedchi2_flwr.engine.study import Study
 from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.results.ledger import Saffron, entered
 from fedchi2_flwr.results.types import AnyResult
+from fedchi2_flwr.study.origin import Reading
 from fedchi2_flwr.study.remarks import is_from_a_site
+from fedchi2_flwr.study.settings import flattened
 
 
 def open_ledger(study: Study) -> Saffron | None:
     """Call this before the run too, since a result must not go unrecorded."""
     rate = study.common.error_rate
     return None if rate.ledger is None else Saffron(rate.alpha, ledger=rate.ledger)
+
+
+def of_local_data(result: AnyResult, names: Sequence[str], reading: Reading) -> AnyResult:
+    """Add the sites' names, and how their files were read."""
+    usual = flattened(Reading())
+    own = {key: value for key, value in flattened(reading).items() if usual.get(key) != value}
+    own |= {"mapping": PurePath(reading.mapping).name} if reading.mapping else {}
+    own = {key: list(value) if isinstance(value, tuple) else value for key, value in own.items()}
+    return gathered(
+        [replace(part, sites=tuple(names), study=own | (part.study or {})) for part in result.parts]
+    )
 
 
 def finished(result: AnyResult, study: Study, notes: Sequence[Notice] | None = None) -> AnyResult:

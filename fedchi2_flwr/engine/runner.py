@@ -3,20 +3,22 @@
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from fedchi2_flwr.analyses.common import misreads
 from fedchi2_flwr.analyses.common.cautions import without_lone_labels
 from fedchi2_flwr.analyses.common.run import Run
+from fedchi2_flwr.engine.provenance import provenance
 from fedchi2_flwr.engine.study import Study
 from fedchi2_flwr.errors import ProtocolError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.base import Opened
 from fedchi2_flwr.releases.checks import Inspection
 from fedchi2_flwr.releases.rounds import Request, Round, Total
-from fedchi2_flwr.results.disclosure import disclosure_of
-from fedchi2_flwr.results.types import AnyResult, BatchResult, Chi2Result, StudyResult
+from fedchi2_flwr.results.disclosure import disclosure_of, summary_of
+from fedchi2_flwr.results.types import AnyResult, Chi2Result, Part, StudyResult
 from fedchi2_flwr.secagg.graph import Quorum
 from fedchi2_flwr.study.question import Question
 
@@ -30,6 +32,7 @@ _LABELS_PUBLISHED = Template(
     "Discovery published every label, however few records have it. Declare the levels, with "
     "`other` for the rest, to keep rare labels hidden.",
     exposure=True,
+    brief="Discovery published even rare labels.",
 )
 
 
@@ -39,7 +42,7 @@ class Runner:
     def __init__(self, study: Study, quorum: Quorum) -> None:
         self.study, self.quorum = study, quorum
         self.plan, self._places, self._tables = study.planned()
-        self.results: list[Chi2Result | BatchResult] = []
+        self.results: list[Part] = []
         self._inspection: Inspection | None = None
         self._steps = self._rounds()
         self.round: Round | None = next(self._steps)
@@ -56,7 +59,7 @@ class Runner:
             self.accept(add_up(self.round))
         return gathered(self.results)
 
-    def _rounds(self) -> Generator[Round, Total, list[Chi2Result | BatchResult]]:
+    def _rounds(self) -> Generator[Round, Total, list[Part]]:
         plan, request, discoverers = self.plan, Request(), 0
         if plan.discovery:
             current, total = yield from self._open(request)
@@ -67,12 +70,12 @@ class Runner:
             current, total = yield from self._open(request)
             request = current.following(total)
         current, total = yield from self._open(request)
-        opened, disclosure = (
-            current.split(total),
-            disclosure_of(plan, request.levels, total.keepers),
-        )
+        opened, about = current.split(total), provenance(self.study)
+        about["disclosure"] = disclosure_of(plan, request.levels, total.keepers)
+        about["summary"] = summary_of(plan, request.levels)
+        about["where"] = tuple(map(str, plan.question.where))
         return [
-            self._conclude(place, opened, disclosure, discoverers)
+            self._conclude(place, opened, about, discoverers)
             for place in range(len(self.study.analyses))
         ]
 
@@ -81,6 +84,7 @@ class Runner:
         for analysis, tables in zip(self.study.analyses, self._tables, strict=True):
             own = (question.variables[axis] for axis in sorted({*chain(*tables)}))
             analysis.check_levels([variable for variable in own if variable.name in found])
+            analysis.check_tables(question, tables)
         for variable in question.variables:
             if variable.name in found:
                 misreads.refuse_twins(variable)
@@ -92,8 +96,8 @@ class Runner:
         return current, total
 
     def _conclude(
-        self, place: int, opened: Sequence[Opened], disclosure: str, discoverers: int
-    ) -> Chi2Result | BatchResult:
+        self, place: int, opened: Sequence[Opened], about: dict[str, Any], discoverers: int
+    ) -> Part:
         analysis, common = self.study.analyses[place], self.study.common
         release, tables = self._places[place], self._tables[place]
         run = Run(
@@ -114,10 +118,12 @@ class Runner:
         if finished < started:
             left = [_DROPOUTS(left=started - finished, started=started)]
         epsilon = common.protection.epsilon
+        if isinstance(result, Chi2Result):
+            result = replace(result, alpha=common.error_rate.alpha)
         return replace(
             misreads.with_excluded(result, seen, finished),
             wording=analysis.wording,
-            disclosure=disclosure,
+            **about,
             epsilon=epsilon,
             delta=epsilon and common.protection.delta,
             min_cell=self.plan.min_cell or None,
@@ -126,7 +132,7 @@ class Runner:
         ).with_notices([*without_lone_labels(labels, result), *run.notices, *left])
 
 
-def gathered(results: Sequence[Chi2Result | BatchResult]) -> AnyResult:
+def gathered(results: Sequence[Part]) -> AnyResult:
     if not results:
         raise ProtocolError("there is no result yet")
     return results[0] if len(results) == 1 else StudyResult.of(results)

@@ -72,6 +72,8 @@ class Study(msgspec.Struct, frozen=True):
         draft = Draft(self.common)
         wanted = [analysis.release(draft) for analysis in self.analyses]
         plan, places = draft.finish(wanted)
+        for analysis, release in zip(self.analyses, wanted, strict=True):
+            analysis.check_tables(plan.question, release.tables)
         return Planned(plan, places, [release.tables for release in wanted])
 
     def for_clients(self, clients: int) -> "Study":
@@ -79,6 +81,9 @@ class Study(msgspec.Struct, frozen=True):
         return structs.replace(
             self, common=structs.replace(self.common, participation=participation)
         )
+
+    def with_analysis(self, place: int) -> "Study":
+        return structs.replace(self, analyses=(self.analyses[place],))
 
     def simulated(self) -> "Study":
         """Virtual sites need no standard sketch, so repeated runs are independent."""
@@ -102,12 +107,16 @@ def study_from(given: Given) -> Study:
     settings = _expanded(settings)
     if levels is not None:
         settings["variables"] = _with_levels_of_x(settings, levels)
-    listed, common = build(Choice, settings).analyses, build(Common, settings)
+    listed = build(Choice, settings).analyses
     entries = [{k.replace("-", "_"): v for k, v in entry.items()} for entry in listed]
     if "analysis" in given.keywords:
         shared = given.from_file.get("analysis", "test")
         wanted = given.keywords["analysis"]
         entries = [entry for entry in entries if entry.get("analysis", shared) == wanted]
+    kinds = (_kind({**settings, **entry}) for entry in entries or [{}])
+    if settings.get("min_cell") is None and settings.get("epsilon") is None:
+        settings["min_cell"] = max(kind.usual_min_cell for kind in kinds) or None
+    common = build(Common, settings)
     keywords = {name: settings[name] for name in given.keywords.keys() - {"analyses"}}
     analyses = tuple(_analysis(settings, entry, keywords, common) for entry in entries or [{}])
     if keywords.get("ledger") and not all(analysis.suits_a_ledger for analysis in analyses):
@@ -156,6 +165,9 @@ def _expanded(settings: dict[str, Any]) -> dict[str, Any]:
         except (TypeError, ValueError):
             raise InputError("expected must be positive numbers, one for each level") from None
         settings["expected"] = {str(place): row for place, row in enumerate(rows)}
+    for name in ("where", "strata"):
+        if isinstance(settings.get(name), str):
+            settings[name] = [settings[name]]
     if isinstance(vocabulary := settings.get("vocabulary"), str | os.PathLike):
         settings["vocabulary"] = read_text(vocabulary).split()
     return settings

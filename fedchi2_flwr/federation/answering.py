@@ -6,7 +6,6 @@ from functools import partial
 
 from msgspec import structs
 
-from fedchi2_flwr import __version__
 from fedchi2_flwr.errors import (
     Fault,
     FedChi2Error,
@@ -37,6 +36,7 @@ from fedchi2_flwr.site.counting import RecordSource
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.reading.records import Records, Wanted
 from fedchi2_flwr.study.remarks import Survey
+from fedchi2_flwr.version import VERSION
 
 _MOST_STUDIES_AT_ONCE = 16
 _MOST_COMMISSION_BYTES = 4 * 2**20
@@ -112,7 +112,7 @@ class Responder:
         return self._signed(keys, study, part.hello)
 
     def _status(self, commission: Commission, node: Node) -> Status:
-        status = Status(__version__, None)
+        status = Status(VERSION, None)
         try:
             if terms := commission.terms:
                 self._site.judge(terms, node.run_id)

@@ -31,7 +31,7 @@ def sections(site: Site, terms: Terms) -> list[Section]:
             "Who takes part",
             [f"{joined(terms.sites)}. All must finish, or nothing is opened.", *left_out],
         ),
-        ("Which columns", list(map(_definition, question.variables))),
+        ("Which columns", list(_columns(question))),
         ("Which records", list(_records(question))),
         (
             "What the analyst learns, about all these sites together",
@@ -43,16 +43,26 @@ def sections(site: Site, terms: Terms) -> list[Section]:
     ]
 
 
-def _definition(variable: Variable) -> str:
+def _columns(question: Question) -> Iterator[str]:
+    yield from map(_definition, question.variables)
+    for condition in question.where:
+        if condition.variable not in question.variables:
+            yield _definition(condition.variable, is_counted=False)
+
+
+def _definition(variable: Variable, is_counted: bool = True) -> str:
     name = repr(variable.name)
     if variable.vocabulary:
         return f"{name}: free text, searched for each of {_quoted(variable.vocabulary)}."
     parts = [f"the categories {_quoted(variable.labels)}"]
-    if not variable.labels:
-        parts = ["every value that occurs at any site is published as a category"]
+    if variable.numeric:
+        parts = ["numbers, for their mean and SD"]
+    elif not variable.labels:
+        parts = ["every value that occurs at any site is published as a category"] * is_counted
+    parts += ["used to choose the records"] * (not is_counted)
     if any(float(f"{edge:.12g}") != edge for edge in variable.edges):
         parts.append(f"cut at exactly {', '.join(map(repr, variable.edges))}")
-    elif variable.class_names:
+    if variable.class_names:
         parts.append(f"which stand for {_quoted(variable.intervals)}")
     for alias, to in variable.aliases.items():
         if variable.key(to):
@@ -70,7 +80,10 @@ def _definition(variable: Variable) -> str:
 
 def _records(question: Question) -> Iterator[str]:
     marks = f", or is {_quoted(question.missing, 'or')}" if question.missing else ""
-    yield f"All in the site's file, except where a value is empty{marks}."
+    which = "All in the site's file"
+    if question.where:
+        which = f"Only the subgroup with {joined(map(str, question.where))}"
+    yield f"{which}, except where a value is empty{marks}."
     if question.drop_undeclared or question.is_private:
         yield "Records outside the categories are left out too, so this is a study of a subgroup."
 
@@ -89,7 +102,7 @@ def _revealed(terms: Terms) -> Iterator[str]:
         for r in releases
     ):
         yield "With these weights or scores, that can spell out cells of the pooled table."
-    elif any(release.permissions(question) for release in releases):
+    elif any(release.permissions(question) - {"subgroups"} for release in releases):
         yield "The analyst chose how the counts are weighed, and may have aimed at single cells."
     yield "If some site's records do not fit the study: only that, and not which site."
 
@@ -118,6 +131,8 @@ def _cautions(terms: Terms, related: int, leaves_out: bool) -> Iterator[str]:
         yield "Later studies on these columns will need the same sites and the same min-cell."
     elif not terms.plan.question.is_private:
         yield "Small pooled counts can be revealed, and a small table follows from its statistic."
+    if terms.plan.question.where:
+        yield "A subgroup can be one person, or differ from another study's records by one."
     yield "The study can be repeated. If a site's file changes between two runs, the change shows."
     if related:
         yield (

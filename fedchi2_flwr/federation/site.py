@@ -59,7 +59,7 @@ class Site(Member):
         if not columns or not all(columns):
             raise InputError("name the columns that studies may use, such as --columns age,sex")
         wanted = Wanted(tuple(columns), own_columns=tuple(columns))
-        records = read(data, wanted, parse(Reading, reading))
+        records = read(data, wanted, parse(Reading, reading), name)
         for column in columns:
             records.column(column)
         files.make_folder(folder, KEYS, CARD, SETTINGS, POLICY)
@@ -86,7 +86,7 @@ class Site(Member):
             raise SiteError("the site's settings are invalid", f"{SETTINGS}: {error}") from None
 
     def read(self, wanted: Wanted, node: Node) -> Records:
-        return read_at_site(*self.data(), wanted, node.own_columns)
+        return read_at_site(*self.data(), wanted, node.own_columns, self.name)
 
     def judge(
         self, terms: Terms, run_id: int, ahead: Plan | None = None, may_wait: bool = False
@@ -152,4 +152,4 @@ class Site(Member):
 
 
 def _columns(terms: Terms) -> list[str]:
-    return [canonical(variable.name) for variable in terms.plan.question.variables]
+    return [canonical(variable.name) for variable in terms.plan.question.columns]

@@ -17,7 +17,7 @@ PACKED_STUDY, PACKED_ORIGIN = "packed-study", "packed-origin"
 DEMO: dict[str, Any] = {"method": "sketch", "dropout": 0.1}
 # The keys that are not settings of a study.
 APP_KEYS = ("data", "study", "output")
-_LISTS = ("missing", "keepers", "columns", *READING_LISTS)
+_LISTS = ("missing", "keepers", "columns", "numeric", "strata", *READING_LISTS)
 
 
 def pack(value: object) -> str:
@@ -51,10 +51,12 @@ def settings_of(run_config: Mapping[str, Any], run_id: int) -> tuple[Origin, Giv
 
 
 def _with_lists(flat: dict[str, Any]) -> dict[str, Any]:
-    """Flower's config has no lists, so they are written with commas."""
+    """Flower's config has no lists, so they are written with commas, or semicolons for `where`."""
     for key in flat.keys() & {*_LISTS, "data"}:
         if key in _LISTS or flat[key] not in ("demo", "sites"):
             flat[key] = [item.strip() for item in str(flat[key]).split(",")]
+    if "where" in flat:
+        flat["where"] = str(flat["where"]).split(";")
     if not all(node.isdecimal() for node in flat.get("keepers", ())):
         raise InputError("keepers must be node ids, separated by commas")
     if "keepers" in flat:

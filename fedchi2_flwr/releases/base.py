@@ -22,8 +22,8 @@ from fedchi2_flwr.study.question import Block, Question, SiteCounts, Table
 
 T = TypeVar("T")
 
-MARGINALS = Template("marginals", "the pooled marginals")
-STATISTIC = Template("statistic", "the statistic, to within {resolution:g}")
+MARGINALS = Template("marginals", "the pooled marginals", brief="the marginals")
+STATISTIC = Template("statistic", "the statistic, to within {resolution:g}", brief="the statistic")
 
 
 class Kind(StrEnum):
@@ -110,6 +110,10 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, tag=True, forbid_unknow
         """The marginals of a table of three variables are whole tables, so few releases take it."""
         if len(table) > 2:
             raise InputError(f"release {type(self).__name__} takes one or two variables in a table")
+
+    def withholds_rows(self, table: Table) -> bool:
+        """Whether some of the table's rows can be withheld while others are opened."""
+        return False
 
     def equations(self, question: Question, table: Table) -> tuple[list[str], int]:
         """Name the numbers of the analyst's own choosing, and say how many of them are safe."""

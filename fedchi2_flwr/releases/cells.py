@@ -16,7 +16,7 @@ from fedchi2_flwr.stats.tables import Counts, Reals
 from fedchi2_flwr.study.common import Resolution
 from fedchi2_flwr.study.question import Question, SiteCounts, Table
 
-_TABLE = Template("table", "the whole pooled table")
+_TABLE = Template("table", "the whole pooled table", brief="the pooled table")
 
 
 class Marginals(Release, frozen=True, kw_only=True):

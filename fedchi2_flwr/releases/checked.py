@@ -10,7 +10,7 @@ import numpy as np
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases import cells, fit
 from fedchi2_flwr.releases.base import Kind, Opened, Release, Scope
-from fedchi2_flwr.releases.sieve import SMALL_TABLE_DOF, BlockSieve, Opening, Sifted
+from fedchi2_flwr.releases.sieve import SMALL_TABLE_DOF, BlockSieve, Opening, Part, Sifted
 from fedchi2_flwr.secagg import wide
 from fedchi2_flwr.secagg.checking import Bits
 from fedchi2_flwr.secagg.sealing import Form
@@ -20,13 +20,23 @@ from fedchi2_flwr.stats.tables import Counts, Reals
 from fedchi2_flwr.study.common import MinCell, Resolution
 from fedchi2_flwr.study.question import Block, Question, SiteCounts, Table
 
-_WITHHELD = Template(
-    "withheld-rows", "which rows are withheld so that no count from 1 to {largest} shows"
+WITHHELD = Template(
+    "withheld-rows",
+    "which rows are withheld so that no count from 1 to {largest} shows",
+    brief="which rows are withheld",
 )
-_MERGED_TABLE = Template("merged-table", "the pooled table with those rows merged")
-_MERGED_MARGINALS = Template("merged-marginals", "the pooled marginals with those rows merged")
+_MERGED_TABLE = Template(
+    "merged-table",
+    "the pooled table with those rows merged",
+    brief="the pooled counts of the others",
+)
+_MERGED_MARGINALS = Template(
+    "merged-marginals", "the pooled marginals with those rows merged", brief="the marginals"
+)
 _MERGED_STATISTIC = Template(
-    "merged-statistic", "the statistic of the merged counts, to within {resolution:g}"
+    "merged-statistic",
+    "the statistic of the merged counts, to within {resolution:g}",
+    brief="the statistic",
 )
 
 
@@ -42,7 +52,7 @@ class Checked(Release, frozen=True, kw_only=True):
         counts = np.concatenate(site.stacks(self.tables), axis=None)
         return Vectors.of(np.zeros(0, np.int64), counts)
 
-    def sieves(self, scope: Scope) -> list[BlockSieve]:
+    def sieves(self, scope: Scope) -> list[Part]:
         """The levels of a single variable are rows, since rows are what can be withheld."""
         return [
             BlockSieve(Block(1, block.columns, 1) if is_histogram else block, self.opening)
@@ -50,10 +60,12 @@ class Checked(Release, frozen=True, kw_only=True):
             for is_histogram in [len(scope.question.shape_of(table)) == 1]
         ]
 
+    def withholds_rows(self, table: Table) -> bool:
+        return bool(table)
+
     def is_large(self, question: Question, table: Table) -> bool:
         """Whether a statistic of the table may be opened after a check of its marginals alone."""
-        block = question.block(table)
-        return (block.rows - 1) * (block.columns - 1) > SMALL_TABLE_DOF
+        return question.block(table).dof > SMALL_TABLE_DOF
 
 
 class CheckedCells(Checked, frozen=True, kw_only=True):
@@ -61,8 +73,15 @@ class CheckedCells(Checked, frozen=True, kw_only=True):
     method: ClassVar[str] = "table"
     opening: ClassVar[Opening] = "cells"
 
+    def check_shape(self, question: Question, table: Table) -> None:
+        """Each stratum's table is checked on its own."""
+
+    def permissions(self, question: Question) -> set[str]:
+        # A table without the strata would give away the sum of those that are withheld.
+        return {"subgroups"} if any(len(table) > 2 for table in self.tables) else set()
+
     def reveals(self, question: Question) -> tuple[Notice, ...]:
-        return _WITHHELD(largest=self.min_cell - 1), _MERGED_TABLE()
+        return WITHHELD(largest=self.min_cell - 1), _MERGED_TABLE()
 
 
 class CheckedStatistic(Checked, frozen=True, kw_only=True):
@@ -79,7 +98,7 @@ class CheckedStatistic(Checked, frozen=True, kw_only=True):
         return self.resolution
 
     def reveals(self, question: Question) -> tuple[Notice, ...]:
-        withheld = _WITHHELD(largest=self.min_cell - 1)
+        withheld = WITHHELD(largest=self.min_cell - 1)
         return withheld, _MERGED_MARGINALS(), _MERGED_STATISTIC(resolution=self.resolution)
 
     def form(self, scope: Scope, plain: Counts) -> Form:
@@ -134,7 +153,7 @@ class CheckedFit(Checked, frozen=True, kw_only=True):
 
     def reveals(self, question: Question) -> tuple[Notice, ...]:
         records, _ = self.unchecked.reveals(question)
-        withheld = _WITHHELD(largest=self.min_cell - 1)
+        withheld = WITHHELD(largest=self.min_cell - 1)
         return withheld, records, _MERGED_STATISTIC(resolution=self.resolution)
 
     def form(self, scope: Scope, plain: Counts) -> Form:

@@ -23,6 +23,7 @@ _OF_FILES = [sign for sign in Sign if not sign.is_about_a_column]
 _OF_COLUMNS = [sign for sign in Sign if sign.is_about_a_column]
 
 _SIGNS = Template("signs", "whether some site's file shows signs of a misreading")
+_HELD = Template("values-held", "whether any record has each value that the subgroup names")
 _RECORDS = Template("records-in-all", "the number of records, with those left out")
 _CODING = Template(
     "coding",
@@ -36,6 +37,7 @@ class Shared(NamedTuple):
 
     records: bool
     coding: bool
+    rare_signs: bool = True
 
 
 class Coding(NamedTuple):
@@ -51,6 +53,8 @@ class Inspection:
     records: int | None
     coding: dict[int, Coding] | None
     clients: int
+    # For each value that a condition names, whether some site has it.
+    held: list[bool]
 
 
 def reveals(question: Question, most_columns: int | None = 6) -> list[Notice]:
@@ -59,6 +63,7 @@ def reveals(question: Question, most_columns: int | None = 6) -> list[Notice]:
     names = [question.variables[place].name for place in checks.coded]
     return [
         _SIGNS(),
+        *[_HELD()] * bool(question.named_values),
         *[_RECORDS()] * checks.records,
         *[_CODING(columns=listing(names, most_columns))] * bool(names),
     ]
@@ -75,7 +80,8 @@ class CheckSum:
         smallest = sorted(self._sizes, key=self._sizes.__getitem__)
         words = np.cumsum([self._sizes[place] ** 2 for place in smallest])
         self._grouped = set(smallest[: np.count_nonzero(words <= MOST_GROUP_WORDS)])
-        self._cuts = [len(self._signs), len(self._signs) + 2]
+        flags = len(self._signs) + len(question.named_values)
+        self._cuts = [flags, flags + 2]
         self.size = self._cuts[1] + 1 + sum(map(self._coding_words, checks.coded))
 
     def contribute(self, survey: Survey | None) -> Words:
@@ -87,6 +93,7 @@ class CheckSum:
         names = [variable.name for variable in self._question.variables]
         seen = {(remark.sign, remark.column) for remark in survey.remarks}
         raised = [(sign, None if i is None else names[i]) in seen for sign, i in self._signs]
+        raised += survey.held
         parts = [coding.random_words(len(raised)) * np.array(raised, np.uint64)]
         parts.append(np.array([0, survey.records * self.checks.records, 0], np.uint64))
         for place, size in self._sizes.items():
@@ -100,16 +107,19 @@ class CheckSum:
         if not shared.records:
             records[:] = coding.random_words(len(records))
             signs[_OF_FILES.index(Sign.NO_RECORDS)] = 0
+        if not shared.rare_signs:
+            signs[[i for i, (sign, _) in enumerate(self._signs) if sign.can_show_a_record]] = 0
         if not shared.coding:
             of_coding[:] = coding.random_words(len(of_coding))
 
     def opened(self, total: Words, clients: int) -> Inspection:
         signs, (no_records, records), of_coding = np.split(total, self._cuts)
         return Inspection(
-            [self._signs[place] for place in np.flatnonzero(signs)],
+            [self._signs[place] for place in np.flatnonzero(signs[: len(self._signs)])],
             int(records) if self.checks.records and not no_records else None,
             None if of_coding[0] else self._coding(of_coding[1:]),
             clients,
+            (signs[len(self._signs) :] != 0).tolist(),
         )
 
     def _coding(self, words: Words) -> dict[int, Coding]:

@@ -21,7 +21,7 @@ from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.study.common import LevelCount, Seed
 from fedchi2_flwr.study.question import Question, SiteCounts
 
-_LEVELS = Template("levels", "which levels exist at some site")
+_LEVELS = Template("levels", "which levels exist at some site", brief="the levels")
 _HASHES = 5
 _CHECK_BYTES = 16
 _ITEM = struct.Struct(f"<HH{MAX_LABEL_BYTES}s")  # variable, length, label

@@ -20,8 +20,11 @@ from fedchi2_flwr.releases.encodings import SealedSketch, StableSketch
 from fedchi2_flwr.releases.fit import SealedFit
 from fedchi2_flwr.releases.private import NoisyCells, NoisyStableSketch
 from fedchi2_flwr.releases.scores import ScoreSum
+from fedchi2_flwr.releases.sealed_strata import CheckedStrata, SealedStrata
+from fedchi2_flwr.releases.site_odds import StrataWithOdds
 from fedchi2_flwr.releases.sites import Deviations
 from fedchi2_flwr.releases.strata import Strata
+from fedchi2_flwr.releases.summary import CheckedSummary, Summary
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.text import listing
 
@@ -34,6 +37,8 @@ else:
         | CheckedCells
         | CheckedFit
         | CheckedStatistic
+        | CheckedStrata
+        | CheckedSummary
         | CustomSum
         | Deviations
         | ExactOrSketch
@@ -43,8 +48,11 @@ else:
         | SealedCells
         | SealedFit
         | SealedSketch
+        | SealedStrata
         | StableSketch
         | Strata
+        | StrataWithOdds
+        | Summary
     )
 
 
@@ -79,6 +87,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         if len({r.min_cell if isinstance(r, Checked) else 0 for r in self.releases}) > 1:
             raise InputError("all releases of a plan must be under the same min_cell")
         tables = {table for release in self.releases for table in release.tables}
+        if self.min_cell and len({table[:-2] for table in tables}) > 1:
+            raise InputError(
+                "under min_cell, all of a study's analyses need the same strata, since their "
+                "difference would show a withheld stratum"
+            )
         if (cells := sum(self.question.block(t).cells for t in tables)) > limits.MAX_CELLS:
             raise InputError(f"{cells:,} cells are more than the limit of {limits.MAX_CELLS:,}")
 
@@ -130,13 +143,14 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         seen = set()
         for option in self._options:
             for table in option.tables:
-                if (type(option), table) in seen:
+                kind = Strata if isinstance(option, Strata) else type(option)
+                if (kind, table) in seen:
                     names = listing(self.question.variables[axis].name for axis in table)
                     raise InputError(
                         f"the study asks twice for the table of {names or 'the sites'}; give its "
                         "analyses the same method and settings, so that they can share it"
                     )
-                seen.add((type(option), table))
+                seen.add((kind, table))
 
 
 def _once(facts: Iterable[Notice]) -> list[Notice]:

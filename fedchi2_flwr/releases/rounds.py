@@ -233,9 +233,8 @@ class Round:
     def _check_size(self) -> None:
         size, advice = self.layout.bytes, "use method 'sketch', or fewer columns or levels"
         if self.sieve:
-            # The first pass tests every cell and every total, and its tags are the largest message.
-            blocks = ((p.block, 3 if p.may_spare_cells else 1) for p in self.sieve.parts)
-            tested = sum(n * b.layers * (b.rows + 1) * (b.columns + 1) for b, n in blocks)
+            # The keepers' tags are the largest message.
+            tested = sum(part.tested_values for part in self.sieve.parts)
             size, advice = TAG_BYTES * (self.sieve.k + 2) * tested, "use fewer columns or levels"
         if size > limits.MAX_MESSAGE_BYTES:
             raise InputError(

@@ -7,7 +7,7 @@ withheld, and only their sum is opened.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -30,6 +30,29 @@ class Sifted(NamedTuple):
     cells_passed: Bits  # whether every cell passed, and not only the marginals
     values: Counts  # the rows, with zeros for those withheld, and then the sum of those
 
+    @property
+    def is_whole(self) -> bool:
+        return not self.withheld.any()
+
+
+class Part(Protocol):
+    """The check of one block."""
+
+    @property
+    def block(self) -> Block: ...
+    @property
+    def group_counts(self) -> tuple[int, int]: ...
+    @property
+    def flag_count(self) -> int: ...
+    @property
+    def value_count(self) -> int: ...
+    @property
+    def tested_values(self) -> int: ...
+    def sifted(self, flags: Counts, values: Counts) -> Sifted: ...
+    def first_probe(self, cells: Words, k: int) -> Probe: ...
+    def second_probe(self, first: Bits, cells: Words, k: int) -> Probe: ...
+    def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]: ...
+
 
 @dataclass(frozen=True)
 class BlockSieve:
@@ -47,6 +70,12 @@ class BlockSieve:
     def may_spare_cells(self) -> bool:
         _, rows, columns = self.block
         return self.opening == "marginals" and (rows - 1) * (columns - 1) > SMALL_TABLE_DOF
+
+    @property
+    def tested_values(self) -> int:
+        """About how many the first pass tests, which is the larger one."""
+        layers, rows, columns = self.block
+        return (3 if self.may_spare_cells else 1) * layers * (rows + 1) * (columns + 1)
 
     @property
     def flag_count(self) -> int:
@@ -157,7 +186,7 @@ class _Findings(NamedTuple):
 class SmallCellSieve:
     """All blocks of a round at once, so that thousands of tables take the exchanges of one."""
 
-    parts: Sequence[BlockSieve]
+    parts: Sequence[Part]
     k: int
 
     def probe(self, verdicts: Sequence[Bits], values: Words) -> Probe:
@@ -179,7 +208,8 @@ class SmallCellSieve:
 
     def released(self, verdicts: Sequence[Bits], values: Words) -> tuple[Bits, Words]:
         first, second = self._split(verdicts[0], 0), self._split(verdicts[1], 1)
-        opened = list(map(BlockSieve.released, self.parts, first, second, self._stacks(values)))
+        blocks = zip(self.parts, first, second, self._stacks(values), strict=True)
+        opened = [part.released(one, two, cells) for part, one, two, cells in blocks]
         return np.concatenate([o[0] for o in opened]), np.concatenate([o[1] for o in opened])
 
     def sifted(self, opened: Counts) -> list[Sifted] | None:
@@ -188,7 +218,7 @@ class SmallCellSieve:
         if len(opened) != sum(sizes) or opened.min() < 0:
             return None
         pieces, count = np.split(opened, np.cumsum(sizes)[:-1]), len(self.parts)
-        return list(map(BlockSieve.sifted, self.parts, pieces[:count], pieces[count:]))
+        return [part.sifted(pieces[i], pieces[count + i]) for i, part in enumerate(self.parts)]
 
     def _stacks(self, values: Words) -> list[Words]:
         pieces = np.split(values, np.cumsum([part.block.cells for part in self.parts])[:-1])

@@ -1,6 +1,10 @@
-"""The parts of the generalised Cochran-Mantel-Haenszel test, with each site as a stratum."""
+"""The parts of the generalised Cochran-Mantel-Haenszel test, with each site as a stratum.
+
+If a table has further variables, a site has one stratum for each combination of their levels.
+"""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -11,14 +15,12 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.base import MARGINALS, Kind, Opened, Release, Scope
 from fedchi2_flwr.releases.blur import Blur
-from fedchi2_flwr.releases.packing import (
-    flat_marginals,
-    marginals_size,
-)
+from fedchi2_flwr.releases.packing import flat_marginals, layer_marginals
 from fedchi2_flwr.secagg.fixedpoint import FixedPoint
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
+from fedchi2_flwr.stats.strata import spread
 from fedchi2_flwr.stats.tables import Counts, Reals, degrees_of_freedom, expected_counts
-from fedchi2_flwr.study.question import Block, Question, SiteCounts
+from fedchi2_flwr.study.question import Block, Question, SiteCounts, Table
 
 # How far each site blurs its parts. Together they move the statistic by at most 0.2% or 0.001,
 # and the odds ratio by at most 0.2%.
@@ -26,17 +28,22 @@ _VARIANCE_NOISE, _ODDS_NOISE = 8e-4, 9e-4
 _DEVIATION_NOISE = 3.5e-4  # in standard deviations
 
 _DEVIATIONS = Template(
-    "deviations", "the sum over sites of observed minus expected counts in each cell"
+    "deviations",
+    "the sum over sites of observed minus expected counts in each cell",
+    brief="sums over the sites",
 )
-_COVARIANCES = Template("covariances", "the sum over sites of their covariance matrices")
-_ODDS = Template("odds", "the sums over sites of ad/n and bc/n")
+_COVARIANCES = Template(
+    "covariances", "the sum over sites of their covariance matrices", brief="sums over the sites"
+)
+_ODDS = Template("odds", "the sums over sites of ad/n and bc/n", brief="sums over the sites")
 
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """Sums over sites. Deviations leave out the last row and column, which the others imply."""
+    """Sums over strata. Deviations leave out the last row and column, which the others imply."""
 
-    marginals: Counts
+    rows: Counts
+    columns: Counts
     deviations: Reals
     covariance: Reals
     odds: Reals  # Σ ad/n and Σ bc/n for a 2×2 table, and otherwise empty
@@ -46,65 +53,94 @@ class Parts:
 class Strata(Release, frozen=True, kw_only=True):
     kind: ClassVar[Kind] = Kind.PER_SITE_SUMS
     method: ClassVar[str] = "stratified"
-    takes_many_tables: ClassVar[bool] = False
 
     def settled(self, question: Question) -> Release:
-        block = question.block(self.tables[0])
-        if block.layers != 1 or _dof(block) > limits.MAX_STRATIFIED_DOF:
-            raise InputError(
-                f"the stratified test takes one table of at most {limits.MAX_STRATIFIED_DOF:,} "
-                "degrees of freedom"
-            )
+        for table in self.tables:
+            check_size(question, table, limits.MAX_STRATIFIED_DOF)
         return self
 
+    def check_shape(self, question: Question, table: Table) -> None:
+        if len(question.shape_of(table)) < 2 or question.is_stack(table):
+            raise InputError("the stratified test takes tables of rows and columns")
+
+    def permissions(self, question: Question) -> set[str]:
+        # Strata that part all other sites' records would leave one site's sums alone.
+        return {"subgroups"} if any(len(table) > 2 for table in self.tables) else set()
+
     def reveals(self, question: Question) -> tuple[Notice, ...]:
-        # A side that is still to be discovered may turn out to have two levels.
-        may_be_two_by_two = set(question.shape_of(self.tables[0])) <= {0, 2}
-        return MARGINALS(), _DEVIATIONS(), _COVARIANCES(), *[_ODDS()] * may_be_two_by_two
+        odds = [_ODDS()] * any(may_be_two_by_two(question, table) for table in self.tables)
+        return MARGINALS(), _DEVIATIONS(), _COVARIANCES(), *odds
 
     def layout(self, scope: Scope) -> Layout:
-        dof = _dof(scope.blocks[0])
-        return Layout(marginals_size(scope.blocks) + dof + dof * (dof + 1) // 2 + 2 * (dof == 1))
+        return Layout(sum(map(_words, scope.blocks)))
 
     def fewest_sites(self, question: Question) -> int:
         """The covariances are equations in the sites' marginals, which must be twice as many."""
-        _, rows, columns = question.block(self.tables[0])
-        equations = math.comb(rows, 2) * math.comb(columns, 2)
-        return math.ceil(2 * equations / (rows + columns - 1)) if equations else 0
+        return max(
+            math.ceil(2 * math.comb(r, 2) * math.comb(c, 2) / max(r + c - 1, 1))
+            for _, r, c in map(question.block, self.tables)
+        )
 
     def contribute(self, scope: Scope, site: SiteCounts) -> Vectors:
-        stacks = site.stacks(self.tables)
-        marginals, table = flat_marginals(stacks), stacks[0][0]
-        values = np.zeros(self.layout(scope).plain - len(marginals))
-        if degrees_of_freedom(table.sum(axis=1), table.sum(axis=0)):
-            blur = Blur(site.secret, table)
-            small = table.size == 4
-            values = _two_by_two(table, scope.clients, blur) if small else _larger(table, blur)
-        return Vectors.of(np.concatenate([marginals, _fixed_point(scope).encode(values)]))
+        parts = []
+        for stack in site.stacks(self.tables):
+            marginals = flat_marginals([stack.sum(axis=0, keepdims=True)])
+            values = np.zeros(_words(Block(*stack.shape)) - len(marginals))
+            for table, blur in varying(stack, site):
+                terms = scope.clients * len(stack)
+                values += (
+                    two_by_two(table, terms, blur) if table.size == 4 else _larger(table, blur)
+                )
+            parts += [marginals, fixed_point(scope).encode(values)]
+        return Vectors.of(np.concatenate(parts))
 
-    def parts(self, opened: Opened) -> Parts:
-        scope = opened.scope
-        dof, start, code = _dof(scope.blocks[0]), marginals_size(scope.blocks), _fixed_point(scope)
-        cuts = [dof, dof + dof * (dof + 1) // 2]
-        deviations, triangle, odds = np.split(code.decode(opened.plain[start:]), cuts)
-        covariance = np.zeros((dof, dof))
-        covariance[np.triu_indices(dof)] = triangle
-        covariance += np.triu(covariance, 1).T
-        return Parts(
-            opened.plain[:start], deviations, covariance, odds, opened.clients / 2**code.bits
+    def parts(self, opened: Opened) -> dict[Table, Parts]:
+        scope, code, found = opened.scope, fixed_point(opened.scope), {}
+        pieces = np.split(opened.plain, np.cumsum(list(map(_words, scope.blocks))))
+        for table, block, piece in zip(self.tables, scope.blocks, pieces, strict=False):
+            dof, start = block.dof, block.rows + block.columns
+            cuts = [dof, dof + dof * (dof + 1) // 2]
+            deviations, triangle, odds = np.split(code.decode(piece[start:]), cuts)
+            covariance = np.zeros((dof, dof))
+            covariance[np.triu_indices(dof)] = triangle
+            covariance += np.triu(covariance, 1).T
+            (marginals,) = layer_marginals([block._replace(layers=1)], piece[:start])
+            rounding = opened.clients / 2**code.bits
+            found[table] = Parts(*marginals, deviations, covariance, odds, rounding)
+        return found
+
+
+def check_size(question: Question, table: Table, most_dof: int) -> None:
+    block = question.block(table)
+    if block.dof > most_dof or block.layers > limits.MAX_STRATA:
+        raise InputError(
+            f"this stratified test takes at most {most_dof:,} degrees of freedom and "
+            f"{limits.MAX_STRATA:,} strata; merge some levels"
         )
 
 
-def _dof(block: Block) -> int:
-    return (block.rows - 1) * (block.columns - 1)
+def may_be_two_by_two(question: Question, table: Table) -> bool:
+    """A side that is still to be discovered may turn out to have two levels."""
+    return set(question.shape_of(table)[-2:]) <= {0, 2}
 
 
-def _fixed_point(scope: Scope) -> FixedPoint:
+def varying(stack: Counts, site: SiteCounts) -> Iterator[tuple[Counts, Blur]]:
+    for table in stack:
+        if degrees_of_freedom(table.sum(axis=1), table.sum(axis=0)):
+            yield table, Blur(site.secret, table)
+
+
+def fixed_point(scope: Scope) -> FixedPoint:
     # None of a site's parts exceeds its number of records.
     return FixedPoint.for_sum(limits.MAX_RECORDS_PER_STRATUM, scope.clients)
 
 
-def _two_by_two(table: Counts, clients: int, blur: Blur) -> Reals:
+def _words(block: Block) -> int:
+    dof = block.dof
+    return block.rows + block.columns + dof + dof * (dof + 1) // 2 + 2 * (dof == 1)
+
+
+def two_by_two(table: Counts, terms: int, blur: Blur) -> Reals:
     rows, columns, n = table.sum(axis=1), table.sum(axis=0), int(table.sum())
     variance = np.atleast_1d((rows / n).prod() * columns.astype(float).prod() / (n - 1))
     variance = blur.in_proportion(variance, _VARIANCE_NOISE)
@@ -112,8 +148,8 @@ def _two_by_two(table: Counts, clients: int, blur: Blur) -> Reals:
     odds = table[0] / n * table[1, ::-1]
     sign = 1 if odds[0] >= odds[1] else -1
     deviation = sign * (table - expected_counts(rows, columns))[0, :1]
-    # The roots of the sites' variances add up to at most the root of `clients` times their sum.
-    deviation = sign * blur.by(deviation, _DEVIATION_NOISE * math.sqrt(variance[0] / clients))
+    # The roots of that many variances add up to at most the root of `terms` times their sum.
+    deviation = sign * blur.by(deviation, _DEVIATION_NOISE * math.sqrt(variance[0] / terms))
     odds = blur.in_proportion(odds[::sign], _ODDS_NOISE)[::sign]
     return np.concatenate([deviation, variance, odds])
 
@@ -128,13 +164,9 @@ def _larger(table: Counts, blur: Blur) -> Reals:
     )
     p, q = p / p.sum(), q / q.sum()
     size = blur.in_proportion(np.array(n * n / (n - 1)), _VARIANCE_NOISE / 5)
-    covariance = np.kron(_spread(p), _spread(q)) * size
+    covariance = np.kron(spread(p), spread(q)) * size
     # Noise in proportion to the covariance. _DEVIATION_NOISE is five of its standard deviations.
     left, right = (np.diag(np.sqrt(s)) - np.outer(s, np.sqrt(s)) for s in (p, q))
     noise = left @ of_cells @ right.T * (_DEVIATION_NOISE / 5 * np.sqrt(3 * size))
     deviations = (table - expected_counts(rows, columns) + noise)[:-1, :-1]
     return np.append(deviations, covariance[np.triu_indices(len(covariance))])
-
-
-def _spread(shares: Reals) -> Reals:
-    return (np.diag(shares) - np.outer(shares, shares))[:-1, :-1]

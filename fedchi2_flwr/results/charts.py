@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from fedchi2_flwr.results.fields import LONE_LEVEL
-from fedchi2_flwr.results.finding import Finding, Marginal
-from fedchi2_flwr.results.text import WITHHELD
-from fedchi2_flwr.results.types import Chi2Result
+from fedchi2_flwr.results import grids, text
+from fedchi2_flwr.results.fields import OneTest, Result
+from fedchi2_flwr.text import shortened
 
 _LEFT, _RIGHT, _TOP, _BASE = 20, 700, 30, 170
-_MOST_LEVELS, _MOST_FINDINGS, _MOST_CELLS = 25, 15, 2500
+_FOREST_LEFT, _FOREST_RIGHT, _LINE, _MOST_EFFECTS = 300, 560, 22, 40
 
 
 class NullPlot(NamedTuple):
@@ -25,19 +25,26 @@ class NullPlot(NamedTuple):
     mark: float
 
 
-class Bar(NamedTuple):
+class ForestRow(NamedTuple):
+    """A heading, or an odds ratio with the places of its lower end, estimate and upper end."""
+
+    y: int
     label: str
-    value: str
-    width: str
+    interval: tuple[float, ...] = ()
+    value: str = ""
 
 
-class HeatMap(NamedTuple):
-    corner: str
-    columns: Sequence[str]
-    rows: list[tuple[str, list[dict[str, object]]]]
+class Forest(NamedTuple):
+    rows: list[ForestRow]
+    ticks: list[tuple[float, str]]
+    one: float
+    base: int
+    height: int
+    left: int = _FOREST_LEFT
+    right: int = _FOREST_RIGHT
 
 
-def null_plot(result: Chi2Result) -> NullPlot:
+def null_plot(result: OneTest) -> NullPlot:
     """Place the tested value on the distribution that its p-value comes from."""
     xs, heights = _null_curve(result)
     span = max(xs[-1] - xs[0], 1e-9)
@@ -67,53 +74,50 @@ def null_plot(result: Chi2Result) -> NullPlot:
     )
 
 
-def marginal_bars(marginal: Marginal) -> list[Bar]:
-    totals = (math.nan if total is None else total for total in marginal.totals)
-    pairs = list(zip(_labels(marginal), totals, strict=True))
-    if len(pairs) > _MOST_LEVELS:
-        pairs = sorted(pairs, key=lambda pair: -np.nan_to_num(pair[1]))[:_MOST_LEVELS]
-    return _bars(pairs, ",")
-
-
-def statistic_bars(findings: Sequence[Finding]) -> list[Bar]:
-    return _bars([(f.name, f.statistic) for f in findings[:_MOST_FINDINGS]], ",.1f")
-
-
-def heat_map(result: Chi2Result) -> HeatMap | None:
-    rows, columns = result.marginals
-    if result.table is None or len(rows.levels) * len(columns.levels) > _MOST_CELLS:
+def forest(result: Result) -> Forest | None:
+    findings = grids.shown_findings(result)
+    pairs = [(f, e) for f in findings for e in f.effects if e.measure == "odds_ratio"][
+        :_MOST_EFFECTS
+    ]
+    if not pairs:
         return None
-    lines = zip(_labels(rows), result.table.residuals, result.table.counts, strict=True)
-    return HeatMap(
-        f"{rows.name} ↓  {columns.name} →" if rows.name else "",
-        _labels(columns),
-        [(level, list(map(_cell, scores or (), counts or ()))) for level, scores, counts in lines],
+    low = math.log(min(0.5, *(effect.low for _, effect in pairs))) - 0.1
+    high = math.log(max(2, *(effect.high for _, effect in pairs))) + 0.1
+
+    def place(ratio: float) -> float:
+        share = (math.log(ratio) - low) / (high - low)
+        return round(_FOREST_LEFT + (_FOREST_RIGHT - _FOREST_LEFT) * share, 1)
+
+    rows: list[ForestRow] = []
+    for finding, own in groupby(pairs, key=lambda pair: pair[0]):
+        name, (x, y) = text.level_names(finding), (m.name for m in finding.marginals)
+        outcome = name(1, finding.effects[0].outcome)
+        odds = f"{shortened(y or 'column', 18)} = {shortened(outcome, 18)}"
+        heading = f"{shortened(x or 'row', 30)}: odds of {odds}"
+        rows.append(ForestRow(_LINE * len(rows) + 12, heading))
+        for _, effect in own:
+            label = " vs ".join(shortened(name(0, x), 16) for x in (effect.level, effect.reference))
+            ends = tuple(map(place, (effect.low, effect.estimate, effect.high)))
+            rows.append(ForestRow(_LINE * len(rows) + 12, label, ends, text.effect(effect)))
+    decades = (high - low) / math.log(10)
+    factors, step = ((1, 2, 5) if decades < 2.4 else (1,)), math.ceil(decades / 6)
+    ticks = [f * 10.0**power for power in range(-30 * step, 30 * step, step) for f in factors]
+    shown = [(place(tick), f"{tick:g}") for tick in ticks if low <= math.log(tick) <= high]
+    base = _LINE * len(rows) + 4
+    return Forest(rows, shown, place(1), base, base + 42)
+
+
+def shade(scores: Sequence[float], place: int) -> str:
+    """Return a style for a cell that stands out: red for more records, and blue for fewer."""
+    score = scores[place] if place < len(scores) else 0
+    return (
+        ""
+        if abs(score) <= grids.STANDS_OUT
+        else f";background:{'#f8ddd6' if score > 0 else '#d9e9f5'};color:#1c2733"
     )
 
 
-def _cell(residual: float, count: int) -> dict[str, object]:
-    hue = "214,96,77" if residual > 0 else "67,147,195"
-    colour = f"rgba({hue},{min(abs(residual) / 8, 0.85):.2f})"
-    return {"residual": f"{residual:.1f}", "count": count, "colour": colour}
-
-
-def _bars(pairs: Sequence[tuple[str, float]], number: str) -> list[Bar]:
-    largest = max((value for _, value in pairs if value > 0), default=1)
-    return [
-        Bar(label, WITHHELD, "0")
-        if math.isnan(value)
-        else Bar(label, f"{value:{number}}", f"{value / largest:.1%}")
-        for label, value in pairs
-    ]
-
-
-def _labels(marginal: Marginal) -> list[str]:
-    """A report is meant for sharing, and a label that one record has points to a person."""
-    pairs = zip(marginal.levels, marginal.totals, strict=True)
-    return [LONE_LEVEL if total == 1 else level for level, total in pairs]
-
-
-def _caption(result: Chi2Result) -> str:
+def _caption(result: OneTest) -> str:
     null = f"χ² with {result.reference_dof:,} degree(s) of freedom"
     if result.simulation:
         null = f"the middle 98% of {result.simulation.draws:,} simulated tables"
@@ -128,7 +132,7 @@ def _round_ticks(low: float, high: float) -> np.ndarray:
     return np.asarray(np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step)
 
 
-def _null_curve(result: Chi2Result) -> tuple[np.ndarray, np.ndarray]:
+def _null_curve(result: OneTest) -> tuple[np.ndarray, np.ndarray]:
     if result.simulation:
         heights, edges = np.histogram(result.simulation.percentiles, bins=16)
         return np.repeat(edges, 2)[1:-1], np.repeat(heights, 2)

@@ -2,10 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 
-from fedchi2_flwr.notices import Notice, worded
+from fedchi2_flwr.notices import Notice, brief, worded
 from fedchi2_flwr.releases import checks
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.text import joined
+
+
+def summary_of(plan: Plan, levels: Sequence[Iterable[str]]) -> str:
+    union = plan.discovery.reveals(plan.question) if plan.discovery else ()
+    facts = [brief(fact) or worded(fact) for fact in (*union, *plan.settled(levels).reveals())]
+    facts += ["checks on the data"] * bool(plan.question.checks)
+    return f"The server learned {joined(dict.fromkeys(facts))}."
 
 
 def disclosure_of(plan: Plan, levels: Sequence[Iterable[str]], keepers: int) -> str:

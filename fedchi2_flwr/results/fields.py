@@ -2,23 +2,35 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
 
-from fedchi2_flwr.notices import Notice, is_exposure, only_informs, worded
+from fedchi2_flwr.notices import Notice, brief, is_exposure, worded
 from fedchi2_flwr.results import legacy
 from fedchi2_flwr.results.finding import Finding, Marginal, Wording
-from fedchi2_flwr.stats.cellwise import TableDetails
+from fedchi2_flwr.stats.cellwise import Stratum, TableDetails
+from fedchi2_flwr.stats.effects import Effect, Homogeneity
 from fedchi2_flwr.stats.fdr import SaffronStep
 from fedchi2_flwr.stats.montecarlo import Simulation
 from fedchi2_flwr.stats.tables import Reals
 
 RESULT_FORMAT = 1
 # A batch can have 100,000 rows, so each leaves these out unless it has them.
-OPTIONAL_IN_ROWS = ("interval", "z", "odds_ratio", "merged_rows", "notices", "marginals")
+OPTIONAL_IN_ROWS = (
+    "interval",
+    "z",
+    "odds_ratio",
+    "merged_rows",
+    "notices",
+    "marginals",
+    "table",
+    "strata",
+    "effects",
+    "homogeneity",
+)
 # How a report names a level that only one record has.
 LONE_LEVEL = "(a level with one record)"
 
@@ -40,6 +52,12 @@ class Result:
         policy forbids the number, or if the tests of a batch differ in it; each has its own.
     disclosure
         What the server, the keepers and the other clients learned, in plain words.
+    summary
+        What the server learned, in one line.
+    where, stratified_by
+        The conditions of the subgroup, and the columns that make the strata, with "site" last.
+    date, version, study
+        The day of the run in UTC, the package's version, and every setting, as in a study file.
     bytes_up, bytes_down
         Payload from and to all clients together, without Flower's framing.
     sites
@@ -65,6 +83,17 @@ class Result:
     sites: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     excluded: int | None = None
+    summary: str = ""
+    where: tuple[str, ...] = ()
+    stratified_by: tuple[str, ...] = ()
+    date: str | None = None
+    version: str | None = None
+    study: dict[str, Any] | None = field(default=None, hash=False)
+
+    @property
+    def parts(self) -> Sequence["Result"]:
+        """The result of each analysis."""
+        return (self,)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -77,9 +106,15 @@ class Result:
 
     def with_notices(self, after: Sequence[Notice] = (), before: Sequence[Notice] = ()) -> Self:
         """Return a copy with further warnings. Those about exposure join the disclosure too."""
+        said = set(map(worded, self.notices))
+        before, after = (
+            [n for n in dict.fromkeys(own) if worded(n) not in said] for own in (before, after)
+        )
         exposures = [worded(notice) for notice in (*before, *after) if is_exposure(notice)]
+        briefs = dict.fromkeys(b for n in (*before, *after) if (b := brief(n)) not in self.summary)
         return replace(
             self,
+            summary=" ".join([self.summary, *briefs]) if self.summary else "",
             notices=(*before, *self.notices, *after),
             warnings=(*_worded(before, False), *self.warnings, *_worded(after, False)),
             notes=(*_worded(before, True), *self.notes, *_worded(after, True)),
@@ -136,6 +171,10 @@ class OneTest(Result):
     odds_ratio: float | None = None
     online: SaffronStep | None = None
     z: float | None = None
+    strata: tuple[Stratum, ...] = ()
+    effects: tuple[Effect, ...] = ()
+    homogeneity: Homogeneity | None = None
+    alpha: float = 0.05
 
     @property
     def findings(self) -> tuple[Finding]:
@@ -159,6 +198,7 @@ class ManyTests(Result):
     selected: tuple[int, ...] = ()
     encoding_size: int | None = None
     resolution: float | None = None
+    confidence: float | None = None
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -174,4 +214,4 @@ class ManyTests(Result):
 
 
 def _worded(notices: Sequence[Notice], informing: bool) -> list[str]:
-    return [worded(notice) for notice in notices if only_informs(notice) == informing]
+    return [worded(notice) for notice in notices if notice.is_note == informing]

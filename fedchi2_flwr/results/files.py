@@ -4,15 +4,14 @@ import csv
 import io
 import os
 import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.results.fields import OPTIONAL_IN_ROWS, Result
-from fedchi2_flwr.results.types import Chi2Result, StudyResult
+from fedchi2_flwr.results import grids, markdown, sheets
+from fedchi2_flwr.results.fields import Result
+from fedchi2_flwr.results.summary import Described
 from fedchi2_flwr.text import printable
-
-_SINGLE_TEST_COLUMNS = ("statistic", "pvalue", "dof", "n", "cramers_v", "pvalue_method", "method")
 
 
 def check_writable(path: Path) -> None:
@@ -36,41 +35,28 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def write_result(result: Result, path: Path) -> None:
-    """Write JSON or, if the name ends in .csv, one row per test."""
-    if path.suffix.lower() != ".csv":
-        write_atomically(path, result.to_json() + "\n")
-        return
-    rows = _rows(result)
+    """Write JSON, or CSV if the name ends in .csv, or a Table 1 as Markdown if it ends in .md."""
+    suffix, tables = path.suffix.lower(), [p for p in result.parts if isinstance(p, Described)]
+    if suffix == ".md" and tables:
+        text = "\n".join(markdown.table(grids.tables_of(part, 1)[0]) for part in tables)
+    elif suffix == ".csv" and isinstance(result, Described):
+        (grid,) = grids.tables_of(result, 1)
+        lines = (["  " * line.indented + line.cells[0], *line.cells[1:]] for line in grid.lines)
+        text = _csv([grid.headings, *lines])
+    elif suffix == ".csv":
+        rows = sheets.rows_of(result)
+        names = list(dict.fromkeys(key for row in rows for key in row))
+        text = _csv([names, *([row.get(name) for name in names] for row in rows)])
+    else:
+        text = result.to_json() + "\n"
+    write_atomically(path, text)
+
+
+def _csv(rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
-    writer.writeheader()
-    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    csv.writer(text).writerows(map(_inert, row) for row in rows)
     # The byte order mark makes Excel read the file as UTF-8.
-    write_atomically(path, "\ufeff" + text.getvalue())
-
-
-def _rows(result: Result) -> list[dict[str, Any]]:
-    if isinstance(result, StudyResult):
-        return [
-            {"analysis": part.analysis, "name": finding.name, **row}
-            for part in result.results
-            for finding, row in zip(part.findings, _rows(part), strict=True)
-        ]
-    fields = result.to_dict()
-    if isinstance(result, Chi2Result):
-        signed = {} if result.z is None else {"z": result.z}
-        return [
-            {key: fields[key] for key in _SINGLE_TEST_COLUMNS}
-            | signed
-            | {"excluded": result.excluded}
-        ]
-    ranks = {place: rank for rank, place in enumerate(fields["selected"], 1)}
-    return [
-        {key: value for key, value in row.items() if key not in (*OPTIONAL_IN_ROWS, "excluded")}
-        | ({"rank": ranks.get(place)} if ranks else {})
-        | {"excluded": row["excluded"]}
-        for place, row in enumerate(fields["tests"])
-    ]
+    return "\ufeff" + text.getvalue()
 
 
 def _inert(value: object) -> object:

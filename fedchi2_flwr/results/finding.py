@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fedchi2_flwr.notices import Notice
+from fedchi2_flwr.stats.cellwise import Stratum, TableDetails
+from fedchi2_flwr.stats.effects import Effect, Homogeneity
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,8 @@ class Wording:
     unnamed_subject: str = ""
     # How a batch is put in order: by evidence, by its selection, or with the closest fit first.
     ranking: Literal["evidence", "selection", "closeness"] = "evidence"
+    # How a methods section names the test.
+    test: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,10 @@ class Finding:
     notices: tuple[Notice, ...] = ()
     marginals: tuple[Marginal, ...] = ()
     excluded: int | None = None
+    table: TableDetails | None = None
+    strata: tuple[Stratum, ...] = ()
+    effects: tuple[Effect, ...] = ()
+    homogeneity: Homogeneity | None = None
 
     @property
     def estimates(self) -> list[Estimate]:
@@ -68,7 +76,7 @@ class Finding:
         effects = (
             ("z", self.z, ""),
             ("Cramér's V", self.cramers_v, ""),
-            ("odds ratio", self.odds_ratio, "Mantel–Haenszel"),
+            ("odds ratio", None if self.effects else self.odds_ratio, "Mantel–Haenszel"),
         )
         correction = "with Yates' correction" if self.correction else ""
         return [

@@ -4,12 +4,11 @@ import os
 import tomllib
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from fedchi2_flwr.results import charts, text
+from fedchi2_flwr.results import charts, grids, methods, text
 from fedchi2_flwr.results.fields import Result
 from fedchi2_flwr.results.files import write_atomically
-from fedchi2_flwr.results.types import BatchResult, Chi2Result, StudyResult
 from fedchi2_flwr.text import printable
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ def write_report(result: Result, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    result : Chi2Result, BatchResult or StudyResult
+    result : Chi2Result, BatchResult, Table1Result or StudyResult
         The result, fresh or read back with `result_from_json`.
     path : str or path
         Where to write. The file is either whole or as it was.
@@ -38,13 +37,23 @@ def write_report(result: Result, path: str | os.PathLike[str]) -> None:
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     write_report(chi2_contingency([[[8, 3], [4, 7]]] * 3), f"{folder}/report.html")
     """
-    if not isinstance(result, Chi2Result | BatchResult | StudyResult):
-        raise TypeError("a report needs a Chi2Result, a BatchResult or a StudyResult")
-    write_atomically(Path(path), _page().render(result=result).lstrip() + "\n")
+    if not isinstance(result, Result):
+        raise TypeError("a report needs a result of this package")
+    write_atomically(Path(path), rendered(result, "page"))
+
+
+def rendered(result: Result, template: str) -> str:
+    return _templates().get_template(template).render(result=result).lstrip() + "\n"
+
+
+def _study_lines(study: dict[str, Any]) -> list[str]:
+    import tomli_w
+
+    return tomli_w.dumps(study).split("\n")[:-1]
 
 
 @cache
-def _page() -> "jinja2.Template":
+def _templates() -> "jinja2.Environment":
     import jinja2
     from markupsafe import Markup
 
@@ -62,6 +71,7 @@ def _page() -> "jinja2.Template":
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    environment.globals.update(text=text, charts=charts)
-    environment.filters["grouped"] = "{:,}".format
-    return environment.get_template("page")
+    environment.globals.update(
+        text=text, charts=charts, grids=grids, methods=methods, study_lines=_study_lines
+    )
+    return environment

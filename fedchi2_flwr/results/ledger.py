@@ -13,7 +13,7 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.journal import Journal
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.results.finding import Finding
-from fedchi2_flwr.results.types import BatchResult, Chi2Result
+from fedchi2_flwr.results.types import BatchResult, Part, Table1Result
 from fedchi2_flwr.stats.fdr import SaffronRule, SaffronStep
 
 _KEPT_OUT = Template("not-in-ledger", "The p-value is unreliable, so it stays out of the ledger.")
@@ -107,8 +107,10 @@ class Saffron:
         self._rule = rule
 
 
-def entered(result: Chi2Result | BatchResult, stream: Saffron) -> Chi2Result | BatchResult:
+def entered(result: Part, stream: Saffron) -> Part:
     """Put the result's p-values through the stream, and return it with the decisions."""
+    if isinstance(result, Table1Result):
+        return result
     # A p-value that cannot be trusted must not earn wealth.
     if isinstance(result, BatchResult):
         tests = [

@@ -1,21 +1,18 @@
 """Results in words, for the terminal and for the report."""
 
 import math
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fedchi2_flwr.results.fields import LONE_LEVEL, ManyTests, OneTest, Result
 from fedchi2_flwr.results.finding import Estimate, Finding, Marginal
-from fedchi2_flwr.text import printable
+from fedchi2_flwr.results.summary import Described
+from fedchi2_flwr.stats.effects import Effect
+from fedchi2_flwr.text import joined, printable
 
-_WIDTH = 96
-_ROWS_SHOWN = 20
-_LEVELS_SHOWN = 12
-_LEVEL = 0.05
+_SITES_SHOWN = 12
 WITHHELD = "withheld"
 _RULES = {"bh": "Benjamini–Hochberg", "holm": "Holm", "saffron": "SAFFRON"}
 _BATCH_COLUMNS = ("", "statistic", "dof", "p-value", "adjusted", "records", "left out", "")
-_BATCH_WIDTHS = (13, 6, 11, 11, 10, 9)
 
 
 def title(result: Result) -> str:
@@ -29,8 +26,7 @@ def pvalue(value: float) -> str:
     return "< 1e-300" if value < 1e-300 else f"{value:.4g}"
 
 
-def test_facts(result: OneTest) -> list[tuple[str, str]]:
-    """Return the result as labelled values, for the terminal and the report alike."""
+def _test_facts(result: OneTest) -> list[tuple[str, str]]:
     if math.isnan(result.statistic):
         records = _records(result.n, result.excluded) if result.n else WITHHELD
         return [("statistic", WITHHELD), ("records", records), ("method", result.method)]
@@ -44,14 +40,18 @@ def test_facts(result: OneTest) -> list[tuple[str, str]]:
         ("records", _records(result.n, result.excluded)),
         *effects,
     ]
+    if spread := result.homogeneity:
+        test = f"{spread.statistic:.4f} on {spread.dof} dof, p {pvalue(spread.pvalue)}"
+        facts.append(("Breslow–Day", f"{test} (do the strata's odds ratios differ?)"))
     if step := result.online:
         verdict = "rejected" if step.rejected else "not rejected"
         facts.append(("SAFFRON", f"{verdict} at level {step.level:.3g}, as test {step.number:,}"))
     if result.table:
         if g := result.table.divergences.get("log-likelihood"):
-            facts.append(
-                ("G-test", f"{g.statistic:.4f}, asymptotic p {pvalue(g.pvalue_asymptotic)}")
-            )
+            # Results from version 0.1 print as they did.
+            yates = " (with Yates' correction)" * bool(result.correction and result.wording)
+            shown = f"{g.statistic:.4f}, asymptotic p {pvalue(g.pvalue_asymptotic)}{yates}"
+            facts.append(("G-test", shown))
         if result.table.fisher_pvalue is not None:
             how = "simulated" if result.table.fisher_simulated else "exact"
             facts.append(("Fisher's test", f"p {pvalue(result.table.fisher_pvalue)} ({how})"))
@@ -59,39 +59,98 @@ def test_facts(result: OneTest) -> list[tuple[str, str]]:
     return [*facts, ("method", result.method + size)]
 
 
-def run_facts(result: Result) -> list[tuple[str, str]]:
-    traffic = f"{_size(result.bytes_up)} up and {_size(result.bytes_down)} down in all"
-    facts = [
-        ("clients", f"{result.clients_finished:,} of {result.clients_started:,} finished"),
-        ("traffic", f"{result.exchanges} exchanges, {traffic}"),
-    ]
-    if result.sites:
-        everyone = result.clients_finished == result.clients_started
-        facts[:everyone] = [("sites", printable(", ".join(result.sites)))]
-    if result.min_cell:
-        facts.insert(
-            0, ("small counts", f"no cell or total from 1 to {result.min_cell - 1} was opened")
-        )
+def facts(result: Result) -> list[tuple[str, str]]:
+    """Return the answer as labelled values, for the terminal and the report alike."""
+    own = [("method", result.method)]
+    if isinstance(result, OneTest):
+        own = _test_facts(result)
+    elif isinstance(result, Described):
+        own = [("records", WITHHELD if result.n is None else _records(result.n, result.excluded))]
+    own += [("strata", strata(result))] * (result.stratified_by not in ((), ("site",)))
+    return own + [("subgroup", joined(result.where))] * bool(result.where)
+
+
+def run_facts(result: Result, verbose: bool) -> list[tuple[str, str]]:
+    found = []
     if result.epsilon is not None:
-        facts.insert(0, ("privacy", f"ε = {result.epsilon:g}, δ = {result.delta:g}"))
-    return facts
+        found.append(("privacy", f"ε = {result.epsilon:g}, δ = {result.delta:g}"))
+    if result.min_cell:
+        hidden = f"no cell or total from 1 to {result.min_cell - 1} was opened"
+        found.append(("small counts", hidden))
+    if result.sites:
+        more = f" and {len(result.sites) - _SITES_SHOWN:,} more" * (
+            len(result.sites) > _SITES_SHOWN
+        )
+        found.append(("sites", ", ".join(result.sites[:_SITES_SHOWN]) + more))
+    if verbose or not result.sites or result.clients_finished < result.clients_started:
+        found.append(
+            ("clients", f"{result.clients_finished:,} of {result.clients_started:,} finished")
+        )
+    traffic = f"{_size(result.bytes_up)} up and {_size(result.bytes_down)} down in all"
+    return found + [("traffic", f"{result.exchanges} exchanges, {traffic}")] * verbose
 
 
-def of_test(result: OneTest) -> str:
-    return "\n".join([*_test_lines(result), *_aligned(run_facts(result)), *_notes(result)])
+def provenance(result: Result) -> list[tuple[str, str]]:
+    sites = ", ".join(result.sites) or f"{result.clients_started:,}, without names"
+    version = result.version and f"fedchi2-flwr {result.version}"
+    pairs = ("date", result.date), ("version", version), ("sites", sites)
+    return [(name, value) for name, value in pairs if value]
 
 
-def of_batch(result: ManyTests) -> str:
-    return "\n".join([*_batch_lines(result), *_aligned(run_facts(result)), *_notes(result)])
+def quiet(result: Result) -> set[str]:
+    """Return the warnings and notes that the short form leaves out."""
+    notices = sorted(result.notices, key=lambda notice: notice.is_note)
+    texts = *result.warnings, *result.notes
+    pairs = zip(notices, texts, strict=True) if len(notices) == len(texts) else ()
+    return {text for notice, text in pairs if notice.is_quiet}
 
 
-def of_study(result: Result, parts: Sequence[OneTest | ManyTests]) -> str:
-    lines = []
-    for part in parts:
-        body = _batch_lines(part) if isinstance(part, ManyTests) else _test_lines(part)
-        lines += [*body, *_remarks(part), ""]
-    lines += [title(result), *_aligned(run_facts(result))]
-    return "\n".join([*lines, *_bullets("Disclosure", disclosure(result))])
+def to_act_on(result: Result) -> list[str]:
+    hidden = quiet(result)
+    return [warning for warning in result.warnings if warning not in hidden]
+
+
+def shown_levels(marginal: Marginal) -> list[str]:
+    """A result is meant for sharing, and a label that one record has points to a person."""
+    pairs = zip(marginal.levels, marginal.totals, strict=True)
+    return [LONE_LEVEL if total == 1 else level for level, total in pairs]
+
+
+def level_names(finding: Finding) -> Callable[[int, str], str]:
+    """Return a function that gives a level of x (0) or of y (1) as it is shown."""
+    names = [dict(zip(m.levels, shown_levels(m), strict=True)) for m in finding.marginals]
+    return lambda side, level: names[side].get(level, level)
+
+
+def effect(found: Effect) -> str:
+    numbers = found.estimate, found.low, found.high
+    if found.measure == "risk_difference":
+        value, low, high = (f"{number:+.1%}".replace("-", "−") for number in numbers)
+    else:
+        value, low, high = (f"{n:,.2f}" if n >= 0.1 else f"{n:.2g}" for n in numbers)
+    return f"{value} ({low} to {high})" + "†" * found.corrected
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.10g}%"
+
+
+def strata(result: Result) -> str:
+    return joined(result.stratified_by)
+
+
+def summary_tests(result: Described) -> str:
+    yates = " (with Yates' correction for 2×2 tables)" * any(row.correction for row in result.rows)
+    names = {
+        "chi-squared": f"Pearson's χ² test{yates}",
+        "welch-t": "Welch's t-test",
+        "welch-anova": "Welch's ANOVA",
+    }
+    return joined(name for test, name in names.items() if any(r.test == test for r in result.rows))
+
+
+def _records(n: int, excluded: int | None) -> str:
+    return f"{n:,}" if excluded is None else f"{n:,} ({excluded:,} left out)"
 
 
 def test_conclusion(result: OneTest) -> str:
@@ -99,13 +158,15 @@ def test_conclusion(result: OneTest) -> str:
         return "There is no test, because too much of the table is withheld."
     words, names = result.words, [m.name for m in result.marginals if m.name]
     claim = words.claim.replace("{subject}", " and ".join(names) or words.unnamed_subject)
-    strength = "evidence" if result.pvalue <= _LEVEL else "no clear evidence"
+    if result.stratified_by not in ((), ("site",)):
+        claim = f"{' and '.join(names)} are related within strata of {strata(result)}"
+    strength = "evidence" if result.pvalue <= result.alpha else "no clear evidence"
     shown = pvalue(result.pvalue)
     at_floor = result.simulation and result.pvalue <= result.simulation.floor
     relation = "" if shown.startswith("<") else "≤ " if at_floor else "= "
     sentence = (
-        f"At the {_LEVEL:.0%} level, {result.n:,} records from {result.clients_finished:,} sites "
-        f"give {strength} that {claim} (p {relation}{shown})."
+        f"At the {percent(result.alpha)} level, {result.n:,} records from "
+        f"{result.clients_finished:,} sites give {strength} that {claim} (p {relation}{shown})."
     )
     unreliable = " The p-value of method 'paper' is not reliable."
     return sentence + (unreliable if result.method == "paper" else "")
@@ -157,43 +218,6 @@ def _batch_row(test: Finding) -> tuple[str, ...]:
     return printable(test.name), *numbers, ", ".join(flag for flag, holds in flags.items() if holds)
 
 
-def _test_lines(result: OneTest) -> list[str]:
-    return [title(result), *_aligned(test_facts(result))]
-
-
-def _counted(marginals: Sequence[Marginal]) -> list[str]:
-    """List each variable's levels with their totals. Of many levels, the largest come first."""
-    lines = []
-    for marginal in (marginal for marginal in marginals if marginal.name and marginal.levels):
-        levels = list(zip(marginal.levels, marginal.totals, strict=True))
-        if more := max(len(levels) - _LEVELS_SHOWN, 0):
-            levels = sorted(levels, key=lambda level: -(level[1] or 0))[:_LEVELS_SHOWN]
-        shown = ", ".join(
-            LONE_LEVEL if n == 1 else f"{label} ({WITHHELD if n is None else f'{n:,}'})"
-            for label, n in levels
-        )
-        lines.append(f"{marginal.name}: {shown}" + f" and {more:,} more" * bool(more))
-    return _bullets("Counted", lines)
-
-
-def _records(n: int, excluded: int | None) -> str:
-    return f"{n:,}" if excluded is None else f"{n:,} ({excluded:,} left out)"
-
-
-def _batch_lines(result: ManyTests) -> list[str]:
-    tests = ranked(result)
-    rows = batch_rows(tests[:_ROWS_SHOWN])
-    width = max(len(row[0]) for row in rows)
-    lines = [
-        f"  {name:<{width}} {' '.join(map(str.rjust, numbers, _BATCH_WIDTHS))}  {flags}".rstrip()
-        for name, *numbers, flags in rows
-    ]
-    if len(tests) > _ROWS_SHOWN:
-        lines.append(f"  and {len(tests) - _ROWS_SHOWN:,} more, which --output writes to a file")
-    method = _aligned([("method", result.method)])
-    return [title(result), batch_conclusion(result), "", *lines, "", *method]
-
-
 def _estimate(estimate: Estimate, confidence: float | None) -> tuple[str, str]:
     shown = f"{estimate.value:.4f}"
     if estimate.interval:
@@ -218,10 +242,6 @@ def _pvalue_in_full(result: OneTest) -> str:
     return f"{pvalue(result.pvalue)} ({'; '.join(notes)})"
 
 
-def _aligned(facts: Sequence[tuple[str, str]]) -> list[str]:
-    return [f"  {label:<15}{value}" for label, value in facts]
-
-
 def disclosure(result: Result) -> list[str]:
     """Return the disclosure without the lines that the warnings show."""
     lines = result.disclosure.splitlines()
@@ -229,29 +249,6 @@ def disclosure(result: Result) -> list[str]:
     return (
         rest if rest == lines else [*rest, "The warnings say what else this run may have revealed."]
     )
-
-
-def _notes(result: OneTest | ManyTests) -> list[str]:
-    return [*_remarks(result), *_bullets("Disclosure", disclosure(result))]
-
-
-def _remarks(result: OneTest | ManyTests) -> list[str]:
-    shown = ranked(result)[:_ROWS_SHOWN] if isinstance(result, ManyTests) else result.findings
-    # A variable's totals can differ between tables, so a batch lists those of its first.
-    marginals: dict[str, Marginal] = {}
-    for marginal in (marginal for finding in shown for marginal in finding.marginals):
-        marginals.setdefault(marginal.name, marginal)
-    return [
-        *_counted(list(marginals.values())),
-        *_bullets("Warnings", result.warnings),
-        *_bullets("Notes", result.notes),
-    ]
-
-
-def _bullets(heading: str, notes: Sequence[str]) -> list[str]:
-    wrapper = textwrap.TextWrapper(_WIDTH, initial_indent="  - ", subsequent_indent="    ")
-    lines = [line for note in notes for line in wrapper.wrap(printable(note))]
-    return ["", heading, *lines] if lines else []
 
 
 def _size(count: int) -> str:

@@ -2,20 +2,47 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from importlib import import_module
+from typing import Any, ClassVar, Literal, Self
 
 import msgspec
 
 from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.results import text
+from fedchi2_flwr.results import grids, html, markdown, sheets, terminal
 from fedchi2_flwr.results.fields import RESULT_FORMAT, ManyTests, OneTest, Result
 from fedchi2_flwr.results.finding import Finding, Wording
+from fedchi2_flwr.results.summary import Described
+
+
+class _Shown(Result):
+    """How every result shows itself."""
+
+    def to_text(self, verbose: bool = False) -> str:
+        """Return what `print` shows or, if `verbose`, also every warning and the disclosure."""
+        return terminal.shown(self, verbose)
+
+    def to_frame(self, library: Literal["pandas", "polars"] = "pandas") -> Any:
+        """Return a DataFrame with a row for each test, or for each cell of an opened table."""
+        rows = sheets.rows_of(self)
+        if library == "polars":
+            return import_module("polars").DataFrame(rows, infer_schema_length=None)
+        try:
+            return import_module("pandas").DataFrame(rows)
+        except ImportError:
+            raise InputError("to_frame needs pandas; install it, or pass 'polars'") from None
+
+    def __str__(self) -> str:
+        return self.to_text()
+
+    def _repr_html_(self) -> str:
+        return html.rendered(self, "fragment")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Chi2Result(OneTest):
+class Chi2Result(OneTest, _Shown):
     """The result of one test.
 
     Attributes
@@ -39,6 +66,13 @@ class Chi2Result(OneTest):
         They differ from `statistic` and `dof` for a sketch.
     resolution
         For a sealed statistic, the most that the keepers' noise can have moved it.
+    effects
+        With method "table" or strata by site: each `measure`, with its `estimate`, `low` and
+        `high`, for a `level` of x against its `reference`, on an `outcome` of y.
+    homogeneity
+        For a stratified 2×2 table, Breslow and Day's test that all strata have one odds ratio.
+    table, strata
+        With method "table": the pooled counts with their residuals, and each stratum's counts.
     odds_ratio
         Mantel and Haenszel's common odds ratio, for a stratified 2×2 test where it is finite.
     z
@@ -52,12 +86,9 @@ class Chi2Result(OneTest):
         """The result of each analysis: here, this one alone."""
         return (self,)
 
-    def __str__(self) -> str:
-        return text.of_test(self)
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class BatchResult(ManyTests):
+class BatchResult(ManyTests, _Shown):
     """The result of many tests at once.
 
     Attributes
@@ -75,39 +106,62 @@ class BatchResult(ManyTests):
         """The result of each analysis: here, this one alone."""
         return (self,)
 
-    def __str__(self) -> str:
-        return text.of_batch(self)
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Table1Result(Described, _Shown):
+    """Each column, described by group.
+
+    Attributes
+    ----------
+    y, groups, group_sizes
+        The column of the groups, its levels that have records, and how many each has.
+    rows
+        For each column its `name`, `missing`, `smd` and `pvalue`, and either its `levels` and
+        `counts` (levels × groups) or its `n`, `mean` and `sd` in each group. None is withheld.
+    """
+
+    @property
+    def parts(self) -> tuple[Self]:
+        """The result of each analysis: here, this one alone."""
+        return (self,)
+
+    def to_markdown(self) -> str:
+        return markdown.table(grids.tables_of(self, 1)[0])
+
+
+Part = Chi2Result | BatchResult | Table1Result
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class StudyResult(Result):
+class StudyResult(_Shown):
     """The result of a study with several analyses, which shared their secure sums.
 
     Attributes
     ----------
     results
-        A `Chi2Result` or `BatchResult` for each analysis, in the study's order. No p-value is
+        The result of each analysis, in the study's order. No p-value is
         adjusted for the other analyses.
     """
 
     kind: ClassVar[str] = "study"
 
-    results: tuple[Chi2Result | BatchResult, ...]
+    results: tuple[Part, ...]
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         return tuple(finding for result in self.results for finding in result.findings)
 
     @property
-    def parts(self) -> tuple[Chi2Result | BatchResult, ...]:
+    def parts(self) -> tuple[Part, ...]:
         return self.results
 
     @classmethod
-    def of(cls, results: Sequence[Chi2Result | BatchResult]) -> "StudyResult":
+    def of(cls, results: Sequence[Part]) -> "StudyResult":
         """Gather results of one run. Its warnings and its disclosure are those of all of them."""
         shared = {name: getattr(results[0], name) for name in Result.__dataclass_fields__}
         del shared["kind"]
         lines = (line for result in results for line in result.disclosure.splitlines())
+        sentences = (s for result in results for s in re.split(r"(?<=\.) ", result.summary))
         own: dict[str, Any] = {
             "analysis": "study",
             "method": ", ".join(dict.fromkeys(result.method for result in results)),
@@ -115,6 +169,8 @@ class StudyResult(Result):
             "notices": tuple(dict.fromkeys(n for result in results for n in result.notices)),
             "notes": tuple(dict.fromkeys(n for result in results for n in result.notes)),
             "excluded": results[0].excluded if len({r.excluded for r in results}) == 1 else None,
+            "summary": " ".join(dict.fromkeys(sentences)),
+            "stratified_by": (),
             "disclosure": "\n".join(dict.fromkeys(lines)),
             "wording": Wording(f"A study of {len(results)} analyses"),
         }
@@ -123,11 +179,8 @@ class StudyResult(Result):
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"results": [result.to_dict() for result in self.results]}
 
-    def __str__(self) -> str:
-        return text.of_study(self, self.results)
 
-
-AnyResult = Chi2Result | BatchResult | StudyResult
+AnyResult = Part | StudyResult
 
 
 def result_from_json(text: str | bytes) -> AnyResult:
@@ -140,7 +193,7 @@ def result_from_json(text: str | bytes) -> AnyResult:
 
     Returns
     -------
-    Chi2Result, BatchResult or StudyResult
+    Chi2Result, BatchResult, Table1Result or StudyResult
         The result that was written.
 
     Raises
@@ -170,11 +223,13 @@ def result_from_json(text: str | bytes) -> AnyResult:
         raise InputError(f"not a fedchi2 result: {error}") from None
 
 
-def _single(fields: dict[str, Any]) -> Chi2Result | BatchResult:
+def _single(fields: dict[str, Any]) -> Part:
     for row in (fields, *fields.get("tests", ())):
         # JSON has no NaN, so a withheld number is stored as null.
         if row.get("pvalue_method") == "withheld":
             row |= dict.fromkeys(row.keys() & {"statistic", "pvalue", "tested"}, math.nan)
+    if fields["kind"] == Table1Result.kind:
+        return msgspec.convert(fields, Table1Result)
     if fields["kind"] == BatchResult.kind:
         return msgspec.convert(fields, BatchResult)
     return msgspec.convert(fields, Chi2Result)

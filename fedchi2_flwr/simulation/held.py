@@ -7,6 +7,7 @@ from typing import Self
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.simulation import partition
+from fedchi2_flwr.simulation.sites import of_files
 from fedchi2_flwr.site.reading import mapping
 from fedchi2_flwr.site.reading.reader import read
 from fedchi2_flwr.site.reading.records import Records, Wanted
@@ -53,7 +54,8 @@ class HeldSites:
             whole = read(self.sources[0], replace(wanted, names=names), self.reading)
             parts = partition.by_column(whole, column)
             return tuple(parts), list(parts.values())
-        return self.names, [read(source, wanted, self.reading, name) for source, name in named]
+        names = self.names or of_files(self.sources)
+        return names, [read(source, wanted, self.reading, name) for source, name in named]
 
 
 def _is_one_source(value: object) -> bool:

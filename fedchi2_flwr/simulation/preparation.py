@@ -10,8 +10,8 @@ from fedchi2_flwr.engine.study import Study, study_from
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.simulation import demo, sites
-from fedchi2_flwr.site.counting import check_records, testable_columns, wanted_by
-from fedchi2_flwr.site.levels import label_counts, releasable_labels
+from fedchi2_flwr.site.counting import check_records, found_labels, testable_columns, wanted_by
+from fedchi2_flwr.site.levels import label_counts
 from fedchi2_flwr.site.reading import mapping
 from fedchi2_flwr.site.reading.records import Records, Wanted
 from fedchi2_flwr.study.common import Participation
@@ -52,10 +52,7 @@ def prepared(given: Given, origin: Origin) -> tuple[Study, list[Notice]]:
         whole, most = sites.pooled(origin, wanted_by(question)), study.common.counting.max_levels
         study = _with_found_levels(
             study,
-            (
-                v.with_levels(releasable_labels(whole, v, question, most))
-                for v in question.undeclared
-            ),
+            (v.with_levels(found_labels(whole, v, question, most)) for v in question.undeclared),
         )
     clients = sites.natural_count(origin)
     if clients and given.keywords.get("clients", clients) != clients:
@@ -103,9 +100,9 @@ def check_simulation(study: Study, origin: Origin, clients: int) -> list[Notice]
 
 def check_sites(loaded: Iterable[Records], study: Study) -> list[Notice]:
     """Raise what a site would. Return its remarks in full, each once for all that make it."""
-    question, origins = study.planned().plan.question, dict[Remark, dict[str, None]]()
+    plan, origins = study.planned().plan, dict[Remark, dict[str, None]]()
     for site in loaded:
-        for remark in check_records(site, question, study.common.counting.max_levels):
+        for remark in check_records(site, plan):
             origins.setdefault(remark, {})[PurePath(site.origin).name] = None
     notes: dict[Sign, list[Notice]] = {}
     for remark, (*names,) in origins.items():

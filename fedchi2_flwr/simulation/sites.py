@@ -1,5 +1,6 @@
 """Virtual clients for a job: their records, and which of them fail."""
 
+import os
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -47,6 +48,26 @@ def natural_count(origin: Origin) -> int | None:
     if origin.site_column:
         return len(_parts(origin, Wanted(()), 0, _stamp(origin, 0)))
     return None if origin.is_pooled or origin.data == "sites" else len(origin.data)
+
+
+def names(origin: Origin) -> tuple[str, ...]:
+    """Return the sites' names, if the data give them any."""
+    if origin.site_column:
+        return tuple(
+            partition.by_column(pooled(origin, Wanted((origin.site_column,))), origin.site_column)
+        )
+    return () if origin.is_pooled else of_files(origin.data)
+
+
+def of_files(sources: Sequence[object]) -> tuple[str, ...]:
+    """Name sites after their files, or after their folders if the files' names are alike."""
+    paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
+    options = (
+        tuple(path.name.partition(".")[0] for path in paths),
+        tuple(path.name for path in paths),
+        tuple(path.parent.name for path in paths),
+    )
+    return next((own for own in options if len({*own} - {""}) == len(sources)), ())
 
 
 def leaving(origin: Origin, clients: int) -> dict[int, str]:

@@ -17,7 +17,7 @@ from fedchi2_flwr.text import joined, listing
 
 _OPENED_BY = {
     "text": "Any allowed column can be searched for words, such as names.",
-    "subgroups": "A study can leave records out, and so ask about any part of them.",
+    "subgroups": "A study can leave out or stratify records, and so ask about any part of them.",
     "drop_undeclared": "A study can leave out the records that its levels do not cover.",
     "known_marginals": "A study can claim to know the marginals. False claims are caught.",
     "free_seeds": "Sketches with different seeds or sizes can add up to the pooled cells.",
@@ -117,7 +117,7 @@ def unpinned(policy: Policy, columns: Sequence[str]) -> list[str]:
 
 def unbound_columns(policy: Policy, plan: Plan) -> list[str]:
     """Return the plan's columns on which the site's min-cell does not bind."""
-    names = [variable.name for variable in plan.question.variables]
+    names = [variable.name for variable in plan.question.columns]
     unbound = policy.checks_cells and plan.min_cell and not policy.approved
     return unpinned(policy, names) if unbound else []
 

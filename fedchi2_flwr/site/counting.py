@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 
 from fedchi2_flwr.errors import Fault, InputError, RecordsError, SiteError
-from fedchi2_flwr.site import doubts
+from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.site import doubts, moments
 from fedchi2_flwr.site.levels import (
     MISSING,
     label_counts,
@@ -15,6 +16,8 @@ from fedchi2_flwr.site.levels import (
     releasable_labels,
 )
 from fedchi2_flwr.site.reading.records import Records, Wanted
+from fedchi2_flwr.site.subgroup import subgroup
+from fedchi2_flwr.stats.means import Sums
 from fedchi2_flwr.stats.tables import Counts, presence_tables
 from fedchi2_flwr.study.labels import canonical, words
 from fedchi2_flwr.study.question import Question, Table
@@ -23,10 +26,13 @@ from fedchi2_flwr.study.variables import Variable
 
 
 def wanted_by(question: Question) -> Wanted:
-    variables = question.variables
+    names = {canonical(variable.name): variable.name for variable in reversed(question.columns)}
+    tested = {
+        canonical(v.name) for v in question.variables if not (v.holds_numbers or v.vocabulary)
+    }
+    ordered = dict.fromkeys(canonical(variable.name) for variable in question.columns)
     return Wanted(
-        tuple(v.name for v in variables),
-        tuple(v.name for v in variables if v.edges or v.vocabulary),
+        tuple(names[key] for key in ordered), tuple(names[k] for k in ordered if k not in tested)
     )
 
 
@@ -49,7 +55,7 @@ class RecordSource:
     def tables(self, question: Question, tables: Sequence[Table]) -> list[Counts]:
         if not question.variables:
             raise SiteError("the site holds records, so the study must name columns")
-        records = self._load(wanted_by(question))
+        records = subgroup(self._load(wanted_by(question)), question)
         codes = {
             place: level_codes(records, variable, question)
             for place, variable in enumerate(question.variables)
@@ -60,9 +66,17 @@ class RecordSource:
     def labels(self, question: Question, most: int) -> list[set[str]]:
         records = self._load(wanted_by(question))
         return [
-            set() if variable.labels else releasable_labels(records, variable, question, most)
+            set() if variable.labels else found_labels(records, variable, question, most)
             for variable in question.variables
         ]
+
+    def sums(self, question: Question, table: Table, hide_counts: bool) -> list[Sums]:
+        records = subgroup(self._load(wanted_by(question)), question)
+        numbers, groups = (question.variables[axis] for axis in table)
+        if hide_counts:
+            moments.refuse_categories(records, numbers, question)
+        codes = level_codes(records, groups, question)
+        return moments.sums_by_group(records, numbers, question, codes, groups.size)
 
 
 class ArraySource:
@@ -85,17 +99,30 @@ class ArraySource:
     def labels(self, question: Question, most: int) -> list[set[str]]:
         raise SiteError("the site holds counts without labels, so the study must give their shape")
 
+    def sums(self, question: Question, table: Table, hide_counts: bool) -> list[Sums]:
+        raise SiteError("the site holds counts, which have no mean")
 
-def check_records(records: Records, question: Question, most_levels: int) -> Sequence[Remark]:
+
+def found_labels(records: Records, variable: Variable, question: Question, most: int) -> set[str]:
+    """The whole file says whether a column names people. A small subgroup could not."""
+    labels = releasable_labels(records, variable, question, most)
+    return labels & label_counts(subgroup(records, question), variable, question).keys()
+
+
+def check_records(records: Records, plan: Plan) -> Sequence[Remark]:
     """Raise whatever answering the question would raise, and return what the site would notice."""
-    remarks = doubts.survey(records, question).remarks
+    question, hide_counts = plan.question, bool(plan.min_cell)
+    most_levels = plan.discovery.max_levels if plan.discovery else 0
+    remarks, chosen = doubts.survey(records, question).remarks, subgroup(records, question)
     for variable in question.variables:
         if variable.vocabulary:
             _refuse_identifiers_as_text(variable, question, records)
         elif variable.labels:
-            level_codes(records, variable, question)
+            level_codes(chosen, variable, question)
         else:
             releasable_labels(records, variable, question, most_levels)
+        if variable.numeric and hide_counts:
+            moments.refuse_categories(chosen, variable, question)
     return remarks
 
 

@@ -3,6 +3,7 @@
 What would almost surely give a wrong result is refused. What only may is remarked on.
 """
 
+import math
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from fedchi2_flwr.errors import Fault, RecordsError
 from fedchi2_flwr.site import levels
 from fedchi2_flwr.site.reading.records import Records
+from fedchi2_flwr.site.subgroup import subgroup, values_held
 from fedchi2_flwr.study.labels import canonical, is_number, telling_spelling
-from fedchi2_flwr.study.lookalikes import missing_codes
+from fedchi2_flwr.study.lookalikes import is_like_a_code, missing_codes
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.study.remarks import Remark, Sign, Survey
 from fedchi2_flwr.study.variables import Variable
@@ -19,10 +21,12 @@ from fedchi2_flwr.text import listing
 
 # In fewer records, any value may stand apart.
 _FEWEST_RECORDS = 20
+_FEWEST_WITH_A_SPELLING = 11
 
 
 def survey(records: Records, question: Question, coded: Collection[int] = ()) -> Survey:
     """Raise RecordsError for a sure misreading. `coded` are the variables whose use is wanted."""
+    whole, records = records, subgroup(records, question)
     variables = [variable for variable in question.variables if not variable.vocabulary]
     names = {canonical(variable.name): variable.name for variable in variables}
     remarks = [
@@ -30,34 +34,51 @@ def survey(records: Records, question: Question, coded: Collection[int] = ()) ->
         for remark in records.remarks
         if remark.column is None or canonical(remark.column) in names
     ]
-    remarks += _totals(records, variables, question)
+    remarks += _totals(records, list(question.columns), question)
     for variable in variables:
-        about = _codes_among_numbers if variable.edges else _merged_spellings
-        remarks += about(records, variable, question)
+        about = _codes_among_numbers if variable.holds_numbers else _merged_spellings
+        remarks += about(whole, variable, question)
+    for condition in question.where:
+        if condition.is_ordering and not condition.by_level:
+            # Only the tested columns have signs, but a sure code is refused here too.
+            list(_codes_among_numbers(whole, condition.variable, question))
     remarks += _marks_that_are_codes(records, variables, question)
     if not records.weights.any():
         remarks.append(Remark(Sign.NO_RECORDS))
     spellings = {place: _spellings(records, question.variables[place], question) for place in coded}
-    return Survey(records.origin, int(records.weights.sum()), remarks, spellings)
+    held = values_held(whole, question)
+    return Survey(records.origin, int(records.weights.sum()), remarks, spellings, held)
 
 
 def _totals(records: Records, variables: list[Variable], question: Question) -> Iterator[Remark]:
-    for name, label, is_sure in records.totals:
-        variable = next((v for v in variables if canonical(v.name) == canonical(name)), None)
-        if variable and _is_left_out(label, variable, question):
-            continue
-        if is_sure:
-            raise RecordsError(
-                Fault.TOTALS,
-                f"{records.origin}: the rows with {label!r} in column {name!r} are the totals of "
-                f"other rows, so records would count twice. Leave out these rows of totals with "
-                f"--totals {label!r}; if the sums agree by chance, pass --confirm totals",
-                variable.name if variable else None,
-            )
-        yield Remark(Sign.MAYBE_TOTALS, labels=(label,))
+    named = {canonical(variable.name): variable for variable in variables}
+    counted = [
+        (name, label, is_sure)
+        for name, label, is_sure in records.totals
+        if not ((v := named.get(canonical(name))) and _is_left_out(label, v, question))
+    ]
+    if sure := [(name, label) for name, label, is_sure in counted if is_sure]:
+        name, labels = sure[0][0], list(dict.fromkeys(label for _, label in sure))[:12]
+        raise RecordsError(
+            Fault.TOTALS,
+            f"{records.origin}: the rows with {sure[0][1]!r} in column {name!r} are the totals of "
+            "other rows, so records would count twice. If they are rows of totals, leave them out "
+            f"with {' '.join(f'--totals {label!r}' for label in labels)}; if they are a level "
+            "whose sums agree by chance, pass --confirm totals",
+            name if canonical(name) in named else None,
+        )
+    if counted:
+        yield Remark(Sign.MAYBE_TOTALS, labels=tuple(dict.fromkeys(x for _, x, _ in counted)))
 
 
 def _is_left_out(value: str, variable: Variable, question: Question) -> bool:
+    """Rows of totals do no harm if they are missing, undeclared or outside the subgroup."""
+    choosing = (c for c in question.where if c.variable.name == variable.name and not c.is_ordering)
+    if any(
+        (variable.key(value) in map(variable.key, c.values)) == (c.relation == "!=")
+        for c in choosing
+    ):
+        return True
     label, aliases = variable.key(value), set(map(variable.key, variable.aliases))
     if label in levels.marks_of(variable, question):
         return True
@@ -86,12 +107,14 @@ def _codes_among_numbers(
     # The study's marks have no say in what stands apart, or they could probe for other values.
     counts = levels.summed(records, variable, levels.spelt(records, variable, question))
     numbers = {label: float(label) for label in counts if is_number(label)}
-    codes = missing_codes(numbers)
+    spikes = _spikes(numbers, counts)
+    codes = list(dict.fromkeys([*missing_codes(numbers), *spikes]))
     rest = [value for label, value in numbers.items() if label not in codes]
     codes += ["0"] * (counts.get("0", 0) > 1 and _zero_stands_apart(rest))
     settled = levels.marks_of(variable, question) | {*map(variable.key, variable.aliases)}
     codes = [code for code in codes if code not in settled]
-    sure = [c for c in codes if numbers[c] <= -66 or numbers[c] >= max(5 * max(rest), 666)]
+    is_extreme = {c for c in codes if numbers[c] <= -66 or numbers[c] >= max(5 * max(rest), 666)}
+    sure = [code for code in codes if spikes.get(code, code in is_extreme)]
     # Under epsilon, a refusal would show that one record is there.
     if sure and not (question.is_private and records.at_site):
         raise RecordsError(
@@ -104,6 +127,26 @@ def _codes_among_numbers(
     is_telling = sum(counts.values()) >= _FEWEST_RECORDS
     if likely := [code for code in codes if code in sure or (is_telling and counts[code] > 1)]:
         yield Remark(Sign.MAYBE_MISSING, variable.name, tuple(likely))
+
+
+def _spikes(numbers: dict[str, float], counts: dict[str, int]) -> dict[str, bool]:
+    """Find codes that many records have, far from most others. Say of each whether it is sure."""
+    suspects = [label for label in numbers if is_like_a_code(label) and counts[label] >= 3]
+    others = [label for label in numbers if label not in suspects]
+    if not suspects or len(others) < 10:
+        return {}
+    values, weights = [numbers[x] for x in others], [counts[x] for x in others]
+    low, high = np.quantile(values, [0.05, 0.95], weights=weights, method="inverted_cdf").tolist()
+
+    def spans_away(label: str) -> float:
+        return float(max(low - numbers[label], numbers[label] - high) / (high - low or math.inf))
+
+    usual = max((counts[label] for label in others if spans_away(label) > 1), default=0)
+    return {
+        x: spans_away(x) > 3 or numbers[x] < 0 <= low
+        for x in suspects
+        if spans_away(x) > 1 and counts[x] >= 3 * usual
+    }
 
 
 def _zero_stands_apart(values: list[float]) -> bool:
@@ -131,10 +174,14 @@ def _marks_that_are_codes(
 def _spellings(records: Records, variable: Variable, question: Question) -> dict[int, set[str]]:
     column, spellings = records.column(variable.name), dict[int, set[str]]()
     codes, keys = levels.value_levels(records, variable, question), variable.labels
-    for place in np.flatnonzero((levels.value_counts(records, column) > 0) & (codes >= 0)).tolist():
+    counts = levels.value_counts(records, column)
+    # In a level that merges values, a rare spelling would show that its record exists.
+    fewest = _FEWEST_WITH_A_SPELLING if variable.aliases or variable.other is not None else 1
+    for place in np.flatnonzero((counts > 0) & (codes >= 0)).tolist():
         value, level = column.values[place], int(codes[place])
         own = spellings.setdefault(level, set())
         # An alias is meant to be another spelling.
-        if not variable.verbatim and variable.key(value) == variable.key(keys[level]):
+        is_own = variable.key(value) == variable.key(keys[level])
+        if is_own and not variable.verbatim and counts[place] >= fewest:
             own.add(telling_spelling(value))
     return spellings

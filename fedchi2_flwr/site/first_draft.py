@@ -51,7 +51,11 @@ def _section(records: Records, name: str, missing: tuple[str, ...]) -> Iterator[
     counts = levels.summed(records, variable, labels)
     counts.pop("", None)
     marks = [x for x in counts if x in {*lookalikes.MISSING_WORDS, *map(canonical, missing)}]
-    marks += lookalikes.missing_codes(counts.keys() - marks)
+    # Among words, "none" is usually an answer.
+    marks = [x for x in marks if x != "none" or x in map(canonical, missing)]
+    codes = lookalikes.missing_codes(counts.keys() - marks)
+    # A rare 88 may be somebody's age, and a rare -99 is nobody's.
+    marks += [x for x in codes if counts[x] >= _FEWEST_RECORDS or not 0 < float(x) < 666]
     counts = {label: n for label, n in counts.items() if label not in marks}
     numbers = [label for label in counts if is_number(label.lstrip("<>≤≥= "))]
     if len(numbers) > max(_MOST_NUMERIC_LEVELS, 0.9 * len(counts)):

@@ -33,7 +33,7 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     min_cell: int = 0
     # For large tables under min_cell, whether every cell was checked or only the marginals.
     every_cell: dict[str, bool] = {}
-    # The columns of each table under min_cell. The first gives the rows.
+    # The columns of each table under min_cell. The last but one gives the rows.
     checked: tuple[tuple[str, ...], ...] = ()
     # For each table, the numbers of the analyst's own choosing that were opened.
     equations: dict[str, tuple[str, ...]] = {}
@@ -41,7 +41,7 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     @classmethod
     def to(cls, plan: Plan, node: int, sites: Iterable[int]) -> "Answer":
         question, equations = plan.question, dict[str, tuple[str, ...]]()
-        names = [canonical(variable.name) for variable in question.variables]
+        names = [canonical(variable.name) for variable in question.columns]
         for release in plan.releases:
             for table in release.tables:
                 if found := release.equations(question, table)[0]:
@@ -50,7 +50,7 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
                     equations[key] = (*equations.get(key, ()), *named)
         return cls(
             plan=plan.digest,
-            columns=tuple(names or [_CUSTOM_SUM if plan.is_custom else _ARRAY]),
+            columns=tuple(dict.fromkeys(names) or [_CUSTOM_SUM if plan.is_custom else _ARRAY]),
             node=node,
             sites=tuple(sorted(sites)),
             min_cell=plan.min_cell,
@@ -59,7 +59,7 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
                 tuple(_order(question, table))
                 for release in plan.releases
                 for table in release.tables
-                if table and plan.min_cell
+                if release.withholds_rows(table)
             ),
             equations=equations,
         )
@@ -140,7 +140,7 @@ class History:
         tables = {*self._asked.checked, *(table for answer in earlier for table in answer.checked)}
         uses = Counter(column for table in tables for column in table)
         asked = {column for table in self._asked.checked for column in table}
-        if shared := sorted(asked & {table[0] for table in tables if uses[table[0]] > 1}):
+        if shared := sorted(asked & {row for table in tables if uses[row := table[-2:][0]] > 1}):
             raise refusal(
                 f"lets a column that gives the rows of a table, here {shared[0]!r}, be in no other "
                 "table, since the two together could show a withheld count"

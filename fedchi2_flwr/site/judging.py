@@ -11,7 +11,7 @@ from fedchi2_flwr.releases.checks import Shared
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.rounds import Offer
 from fedchi2_flwr.secagg.messages import Conditions
-from fedchi2_flwr.site.policy import Policy
+from fedchi2_flwr.site.policy import UNRESTRICTED, Policy
 from fedchi2_flwr.study.common import DEFAULT_COLLUDING
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Question
@@ -50,9 +50,8 @@ def conditions(policy: Policy, offer: Offer) -> Conditions:
     if policy.format > 1:
         minimum = max(minimum, quorum.colluders + 2)
     gap = repeat_gap(policy, offer)
-    if len(plan.releases) > 1 and any(
-        option.prelude for r in plan.releases for option in r.options
-    ):
+    has_prelude = any(option.prelude for r in plan.releases for option in r.options)
+    if len(plan.releases) > 1 and has_prelude and policy is not UNRESTRICTED:
         # One release's marginals, less another's from a later round, are those of whoever left.
         gap = max(gap, policy.min_clients, quorum.colluders + 2)
     return Conditions(minimum, gap)
@@ -61,11 +60,13 @@ def conditions(policy: Policy, offer: Offer) -> Conditions:
 def shared(policy: Policy, question: Question) -> Shared:
     """Say which checks on the data the site answers. It takes part in the study either way."""
     # An analyst who defines every column can make a level of the empty cells, and so count them.
-    is_free = not (policy.checks_cells or any(policy.pinned(v.name) for v in question.variables))
-    records, coding = policy.count_excluded, policy.check_coding
+    is_free = not (policy.checks_cells or any(policy.pinned(v.name) for v in question.columns))
+    records = policy.count_excluded
+    coding = policy.approved if policy.check_coding is None else policy.check_coding
     return Shared(
         (policy.approved or is_free) if records is None else records,
-        policy.approved if coding is None else coding,
+        coding,
+        rare_signs=coding or not (policy.checks_cells or policy.check_coding is False),
     )
 
 
@@ -147,7 +148,7 @@ def _judge_release(
     if (release.precision or finest) < finest:
         raise refusal(f"allows no resolution finer than {finest:g}")
     for permission in sorted(release.permissions(question)):
-        if not getattr(policy, permission, False):
+        if not policy.permits(permission):
             raise refusal(f"does not allow {permission.replace('_', '-')}")
     if strict and offer.quorum.fewest < (needed := release.fewest_sites(question)):
         raise refusal(
@@ -157,15 +158,22 @@ def _judge_release(
 
 def _judge_columns(policy: Policy, plan: Plan) -> None:
     question = plan.question
-    for variable in question.variables:
+    for variable in question.columns:
         name, pinned = variable.name, policy.pinned(variable.name)
         if policy.columns is not None and canonical(name) not in map(canonical, policy.columns):
             raise refusal(f"does not allow column {name!r}")
         if pinned and _definition(variable) != _definition(pinned):
             raise refusal(f"allows only its own definition of column {name!r}")
+        if (
+            policy.count_excluded is False
+            and not pinned
+            and "" in map(variable.key, variable.aliases)
+        ):
+            raise refusal(f"does not allow counting the empty cells of column {name!r}")
         if variable.vocabulary and not pinned:
             _judge_text(policy, variable)
     levels = [side for r in plan.releases for t in r.tables for side in question.block(t)[1:]]
+    levels += [variable.size for variable in question.variables]
     if plan.discovery:
         if not policy.discovery or policy.checks_cells:
             also = f", and set min_cell to {policy.min_cell}" * (
@@ -209,6 +217,8 @@ def _judge_records_left_out(policy: Policy, plan: Plan) -> None:
     question, private = plan.question, counts_as_private(policy, plan)
     if policy.lets_records_be_left_out or (private and policy.format > 1):
         return
+    if question.where:
+        raise refusal("does not allow subgroups")
     if policy.missing is not None and not (
         set(question.missing) <= set(policy.missing)
         and all(

@@ -68,15 +68,17 @@ def value_levels(records: Records, variable: Variable, question: Question) -> Co
     index = {variable.key(level): place for place, level in enumerate(variable.labels)}
     rest = MISSING if variable.other is None else index[variable.key(variable.other)]
     if variable.edges:
-        classes = {label: _class_of(label, variable.edges) for label in set(labels)}
+        classes = {label: class_of(label, variable.edges) for label in set(labels)}
         index |= {label: place for label, place in classes.items() if place is not None}
+    if variable.numeric:
+        index = {label: 0 for label in set(labels) if plain(label, ".")}
     codes = np.array([index.get(label, rest) if label else MISSING for label in labels], np.int64)
     occurring = np.flatnonzero(value_counts(records, column)).tolist()
     strangers = [column.values[i] for i in occurring if labels[i] and codes[i] == MISSING]
     # Under epsilon, a refusal would show that one record is there.
     if strangers and not (question.drop_undeclared or question.is_private):
         problem, advice = "are not among its levels", "Add them as levels or aliases"
-        if variable.edges:
+        if variable.holds_numbers:
             problem, advice = "are not numbers", "Give each a number with aliases"
         if variable.edges and all(_bound(canonical(value)) for value in strangers):
             problem = "are limits that an edge cuts through"
@@ -158,7 +160,7 @@ def _bound(label: str) -> tuple[str, str] | None:
     return match and (_RELATIONS.get(match[1], match[1]), match[2] or match[3])
 
 
-def _class_of(label: str, edges: tuple[float, ...]) -> int | None:
+def class_of(label: str, edges: tuple[float, ...]) -> int | None:
     """Return None unless every number that the label allows falls into one class."""
     relation, text = _bound(label) or ("", label)
     if (spelling := plain(text, ".")) is None:

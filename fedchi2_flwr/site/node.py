@@ -197,7 +197,8 @@ def _described(question: Question, releases: Sequence[Release]) -> dict[str, Any
     return {
         "method": ", ".join(dict.fromkeys(release.counts_as(question) for release in releases)),
         "releases": list(dict.fromkeys(release.kind for release in releases)),
-        "columns": [variable.name for variable in question.variables],
+        "columns": list(dict.fromkeys(variable.name for variable in question.columns)),
+        **({"where": list(map(str, question.where))} if question.where else {}),
         "tables": sum(question.block(table).layers for table in tables),
         "reveals": list(dict.fromkeys(map(worded, facts))),
     }

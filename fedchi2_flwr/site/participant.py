@@ -23,6 +23,8 @@ _RELEASED = {
     m.Unsealed: "keeper's share of what passed",
     m.Terms: "keeper's terms",
 }
+# An analyst can steer these by a bound or a mark, and so would learn a value of a named site.
+_ALWAYS_MASKED = Fault.BOUND, Fault.STALE, Fault.MISSING_CODE, Fault.TOTALS, Fault.FEW_NUMBERS
 
 
 class Saved(m.Opaque, frozen=True):
@@ -114,7 +116,7 @@ class Participant:
             values = self._contribute(current)
         except RecordsError as error:
             # Format 1 promises that a study can go on without a site whose file does not fit.
-            about_file = error.fault not in (Fault.BOUND, Fault.STALE) and not offer.plan.is_custom
+            about_file = error.fault not in _ALWAYS_MASKED and not offer.plan.is_custom
             if offer.allow_refusals and about_file and self._node.policy.format == 1:
                 raise
             self._node.log("refused", reason=error.reason, detail=str(error), masked=True)

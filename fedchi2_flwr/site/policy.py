@@ -81,6 +81,12 @@ class Policy(Settings, frozen=True):
         """Whether the pooled cells are no secret, so that ways of asking for them do no harm."""
         return not self.checks_cells and not {"table", "paper"}.isdisjoint(self.methods)
 
+    def permits(self, permission: str) -> bool:
+        if permission == "subgroups":
+            # Strata show no more than the table of all their columns.
+            return self.lets_records_be_left_out or self.shows_table
+        return bool(getattr(self, permission, False))
+
     def pinned(self, name: str) -> Variable | None:
         return next((v for v in self.variables if canonical(v.name) == canonical(name)), None)
 
@@ -132,6 +138,7 @@ UNRESTRICTED = structs.replace(
     finest_resolution=1e-9,
     drop_undeclared=True,
     unsafe_sharing=True,
+    subgroups=True,
 )
 
 

@@ -1,6 +1,6 @@
 """What can be said once the pooled table is known: residuals, other divergences, Fisher's test."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
@@ -39,15 +39,40 @@ class TableDetails:
     fisher_simulated: bool
     merged: tuple[int, ...] | None = None
 
+    @classmethod
+    def of(cls, counts: Counts, residuals: Reals) -> "TableDetails":
+        """The counts and residuals, without further tests."""
+        return cls(
+            counts=tuple(map(tuple, counts.tolist())),
+            residuals=tuple(map(tuple, residuals.tolist())),
+            divergences={},
+            fisher_pvalue=None,
+            fisher_simulated=False,
+        )
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """One stratum's level of each stratifying column, and its table."""
+
+    levels: tuple[str, ...]
+    counts: tuple[tuple[int, ...], ...]
+
+
+def with_residuals(table: Counts) -> TableDetails:
+    """In a table of one row or column, no cell can stand out."""
+    rows, columns = table.sum(axis=1), table.sum(axis=0)
+    expected, n = expected_counts(rows, columns), rows.sum()
+    variances = expected * np.outer(1 - rows / n, 1 - columns / n)
+    return TableDetails.of(
+        table, (table - expected) / np.sqrt(np.where(variances, variances, np.inf))
+    )
+
 
 def describe(table: Counts, correction: bool, rng: np.random.Generator) -> TableDetails:
     """Describe a table that has no empty row or column."""
-    rows, columns = table.sum(axis=1), table.sum(axis=0)
-    expected, n = expected_counts(rows, columns), rows.sum()
-    residuals = (table - expected) / np.sqrt(expected * np.outer(1 - rows / n, 1 - columns / n))
-    return TableDetails(
-        counts=tuple(map(tuple, table.tolist())),
-        residuals=tuple(map(tuple, residuals.tolist())),
+    return replace(
+        with_residuals(table),
         divergences={
             name: _divergence(table, power, correction)
             for name, power in CRESSIE_READ_POWERS.items()

@@ -44,6 +44,14 @@ class Counting(Settings, frozen=True):
         tuple[str, ...],
         Setting(Section.COUNTING, "Text that marks a missing value, besides empty cells."),
     ] = ()
+    where: Annotated[
+        tuple[str, ...],
+        Setting(
+            Section.COUNTING,
+            "Count only the records that meet a condition, such as 'age >= 55' or 'ward in A,B'.",
+            keyword="str | Sequence[str]",
+        ),
+    ] = ()
     drop_undeclared: Annotated[
         bool, Setting(Section.COUNTING, "Leave out records outside the declared levels.")
     ] = False
@@ -81,6 +89,7 @@ class Protection(Settings, frozen=True):
         Setting(
             Section.PROTECTION,
             "Withhold rows of the pooled table, so that no count above 0 and below this is opened.",
+            default="off, but 5 for a Table 1",
         ),
     ] = None
 

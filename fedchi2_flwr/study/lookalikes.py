@@ -25,6 +25,7 @@ _TRUTH_VALUES = [
         "ja/nein",
         "oui/non",
         "sí/no",
+        "si/no",
         "sim/não",
         "wahr/falsch",
         "vrai/faux",
@@ -46,7 +47,7 @@ _DATES = (
 
 def twins(labels: Sequence[str]) -> dict[str, str]:
     """Map each label that almost surely spells another one to that other."""
-    found = _truth_values(labels) | dict(_ranges_saved_as_dates(labels))
+    found = _truth_values(labels) | _initials(labels) | dict(_ranges_saved_as_dates(labels))
     for key in (_without_punctuation, _as_single_precision, _decoded_again):
         for first, *others in alike(labels, key):
             found |= {other: first for other in others if first not in found}
@@ -83,6 +84,12 @@ def missing_codes(labels: Collection[str]) -> list[str]:
     return []
 
 
+def is_like_a_code(label: str) -> bool:
+    """Whether it is a number such as -99, 888 or 99.9. A single digit could be anything."""
+    whole, _, fraction = label.partition(".")
+    return bool(_MISSING_CODE.fullmatch(whole) and abs(int(whole)) > 9 and not fraction.strip("9"))
+
+
 def _are_negative_codes(codes: Sequence[float], rest: Sequence[float], step: float) -> bool:
     """A scale from -2 to 2 is no such thing, with or without its zero."""
     if not codes[-1] < 0 <= rest[0] or -codes[0] == rest[-1]:
@@ -99,6 +106,17 @@ def _truth_values(labels: Sequence[str]) -> dict[str, str]:
     if sum(len(label) == 1 and label.isalpha() for label in labels) > 3:
         pairs = [pair for pair in pairs if len(pair[0]) > 1 or is_number(pair[0])]
     return {a: b for pair in pairs[1:] for a, b in zip(pair, pairs[0], strict=True) if a != b}
+
+
+def _initials(labels: Sequence[str]) -> dict[str, str]:
+    """Male and female beside m and f. If any letter is left over, the letters are grades."""
+    letters = [label for label in labels if len(label) == 1 and label.isalpha()]
+    words = [
+        [x for x in labels if x[0] == letter and len(x) > 2 and x.isalpha()] for letter in letters
+    ]
+    if len(letters) < 2 or any(len(own) != 1 for own in words):
+        return {}
+    return {letter: word for letter, (word,) in zip(letters, words, strict=True)}
 
 
 def _ranges_saved_as_dates(labels: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -118,7 +136,10 @@ def _ranges_saved_as_dates(labels: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 def _without_punctuation(label: str) -> str:
     """Signs, and marks between digits, carry meaning: A+ and A-, or 1.5 and 15."""
-    inner = re.sub(r"(?<=[^\W\d_]{2})[-_ ](?=[^\W\d_]{2})", "", label)
+    inner = re.sub(r" ?[-‐‑‒–—] ?", "-", label)
+    inner = re.sub(r"(?<=[^\W\d_]{2})[-_ ](?=[^\W\d_]{2})", "", inner)
+    # A diagnosis is written with or without its point, as in E11.9.
+    inner = re.sub(r"^([a-z][0-9]{2})\.(?=[0-9]+$)", r"\1", inner)
     return inner.strip(" \"'").rstrip(".,;:") or label
 
 

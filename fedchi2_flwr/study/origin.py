@@ -62,9 +62,7 @@ class Reading(Settings, frozen=True):
     ] = None
     totals: Annotated[
         tuple[str, ...],
-        Setting(
-            Section.READING, "In a file of counts, a label whose rows are totals to leave out."
-        ),
+        Setting(Section.READING, "A label whose rows are totals or footers, to leave out."),
     ] = ()
     fill_down: Annotated[
         tuple[str, ...],
@@ -97,10 +95,6 @@ class Reading(Settings, frozen=True):
             option=list[str],
         ),
     ] = ()
-
-    def __post_init__(self) -> None:
-        if self.totals and not self.weight:
-            raise InputError("totals names rows in a file of counts, so it needs weight")
 
 
 # Flower's configs have no lists, so these are written with commas.

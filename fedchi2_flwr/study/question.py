@@ -10,9 +10,11 @@ from msgspec import structs
 
 from fedchi2_flwr import limits
 from fedchi2_flwr.errors import Fault, InputError, RecordsError
+from fedchi2_flwr.stats.means import Sums
 from fedchi2_flwr.stats.tables import Counts, as_counts
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.remarks import Survey
+from fedchi2_flwr.study.subgroups import Condition
 from fedchi2_flwr.study.variables import Variable
 
 # A table names its variables by position. The array that a site supplies itself names none.
@@ -29,6 +31,10 @@ class Block(NamedTuple):
     @property
     def cells(self) -> int:
         return math.prod(self)
+
+    @property
+    def dof(self) -> int:
+        return (self.rows - 1) * (self.columns - 1)
 
 
 class Checks(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -49,6 +55,7 @@ class Question(
     drop_undeclared: bool = False
     is_private: bool = False
     checks: Checks | None = None
+    where: tuple[Condition, ...] = ()
 
     def __post_init__(self) -> None:
         if self.shape and (self.variables or min(self.shape) < 1):
@@ -58,8 +65,12 @@ class Question(
         # A second definition of a column would slice the first.
         if len({canonical(variable.name) for variable in self.variables}) < len(self.variables):
             raise InputError("a question may name each column only once")
+        if len(self.where) > limits.MAX_CONDITIONS or (self.where and not self.variables):
+            raise InputError(f"where takes up to {limits.MAX_CONDITIONS} conditions, on records")
         if self.checks:
-            categories = [i for i, v in enumerate(self.variables) if not (v.edges or v.vocabulary)]
+            categories = [
+                i for i, v in enumerate(self.variables) if not (v.holds_numbers or v.vocabulary)
+            ]
             is_in_order = list(self.checks.coded) == sorted({*self.checks.coded} & {*categories})
             if self.is_private or not self.variables or not is_in_order:
                 raise InputError("checks on the data are exact, and need columns of categories")
@@ -68,6 +79,21 @@ class Question(
     def undeclared(self) -> list[Variable]:
         """The variables whose levels discovery has still to fill in."""
         return [variable for variable in self.variables if not variable.size]
+
+    @property
+    def columns(self) -> tuple[Variable, ...]:
+        """The definition of every column that is read, for a table or for a condition."""
+        return *self.variables, *(condition.variable for condition in self.where)
+
+    @property
+    def named_values(self) -> list[tuple[Condition, str]]:
+        """The values in conditions that no declared levels vouch for."""
+        free = (c for c in self.where if not (c.is_ordering or c.by_level))
+        return [(condition, value) for condition in free for value in condition.values]
+
+    def is_stack(self, table: Table) -> bool:
+        """Whether its layers are separate tables, of terms or from an array, and not strata."""
+        return len(self.shape_of(table)) > max(len(table), 2)
 
     def with_levels(self, found: Sequence[Iterable[str]]) -> "Question":
         """Fill in the levels of the undeclared variables, in their order."""
@@ -115,6 +141,9 @@ class Source(Protocol):
     def labels(self, question: Question, most: int) -> list[set[str]]:
         """Return, for each variable without levels, the canonical labels that occur."""
 
+    def sums(self, question: Question, table: Table, hide_counts: bool) -> list[Sums]:
+        """Return the sums of the table's first variable, for each level of its second."""
+
 
 class SiteCounts:
     """A site's tables for one round. They are counted once, however many releases use them.
@@ -134,6 +163,9 @@ class SiteCounts:
 
     def labels(self, most: int) -> list[set[str]]:
         return self._source.labels(self._question, most)
+
+    def sums(self, table: Table, hide_counts: bool) -> list[Sums]:
+        return self._source.sums(self._question, table, hide_counts)
 
     @cached_property
     def _stacks(self) -> dict[Table, Counts]:

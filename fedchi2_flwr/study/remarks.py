@@ -24,7 +24,7 @@ class Sign(Enum):
         "header-skipped", "{where}, further header rows were skipped.", informs=True
     )
     NO_RECORDS = Template(
-        "empty-site", "{where}, there are no records. Such a site hides nobody else's."
+        "empty-site", "{where}, there are no records to count. Such a site hides nobody else's."
     )
     HIDDEN_ROWS = Template(
         "hidden-rows",
@@ -41,6 +41,17 @@ class Sign(Enum):
         "maybe-totals",
         "{where}, some rows of counts are close to the sum of others{labels:aside}. If they are "
         "totals, name their label with --totals; if not, pass --confirm totals.",
+    )
+    MAYBE_COUNTS = Template(
+        "maybe-counts",
+        "{where}, the rows are spread so evenly over the table that they may be its cells, with "
+        "their counts in another column{labels:aside}. If so, name it with --weight; if not, pass "
+        "--weight ''.",
+    )
+    ODD_ROW = Template(
+        "odd-row",
+        "{where}, one row{labels:aside} is unlike all others in every column, as a footer is. To "
+        "leave it out, name its label with --totals; if it is a record, pass --confirm totals.",
     )
     MERGED_SPELLINGS = Template(
         "merged-spellings",
@@ -75,6 +86,11 @@ class Sign(Enum):
     @property
     def is_about_a_column(self) -> bool:
         return "{column" in self.value.text
+
+    @property
+    def can_show_a_record(self) -> bool:
+        """Whether one or two records can be enough to raise it."""
+        return self.is_about_a_column or self is Sign.ODD_ROW
 
     def notice(
         self,
@@ -113,3 +129,5 @@ class Survey:
     remarks: Sequence[Remark]
     # For each variable that was asked about: its levels at this site, each with its spellings.
     spellings: dict[int, dict[int, set[str]]] = field(repr=False)
+    # For each value that a condition names, whether some record has it.
+    held: Sequence[bool] = field(default=(), repr=False)

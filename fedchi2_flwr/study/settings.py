@@ -102,6 +102,18 @@ def build(kind: type[S], settings: Mapping[str, Any]) -> S:
     return kind(**values)
 
 
+def flattened(settings: Settings) -> dict[str, Any]:
+    """Undo `build`. What is unset or empty is left out."""
+    flat: dict[str, Any] = {}
+    for field in _fields(type(settings)):
+        value = getattr(settings, field.name)
+        if _is_group(field.type):
+            flat |= flattened(value)
+        elif field.name in declared(type(settings)) and value not in (None, (), {}):
+            flat[field.name] = value
+    return flat
+
+
 def parse(kind: type[S], settings: Mapping[str, Any]) -> S:
     """As `build`, but refuse a setting that `kind` does not declare."""
     refuse_unknown(settings, declared(kind))

@@ -20,6 +20,7 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     A column with a `vocabulary` is text, and makes one table of absence and presence per term.
     `scores` place the levels on a scale, for analyses that use their order. `other` is the
     level for every value that is not declared. `class_names` are what a study file calls `labels`.
+    A `numeric` column has a mean, and a single level for all its numbers.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     scores: tuple[float, ...] = ()
     other: str | None = None
     missing: tuple[Value, ...] = ()
+    numeric: bool = False
     class_names: tuple[str, ...] = msgspec.field(default=(), name="labels")
 
     def __post_init__(self) -> None:
@@ -44,6 +46,8 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
         self._check_edges(name)
         if len({term.casefold() for term in self.vocabulary}) < len(self.vocabulary):
             raise InputError("the vocabulary lists a term twice")
+        if self.numeric and (self.levels or self.edges or self.vocabulary or self.verbatim):
+            raise InputError(f"{name} is numeric, so it has no levels or edges")
         if self.vocabulary and self.missing:
             raise InputError(f"{name} is text, which has no marks for missing values")
         if self.other is not None and not (self.levels or self.edges):
@@ -59,6 +63,8 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
         """The levels as text. An interval includes its lower edge."""
         if self.vocabulary:
             return "absent", "present"
+        if self.numeric:
+            return ("a number",)
         levels = (self.class_names or self.intervals) if self.edges else (*map(str, self.levels),)
         if self.other is None or self.key(self.other) in map(self.key, levels):
             return levels
@@ -71,9 +77,13 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
 
     @property
     def size(self) -> int:
-        if self.other is not None:
+        if self.other is not None or self.numeric:
             return len(self.labels)
         return 2 if self.vocabulary else len(self.edges) + 1 if self.edges else len(self.levels)
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.numeric or bool(self.edges)
 
     @property
     def marks(self) -> set[str]:
@@ -112,5 +122,5 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
             target = self.key(level)
             if self.levels and (target not in {*known, ""} or self.key(alias) in known - {target}):
                 raise InputError(f"in {name}, alias {alias!r} must lead to one of the levels")
-            if self.edges and target and (target in known) == is_number(target):
+            if self.holds_numbers and target and (target in known) == is_number(target):
                 raise InputError(f"in {name}, alias {alias!r} must lead to a number, or a label")

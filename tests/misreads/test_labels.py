@@ -25,6 +25,9 @@ TWO = TABLE[:2]
         (["1-4", "5-9", "15-19"], ["1月4日", "5月9日", "15-19"]),
         (["1/2", "3/4", "15-19"], ["1/2/2026", "3/4/2026", "15-19"]),
         (["0.1", "0.2", "0.3"], ["0.10000000149011612", "0.2", "0.30000000000000004"]),
+        (["male", "female", "unknown"], ["M", "F", "unknown"]),
+        (["18-39", "40-64", "65+"], ["18–39", "40 – 64", "65+"]),
+        (["e11.9", "i25.1", "i10"], ["E119", "I251", "i10"]),
         (["zürich", "bern", "genf"], ["ZÃ¼rich", "bern", "genf"]),
     ],
 )
@@ -127,6 +130,21 @@ def test_a_possible_missing_code_under_edges_is_named(code):
     result = study(site, variables={"x": {"edges": [230]}})
     assert codes(result) == {"maybe-missing"}
     assert f"('{code}')" in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("values", "code"),
+    [
+        (range(-20, 20), -999),
+        ([*range(20, 80), 1947], 999),
+        ([*range(20, 80), -45], -99),
+        (range(18, 40), 99.9),
+    ],
+)
+def test_a_code_is_found_despite_outliers_and_negative_values(values, code):
+    xs = [*values, *values, *[code] * 12]
+    with pytest.raises(InputError, match=f"'{code}' looks like a code"):
+        study({"x": xs, "y": ["u", "v"] * (len(xs) // 2)}, variables={"x": {"edges": [10]}})
 
 
 def test_negative_measurements_are_no_codes():

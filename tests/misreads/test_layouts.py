@@ -233,3 +233,59 @@ def test_the_decimal_mark_applies_to_text_only():
     for typed in (workbook(xs=doses), "site.parquet", pd.DataFrame(columns(doses))):
         assert_clean(study(typed, typed, text, decimal=",", variables=cut))
     assert_clean(study(workbook(xs=[1.125, "2,25", "1.125"]), decimal=",", variables=cut))
+
+
+@pytest.mark.parametrize(
+    "extra", [["Response,Response"], ["Sex?,Smokes?", "Q1,Q2", "text,text2", "p1,p2"]]
+)
+def test_the_advice_covers_every_row_of_a_second_header(extra):
+    with pytest.raises(InputError, match=f"--skip-rows {len(extra)};"):
+        study(file("x,y", *extra, *lines()))
+
+
+def test_a_footer_gets_a_warning_and_can_be_left_out():
+    path = file("x,y", *lines(), "Gesamt,119")
+    assert "odd-row" in codes(study(path))
+    assert_clean(study(path, totals=["Gesamt"]))
+
+
+@pytest.mark.parametrize("labels", [["Gesamt"], ["Summe a", "Summe b", "Summe c"]])
+def test_totals_with_labels_of_their_own_are_found(labels):
+    cells = [*CELLS, ("Gesamt", "Gesamt", 119)]
+    if len(labels) > 1:
+        sums = [(x, f"Summe {x}", n) for x, n in zip("abc", TABLE.sum(axis=1), strict=True)]
+        cells = sorted([*CELLS, *sums], key=lambda cell: cell[0])
+    path = file("x,y,k", *rows(cells))
+    with pytest.raises(InputError, match=" ".join(f"--totals '{label}'" for label in labels)):
+        study(path, weight="k")
+    assert_clean(study(path, weight="k", totals=labels))
+
+
+def test_a_two_to_one_to_one_trial_has_no_totals():
+    cells = [
+        ("a", "u", 62),
+        ("a", "v", 138),
+        ("b", "u", 30),
+        ("b", "v", 70),
+        ("c", "u", 31),
+        ("c", "v", 69),
+    ]
+    assert not codes(study(file("x,y,k", *rows(cells)), weight="k"))
+
+
+@pytest.mark.parametrize("cells", [[*CELLS[1:], ("d", "u", 5)], [*CELLS, *CELLS]])
+def test_sparse_or_stacked_counts_get_a_warning(cells):
+    assert "maybe-counts" in codes(study(file("x,y,Anzahl", *rows(cells))))
+
+
+def test_blank_rows_are_no_records_in_any_source():
+    path, both = file("x,y", *lines(), *[","] * 30), {c: {"aliases": {"": "none"}} for c in "xy"}
+    for source in (path, pd.read_csv(path), pl.read_csv(path)):
+        assert_clean(study(source, variables=both))
+
+
+def test_dates_and_postcodes_are_no_people():
+    rng, site = np.random.default_rng(0), columns("abc")
+    days, postcodes = np.sort(rng.integers(10, 29, 119)), rng.integers(8000, 8030, 119)
+    assert_clean(study(site | {"admitted": [f"2026-03-{day}" for day in days]}))
+    assert_clean(study(site | {"postcode": postcodes, "town": postcodes % 7}))

@@ -161,3 +161,17 @@ def test_sites_come_by_name_or_from_one_table():
         run_study(frames | {"East": {"x": []}}, x="x", y="y")
     with pytest.raises(InputError, match="site_column"):
         run_study(pooled, x="x", y="y")
+
+
+def test_no_check_shows_a_rare_record_to_which_the_policy_objects():
+    ages = "x,y\n" + "".join(f"{age},c{age % 2}\n" for age in [*range(20, 80)] * 2)
+    study = {"variables": {"x": {"edges": [50]}, "y": ["c0", "c1"]}}
+    for policy, signs in (("", {"maybe-missing"}), ("check-coding = false", set())):
+        sites = Federation([ages + "-1,c0\n" * 2, ages, ages], FORMAT_2 + policy)
+        assert codes(sites.run(**study)) - {"coding-unchecked"} == signs
+    named = Federation([ages + "-999,c0\n", *[ages] * 3]).outcome(allow_refusals=True, **study)
+    assert named.startswith("at some site")
+    sites = Federation([GAPS] * 3, FORMAT_2 + "count-excluded = false")
+    assert "empty cells" in sites.outcome(variables={"y": {"aliases": {"": "c0"}}})
+    one = Federation([CLEAN.replace("r0", "r1") + "R0,c0\n", CLEAN, CLEAN])
+    assert "merged-spellings" not in codes(one.run(variables={"x": {"aliases": {"r2": "r0"}}}))

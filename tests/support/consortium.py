@@ -46,7 +46,9 @@ class Consortium:
         member = Member(folder, "analyst")
         return Analyst(member.name, member.keys(member.roster()), member.roster())
 
-    def study(self, **settings):
+    def study(self, study=None, **settings):
+        if study:
+            return study_from(Given(study, settings))
         pair = {} if "analysis" in settings else {"x": "x", "y": "y"}
         return study_from(Given(None, {"variables": levels(self.shape), **pair, **settings}))
 

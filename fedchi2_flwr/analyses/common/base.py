@@ -9,7 +9,8 @@ from fedchi2_flwr.analyses.common.draft import Draft
 from fedchi2_flwr.analyses.common.run import Run
 from fedchi2_flwr.releases.base import Release
 from fedchi2_flwr.results.finding import Wording
-from fedchi2_flwr.results.types import BatchResult, Chi2Result
+from fedchi2_flwr.results.types import Part
+from fedchi2_flwr.study.question import Question, Table
 from fedchi2_flwr.study.settings import Settings
 from fedchi2_flwr.study.variables import Variable
 
@@ -29,6 +30,8 @@ class Analysis(Settings, frozen=True, tag=True):
     relates_columns: ClassVar[bool] = True
     takes_epsilon: ClassVar[bool] = False
     takes_min_cell: ClassVar[bool] = False
+    # The `min_cell` of a study that sets none.
+    usual_min_cell: ClassVar[int] = 0
 
     def release(self, draft: Draft) -> Release:
         """Name the tables to count, and say what is to be released from them."""
@@ -37,7 +40,10 @@ class Analysis(Settings, frozen=True, tag=True):
     def check_levels(self, variables: Sequence[Variable]) -> None:
         """Refuse levels that were found in the data, before any count is asked for."""
 
-    def conclude(self, run: Run) -> Chi2Result | BatchResult:
+    def check_tables(self, question: Question, tables: tuple[Table, ...]) -> None:
+        """Refuse settings that do not fit the levels, before any count is asked for."""
+
+    def conclude(self, run: Run) -> Part:
         """Infer from `run.opened`. The runner adds the warnings, disclosure and participation."""
         raise NotImplementedError
 

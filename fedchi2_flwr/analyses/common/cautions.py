@@ -1,6 +1,7 @@
 """Warnings about levels and about what a result gives away, for any analysis."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from fedchi2_flwr.analyses.common.run import Run
@@ -14,7 +15,7 @@ from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.labels import canonical
 
 _EMPTY_LEVELS = Template(
-    "empty-levels", "Dropped {count} level(s) of {variable} that no counted record has."
+    "empty-levels", "Dropped {count} level(s) of {variable} that no counted record has.", quiet=True
 )
 _LONE_RECORD = Template(
     "lone-record",
@@ -22,12 +23,14 @@ _LONE_RECORD = Template(
     "and the statistic can narrow down its other value. Merge rare levels with aliases, or "
     "use min_cell or epsilon.",
     exposure=True,
+    brief="A level has only one record.",
 )
 _LEAVERS_LEVELS = Template(
     "leavers-levels",
     "Clients left after the levels were discovered, so the server can guess that the levels "
     "without records were theirs. Declared levels avoid that.",
     exposure=True,
+    brief="Levels without records may be those of sites that left.",
 )
 
 
@@ -48,7 +51,7 @@ def without_lone_labels(notices: Sequence[Notice], result: Result) -> list[Notic
             return LONE_LEVEL if (notice.values.get("column"), canonical(item)) in lone else item
 
         quoting = notice.values.keys() & {"labels", "levels", "groups"}
-        return Notice(notice.code, notice.values | {k: shown(notice.values[k]) for k in quoting})
+        return replace(notice, values=notice.values | {k: shown(notice.values[k]) for k in quoting})
 
     return list(map(masked, notices))
 

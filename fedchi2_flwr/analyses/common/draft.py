@@ -12,6 +12,7 @@ from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.study.common import STANDARD_SEED, Common
 from fedchi2_flwr.study.labels import canonical, telling_spelling, words
 from fedchi2_flwr.study.question import Checks, Question, Table
+from fedchi2_flwr.study.subgroups import parsed
 from fedchi2_flwr.study.variables import Variable
 from fedchi2_flwr.text import listing
 
@@ -49,6 +50,15 @@ class Draft:
             )
         return self.table(x, y)
 
+    def stratified(self, strata: Sequence[str], table: Table) -> Table:
+        if strata and not table:
+            raise InputError("strata are columns, so they need records and not arrays")
+        return (*self.table(*strata), *table)
+
+    @property
+    def so_far(self) -> Question:
+        return Question(variables=tuple(self._variables), shape=self._shape)
+
     def histogram(self, x: str | None, shape: tuple[int, ...] | None) -> Table:
         """Return the counts of one column, or the sites' own 1-D array."""
         if shape is not None:
@@ -77,9 +87,20 @@ class Draft:
     def column(self, name: str, may_be_text: bool = False) -> int:
         if self.common.counting.variable(name).vocabulary and not may_be_text:
             raise InputError(f"{name!r} has a vocabulary, which only a screening can search for")
-        if (place := self._places.get(canonical(name))) is not None:
-            return place
-        return self._add(self.common.counting.variable(name))
+        variable, place = self.common.counting.variable(name), self._places.get(canonical(name))
+        if variable.numeric or (place is not None and self._variables[place].numeric):
+            raise InputError(f"{name!r} is numeric, and a study cannot also use it as categories")
+        return self._add(variable) if place is None else place
+
+    def numbers(self, name: str) -> int:
+        """A column's edges are for other analyses, so they are set aside."""
+        own = self.common.counting.variable(name)
+        if own.levels or own.vocabulary:
+            raise InputError(f"{name!r} has declared levels, so it cannot be numeric")
+        numeric = Variable(own.name, aliases=own.aliases, missing=own.missing, numeric=True)
+        if canonical(name) in self._places and numeric not in self._variables:
+            raise InputError(f"{name!r} is numeric, and a study cannot also use it as categories")
+        return self._add(numeric)
 
     def text(self, name: str, vocabulary: tuple[str, ...]) -> int:
         if phrases := [term for term in vocabulary if len(words(term)) != 1]:
@@ -109,7 +130,8 @@ class Draft:
             missing=counting.missing,
             drop_undeclared=counting.drop_undeclared or self.is_private,
             is_private=self.is_private,
-            checks=self._checks(),
+            checks=self._checks(wanted),
+            where=tuple(parsed(text, counting.variable) for text in counting.where),
         )
         discovery = None
         if question.undeclared:
@@ -121,7 +143,7 @@ class Draft:
             raise InputError("epsilon is one budget, so a study's analyses must share one method")
         return Plan(question=question, discovery=discovery, releases=releases), places
 
-    def _checks(self) -> Checks | None:
+    def _checks(self, wanted: Sequence[Release]) -> Checks | None:
         counting = self.common.counting
         if self.is_private or not (counting.checks and self._variables):
             return None
@@ -129,11 +151,13 @@ class Draft:
         coded = (
             place
             for place, v in enumerate(self._variables)
-            if not (v.edges or v.vocabulary or v.name in self.common.found_in_data)
+            if not (v.holds_numbers or v.vocabulary or v.name in self.common.found_in_data)
             and (not v.size or v.other is not None or any(map(telling_spelling, v.labels)))
         )
-        # The records outside a subgroup can be a small count.
-        return Checks(records=not (self.min_cell and counting.drop_undeclared), coded=tuple(coded))
+        # The records in or outside a subgroup, or in a withheld stratum, can be a small count.
+        has_strata = any(len(table) > 2 for release in wanted for table in release.tables)
+        has_parts = has_strata or counting.drop_undeclared or counting.where
+        return Checks(records=not (self.min_cell and has_parts), coded=tuple(coded))
 
     def _add(self, variable: Variable) -> int:
         place = self._places.setdefault(canonical(variable.name), len(self._variables))

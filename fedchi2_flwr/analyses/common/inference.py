@@ -26,7 +26,9 @@ _SPARSE = (
     "The asymptotic p-value is unreliable here: {below_five:.0%} of the expected counts are below "
     "5, and the smallest is {smallest:.2g}. "
 )
-_SIMULATED = Template("sparse-simulated", _SPARSE + "The p-value was simulated instead.")
+_SIMULATED = Template(
+    "sparse-simulated", _SPARSE + "The p-value was simulated instead.", quiet=True
+)
 _NOT_SIMULATED = Template("sparse", _SPARSE + "Merge rare levels, or use pvalue='monte-carlo'.")
 _CANNOT_SIMULATE = Template("sparse-without-null", _SPARSE + "Merge rare levels.")
 
@@ -74,6 +76,9 @@ class Measurement:
     def expected(self) -> Reals:
         raise NotImplementedError
 
+    def is_sparse(self) -> bool:
+        return not tables.meets_cochran(self.expected())
+
     def without_noise(self) -> "Measurement":
         """Return the measurement without the keepers' noise, where that can be told apart."""
         return self
@@ -103,7 +108,7 @@ class Measurement:
         if corrected is not None:
             statistic = tested = corrected
         pvalue = asymptotic = float(scipy.special.chdtrc(self.reference_dof, tested))
-        sparse, simulation = not tables.meets_cochran(expected), None
+        sparse, simulation = self.is_sparse(), None
         if level and not sparse and asymptotic < _TAIL and self.reference_dof == self.dof:
             sparse = _skew_in_tail(statistic, self.dof, expected) > max(asymptotic, level) / 2
         if draws != 0 and (null := _null_to_simulate(self.null, sparse, rules)):
@@ -138,6 +143,12 @@ def single_result(
         template = _SIMULATED if inference.simulation else _NOT_SIMULATED
         template = template if measured.null else _CANNOT_SIMULATE
         run.warn(template(below_five=(expected < 5).mean(), smallest=expected.min()))
+    return as_result(analysis, method, measured, inference)
+
+
+def as_result(
+    analysis: str, method: str, measured: Measurement, inference: Inference
+) -> Chi2Result:
     shared = Finding.__dataclass_fields__.keys() & Chi2Result.__dataclass_fields__.keys()
     return Chi2Result(
         analysis=analysis,

@@ -46,12 +46,14 @@ _PAPER_SHOWS_TABLE = Template(
     "The server can often rebuild the pooled table from this sketch, and always once the encoding "
     "size reaches the degrees of freedom. Methods 'exact' and 'sketch' hide it.",
     exposure=True,
+    brief="The sketch often gives the table away.",
 )
 _PAPER_SHOWS_LEAVERS = Template(
     "paper-shows-leavers",
     "{left} client(s) left between the rounds. With the table rebuilt, the server gets their "
     "joint marginals by subtraction. Method 'exact' avoids that.",
     exposure=True,
+    brief="It can show the marginals of sites that left.",
 )
 _SKETCH_DRIFT = Template(
     "sketch-drift",
@@ -64,6 +66,7 @@ _SKETCH_SHOWS_LEAVERS = Template(
     "{who} left between the rounds. The server can work out the number of records that left and, "
     "if the table is small, their marginals too. Method 'exact' avoids that.",
     exposure=True,
+    brief="These show how many records left.",
 )
 
 

@@ -10,7 +10,7 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.checks import Inspection
 from fedchi2_flwr.results.fields import Result
-from fedchi2_flwr.results.types import BatchResult, Chi2Result
+from fedchi2_flwr.results.types import BatchResult, Chi2Result, Table1Result
 from fedchi2_flwr.study import lookalikes
 from fedchi2_flwr.study.labels import canonical, is_number
 from fedchi2_flwr.study.question import Question
@@ -44,6 +44,10 @@ _CODED_APART = Template(
     "different codes for the same thing, the result is wrong: join the codes with aliases in a "
     "study file, or with a site's mapping.",
 )
+_NOBODY_HAS = Template(
+    "value-not-found",
+    "No record has {value!r} in {column!r}, which the subgroup names. Check its spelling.",
+)
 _CODING_UNCHECKED = Template(
     "coding-unchecked",
     "Whether the sites code {columns:list} alike was not checked, since {reason}.",
@@ -65,7 +69,7 @@ def refuse_twins(variable: Variable) -> None:
 
 
 def about_labels(variable: Variable) -> list[Notice]:
-    if variable.edges:
+    if variable.holds_numbers:
         return []
     labels = [canonical(label) for label in variable.labels]
     suspects = [label for label in labels if label in lookalikes.MISSING_WORDS]
@@ -94,6 +98,9 @@ def about_checks(
     for sign, place in seen.signs:
         if place is None or place in axes:
             yield sign.notice(None if place is None else question.variables[place].name)
+    for (condition, value), is_held in zip(question.named_values, seen.held, strict=True):
+        if not is_held:
+            yield _NOBODY_HAS(column=condition.variable.name, value=value)
     coded = [place for place in (question.checks.coded if question.checks else ()) if place in axes]
     if seen.coding is None:
         yield from _unchecked(question, coded, "some site's policy does not set check-coding")
@@ -129,6 +136,8 @@ def with_excluded(result: R, seen: Inspection | None, finishers: int) -> R:
     def left_out(n: int, pvalue_method: str) -> int | None:
         return None if (pvalue_method == "withheld" and not n) or n > records else records - n
 
+    if isinstance(result, Table1Result):
+        return replace(result, excluded=result.n and records - result.n)
     if isinstance(result, Chi2Result):
         return replace(result, excluded=left_out(result.n, result.pvalue_method))
     if isinstance(result, BatchResult):

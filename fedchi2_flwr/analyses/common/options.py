@@ -22,6 +22,39 @@ Y = Annotated[
         stray="refused",
     ),
 ]
+Columns = Annotated[
+    tuple[str, ...],
+    Setting(
+        Section.COUNTING,
+        "The columns of a batch or a Table 1. On the command line, separate them by commas.",
+        default="all that can be tested, for local files",
+        stray="refused",
+    ),
+]
+StrataColumns = Annotated[
+    tuple[str, ...],
+    Setting(
+        Section.METHOD,
+        "Test within the levels of this column (Cochran–Mantel–Haenszel).",
+        keyword="str | Sequence[str]",
+        stray="refused",
+    ),
+]
+BySite = Annotated[
+    bool,
+    Setting(Section.METHOD, "Test within the sites (Cochran–Mantel–Haenszel).", stray="refused"),
+]
+Effects = Annotated[
+    bool,
+    Setting(
+        Section.METHOD,
+        "For 2×2 tables stratified by site, take one more round for the odds ratio's interval and "
+        "the Breslow–Day test.",
+    ),
+]
+Confidence = Annotated[
+    common.Fraction, Setting(Section.METHOD, "The confidence of every interval, and for `error`.")
+]
 Shape = Annotated[
     tuple[Annotated[int, Meta(ge=1)], ...] | None,
     Setting(
@@ -52,7 +85,11 @@ PValue = Annotated[
 Correction = Annotated[bool, Setting(Section.METHOD, "Yates' correction for 2×2 tables.")]
 Adjust = Annotated[
     Literal["bh", "holm"],
-    Setting(Section.ERROR_RATE, "Adjust a batch by Benjamini and Hochberg's rule, or by Holm's."),
+    Setting(
+        Section.ERROR_RATE,
+        "Adjust a batch by Benjamini and Hochberg's rule, or by Holm's. A Table 1 is "
+        "adjusted only if this is set.",
+    ),
 ]
 Marginals = Annotated[
     KnownMarginals | None,
@@ -88,10 +125,7 @@ class Measuring(Settings, frozen=True):
         common.Fraction | None,
         Setting(Section.METHOD, "Derive the encoding size from this relative error instead."),
     ] = None
-    confidence: Annotated[
-        common.Fraction,
-        Setting(Section.METHOD, "The confidence for that error, and for an estimate's interval."),
-    ] = 0.95
+    confidence: Confidence = 0.95
     resolution: Resolution = common.DEFAULT_RESOLUTION
     clip: Annotated[
         Clip | None,

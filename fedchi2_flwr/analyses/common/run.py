@@ -40,7 +40,7 @@ class Run:
 
     def marginals(self, *totals: Counts, table: Table | None = None) -> tuple[Marginal, ...]:
         """Name a table's levels that somebody has. An array's are named by position."""
-        variables = [self.question.variables[axis] for axis in table or self.tables[0]]
+        variables = [self.question.variables[axis] for axis in (table or self.tables[0])[-2:]]
         names = [(v.name, v.labels) for v in variables] or [
             ("", tuple(map(str, range(len(side))))) for side in totals
         ]

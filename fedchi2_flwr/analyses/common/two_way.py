@@ -38,6 +38,15 @@ class Pearson(TwoWay):
 
     counts: Counts | None = None
 
+    @property
+    def all_counts(self) -> Counts | None:
+        """The opened cells, with the levels that nobody has."""
+        if self.counts is None:
+            return None
+        table = np.zeros((len(self.rows), len(self.columns)), np.int64)
+        table[np.ix_(self.rows > 0, self.columns > 0)] = self.counts
+        return table
+
     @classmethod
     def sealed(cls, rows: Counts, columns: Counts, statistic: float, resolution: float) -> Self:
         n, dof = int(rows.sum()), tables.degrees_of_freedom(rows, columns)

@@ -36,6 +36,7 @@ _MANY_MERGED = Template(
     "tables-merged",
     "To hide counts from 1 to {largest}, {count:,} table(s) were tested with some rows merged. "
     "Their p-values refer to the unmerged degrees of freedom, and err on the high side.",
+    quiet=True,
 )
 _MANY_LOST = Template(
     "tables-withheld",
@@ -100,7 +101,7 @@ def measure(release: CheckedCells | CheckedStatistic, run: Run) -> Sequence[TwoW
         for part in opened.scope.sifted:
             for withheld, values in zip(part.withheld, part.values, strict=True):
                 table = values.reshape(len(withheld) + 1, -1)
-                measured.append(_merged(Pearson.of_table(table), withheld, cells=table))
+                measured.append(merged(Pearson.of_table(table), withheld, cells=table))
         return run.own(measured)
     statistics = iter(release.statistics(opened).tolist())
     for part in opened.scope.sifted:
@@ -109,15 +110,15 @@ def measure(release: CheckedCells | CheckedStatistic, run: Run) -> Sequence[TwoW
         )
         for rows, columns, withheld, tested in layers:
             sealed = Pearson.sealed(rows, columns, next(statistics), release.resolution)
-            measured.append(_merged(sealed if tested else replace(sealed, dof=0), withheld))
+            measured.append(merged(sealed if tested else replace(sealed, dof=0), withheld))
     return run.own(measured)
 
 
 def warn_of_batch(tables: Sequence[TwoWay], run: Run) -> None:
-    merged = [table for table in tables if isinstance(table, Merged)]
-    if count := sum(bool(table.withheld.any()) for table in merged if table.dof):
+    checked_tables = [table for table in tables if isinstance(table, Merged)]
+    if count := sum(bool(table.withheld.any()) for table in checked_tables if table.dof):
         run.warn(_MANY_MERGED(largest=_largest(run), count=count))
-    if count := sum(math.isnan(table.untested().pvalue) for table in merged):
+    if count := sum(math.isnan(table.untested().pvalue) for table in checked_tables):
         run.warn(_MANY_LOST(largest=_largest(run), count=count))
 
 
@@ -196,7 +197,7 @@ def check_method(method: str, known_marginals: object = None) -> None:
         )
 
 
-def _merged(table: Pearson, withheld: Bits, **more: Any) -> Merged:
+def merged(table: Pearson, withheld: Bits, **more: Any) -> Merged:
     return Merged(**vars(table), withheld=withheld, **more)
 
 

@@ -5,6 +5,7 @@ In a file of counts, some columns cross to form a table, and each of its cells h
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from fedchi2_flwr.site.reading import glance as glances
@@ -34,6 +35,17 @@ def unnamed_counts(glance: Glance, tested: Collection[int] | None) -> Series | N
             if not is_a_code and _covers(crossed(others, len(glance)), others, tested, glance):
                 return column
     return None
+
+
+def possible_counts(glance: Glance, tested: Collection[int]) -> Series | None:
+    """Find the counts of a table that lacks its empty cells, or is there once for each year."""
+    others = [column for column in glance.varying if column.place not in tested]
+    if len(others) != 1 or len(tested) < 2 or len(glance) < 5 or not _is_measure(others[0]):
+        return None
+    cells = Counter(zip(*(glance.series(place).cells for place in tested), strict=True))
+    is_even = len(cells) >= 4 and len(set(cells.values())) == 1
+    has_sides = all(len(glance.series(place).counts) <= len(glance) / 1.5 for place in tested)
+    return others[0] if is_even and has_sides else None
 
 
 def looks_like_survey_weights(glance: Glance, weight: int) -> bool:

@@ -37,6 +37,8 @@ def read_polars(frame: Any, job: Job) -> Records:
         tally: Counter[tuple[str, ...]] = Counter()
         for row, count in zip(grid.filled_down(texts, layout.filled_down), counts, strict=True):
             tally[row] += count
+        if (empty := ("",) * len(dtypes)) in tally:
+            tally -= Counter({empty: lazy.select(_is_blank(head.schema).sum()).collect().item()})
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         raise unreadable(job.origin, "it is damaged, or has values that cannot be read") from None
     orders = [tuple(d.categories) if isinstance(d, pl.Enum) else () for d in dtypes]
@@ -62,7 +64,29 @@ def read_columns(frame: Any, job: Job) -> Records:
         raise unreadable(job.origin, "its columns differ in length")
     records = islice(zip(*chosen, strict=True), layout.skipped, None)
     tally = Counter(grid.filled_down(records, layout.filled_down))
+    if (empty := ("",) * len(chosen)) in tally:
+        tally -= Counter({empty: _blank_rows(chosen, columns)})
     return layout.records(tally, [_order(columns[place]) for place in layout.places])
+
+
+def _blank_rows(chosen: Sequence[list[str]], columns: Sequence[Any]) -> int:
+    """Count the rows without any value, which are no records here, as in a text file."""
+    rows = [i for i, row in enumerate(zip(*chosen, strict=True)) if not any(row)]
+    for column in columns:
+        texts = _texts(column, rows[-1] + 1) if rows else []
+        rows = [i for i in rows if i >= len(texts) or not texts[i]]
+    return len(rows)
+
+
+def _is_blank(schema: Any) -> Any:
+    import polars as pl
+
+    empty = {pl.String: lambda c: c == "", pl.Float64: pl.Expr.is_nan, pl.Float32: pl.Expr.is_nan}
+    return pl.all_horizontal(
+        pl.nth(place).is_null()
+        | (empty[type(kind)](pl.nth(place)) if type(kind) in empty else False)
+        for place, kind in enumerate(schema.dtypes())
+    )
 
 
 def _texts(column: Any, most: int | None = None) -> list[str]:

@@ -81,6 +81,8 @@ def layout_of(job: Job, cells: list[str], below: Sequence[Sequence[str]]) -> Lay
     else:
         if reading.weight is None:
             _refuse_unnamed_counts(job, glance, None if wanted.names is None else tested)
+            if column := counts_shape.possible_counts(glance, tested):
+                remarks.append(Remark(Sign.MAYBE_COUNTS, labels=(column.name,)))
         remarks += _repeated_ids(job, glance, () if wanted.names is None else tested)
     if "blanks" not in reading.confirm:
         skip = set(map(canonical, (*reading.fill_down, *wanted.unbounded)))

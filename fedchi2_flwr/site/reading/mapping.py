@@ -1,7 +1,6 @@
 """A site's own names and codes, as the study calls them."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
@@ -13,7 +12,7 @@ from fedchi2_flwr.study.files import read_versioned
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.settings import converted
 from fedchi2_flwr.study.variables import Value
-from fedchi2_flwr.text import suggestion
+from fedchi2_flwr.text import listing, suggestion
 
 FORMAT = 1
 _INVALID = "the site's mapping file is missing or invalid"
@@ -36,11 +35,15 @@ class Mapping:
     entries: dict[str, tuple[str, dict[str, Value]]] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def read(cls, path: str | None, names: Iterable[str]) -> "Mapping":
+    def read(cls, path: str | None, names: list[str], at_site: bool) -> "Mapping":
         """Take the entries for all sites, and those for a site or file with one of the names."""
         if path is None:
             return cls()
         file = _file(path)
+        if at_site and file.sites and file.sites.keys().isdisjoint(names):
+            raise SiteError(
+                _INVALID, f"{path} has entries under [sites], and none for {listing(names)}"
+            )
         listed = file.columns | next((file.sites[n] for n in names if n in file.sites), {})
         entries = {canonical(e.source or name): (name, e.codes) for name, e in listed.items()}
         if min(len(entries), len(set(map(canonical, listed)))) < len(listed):

@@ -9,9 +9,10 @@ from fedchi2_flwr.site.reading import delimited, frames, statistical, workbook
 from fedchi2_flwr.site.reading.layout import Job
 from fedchi2_flwr.site.reading.mapping import Mapping, names_of
 from fedchi2_flwr.site.reading.records import Records, Wanted, unreadable
-from fedchi2_flwr.site.reading.totals import totals_in
+from fedchi2_flwr.site.reading.totals import odd_row, totals_in, without_totals
 from fedchi2_flwr.site.reading.weights import weighted
 from fedchi2_flwr.study.origin import Reading
+from fedchi2_flwr.study.remarks import Remark, Sign
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -20,7 +21,9 @@ def read(source: object, wanted: Wanted, reading: Reading, name: str | None = No
     """Read a path, a pandas or Polars DataFrame, or a dict of columns. `name` is its site's."""
     is_path = isinstance(source, str | os.PathLike)
     origin = str(source) if is_path else name or "the DataFrame"
-    job = Job(origin, wanted, reading, Mapping.read(reading.mapping, names_of(source, name)))
+    at_site = wanted.own_columns is not None
+    mapping = Mapping.read(reading.mapping, names_of(source, name), at_site)
+    job = Job(origin, wanted, reading, mapping)
     if is_path:
         records = _read_file(Path(origin), job)
     elif type(source).__module__.startswith("polars"):
@@ -32,22 +35,32 @@ def read(source: object, wanted: Wanted, reading: Reading, name: str | None = No
     records = replace(
         records,
         decimal=reading.decimal,
-        at_site=wanted.own_columns is not None,
+        at_site=at_site,
         confirmed=reading.confirm,
     )
+    records = without_totals(records, reading.totals, reading.weight)
     if not reading.weight:
-        return records
-    records = weighted(records, reading.weight, reading.totals)
+        odd = "totals" not in reading.confirm and odd_row(records)
+        return (
+            replace(records, remarks=(*records.remarks, Remark(Sign.ODD_ROW, labels=odd)))
+            if odd
+            else records
+        )
+    records = weighted(records, reading.weight)
     sides = () if "totals" in reading.confirm else (*records.columns, *records.context)
     found = [(t.column.name, t.label, t.is_sure) for t in totals_in(records, sides)]
     return replace(records, totals=found, context=())
 
 
 def read_at_site(
-    data: object, reading: Reading, wanted: Wanted, own_columns: tuple[str, ...] | None
+    data: object,
+    reading: Reading,
+    wanted: Wanted,
+    own_columns: tuple[str, ...] | None,
+    name: str | None = None,
 ) -> Records:
     try:
-        return read(data, replace(wanted, own_columns=own_columns), reading)
+        return read(data, replace(wanted, own_columns=own_columns), reading, name)
     except SiteError:
         raise
     except Exception as error:

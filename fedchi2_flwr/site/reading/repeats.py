@@ -9,6 +9,7 @@ _FEWEST_PEOPLE = 8
 _MOST_ROWS_EACH = 25
 _MOST_CANDIDATES = 6
 _ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|mrn|usubjid|subjid)$|[a-z](?:ID|Id)$")
+_TIME = re.compile(r"(19|20)[0-9]{2}([-/.].*)?|[0-9]{1,2}[-/.][0-9]{1,2}[-/.].*")
 _ID_FORM = re.compile(r"\D*[0-9]{3,}.*")
 
 
@@ -19,11 +20,14 @@ def repeated_id(glance: Glance) -> Series | None:
     for column in candidates[:_MOST_CANDIDATES]:
         others = [other for other in glance.varying if other is not column]
         in_runs = sum(1 for _ in groupby(column.cells)) == len(column.counts)
+        has_visits = any(_numbers_the_visits(column, other) for other in others)
         signs = (
-            bool(_ID_NAME.search(column.name)) + _has_the_form_of_ids(column),
+            bool(_ID_NAME.search(column.name)),
+            # With one trait alone, such codes are postcodes beside their town.
+            _has_the_form_of_ids(column) and (in_runs or has_visits),
             in_runs,
-            any(_numbers_the_visits(column, other) for other in others),
-            min(sum(_is_a_trait(column, other) for other in others), 2),
+            has_visits,
+            sum(_is_a_trait(column, other) for other in others),
         )
         if sum(signs) >= 2:
             return column
@@ -44,9 +48,11 @@ def was_merged(column: Series) -> bool:
 
 def _could_name_people(column: Series) -> bool:
     people, rows = len(column.counts), len(column.cells)
+    is_named = bool(_ID_NAME.search(column.name))
     return (
         people >= _FEWEST_PEOPLE
-        and 1.1 * people <= rows <= _MOST_ROWS_EACH * people
+        and 1.1 * people <= rows <= _MOST_ROWS_EACH * people * (1 + is_named)
+        and (is_named or not all(map(_TIME.fullmatch, column.counts.keys() - {""})))
         and column.counts[""] <= rows / 20
         and max(column.counts.values()) <= max(rows / 8, 3)
         and (not column.numeric or len(column.whole_numbers) >= 0.95 * rows)

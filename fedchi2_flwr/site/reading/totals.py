@@ -1,4 +1,4 @@
-"""Rows of totals in a file of counts, found by their arithmetic."""
+"""Rows of totals, found by their arithmetic."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -9,8 +9,9 @@ import numpy as np
 from fedchi2_flwr.site.reading.records import Column, Records
 from fedchi2_flwr.stats.tables import Reals
 from fedchi2_flwr.study.labels import canonical
-from fedchi2_flwr.study.lookalikes import TOTAL_WORDS
+from fedchi2_flwr.study.lookalikes import MISSING_WORDS, TOTAL_WORDS
 
+_FEWEST_RECORDS = 20
 _MOST_LEVELS = 400
 _MOST_GROUPS = 1000
 _LONGEST_SUBTOTAL = 30
@@ -26,7 +27,33 @@ class Total(NamedTuple):
     is_sure: bool
 
 
+def without_totals(records: Records, totals: Collection[str], weight: str | None) -> Records:
+    if not (labels := set(map(canonical, totals))):
+        return records
+    kept = np.ones(len(records.weights), bool)
+    for column in (*records.columns, *records.context):
+        if canonical(column.name) != canonical(weight or ""):
+            kept &= ~column.where(lambda value: canonical(value) in labels)
+    return records.take(np.flatnonzero(kept), records.weights[kept])
+
+
+def odd_row(records: Records) -> tuple[str, ...]:
+    """In a file of records, find the one row that has the only rare value of every column."""
+    if len(records.columns) < 2 or records.weights.sum() < _FEWEST_RECORDS:
+        return ()
+    rows = set()
+    for column in records.columns:
+        lone = np.flatnonzero(np.bincount(column.codes, records.weights)[column.codes] == 1)
+        if len(lone) != 1:
+            return ()
+        rows.add(int(lone[0]))
+    values = tuple(column.values[column.codes[min(rows)]] for column in records.columns)
+    is_filled = all(canonical(value) not in {"", *MISSING_WORDS} for value in values)
+    return values if len(rows) == 1 and is_filled else ()
+
+
 def totals_in(records: Records, dimensions: Collection[Column]) -> Iterator[Total]:
+    yield from _rows_with_a_label_of_their_own(records, dimensions)
     for column in dimensions:
         size = len(column.values)
         if not 3 <= size <= _MOST_LEVELS:
@@ -37,6 +64,35 @@ def totals_in(records: Records, dimensions: Collection[Column]) -> Iterator[Tota
         for level, label in enumerate(column.values):
             if (is_sure := _verdict(tables, level, canonical(label) in TOTAL_WORDS)) is not None:
                 yield Total(column, label, is_sure)
+
+
+def _rows_with_a_label_of_their_own(
+    records: Records, dimensions: Collection[Column]
+) -> Iterator[Total]:
+    """Such a row may sum all ordinary rows, or those between it and the next like it."""
+    owners: dict[int, Column] = {}
+    for column in dimensions:
+        lone = np.bincount(column.codes)[column.codes] == 1
+        if 2 * lone.sum() < len(lone) and len(dimensions) > 1:
+            owners = dict.fromkeys(np.flatnonzero(lone).tolist(), column) | owners
+    rows, ordinary = sorted(owners), records.weights.copy()
+    ordinary[rows] = 0
+    ends, fits = [-1, *rows, len(ordinary)], dict[int, bool]()
+    for before, row, after in zip(ends, rows, ends[2:], strict=False):
+        own = int(records.weights[row])
+        for run in (ordinary, ordinary[before + 1 : row], ordinary[row + 1 : after]):
+            excess = own - int(run.sum())
+            if (
+                np.count_nonzero(run) > 1
+                and abs(excess) <= max(_SLACK_RECORDS, _SLACK_SHARE * own) < own / 3
+            ):
+                fits[row] = fits.get(row, False) or (
+                    run is ordinary and 0 <= excess <= _SLACK_RECORDS
+                )
+    for row, is_grand_total in fits.items():
+        column = owners[row]
+        is_sure = is_grand_total or len(fits) > max(1, len(rows) / 2)
+        yield Total(column, column.values[column.codes[row]], is_sure)
 
 
 def _table(records: Records, column: Column, other: Column | None) -> Reals:
@@ -55,7 +111,9 @@ def _verdict(tables: list[Reals], level: int, is_named: bool) -> bool | None:
     is_one_sum = max(table.shape[1] for table in tables) == 1
     if is_one_sum and chance < math.inf and not is_named:
         return chance < _CHANCE * size / 2 if level == size - 1 and is_never_short else None
-    if chance < _CHANCE or (is_named and chance < math.inf):
+    # In a 2:1:1 trial, one arm is short in one outcome by what it has over in the other.
+    is_telling = is_never_short or max(table.shape[1] for table in tables) > 2
+    if (chance < _CHANCE and is_telling) or (is_named and chance < math.inf):
         return True
     if chance < math.inf and is_outermost and is_never_short:
         return False

@@ -1,4 +1,4 @@
-"""A column of counts: each row stands for that many records, unless it is a row of totals."""
+"""A column of counts: each row stands for that many records."""
 
 from dataclasses import replace
 
@@ -7,19 +7,14 @@ import numpy as np
 from fedchi2_flwr.limits import MAX_RECORDS_PER_CLIENT
 from fedchi2_flwr.site.reading.numbers import plain_numbers
 from fedchi2_flwr.site.reading.records import Records, unreadable
-from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.text import listing
 
 
-def weighted(records: Records, name: str, totals: tuple[str, ...]) -> Records:
-    column, labels = records.column(name), set(map(canonical, totals))
+def weighted(records: Records, name: str) -> Records:
     # A row without any value is a blank line, not a record without a count.
     used = np.zeros(len(records.weights), bool)
     for other in (*records.columns, *records.context):
         used |= other.where(lambda value: bool(value.strip()))
-    for other in (*records.columns, *records.context) if labels else ():
-        if other is not column:
-            used &= ~other.where(lambda value: canonical(value) in labels)
     records = records.take(np.flatnonzero(used), records.weights[used])
     column = records.column(name)
     numbers = {v: float(n) for v, n in plain_numbers(column.values, records, column.name).items()}

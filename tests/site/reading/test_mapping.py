@@ -3,7 +3,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fedchi2_flwr import InputError, run_study
+from fedchi2_flwr import InputError, ProtocolError, run_study
 from tests.misreads.support import TABLE, assert_clean, columns, file, lines, study
 from tests.support.consortium import OPEN_POLICY, Consortium
 from tests.support.federation import Federation, records
@@ -63,3 +63,16 @@ def test_a_bad_mapping_is_refused(text, message):
     Path("map.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         study(columns("abc"), mapping="map.toml")
+
+
+def test_a_real_site_finds_its_own_entries_or_refuses():
+    sites = Consortium([TABLE] * 3, OPEN_POLICY)
+    Path("Aarau.csv").write_text(OWN_FILE)
+    Path("Aarau/site.toml").write_text(
+        Path("Aarau/site.toml").read_text() + 'mapping = "map.toml"\n'
+    )
+    Path("Aarau/map.toml").write_text(GERMAN.replace("columns.x", "sites.Aarau.x"))
+    assert_clean(sites.run())
+    Path("Aarau/map.toml").write_text(GERMAN.replace("columns.x", "sites.Arau.x"))
+    with pytest.raises(ProtocolError, match="mapping file is missing or invalid"):
+        sites.run()

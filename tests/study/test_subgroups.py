@@ -1,0 +1,130 @@
+import msgspec
+import pandas as pd
+import pytest
+
+from fedchi2_flwr import InputError, run_study
+from fedchi2_flwr.federation import screen
+from fedchi2_flwr.study.question import Question
+from fedchi2_flwr.study.subgroups import parsed
+from fedchi2_flwr.study.variables import Variable
+from tests.support.consortium import OPEN_POLICY, Consortium
+from tests.support.federation import Federation
+from tests.support.patients import as_files, by_site, patients
+from tests.support.tables import random_tables, scipy_test
+
+FRAME = patients().assign(day=[f"2026-01-{n % 28 + 1:02}" for n in range(900)])
+PAIR = {"x": "arm", "y": "died"}
+COLUMNS = 'format = 2\ncolumns = ["arm", "died", "age"]\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ("age>=55", ("age", ">=", ("55",))),
+        ("sex = F", ("sex", "==", ("F",))),
+        ("days in ward < 3.5", ("days in ward", "<", ("3.5",))),
+        ("income == <=50K", ("income", "==", ("<=50K",))),
+        ("income in <=50K,>50K", ("income", "in", ("<=50K", ">50K"))),
+        ('town in "St. Gallen, Ost", Bern', ("town", "in", ("St. Gallen, Ost", "Bern"))),
+        ("`a<b` != 'x and y = z'", ("a<b", "!=", ("x and y = z",))),
+        ("x == __import__('os')", ("x", "==", ("__import__('os')",))),
+    ],
+)
+def test_conditions_are_parsed(text, parts):
+    condition = parsed(text, Variable)
+    assert (condition.variable.name, condition.relation, condition.values) == parts
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["age", "age >= ", "age >= old", "sex == F and age > 3", "40 < age < 60", "age => 3", "a in ,"],
+)
+def test_anything_else_is_refused(text):
+    with pytest.raises(InputError):
+        parsed(text, Variable)
+
+
+@pytest.mark.parametrize(
+    ("where", "variables", "query"),
+    [
+        ("age >= 55", {}, "age >= 55"),
+        (["age > 30", "age <= 70", "sex != M"], {}, "30 < age <= 70 and sex == 'f'"),
+        ("ward in East, west", {}, "ward != 'north'"),
+        ("bmi < 26", {}, "bmi < 26"),
+        ("bmi != 26", {}, "bmi < 26 or bmi > 26"),
+        ("age < 60", {"age": {"missing": [20, 21]}}, "21 < age < 60"),
+        ("day >= 2026-01-10", {}, "day >= '2026-01-10'"),
+        ("ward >= north", {"ward": ["west", "north", "east"]}, "ward != 'west'"),
+        ("age == old", {"age": {"edges": [50], "labels": ["young", "old"]}}, "age >= 50"),
+        ("ward == far", {"ward": {"aliases": {"east": "far", "west": "far"}}}, "ward != 'north'"),
+    ],
+)
+def test_a_subgroup_equals_pandas(where, variables, query):
+    result, chosen = (
+        run_study(by_site(FRAME), where=where, variables=variables, **PAIR),
+        FRAME.query(query),
+    )
+    expected = scipy_test(pd.crosstab(chosen["arm"], chosen["died"]))
+    assert (result.n, result.excluded, result.pvalue) == pytest.approx(
+        (len(chosen), 0, expected.pvalue)
+    )
+    assert "subgroup" in str(result)
+
+
+def test_a_misspelt_value_and_a_value_that_cannot_be_compared_are_named():
+    sites = by_site(FRAME)
+    assert "No record has 'wets'" in str(run_study(sites, where="ward in east,wets", **PAIR))
+    with pytest.raises(InputError, match="Did you mean 'west'"):
+        run_study(sites, where="ward == wets", variables={"ward": ["west", "east"]}, **PAIR)
+    with pytest.raises(InputError, match="cannot be told whether '>60'"):
+        run_study(by_site(FRAME.replace({"age": {70: ">60"}})), where="age > 65", **PAIR)
+    assert (
+        run_study(by_site(FRAME.replace({"age": {70: ">60"}})), where="age > 55", **PAIR).n
+        == (FRAME["age"] > 55).sum()
+    )
+
+
+@pytest.mark.parametrize(
+    ("policy", "where", "outcome"),
+    [
+        (None, "age > 50", "does not allow subgroups"),
+        ('methods = ["exact", "table"]', "age > 50", "does not allow subgroups"),
+        (COLUMNS, "age > 50", "does not allow subgroups"),
+        (COLUMNS + "subgroups = true", "sex == f", "does not allow column 'sex'"),
+        (COLUMNS + "subgroups = true\n[variables.age]\nedges = [5]", "age > 50", "own definition"),
+        (COLUMNS + "subgroups = true", "age > 50", "a result"),
+    ],
+)
+def test_a_subgroup_needs_permission_and_is_logged(policy, where, outcome):
+    sites = Federation(as_files(FRAME), policy)
+    assert outcome in sites.outcome(where=where, **PAIR)
+    assert sites.log()[0]["where"] == [where]
+
+
+def test_a_small_subgroup_publishes_no_identifier_and_no_count():
+    frame = FRAME.assign(name=[f"person {n}" for n in range(900)])
+    sites = Federation(
+        as_files(frame), 'format = 2\ncolumns = ["name", "died", "bmi"]\nsubgroups = true'
+    )
+    assert "identifier" in sites.outcome(x="name", y="died", where="bmi == 25.5")
+    declared = {"arm": ["A", "B"], "died": ["no", "yes"]}
+    result = run_study(
+        by_site(frame), where="name == person 7", min_cell=5, variables=declared, **PAIR
+    )
+    assert (result.n, result.excluded) == (0, None)
+    assert "number of records" not in result.disclosure
+
+
+def test_a_subgroup_is_part_of_what_a_site_approves():
+    tables = random_tables(4, (3, 2))
+    sites, where = Consortium(tables, OPEN_POLICY), "x != r0"
+    terms = sites.approve(where=where)
+    assert "Only the subgroup with x != r0" in str(screen.sections(sites.sites["Chur"], terms))
+    assert sites.inquiry(where=where).run().n == tables[:, 1:].sum()
+    with pytest.raises(Exception, match="waits for the site's approval"):
+        sites.inquiry(where="x != r1").run()
+
+
+def test_a_site_that_does_not_know_a_field_refuses():
+    with pytest.raises(msgspec.ValidationError, match="unknown field"):
+        msgspec.convert({"having": []}, Question)
