@@ -61,7 +61,7 @@ class StrategyKeywords(TypedDict, total=False):
     trend: bool
     columns: Sequence[str]
     numeric: Sequence[str]
-    adjust: Literal["bh", "holm"]
+    adjust: Literal["bh", "holm"] | None
     text: str | None
     vocabulary: Sequence[str] | PathLike[str]
     k: int | None
@@ -112,7 +112,7 @@ class RecordKeywords(ReadingKeywords, total=False):
     trend: bool
     columns: Sequence[str]
     numeric: Sequence[str]
-    adjust: Literal["bh", "holm"]
+    adjust: Literal["bh", "holm"] | None
     text: str | None
     vocabulary: Sequence[str] | PathLike[str]
     k: int | None
@@ -187,7 +187,7 @@ class FitKeywords(TypedDict, total=False):
     correction: bool
     pvalue: Literal["auto", "asymptotic", "monte-carlo"]
     simulations: int | None
-    adjust: Literal["bh", "holm"]
+    adjust: Literal["bh", "holm"] | None
     epsilon: float | None
     delta: float
     min_cell: int | None
@@ -240,7 +240,7 @@ class ScreenKeywords(TypedDict, total=False):
     correction: bool
     pvalue: Literal["auto", "asymptotic", "monte-carlo"]
     simulations: int | None
-    adjust: Literal["bh", "holm"]
+    adjust: Literal["bh", "holm"] | None
     reference: str | float | None
     outcome: str | float | None
     stratify_by_site: bool

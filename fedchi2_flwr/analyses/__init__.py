@@ -1,4 +1,7 @@
-"""One file for each kind of analysis, and their registry. `docs/contributing.md` adds one."""
+"""One file for each kind of analysis, and their registry. `docs/contributing.md` adds one.
+
+Of the variants of an analysis whose switches are set, the first in the registry is taken.
+"""
 
 from fedchi2_flwr.analyses.common.base import Analysis
 from fedchi2_flwr.analyses.fit import Fit
@@ -11,7 +14,6 @@ from fedchi2_flwr.analyses.stratified_screening import ScreeningBySite, Stratifi
 from fedchi2_flwr.analyses.table1 import Table1
 from fedchi2_flwr.analyses.trend import Trend
 
-# Of the variants whose switches are set, the first is taken.
 ANALYSES: tuple[type[Analysis], ...] = (
     Independence,
     Stratified,

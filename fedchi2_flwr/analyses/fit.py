@@ -87,7 +87,7 @@ class Fit(Analysis, frozen=True):
     ] = {}
     measuring: Measuring = Measuring()
     pvalues: PValues = PValues()
-    adjust: Adjust = "bh"
+    adjust: Adjust = None
 
     def __post_init__(self) -> None:
         if self.measuring.method in ("sketch", "paper"):

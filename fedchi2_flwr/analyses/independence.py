@@ -80,7 +80,7 @@ class Independence(Analysis, frozen=True):
             self.measuring.confidence,
         )
         effects = self.contrast.crude(run, run.tables[0], table, confidence)
-        return replace(result, effects=effects, confidence=confidence) if effects else result
+        return replace(result, effects=effects)
 
     def _without_effects(
         self, method: str, table: TwoWay, size: int | None, run: Run

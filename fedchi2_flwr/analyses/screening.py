@@ -79,7 +79,7 @@ class Screening(Analysis, frozen=True):
     shape: Shape = None
     measuring: Measuring = Measuring()
     pvalues: PValues = PValues()
-    adjust: Adjust = "bh"
+    adjust: Adjust = None
     contrast: Contrast = Contrast()
 
     def __post_init__(self) -> None:
@@ -132,8 +132,7 @@ class Screening(Analysis, frozen=True):
         result = batch.batch_result(self.name, method, named, rules, self.adjust, run, effort)
         layers = [table for table in run.tables for _ in range(run.question.block(table).layers)]
         tests = tuple(map(partial(self._described, run), result.tests, tables, layers))
-        confidence = self.measuring.confidence if any(test.effects for test in tests) else None
-        return replace(result, tests=tests, encoding_size=size, confidence=confidence)
+        return replace(result, tests=tests, encoding_size=size)
 
     def _described(self, run: Run, test: Finding, measured: TwoWay, table: Table) -> Finding:
         details = None

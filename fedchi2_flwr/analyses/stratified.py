@@ -94,7 +94,6 @@ class _Stratified(Analysis, frozen=True):
             dof=table.table_dof,
             marginals=marginals,
             stratified_by=stratified_by,
-            confidence=self.confidence if inference.finding.effects else None,
         )
 
 

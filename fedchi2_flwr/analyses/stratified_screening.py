@@ -61,11 +61,7 @@ class StratifiedScreening(Screening, frozen=True):
         method = run.opened.release.method
         result = batch.batch_result(self.name, method, named, self.pvalues, self.adjust, run)
         strata = [variables[axis].name for axis in run.tables[0][:-2]]
-        return replace(
-            result,
-            stratified_by=(*strata, *["site"] * (method == "stratified")),
-            confidence=confidence if any(test.effects for test in result.tests) else None,
-        )
+        return replace(result, stratified_by=(*strata, *["site"] * (method == "stratified")))
 
 
 class ScreeningBySite(StratifiedScreening, frozen=True):

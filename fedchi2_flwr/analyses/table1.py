@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import scipy
@@ -11,7 +11,7 @@ from msgspec import structs
 from fedchi2_flwr.analyses.common import withheld
 from fedchi2_flwr.analyses.common.base import Analysis
 from fedchi2_flwr.analyses.common.draft import Draft
-from fedchi2_flwr.analyses.common.options import Columns, PValues, Y
+from fedchi2_flwr.analyses.common.options import Adjust, Columns, PValues, Y
 from fedchi2_flwr.analyses.common.run import Run
 from fedchi2_flwr.analyses.common.two_way import Pearson
 from fedchi2_flwr.errors import InputError
@@ -75,10 +75,7 @@ class Table1(Analysis, frozen=True):
         ),
     ] = ()
     pvalues: PValues = PValues()
-    adjust: Annotated[
-        Literal["bh", "holm"] | None,
-        Setting(Section.ERROR_RATE, "Also adjust the p-values for the number of rows."),
-    ] = None
+    adjust: Adjust = None
 
     @property
     def suits_a_ledger(self) -> bool:

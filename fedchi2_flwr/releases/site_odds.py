@@ -22,12 +22,12 @@ from fedchi2_flwr.stats.strata import OddsTerms, diagonals, odds_terms
 from fedchi2_flwr.stats.tables import Counts, Reals
 from fedchi2_flwr.study.question import Question, SiteCounts, Table
 
-# How far a site blurs its terms, where the sites are many or large.
-NOISE = 5e-4
-# With few sites that have fewer records than this on average, the terms would single out their
-# tables. The noise then grows with the cube of the shortfall, as the candidates dwindle.
-_AMPLE_RECORDS = {3: 200, 4: 60, 5: 30}
-_MOST_NOISE = 0.025
+# How far a site blurs its terms.
+_NOISE = 1e-3
+# With few sites that have fewer records than this on average, Breslow and Day's terms would single
+# out their tables. Real sites then leave those out, and blur the interval's term more.
+_AMPLE_RECORDS = {3: 250, 4: 60, 5: 25}
+ROUGH_NOISE = 0.05
 _TERMS = len(OddsTerms._fields)
 
 _ODDS_AND_RECORDS = Template(
@@ -81,19 +81,21 @@ class StrataWithOdds(Strata, frozen=True, kw_only=True):
 
     def contribute(self, scope: Scope, site: SiteCounts) -> Vectors:
         parts, bound = [super().contribute(scope, site)], limits.MAX_RECORDS_PER_STRATUM
-        for table, (ratio, noise) in _announced(scope).items():
+        for table, (ratio, is_ample) in _announced(scope).items():
             terms, (stack,) = np.zeros(_TERMS), site.stacks([table])
             for layer, blur in strata.varying(stack, site) if ratio else ():
-                terms += _blurred(layer, ratio, noise, scope.clients * len(stack), blur)
+                # A virtual site has no secret, and nothing to hide from the analyst.
+                in_full = is_ample or site.secret is None
+                terms += _blurred(layer, ratio, in_full, scope.clients * len(stack), blur)
             parts.append(Vectors.of(strata.fixed_point(scope).encode(terms.clip(-bound, bound))))
         return Vectors.joined(parts)
 
-    def terms(self, opened: Opened) -> dict[Table, tuple[OddsTerms, float]]:
-        """Return each 2×2 table's terms and their noise, if it has an odds ratio above 0."""
+    def terms(self, opened: Opened) -> dict[Table, OddsTerms]:
+        """Return each 2×2 table's terms, if it has an odds ratio above 0."""
         scope = opened.scope
         values = strata.fixed_point(scope).decode(opened.plain[super().layout(scope).plain :])
         rows = zip(_announced(scope).items(), values.reshape(-1, _TERMS).tolist(), strict=True)
-        return {table: (OddsTerms(*row), noise) for (table, (ratio, noise)), row in rows if ratio}
+        return {table: OddsTerms(*row) for (table, (ratio, _)), row in rows if ratio}
 
 
 def _squares(scope: Scope) -> list[Table]:
@@ -104,27 +106,28 @@ def _prelude_code(scope: Scope) -> FixedPoint:
     return strata.fixed_point(replace(scope, clients=scope.quorum.started))
 
 
-def _announced(scope: Scope) -> dict[Table, tuple[float, float]]:
-    """Return each table's odds ratio, or 0 if it has none, and the noise for its terms."""
+def _announced(scope: Scope) -> dict[Table, tuple[float, bool]]:
+    """Return each table's odds ratio, or 0 if it has none, and whether its records are ample."""
     tables, found = _squares(scope), {}
     if len(scope.earlier) != 3 * len(tables) or scope.earlier.min(initial=0) < 0:
         raise MessageError("the odds ratios do not fit the question")
     for table, (records, up, down) in zip(
         tables, scope.earlier.reshape(-1, 3).tolist(), strict=True
     ):
-        shortfall = _AMPLE_RECORDS.get(scope.clients, 0) * scope.clients / max(records, 1)
-        noise = min(NOISE * max(shortfall, 1) ** 3, _MOST_NOISE)
-        found[table] = up / down if down else 0.0, noise
+        is_ample = records >= _AMPLE_RECORDS.get(scope.clients, 0) * scope.clients
+        found[table] = up / down if down else 0.0, is_ample
     return found
 
 
-def _blurred(table: Counts, ratio: float, noise: float, count: int, blur: Blur) -> Reals:
+def _blurred(table: Counts, ratio: float, in_full: bool, count: int, blur: Blur) -> Reals:
     # The first numbers of this stream went into the test's own parts.
     strata.two_by_two(table, count, blur)
     terms, (up, down) = odds_terms(table[None], ratio), diagonals(table[None])
+    if not in_full:
+        return np.append(blur.in_proportion(np.array(terms[:1]), ROUGH_NOISE), np.zeros(_TERMS - 1))
     # Tarone's correction is small, so its two sums can be rough.
-    shares = np.array([2 * noise, noise, 0, min(20 * noise, 0.1), 0])
+    shares = np.array([_NOISE, _NOISE / 2, 0, 10 * _NOISE, 0])
     values: Reals = np.array(terms) * (1 + shares * blur.uniform((_TERMS,)))
     sign = 1 if up >= down else -1
-    values[2] += sign * 2 * noise * math.sqrt(terms.variance / count) * blur.uniform(())
+    values[2] += sign * _NOISE * math.sqrt(terms.variance / count) * blur.uniform(())
     return values

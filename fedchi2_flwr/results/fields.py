@@ -30,6 +30,7 @@ OPTIONAL_IN_ROWS = (
     "strata",
     "effects",
     "homogeneity",
+    "at_floor",
 )
 # How a report names a level that only one record has.
 LONE_LEVEL = "(a level with one record)"
@@ -135,7 +136,7 @@ class Result:
         fields = msgspec.json.decode(msgspec.json.encode(self))
         for row in fields.get("tests", ()):
             for key in OPTIONAL_IN_ROWS:
-                if row.get(key) in (None, []):
+                if row.get(key) is False or row.get(key) in (None, []):
                     row.pop(key, None)
         return {"format": RESULT_FORMAT, "kind": self.kind, **fields}
 
@@ -198,7 +199,6 @@ class ManyTests(Result):
     selected: tuple[int, ...] = ()
     encoding_size: int | None = None
     resolution: float | None = None
-    confidence: float | None = None
 
     @property
     def findings(self) -> tuple[Finding, ...]:

@@ -64,6 +64,8 @@ class Finding:
     merged_rows: int | None = None
     notices: tuple[Notice, ...] = ()
     marginals: tuple[Marginal, ...] = ()
+    # Whether a simulated p-value is the least that its draws can give.
+    at_floor: bool = False
     excluded: int | None = None
     table: TableDetails | None = None
     strata: tuple[Stratum, ...] = ()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fedchi2_flwr.results import text
-from fedchi2_flwr.results.fields import ManyTests, OneTest, Result
+from fedchi2_flwr.results.fields import ManyTests, Result
 from fedchi2_flwr.results.finding import Finding, Marginal
 from fedchi2_flwr.results.summary import Described, SummaryRow
 from fedchi2_flwr.results.text import WITHHELD
@@ -76,12 +76,12 @@ def totals_of(result: Result, most: int) -> list[Grid]:
         lines += [Line([marginal.name or f"axis {key}", ""])] * bool(levels)
         lines += (Line([x, WITHHELD if n is None else _share(n, total)], True) for x, n in levels)
         lines += [Line([f"{more:,} smaller levels", ""], True)] * bool(more)
-    return [Grid("What was counted", ["", "n (%)"], lines)] if lines else []
+    return [Grid("Marginals: the levels that were counted", ["", "n (%)"], lines)] if lines else []
 
 
 def effects_of(result: Result, most: int) -> Grid | None:
     findings = [finding for finding in shown_findings(result) if finding.effects][:most]
-    if not findings or not isinstance(result, OneTest | ManyTests):
+    if not findings:
         return None
     every = [effect for finding in findings for effect in finding.effects]
     measures = [measure for measure in MEASURES if any(e.measure == measure for e in every)]
@@ -101,7 +101,7 @@ def effects_of(result: Result, most: int) -> Grid | None:
         e.corrected for e in every
     )
     within = f", adjusted for {text.strata(result)}" * bool(result.stratified_by)
-    caption = f"Effects{within}, with {text.percent(result.confidence or 0.95)} intervals"
+    caption = f"Effects{within}, with {text.percent(every[0].confidence)} intervals"
     return Grid(caption, ["", *map(MEASURES.__getitem__, measures)], lines, notes)
 
 
@@ -112,12 +112,12 @@ def _counts(finding: Finding, stratified_by: Sequence[str]) -> Iterator[Grid]:
     x, y = (marginal.name for marginal in finding.marginals)
     headings, subject = [x, *columns, "Total"], f"{x} by {y}" if x else "The pooled table"
     lines = list(_count_lines(rows, table.counts, len(columns), table.residuals, table.merged))
-    notes = []
+    notes = [f"Standardised residuals are all within ±{STANDS_OUT}."] * any(table.residuals)
     if any(abs(score) > STANDS_OUT for line in lines for score in line.scores):
         within = " within the strata" * bool(stratified_by)
         notes = [
-            f"↑ ↓ More or fewer records than independence{within} predicts: the standardised "
-            f"residual is beyond ±{STANDS_OUT}."
+            f"↑ ↓ Standardised residuals beyond ±{STANDS_OUT}: more or fewer records than "
+            f"independence{within} predicts."
         ]
     yield Grid(f"{subject}, n (% of the row)", headings, lines, notes)
     if finding.strata:

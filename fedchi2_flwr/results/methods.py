@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from fedchi2_flwr.results import text
-from fedchi2_flwr.results.fields import ManyTests, OneTest, Result
+from fedchi2_flwr.results.fields import ManyTests, Result
 from fedchi2_flwr.results.summary import Described
 from fedchi2_flwr.text import joined
 
@@ -87,9 +87,9 @@ def _tests(result: Result) -> Iterator[str]:
 
 def _effects(result: Result) -> Iterator[str]:
     effects = [effect for finding in result.findings for effect in finding.effects]
-    if not effects or not isinstance(result, OneTest | ManyTests):
+    if not effects:
         return
-    level = text.percent(result.confidence or 0.95)
+    level = text.percent(effects[0].confidence)
     if result.stratified_by:
         yield (
             f"Common odds ratios are Mantel and Haenszel's, with {level} intervals from the "

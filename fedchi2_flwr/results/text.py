@@ -54,7 +54,10 @@ def _test_facts(result: OneTest) -> list[tuple[str, str]]:
             facts.append(("G-test", shown))
         if result.table.fisher_pvalue is not None:
             how = "simulated" if result.table.fisher_simulated else "exact"
-            facts.append(("Fisher's test", f"p {pvalue(result.table.fisher_pvalue)} ({how})"))
+            least = "≤ " * result.table.fisher_at_floor
+            facts.append(
+                ("Fisher's test", f"p {least}{pvalue(result.table.fisher_pvalue)} ({how})")
+            )
     size = f", encoding size {result.encoding_size}" if result.encoding_size else ""
     return [*facts, ("method", result.method + size)]
 
@@ -213,7 +216,8 @@ def _batch_row(test: Finding) -> tuple[str, ...]:
     }
     adjusted = "" if test.pvalue_adjusted is None else pvalue(test.pvalue_adjusted)
     statistic = WITHHELD if math.isnan(test.statistic) else f"{test.statistic:.4f}"
-    numbers: tuple[str, ...] = statistic, str(test.dof), pvalue(test.pvalue), adjusted
+    least = "≤ " * test.at_floor
+    numbers: tuple[str, ...] = statistic, str(test.dof), least + pvalue(test.pvalue), adjusted
     numbers += f"{test.n:,}" * bool(test.n), "" if test.excluded is None else f"{test.excluded:,}"
     return printable(test.name), *numbers, ", ".join(flag for flag, holds in flags.items() if holds)
 

@@ -38,6 +38,7 @@ class TableDetails:
     fisher_pvalue: float | None
     fisher_simulated: bool
     merged: tuple[int, ...] | None = None
+    fisher_at_floor: bool = False
 
     @classmethod
     def of(cls, counts: Counts, residuals: Reals) -> "TableDetails":
@@ -71,13 +72,15 @@ def with_residuals(table: Counts) -> TableDetails:
 
 def describe(table: Counts, correction: bool, rng: np.random.Generator) -> TableDetails:
     """Describe a table that has no empty row or column."""
+    fisher, at_floor = _fisher(table, rng)
     return replace(
         with_residuals(table),
         divergences={
             name: _divergence(table, power, correction)
             for name, power in CRESSIE_READ_POWERS.items()
         },
-        fisher_pvalue=_fisher(table, rng),
+        fisher_pvalue=fisher,
+        fisher_at_floor=at_floor,
         fisher_simulated=table.shape != (2, 2),
     )
 
@@ -93,11 +96,11 @@ def _divergence(table: Counts, power: float, correction: bool) -> Divergence | N
     return Divergence(statistic=float(test.statistic), pvalue_asymptotic=float(test.pvalue))
 
 
-def _fisher(table: Counts, rng: np.random.Generator) -> float | None:
+def _fisher(table: Counts, rng: np.random.Generator) -> tuple[float | None, bool]:
     if table.sum() > montecarlo.MAX_RECORDS or table.size > _MOST_CELLS_FOR_FISHER:
-        return None
+        return None, False
     if table.shape == (2, 2):
-        return float(scipy.stats.fisher_exact(table).pvalue)
+        return float(scipy.stats.fisher_exact(table).pvalue), False
     rows, columns = table.sum(axis=1), table.sum(axis=0)
     baseline = scipy.special.gammaln(expected_counts(rows, columns) + 1)
 
@@ -109,4 +112,5 @@ def _fisher(table: Counts, rng: np.random.Generator) -> float | None:
         lambda rng, count: rarity(montecarlo.null_tables(rows, columns, rng, count)), table.size
     )
     draws = null.affordable_draws(montecarlo.DEFAULT_EFFORT // 4)
-    return montecarlo.simulate(null, float(rarity(table)), 1e-7, draws, rng)[0]
+    pvalue, simulation = montecarlo.simulate(null, float(rarity(table)), 1e-7, draws, rng)
+    return pvalue, pvalue <= simulation.floor

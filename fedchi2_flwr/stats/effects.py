@@ -25,6 +25,7 @@ class Effect:
     level: str
     reference: str
     outcome: str
+    confidence: float
     corrected: bool = False
 
 
@@ -37,7 +38,8 @@ class Homogeneity:
     dof: int
 
 
-Interval = tuple[float, float, float]
+# An estimate, the two ends of its interval, and the confidence.
+Interval = tuple[float, float, float, float]
 
 
 def of_two_by_two(table: Counts, confidence: float) -> Iterator[tuple[Measure, Interval, bool]]:
@@ -58,12 +60,12 @@ def of_two_by_two(table: Counts, confidence: float) -> Iterator[tuple[Measure, I
     p, q = a / (a + b), c / (c + d)
     (p_low, p_high), (q_low, q_high) = _wilson(p, a + b, confidence), _wilson(q, c + d, confidence)
     below, above = math.hypot(p - p_low, q_high - q), math.hypot(p_high - p, q - q_low)
-    yield "risk_difference", (p - q, p - q - below, p - q + above), False
+    yield "risk_difference", (p - q, p - q - below, p - q + above, confidence), False
 
 
 def of_ratio(ratio: float, log_variance: float, confidence: float) -> Interval:
     reach = math.exp(_quantile(confidence) * math.sqrt(log_variance))
-    return ratio, ratio / reach, ratio * reach
+    return ratio, ratio / reach, ratio * reach, confidence
 
 
 def _wilson(share: float, n: int, confidence: float) -> tuple[float, float]:

@@ -86,13 +86,13 @@ def test_intervals_cover_the_truth(p, q, n):
     both = np.c_[odds * risks / (1 - risks + odds * risks), risks]
     for _ in range(runs):
         events = rng.binomial(n, [p, q])
-        for measure, (_, low, high), _ in effects.of_two_by_two(np.c_[events, n - events], 0.95):
+        for measure, (_, low, high, _), _ in effects.of_two_by_two(np.c_[events, n - events], 0.95):
             covered[measure] += low <= truth[measure] <= high
         events = rng.binomial(n // 2, both)
         stack = np.stack([events, n // 2 - events], axis=2)
         up, down = strata.diagonals(stack)
         variance = strata.odds_terms(stack, up / down).log_variance(up, up / down)
-        _, low, high = effects.of_ratio(up / down, variance, 0.95)
+        _, low, high, _ = effects.of_ratio(up / down, variance, 0.95)
         covered["common"] += low <= odds <= high
     assert all(0.93 <= count / runs <= 0.97 for count in covered.values()), covered
 

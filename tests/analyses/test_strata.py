@@ -143,15 +143,16 @@ def test_a_site_that_leaves_between_the_rounds_costs_only_the_interval():
     assert (result.effects, "odds-lost" in {n.code for n in result.notices}) == ((), True)
 
 
-def test_few_small_sites_blur_more_and_say_so():
-    frame = patients(size=180, sites=3)
-    result = run_study(by_site(frame), stratify_by_site=True, **PAIR)
-    assert_like_statsmodels(result, strata_of(frame, ["site"]), 0.04)
-    assert "can be off by about 3.7%" in str(result)
-    assert (
-        run_study(by_site(frame), stratify_by_site=True, effects=False, **PAIR).exchanges
-        == result.exchanges - 2
-    )
+@pytest.mark.parametrize("size", [180, 900])
+def test_three_small_real_sites_give_an_interval_and_no_homogeneity(size):
+    frame = patients(size=size, sites=3)
+    sites = Federation(as_files(frame), 'methods = ["stratified"]')
+    result = sites.run(stratify_by_site=True, **PAIR)
+    peer = StratifiedTable(list(strata_of(frame, ["site"])))
+    ends = result.effects[0].low, result.effects[0].high
+    assert ends == pytest.approx(peer.oddsratio_pooled_confint(), rel=0.025)
+    assert (result.homogeneity is None) == ("no Breslow–Day" in str(result)) == (size == 180)
+    assert sites.run(stratify_by_site=True, effects=False, **PAIR).exchanges == result.exchanges - 2
 
 
 def test_adjusting_the_heart_data_for_site(public_data):

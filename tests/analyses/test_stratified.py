@@ -22,7 +22,7 @@ def test_two_by_two_by_k_equals_statsmodels(sites, mean, correction, seed):
         (expected.statistic, expected.pvalue), rel=0.002, abs=0.001
     )
     assert result.odds_ratio == pytest.approx(reference.oddsratio_pooled, rel=0.002)
-    assert result.exchanges == 4
+    assert result.exchanges == 6
 
 
 @pytest.mark.parametrize("empty", [None, 0, 3])

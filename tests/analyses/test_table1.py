@@ -73,12 +73,19 @@ def test_every_row_equals_the_pooled_analysis(seed, arms, min_cell):
 def test_large_small_and_negative_numbers_lose_nothing(shift, scale):
     frame = patients()
     frame["bmi"] = frame["bmi"] * scale + shift
-    assert_row(table1(by_site(frame), y="arm", numeric=["bmi"]).rows[0], frame, "arm")
+    assert_row(
+        table1(by_site(frame), y="arm", columns=["bmi"], numeric=["bmi"]).rows[0], frame, "arm"
+    )
 
 
 def test_a_spread_below_the_rounding_gets_no_test():
     frame = patients()
-    result = table1(by_site(frame.assign(bmi=1 + frame["bmi"] * 1e-6)), y="arm", numeric=["bmi"])
+    result = table1(
+        by_site(frame.assign(bmi=1 + frame["bmi"] * 1e-6)),
+        y="arm",
+        columns=["bmi"],
+        numeric=["bmi"],
+    )
     assert (result.rows[0].pvalue, result.rows[0].sd) == (None, (None, None))
     assert "rounded away" in str(result)
 
@@ -130,15 +137,18 @@ def test_a_small_group_withholds_everything(monkeypatch):
 def test_a_mean_is_no_way_around_the_check():
     sites = by_site(patients().assign(rare=[1] * 8 + [0] * 892))
     with pytest.raises(InputError, match="so few different numbers"):
-        table1(sites, y="arm", numeric=["rare"])
-    assert table1(sites, y="arm", numeric=["rare"], min_cell=0).rows[0].overall_mean == 8 / 900
+        table1(sites, y="arm", columns=["rare"], numeric=["rare"])
+    assert (
+        table1(sites, y="arm", columns=["rare"], numeric=["rare"], min_cell=0).rows[0].overall_mean
+        == 8 / 900
+    )
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"y": "arm", "columns": ["age"]}, "numeric|measurement"),
-        ({"y": "arm", "numeric": ["sex"]}, "not numbers"),
+        ({"y": "arm", "columns": ["sex"], "numeric": ["sex"]}, "not numbers"),
         ({"y": "arm", "columns": ["arm"]}, "one twice"),
         ({"columns": ["sex"]}, "column of the groups"),
         ({**STUDY, "stratify_by_site": True}, "does not apply"),

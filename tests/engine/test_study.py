@@ -107,7 +107,7 @@ def test_a_files_ledger_is_beside_the_file(files):
         ("epsilon = 1.0", {"analysis": "heterogeneity", "x": "a"}, "epsilon does not apply"),
         (
             "stratify-by-site = true",
-            {"analysis": "screen", "columns": ["a", "b"]},
+            {"analysis": "select", "columns": ["a"], "y": "b"},
             "does not apply",
         ),
         ("", {"x": "a", "y": "b", "k": 2}, "k does not apply"),

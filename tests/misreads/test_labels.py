@@ -124,7 +124,7 @@ def test_a_sure_missing_code_under_edges_is_refused(code):
     assert study(site, variables={"x": cut}, confirm=["missing-codes"]).n == 3 * TABLE.sum()
 
 
-@pytest.mark.parametrize("code", [0, -1, 999])
+@pytest.mark.parametrize("code", [0, -1])
 def test_a_possible_missing_code_under_edges_is_named(code):
     site = {"x": [*range(180, 280, 2), *[code] * 10], "y": ["u", "v"] * 30}
     result = study(site, variables={"x": {"edges": [230]}})

@@ -49,8 +49,8 @@ def study(name, sites=SITES):
     return call(api.run_study, sites, f"studies/{name}.toml")
 
 
-def stratified(run):
-    return Case(run, close=comparison.within_stratified_rounding)
+def stratified(run, *changed):
+    return Case(run, close=comparison.within_stratified_rounding, random=changed)
 
 
 def private(run, *more):
@@ -170,6 +170,8 @@ def _number_or_text(cell):
 
 arrays = partial(call, api.chi2_contingency)
 records = partial(call, api.run_study, SITES)
+# The odds ratio of a 2×2 table has gained an interval, which takes a round and opens more sums.
+WITH_INTERVAL = "disclosure", "exchanges"
 SKETCHED = {"encoding_size": 4, "seed": 1}
 SIMULATED = {"simulations": 199, "seed": 1}
 # A keeper that drops out changes the disclosure and the exchanges.
@@ -200,7 +202,7 @@ PYTHON = {
     "paper, marginals": Case(arrays(TABLES, "paper", marginals=MARGINALS, **SKETCHED)),
     "idle settings": Case(arrays(TABLES, "exact", marginals=MARGINALS, alpha=0.1, k=None)),
     "stratified": stratified(arrays(TABLES, stratify_by_site=True)),
-    "stratified 2x2": stratified(arrays(SQUARES, stratify_by_site=True)),
+    "stratified 2x2": stratified(arrays(SQUARES, stratify_by_site=True), *WITH_INTERVAL),
     "epsilon": private(arrays(TABLES, epsilon=1, **SIMULATED)),
     "screen": Case(call(api.screen, STACKS, **SIMULATED)),
     "screen, holm": Case(call(api.screen, STACKS, adjust="holm", method="sketch", **SKETCHED)),
@@ -262,7 +264,7 @@ STUDIES = {
     "declared": Case(study("declared")),
     "sketch": Case(study("sketch")),
     "private": private(study("private"), "interval", "pvalue_asymptotic", "cramers_v"),
-    "stratified": stratified(study("stratified")),
+    "stratified": stratified(study("stratified"), *WITH_INTERVAL),
     "screen": Case(study("screen")),
     "select": Case(study("select", NOTES)),
     "fit": Case(study("fit")),

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from fedchi2_flwr.releases.blur import Blur
-from fedchi2_flwr.releases.strata import _two_by_two
+from fedchi2_flwr.releases.strata import two_by_two
 
 SECRET = bytes(32)
 
 
 def test_the_noise_of_a_two_by_two_table_does_not_cancel_when_its_rows_are_swapped():
     table = np.array([[31, 50], [44, 62]])
-    first, second = (_two_by_two(t, 3, Blur(SECRET, t)) for t in (table, table[::-1]))
+    first, second = (two_by_two(t, 3, Blur(SECRET, t)) for t in (table, table[::-1]))
     assert second == pytest.approx([-first[0], first[1], first[3], first[2]], rel=1e-12)
 
 

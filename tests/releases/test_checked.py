@@ -21,7 +21,7 @@ from fedchi2_flwr import (
     write_report,
 )
 from fedchi2_flwr.releases.cells import SealedCells
-from fedchi2_flwr.releases.checked import CheckedCells, CheckedFit
+from fedchi2_flwr.releases.checked import CheckedFit, CheckedStatistic
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.sieve import BlockSieve, SmallCellSieve
 from fedchi2_flwr.research import run_unmasked
@@ -284,7 +284,7 @@ def test_a_table_without_a_statistic_enters_a_ledger_as_a_failure():
     "release",
     [
         CheckedFit(tables=((0, 1),), expected=None, resolution=1, min_cell=5),
-        CheckedCells(tables=((0, 1, 2),), min_cell=5),
+        CheckedStatistic(tables=((0, 1, 2),), resolution=1, min_cell=5),
         SealedCells(tables=((0, 1, 2),), resolution=1),
     ],
 )

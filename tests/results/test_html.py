@@ -35,7 +35,8 @@ def test_the_report_has_every_part(cli, method, mean):
     assert cli("report", "result.json", "page.html").returncode == 0
     page = Page("page.html")
     assert ("no clear evidence" in page.text) == (result.pvalue > 0.05)
-    assert all(part in page.text for part in ("observed", "Marginals", "3 of 3", "Disclosure"))
+    assert all(part in page.text for part in ("observed", "3 of 3", "Disclosure"))
+    assert ("Total" if method == "table" else "Marginals") in page.text
     assert ("Standardised residuals" in page.text) == (method == "table")
     assert all(warning in page.text for warning in result.warnings)
 

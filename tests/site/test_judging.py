@@ -14,7 +14,8 @@ from fedchi2_flwr.flower.envelope import unpack
 from fedchi2_flwr.flower.faults import faults_mod
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.simulation.sites import LAST_UPLOAD
-from fedchi2_flwr.site.policy import read_policy
+from fedchi2_flwr.site.node import Node
+from fedchi2_flwr.site.policy import DEFAULT, read_policy
 from tests.support.federation import Federation, levels, pinning, records
 from tests.support.grids import RecordingGrid, editing, grid_of
 from tests.support.tables import random_tables, scipy_test
@@ -144,8 +145,10 @@ def test_a_lone_dropout_between_two_rounds_is_never_opened():
     )
 
 
-def test_nor_is_it_where_two_analyses_show_the_same_marginals_in_different_rounds():
+def test_nor_is_it_where_two_analyses_show_the_same_marginals_in_different_rounds(monkeypatch):
     sites = [{"x": ["a", "b"] * 9, "y": ["u", "v", "v"] * 6}] * 4
+    # Virtual sites are exempt, so they get a real site's policy.
+    monkeypatch.setattr(Node, "policy", DEFAULT)
     analyses = [{"analysis": "heterogeneity", "x": "x"}, {"x": "x", "y": "y"}]
     with pytest.raises(ProtocolError, match="would show so few"):
         run_study(sites, analyses=analyses, dropped=[0])

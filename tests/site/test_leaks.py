@@ -29,6 +29,7 @@ from fedchi2_flwr import (
 )
 from fedchi2_flwr.research import record_view, run_unmasked
 from fedchi2_flwr.secagg.graph import Quorum, choose_sharing
+from fedchi2_flwr.stats.strata import odds_terms
 from tests.support.federation import Federation, levels, pinning, recording, records
 
 TABLES = np.random.default_rng(0).poisson(9, (7, 4, 5))
@@ -110,15 +111,24 @@ def stratified_candidates(view, near, row, column, sizes):
         a, r, c = splits(round(corner[i, j])), rows[i], columns[j]
         a = a[((a <= np.minimum(r, c)) & (a >= r + c - n)).all(axis=1)]
         odds = np.c_[a * (n - r - c + a) @ (1 / n), (r - a) * (c - a) @ (1 / n)]
-        count += int((np.abs(odds - view[2:]) <= near[2:]).all(axis=1).sum())
+        for own in a[(np.abs(odds - view[2:4]) <= near[2:4]).all(axis=1)]:
+            stack = np.c_[own, r - own, c - own, n - r - c + own].reshape(3, 2, 2)
+            count += bool(abs(odds_terms(stack, view[2] / view[3]).spread - view[4]) <= near[4])
     return count
 
 
 def test_5_the_stratified_sums_leave_a_thousand_candidates_for_the_sites_tables(monkeypatch):
     tables = np.array([[[24, 8], [10, 17]], [[19, 10], [8, 23]], [[31, 10], [9, 12]]])
     totals = recording(monkeypatch, "total")
-    results = [chi2_contingency(tables, stratify_by_site=True) for _ in range(30)]
-    views = np.array([total.plain.view(np.int64)[-4:] for total in totals]) / 2.0**33
+    sites, results = Federation(list(map(records, tables)), 'methods = ["stratified"]'), []
+    for _ in range(30):
+        results.append(sites.run(stratify_by_site=True, variables=levels((2, 2)), checks=False))
+        # A site with a new key draws new noise.
+        for key in Path().glob("*.key"):
+            key.unlink()
+    last_rounds = [total.plain.view(np.int64) for total in totals[1::2]]
+    views = np.array([plain[-9:] for plain in last_rounds]) / 2.0**33
+    assert not views[:, 5:].any()
     reference = StratifiedTable(list(tables.astype(float)))
     for result in results:
         expected = reference.test_null_odds(correction=True).statistic
@@ -126,7 +136,7 @@ def test_5_the_stratified_sums_leave_a_thousand_candidates_for_the_sites_tables(
         assert result.odds_ratio == pytest.approx(reference.oddsratio_pooled, rel=0.002)
     # The noise is measured, not taken from the code: a candidate must be as near as a rerun can be.
     near = np.ptp(views, axis=0) / 2 + 2.0**-31
-    row, _, column, _ = totals[0].plain.view(np.int64)[-8:-4]
+    row, _, column, _ = last_rounds[0][-13:-9]
     n, count = tables.sum(), 0
     for sizes in itertools.combinations(range(8, 80), 2):
         if count < 1000 and (last := n - sum(sizes)) > sizes[1]:

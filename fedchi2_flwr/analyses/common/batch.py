@@ -38,12 +38,13 @@ def batch_result(
     method: str,
     named: Sequence[tuple[str, Measurement]],
     rules: PValues,
-    adjust: str,
+    adjust: str | None,
     run: Run,
     effort: int = EFFORT,
 ) -> BatchResult:
     """`effort` is how many cells may be drawn for p-values that were not asked to be simulated."""
     alpha, measured = run.common.error_rate.alpha, [table for _, table in named]
+    adjust = adjust or "bh"
     inferences = _infer_all(measured, rules, run, effort)
     tests = [replace(table.untested(), name=name) for name, table in named]
     withheld = sum(math.isnan(test.pvalue) for test in tests)

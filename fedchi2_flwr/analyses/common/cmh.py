@@ -20,7 +20,7 @@ from fedchi2_flwr.releases.base import Release
 from fedchi2_flwr.releases.cells import Cells
 from fedchi2_flwr.releases.checked import CheckedCells
 from fedchi2_flwr.releases.sealed_strata import CheckedStrata, SealedStrata
-from fedchi2_flwr.releases.site_odds import NOISE, StrataWithOdds
+from fedchi2_flwr.releases.site_odds import ROUGH_NOISE, StrataWithOdds
 from fedchi2_flwr.releases.strata import Parts, Strata, check_size, may_be_two_by_two
 from fedchi2_flwr.results.finding import Finding
 from fedchi2_flwr.stats import effects, strata, tables
@@ -44,8 +44,8 @@ _SMALL_STRATA = Template(
 )
 _ROUGH = Template(
     "rough-odds",
-    "So few and small sites blur their sums more. The odds ratio's variance and the Breslow–Day "
-    "statistic can be off by about {error:.1%}.",
+    "There is no Breslow–Day test, because with so few and small sites it would give their tables "
+    "away. For the same reason, the variance behind the interval can be off by {error:.0%}.",
     informs=True,
 )
 _ODDS_LOST = Template(
@@ -142,7 +142,7 @@ def _of_sites(release: Strata, run: Run, contrast: Contrast, confidence: float) 
         if len(parts.odds) and parts.odds[1] > 0:
             more["odds_ratio"] = float(parts.odds[0] / parts.odds[1])
         if table in terms and (places := contrast.places(run, table, parts.rows, parts.columns)):
-            (own, noise), ratio, (reference, outcome) = terms[table], more["odds_ratio"], places
+            own, ratio, (reference, outcome) = terms[table], more["odds_ratio"], places
             variance = own.log_variance(float(parts.odds[0]), ratio)
             interval = effects.of_ratio(
                 ratio if reference != outcome else 1 / ratio, variance, confidence
@@ -150,8 +150,8 @@ def _of_sites(release: Strata, run: Run, contrast: Contrast, confidence: float) 
             where = 1 - reference, reference, outcome
             found = contrasts.named(run.question, table, where, [("odds_ratio", interval, False)])
             more |= {"effects": tuple(found), "homogeneity": contrasts.homogeneity(own)}
-            if noise > NOISE:
-                run.warn(_ROUGH(error=2 * noise))
+            if not own.strata:
+                run.warn(_ROUGH(error=ROUGH_NOISE))
         elif len(parts.odds) and parts.odds.any() and not parts.odds.all():
             run.warn(contrasts.NO_COMMON_ODDS())
         measured.append(_of_parts(parts, more))

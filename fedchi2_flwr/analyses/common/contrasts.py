@@ -128,7 +128,7 @@ def named(
     question: Question, table: Table, places: tuple[int, int, int], estimates: Estimates
 ) -> Iterator[Effect]:
     (x, y), (level, reference, outcome) = sides(question, table), places
-    for measure, (estimate, low, high), corrected in estimates:
+    for measure, (estimate, low, high, confidence), corrected in estimates:
         yield Effect(
             measure=measure,
             estimate=estimate,
@@ -137,6 +137,7 @@ def named(
             level=x.labels[level],
             reference=x.labels[reference],
             outcome=y.labels[outcome],
+            confidence=confidence,
             corrected=corrected,
         )
 

@@ -121,6 +121,7 @@ class Measurement:
             correction=corrected is not None,
             pvalue_method="monte-carlo" if simulation else "asymptotic",
             pvalue_asymptotic=asymptotic,
+            at_floor=simulation is not None and pvalue <= simulation.floor,
             reliable=not sparse or simulation is not None,
         )
         return Inference(

@@ -84,11 +84,11 @@ PValue = Annotated[
 ]
 Correction = Annotated[bool, Setting(Section.METHOD, "Yates' correction for 2×2 tables.")]
 Adjust = Annotated[
-    Literal["bh", "holm"],
+    Literal["bh", "holm"] | None,
     Setting(
         Section.ERROR_RATE,
-        "Adjust a batch by Benjamini and Hochberg's rule, or by Holm's. A Table 1 is "
-        "adjusted only if this is set.",
+        "Adjust p-values for their number, by Benjamini and Hochberg's rule or by Holm's.",
+        default="bh for a batch, and none for a Table 1",
     ),
 ]
 Marginals = Annotated[

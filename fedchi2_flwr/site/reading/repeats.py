@@ -21,10 +21,11 @@ def repeated_id(glance: Glance) -> Series | None:
         others = [other for other in glance.varying if other is not column]
         in_runs = sum(1 for _ in groupby(column.cells)) == len(column.counts)
         has_visits = any(_numbers_the_visits(column, other) for other in others)
+        is_named = bool(_ID_NAME.search(column.name))
         signs = (
-            bool(_ID_NAME.search(column.name)),
+            is_named,
             # With one trait alone, such codes are postcodes beside their town.
-            _has_the_form_of_ids(column) and (in_runs or has_visits),
+            _has_the_form_of_ids(column) and (in_runs or has_visits or is_named),
             in_runs,
             has_visits,
             sum(_is_a_trait(column, other) for other in others),
