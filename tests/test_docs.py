@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+from glob import glob
 from pathlib import Path
 
 import pandas as pd
@@ -90,3 +92,20 @@ def test_named_files_exist_and_are_quoted_whole(page):
         assert (ROOT / name).exists()
     for name, quoted in re.findall(r"`(examples/\S+)`:\n\n```toml\n(.*?)```", text, re.DOTALL):
         assert (ROOT / name).read_text("utf-8") == quoted
+
+
+def test_the_tutorial_runs_as_typed_and_the_readme_shows_its_table(cli, capsys):
+    page, said = ROOT / "docs" / "tutorial.md", []
+    Path("examples").symlink_to(ROOT / "examples")
+    for line in "".join(blocks(page, "sh")).splitlines():
+        program, *words = shlex.split(line)
+        finished = cli(*(name for word in words for name in sorted(glob(word)) or [word]))
+        assert (program, finished.returncode) == ("fedchi2", 0), finished.stderr
+        said.append(finished.stdout)
+    table = Path("table1.md").read_text("utf-8")
+    assert table in (ROOT / "README.md").read_text("utf-8")
+    assert blocks(page, "text")[0] in said[2]
+    assert "Odds ratio (log scale)" in Path("report.html").read_text("utf-8")
+    assert all(float(re.search(r"p-value +(\S+)", text)[1]) < 0.001 for text in said[3:])
+    exec(*blocks(page, "python"), {})
+    assert table in capsys.readouterr().out

@@ -19,6 +19,7 @@ from fedchi2_flwr.federation.member import CARD
 from fedchi2_flwr.federation.roster import ROSTER
 from fedchi2_flwr.flower.processes import free_port, private_home, running, wait_for_port
 from fedchi2_flwr.limits import MIN_CLIENTS
+from fedchi2_flwr.site.counting import wanted_by
 from fedchi2_flwr.study.given import Given
 
 
@@ -36,7 +37,7 @@ def rehearse(
     if keep and keep.exists():
         raise InputError(f"{keep} already exists; choose a new folder")
     question = study_from(Given(study, {})).planned().plan.question
-    columns, port = [variable.name for variable in question.variables], free_port()
+    columns, port = list(wanted_by(question).names or ()), free_port()
     with ExitStack() as stack:
         root = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedchi2-")))
         coordinator, folders = root / "coordinator", [root / name for name in names]

@@ -58,7 +58,7 @@ class Site(Member):
         check_name(name)
         if not columns or not all(columns):
             raise InputError("name the columns that studies may use, such as --columns age,sex")
-        wanted = Wanted(tuple(columns), own_columns=tuple(columns))
+        wanted = Wanted(tuple(columns), tuple(columns), own_columns=tuple(columns))
         records = read(data, wanted, parse(Reading, reading), name)
         for column in columns:
             records.column(column)

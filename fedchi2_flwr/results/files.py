@@ -42,7 +42,7 @@ def write_result(result: Result, path: Path) -> None:
     elif suffix == ".csv" and isinstance(result, Described):
         (grid,) = grids.tables_of(result, 1)
         lines = (["  " * line.indented + line.cells[0], *line.cells[1:]] for line in grid.lines)
-        text = _csv([grid.headings, *lines])
+        text = _csv([grid.flat_headings, *lines])
     elif suffix == ".csv":
         rows = sheets.rows_of(result)
         names = list(dict.fromkeys(key for row in rows for key in row))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from fedchi2_flwr.results import text
 from fedchi2_flwr.results.fields import ManyTests, Result
@@ -38,6 +39,13 @@ class Grid:
     headings: Sequence[str]
     lines: Sequence[Line]
     notes: Sequence[str] = ()
+    # A second line for the first few headings.
+    sizes: Sequence[str] = ()
+
+    @property
+    def flat_headings(self) -> list[str]:
+        pairs = zip_longest(self.headings, self.sizes)
+        return [f"{heading} ({size})" if size else heading for heading, size in pairs]
 
     @property
     def size(self) -> int:
@@ -155,11 +163,12 @@ def _count_lines(
 def _summary(result: Described) -> Grid:
     groups = text.shown_levels(result.findings[0].marginals[1])
     sizes = [WITHHELD if n is None else f"N = {n:,}" for n in (result.n, *result.group_sizes)]
-    headings = [f"{name} ({size})" for name, size in zip(("Overall", *groups), sizes, strict=True)]
     tests = ["SMD", "p", *["Adjusted p"] * bool(result.adjust)] * (len(groups) > 1)
     lines = [line for row in result.rows for line in _described(row, len(groups), len(tests))]
     caption = f"Characteristics by {result.y}"
-    return Grid(caption, ["", *headings, *tests], lines, list(_summary_notes(result)))
+    return Grid(
+        caption, ["", "Overall", *groups, *tests], lines, list(_summary_notes(result)), ["", *sizes]
+    )
 
 
 def _described(row: SummaryRow, groups: int, tests: int) -> Iterator[Line]:

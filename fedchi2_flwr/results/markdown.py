@@ -9,7 +9,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]|>&~$@]|<(?![ 0-9])|:(?=//)|(?<=www)\.|^[#+-]")
 
 
 def table(grid: Grid) -> str:
-    rows = [list(map(_inert, grid.headings)), [":--", *["--:"] * (len(grid.headings) - 1)]]
+    rows = [list(map(_inert, grid.flat_headings)), [":--", *["--:"] * (len(grid.headings) - 1)]]
     for line in grid.lines:
         name, *cells = map(_inert, line.cells)
         rows.append(["&emsp;" * line.indented + name, *cells])

@@ -37,13 +37,13 @@ def exclusions(result: Result) -> Iterator[str]:
     if isinstance(result, Described):
         reason = f"have no group in {result.y}"
     if result.excluded is not None:
-        yield f"{result.excluded:,} records were left out because they {reason}."
+        yield f"Records left out because they {reason}: {result.excluded:,}."
     elif any(finding.excluded is not None for finding in result.findings):
         yield f"Each test leaves out the records that {reason}. Its row has their number."
     else:
         yield f"Records that {reason} were left out. Their number was not disclosed."
     if isinstance(result, Described) and any(row.missing for row in result.rows):
-        yield "Each row leaves out the records that lack its value. The table has their number."
+        yield "Each row leaves out the records that lack its value, and gives their number."
     if lost := result.clients_started - result.clients_finished:
         yield f"{lost:,} of {result.clients_started:,} sites dropped out, with all their records."
 

@@ -38,7 +38,8 @@ def table(grid: Grid) -> list[str]:
             printable(grid.caption),
             "  It is too large to print; --output writes it to a file.",
         ]
-    rows = [[_cut(cell) for cell in grid.headings]]
+    rows = [list(map(_cut, grid.headings))]
+    rows += [[*grid.sizes, *[""] * (len(grid.headings) - len(grid.sizes))]] * bool(grid.sizes)
     for line in grid.lines:
         name, *cells = map(_cut, line.cells)
         rows.append(["  " * line.indented + name, *cells])
