@@ -13,6 +13,7 @@ from fedchi2_flwr.analyses.common import batch, cautions, methods, withheld
 from fedchi2_flwr.analyses.common.base import Analysis
 from fedchi2_flwr.analyses.common.contrasts import Contrast
 from fedchi2_flwr.analyses.common.draft import Draft
+from fedchi2_flwr.analyses.common.effort import EFFORT
 from fedchi2_flwr.analyses.common.options import Adjust, Columns, Measuring, PValues, Shape, Y
 from fedchi2_flwr.analyses.common.run import Run
 from fedchi2_flwr.analyses.common.two_way import Pearson, TwoWay
@@ -120,7 +121,7 @@ class Screening(Analysis, frozen=True):
             self.contrast.check(question, table)
 
     def conclude(self, run: Run) -> BatchResult:
-        return self.tested(run, self.pvalues, batch.EFFORT)
+        return self.tested(run, self.pvalues, EFFORT)
 
     def tested(self, run: Run, rules: PValues, effort: int) -> BatchResult:
         method, tables, size = methods.measure(self.measuring, run)

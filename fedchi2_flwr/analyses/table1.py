@@ -91,6 +91,8 @@ class Table1(Analysis, frozen=True):
             raise InputError("a Table 1 needs its columns, and with y the column of the groups")
         if len({*map(canonical, [*names, self.y])}) <= len(names):
             raise InputError("the study must name different columns, but names one twice")
+        if draft.common.counting.drop_undeclared:
+            raise InputError("a Table 1 would count undeclared values as missing; use `other`")
         rows = [
             draft.numbers(name)
             if canonical(name) in numeric or draft.common.counting.variable(name).numeric

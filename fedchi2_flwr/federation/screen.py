@@ -102,7 +102,9 @@ def _revealed(terms: Terms) -> Iterator[str]:
         for r in releases
     ):
         yield "With these weights or scores, that can spell out cells of the pooled table."
-    elif any(release.permissions(question) - {"subgroups"} for release in releases):
+    elif any(
+        release.permissions(question) - {"subgroups", "count_excluded"} for release in releases
+    ):
         yield "The analyst chose how the counts are weighed, and may have aimed at single cells."
     yield "If some site's records do not fit the study: only that, and not which site."
 

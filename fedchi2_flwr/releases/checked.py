@@ -181,13 +181,17 @@ def marginals_of(part: Sifted) -> tuple[Counts, Counts]:
     return rows, columns
 
 
-def has_statistic(part: Sifted) -> Bits:
+def hides_cells(part: Sifted) -> Bits:
     """Where small cells were let through, each must be too light to show in the statistic."""
     rows, columns = marginals_of(part)
     least = [np.where(side > 0, side, np.inf).min(axis=1) for side in (rows, columns)]
-    ample = least[0] * least[1] >= rows.sum(axis=1)
+    return np.asarray(part.cells_passed | (least[0] * least[1] >= rows.sum(axis=1)))
+
+
+def has_statistic(part: Sifted) -> Bits:
+    rows, columns = marginals_of(part)
     two_by_two = ((rows > 0).sum(axis=1) > 1) & ((columns > 0).sum(axis=1) > 1)
-    return np.asarray(two_by_two & (part.cells_passed | ample))
+    return np.asarray(two_by_two & hides_cells(part))
 
 
 def _merged(blocks: Sequence[Block], keeps: Sequence[tuple[Bits, Bits]], values: Words) -> Words:

@@ -38,6 +38,7 @@ class Shared(NamedTuple):
     records: bool
     coding: bool
     rare_signs: bool = True
+    values_held: bool = True
 
 
 class Coding(NamedTuple):
@@ -75,7 +76,7 @@ class CheckSum:
     def __init__(self, question: Question, checks: Checks) -> None:
         self._question, self.checks = question, checks
         self._signs: list[tuple[Sign, int | None]] = [(sign, None) for sign in _OF_FILES]
-        self._signs += [(s, i) for i in range(len(question.variables)) for s in _OF_COLUMNS]
+        self._signs += [(s, i) for i in range(len(question.names)) for s in _OF_COLUMNS]
         self._sizes = {place: question.variables[place].size for place in checks.coded}
         smallest = sorted(self._sizes, key=self._sizes.__getitem__)
         words = np.cumsum([self._sizes[place] ** 2 for place in smallest])
@@ -88,9 +89,9 @@ class CheckSum:
         """A site that supplies its own counts has nothing to say."""
         if survey is None:
             words = np.zeros(self.size, np.uint64)
-            self.withhold(words, Shared(records=False, coding=False))
+            self.withhold(words, Shared(records=False, coding=False, values_held=False))
             return words
-        names = [variable.name for variable in self._question.variables]
+        names = self._question.names
         seen = {(remark.sign, remark.column) for remark in survey.remarks}
         raised = [(sign, None if i is None else names[i]) in seen for sign, i in self._signs]
         raised += survey.held
@@ -109,6 +110,8 @@ class CheckSum:
             signs[_OF_FILES.index(Sign.NO_RECORDS)] = 0
         if not shared.rare_signs:
             signs[[i for i, (sign, _) in enumerate(self._signs) if sign.can_show_a_record]] = 0
+        if not shared.values_held:
+            signs[len(self._signs) :] = coding.random_words(len(signs) - len(self._signs))
         if not shared.coding:
             of_coding[:] = coding.random_words(len(of_coding))
 

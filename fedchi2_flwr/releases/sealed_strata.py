@@ -19,7 +19,7 @@ from fedchi2_flwr.releases import checked
 from fedchi2_flwr.releases.base import STATISTIC, Kind, Opened, Release, Scope
 from fedchi2_flwr.releases.checked import Checked
 from fedchi2_flwr.releases.packing import flat_marginals, marginals_size, split_marginals
-from fedchi2_flwr.releases.sieve import Opening
+from fedchi2_flwr.releases.sieve import Opening, Sifted
 from fedchi2_flwr.releases.strata import check_size
 from fedchi2_flwr.secagg import fixedpoint, sealing, wide
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
@@ -119,11 +119,15 @@ class CheckedStrata(Checked, frozen=True, kw_only=True):
         return [
             (rows[:, :-1] * is_whole, columns * is_whole)
             for part in scope.sifted
-            for (rows, columns), is_whole in [(checked.marginals_of(part), part.is_whole)]
+            for (rows, columns), is_whole in [(checked.marginals_of(part), is_testable(part))]
         ]
 
     def form(self, scope: Scope, plain: Counts) -> sealing.Form:
         return _form(self.margins(scope, plain), scope.blocks, self.resolution)
+
+
+def is_testable(part: Sifted) -> bool:
+    return not part.withheld.any() and bool(checked.hides_cells(part).all())
 
 
 def statistics(release: SealedStrata | CheckedStrata, opened: Opened) -> list[tuple[float, int]]:

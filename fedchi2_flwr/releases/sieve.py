@@ -30,10 +30,6 @@ class Sifted(NamedTuple):
     cells_passed: Bits  # whether every cell passed, and not only the marginals
     values: Counts  # the rows, with zeros for those withheld, and then the sum of those
 
-    @property
-    def is_whole(self) -> bool:
-        return not self.withheld.any()
-
 
 class Part(Protocol):
     """The check of one block."""

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -12,10 +11,10 @@ from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.base import Kind, Opened, Release, Scope
 from fedchi2_flwr.releases.cells import Cells
 from fedchi2_flwr.releases.checked import CheckedCells
-from fedchi2_flwr.releases.sieve import BlockSieve, Part, Sifted
-from fedchi2_flwr.secagg.checking import Bits, Probe
+from fedchi2_flwr.releases.group_sieves import TESTED_ROWS, ByGroup, MeanSieve
+from fedchi2_flwr.releases.sieve import BlockSieve, Part
+from fedchi2_flwr.secagg.checking import Bits
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
-from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.stats.means import Sums
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import Block, Question, SiteCounts, Table
@@ -25,9 +24,13 @@ from fedchi2_flwr.text import listing
 _LIMBS, _LIMB_BITS = 9, 32
 # Random carries hide the true ones, which depend on how a sum splits among the sites.
 _CARRY_BITS = 10
-_ROWS = 2 + 2 * _LIMBS
+_ROWS = TESTED_ROWS + 2 * _LIMBS
 
-_GROUPS = Template("group-sizes", "the number of records in each group", brief="the groups' sizes")
+_GROUPS = Template(
+    "group-sizes",
+    "the number of records in each group, and how many of them lack each value",
+    brief="the groups' sizes",
+)
 _MEANS = Template("means", "each group's count, mean and SD of {columns}", brief="means and SDs")
 _CHECKED_MEANS = Template(
     "checked-means",
@@ -45,6 +48,9 @@ class Summary(Release, frozen=True, kw_only=True):
     def check_shape(self, question: Question, table: Table) -> None:
         _check_shape(question, table, self.tables)
 
+    def permissions(self, question: Question) -> set[str]:
+        return {"count_excluded"}
+
     def reveals(self, question: Question) -> tuple[Notice, ...]:
         means = [_MEANS(columns=names)] if (names := _numeric(question, self.tables)) else []
         return _GROUPS(), *Cells().reveals(question), *means
@@ -53,12 +59,15 @@ class Summary(Release, frozen=True, kw_only=True):
         return Layout(sum(block.cells for block in _blocks(scope)))
 
     def contribute(self, scope: Scope, site: SiteCounts) -> Vectors:
-        return Vectors.of(_words(scope, site, hide_counts=False))
+        return Vectors.of(_words(scope, site, 0))
 
 
 class CheckedSummary(CheckedCells, frozen=True, kw_only=True):
     def check_shape(self, question: Question, table: Table) -> None:
         _check_shape(question, table, self.tables)
+
+    def permissions(self, question: Question) -> set[str]:
+        return {"count_excluded"}
 
     def withholds_rows(self, table: Table) -> bool:
         return len(table) > 1
@@ -69,57 +78,20 @@ class CheckedSummary(CheckedCells, frozen=True, kw_only=True):
         return _GROUPS(), *super().reveals(question), *means
 
     def layout(self, scope: Scope) -> Layout:
-        return Layout(0, sum(block.cells for block in _blocks(scope)))
+        return Layout(0, sum(part.block.cells for part in self.sieves(scope)))
 
     def contribute(self, scope: Scope, site: SiteCounts) -> Vectors:
-        return Vectors.of(np.zeros(0, np.int64), _words(scope, site, hide_counts=True))
+        return Vectors.of(np.zeros(0, np.int64), _words(scope, site, self.min_cell))
 
     def sieves(self, scope: Scope) -> list[Part]:
-        """The groups are the columns of every table, so one that is small withholds them all."""
         return [
-            MeanSieve(block) if _is_numeric(scope.question, table) else BlockSieve(block, "cells")
+            ByGroup(
+                MeanSieve(block)
+                if _is_numeric(scope.question, table)
+                else BlockSieve(block, "cells")
+            )
             for table, block in zip(self.tables, _blocks(scope), strict=True)
         ]
-
-
-@dataclass(frozen=True)
-class MeanSieve:
-    """Each column of the block is a group: its size, how many have a value, and their sums.
-
-    A group with few values is withheld. A small group withholds all, or the others would show it.
-    """
-
-    block: Block
-
-    @property
-    def group_counts(self) -> tuple[int, int]:
-        return 2 * self.block.columns, 0
-
-    @property
-    def flag_count(self) -> int:
-        return self.block.columns
-
-    @property
-    def value_count(self) -> int:
-        return self.block.cells
-
-    @property
-    def tested_values(self) -> int:
-        return 2 * self.block.columns
-
-    def sifted(self, flags: Counts, values: Counts) -> Sifted:
-        return Sifted(flags[None] > 0, np.ones(1, bool), values[None])
-
-    def first_probe(self, cells: Words, k: int) -> Probe:
-        return _probe(cells[0, :2].ravel(), k)
-
-    def second_probe(self, first: Bits, cells: Words, k: int) -> Probe:
-        return _probe(cells[0, 0, :0], k)
-
-    def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]:
-        is_small, has_few = first.reshape(2, -1)
-        withheld = has_few | is_small.any()
-        return withheld, (cells * ~withheld).ravel()
 
 
 def opened_tables(opened: Opened) -> dict[Table, tuple[Counts, Bits]]:
@@ -145,21 +117,22 @@ def opened_tables(opened: Opened) -> dict[Table, tuple[Counts, Bits]]:
 def sums_of(values: Counts) -> list[Sums]:
     groups = [
         Sums(n, _joined(limbs[:_LIMBS]), _joined(limbs[_LIMBS:]))
-        for _, n, *limbs in values.T.tolist()
+        for n, _, _, *limbs in values.T.tolist()
     ]
     if any(group.n < 0 or group.n * group.squares < group.total**2 for group in groups):
         raise MessageError("the sums are ones that no numbers can have")
     return groups
 
 
-def _words(scope: Scope, site: SiteCounts, hide_counts: bool) -> Counts:
+def _words(scope: Scope, site: SiteCounts, min_cell: int) -> Counts:
     parts = []
     for table, stack in zip(scope.tables, site.stacks(scope.tables), strict=True):
         if _is_numeric(scope.question, table):
-            groups = site.sums(table, hide_counts)
-            sums = np.array([[g.n, *_limbs(g.total), *_limbs(g.squares)] for g in groups]).T
-            stack = np.vstack([site.stacks([table[1:]])[0][0], sums])
-        parts.append(stack)
+            groups = site.sums(table, min_cell)
+            stack = np.array(
+                [[g.n, *guards, *_limbs(g.total), *_limbs(g.squares)] for g, *guards in groups]
+            ).T
+        parts += [stack, *site.stacks([table[-1:]] * bool(min_cell))]
     return np.concatenate(parts, axis=None)
 
 
@@ -172,11 +145,6 @@ def _limbs(value: int) -> list[int]:
 def _joined(limbs: Sequence[int]) -> int:
     half = 1 << (_LIMB_BITS * _LIMBS - 1)
     return (sum(limb << _LIMB_BITS * i for i, limb in enumerate(limbs)) + half) % (2 * half) - half
-
-
-def _probe(values: Words, k: int) -> Probe:
-    none = np.zeros(0, np.uint64)
-    return Probe(values, np.arange(len(values)), k, none, none, np.zeros(0, np.int64))
 
 
 def _blocks(scope: Scope) -> list[Block]:

@@ -69,9 +69,17 @@ def _tests(result: Result) -> Iterator[str]:
                 f"Groups were compared by {tests}, and by absolute standardised differences (Yang "
                 "and Dalton's for categories)."
             )
+    elif not findings:
+        yield "No test was possible once small counts were withheld."
     else:
-        subject = findings[0].name if len(findings) == 1 else f"{len(result.findings):,} hypotheses"
+        subject = (
+            findings[0].name
+            if len(result.findings) == 1
+            else f"{len(result.findings):,} hypotheses"
+        )
         test = result.words.test or result.words.title
+        if result.epsilon and result.method != "paper":
+            test = "a χ²-type statistic on the noisy counts, and a parametric bootstrap"
         within = f", stratified by {text.strata(result)}" * bool(result.stratified_by)
         subject = subject.replace(" × ", " against ") or "the counts"
         yield f"We tested {subject} with {test}{within}."
@@ -81,6 +89,8 @@ def _tests(result: Result) -> Iterator[str]:
         yield _APPROXIMATE[result.method]
     if any(finding.pvalue_method == "monte-carlo" for finding in findings):
         yield "For sparse tables, or on request, p-values were simulated under the null hypothesis."
+    if any(finding.pvalue_method in ("exact", "bound") for finding in findings):
+        yield "Some sparse tables got the exact conditional p-value, or an upper bound on it."
     if isinstance(result, ManyTests | Described) and result.adjust:
         yield f"Multiple testing was allowed for {_RULES[result.adjust]}."
 
@@ -109,8 +119,13 @@ def _effects(result: Result) -> Iterator[str]:
 def _protection(result: Result) -> Iterator[str]:
     if result.min_cell:
         yield (
-            f"Pooled counts from 1 to {result.min_cell - 1} were withheld. Where that merged "
-            "levels, the p-value refers to the unmerged degrees of freedom, and is conservative."
+            f"Pooled counts from 1 to {result.min_cell - 1} were withheld, other than those of "
+            "missing values."
+        )
+    if any(None in marginal.totals and f.dof for f in result.findings for marginal in f.marginals):
+        yield (
+            "Withheld levels were tested as one, against the unmerged degrees of freedom, which is "
+            "conservative."
         )
     if result.epsilon:
         yield (

@@ -155,10 +155,13 @@ def open_terms(asked: Ids, replies: Mapping[int, bytes], outputs: int) -> NDArra
     return wide.to_integers(first)
 
 
+class KeepersLostError(DropoutError):
+    """The sum is unmasked, and its sealed part can no longer be opened."""
+
+
 def keepers_lost(left: int) -> DropoutError:
-    return DropoutError(
-        f"only {left} keepers were left after the sum was unmasked, and {MIN_KEEPERS} are needed. "
-        "The sum is not repeated: comparing sums over different clients would expose those who left"
+    return KeepersLostError(
+        f"only {left} keepers were left after the sum was unmasked, and {MIN_KEEPERS} are needed"
     )
 
 

@@ -26,14 +26,9 @@ from fedchi2_flwr.study.variables import Variable
 
 
 def wanted_by(question: Question) -> Wanted:
-    names = {canonical(variable.name): variable.name for variable in reversed(question.columns)}
-    tested = {
-        canonical(v.name) for v in question.variables if not (v.holds_numbers or v.vocabulary)
-    }
-    ordered = dict.fromkeys(canonical(variable.name) for variable in question.columns)
-    return Wanted(
-        tuple(names[key] for key in ordered), tuple(names[k] for k in ordered if k not in tested)
-    )
+    tested = {v.name for v in question.variables if not (v.holds_numbers or v.vocabulary)}
+    names = tuple(question.names)
+    return Wanted(names, tuple(name for name in names if name not in tested))
 
 
 class RecordSource:
@@ -70,13 +65,13 @@ class RecordSource:
             for variable in question.variables
         ]
 
-    def sums(self, question: Question, table: Table, hide_counts: bool) -> list[Sums]:
+    def sums(self, question: Question, table: Table, min_cell: int) -> list[tuple[Sums, int, int]]:
         records = subgroup(self._load(wanted_by(question)), question)
         numbers, groups = (question.variables[axis] for axis in table)
-        if hide_counts:
+        if min_cell:
             moments.refuse_categories(records, numbers, question)
         codes = level_codes(records, groups, question)
-        return moments.sums_by_group(records, numbers, question, codes, groups.size)
+        return moments.sums_by_group(records, numbers, question, codes, groups.size, min_cell)
 
 
 class ArraySource:
@@ -99,7 +94,7 @@ class ArraySource:
     def labels(self, question: Question, most: int) -> list[set[str]]:
         raise SiteError("the site holds counts without labels, so the study must give their shape")
 
-    def sums(self, question: Question, table: Table, hide_counts: bool) -> list[Sums]:
+    def sums(self, question: Question, table: Table, min_cell: int) -> list[tuple[Sums, int, int]]:
         raise SiteError("the site holds counts, which have no mean")
 
 

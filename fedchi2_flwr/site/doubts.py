@@ -5,6 +5,7 @@ What would almost surely give a wrong result is refused. What only may is remark
 
 import math
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def survey(records: Records, question: Question, coded: Collection[int] = ()) ->
     """Raise RecordsError for a sure misreading. `coded` are the variables whose use is wanted."""
     whole, records = records, subgroup(records, question)
     variables = [variable for variable in question.variables if not variable.vocabulary]
-    names = {canonical(variable.name): variable.name for variable in variables}
+    names = {canonical(name): name for name in question.names}
     remarks = [
         Remark(remark.sign, remark.column and names[canonical(remark.column)], remark.labels)
         for remark in records.remarks
@@ -38,16 +39,23 @@ def survey(records: Records, question: Question, coded: Collection[int] = ()) ->
     for variable in variables:
         about = _codes_among_numbers if variable.holds_numbers else _merged_spellings
         remarks += about(whole, variable, question)
+    held = values_held(whole, question)
     for condition in question.where:
+        variable, name = condition.variable, names[canonical(condition.variable.name)]
+        own = [h for (c, _), h in zip(question.named_values, held, strict=True) if c is condition]
+        if own and not any(own) and whole.weights.sum() >= _FEWEST_RECORDS:
+            remarks.append(Remark(Sign.LACKS_VALUES, name))
         if condition.is_ordering and not condition.by_level:
-            # Only the tested columns have signs, but a sure code is refused here too.
-            list(_codes_among_numbers(whole, condition.variable, question))
+            remarks += (
+                replace(r, column=name) for r in _codes_among_numbers(whole, variable, question)
+            )
     remarks += _marks_that_are_codes(records, variables, question)
     if not records.weights.any():
         remarks.append(Remark(Sign.NO_RECORDS))
     spellings = {place: _spellings(records, question.variables[place], question) for place in coded}
-    held = values_held(whole, question)
-    return Survey(records.origin, int(records.weights.sum()), remarks, spellings, held)
+    return Survey(
+        records.origin, int(records.weights.sum()), list(dict.fromkeys(remarks)), spellings, held
+    )
 
 
 def _totals(records: Records, variables: list[Variable], question: Question) -> Iterator[Remark]:
@@ -73,13 +81,13 @@ def _totals(records: Records, variables: list[Variable], question: Question) -> 
 
 def _is_left_out(value: str, variable: Variable, question: Question) -> bool:
     """Rows of totals do no harm if they are missing, undeclared or outside the subgroup."""
-    choosing = (c for c in question.where if c.variable.name == variable.name and not c.is_ordering)
-    if any(
-        (variable.key(value) in map(variable.key, c.values)) == (c.relation == "!=")
-        for c in choosing
-    ):
-        return True
     label, aliases = variable.key(value), set(map(variable.key, variable.aliases))
+    is_itself = label not in aliases and variable.other is None
+    for condition in question.where if is_itself else ():
+        is_named = label in map(variable.key, condition.values)
+        is_about = condition.variable.name == variable.name and not condition.is_ordering
+        if is_about and is_named == (condition.relation == "!="):
+            return True
     if label in levels.marks_of(variable, question):
         return True
     if not label:

@@ -63,10 +63,13 @@ def shared(policy: Policy, question: Question) -> Shared:
     is_free = not (policy.checks_cells or any(policy.pinned(v.name) for v in question.columns))
     records = policy.count_excluded
     coding = policy.approved if policy.check_coding is None else policy.check_coding
+    is_open = coding or not (policy.checks_cells or policy.check_coding is False)
     return Shared(
         (policy.approved or is_free) if records is None else records,
         coding,
-        rare_signs=coding or not (policy.checks_cells or policy.check_coding is False),
+        rare_signs=is_open,
+        # Which values exist is what discovery shows.
+        values_held=is_open and (policy.discovery or policy.approved),
     )
 
 
@@ -172,6 +175,10 @@ def _judge_columns(policy: Policy, plan: Plan) -> None:
             raise refusal(f"does not allow counting the empty cells of column {name!r}")
         if variable.vocabulary and not pinned:
             _judge_text(policy, variable)
+    for condition in question.where:
+        pinned = policy.pinned(condition.variable.name)
+        if pinned and pinned.size and not pinned.numeric and not condition.keeps_levels_whole:
+            raise refusal(f"allows only whole levels of column {pinned.name!r} as a subgroup")
     levels = [side for r in plan.releases for t in r.tables for side in question.block(t)[1:]]
     levels += [variable.size for variable in question.variables]
     if plan.discovery:

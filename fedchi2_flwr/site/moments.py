@@ -1,8 +1,11 @@
 """The sum and the sum of squares of a numeric column in each group, in whole numbers."""
 
+from collections import Counter
 from decimal import Context, Decimal
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import Fault, RecordsError
 from fedchi2_flwr.site import levels
@@ -19,18 +22,40 @@ _FEWEST_VALUES, _TELLING_RECORDS = 4, 20
 
 
 def sums_by_group(
-    records: Records, variable: Variable, question: Question, groups: Counts, size: int
-) -> list[Sums]:
+    records: Records,
+    variable: Variable,
+    question: Question,
+    groups: Counts,
+    size: int,
+    min_cell: int,
+) -> list[tuple[Sums, int, int]]:
     column, labels = records.column(variable.name), levels.labels_of(records, variable, question)
     counted = (levels.level_codes(records, variable, question) >= 0) & (groups >= 0)
     counts = np.zeros((size, len(labels)), np.int64)
     np.add.at(counts, (groups[counted], column.codes[counted]), records.weights[counted])
     used = np.flatnonzero(counts.any(axis=0))
     values = np.array([_in_units(labels[i], records, variable) for i in used.tolist()], object)
+    rows = counts[:, used]
     return [
-        Sums(int(row.sum()), int((row * values).sum()), int((row * values * values).sum()))
-        for row in counts[:, used].astype(object)
+        (
+            Sums(int(row.sum()), int((row * values).sum()), int((row * values * values).sum())),
+            *(_exceptions(own, values, min_cell) if min_cell else (0, 0)),
+        )
+        for own, row in zip(rows, rows.astype(object), strict=True)
     ]
+
+
+def _exceptions(counts: Counts, values: NDArray[Any], min_cell: int) -> tuple[int, int]:
+    """Count the values that are not zero, and those that differ from one that most records share.
+
+    A site with varied values gives enough of the second kind to hide any other site's.
+    """
+    totals = Counter[int]()
+    for value, count in zip(values.tolist(), counts.tolist(), strict=True):
+        totals[value] += count
+    n, most = int(counts.sum()), max(totals.values(), default=0)
+    others = n - most if most >= 3 and 2 * most > n else min_cell * (len(+totals) >= _FEWEST_VALUES)
+    return n - totals[0], others
 
 
 def refuse_categories(records: Records, variable: Variable, question: Question) -> None:

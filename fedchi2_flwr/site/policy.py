@@ -85,6 +85,8 @@ class Policy(Settings, frozen=True):
         if permission == "subgroups":
             # Strata show no more than the table of all their columns.
             return self.lets_records_be_left_out or self.shows_table
+        if permission == "count_excluded":
+            return self.count_excluded is not False
         return bool(getattr(self, permission, False))
 
     def pinned(self, name: str) -> Variable | None:

@@ -114,7 +114,8 @@ def _initials(labels: Sequence[str]) -> dict[str, str]:
     words = [
         [x for x in labels if x[0] == letter and len(x) > 2 and x.isalpha()] for letter in letters
     ]
-    if len(letters) < 2 or any(len(own) != 1 for own in words):
+    is_scale = {"a", "b"} <= set(letters) or {"i", "ii"} <= set(labels)
+    if is_scale or len(letters) < 2 or any(len(own) != 1 for own in words):
         return {}
     return {letter: word for letter, (word,) in zip(letters, words, strict=True)}
 

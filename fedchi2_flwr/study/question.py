@@ -86,6 +86,14 @@ class Question(
         return *self.variables, *(condition.variable for condition in self.where)
 
     @property
+    def names(self) -> list[str]:
+        """Each column's name once, beginning with the variables."""
+        names: dict[str, str] = {}
+        for variable in self.columns:
+            names.setdefault(canonical(variable.name), variable.name)
+        return list(names.values())
+
+    @property
     def named_values(self) -> list[tuple[Condition, str]]:
         """The values in conditions that no declared levels vouch for."""
         free = (c for c in self.where if not (c.is_ordering or c.by_level))
@@ -141,8 +149,11 @@ class Source(Protocol):
     def labels(self, question: Question, most: int) -> list[set[str]]:
         """Return, for each variable without levels, the canonical labels that occur."""
 
-    def sums(self, question: Question, table: Table, hide_counts: bool) -> list[Sums]:
-        """Return the sums of the table's first variable, for each level of its second."""
+    def sums(self, question: Question, table: Table, min_cell: int) -> list[tuple[Sums, int, int]]:
+        """Return the sums of the table's first variable, for each level of its second.
+
+        Under `min_cell`, each comes with two counts for the keepers to check. Otherwise they are 0.
+        """
 
 
 class SiteCounts:
@@ -164,8 +175,8 @@ class SiteCounts:
     def labels(self, most: int) -> list[set[str]]:
         return self._source.labels(self._question, most)
 
-    def sums(self, table: Table, hide_counts: bool) -> list[Sums]:
-        return self._source.sums(self._question, table, hide_counts)
+    def sums(self, table: Table, min_cell: int) -> list[tuple[Sums, int, int]]:
+        return self._source.sums(self._question, table, min_cell)
 
     @cached_property
     def _stacks(self) -> dict[Table, Counts]:

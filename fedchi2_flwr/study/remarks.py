@@ -76,6 +76,11 @@ class Sign(Enum):
         "missing value, and it was counted. If it is one, list it under the column's `missing` in "
         "a study file; if not, pass --confirm missing-codes.",
     )
+    LACKS_VALUES = Template(
+        "lacks-values",
+        "{where}, no record has any of the values that the subgroup names for {column!r}. If the "
+        "site spells them in another way, the subgroup is wrong; add aliases.",
+    )
     MARK_IS_CODE = Template(
         "mark-is-code",
         "{where}, a mark for missing values{labels:aside} left out records in several columns, "

@@ -70,6 +70,17 @@ class Condition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             return False
         return keys <= set(map(variable.key, variable.labels))
 
+    @property
+    def keeps_levels_whole(self) -> bool:
+        if self.by_level or not self.variable.edges:
+            return self.by_level or self.variable.other is None
+        bound = canonical(self.values[0])
+        return (
+            self.relation in ("<", ">=")
+            and is_number(bound)
+            and float(bound) in self.variable.edges
+        )
+
     def __str__(self) -> str:
         values = [v if re.fullmatch(r"[\w.+-]+", v) else listing([v], None) for v in self.values]
         return f"{self.variable.name} {self.relation} {', '.join(values)}"

@@ -114,7 +114,7 @@ def test_small_counts_and_means_of_few_records_are_never_opened(monkeypatch):
     ) * 6
     assert bmi.mean[0] == pytest.approx(frame[frame["arm"] == "A"]["bmi"].mean())
     assert not {2, 3, 4} & set(seen[0].tolist())
-    assert not seen[0][-40:][1::2].any()
+    assert not seen[0][-42:][1::2].any()
     assert json.loads(result.to_json())["rows"][3].keys() >= {
         "name",
         "missing",
@@ -127,7 +127,7 @@ def test_small_counts_and_means_of_few_records_are_never_opened(monkeypatch):
 
 def test_a_small_group_withholds_everything(monkeypatch):
     frame, seen = patients(), opened_by_keepers(monkeypatch)
-    frame.loc[:1, "arm"] = "C"
+    frame.loc[:1, ["arm", "sex"]] = "C", None
     result = table1(by_site(frame), **STUDY)
     assert (result.group_sizes, result.excluded) == ((None,) * 3, None)
     assert set(seen[0].tolist()) <= {0, 1}
@@ -144,6 +144,15 @@ def test_a_mean_is_no_way_around_the_check():
     )
 
 
+@pytest.mark.parametrize("usual", [0, 7])
+def test_a_group_that_is_nearly_constant_has_no_mean(usual):
+    frame = patients()
+    frame["stays"] = np.where(frame["arm"] == "A", usual, frame["age"] % 6)
+    frame.loc[frame.index[frame["arm"] == "A"][:2], "stays"] = usual + 1
+    (row,) = table1(by_site(frame), y="arm", columns=["stays"], numeric=["stays"]).rows
+    assert row.mean == (None, pytest.approx(frame[frame["arm"] == "B"]["stays"].mean()))
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -152,6 +161,7 @@ def test_a_mean_is_no_way_around_the_check():
         ({"y": "arm", "columns": ["arm"]}, "one twice"),
         ({"columns": ["sex"]}, "column of the groups"),
         ({**STUDY, "stratify_by_site": True}, "does not apply"),
+        ({**STUDY, "drop_undeclared": True}, "use `other`"),
         ({**STUDY, "epsilon": 1}, "does not apply"),
     ],
 )
@@ -165,6 +175,10 @@ def test_bad_settings(settings, message):
     [
         (None, "does not allow method 'table'"),
         ('methods = ["table"]', "a result"),
+        (
+            f'format = 2\ncolumns = {["arm", *STUDY["columns"]]}\nmethods = ["table"]\ncount-excluded = false',
+            "count-excluded",
+        ),
         ('methods = ["table"]\n[variables.age]\nedges = [50]', "only its own definition"),
         ('methods = ["table"]\n[variables.age]\nnumeric = true', "a result"),
     ],

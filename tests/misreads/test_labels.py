@@ -49,6 +49,7 @@ def test_twin_spellings_are_refused_until_aliases_join_them(usual, odd):
         ["1.5", "15", "1-5"],
         ["<5", ">5", "5"],
         ["under 5", "5-9", "10-14"],
+        ["i", "ii", "iii"],
         ["C", "C++", "C#"],
         ["-1", "0", "1"],
         ["1", "2", "5"],

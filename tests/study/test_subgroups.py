@@ -128,3 +128,35 @@ def test_a_subgroup_is_part_of_what_a_site_approves():
 def test_a_site_that_does_not_know_a_field_refuses():
     with pytest.raises(msgspec.ValidationError, match="unknown field"):
         msgspec.convert({"having": []}, Question)
+
+
+def test_a_subgroup_cannot_cut_through_a_pinned_level_or_probe_for_values():
+    policy = COLUMNS + "subgroups = true\ndiscovery = false\n"
+    declared = {"arm": ["A", "B"], "died": ["no", "yes"]}
+    pinned = Federation(as_files(FRAME), policy + "[variables.age]\nedges = [65]")
+    study = {"variables": declared | {"age": {"edges": [65]}}, **PAIR}
+    assert "only whole levels" in pinned.outcome(where="age < 70", **study)
+    assert pinned.outcome(where="age < 65", **study) == "a result"
+    free = Federation(as_files(FRAME), policy).run(
+        where="age in 30,31,103", variables=declared, **PAIR
+    )
+    assert "103'" not in " ".join(free.warnings)
+
+
+def test_a_subgroups_own_column_is_checked_too():
+    first, *others = by_site(FRAME)
+    spelt_out = first.replace({"sex": {"f": "female", "m": "male"}})
+    assert "spells them in another way" in str(
+        run_study([spelt_out, *others], where="sex != f", **PAIR)
+    )
+    zeros = by_site(FRAME.assign(chol=(FRAME["age"] + 180) * (FRAME.index % 6 > 0)))
+    assert "code for a missing value" in " ".join(
+        run_study(zeros, where="chol < 230", **PAIR).warnings
+    )
+    counts = FRAME.groupby(["ward", "arm", "died"]).size().rename("k").reset_index()
+    counts = pd.concat(
+        [counts, counts.groupby(["arm", "died"])["k"].sum().reset_index().assign(ward="Σ")]
+    )
+    study = {"weight": "k", "variables": {"ward": {"levels": ["east"], "other": "rest"}}, **PAIR}
+    with pytest.raises(InputError, match="totals of other rows"):
+        run_study([counts] * 3, where="ward == rest", **study)

@@ -53,9 +53,13 @@ _ODDS_LOST = Template(
     "Sites left after the common odds ratio was found, so it has no interval, and there is no "
     "Breslow–Day test. The test itself is on the sites that finished.",
 )
+_NOT_SQUARE = Template(
+    "effects-need-two-levels",
+    "Stratified by site, there are effects only if both columns have exactly two levels.",
+)
 _WITHHELD = Template(
     "strata-withheld",
-    "To hide counts from 1 to {largest}, rows of some strata are withheld, so {count} table(s) "
+    "To hide counts from 1 to {largest}, {count} table(s) with too few records in some stratum "
     "have no statistic. Merge rare levels, or use fewer strata.",
 )
 
@@ -149,11 +153,14 @@ def _of_sites(release: Strata, run: Run, contrast: Contrast, confidence: float) 
             )
             where = 1 - reference, reference, outcome
             found = contrasts.named(run.question, table, where, [("odds_ratio", interval, False)])
+            more["odds_ratio"] = interval[0]
             more |= {"effects": tuple(found), "homogeneity": contrasts.homogeneity(own)}
             if not own.strata:
                 run.warn(_ROUGH(error=ROUGH_NOISE))
         elif len(parts.odds) and parts.odds.any() and not parts.odds.all():
             run.warn(contrasts.NO_COMMON_ODDS())
+        elif not len(parts.odds) and contrast != Contrast():
+            run.warn(_NOT_SQUARE())
         measured.append(_of_parts(parts, more))
     run.warn(_UNSEALED())
     return measured
@@ -179,7 +186,8 @@ def _sealed(release: SealedStrata | CheckedStrata, run: Run) -> list[Stratified]
                 rows=parts.rows,
                 columns=parts.columns,
                 least_variance=variance,
-                is_withheld=bool(opened.scope.sifted) and not opened.scope.sifted[place].is_whole,
+                is_withheld=bool(opened.scope.sifted)
+                and not sealed_strata.is_testable(opened.scope.sifted[place]),
             )
         )
     if any(((side > 0) & (side < 5)).any() for both in margins for side in both):
@@ -211,8 +219,9 @@ def _of_cells(table: Table, run: Run, contrast: Contrast, confidence: float) -> 
     more: dict[str, Any] = {"strata": tuple(layers), "table": _details(stack)}
     more["effects"] = contrast.effects(run, table, stack, contrasts.common(confidence, run))
     if square.shape[1:] == (2, 2) and (odds := strata.diagonals(square)).all():
-        more["odds_ratio"] = ratio = float(odds[0] / odds[1])
+        ratio = float(odds[0] / odds[1])
         more["homogeneity"] = contrasts.homogeneity(strata.odds_terms(square, ratio))
+        more["odds_ratio"] = next((effect.estimate for effect in more["effects"]), ratio)
     return _of_parts(_parts(rows, columns, pooled), more)
 
 

@@ -95,9 +95,11 @@ def about_checks(
     seen: Inspection, question: Question, axes: Collection[int], result: Result
 ) -> Iterator[Notice]:
     """`axes` are the variables of the analysis that gave the result."""
+    choosing = {canonical(condition.variable.name) for condition in question.where}
     for sign, place in seen.signs:
-        if place is None or place in axes:
-            yield sign.notice(None if place is None else question.variables[place].name)
+        name = None if place is None else question.names[place]
+        if name is None or place in axes or canonical(name) in choosing:
+            yield sign.notice(name)
     for (condition, value), is_held in zip(question.named_values, seen.held, strict=True):
         if not is_held:
             yield _NOBODY_HAS(column=condition.variable.name, value=value)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedchi2_flwr.site.reading.records import Column, Records
+from fedchi2_flwr.site.reading.records import Column, Records, unreadable
 from fedchi2_flwr.stats.tables import Reals
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.lookalikes import MISSING_WORDS, TOTAL_WORDS
@@ -34,6 +34,14 @@ def without_totals(records: Records, totals: Collection[str], weight: str | None
     for column in (*records.columns, *records.context):
         if canonical(column.name) != canonical(weight or ""):
             kept &= ~column.where(lambda value: canonical(value) in labels)
+    if not weight and (count := int(records.weights[~kept].sum())) > max(
+        3, records.weights.sum() / 50
+    ):
+        raise unreadable(
+            records.origin,
+            f"--totals would leave out {count:,} rows, which are too many for footers. If they are "
+            "no records, list their label under the column's `missing`",
+        )
     return records.take(np.flatnonzero(kept), records.weights[kept])
 
 
@@ -91,8 +99,11 @@ def _rows_with_a_label_of_their_own(
                 )
     for row, is_grand_total in fits.items():
         column = owners[row]
-        is_sure = is_grand_total or len(fits) > max(1, len(rows) / 2)
-        yield Total(column, column.values[column.codes[row]], is_sure)
+        label = column.values[column.codes[row]]
+        # A level whose other cells are empty, and so have no rows, is no total.
+        is_apart = sum((c.codes == c.codes[row]).sum() == 1 for c in dimensions) > 1
+        if is_apart or canonical(label) in TOTAL_WORDS or len(fits) > 1:
+            yield Total(column, label, is_grand_total or len(fits) > max(1, len(rows) / 2))
 
 
 def _table(records: Records, column: Column, other: Column | None) -> Reals:
