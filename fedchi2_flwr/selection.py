@@ -142,7 +142,9 @@ def _by_presence(X: Any, y: Any, rows: list[Any], settings: dict[str, Any]) -> A
         return presence_tables(documents, terms, y[site], np.ones_like(site), (X.shape[1], classes))
 
     suppliers, dropped = [partial(counts, site) for site in rows], settings.pop("dropped", ())
-    return run_counts(suppliers, (X.shape[1], 2, classes), dropped, settings)
+    return run_counts(
+        suppliers, (X.shape[1], 2, classes), dropped, settings | {"same_totals": True}
+    )
 
 
 def _by_category(X: Any, y: Any, rows: list[Any], settings: dict[str, Any]) -> Any:

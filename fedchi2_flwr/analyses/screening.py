@@ -78,6 +78,15 @@ class Screening(Analysis, frozen=True):
         ),
     ] = ()
     shape: Shape = None
+    same_totals: Annotated[
+        bool,
+        Setting(
+            Section.COUNTING,
+            "All tables of a site's array have the same column totals, which it then sends once.",
+            option=False,
+            in_run_config=False,
+        ),
+    ] = False
     measuring: Measuring = Measuring()
     pvalues: PValues = PValues()
     adjust: Adjust = None
@@ -103,6 +112,7 @@ class Screening(Analysis, frozen=True):
 
     def tables(self, draft: Draft) -> tuple[Table, ...]:
         if self.shape is not None:
+            draft.same_totals = self.same_totals
             return (draft.array(self.shape, 3, named=self.y or self.columns or self.text),)
         features = [draft.text(self.text, self.vocabulary)] if self.text else []
         features += (draft.column(name, may_be_text=True) for name in self.columns)

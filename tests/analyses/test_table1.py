@@ -176,7 +176,8 @@ def test_bad_settings(settings, message):
         (None, "does not allow method 'table'"),
         ('methods = ["table"]', "a result"),
         (
-            f'format = 2\ncolumns = {["arm", *STUDY["columns"]]}\nmethods = ["table"]\ncount-excluded = false',
+            f"format = 2\ncolumns = {['arm', *STUDY['columns']]}\n"
+            'methods = ["table"]\ncount-excluded = false',
             "count-excluded",
         ),
         ('methods = ["table"]\n[variables.age]\nedges = [50]', "only its own definition"),

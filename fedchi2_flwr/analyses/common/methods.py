@@ -21,7 +21,7 @@ from fedchi2_flwr.releases.encodings import (
     SealedSketch,
     StableSketch,
 )
-from fedchi2_flwr.releases.packing import layer_marginals, split_layers
+from fedchi2_flwr.releases.packing import split_layers
 from fedchi2_flwr.releases.private import NoisyCells, NoisyStableSketch
 from fedchi2_flwr.stats import accuracy, stable
 from fedchi2_flwr.stats.drift import Drift, Side
@@ -130,7 +130,8 @@ def measure(measuring: Measuring, run: Run) -> Measured:
     measured: Sequence[TwoWay]
     match release:
         case SealedCells():
-            marginals = layer_marginals(opened.scope.blocks, opened.plain)
+            blocks = release.marginals(opened.scope, opened.plain)
+            marginals = [pair for both in blocks for pair in zip(*both, strict=True)]
             pairs = run.own(list(zip(marginals, release.statistics(opened).tolist(), strict=True)))
             measured = [Pearson.sealed(*m, value, release.resolution) for m, value in pairs]
         case SealedSketch():

@@ -53,7 +53,7 @@ class Noisy(TwoWay):
         rng: np.random.Generator,
         draws: int | None = None,
         level: float | None = None,
-        shared: Draws | None = None,
+        shared: montecarlo.Draws | None = None,
         enough: int | None = None,
     ) -> Inference:
         most = draws or rules.simulations or self.null.affordable_draws()
