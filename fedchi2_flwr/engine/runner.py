@@ -61,7 +61,7 @@ class Runner:
 
     def _rounds(self) -> Generator[Round, Total, list[Part]]:
         plan, request, discoverers = self.plan, Request(), 0
-        while plan.discovery and not request.number:
+        if plan.discovery:
             current, total = yield from self._open(request)
             request, discoverers = current.following(total), total.clients
         settled = plan.settled(request.levels)

@@ -1,6 +1,5 @@
 """The client mod: runs the client's side of the secure sum, and lets nothing else out."""
 
-import hashlib
 import logging
 import traceback
 from contextlib import suppress
@@ -10,7 +9,6 @@ from functools import partial
 from flwr.app import ConfigRecord, Context, Error, Message, MessageType
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.common import FitIns, Parameters
-from msgspec import structs
 
 from fedchi2_flwr.errors import MessageError, SiteError
 from fedchi2_flwr.flower import handover
@@ -25,9 +23,6 @@ from fedchi2_flwr.site.participant import SAVED, Participant, Saved
 
 STATE_RECORD = "fedchi2.state"
 CLIENT_FAILED = 2  # Flower's code for a ClientApp that raised
-# A client's state ends with its last reply, so only this process can send that one again.
-_last_replies: dict[bytes, bytes] = {}
-_MOST_REPLIES, _MOST_BYTES_REMEMBERED = 128, 2**18
 _logger = logging.getLogger("fedchi2")
 
 
@@ -56,47 +51,34 @@ def secure_sum_mod(message: Message, context: Context, call_next: ClientAppCalla
     >>> app = ClientApp(client_fn=client_fn, mods=[secure_sum_mod])
     """
     # Flower hands a node's state on to later runs, and a node that was cut off got no Close.
-    kept = context.state.get(STATE_RECORD)
-    if kept is not None and kept.get("run") != str(context.run_id):
-        del context.state[STATE_RECORD]
-        kept = None
+    if context.state.config_records.get(STATE_RECORD, ConfigRecord()).get("run") != str(
+        context.run_id
+    ):
+        context.state.pop(STATE_RECORD, None)
     if not is_ours(message.content):
         return call_next(message, context)
     node = node_of(context)
     values = partial(_values, message, context, call_next, node)
     try:
-        envelope, me = unpack(message.content), message.metadata.dst_node_id
-        asked = hashlib.sha256(
-            b"%d/%d/%b%b" % (context.run_id, me, envelope.request, envelope.step)
-        ).digest()
         saved = saved_in(context)
-        # An instruction that comes twice gets the same reply, and never a second computation.
-        if again := saved.reply if saved and saved.asked == asked else _last_replies.get(asked):
-            return Message(pack(m.Envelope(again)), reply_to=message)
         # The state is put back only on success, so a client that failed stays out of the session.
         context.state.pop(STATE_RECORD, None)
-        saved, answer = Participant(node, me, values).answer(envelope, saved)
-        reply = m.encode(answer)
+        participant = Participant(node, message.metadata.dst_node_id, values)
+        saved, reply = participant.answer(unpack(message.content), saved)
         if saved:
-            saved = structs.replace(saved, asked=asked, reply=reply)
             context.state[STATE_RECORD] = ConfigRecord(
                 {"saved": m.encode(saved), "run": str(context.run_id)}
             )
-        elif len(reply) < _MOST_BYTES_REMEMBERED:
-            _last_replies[asked] = reply
-            if len(_last_replies) > _MOST_REPLIES:
-                del _last_replies[next(iter(_last_replies))]
     except (SiteError, MessageError) as error:
-        context.state.pop(STATE_RECORD, None)
         reason = error.reason if isinstance(error, SiteError) else str(error)
         with suppress(SiteError):
             node.log("refused", reason=reason, detail=str(error))
         if not node.virtual:
             _logger.warning("fedchi2 refused a request: %s", reason)
-        reply = m.encode(m.Refused(reason[:600]))
+        reply = m.Refused(reason[:600])
     except Exception as error:
         return failure(error, message)
-    return Message(pack(m.Envelope(reply)), reply_to=message)
+    return Message(pack(m.Envelope(m.encode(reply))), reply_to=message)
 
 
 def failure(error: Exception, message: Message) -> Message:
@@ -107,8 +89,7 @@ def failure(error: Exception, message: Message) -> Message:
 
 
 def saved_in(context: Context) -> Saved | None:
-    kept = context.state.get(STATE_RECORD)
-    data = None if kept is None else kept.get("saved")
+    data = context.state.config_records.get(STATE_RECORD, ConfigRecord()).get("saved")
     return m.decode(SAVED, data) if isinstance(data, bytes) else None
 
 

@@ -34,9 +34,6 @@ class Saved(m.Opaque, frozen=True):
     offer: bytes
     repeat_gap: int
     request: bytes = b""
-    # The hash of the last instruction, and the reply that was sent.
-    asked: bytes = b""
-    reply: bytes = b""
 
 
 SAVED = msgspec.msgpack.Decoder(Saved)
