@@ -111,6 +111,7 @@ class CheckSum:
         if not shared.rare_signs:
             signs[[i for i, (sign, _) in enumerate(self._signs) if sign.can_show_a_record]] = 0
         if not shared.values_held:
+            signs[[i for i, (sign, _) in enumerate(self._signs) if sign is Sign.LACKS_VALUES]] = 0
             signs[len(self._signs) :] = coding.random_words(len(signs) - len(self._signs))
         if not shared.coding:
             of_coding[:] = coding.random_words(len(of_coding))

@@ -46,16 +46,15 @@ def sums_by_group(
 
 
 def _exceptions(counts: Counts, values: NDArray[Any], min_cell: int) -> tuple[int, int]:
-    """Count the values that are not zero, and those that differ from one that most records share.
+    """Count the values that are not zero, and those that differ from the site's most common one.
 
-    A site with varied values gives enough of the second kind to hide any other site's.
+    A few records that are all alike may differ from every other site's, so they count as one.
     """
     totals = Counter[int]()
     for value, count in zip(values.tolist(), counts.tolist(), strict=True):
         totals[value] += count
     n, most = int(counts.sum()), max(totals.values(), default=0)
-    others = n - most if most >= 3 and 2 * most > n else min_cell * (len(+totals) >= _FEWEST_VALUES)
-    return n - totals[0], others
+    return n - totals[0], n - most or int(0 < n < min_cell)
 
 
 def refuse_categories(records: Records, variable: Variable, question: Question) -> None:

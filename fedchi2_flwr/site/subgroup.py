@@ -70,6 +70,13 @@ def _verdicts(records: Records, condition: Condition, question: Question) -> lis
             met = _ORDERINGS[relation](codes, places[0]) & is_ordered
         return list((met & (codes != levels.MISSING)).tolist())
     labels = levels.labels_of(records, variable, question)
+    if variable.levels:
+        # Otherwise a bound could single out a value that the levels do not declare.
+        codes = levels.value_levels(records, variable, question)
+        labels = [
+            "" if code == levels.MISSING else label
+            for label, code in zip(labels, codes, strict=True)
+        ]
     if condition.is_ordering:
         return [bool(label) and _compared(label, relation, wanted[0]) for label in labels]
     return [bool(label) and (label in wanted) != (relation == "!=") for label in labels]

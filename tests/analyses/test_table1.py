@@ -202,3 +202,13 @@ def test_the_heart_data_on_a_federation_with_the_default_policy(public_data):
     for row in result.rows:
         if not row.merged:
             assert_row(row, pooled, "num")
+
+
+@pytest.mark.parametrize("small_site", [[1, 1, 2], [0, 1, 1], [2, 2, 2]])
+def test_exceptions_at_a_small_site_withhold_the_mean(small_site):
+    sites = [
+        {"arm": ["A"] * len(own) + ["B"] * 10, "stays": [*own, *range(10)]}
+        for own in ([1] * 50, [1] * 40, small_site)
+    ]
+    (row,) = table1(sites, y="arm", columns=["stays"], numeric=["stays"]).rows
+    assert row.mean == (None, pytest.approx(4.5))

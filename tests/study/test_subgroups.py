@@ -160,3 +160,33 @@ def test_a_subgroups_own_column_is_checked_too():
     study = {"weight": "k", "variables": {"ward": {"levels": ["east"], "other": "rest"}}, **PAIR}
     with pytest.raises(InputError, match="totals of other rows"):
         run_study([counts] * 3, where="ward == rest", **study)
+
+
+def test_no_sign_says_whether_a_value_exists_where_discovery_is_off():
+    sites = Federation(as_files(FRAME), COLUMNS + "subgroups = true\ndiscovery = false\n")
+    declared = {"arm": ["A", "B"], "died": ["no", "yes"]}
+    result = sites.run(where="age != 103", variables=declared, **PAIR)
+    assert "no record has" not in " ".join(result.warnings)
+
+
+def test_a_bound_cannot_single_out_an_undeclared_value():
+    sites = by_site(FRAME.assign(grade=FRAME.index % 4 + 1))
+    with pytest.raises(InputError, match="not among its levels"):
+        run_study(sites, where="grade >= 3.5", variables={"grade": [1, 2, 3]}, **PAIR)
+
+
+@pytest.mark.parametrize("weight", [None, "k"])
+def test_totals_do_not_drop_records_that_share_the_label(weight):
+    frame = FRAME.assign(arm=FRAME["arm"].where(FRAME.index >= 10, "Total"))
+    if weight:
+        frame = frame.groupby(["arm", "died"]).size().rename("k").reset_index()
+    frame.to_csv("site.csv", index=False)
+    with pytest.raises(InputError, match=r"--totals (would leave out|names rows)"):
+        run_study(["site.csv"] * 3, totals=["Total"], weight=weight, **PAIR)
+
+
+def test_the_direction_holds_without_an_interval():
+    study = {"stratify_by_site": True, "reference": "B", **PAIR}
+    whole = run_study(by_site(FRAME), **study)
+    bare = run_study(by_site(FRAME), effects=False, **study)
+    assert bare.odds_ratio == pytest.approx(whole.effects[0].estimate, rel=0.02)

@@ -143,10 +143,14 @@ def _of_sites(release: Strata, run: Run, contrast: Contrast, confidence: float) 
             terms = {}
     for table in run.tables:
         parts, more = every[table], dict[str, Any]()
-        if len(parts.odds) and parts.odds[1] > 0:
-            more["odds_ratio"] = float(parts.odds[0] / parts.odds[1])
-        if table in terms and (places := contrast.places(run, table, parts.rows, parts.columns)):
-            own, ratio, (reference, outcome) = terms[table], more["odds_ratio"], places
+        places = contrast.places(run, table, parts.rows, parts.columns) if len(parts.odds) else None
+        if len(parts.odds):
+            above, below = parts.odds[::-1] if places and places[0] == places[1] else parts.odds
+            if below > 0:
+                more["odds_ratio"] = float(above / below)
+        if table in terms and places:
+            own, (reference, outcome) = terms[table], places
+            ratio = float(parts.odds[0] / parts.odds[1])
             variance = own.log_variance(float(parts.odds[0]), ratio)
             interval = effects.of_ratio(
                 ratio if reference != outcome else 1 / ratio, variance, confidence

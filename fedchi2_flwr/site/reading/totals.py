@@ -5,8 +5,11 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.site.reading.records import Column, Records, unreadable
+from fedchi2_flwr.site.reading.weights import weighted
 from fedchi2_flwr.stats.tables import Reals
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.lookalikes import MISSING_WORDS, TOTAL_WORDS
@@ -19,6 +22,7 @@ _LONGEST_SUBTOTAL = 30
 _SLACK_RECORDS, _SLACK_SHARE = 3, 0.05
 # The arithmetic is sure if a real level with half the records would fit it less often than this.
 _CHANCE = 0.02
+_MOST_FOOTERS = 3
 
 
 class Total(NamedTuple):
@@ -34,15 +38,32 @@ def without_totals(records: Records, totals: Collection[str], weight: str | None
     for column in (*records.columns, *records.context):
         if canonical(column.name) != canonical(weight or ""):
             kept &= ~column.where(lambda value: canonical(value) in labels)
-    if not weight and (count := int(records.weights[~kept].sum())) > max(
-        3, records.weights.sum() / 50
-    ):
+    count = int(records.weights[~kept].sum())
+    if weight and count and _are_too_low(records, kept, weight):
+        raise unreadable(
+            records.origin,
+            "--totals names rows whose counts are too low to be totals of the others. If they are "
+            "no records, list their label under the column's `missing`",
+        )
+    if not weight and count > _MOST_FOOTERS:
         raise unreadable(
             records.origin,
             f"--totals would leave out {count:,} rows, which are too many for footers. If they are "
             "no records, list their label under the column's `missing`",
         )
     return records.take(np.flatnonzero(kept), records.weights[kept])
+
+
+def _are_too_low(records: Records, kept: NDArray[np.bool_], weight: str) -> bool:
+    try:
+        dropped, rest = (
+            weighted(records.take(rows, records.weights[rows]), weight).weights.sum()
+            for rows in map(np.flatnonzero, (~kept, kept))
+        )
+    except InputError:
+        # A footer need not hold a number, and the other rows are checked later.
+        return False
+    return bool(0 < dropped < rest / 2)
 
 
 def odd_row(records: Records) -> tuple[str, ...]:
