@@ -56,13 +56,12 @@ def run_whole_and_with_a_node_killed(flower, files):
     partial = json.loads(output)
     assert (partial["statistic"], partial["n"]) == pytest.approx(centralized(files[:3]), abs=1e-4)
     assert partial["clients_finished"] == 3
-    return whole
 
 
 def test_four_hospitals(public_data):
     files = sorted((public_data / "heart_disease").glob("*.csv"))
     with deploy(files) as flower:
-        result = run_whole_and_with_a_node_killed(flower, files)
+        result = json_of(fedchi2(*STUDY, "--clients", 4, environment=flower.environment))
     assert (result["statistic"], result["dof"], result["n"]) == pytest.approx(
         (174.5643, 3, 865), abs=1e-4
     )
