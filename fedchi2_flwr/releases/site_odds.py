@@ -27,7 +27,7 @@ _NOISE = 1e-3
 # With few sites that have fewer records than this on average, Breslow and Day's terms would single
 # out their tables. Real sites then leave those out, and blur the interval's term more.
 _AMPLE_RECORDS = {3: 250, 4: 60, 5: 25}
-ROUGH_NOISE = 0.05
+ROUGH_NOISE = 0.15
 _TERMS = len(OddsTerms._fields)
 
 _ODDS_AND_RECORDS = Template(
