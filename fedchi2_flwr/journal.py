@@ -23,7 +23,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.lock = FileLock(f"{path}.lock", timeout=_LOCK_SECONDS)
+        self.lock = FileLock(f"{os.path.realpath(path)}.lock", timeout=_LOCK_SECONDS)
 
     def append(self, **entry: Any) -> None:
         """Return only when the entry is on disk."""
@@ -61,7 +61,7 @@ class Journal:
 def _parsed(line: bytes) -> dict[str, Any] | None:
     try:
         entry = json.loads(line)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     return entry if isinstance(entry, dict) else None
 

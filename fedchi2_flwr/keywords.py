@@ -64,6 +64,7 @@ class StrategyKeywords(TypedDict, total=False):
     adjust: Literal["bh", "holm"] | None
     text: str | None
     vocabulary: Sequence[str] | PathLike[str]
+    same_totals: bool
     k: int | None
     expected: ArrayLike | Mapping[str, ArrayLike]
     variables: Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -115,6 +116,7 @@ class RecordKeywords(ReadingKeywords, total=False):
     adjust: Literal["bh", "holm"] | None
     text: str | None
     vocabulary: Sequence[str] | PathLike[str]
+    same_totals: bool
     k: int | None
     expected: ArrayLike | Mapping[str, ArrayLike]
     variables: Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -230,6 +232,7 @@ class CompareKeywords(TypedDict, total=False):
 
 
 class ScreenKeywords(TypedDict, total=False):
+    same_totals: bool
     method: Literal["auto", "exact", "sketch", "table", "paper"]
     upload_budget: int
     encoding_size: int

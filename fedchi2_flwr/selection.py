@@ -11,7 +11,9 @@ from scipy import sparse
 from fedchi2_flwr.api import run_counts, run_study
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.results.types import BatchResult
+from fedchi2_flwr.site.reading.values import as_text
 from fedchi2_flwr.stats.tables import presence_tables
+from fedchi2_flwr.study.labels import canonical
 
 try:
     from sklearn.base import BaseEstimator
@@ -60,6 +62,8 @@ class FedChi2Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     [False, True]
     """
 
+    _names: list[str] | None = None
+
     def __init__(
         self, k: int = 10, features: str = "auto", settings: Mapping[str, Any] | None = None
     ) -> None:
@@ -72,6 +76,8 @@ class FedChi2Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=None)
         if sites is None or np.shape(sites) != np.shape(y):
             raise InputError("pass sites=, with the site of each row")
+        if any(not as_text(site) for site in np.asarray(sites, object).tolist()):
+            raise InputError("some rows have no site")
         rows = [np.flatnonzero(np.asarray(sites) == site) for site in np.unique(sites)]
         settings = {**(self.settings or {}), "analysis": "select", "k": self.k}
         if settings.get("epsilon"):
@@ -79,6 +85,7 @@ class FedChi2Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
                 "with epsilon, levels must not come from the data: declare them in run_study, and "
                 "pass its result to from_result"
             )
+        self._names = None
         presence = self.features == "presence" or (self.features == "auto" and sparse.issparse(X))
         select = _by_presence if presence else _by_category
         return self._adopt(select(X, np.unique(y, return_inverse=True)[1], rows, settings))
@@ -90,7 +97,27 @@ class FedChi2Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("the result is not that of a feature selection")
         selector = cls(k=len(result.selected))
         selector.n_features_in_ = len(result.tests)
+        names = [test.name for test in result.tests]
+        if names != list(map(str, range(len(names)))):
+            selector._names = names
         return selector._adopt(result)
+
+    def transform(self, X: Any) -> Any:
+        """Keep the selected features. A selection from `from_result` finds a frame's by name."""
+        if self._names is None or not hasattr(X, "columns"):
+            return super().transform(X)
+        own = {canonical(str(name)): name for name in X.columns}
+        if absent := [name for name in self._names if canonical(name) not in own]:
+            raise InputError(
+                f"the frame has no column {absent[0]!r}; pass an array to go by position"
+            )
+        kept = [self._names[place] for place in self.get_support(indices=True)]
+        return np.asarray(X[[own[canonical(name)] for name in kept]])
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        if self._names is None:
+            return super().get_feature_names_out(input_features)
+        return np.array(self._names, object)[self.get_support()]
 
     def _adopt(self, result: BatchResult) -> "FedChi2Selector":
         self.result_, self.scores_, self.pvalues_ = result, result.statistics, result.pvalues
@@ -115,7 +142,9 @@ def _by_presence(X: Any, y: Any, rows: list[Any], settings: dict[str, Any]) -> A
         return presence_tables(documents, terms, y[site], np.ones_like(site), (X.shape[1], classes))
 
     suppliers, dropped = [partial(counts, site) for site in rows], settings.pop("dropped", ())
-    return run_counts(suppliers, (X.shape[1], 2, classes), dropped, settings)
+    return run_counts(
+        suppliers, (X.shape[1], 2, classes), dropped, settings | {"same_totals": True}
+    )
 
 
 def _by_category(X: Any, y: Any, rows: list[Any], settings: dict[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """Keeping users' text as text."""
 
+import csv
 import difflib
 import unicodedata
 from collections.abc import Iterable
@@ -41,6 +42,11 @@ def suggestion(name: str, candidates: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {folded[nearest[0]]!r}?"
     return f"There are: {listing(folded.values(), 12)}."
+
+
+def split_names(text: str) -> list[str]:
+    """Split a list at its commas. A name that has one is written in double quotes."""
+    return next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), None) or [""]
 
 
 def joined(parts: Iterable[str]) -> str:

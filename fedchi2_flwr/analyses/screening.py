@@ -13,6 +13,7 @@ from fedchi2_flwr.analyses.common import batch, cautions, methods, withheld
 from fedchi2_flwr.analyses.common.base import Analysis
 from fedchi2_flwr.analyses.common.contrasts import Contrast
 from fedchi2_flwr.analyses.common.draft import Draft
+from fedchi2_flwr.analyses.common.effort import EFFORT
 from fedchi2_flwr.analyses.common.options import Adjust, Columns, Measuring, PValues, Shape, Y
 from fedchi2_flwr.analyses.common.run import Run
 from fedchi2_flwr.analyses.common.two_way import Pearson, TwoWay
@@ -77,6 +78,15 @@ class Screening(Analysis, frozen=True):
         ),
     ] = ()
     shape: Shape = None
+    same_totals: Annotated[
+        bool,
+        Setting(
+            Section.COUNTING,
+            "All tables of a site's array have the same column totals, which it then sends once.",
+            option=False,
+            in_run_config=False,
+        ),
+    ] = False
     measuring: Measuring = Measuring()
     pvalues: PValues = PValues()
     adjust: Adjust = None
@@ -102,6 +112,7 @@ class Screening(Analysis, frozen=True):
 
     def tables(self, draft: Draft) -> tuple[Table, ...]:
         if self.shape is not None:
+            draft.same_totals = self.same_totals
             return (draft.array(self.shape, 3, named=self.y or self.columns or self.text),)
         features = [draft.text(self.text, self.vocabulary)] if self.text else []
         features += (draft.column(name, may_be_text=True) for name in self.columns)
@@ -120,7 +131,7 @@ class Screening(Analysis, frozen=True):
             self.contrast.check(question, table)
 
     def conclude(self, run: Run) -> BatchResult:
-        return self.tested(run, self.pvalues, batch.EFFORT)
+        return self.tested(run, self.pvalues, EFFORT)
 
     def tested(self, run: Run, rules: PValues, effort: int) -> BatchResult:
         method, tables, size = methods.measure(self.measuring, run)

@@ -53,6 +53,9 @@ class Selection(Screening, frozen=True):
         result = self.tested(run, structs.replace(self.pvalues, correction=False), effort=0)
         ranking = np.argsort(-result.statistics, kind="stable")
         ranking = ranking[~np.isnan(result.statistics[ranking])]
+        # The keepers' noise must not choose among equals, so those go by their order.
+        gaps = -np.diff(result.statistics[ranking], prepend=np.inf)
+        ranking = ranking[np.lexsort((ranking, np.cumsum(gaps > (result.resolution or 1e-9))))]
         return replace(result, selected=tuple(ranking[: self.k or _DEFAULT_K].tolist()))
 
     def row_name(self, x: str, y: str) -> str:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_o
 import typer
 
 from fedchi2_flwr.study.settings import Declared, Section, without_constraints
+from fedchi2_flwr.text import split_names
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -90,7 +91,7 @@ def takes(*options: Option) -> Callable[[Command], Command]:
 def given(options: dict[str, Any]) -> dict[str, Any]:
     for key in ("columns", "numeric", "participants"):
         if items := options.get(key):
-            options[key] = [name.strip() for item in items for name in item.split(",")]
+            options[key] = [name.strip() for item in items for name in split_names(item)]
     return {
         name: str(value) if isinstance(value, Path) else value
         for name, value in options.items()

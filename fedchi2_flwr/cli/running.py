@@ -1,6 +1,7 @@
 """What every analysis command does: build the job, run it with progress, and write the outputs."""
 
 import json
+import os
 import secrets
 import sys
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ from fedchi2_flwr.flower import launchers
 from fedchi2_flwr.flower.jobs import Job
 from fedchi2_flwr.results.files import check_writable, write_result
 from fedchi2_flwr.results.html import write_report
+from fedchi2_flwr.results.ledger import NOT_RECORDED
 from fedchi2_flwr.results.types import AnyResult
 from fedchi2_flwr.study.given import Given
 from fedchi2_flwr.study.origin import Reading
@@ -49,14 +51,14 @@ class Outputs:
     def take_from(cls, options: dict[str, Any], inputs: Sequence[Path]) -> "Outputs":
         paths = [Path(p) if (p := options.pop(key, None)) else None for key in ("output", "report")]
         taken = {
-            path.resolve()
+            os.path.realpath(path)
             for path in (*inputs, *(Path(options.get(key, "")) for key in _INPUT_OPTIONS))
         }
         for path in filter(None, paths):
             check_writable(path)
-            if path.resolve() in taken:
+            if os.path.realpath(path) in taken:
                 raise InputError(f"{path} would overwrite an input or another output")
-            taken.add(path.resolve())
+            taken.add(os.path.realpath(path))
         return cls(options.pop("json", False), options.pop("verbose", False), *paths)
 
     def write(self, result: AnyResult, text: str = "", **extra: Any) -> None:
@@ -71,6 +73,9 @@ class Outputs:
             write_result(result, self.output)
         if self.report:
             write_report(result, self.report)
+        for notice in result.notices:
+            if notice.code == NOT_RECORDED.code:
+                raise InputError(notice.values["problem"])
 
 
 def analyse(files: Sequence[Path] | None, options: dict[str, Any]) -> None:
@@ -83,9 +88,9 @@ def analyse(files: Sequence[Path] | None, options: dict[str, Any]) -> None:
         return
     if not files:
         raise InputError("name the sites' files, or real sites with --federation or --superlink")
-    paths = [str(path.resolve()) for path in files]
+    paths = list(map(os.path.realpath, files))
     for place, path in enumerate(files):
-        if path.is_dir():
+        if os.path.isdir(path):
             raise InputError(f"{path} is a folder; name the files in it, such as {path}/*.csv")
         if paths[place] in paths[:place]:
             raise InputError(f"{path} is named twice, so its records would count twice")

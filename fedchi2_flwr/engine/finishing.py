@@ -7,8 +7,9 @@ from pathlib import PurePath
 from fedchi2_flwr.analyses.common.cautions import without_lone_labels
 from fedchi2_flwr.engine.runner import gathered
 from fedchi2_flwr.engine.study import Study
+from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice
-from fedchi2_flwr.results.ledger import Saffron, entered
+from fedchi2_flwr.results.ledger import NOT_RECORDED, Saffron, entered
 from fedchi2_flwr.results.types import AnyResult
 from fedchi2_flwr.study.origin import Reading
 from fedchi2_flwr.study.remarks import is_from_a_site
@@ -34,13 +35,17 @@ def of_local_data(result: AnyResult, names: Sequence[str], reading: Reading) -> 
 
 def finished(result: AnyResult, study: Study, notes: Sequence[Notice] | None = None) -> AnyResult:
     """`notes` are from local files, and take the place of what their virtual sites remarked."""
-    stream, parts = open_ledger(study), []
+    stream, failure, parts = None, [], []
+    try:
+        stream = open_ledger(study)
+    except InputError as error:
+        failure = [NOT_RECORDED(problem=str(error))]
     for analysis, part in zip(study.analyses, result.parts, strict=True):
-        noted = part
+        noted = part.with_notices(failure)
         if notes is not None:
             local = without_lone_labels(notes, part)
             said = {(n.code, n.values.get("column")) for n in local}
-            noted = part.without_notices(
+            noted = noted.without_notices(
                 n
                 for n in part.notices
                 if is_from_a_site(n) or (n.code, n.values.get("column")) in said

@@ -20,7 +20,7 @@ def plain_total(current: Round, sources: Sequence[Source]) -> Total:
     if current.sieve:
         checked = checking.in_clear(current.sieve, values[0])
     squares = [
-        wide.to_integers(sealing.weighted_products([form], values, values))
+        wide.to_integers(sealing.squares_in_clear(form, values))
         for form in current.forms(plain, checked)
     ]
     return Total(plain, values, checked, squares, len(sources), keepers=0)

@@ -61,7 +61,7 @@ class Runner:
 
     def _rounds(self) -> Generator[Round, Total, list[Part]]:
         plan, request, discoverers = self.plan, Request(), 0
-        if plan.discovery:
+        while plan.discovery and not request.number:
             current, total = yield from self._open(request)
             request, discoverers = current.following(total), total.clients
         settled = plan.settled(request.levels)

@@ -14,6 +14,7 @@ from fedchi2_flwr.releases.rounds import Offer, Round, Total
 from fedchi2_flwr.secagg import checking
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg.graph import Sharing
+from fedchi2_flwr.secagg.sealing import KeepersLostError
 from fedchi2_flwr.secagg.server import Exchange, Server, TooFewKeepersError
 from fedchi2_flwr.study.common import Participation
 from fedchi2_flwr.text import printable
@@ -25,6 +26,13 @@ _UNSAFE_SHARING = Template(
     "unsafe-sharing",
     "With unsafe_sharing set, a few colluders may have learned a client's values.",
     exposure=True,
+)
+_REPEATED = Template(
+    "sum-repeated",
+    "Keepers left after a sum was unmasked, so it was repeated. By subtraction, the server also "
+    "has the joint totals of the clients that left.",
+    exposure=True,
+    brief="A sum was repeated, which shows the joint totals of those who left.",
 )
 _LEFT_OUT = Template("refusals", "Left out because {refusals}.")
 _LATECOMERS = Template(
@@ -78,7 +86,9 @@ class Session:
         self._refusals: dict[int, str] = {}
         self._server: Server | None = None
         self._errors = self._silent = self._gap = self._clients_before = 0
-        self._has_counts = False
+        self._has_counts = self._has_checked_counts = False
+        self._growth = self.repeats = 0
+        self._lost: KeepersLostError | None = None
         self._holding_secrets: set[int] = set()
 
     @property
@@ -91,16 +101,23 @@ class Session:
         return [
             *([_UNSAFE_SHARING()] if self._participation.unsafe_sharing else []),
             *([_LEFT_OUT(refusals=self._describe_refusals())] if self._refusals else []),
+            *[_REPEATED()] * bool(self.repeats),
             *([_LATECOMERS(count=late)] if late else []),
         ]
 
     def add_up(self, current: Round) -> Total:
-        """Run one round. It is repeated with fresh keys only while nothing has been unmasked."""
+        """Run one round, and repeat it under fresh keys if that shows nothing about any site."""
         try:
-            server = self._server or self._set_up(self.nodes, current)
+            server = self._server
+            if server is None or current.request.growth > self._growth:
+                server = self._set_up(server.present if server else self.nodes, current)
+            self._growth, self._lost = current.request.growth, None
             for _ in range(_ATTEMPTS):
-                if self._collect(server, current):
-                    return self._open(server, current)
+                try:
+                    if self._collect(server, current):
+                        return self._open(server, current)
+                except KeepersLostError as error:
+                    self._allow_repeat(error)
                 server = self._set_up(server.present - self._refusals.keys(), current)
             raise DropoutError(f"too few keepers or sites stayed in each of {_ATTEMPTS} attempts")
         except DropoutError as error:
@@ -118,6 +135,14 @@ class Session:
                 for _ in self._transport.deliver("close", envelopes, timeout) if envelopes else ():
                     pass
             raise
+
+    def _allow_repeat(self, error: KeepersLostError) -> None:
+        """The difference of the two sums is a sum, so enough clients must have left."""
+        if self._has_checked_counts:
+            raise DropoutError(f"{error}; a repeat could show small counts by subtraction")
+        least = max(self._participation.min_clients, self.quorum.colluders + 2)
+        self._lost, self._gap = error, max(self._gap, least)
+        self.repeats += 1
 
     def _set_up(self, nodes: Iterable[int], first: Round) -> Server:
         plan, participation = first.plan, self._participation
@@ -149,7 +174,9 @@ class Session:
         if len(present) >= self.quorum.fewest:
             if 0 < self._clients_before - len(present) < self._gap:
                 raise DropoutError(
-                    f"{self._clients_before - len(present)} site(s) left between two sums, and "
+                    f"{self._lost}. The sum is not repeated: "
+                    * bool(self._lost)
+                    + f"{self._clients_before - len(present)} site(s) left between two sums, and "
                     "the difference of the sums would show so few"
                 )
             minimums = {node: server.conditions[node].minimum for node in present}
@@ -175,7 +202,7 @@ class Session:
                 self._exchange(server.tag(), final=True)
                 self._exchange(server.judge(), final=True)
             self._exchange(server.unseal(), final=True)
-            checked = server.unsealed()
+            checked, self._has_checked_counts = server.unsealed(), True
         squares: list[NDArray[Any]] = []
         if forms := current.forms(plain, checked):
             self._exchange(server.square(checked.astype("<i8").tobytes()), final=True)

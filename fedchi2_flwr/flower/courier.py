@@ -10,11 +10,15 @@ from flwr.serverapp import Grid
 from fedchi2_flwr.errors import DropoutError, InputError
 from fedchi2_flwr.flower.envelope import MESSAGE_TYPE, pack, unpack
 from fedchi2_flwr.limits import MIN_CLIENTS
-from fedchi2_flwr.secagg.messages import Envelope
+from fedchi2_flwr.secagg.messages import Envelope, Refused, encode
 
 _FIRST_POLL, _SLOWEST_POLL = 0.01, 0.5
 # Simulated nodes register in a burst, so a count that holds this long is final.
 _SETTLE_SECONDS = 1.5
+# How long Flower waits for a reply that a node announced and never uploaded.
+_LONGEST_PULL = 200
+_INVALID_FAB = 7  # Flower's error code
+_UNTRUSTED = "the node runs only apps signed by its --trusted-entities, and this one is not"
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,9 @@ class GridTransport:
             for packed in contents.values():
                 packed.update(self.content)
         for node, message in deliver(self.grid, contents, self.message_type, timeout):
+            if message.has_error() and message.error.code == _INVALID_FAB:
+                yield node, Envelope(encode(Refused(_UNTRUSTED)))
+                continue
             yield node, None if message.has_error() else unpack(message.content)
 
 
@@ -49,7 +56,8 @@ def deliver(
     """Yield each node's reply or error. A node that is silent past the timeout yields nothing."""
     deadline = time.monotonic() + timeout
     messages = [
-        Message(content, node, message_type, ttl=2 * timeout) for node, content in contents.items()
+        Message(content, node, message_type, ttl=2 * timeout + _LONGEST_PULL)
+        for node, content in contents.items()
     ]
     pushed = set(grid.push_messages(messages))
     # Flower's error replies do not carry the node's id, so replies are matched by message.
@@ -61,14 +69,15 @@ def deliver(
     del messages, contents
     pause = _FIRST_POLL
     while waiting:
+        # One pull can outlast the deadline, so the last is one that began after it.
+        left = deadline - time.monotonic()
         for reply in grid.pull_messages(list(waiting)):
             node = waiting.pop(reply.metadata.reply_to_message_id, None)
             if node is not None:
                 yield node, reply
-        left = deadline - time.monotonic()
         if not waiting or left <= 0:
             return
-        time.sleep(min(pause, left))
+        time.sleep(min(pause, max(deadline - time.monotonic(), 0)))
         pause = min(1.25 * pause, _SLOWEST_POLL)
 
 

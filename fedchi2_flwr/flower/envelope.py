@@ -1,5 +1,7 @@
 """How protocol messages travel inside Flower's, with the protocol version."""
 
+import zlib
+
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from fedchi2_flwr.errors import MessageError
@@ -13,12 +15,14 @@ _BULK = "fedchi2.bulk"
 # Flower sends arrays in chunks, but each one costs extra requests.
 _BULK_FROM_BYTES = 2**21
 _FRAMING_BYTES = 2**20
+_CHECKSUM_BYTES = 4
 
 
 def pack(envelope: Envelope, may_chunk: bool = True) -> RecordDict:
     bulky = may_chunk and len(envelope.step) >= _BULK_FROM_BYTES
-    step = b"" if bulky else envelope.step
-    record = ConfigRecord({"version": PROTOCOL_VERSION, "step": step, "request": envelope.request})
+    step, request = b"" if bulky else envelope.step, envelope.request
+    request += _checksum(envelope.step, request)
+    record = ConfigRecord({"version": PROTOCOL_VERSION, "step": step, "request": request})
     content = RecordDict({RECORD: record})
     if bulky:
         array = Array(dtype="uint8", shape=(len(envelope.step),), stype="raw", data=envelope.step)
@@ -44,7 +48,15 @@ def unpack(content: RecordDict) -> Envelope:
         raise MessageError("a message is malformed")
     if len(step) + len(request) > MAX_MESSAGE_BYTES + _FRAMING_BYTES:
         raise MessageError(f"a message is larger than {MAX_MESSAGE_BYTES // 2**20} MiB")
+    request, checksum = request[:-_CHECKSUM_BYTES], request[-_CHECKSUM_BYTES:]
+    if checksum != _checksum(step, request):
+        raise MessageError("a message was damaged on its way")
     return Envelope(step, request)
+
+
+def _checksum(step: bytes, request: bytes) -> bytes:
+    """Any bytes are a valid masked value, so damage to them would give a wrong sum."""
+    return zlib.crc32(request, zlib.crc32(step)).to_bytes(_CHECKSUM_BYTES)
 
 
 def is_ours(content: RecordDict) -> bool:

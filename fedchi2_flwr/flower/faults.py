@@ -7,7 +7,7 @@ from flwr.app import Context, Error, Message
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from fedchi2_flwr.flower.envelope import is_ours, unpack
-from fedchi2_flwr.flower.mod import saved_in
+from fedchi2_flwr.flower.keeping import saved_in
 from fedchi2_flwr.releases.rounds import OFFERS, REQUESTS, Round
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.simulation.sites import LAST_UPLOAD

@@ -6,12 +6,12 @@ from contextlib import suppress
 from copy import copy
 from functools import partial
 
-from flwr.app import ConfigRecord, Context, Error, Message, MessageType
+from flwr.app import Context, Error, Message, MessageType
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.common import FitIns, Parameters
 
 from fedchi2_flwr.errors import MessageError, SiteError
-from fedchi2_flwr.flower import handover
+from fedchi2_flwr.flower import handover, keeping
 from fedchi2_flwr.flower.envelope import is_ours, pack, unpack, without_envelope
 from fedchi2_flwr.flower.nodes import node_of
 from fedchi2_flwr.flower.private import fitins_to_recorddict, make_message
@@ -19,9 +19,8 @@ from fedchi2_flwr.releases.rounds import Round
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.site.node import Node
-from fedchi2_flwr.site.participant import SAVED, Participant, Saved
+from fedchi2_flwr.site.participant import Participant
 
-STATE_RECORD = "fedchi2.state"
 CLIENT_FAILED = 2  # Flower's code for a ClientApp that raised
 _logger = logging.getLogger("fedchi2")
 
@@ -50,35 +49,35 @@ def secure_sum_mod(message: Message, context: Context, call_next: ClientAppCalla
     ...     return FedChi2Client(lambda: [[12, 5], [7, 9]]).to_client()
     >>> app = ClientApp(client_fn=client_fn, mods=[secure_sum_mod])
     """
-    # Flower hands a node's state on to later runs, and a node that was cut off got no Close.
-    if context.state.config_records.get(STATE_RECORD, ConfigRecord()).get("run") != str(
-        context.run_id
-    ):
-        context.state.pop(STATE_RECORD, None)
+    keeping.forget_other_runs(context)
     if not is_ours(message.content):
         return call_next(message, context)
     node = node_of(context)
     values = partial(_values, message, context, call_next, node)
     try:
-        saved = saved_in(context)
-        # The state is put back only on success, so a client that failed stays out of the session.
-        context.state.pop(STATE_RECORD, None)
-        participant = Participant(node, message.metadata.dst_node_id, values)
-        saved, reply = participant.answer(unpack(message.content), saved)
-        if saved:
-            context.state[STATE_RECORD] = ConfigRecord(
-                {"saved": m.encode(saved), "run": str(context.run_id)}
-            )
+        envelope, me = unpack(message.content), message.metadata.dst_node_id
+        asked = keeping.fingerprint(envelope)
+        # A second computation could put other values under the same mask.
+        if (reply := keeping.earlier_reply(context, asked)) == b"":
+            return Message(Error(CLIENT_FAILED, "the client has answered that"), reply_to=message)
+        if reply is None:
+            # The state is put back only on success, so a client that failed stays out.
+            saved = keeping.saved_in(context)
+            keeping.forget(context)
+            saved, answer = Participant(node, me, values).answer(envelope, saved)
+            reply = m.encode(answer)
+            keeping.keep(context, saved, asked, reply)
     except (SiteError, MessageError) as error:
+        keeping.forget(context)
         reason = error.reason if isinstance(error, SiteError) else str(error)
         with suppress(SiteError):
             node.log("refused", reason=reason, detail=str(error))
         if not node.virtual:
             _logger.warning("fedchi2 refused a request: %s", reason)
-        reply = m.Refused(reason[:600])
+        reply = m.encode(m.Refused(reason[:600]))
     except Exception as error:
         return failure(error, message)
-    return Message(pack(m.Envelope(m.encode(reply))), reply_to=message)
+    return Message(pack(m.Envelope(reply)), reply_to=message)
 
 
 def failure(error: Exception, message: Message) -> Message:
@@ -86,11 +85,6 @@ def failure(error: Exception, message: Message) -> Message:
     place = "".join(traceback.format_tb(error.__traceback__))
     _logger.error("fedchi2 client failed with %s at\n%s", type(error).__name__, place)
     return Message(Error(CLIENT_FAILED, "the client failed; see its log"), reply_to=message)
-
-
-def saved_in(context: Context) -> Saved | None:
-    data = context.state.config_records.get(STATE_RECORD, ConfigRecord()).get("saved")
-    return m.decode(SAVED, data) if isinstance(data, bytes) else None
 
 
 def _values(

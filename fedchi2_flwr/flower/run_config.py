@@ -9,6 +9,7 @@ import msgspec
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.study.given import Given
 from fedchi2_flwr.study.origin import READING_LISTS, Origin
+from fedchi2_flwr.text import split_names
 
 T = TypeVar("T")
 
@@ -54,7 +55,7 @@ def _with_lists(flat: dict[str, Any]) -> dict[str, Any]:
     """Flower's config has no lists, so they are written with commas, or semicolons for `where`."""
     for key in flat.keys() & {*_LISTS, "data"}:
         if key in _LISTS or flat[key] not in ("demo", "sites"):
-            flat[key] = [item.strip() for item in str(flat[key]).split(",")]
+            flat[key] = [item.strip() for item in split_names(str(flat[key]))]
     if "where" in flat:
         flat["where"] = str(flat["where"]).split(";")
     if not all(node.isdecimal() for node in flat.get("keepers", ())):

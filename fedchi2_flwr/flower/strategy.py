@@ -132,7 +132,7 @@ class FedChi2Strategy(Strategy):
         for node in self._begin(grid).nodes:
             manager.register(GridClientProxy(node, grid, grid.run.run_id))
         for server_round in range(1, self._rounds + 1):
-            self._fit_round(server_round, manager)
+            self._whole_round(server_round, manager)
         return self.result
 
     def fit_workflow(self, grid: Grid, context: Context) -> None:
@@ -141,7 +141,7 @@ class FedChi2Strategy(Strategy):
             raise TypeError("fit_workflow needs a LegacyContext; otherwise use start(grid)")
         if not self._running:
             self._begin(grid)
-        self._fit_round(
+        self._whole_round(
             self._round.request.number + 1 if self._round else 0, context.client_manager
         )
 
@@ -204,6 +204,12 @@ class FedChi2Strategy(Strategy):
         runner = Runner(self._study, session.quorum)
         self._running, self._round = (session, runner), runner.round
         return session
+
+    def _whole_round(self, server_round: int, manager: ClientManager) -> None:
+        """Discovery that has to start again stays within its fit round."""
+        self._fit_round(server_round, manager)
+        while self._round and self._round.request.growth:
+            self._fit_round(server_round, manager)
 
     def _fit_round(self, server_round: int, manager: ClientManager) -> None:
         instructions = self.configure_fit(server_round, _NO_PARAMETERS, manager)

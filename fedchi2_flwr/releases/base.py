@@ -49,6 +49,7 @@ class Scope:
     clients: int  # how many are in the prelude, or else how many started
     earlier: Counts = field(repr=False)  # what the server made of the prelude
     sifted: tuple[Sifted, ...] = field(default=(), repr=False)  # once the keepers have checked
+    growth: int = 0  # how often discovery's table has been too small
 
     @cached_property
     def blocks(self) -> list[Block]:

@@ -1,6 +1,8 @@
 """Releases that add up counts: the marginals, the cells, and the cells under seal."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.typing import NDArray
 from fedchi2_flwr.errors import InputError, MessageError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.base import MARGINALS, STATISTIC, Kind, Opened, Release, Scope
+from fedchi2_flwr.releases.implied import Packing
 from fedchi2_flwr.releases.packing import flat_marginals, marginals_size, split_marginals
 from fedchi2_flwr.secagg import fixedpoint, sealing, wide
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
@@ -74,24 +77,56 @@ class SealedCells(Release, frozen=True, kw_only=True):
         return MARGINALS(), STATISTIC(resolution=self.resolution)
 
     def layout(self, scope: Scope) -> Layout:
-        return Layout(marginals_size(scope.blocks), scope.cells)
+        packings = _packings(scope)
+        return Layout(sum(p.plain for p in packings), sum(p.sealed for p in packings))
 
     def contribute(self, scope: Scope, site: SiteCounts) -> Vectors:
-        stacks = site.stacks(self.tables)
-        return Vectors.of(flat_marginals(stacks), np.concatenate(stacks, axis=None))
+        pairs = list(zip(_packings(scope), site.stacks(self.tables), strict=True))
+        return Vectors.of(
+            np.concatenate([packing.sent_marginals(stack) for packing, stack in pairs]),
+            np.concatenate([packing.sent_cells(stack) for packing, stack in pairs], axis=None),
+        )
+
+    def marginals(self, scope: Scope, plain: Counts) -> list[tuple[Counts, Counts]]:
+        packings = _packings(scope)
+        if any(packing.same_totals for packing in packings):
+            pieces = np.split(plain, np.cumsum([packing.plain for packing in packings]))
+            plain = np.concatenate(list(map(Packing.all_marginals, packings, pieces)))
+        return split_marginals(scope.blocks, plain)
 
     def form(self, scope: Scope, plain: Counts) -> sealing.Form:
-        return pearson_form(split_marginals(scope.blocks, plain), self.resolution)
+        marginals, packings = self.marginals(scope, plain), _packings(scope)
+        form = pearson_form(marginals, self.resolution)
+        if not any(packing.is_short for packing in packings):
+            return form
+        ends = np.cumsum([packing.sealed for packing in packings])
+        known = [p.constant_part(*both) for p, both in zip(packings, marginals, strict=True)]
+        return replace(
+            form,
+            length=int(ends[-1]),
+            prepare=lambda v: np.hstack(
+                list(map(Packing.linear_part, packings, np.hsplit(v, ends)))
+            ),
+            constant=wide.from_signed(np.concatenate(known, axis=None)),
+        )
 
     def statistics(self, opened: Opened) -> Reals:
-        marginals = split_marginals(opened.scope.blocks, opened.plain)
+        marginals = self.marginals(opened.scope, opened.plain)
         return pearson_statistics(marginals, opened.squares, self.resolution)
+
+
+def _packings(scope: Scope) -> list[Packing]:
+    question = scope.question
+    return [
+        Packing(block, block.layers > 1 and (bool(table) or question.same_totals))
+        for table, block in zip(scope.tables, scope.blocks, strict=True)
+    ]
 
 
 def pearson_form(marginals: Sequence[tuple[Counts, Counts]], resolution: float) -> sealing.Form:
     """`marginals` holds each block's row totals and column totals, one line per layer."""
     weights, sizes, units = [], [], []
-    for rows, columns in marginals:
+    for rows, columns in _in_runs(marginals):
         bits = _weight_bits(rows, columns)
         units.append(np.ldexp(np.maximum(rows.sum(axis=1), 1.0), -bits))
         _check_rounding(rows, columns, units[-1], resolution)
@@ -108,7 +143,7 @@ def pearson_statistics(
     marginals: Sequence[tuple[Counts, Counts]], squares: NDArray[Any], resolution: float
 ) -> Reals:
     statistics, start = [], 0
-    for rows, columns in marginals:
+    for rows, columns in _in_runs(marginals):
         one, n = 1 << _weight_bits(rows, columns), rows.sum(axis=1)
         values = n * ((squares[start : start + len(rows)] - one) / one).astype(float)
         largest = n * (min(rows.shape[1], columns.shape[1]) - 1.0) * (1 + 1e-12)
@@ -136,9 +171,13 @@ def _weight_bits(rows: Counts, columns: Counts) -> int:
 
 def _weights(rows: Counts, columns: Counts, bits: int) -> wide.Words:
     """Return 2^bits / (r c), rounded, for every cell. Cells of an empty level hold nothing."""
-    # Python integers are slow, so tables that share their marginals share the work.
-    distinct, inverse = np.unique(np.hstack([rows, columns]), axis=0, return_inverse=True)
-    r, c = np.hsplit(np.maximum(distinct, 1).astype(object), [rows.shape[1]])
-    products = r[:, :, None] * c[:, None, :]
-    weights = wide.from_integers(((2 << bits) // products + 1) >> 1)
-    return weights[:, inverse.reshape(-1)].reshape(2, -1)
+    # Dividing by r and then by c rounds down as dividing by r c does.
+    of_rows = wide.from_integers((2 << bits) // np.maximum(rows, 1).astype(object))
+    doubled = wide.divide(of_rows[..., None], np.maximum(columns, 1).astype(np.uint64)[:, None, :])
+    return wide.halved_up(doubled).reshape(2, -1)
+
+
+def _in_runs(marginals: Sequence[tuple[Counts, Counts]]) -> list[tuple[Counts, Counts]]:
+    """Join neighbours of one shape, so that hundreds of tables cost the calls of one."""
+    runs = (list(run) for _, run in groupby(marginals, lambda m: (m[0].shape[1], m[1].shape[1])))
+    return [(np.vstack([m[0] for m in run]), np.vstack([m[1] for m in run])) for run in runs]

@@ -24,6 +24,7 @@ from fedchi2_flwr.study.question import Question, SiteCounts
 _LEVELS = Template("levels", "which levels exist at some site", brief="the levels")
 _HASHES = 5
 _CHECK_BYTES = 16
+_GROWTH_BITS = 3
 _ITEM = struct.Struct(f"<HH{MAX_LABEL_BYTES}s")  # variable, length, label
 # The multiplier, then 32 bits of the item in each 64-bit word. The spare bits let the server
 # divide by an even multiplier, except with probability 2^-33.
@@ -58,10 +59,10 @@ class Discovery(Release, frozen=True, kw_only=True):
                 table[cells] += words * np.uint64(secrets.randbits(64))
         return Vectors.of(table.view(np.int64).reshape(-1))
 
-    def union(self, opened: Opened) -> list[set[str]]:
+    def union(self, opened: Opened) -> list[set[str]] | None:
         """Peel the table, one cell that holds a single label at a time.
 
-        Return the labels of each undeclared variable.
+        Return the labels of each undeclared variable, or None if a larger table may hold them.
         """
         variables, width = opened.scope.question.variables, self._cells_per_hash(opened.scope)
         table = opened.plain.astype(np.uint64).reshape(-1, _WORDS)
@@ -78,6 +79,8 @@ class Discovery(Release, frozen=True, kw_only=True):
                 found[variable].add(data[:length].decode())
                 table[cells] -= words * table[cell, 0]
                 pending += cells
+        if table.any() and self._room(opened.scope) < self._most(opened.scope):
+            return None
         if table.any() or any(len(labels) > self.max_levels for labels in found):
             raise InputError(
                 f"the sites together have more than {self.max_levels} levels in a column; "
@@ -87,7 +90,15 @@ class Discovery(Release, frozen=True, kw_only=True):
 
     def _cells_per_hash(self, scope: Scope) -> int:
         # Peeling with five hashes needs 1.43 cells per label; two keep failure out of sight.
-        return 2 * len(scope.question.undeclared) * self.max_levels // _HASHES + 32
+        return 2 * self._room(scope) // _HASHES + 32
+
+    def _room(self, scope: Scope) -> int:
+        """Most columns have few levels, so all share one table, which grows if it must."""
+        usual = 2 * self.max_levels + 2 * len(scope.question.undeclared)
+        return min(usual << _GROWTH_BITS * scope.growth, self._most(scope))
+
+    def _most(self, scope: Scope) -> int:
+        return len(scope.question.undeclared) * self.max_levels
 
     def _place(self, item: bytes, width: int) -> tuple[list[int], Words]:
         digest = hashlib.shake_256(b"fedchi2/1/levels/%d/" % self.seed + item)

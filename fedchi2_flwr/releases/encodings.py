@@ -12,6 +12,7 @@ from msgspec import Meta
 from fedchi2_flwr import limits
 from fedchi2_flwr.errors import Fault, InputError, MessageError, RecordsError
 from fedchi2_flwr.notices import Notice, Template
+from fedchi2_flwr.releases import drift
 from fedchi2_flwr.releases.base import MARGINALS, Kind, Opened, Release, Scope
 from fedchi2_flwr.releases.blur import Blur
 from fedchi2_flwr.releases.cells import Marginals
@@ -32,7 +33,11 @@ from fedchi2_flwr.study.question import Question, SiteCounts, Table
 KnownMarginals = tuple[tuple[int, ...], tuple[int, ...]]
 
 _FINISHERS_RECORDS = Template("finishers-records", "the finishers' record count")
-_SQUARED_NORM = Template("squared-norm", "the squared norm of the pooled sketch")
+_SQUARED_NORM = Template(
+    "squared-norm",
+    "the squared norm of the pooled sketch, with four sums for the drift if clients left",
+    brief="one number",
+)
 _SKETCH = Template("sketch", "the pooled sketch, which is {size} linear equations in the cells")
 STALE_MARGINALS = (
     "the sites' counts do not add up to the marginals: either the known marginals are wrong, or "
@@ -128,10 +133,12 @@ class SealedSketch(Encoding, frozen=True, kw_only=True):
 
     def layout(self, scope: Scope) -> Layout:
         check = 3 * marginals_size(scope.blocks) + 1 if self.marginals else 0
-        return Layout(scope.layers + bool(self.marginals), sum(self.sizes(scope)) + check)
+        sealed = drift.length(self.table_marginals(scope)) + sum(self.sizes(scope)) + check
+        return Layout(scope.layers + bool(self.marginals), sealed)
 
     def contribute(self, scope: Scope, site: SiteCounts) -> Vectors:
-        stacks, parts, fits = site.stacks(self.tables), [], True
+        stacks, fits = site.stacks(self.tables), True
+        parts = [drift.values(self.table_marginals(scope), [t for stack in stacks for t in stack])]
         local = zip(self._local_tables(scope, stacks), self.sizes(scope), strict=True)
         for (table, rows, columns), size in local:
             fits &= table is not None
@@ -165,7 +172,12 @@ class SealedSketch(Encoding, frozen=True, kw_only=True):
             check = np.repeat([1, -1, _ABOVE_NOISE], count) * everyone
             weights = np.concatenate([weights, check, [_ABOVE_NOISE * (not everyone)]])
             sizes, noise = [sizes[0] + 2 * count, 0], np.append(noise, 1)
-        return sealing.Form(wide.from_signed(weights[None]), np.cumsum([0, *sizes[:-1]]), noise)
+        moved = drift.form(marginals, records)
+        return sealing.Form(
+            np.concatenate([moved.weights, wide.from_signed(weights[None])], axis=2),
+            np.append(moved.starts, np.cumsum([moved.weights.shape[2], *sizes[:-1]])),
+            np.append(moved.noise_bits, noise),
+        )
 
     def _encoded(self, scope: Scope, table: Counts, rows: Counts, columns: Counts) -> Counts:
         """Add noise that covers the rounding errors, which would be a fingerprint of the table."""
@@ -200,12 +212,16 @@ class SealedSketch(Encoding, frozen=True, kw_only=True):
         scope = opened.scope
         if self.marginals and abs(opened.squares[-1]) >= _ABOVE_NOISE // 2:
             raise InputError(STALE_MARGINALS)
-        squares = opened.squares[: scope.layers].astype(float)
+        squares = opened.squares[drift.OUTPUTS * scope.layers :][: scope.layers].astype(float)
         values: Reals = squares * self._units(scope, self.records(scope, opened.plain))
         largest = np.array([_norm(*m) ** 2 for m in self.table_marginals(scope)])
         if ((values < -self.resolution) | (values > largest + self.resolution)).any():
             raise MessageError("the keepers opened a value that no table can have")
         return np.maximum(values, 0)
+
+    def drifts(self, opened: Opened) -> list[list[tuple[float, float]]]:
+        own = opened.squares[: drift.OUTPUTS * opened.scope.layers]
+        return drift.sums(self.table_marginals(opened.scope), own)
 
     def _units(self, scope: Scope, records: Counts) -> Reals:
         bits = np.array([self._fixed_point(scope, *m).bits for m in self.table_marginals(scope)])

@@ -60,6 +60,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     # For each release that has a prelude, the values announced from it.
     announced: tuple[bytes, ...] = ()
     clients: int = 0
+    # How often discovery has had to start again with a larger table.
+    growth: Annotated[int, Meta(ge=0, le=8)] = 0
 
 
 OFFERS = msgspec.msgpack.Decoder(Offer)
@@ -202,7 +204,9 @@ class Round:
         """Return the next round's request, which follows from this one's total alone."""
         opened, request = self.split(total), self.request
         if discovery := self.plan_ahead.discovery:
-            return Request(number=1, levels=tuple(map(in_natural_order, discovery.union(*opened))))
+            if (union := discovery.union(*opened)) is None:
+                return Request(growth=request.growth + 1)
+            return Request(number=1, levels=tuple(map(in_natural_order, union)))
         later = [release for release in self.plan_ahead.releases if release.prelude]
         announced = (r.announced(prelude) for r, prelude in zip(later, opened, strict=True))
         return Request(
@@ -228,7 +232,7 @@ class Round:
             scope = Scope(
                 self.question, release.tables, quorum, clients, np.frombuffer(data, "<i8")
             )
-            self._parts.append((release, scope))
+            self._parts.append((release, replace(scope, growth=request.growth)))
 
     def _check_size(self) -> None:
         size, advice = self.layout.bytes, "use method 'sketch', or fewer columns or levels"

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,20 +17,34 @@ from fedchi2_flwr.text import printable
 
 def check_writable(path: Path) -> None:
     """Fail before a run, whose result could otherwise be lost."""
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+    target = Path(os.path.realpath(path))
+    try:
+        is_file = not path.exists() or path.is_file()
+        place = target.parent if is_file else path
+        is_fine = not path.is_dir() and target.parent.is_dir() and os.access(place, os.W_OK)
+    except OSError as error:
+        raise InputError(f"cannot write {str(path)[:200]}: {error.strerror}") from None
+    if not is_fine:
         raise InputError(f"cannot write {path}: it must be a file in a writable folder")
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """Leave either the old file or the whole new one, whenever the process stops."""
+    """Leave either the old file or the whole new one, with its mode and behind its links."""
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fedchi2-") as folder:
+        if path.exists() and not path.is_file():
+            # A pipe or a device must not be replaced.
+            path.write_text(text, "utf-8", newline="")
+            return
+        target = Path(os.path.realpath(path))
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".fedchi2-") as folder:
             draft = Path(folder, "draft")
             with draft.open("w", encoding="utf-8", newline="") as file:
                 file.write(text)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path)
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 

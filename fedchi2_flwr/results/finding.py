@@ -64,7 +64,7 @@ class Finding:
     merged_rows: int | None = None
     notices: tuple[Notice, ...] = ()
     marginals: tuple[Marginal, ...] = ()
-    # Whether a simulated p-value is the least that its draws can give.
+    # Whether the p-value is only an upper bound, such as the least that a simulation can give.
     at_floor: bool = False
     excluded: int | None = None
     table: TableDetails | None = None

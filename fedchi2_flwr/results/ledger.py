@@ -1,5 +1,6 @@
 """Online control of the false discovery rate, with a budget that outlives the process."""
 
+import hashlib
 import math
 import os
 from collections.abc import Iterator
@@ -17,6 +18,16 @@ from fedchi2_flwr.results.types import BatchResult, Part, Table1Result
 from fedchi2_flwr.stats.fdr import SaffronRule, SaffronStep
 
 _KEPT_OUT = Template("not-in-ledger", "The p-value is unreliable, so it stays out of the ledger.")
+_REPEATS = Template(
+    "ledger-repeat",
+    "{count:,} test(s) are in the ledger already. They keep their first decision, and neither "
+    "spend nor earn anything.",
+)
+NOT_RECORDED = Template(
+    "ledger-failed", "The ledger has no decision on this result, or not on all of it: {problem}."
+)
+# Noise can part two runs of one test by this much.
+_SAME_STATISTIC = 5e-3
 _FLOOR = Template(
     "floor-above-level", "The simulation's floor is above the level; raise `simulations` next time."
 )
@@ -61,17 +72,37 @@ class Saffron:
         self._rule = SaffronRule(**self._parameters)
         self._journal = None if ledger is None else Journal(Path(ledger))
         self._bytes_seen = 0
+        self._decided: dict[str, list[tuple[float, SaffronStep]]] = {}
+        if ledger is not None and not Path(os.path.realpath(ledger)).parent.is_dir():
+            raise InputError(f"cannot use the ledger {ledger}: its folder does not exist")
         with self._in_step_with_ledger():
             pass
 
     def test(self, pvalue: float, name: str = "") -> SaffronStep:
         """Decide on the next p-value. `name` goes into the ledger."""
         with self._in_step_with_ledger():
-            step = self._rule.decide(pvalue)
-            if self._journal:
-                self._journal.append(**self._parameters, name=name, **asdict(step))
-                self._bytes_seen = self._journal.path.stat().st_size
-            self._rule.record(step)
+            return self._enter(pvalue, name)
+
+    def _once(
+        self, pvalue: float, name: str, identity: str, statistic: float
+    ) -> tuple[SaffronStep, bool]:
+        """Return the decision, and whether it is that of an earlier run of the same test."""
+        with self._in_step_with_ledger():
+            for earlier, step in self._decided.get(identity, ()):
+                if math.isclose(
+                    earlier, statistic, rel_tol=_SAME_STATISTIC, abs_tol=_SAME_STATISTIC
+                ):
+                    return step, True
+            step = self._enter(pvalue, name, test=identity, statistic=statistic)
+            self._decided.setdefault(identity, []).append((statistic, step))
+        return step, False
+
+    def _enter(self, pvalue: float, name: str, **more: object) -> SaffronStep:
+        step = self._rule.decide(pvalue)
+        if self._journal:
+            self._journal.append(**self._parameters, name=name, **asdict(step), **more)
+            self._bytes_seen = self._journal.path.stat().st_size
+        self._rule.record(step)
         return step
 
     @contextmanager
@@ -90,7 +121,7 @@ class Saffron:
             raise InputError(f"cannot use the ledger {path}: {error}") from None
 
     def _replay(self, journal: Journal) -> None:
-        rule = SaffronRule(**self._parameters)
+        rule, self._decided = SaffronRule(**self._parameters), {}
         for entry in journal.entries():
             try:
                 step = msgspec.convert(entry, SaffronStep)
@@ -102,6 +133,8 @@ class Saffron:
             if step.number != rule.tests + 1:
                 raise InputError(f"{journal.path} lacks or repeats test {rule.tests + 1}")
             rule.record(step)
+            if isinstance(statistic := entry.get("statistic"), float):
+                self._decided.setdefault(str(entry.get("test")), []).append((statistic, step))
         if rule.tests < self._rule.tests:
             raise InputError(f"{journal.path} has lost entries")
         self._rule = rule
@@ -111,24 +144,45 @@ def entered(result: Part, stream: Saffron) -> Part:
     """Put the result's p-values through the stream, and return it with the decisions."""
     if isinstance(result, Table1Result):
         return result
-    # A p-value that cannot be trusted must not earn wealth.
+    try:
+        steps = [_step(finding, result, stream) for finding in result.findings]
+    except InputError as error:
+        # The sites have answered, so the result must not be lost.
+        if isinstance(result, BatchResult):
+            undecided = (replace(t, pvalue_adjusted=None, rejected=False) for t in result.tests)
+            result = replace(result, tests=tuple(undecided), adjust="saffron")
+        return result.with_notices([NOT_RECORDED(problem=str(error))])
+    notices = [_REPEATS(count=count)] if (count := sum(again for _, again in steps)) else []
     if isinstance(result, BatchResult):
         tests = [
-            replace(test, pvalue_adjusted=None, rejected=_rejects(test, stream))
-            for test in result.tests
+            replace(test, pvalue_adjusted=None, rejected=bool(step and step.rejected))
+            for test, (step, _) in zip(result.tests, steps, strict=True)
         ]
-        return replace(result, tests=tuple(tests), adjust="saffron")
-    if math.isnan(result.pvalue):
-        return replace(result, online=stream.test(1.0, result.findings[0].name))
-    if not result.reliable:
+        return replace(result, tests=tuple(tests), adjust="saffron").with_notices(notices)
+    if (step := steps[0][0]) is None:
         return result.with_notices([_KEPT_OUT()])
-    step = stream.test(result.pvalue, result.findings[0].name)
-    cannot_reject = result.simulation and result.simulation.floor > step.level
-    return replace(result, online=step).with_notices([_FLOOR()] if cannot_reject else [])
+    notices += [_FLOOR()] * bool(result.simulation and result.simulation.floor > step.level)
+    return replace(result, online=step).with_notices(notices)
 
 
-def _rejects(test: Finding, stream: Saffron) -> bool:
+def _step(test: Finding, result: Part, stream: Saffron) -> tuple[SaffronStep | None, bool]:
     if math.isnan(test.pvalue):
         # Its own counts decided that it is withheld, so it costs as much as any other failure.
-        return stream.test(1.0, test.name).rejected
-    return test.reliable and test.dof > 0 and stream.test(test.pvalue, test.name).rejected
+        return stream.test(1.0, test.name), False
+    # A p-value that cannot be trusted must not earn wealth.
+    if not (test.reliable and test.dof):
+        return None, False
+    sides = sorted((m.name, sorted(map(str, m.totals))) for m in test.marginals)
+    is_named = any(name for name, _ in sides)
+    facts = (
+        result.analysis,
+        result.stratified_by,
+        result.where,
+        is_named or test.name,
+        sides,
+        test.n,
+    )
+    # On named columns, another method or correction is still the same hypothesis.
+    statistic = 0.0 if is_named and len(sides) == 2 else float(test.statistic)
+    identity = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+    return stream._once(test.pvalue, test.name, identity, statistic)

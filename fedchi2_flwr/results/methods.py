@@ -89,6 +89,8 @@ def _tests(result: Result) -> Iterator[str]:
         yield _APPROXIMATE[result.method]
     if any(finding.pvalue_method == "monte-carlo" for finding in findings):
         yield "For sparse tables, or on request, p-values were simulated under the null hypothesis."
+    if any(finding.pvalue_method in ("exact", "bound") for finding in findings):
+        yield "Some sparse tables got the exact conditional p-value, or an upper bound on it."
     if isinstance(result, ManyTests | Described) and result.adjust:
         yield f"Multiple testing was allowed for {_RULES[result.adjust]}."
 

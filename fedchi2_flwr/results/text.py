@@ -210,6 +210,7 @@ def _batch_row(test: Finding) -> tuple[str, ...]:
     flags = {
         "rejected": test.rejected,
         "simulated": test.pvalue_method in ("monte-carlo", "bootstrap"),
+        test.pvalue_method: test.pvalue_method in ("exact", "bound"),
         "unreliable": not test.reliable and test.dof > 0,
         "untested": not test.dof,
         "rows merged": bool(test.merged_rows),

@@ -10,6 +10,7 @@ import hashlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import combinations
 from typing import Any
 
@@ -38,14 +39,22 @@ class Form:
     # A public linear map from `length` sealed values to those that are squared.
     prepare: Callable[[Words], Words] | None = None
     length: int = 0
+    # Public values that are added after that map.
+    constant: Words | None = None
 
     @property
     def outputs(self) -> int:
         return len(self.noise_bits)
 
-    def values(self, sealed: Words) -> Words:
+    def values(self, sealed: Words, is_total: bool) -> Words:
+        """Of the pieces that add up to v, only the one with the total gets the constant."""
         own = sealed[:, self.offset : self.offset + (self.length or self.weights.shape[-1])]
-        return self.prepare(own) if self.prepare else own
+        own = self.prepare(own) if self.prepare else own
+        return (
+            wide.add_to(own.copy(), self.constant)
+            if is_total and self.constant is not None
+            else own
+        )
 
 
 def noise_bits(resolution_in_units: NDArray[np.float64]) -> NDArray[np.int64]:
@@ -118,20 +127,23 @@ def terms(keeper: Keeper, dealers: Ids, request: Square, z: Words, forms: Sequen
     asked = set(request.keepers)
     if not (keeper.me in asked and asked <= set(dealers) <= keeper.seeds.keys()):
         raise MessageError("a keeper was asked to work with keepers that are not in the sum")
-    masks = {j: known_mask(keeper, request.index, dealers, j, z.shape[1]) for j in keeper.channels}
+    # The pieces of v are -r_a, -r_b, and z less all other masks, for a trio (a, b, c).
+    masks, rest = {}, _prepared(forms, z, is_total=True).copy()
+    for j in keeper.channels:
+        masks[j] = _prepared(forms, known_mask(keeper, request.index, dealers, j, z.shape[1]))
+        wide.subtract_from(rest, masks[j])
+    products = cache(partial(_product, forms, masks, rest))
     bits = np.concatenate([form.noise_bits for form in forms])
     noise = {j: _noise(keeper, request.index, dealers, j, bits) for j in keeper.channels}
     # Keepers who were shown different sums get shares of zero that do not cancel.
     view = hashlib.sha256(encode((dealers, request))).digest()
     shares = []
     for trio in _trios(request.keepers, keeper.me):
-        rest = [j for j in keeper.everyone if j not in trio[:2]]
-        groups = [[trio[0]], [trio[1]], rest]
+        a, b, _ = trio
+        others = [j for j in keeper.everyone if j not in (a, b)]
         place = trio.index(keeper.me)
-        first, second = (place + 1) % 3, (place + 2) % 3
-        x, y = (_piece(z, masks, groups[which], which == 2) for which in (first, second))
-        share = weighted_products(forms, x, wide.add_to(wide.add_to(y.copy(), y), x))
-        for j in groups[first]:
+        share = products(None if place == 0 else a, None if place == 1 else b).copy()
+        for j in ([b], others, [a])[place]:
             wide.add_to(share, noise[j])
         wide.add_to(share, _zero_share(keeper, request.index, trio, view, len(bits)))
         shares.append(share)
@@ -155,10 +167,13 @@ def open_terms(asked: Ids, replies: Mapping[int, bytes], outputs: int) -> NDArra
     return wide.to_integers(first)
 
 
+class KeepersLostError(DropoutError):
+    """The sum is unmasked, and its sealed part can no longer be opened."""
+
+
 def keepers_lost(left: int) -> DropoutError:
-    return DropoutError(
-        f"only {left} keepers were left after the sum was unmasked, and {MIN_KEEPERS} are needed. "
-        "The sum is not repeated: comparing sums over different clients would expose those who left"
+    return KeepersLostError(
+        f"only {left} keepers were left after the sum was unmasked, and {MIN_KEEPERS} are needed"
     )
 
 
@@ -170,16 +185,40 @@ def _part_key(keeper: Keeper, index: int, dealer: int, mask: int) -> bytes:
     return derive(keeper.seeds[dealer][mask], keeper.salt, Use.SEAL_MASK, index, dealer, mask)
 
 
-def _piece(z: Words, masks: Mapping[int, Words], group: Sequence[int], with_z: bool) -> Words:
-    """Return one of the three pieces that add up to v."""
-    piece = z.copy() if with_z else np.zeros_like(z)
-    for j in group:
-        wide.subtract_from(piece, masks[j])
-    return piece
+def _prepared(forms: Sequence[Form], sealed: Words, is_total: bool = False) -> Words:
+    parts = [form.values(sealed, is_total) for form in forms]
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
-def weighted_products(forms: Sequence[Form], a: Words, b: Words) -> Words:
-    return np.hstack([_weighted_product(form, form.values(a), form.values(b)) for form in forms])
+def _product(
+    forms: Sequence[Form], masks: Mapping[int, Words], rest: Words, a: int | None, b: int | None
+) -> Words:
+    """Return x (x + 2 y) for a keeper's two pieces. None stands for its own place in the trio.
+
+    `rest` is z less every mask that the keeper knows.
+    """
+    if a is not None and b is not None:
+        return _weighted(
+            forms, masks[a], wide.add_to(wide.add_to(masks[a].copy(), masks[b]), masks[b])
+        )
+    if a is not None:
+        plus, minus = wide.add_to(rest.copy(), masks[a]), wide.subtract_from(rest.copy(), masks[a])
+        return _weighted(forms, plus, minus)
+    known = masks[b or 0]
+    product = _weighted(forms, known, wide.add_to(wide.add_to(known.copy(), rest), rest))
+    return wide.subtract_from(np.zeros_like(product), product)
+
+
+def squares_in_clear(form: Form, values: Words) -> Words:
+    """Return what the keepers would open, without noise, from values that are not sealed."""
+    own = form.values(values, is_total=True)
+    return _weighted([form], own, own)
+
+
+def _weighted(forms: Sequence[Form], a: Words, b: Words) -> Words:
+    ends = np.cumsum([form.weights.shape[-1] for form in forms]).tolist()
+    spans = zip(forms, [0, *ends], ends, strict=False)
+    return np.hstack([_weighted_product(form, a[:, i:j], b[:, i:j]) for form, i, j in spans])
 
 
 def _weighted_product(form: Form, a: Words, b: Words) -> Words:

@@ -272,7 +272,7 @@ class Server:
 
     def _checked_by(self, keeper: int) -> Any:
         if keeper not in self._checks:
-            raise DropoutError("a keeper left during the check for small counts")
+            raise sealing.KeepersLostError("a keeper left during the check for small counts")
         return self._checks[keeper]
 
     def _on_keys(self, client: int, reply: m.Keys) -> None:

@@ -53,7 +53,36 @@ def multiply(a: Words, b: Words) -> Words:
     middle = a1 * b0 + (a0 * b0 >> _HALF)
     carried = a0 * b1 + (middle & _LOW_HALF)
     high = a1 * b1 + (middle >> _HALF) + (carried >> _HALF) + a[0] * b[1] + a[1] * b[0]
-    return np.stack([a[0] * b[0], high])
+    product = np.empty((2, *high.shape), np.uint64)
+    np.multiply(a[0], b[0], out=product[0])
+    product[1] = high
+    return product
+
+
+def divide(a: Words, divisors: Words) -> Words:
+    """Divide non-negative numbers, rounding down. It is long division, by as many bits as fit."""
+    width = 64 - int(divisors.max()).bit_length()
+    quotient = np.zeros((2, *np.broadcast_shapes(a.shape[1:], divisors.shape)), np.uint64)
+    rest: Words = np.zeros(1, np.uint64)
+    mask = np.uint64(2**width - 1)
+    for start in reversed(range(0, 128, width)):
+        digit, rest = np.divmod((rest << width) | (_bits_from(a, start) & mask), divisors)
+        if start < 64:
+            quotient[0] |= digit << start
+        if start + width > 64:
+            quotient[1] |= digit << start - 64 if start >= 64 else digit >> 64 - start
+    return quotient
+
+
+def halved_up(a: Words) -> Words:
+    a[0] += 1
+    a[1] += a[0] == 0
+    return np.stack([_bits_from(a, 1), a[1] >> 1])
+
+
+def _bits_from(a: Words, start: int) -> Words:
+    low: Words = a[1] >> start - 64 if start >= 64 else a[0] >> start | a[1] << 64 - start
+    return low
 
 
 def segment_sums(a: Words, starts: NDArray[np.int64]) -> Words:

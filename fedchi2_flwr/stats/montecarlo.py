@@ -4,7 +4,7 @@ The null is drawn from the public marginals alone, so simulating it teaches the 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,9 +39,32 @@ class Null:
 
     draw: Callable[[np.random.Generator, int], Reals]
     cells: int
+    # Nulls with one key are the same distribution.
+    key: Hashable = None
 
     def affordable_draws(self, effort: int = DEFAULT_EFFORT) -> int:
         return max(min(MOST_DRAWS, effort // self.cells // 100 * 100 - 1), FEWEST_DRAWS)
+
+
+class Draws:
+    """Lets nulls that are the same distribution share what has been drawn."""
+
+    def __init__(self) -> None:
+        self._drawn: dict[Hashable, Reals] = {}
+
+    def shared(self, null: Null) -> Null:
+        used = 0
+
+        def draw(rng: np.random.Generator, count: int) -> Reals:
+            nonlocal used
+            values, used = self._drawn.get(null.key, np.empty(0)), used + count
+            if used > len(values):
+                self._drawn[null.key] = values = np.append(
+                    values, null.draw(rng, used - len(values))
+                )
+            return values[used - count : used]
+
+        return null if null.key is None else Null(draw, null.cells)
 
 
 def null_given(
@@ -53,20 +76,29 @@ def null_given(
 
 
 def simulate(
-    null: Null, observed: float, tolerance: float, most: int, rng: np.random.Generator
+    null: Null,
+    observed: float,
+    tolerance: float,
+    most: int,
+    rng: np.random.Generator,
+    enough: int | None = None,
 ) -> tuple[float, Simulation]:
     """Return a p-value that is valid however few draws it took.
 
     Values within `tolerance` of the observed one are ties, and count against rejection. The rule
-    is Besag and Clifford's: stop once `enough` draws are as extreme, which happens early only
-    if the p-value is above a twentieth.
+    is Besag and Clifford's: stop once `enough` draws are as extreme. By default that happens
+    early only if the p-value is above a twentieth.
     """
-    enough = max((most + 1) // 20, 10)
+    grows, enough = enough is not None, enough or max((most + 1) // 20, 10)
     threshold = observed - tolerance - 1e-10 * abs(observed)
-    values = np.empty(0)
-    while len(values) < most and np.count_nonzero(values >= threshold) < enough:
-        batch = min(most - len(values), max(_CELLS_AT_ONCE // null.cells, 1), 2 * enough)
-        values = np.append(values, null.draw(rng, batch))
+    batches, drawn, hits = [], 0, 0
+    while drawn < most and hits < enough:
+        size = min(
+            most - drawn, max(_CELLS_AT_ONCE // null.cells, 1), max(2 * enough, grows * drawn)
+        )
+        batches.append(null.draw(rng, size))
+        drawn, hits = drawn + size, hits + int((batches[-1] >= threshold).sum())
+    values = np.concatenate(batches)
     extreme = np.flatnonzero(values >= threshold)
     if len(extreme) >= enough:
         values = values[: extreme[enough - 1] + 1]
@@ -85,13 +117,30 @@ def null_tables(rows: Counts, columns: Counts, rng: np.random.Generator, count: 
     """Draw tables of independent variables, given positive marginals."""
     if rows.sum() <= _SCIPY_RECORDS:
         return np.asarray(scipy.stats.random_table.rvs(rows, columns, size=count, random_state=rng))
-    tables = np.empty((count, len(rows), len(columns)), np.int64)
-    left = np.tile(columns, (count, 1))
-    for i, total in enumerate(rows):
-        wanted, others = np.full(count, total), left.sum(axis=1)
-        for j in range(len(columns)):
-            others -= left[:, j]
-            tables[:, i, j] = rng.hypergeometric(left[:, j], others, wanted)
-            wanted -= tables[:, i, j]
-        left -= tables[:, i]
-    return tables
+    # Halving takes few calls, each on long arrays, whatever the number of records.
+    blocks = np.broadcast_to(_padded(columns), (count, 1, len(_padded(columns))))
+    for sizes in _halvings(_padded(rows))[1:]:
+        upper = _sample(blocks, sizes[0::2], rng)
+        blocks = np.stack([upper, blocks - upper], axis=2).reshape(count, len(sizes), -1)
+    return blocks[:, : len(rows), : len(columns)]
+
+
+def _sample(urns: Counts, sizes: Counts, rng: np.random.Generator) -> Counts:
+    """Take that many balls from each urn, whose last axis counts the colours."""
+    taken = np.broadcast_to(sizes[:, None], (*urns.shape[:-1], 1))
+    for totals in _halvings(urns)[1:]:
+        left = rng.hypergeometric(totals[..., 0::2], totals[..., 1::2], taken)
+        taken = np.stack([left, taken - left], axis=-1).reshape(totals.shape)
+    return taken
+
+
+def _halvings(values: Counts) -> list[Counts]:
+    """Return the total along the last axis, the totals of its halves, and so on down."""
+    levels = [values]
+    while levels[0].shape[-1] > 1:
+        levels.insert(0, levels[0][..., 0::2] + levels[0][..., 1::2])
+    return levels
+
+
+def _padded(totals: Counts) -> Counts:
+    return np.pad(totals, (0, (1 << (len(totals) - 1).bit_length()) - len(totals)))

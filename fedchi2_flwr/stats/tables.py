@@ -80,6 +80,20 @@ def nearest_attainable(statistic: float, expected: Reals) -> float:
     return min(attainable, key=lambda value: abs(value - statistic))
 
 
+def tail_bound(rows: Counts, columns: Counts, statistic: float) -> float:
+    """Bound the p-value by Cantelli's inequality, from the exact mean and variance (Haldane)."""
+    n = int(rows.sum())
+    if n <= 3 or (excess := statistic - n * degrees_of_freedom(rows, columns) / (n - 1)) <= 0:
+        return 1.0
+    (even_r, skew_r), (even_c, skew_c) = (
+        ((len(s) - 1) * (n - len(s)) / (n - 1), (n * float((1 / s).sum()) - len(s) ** 2) / (n - 2))
+        for s in (rows, columns)
+    )
+    variance = 2 * n / (n - 3) * (even_r - skew_r) * (even_c - skew_c)
+    variance = max(variance + n * n / (n - 1) * skew_r * skew_c, 0)
+    return variance / (variance + excess**2)
+
+
 def cramers_v(statistic: float, n: int, rows: Counts, columns: Counts) -> float:
     smaller = min(int(np.count_nonzero(rows)), int(np.count_nonzero(columns)))
     return min(math.sqrt(statistic / (n * (smaller - 1))), 1.0)

@@ -121,7 +121,7 @@ class Participation(Settings, frozen=True):
     """Who takes part, and what the secure sum must withstand."""
 
     clients: Annotated[
-        Annotated[int, Meta(ge=1)] | None,
+        Annotated[int, Meta(ge=1, le=limits.MAX_CLIENTS)] | None,
         Setting(
             Section.SITES,
             "How many nodes to wait for, or how many virtual sites to deal one file to.",

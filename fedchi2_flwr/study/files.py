@@ -31,7 +31,11 @@ def read_versioned(
     """Read a TOML file of settings. Dashes and underscores in its top-level keys are alike."""
     try:
         settings = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply") from None
+    except ValueError as error:
+        if isinstance(error, InputError):
+            raise
         raise InputError(f"{path} is not valid TOML: {error}") from None
     if (version := settings.pop("format", 1)) not in formats:
         known = " or ".join(map(str, formats))

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from fedchi2_flwr import limits
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.study.settings import Section, Setting, Settings
 
@@ -46,7 +47,7 @@ class Reading(Settings, frozen=True):
         str | None, Setting(Section.READING, "The sheet of a workbook.", "the one with the records")
     ] = None
     header_row: Annotated[
-        Annotated[int, Meta(ge=1)] | None,
+        Annotated[int, Meta(ge=1, le=limits.MAX_HEADER_ROW)] | None,
         Setting(Section.READING, "The header's line, from 1.", "found in the first 200 rows"),
     ] = None
     pad_rows: Annotated[

@@ -56,6 +56,8 @@ class Question(
     is_private: bool = False
     checks: Checks | None = None
     where: tuple[Condition, ...] = ()
+    # Whether all tables of the sites' array have the same column totals.
+    same_totals: bool = False
 
     def __post_init__(self) -> None:
         if self.shape and (self.variables or min(self.shape) < 1):

@@ -129,6 +129,8 @@ def refuse_unknown(settings: Mapping[str, Any], known: Collection[str]) -> None:
 def converted(name: str, annotation: Any, value: Any) -> Any:
     try:
         return msgspec.convert(msgspec.to_builtins(value, enc_hook=_builtin), annotation)
+    except RecursionError:
+        raise InputError(f"{name} is nested too deeply") from None
     except (msgspec.ValidationError, TypeError, OverflowError) as error:
         problem, _, place = str(error).replace("`", "").partition(" - at $")
     if problem.startswith("Invalid enum value"):

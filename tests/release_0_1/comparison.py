@@ -4,6 +4,15 @@ from math import isclose
 
 # A released sentence, and the one that deliberately replaces it.
 CORRECTIONS = {
+    # After dropouts the sketch's p-value was wrong, and is now corrected from further sums.
+    "norm of the pooled sketch": "norm of the pooled sketch, with four sums for the drift if "
+    "clients left",
+    ", and any interval covers the sketch's noise only. If they were large and unlike the rest in "
+    "both variables, the p-value can be far too small. Method 'exact' has no such error.": ". The "
+    "p-value and the interval allow for that, at a loss of power if those clients were large and "
+    "unlike the rest. Method 'exact' has no such loss.",
+    # An unreliable p-value could reject.
+    "and the error rate holds only if they are right.": "and never reject.",
     # The warning quoted a label that one person has.
     "only one record has 'Holand-Netherlands'.": "1 level(s) have only one record.",
     "aliases, or use differential privacy (epsilon).": "aliases, or use min_cell or epsilon.",

@@ -7,7 +7,7 @@ from flwr.common.serde import message_to_proto
 
 from fedchi2_flwr import FedChi2Client, LocalGrid, SecureSumWorkflow, contribute, secure_sum_mod
 from fedchi2_flwr.flower.envelope import RECORD, unpack
-from fedchi2_flwr.flower.mod import saved_in
+from fedchi2_flwr.flower.keeping import saved_in
 from fedchi2_flwr.secagg import messages as m
 
 

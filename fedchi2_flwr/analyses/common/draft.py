@@ -25,6 +25,7 @@ class Draft:
         self._variables: list[Variable] = []
         self._places: dict[str, int] = {}
         self._shape: tuple[int, ...] = ()
+        self.same_totals = False
 
     @property
     def is_private(self) -> bool:
@@ -127,6 +128,7 @@ class Draft:
         question = Question(
             variables=tuple(self._variables),
             shape=self._shape,
+            same_totals=self.same_totals,
             missing=counting.missing,
             drop_undeclared=counting.drop_undeclared or self.is_private,
             is_private=self.is_private,

@@ -14,7 +14,7 @@ from fedchi2_flwr.notices import Template
 from fedchi2_flwr.results.finding import Finding
 from fedchi2_flwr.results.types import Chi2Result
 from fedchi2_flwr.stats import montecarlo, tables
-from fedchi2_flwr.stats.montecarlo import Null, Simulation
+from fedchi2_flwr.stats.montecarlo import Draws, Null, Simulation
 from fedchi2_flwr.stats.tables import Reals
 
 # Past this size even the fewest draws take too long to make unasked.
@@ -79,6 +79,15 @@ class Measurement:
     def is_sparse(self) -> bool:
         return not tables.meets_cochran(self.expected())
 
+    def tail(self) -> tuple[float, bool]:
+        """Return a bound on the p-value that needs no simulation, and whether it is exact."""
+        return 1.0, False
+
+    def skewness(self) -> tuple[Reals, Reals]:
+        """Return each cell's skewness under the null, and its share of the degrees of freedom."""
+        expected = self.expected()
+        return 1 / np.sqrt(expected), np.ones_like(expected)
+
     def without_noise(self) -> "Measurement":
         """Return the measurement without the keepers' noise, where that can be told apart."""
         return self
@@ -97,12 +106,15 @@ class Measurement:
         rng: np.random.Generator,
         draws: int | None = None,
         level: float | None = None,
+        shared: Draws | None = None,
+        enough: int | None = None,
     ) -> Inference:
         """Infer from a table with degrees of freedom.
 
         `draws=0` rules out simulation. `level` is the smallest at which the p-value will be judged.
+        With `enough`, as in a batch, an exact tail or a bound takes the place of a simulation.
         """
-        clean, expected = self.without_noise(), self.expected()
+        clean, method = self.without_noise(), "asymptotic"
         corrected = clean.corrected() if rules.correction else None
         statistic, tested = clean.statistic, clean.tested
         if corrected is not None:
@@ -110,19 +122,27 @@ class Measurement:
         pvalue = asymptotic = float(scipy.special.chdtrc(self.reference_dof, tested))
         sparse, simulation = self.is_sparse(), None
         if level and not sparse and asymptotic < _TAIL and self.reference_dof == self.dof:
-            sparse = _skew_in_tail(statistic, self.dof, expected) > max(asymptotic, level) / 2
+            sparse = (
+                _skew_in_tail(statistic, self.dof, *self.skewness()) > max(asymptotic, level) / 2
+            )
         if draws != 0 and (null := _null_to_simulate(self.null, sparse, rules)):
             most, tested = draws or rules.simulations or null.affordable_draws(), clean.tested
-            pvalue, simulation = montecarlo.simulate(null, tested, self.tolerance, most, rng)
+            pvalue, is_exact = clean.tail() if enough and rules.pvalue == "auto" else (1.0, False)
+            method = "exact" if is_exact else "bound"
+            if not is_exact and pvalue > 1 / (most + 1):
+                null, method = shared.shared(null) if shared else null, "monte-carlo"
+                pvalue, simulation = montecarlo.simulate(
+                    null, tested, self.tolerance, most, rng, enough
+                )
         finding = replace(
             self.untested(),
             statistic=statistic,
             pvalue=pvalue,
             correction=corrected is not None,
-            pvalue_method="monte-carlo" if simulation else "asymptotic",
+            pvalue_method=method,
             pvalue_asymptotic=asymptotic,
-            at_floor=simulation is not None and pvalue <= simulation.floor,
-            reliable=not sparse or simulation is not None,
+            at_floor=method == "bound" or (simulation is not None and pvalue <= simulation.floor),
+            reliable=not sparse or method != "asymptotic",
         )
         return Inference(
             finding=clean.described(finding), tested=tested, sparse=sparse, simulation=simulation
@@ -162,11 +182,13 @@ def as_result(
     )
 
 
-def _skew_in_tail(statistic: float, dof: int, expected: Reals) -> float:
+def _skew_in_tail(statistic: float, dof: int, skewness: Reals, weights: Reals) -> float:
     """Estimate what χ² misses: the chance that one small, skewed count gives such a statistic."""
-    z = math.sqrt(max(statistic - (dof - 1), 0))
-    poisson = scipy.special.gammainc(expected + z * np.sqrt(expected), expected)
-    return float((poisson - scipy.special.ndtr(-z)).sum())
+    z, shape = math.sqrt(max(statistic - (dof - 1), 0)), 4 / np.maximum(skewness**2, 1e-6)
+    reach = z * np.sqrt(shape)
+    tails = scipy.special.gammaincc(shape, shape + reach)
+    tails += scipy.special.gammainc(shape, np.maximum(shape - reach, 0))
+    return float((weights * (tails - 2 * scipy.special.ndtr(-z))).sum())
 
 
 def _null_to_simulate(null: Null | None, sparse: bool, rules: PValues) -> Null | None:

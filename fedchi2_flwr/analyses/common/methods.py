@@ -21,9 +21,10 @@ from fedchi2_flwr.releases.encodings import (
     SealedSketch,
     StableSketch,
 )
-from fedchi2_flwr.releases.packing import layer_marginals, split_layers
+from fedchi2_flwr.releases.packing import split_layers
 from fedchi2_flwr.releases.private import NoisyCells, NoisyStableSketch
 from fedchi2_flwr.stats import accuracy, stable
+from fedchi2_flwr.stats.drift import Drift, Side
 from fedchi2_flwr.stats.tables import degrees_of_freedom
 from fedchi2_flwr.study.question import Table
 
@@ -57,9 +58,9 @@ _PAPER_SHOWS_LEAVERS = Template(
 )
 _SKETCH_DRIFT = Template(
     "sketch-drift",
-    "Clients left after the marginals were fixed, so the statistic is approximate, and any "
-    "interval covers the sketch's noise only. If they were large and unlike the rest in both "
-    "variables, the p-value can be far too small. Method 'exact' has no such error.",
+    "Clients left after the marginals were fixed, so the statistic is approximate. The p-value and "
+    "the interval allow for that, at a loss of power if those clients were large and unlike the "
+    "rest. Method 'exact' has no such loss.",
 )
 _SKETCH_SHOWS_LEAVERS = Template(
     "sketch-shows-leavers",
@@ -129,7 +130,8 @@ def measure(measuring: Measuring, run: Run) -> Measured:
     measured: Sequence[TwoWay]
     match release:
         case SealedCells():
-            marginals = layer_marginals(opened.scope.blocks, opened.plain)
+            blocks = release.marginals(opened.scope, opened.plain)
+            marginals = [pair for both in blocks for pair in zip(*both, strict=True)]
             pairs = run.own(list(zip(marginals, release.statistics(opened).tolist(), strict=True)))
             measured = [Pearson.sealed(*m, value, release.resolution) for m, value in pairs]
         case SealedSketch():
@@ -156,12 +158,26 @@ def _encoding_size(measuring: Measuring) -> int:
 def _sketched(release: SealedSketch, confidence: float, run: Run) -> list[Sketched]:
     opened, scope, measured = run.opened, run.opened.scope, []
     records, values = release.records(scope, opened.plain).tolist(), release.tested_values(opened)
-    layers = zip(release.table_marginals(scope), records, values.tolist(), strict=True)
-    for (rows, columns), n, tested in run.own(list(layers)):
+    layers = zip(
+        release.table_marginals(scope),
+        records,
+        values.tolist(),
+        release.drifts(opened),
+        strict=True,
+    )
+    for (rows, columns), n, tested, moved in run.own(list(layers)):
         dof = degrees_of_freedom(rows, columns) if n else 0
         size = max(min(release.size, dof), 1)
+        drift = None
+        if dof and n < rows.sum():
+            sides = (
+                Side.of(side[side > 0], n, *own)
+                for side, own in zip((rows, columns), moved, strict=True)
+            )
+            drift = Drift(next(sides), next(sides), n)
         measured.append(
             Sketched(
+                drift=drift,
                 rows=rows,
                 columns=columns,
                 n=n,

@@ -26,7 +26,8 @@ Columns = Annotated[
     tuple[str, ...],
     Setting(
         Section.COUNTING,
-        "The columns of a batch or a Table 1. On the command line, separate them by commas.",
+        "The columns of a batch or a Table 1. On the command line, separate them by commas, "
+        "and put a name that has one in double quotes.",
         default="all that can be tested, for local files",
         stray="refused",
     ),

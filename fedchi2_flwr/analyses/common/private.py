@@ -53,11 +53,17 @@ class Noisy(TwoWay):
         rng: np.random.Generator,
         draws: int | None = None,
         level: float | None = None,
+        shared: montecarlo.Draws | None = None,
+        enough: int | None = None,
     ) -> Inference:
         most = draws or rules.simulations or self.null.affordable_draws()
-        pvalue, simulation = montecarlo.simulate(self.null, self.statistic, 0, most, rng)
+        pvalue, simulation = montecarlo.simulate(self.null, self.statistic, 0, most, rng, enough)
         finding = replace(
-            self.untested(), statistic=self.statistic, pvalue=pvalue, pvalue_method="bootstrap"
+            self.untested(),
+            statistic=self.statistic,
+            pvalue=pvalue,
+            pvalue_method="bootstrap",
+            at_floor=pvalue <= simulation.floor,
         )
         return Inference(finding=finding, tested=self.statistic, simulation=simulation)
 

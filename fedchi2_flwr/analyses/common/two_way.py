@@ -1,13 +1,16 @@
 """What each method establishes about a two-way table."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import scipy
 
 from fedchi2_flwr.analyses.common.inference import Measurement
 from fedchi2_flwr.results.finding import Finding
 from fedchi2_flwr.stats import accuracy, montecarlo, tables
+from fedchi2_flwr.stats.drift import Drift
 from fedchi2_flwr.stats.montecarlo import Null
 from fedchi2_flwr.stats.sketch import sketch
 from fedchi2_flwr.stats.tables import Counts, Reals
@@ -68,7 +71,26 @@ class Pearson(TwoWay):
         def draw(rng: np.random.Generator, count: int) -> Reals:
             return tables.pearson(montecarlo.null_tables(*self.filled, rng, count), self.expected())
 
-        return montecarlo.null_given(self.rows, self.columns, draw)
+        null = montecarlo.null_given(self.rows, self.columns, draw)
+        return null and replace(null, key=tuple(np.sort(side).tobytes() for side in self.filled))
+
+    def tail(self) -> tuple[float, bool]:
+        rows, columns = self.filled
+        if self.dof != 1:
+            return tables.tail_bound(rows, columns, self.statistic - self.tolerance), False
+        expected = self.expected()
+        centre, reach = expected.flat[0], math.sqrt(self.statistic / (1 / expected).sum()) - 1e-6
+        cell = scipy.stats.hypergeom
+        shape = rows.sum(), rows[0], columns[0]
+        both = cell.cdf(math.floor(centre - reach), *shape) + cell.sf(
+            math.ceil(centre + reach) - 1, *shape
+        )
+        return min(float(both), 1.0), True
+
+    def skewness(self) -> tuple[Reals, Reals]:
+        p, q = (side / side.sum() for side in self.filled)
+        weights = np.outer(1 - p, 1 - q)
+        return np.outer(1 - 2 * p, 1 - 2 * q) / np.sqrt(self.expected() * weights), weights
 
     def without_noise(self) -> Measurement:
         if self.dof != 1 or not self.resolution:
@@ -81,15 +103,23 @@ class Pearson(TwoWay):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Sketched(Pearson):
-    """An estimate of the statistic. It is exact if the sketch keeps everything and nobody left."""
+    """An estimate of the statistic. It is exact if the sketch keeps everything and nobody left.
+
+    After dropouts, the `tested` value and the interval allow for their `drift`.
+    """
 
     size: int  # at most the degrees of freedom
     seed: int
     confidence: float
+    drift: Drift | None = None
 
     @property
     def tested(self) -> float:
-        return self.statistic * self.size / self.dof
+        value = self.statistic * self.size / self.dof
+        return self.drift.without(value, self.size, self.dof) if self.drift else value
+
+    def tail(self) -> tuple[float, bool]:
+        return (1.0, False) if self.drift or self.size < self.dof else super().tail()
 
     @property
     def reference_dof(self) -> int:
@@ -124,7 +154,13 @@ class Sketched(Pearson):
             interval = accuracy.sketch_interval(
                 self.statistic, self.size, self.dof, self.confidence
             )
-        return replace(super().described(finding), interval=interval)
+        finding = super().described(finding)
+        if self.drift:
+            largest = self.n * (min(map(len, self.filled)) - 1)
+            interval = self.drift.widened(*(interval or (self.statistic,) * 2), largest)
+            if self.drift.bias > self.statistic / 10:
+                finding = replace(finding, cramers_v=None)
+        return replace(finding, interval=interval)
 
     @property
     def _lost_records(self) -> bool:

@@ -75,6 +75,9 @@ class Merged(Pearson):
         rows = np.append(self.rows[:-1], (self.rows[-1] + np.arange(parts)) // parts)
         return Pearson.sealed(rows, self.columns, self.statistic, 0.0).null
 
+    def tail(self) -> tuple[float, bool]:
+        return (1.0, False) if self.rows_lost else super().tail()
+
     def untested(self) -> Finding:
         return no_finding(self.n) if self.hides_something and not self.dof else super().untested()
 

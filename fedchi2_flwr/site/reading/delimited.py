@@ -9,6 +9,7 @@ import csv
 import gzip
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import TextIO
 
 from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.limits import MAX_LINE_CHARACTERS
 from fedchi2_flwr.site.reading import grid, large_text
 from fedchi2_flwr.site.reading.grid import Body
 from fedchi2_flwr.site.reading.header import Row
@@ -34,6 +36,10 @@ _BOMS = (
 _UTF8, _WINDOWS = "utf-8-sig", "cp1252"
 
 
+class _LongLineError(Exception):
+    """No other separator would help."""
+
+
 def read(path: Path, job: Job) -> Records:
     reading = job.reading
     try:
@@ -44,6 +50,8 @@ def read(path: Path, job: Job) -> Records:
             if reading.encoding or encoding != _UTF8:
                 raise
         return _checked_for_mixed_encodings(_read(path, _WINDOWS, job))
+    except _LongLineError:
+        problem = f"it has a line of more than {MAX_LINE_CHARACTERS:,} characters"
     except (UnicodeError, LookupError):
         problem = "its text encoding was not recognised; name it with --encoding"
     except (gzip.BadGzipFile, zlib.error, EOFError):
@@ -103,7 +111,7 @@ def _encoding(path: Path) -> str:
 
 def _rows(path: Path, encoding: str, separator: str, strict: bool = True) -> grid.Rows:
     with _open(path, encoding) as file:
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=strict)
+        reader = csv.reader(_lines(file), delimiter=separator, skipinitialspace=True, strict=strict)
         line = 1
         try:
             for cells in reader:
@@ -116,6 +124,13 @@ def _rows(path: Path, encoding: str, separator: str, strict: bool = True) -> gri
         except csv.Error as error:
             problem = f"line {line} cannot be parsed ({error}); check its quotation marks"
             raise unreadable(str(path), problem) from None
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    while line := file.readline(MAX_LINE_CHARACTERS + 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise _LongLineError
+        yield line
 
 
 def _header(path: Path, encoding: str, job: Job) -> tuple[str, Row]:

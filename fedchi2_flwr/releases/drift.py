@@ -1,0 +1,64 @@
+"""Four sealed sums for each sketched table, which say how far dropouts moved its marginals.
+
+For the rows and for the columns they are Σ r² / R and (Σ r / R)², where R are the totals of all
+clients and r those of the finishers. The keepers open them only if records were lost.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedchi2_flwr.secagg import fixedpoint, sealing, wide
+from fedchi2_flwr.stats.tables import Counts
+
+Margins = Sequence[tuple[Counts, Counts]]
+
+OUTPUTS = 4
+_SHARE_BITS = 46
+_SQUARES_RESOLUTION, _SHARES_RESOLUTION = 0.01, 1e-3
+
+
+def length(margins: Margins) -> int:
+    return sum(len(rows) + len(columns) + 2 for rows, columns in margins)
+
+
+def values(margins: Margins, tables: Sequence[Counts]) -> Counts:
+    parts = []
+    for (rows, columns), table in zip(margins, tables, strict=True):
+        for totals, own in ((rows, table.sum(axis=1)), (columns, table.sum(axis=0))):
+            parts += [own, [own @ ((1 << _SHARE_BITS) // np.maximum(totals, 1))]]
+    return np.concatenate(parts).astype(np.int64)
+
+
+def form(margins: Margins, records: Counts) -> sealing.Form:
+    weights: list[int] = []
+    starts, resolutions = [], []
+    for both, n in zip(margins, records.tolist(), strict=True):
+        for totals in both:
+            one, is_lost = 1 << _bits(totals), int(n < totals.sum())
+            starts += [len(weights), len(weights) + len(totals)]
+            weights += [*(is_lost * one // max(total, 1) for total in totals.tolist()), is_lost]
+            resolutions += [_SQUARES_RESOLUTION * one, _SHARES_RESOLUTION * 4.0**_SHARE_BITS]
+    return sealing.Form(
+        wide.from_integers(np.array([weights], object)),
+        np.array(starts),
+        sealing.noise_bits(np.array(resolutions)),
+    )
+
+
+def sums(margins: Margins, opened: NDArray[Any]) -> list[list[tuple[float, float]]]:
+    """Return Σ r² / R and Σ r / R for each side of each table."""
+    pairs = iter(opened.reshape(-1, 2).tolist())
+    return [
+        [
+            (squares / (1 << _bits(totals)), max(shares, 0) ** 0.5 / 2**_SHARE_BITS)
+            for totals, (squares, shares) in zip(both, pairs, strict=False)
+        ]
+        for both in margins
+    ]
+
+
+def _bits(totals: Counts) -> int:
+    return fixedpoint.weight_bits(max(int(totals.sum()), 1))

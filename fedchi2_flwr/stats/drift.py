@@ -1,0 +1,77 @@
+"""What dropouts do to a sketch, and how its p-value and interval allow for that.
+
+The sketch is centred on the shares p and q of all clients, but adds up those that finish, whose
+shares are p′ and q′. Under independence it then has a mean, and another covariance.
+"""
+
+import math
+from dataclasses import dataclass
+
+import scipy
+
+from fedchi2_flwr.stats.tables import Counts
+
+# A sketch keeps a random share of the mean's squared length. It keeps more this rarely.
+_RARELY = 1e-3
+
+
+@dataclass(frozen=True)
+class Side:
+    """How far one variable's shares moved, and bounds on the variances of its contrasts."""
+
+    distance: float  # Σ (p′ - p)² / p
+    mean: float
+    mean_square: float
+    least: float
+    most: float
+
+    @classmethod
+    def of(cls, totals: Counts, records: int, squares: float, shares: float) -> "Side":
+        """`totals` are positive. For the finishers' own, r: `squares` is Σ r² / total, and
+        `shares` is Σ r / total."""
+        whole, dof = int(totals.sum()), len(totals) - 1
+        distance = max(squares * whole / records**2 - 1, 0.0)
+        excess, spread = (
+            shares * whole / records - len(totals),
+            distance * whole / int(totals.min()),
+        )
+        most = min(1 + math.sqrt(spread), whole / records)
+        mean = min(max(1 + (excess - distance) / dof, 0.0), most)
+        mean_square = min(1 + max(2 * excess + spread, 0) / dof, most * mean)
+        return cls(distance, mean, mean_square, max(1 - math.sqrt(spread), 0.0), most)
+
+
+@dataclass(frozen=True)
+class Drift:
+    rows: Side
+    columns: Side
+    records: int
+
+    @property
+    def bias(self) -> float:
+        """What the drift alone adds to the statistic."""
+        return self.records * self.rows.distance * self.columns.distance
+
+    def without(self, tested: float, size: int, dof: int) -> float:
+        """Return the value that is as rare under χ² as `tested` is, at worst, under the drift."""
+        a, b = self.rows, self.columns
+        kept = (
+            1.0 if size >= dof else scipy.special.betainccinv(size / 2, (dof - size) / 2, _RARELY)
+        )
+        bias, mean = self.bias * kept, size * a.mean * b.mean
+        variance = 2 * size * max(a.mean_square * b.mean_square, 1) + 4 * bias * a.most * b.most
+        # The noncentral χ² with that bias, stretched and shifted to this variance and mean.
+        scale = variance / (2 * bias + math.sqrt(4 * bias**2 + 2 * size * variance))
+        value, centre = max((tested - mean) / scale + size, 0), bias / scale
+        pvalue = float(scipy.stats.ncx2.sf(value, size, centre))
+        if pvalue < 1e-250:
+            return min(tested, (math.sqrt(value) - math.sqrt(centre)) ** 2)
+        return min(tested, float(scipy.special.chdtri(size, pvalue)))
+
+    def widened(self, low: float, high: float, largest: float) -> tuple[float, float]:
+        """Turn bounds on the sketched statistic into bounds on the finishers' own."""
+        a, b, reach = self.rows, self.columns, math.sqrt(self.bias)
+        upper = (math.sqrt(high) + reach) ** 2 / max(a.least * b.least, 1e-300)
+        return max(math.sqrt(low) - reach, 0) ** 2 / (a.most * b.most), min(
+            upper, max(largest, high)
+        )
