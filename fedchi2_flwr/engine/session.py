@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fedchi2_flwr.errors import DropoutError, FedChi2Error, RefusalError
+from fedchi2_flwr.errors import DropoutError, Fault, FedChi2Error, MessageError, RefusalError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.rounds import Offer, Round, Total
 from fedchi2_flwr.secagg import checking
@@ -196,13 +196,17 @@ class Session:
     def _open(self, server: Server, current: Round) -> Total:
         total = server.total()
         plain, checked = total.plain.view(np.int64), np.zeros(0, np.int64)
+        # No sites have every fault at once, but a mask that fails to cancel raises every flag.
+        if plain[: len(Fault)].all():
+            raise MessageError("the masks do not cancel, so a reply belongs to another sum")
         current.raise_if_flagged(plain)
         if current.sieve:
             for _ in range(checking.PASSES):
                 self._exchange(server.tag(), final=True)
                 self._exchange(server.judge(), final=True)
-            self._exchange(server.unseal(), final=True)
-            checked, self._has_checked_counts = server.unsealed(), True
+            unseal, self._has_checked_counts = server.unseal(), True
+            self._exchange(unseal, final=True)
+            checked = server.unsealed()
         squares: list[NDArray[Any]] = []
         if forms := current.forms(plain, checked):
             self._exchange(server.square(checked.astype("<i8").tobytes()), final=True)

@@ -4,6 +4,7 @@ For the rows and for the columns they are Σ r² / R and (Σ r / R)², where R a
 clients and r those of the finishers. The keepers open them only if records were lost.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,6 @@ Margins = Sequence[tuple[Counts, Counts]]
 
 OUTPUTS = 4
 _SHARE_BITS = 46
-_SQUARES_RESOLUTION, _SHARES_RESOLUTION = 0.01, 1e-3
 
 
 def length(margins: Margins) -> int:
@@ -40,7 +40,8 @@ def form(margins: Margins, records: Counts) -> sealing.Form:
             one, is_lost = 1 << _bits(totals), int(n < totals.sum())
             starts += [len(weights), len(weights) + len(totals)]
             weights += [*(is_lost * one // max(total, 1) for total in totals.tolist()), is_lost]
-            resolutions += [_SQUARES_RESOLUTION * one, _SHARES_RESOLUTION * 4.0**_SHARE_BITS]
+            squares, shares = _resolutions(totals, n)
+            resolutions += [squares * one, shares * 4.0**_SHARE_BITS]
     return sealing.Form(
         wide.from_integers(np.array([weights], object)),
         np.array(starts),
@@ -48,16 +49,31 @@ def form(margins: Margins, records: Counts) -> sealing.Form:
     )
 
 
-def sums(margins: Margins, opened: NDArray[Any]) -> list[list[tuple[float, float]]]:
-    """Return Σ r² / R and Σ r / R for each side of each table."""
+def sums(
+    margins: Margins, records: Counts, opened: NDArray[Any]
+) -> list[list[tuple[float, float]]]:
+    """Return Σ r² / R, as large as the noise allows, and Σ r / R for each side of each table."""
     pairs = iter(opened.reshape(-1, 2).tolist())
     return [
         [
-            (squares / (1 << _bits(totals)), max(shares, 0) ** 0.5 / 2**_SHARE_BITS)
+            (
+                squares / (1 << _bits(totals)) + _resolutions(totals, n)[0] / 2,
+                math.sqrt(max(shares, 0)) / 2**_SHARE_BITS,
+            )
             for totals, (squares, shares) in zip(both, pairs, strict=False)
         ]
-        for both in margins
+        for both, n in zip(margins, records.tolist(), strict=True)
     ]
+
+
+def _resolutions(totals: Counts, records: int) -> tuple[float, float]:
+    """Open the sums no more finely than the p-value needs, since they tell of those who left.
+
+    The noise then adds at most 0.0025 to the noncentrality of a table that has not drifted, and
+    moves the null's mean by at most 0.1%.
+    """
+    kept, levels = max(records, 1) / max(int(totals.sum()), 1), max(np.count_nonzero(totals), 2)
+    return 0.05 * math.sqrt(max(records, 1)) * kept, 2e-3 * levels * (levels - 1) * kept**2
 
 
 def _bits(totals: Counts) -> int:

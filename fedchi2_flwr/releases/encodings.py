@@ -220,8 +220,8 @@ class SealedSketch(Encoding, frozen=True, kw_only=True):
         return np.maximum(values, 0)
 
     def drifts(self, opened: Opened) -> list[list[tuple[float, float]]]:
-        own = opened.squares[: drift.OUTPUTS * opened.scope.layers]
-        return drift.sums(self.table_marginals(opened.scope), own)
+        scope, own = opened.scope, opened.squares[: drift.OUTPUTS * opened.scope.layers]
+        return drift.sums(self.table_marginals(scope), self.records(scope, opened.plain), own)
 
     def _units(self, scope: Scope, records: Counts) -> Reals:
         bits = np.array([self._fixed_point(scope, *m).bits for m in self.table_marginals(scope)])

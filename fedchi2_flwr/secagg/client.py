@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from enum import Enum
 
 import numpy as np
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
@@ -61,7 +60,8 @@ class State(m.Opaque, frozen=True):
     secrets: bytes
     threshold: int = 0
     channels: dict[int, bytes] = {}
-    mask_keys: dict[int, tuple[bytes, ...]] = {}
+    # For each sum, the key of the mask that this client has in common with each neighbour.
+    pair_keys: tuple[dict[int, bytes], ...] = ()
     shares: dict[int, bytes] = {}
     keeper: sealing.Keeper | None = None
     index: int = -1
@@ -89,7 +89,6 @@ def setup(message: m.Setup, me: int, run_id: int, subject: bytes) -> tuple[State
     sums = range(message.sums)
     return state, m.Keys(
         p.public_key(p.private_key(state.channel_secret)),
-        tuple(p.public_key(mask_key(_key_part(secrets, i), salt, i, me)) for i in sums),
         tuple(p.derive(_self_part(secrets, i), salt, Use.COMMITMENT, i, me) for i in sums),
     )
 
@@ -119,6 +118,18 @@ def share(state: State, message: m.Peers, conditions: m.Conditions) -> tuple[Sta
         peer: p.encrypt(p.derive(secret, state.salt, Use.SHARE_BOX, me, peer), terms + shares[peer])
         for peer, secret in channels.items()
     }
+    sums = range(state.sums)
+    pair_keys = tuple(
+        {j: p.derive(channels[j], state.salt, Use.PAIR_MASK, i) for j in sorted(channels)}
+        for i in sums
+    )
+    escrows = tuple(
+        p.encrypt(
+            mask_key(_key_part(state.secrets, i), state.salt, i, me),
+            b"".join(pair_keys[i].values()),
+        )
+        for i in sums
+    )
     keeper, seeds = None, dict[int, bytes]()
     if message.keepers:
         fellows = {k: channel(k, public) for k, public in message.keepers.items() if k != me}
@@ -129,12 +140,12 @@ def share(state: State, message: m.Peers, conditions: m.Conditions) -> tuple[Sta
         channel_secret=b"",
         threshold=message.threshold,
         channels=channels,
-        mask_keys=message.masks,
+        pair_keys=pair_keys,
         shares={me: shares[me]},
         keeper=keeper,
         conditions={me: conditions},
     )
-    return state, m.Boxes(boxes, seeds, conditions)
+    return state, m.Boxes(boxes, seeds, conditions, escrows)
 
 
 def mask(state: State, message: m.Collect, vectors: Vectors) -> tuple[State, m.Masked]:
@@ -150,10 +161,7 @@ def mask(state: State, message: m.Collect, vectors: Vectors) -> tuple[State, m.M
     _check_neighbourhood(state, len(neighbours))
     if state.keeper and vectors.layout.sealed:
         wide.add_to(vectors.sealed, sealing.own_parts(state.keeper, index, vectors.layout.sealed))
-    key = mask_key(_key_part(state.secrets, index), state.salt, index, me)
-    pairs = {
-        j: pair_mask(key, state.mask_keys[j][index], state.salt, index, me, j) for j in neighbours
-    }
+    pairs = {j: state.pair_keys[index][j] for j in neighbours}
     own = p.derive(_self_part(state.secrets, index), state.salt, Use.SELF_MASK, index, me)
     apply_masks(
         vectors,
@@ -179,7 +187,7 @@ def unmask(state: State, message: m.Unmask) -> tuple[State, m.Revealed]:
     if state.me not in message.included:
         raise MessageError("the server listed this client as dropped")
     _check_neighbourhood(state, len(message.included) - 1)
-    clients = _countable(len(state.mask_keys), message.clients, len(message.included))
+    clients = _countable(len(state.pair_keys[state.index]), message.clients, len(message.included))
     _check_conditions(state, message.included, clients)
     if state.layout.sealed and len(set(message.dealers)) < sealing.MIN_KEEPERS:
         raise MessageError("too few keepers are in the sum for it to stay sealed")
@@ -216,7 +224,7 @@ def check(
 
 def without_masks(state: State) -> State:
     """Forget what only a further sum would need. A keeper keeps its seeds for this one."""
-    return replace(state, secrets=b"", shares={}, mask_keys={})
+    return replace(state, secrets=b"", shares={}, pair_keys=())
 
 
 def square(
@@ -237,15 +245,9 @@ def square(
     return replace(state, stage=Stage.SQUARED), m.Terms(values)
 
 
-def mask_key(seed: bytes, salt: bytes, index: int, owner: int) -> X25519PrivateKey:
-    return p.private_key(p.derive(seed, salt, Use.MASK_KEY, index, owner))
-
-
-def pair_mask(
-    key: X25519PrivateKey, public: bytes, salt: bytes, index: int, owner: int, peer: int
-) -> bytes:
-    """Return the key of the mask that the lower id adds and the higher id subtracts."""
-    return p.derive(p.agree(key, public), salt, Use.PAIR_MASK, index, *sorted((owner, peer)))
+def mask_key(seed: bytes, salt: bytes, index: int, owner: int) -> bytes:
+    """Return the key to a client's escrow, which the server gets only if the client drops out."""
+    return p.derive(seed, salt, Use.MASK_KEY, index, owner)
 
 
 def _self_part(data: bytes, index: int) -> bytes:
@@ -279,10 +281,8 @@ def check_move(state: State, message: m.Instruction) -> None:
 
 def _check_peers(state: State, message: m.Peers) -> None:
     holders = len(message.channels) + 1
-    if state.me in message.channels or message.channels.keys() != message.masks.keys():
+    if state.me in message.channels:
         raise MessageError("the list of neighbours is inconsistent")
-    if any(len(keys) != state.sums for keys in message.masks.values()):
-        raise MessageError("a neighbour has keys for another number of sums")
     if not (MIN_CLIENTS <= holders <= shamir.MAX_SHARES and 2 <= message.threshold <= holders):
         raise MessageError("the number of neighbours or the threshold is unsafe")
     keepers = message.keepers

@@ -31,10 +31,9 @@ class Setup(Opaque, frozen=True):
 
 
 class Keys(Opaque, frozen=True):
-    """A channel key, and for each sum a mask key and a commitment to the self-mask's seed."""
+    """A channel key, and for each sum a commitment to the self-mask's seed."""
 
     channel: Key
-    masks: tuple[Key, ...]
     commitments: tuple[Key, ...]
     wants_roster: bool = False
 
@@ -47,7 +46,6 @@ class Peers(Opaque, frozen=True):
 
     threshold: Count
     channels: dict[Count, Key]
-    masks: dict[Count, tuple[Key, ...]]
     keepers: dict[Count, Key]
     clients: Count
     roster: Ids = ()
@@ -64,11 +62,15 @@ class Conditions(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fi
 
 
 class Boxes(Opaque, frozen=True):
-    """Encrypted shares and sealing seeds: by recipient going up, by sender coming down."""
+    """Encrypted shares and sealing seeds: by recipient going up, by sender coming down.
+
+    `escrows` stay with the server. Each holds one sum's pair keys, under that sum's mask key.
+    """
 
     shares: dict[Count, bytes]
     seeds: dict[Count, bytes]
     conditions: Conditions = Conditions()
+    escrows: tuple[bytes, ...] = ()
 
 
 class Collect(Opaque, frozen=True):

@@ -17,7 +17,7 @@ from fedchi2_flwr.errors import DropoutError, MessageError, ProtocolError
 from fedchi2_flwr.secagg import checking, sealing, shamir
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg import primitives as p
-from fedchi2_flwr.secagg.client import CONDITIONS, mask_key, pair_mask
+from fedchi2_flwr.secagg.client import CONDITIONS, mask_key
 from fedchi2_flwr.secagg.graph import Quorum, Sharing, choose_sharing, neighbourhoods
 from fedchi2_flwr.secagg.primitives import Use
 from fedchi2_flwr.secagg.shamir import SECRET_BYTES
@@ -94,6 +94,7 @@ class Server:
         self._keys: dict[int, m.Keys] = {}
         self._groups: dict[int, m.Ids] = {}
         self._inboxes: dict[int, m.Boxes] = {}
+        self._escrows: dict[int, tuple[bytes, ...]] = {}
         self._threshold = 0
         self._index = -1
         self._invited: set[int] = set()
@@ -130,7 +131,6 @@ class Server:
             client: m.Peers(
                 sharing.threshold,
                 {peer: keys[peer].channel for peer in group if peer != client},
-                {peer: keys[peer].masks for peer in group if peer != client},
                 {k: keys[k].channel for k in self.keepers} if client in self.keepers else {},
                 count,
                 roster if keys[client].wants_roster else (),
@@ -276,7 +276,7 @@ class Server:
         return self._checks[keeper]
 
     def _on_keys(self, client: int, reply: m.Keys) -> None:
-        if not len(reply.masks) == len(reply.commitments) == self._setup.sums:
+        if len(reply.commitments) != self._setup.sums:
             raise MessageError(f"client {client} sent the wrong number of keys")
         self._keys[client] = reply
 
@@ -287,7 +287,10 @@ class Server:
         addressed = reply.shares.keys() == neighbours and reply.seeds.keys() == fellows
         if not addressed or any(len(box) != size for box in reply.shares.values()):
             raise MessageError(f"client {client} sent the wrong set of shares")
-        self.conditions[client] = reply.conditions
+        escrow = p.KEY_BYTES * len(neighbours) + p.TAG_BYTES
+        if list(map(len, reply.escrows)) != [escrow] * self._setup.sums:
+            raise MessageError(f"client {client} sent the wrong number of pair keys")
+        self.conditions[client], self._escrows[client] = reply.conditions, reply.escrows
         for peer, box in reply.shares.items():
             self._inboxes[peer].shares[client] = box
         for peer, box in reply.seeds.items():
@@ -343,13 +346,15 @@ class Server:
         return p.derive(seed, self._salt, Use.SELF_MASK, index, owner)
 
     def _cancel_pair_masks(self, owner: int) -> None:
-        index, salt = self._index, self._salt
-        key = mask_key(self._recover(owner), salt, index, owner)
-        if p.public_key(key) != self._keys[owner].masks[index]:
-            raise MessageError(f"the shares of client {owner}'s key are corrupt")
+        key = mask_key(self._recover(owner), self._salt, self._index, owner)
+        try:
+            keys = p.decrypt(key, self._escrows[owner][self._index])
+        except MessageError:
+            raise MessageError(f"the shares of client {owner}'s key are corrupt") from None
+        peers = (peer for peer in self._groups[owner] if peer != owner)
         pairs = {
-            peer: pair_mask(key, self._keys[peer].masks[index], salt, index, owner, peer)
-            for peer in self._groups[owner]
+            peer: keys[place * p.KEY_BYTES : (place + 1) * p.KEY_BYTES]
+            for place, peer in enumerate(peers)
             if peer in self.included
         }
         apply_masks(

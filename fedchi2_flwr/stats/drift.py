@@ -7,6 +7,7 @@ shares are p′ and q′. Under independence it then has a mean, and another cov
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import scipy
 
 from fedchi2_flwr.stats.tables import Counts
@@ -27,18 +28,18 @@ class Side:
 
     @classmethod
     def of(cls, totals: Counts, records: int, squares: float, shares: float) -> "Side":
-        """`totals` are positive. For the finishers' own, r: `squares` is Σ r² / total, and
-        `shares` is Σ r / total."""
+        """With r the finishers' totals, `squares` is Σ r² / total and `shares` is Σ r / total."""
         whole, dof = int(totals.sum()), len(totals) - 1
         distance = max(squares * whole / records**2 - 1, 0.0)
-        excess, spread = (
-            shares * whole / records - len(totals),
-            distance * whole / int(totals.min()),
-        )
+        # Σ (p′/p - 1), and a bound on Σ (p′/p - 1)².
+        excess = shares * whole / records - len(totals)
+        spread = distance * whole / int(totals.min())
         most = min(1 + math.sqrt(spread), whole / records)
         mean = min(max(1 + (excess - distance) / dof, 0.0), most)
         mean_square = min(1 + max(2 * excess + spread, 0) / dof, most * mean)
-        return cls(distance, mean, mean_square, max(1 - math.sqrt(spread), 0.0), most)
+        # A level that the finishers have at all has at least one record.
+        least = np.maximum(1 - np.sqrt(distance * whole / totals), whole / records / totals).min()
+        return cls(distance, mean, mean_square, float(least), most)
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,6 @@ class Drift:
     def widened(self, low: float, high: float, largest: float) -> tuple[float, float]:
         """Turn bounds on the sketched statistic into bounds on the finishers' own."""
         a, b, reach = self.rows, self.columns, math.sqrt(self.bias)
-        upper = (math.sqrt(high) + reach) ** 2 / max(a.least * b.least, 1e-300)
-        return max(math.sqrt(low) - reach, 0) ** 2 / (a.most * b.most), min(
-            upper, max(largest, high)
-        )
+        lower = max(math.sqrt(low) - reach, 0) ** 2 / (a.most * b.most)
+        upper = (math.sqrt(high) + reach) ** 2 / (a.least * b.least)
+        return lower, min(upper, max(largest, high))

@@ -90,8 +90,8 @@ def test_one_study_file_serves_every_command(cli, files):
     for command, values in expected.items():
         assert statistics(command) == pytest.approx(values, abs=1e-4)
     assert cli("check", files[0], "--study", "study.toml").returncode == 0
-    # A selection's p-values stay out of the ledger.
-    assert Saffron(ledger="ledger.jsonl").test(0.5).number == 1 + 2 + 1 + 1 + 1 + 1
+    # A selection stays out of the ledger, and a test goes in once: two pairs, a fit, a comparison.
+    assert Saffron(ledger="ledger.jsonl").test(0.5).number == 2 + 1 + 1 + 1
 
 
 def test_a_files_ledger_is_beside_the_file(files):

@@ -175,6 +175,8 @@ WITH_INTERVAL = "disclosure", "exchanges"
 SKETCHED = {"encoding_size": 4, "seed": 1}
 SIMULATED = {"simulations": 199, "seed": 1}
 # A keeper that drops out changes the disclosure and the exchanges.
+# After dropouts, the released sketch ignored that the marginals had moved.
+DRIFTED = "pvalue", "pvalue_asymptotic", "tested", "interval", "confidence"
 DROPOUT = {"dropped": [5], "keepers": [0, 1, 2]}
 SHARES = {"flat": [1, 1, 1, 1], "steep": [4, 3, 2, 1]}
 TEXT = "notes.csv --site-column site --text note --vocabulary terms.txt -y ward"
@@ -196,7 +198,7 @@ PYTHON = {
     "sparse": Case(arrays(SPARSE, **SIMULATED)),
     "sparse, asymptotic": Case(arrays(SPARSE, pvalue="asymptotic")),
     "exact, dropout": Case(arrays(TABLES, "exact", **DROPOUT)),
-    "sketch, dropout": Case(arrays(TABLES, "sketch", **SKETCHED, **DROPOUT)),
+    "sketch, dropout": Case(arrays(TABLES, "sketch", **SKETCHED, **DROPOUT), random=DRIFTED),
     "paper, dropout": Case(arrays(TABLES, "paper", **SKETCHED, **DROPOUT)),
     "sketch, marginals": Case(arrays(TABLES, "sketch", marginals=MARGINALS, **SKETCHED)),
     "paper, marginals": Case(arrays(TABLES, "paper", marginals=MARGINALS, **SKETCHED)),
@@ -227,7 +229,9 @@ PYTHON = {
     ),
     "NWFedAvg, clear": Case(partial(training, api.NWFedAvg, "clear")),
     "unmasked": Case(call(research.run_unmasked, TABLES)),
-    "unmasked sketch": Case(call(research.run_unmasked, TABLES, [5], method="sketch", **SKETCHED)),
+    "unmasked sketch": Case(
+        call(research.run_unmasked, TABLES, [5], method="sketch", **SKETCHED), random=DRIFTED
+    ),
     "view of exact": Case(partial(view, "exact"), random=("values",)),
     "view of table": Case(partial(view, "table")),
     "view of paper": Case(partial(view, "paper")),
@@ -257,7 +261,7 @@ COMMANDS = {
     "compare": Case(command("compare SITES -x smoking")),
     "ledger": Case(ledger, random=("time",)),
     # The demo cannot name its keepers, so one of them may be among the dropouts.
-    "demo": Case(command(DEMO), random=("disclosure", "exchanges")),
+    "demo": Case(command(DEMO), random=("disclosure", "exchanges", *DRIFTED)),
     "demo, exact": Case(command(f"{DEMO} --method exact --dropout 0 --pvalue asymptotic")),
 }
 STUDIES = {

@@ -11,6 +11,7 @@ CORRECTIONS = {
     "both variables, the p-value can be far too small. Method 'exact' has no such error.": ". The "
     "p-value and the interval allow for that, at a loss of power if those clients were large and "
     "unlike the rest. Method 'exact' has no such loss.",
+    "if the table is small, their": "if the table is small or a variable has few levels, their",
     # An unreliable p-value could reject.
     "and the error rate holds only if they are right.": "and never reject.",
     # The warning quoted a label that one person has.

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from fedchi2_flwr import InputError, ProtocolError
-from fedchi2_flwr.flower.envelope import RECORD, unpack
+from fedchi2_flwr.flower.envelope import pack, unpack
 from fedchi2_flwr.releases.cells import Cells, SealedCells
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.rounds import Request, Round
@@ -32,7 +32,7 @@ def rewriting(grid, kind, edit):
             envelope = unpack(message.content)
             if isinstance(m.INSTRUCTIONS.decode(envelope.step), kind):
                 edit(fields := msgspec.msgpack.decode(envelope.request))
-                message.content[RECORD]["request"] = m.encode(fields)
+                message.content.update(pack(m.Envelope(envelope.step, m.encode(fields))))
         return push(messages)
 
     grid.push_messages = edited

@@ -2,12 +2,13 @@ import itertools
 
 import numpy as np
 import pytest
+from flwr.app import Message
 from msgspec.structs import replace
 from scipy import stats
 
 from fedchi2_flwr import FedChi2Strategy, InputError, ProtocolError, chi2_contingency
 from fedchi2_flwr.errors import DropoutError, Fault, MessageError, RefusalError
-from fedchi2_flwr.flower.envelope import unpack
+from fedchi2_flwr.flower.envelope import pack, unpack
 from fedchi2_flwr.flower.faults import faults_mod
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg import sealing, wide
@@ -117,14 +118,46 @@ def test_too_few_keepers_in_the_sum_repeat_it_with_fresh_keys(method, exchanges,
     assert len({keys.channel for _, keys in grid.steps(m.Keys)}) == 10 + 7
 
 
+def losing_keepers(stage, count):
+    """Return mods under which that many of the first keepers, whoever they are, leave."""
+    leaving = {}
+
+    def doom(message, context, call_next):
+        step = m.INSTRUCTIONS.decode(unpack(message.content).step)
+        if isinstance(step, m.Peers) and step.keepers and not leaving:
+            leaving.update(dict.fromkeys(list(step.keepers)[:count], stage))
+        return call_next(message, context)
+
+    return [doom, faults_mod(leaving)], leaving
+
+
 @pytest.mark.parametrize("stage", ["Unmask", "Square"])
-def test_losing_keepers_after_unmasking_fails_and_never_repeats(stage):
-    grid, strategy = run([faults_mod(dict.fromkeys((0, 1, 2), stage))])
-    with pytest.raises(DropoutError, match="only 2 keepers"):
+def test_losing_keepers_after_unmasking_repeats_the_sum_and_says_so(stage):
+    mods, leaving = losing_keepers(stage, 3)
+    grid, strategy = run(mods, keepers=())
+    result, finishers = strategy.start(grid), np.delete(TABLES, list(leaving), axis=0).sum(axis=0)
+    assert result.statistic == pytest.approx(scipy_test(finishers).statistic, abs=1e-4)
+    assert (result.n, result.clients_finished) == (finishers.sum(), 7)
+    assert "sum-repeated" in {notice.code for notice in result.notices}
+
+
+@pytest.mark.parametrize("settings", [{"min_clients": 4}, {"colluding": 0.2}])
+def test_a_sum_is_not_repeated_if_the_difference_would_be_too_small_a_sum(settings):
+    grid = grid_of(TABLES, losing_keepers("Square", 3)[0])
+    strategy = FedChi2Strategy(shape=(20, 20), clients=10, **settings)
+    with pytest.raises(DropoutError, match=r"only 2 keepers.*not repeated: 3 site"):
         strategy.start(grid)
-    assert len(grid.steps(m.Setup)) == len(grid.steps(m.Collect)) == 10
+    assert len(grid.steps(m.Unmask)) == 10
     with pytest.raises(ProtocolError, match="already run"):
         strategy.start(grid)
+
+
+def test_a_sum_is_not_repeated_once_checked_counts_may_be_out():
+    grid = grid_of(TABLES + 20, losing_keepers("Unseal", 4)[0])
+    settings = {"method": "table", "min_cell": 5, "max_dropout": 0.4}
+    with pytest.raises(DropoutError, match="small counts by subtraction"):
+        FedChi2Strategy(shape=(20, 20), clients=10, **settings).start(grid)
+    assert len(grid.steps(m.Setup)) == 10
 
 
 def test_named_keepers_are_never_replaced_by_strangers():
@@ -143,7 +176,9 @@ def test_a_client_does_not_unmask_a_sum_with_too_few_keepers():
 def test_a_keeper_answers_for_one_z():
     grid, strategy = run()
     strategy.start(grid)
-    (reply,) = grid.send_and_receive([grid.sent[-1]])
+    keeper, step = grid.steps(m.Square)[-1]
+    other = pack(m.Envelope(m.encode(replace(step, total=bytes(len(step.total))))))
+    (reply,) = grid.send_and_receive([Message(other, keeper, "train.fedchi2")])
     assert "out of order" in m.REPLIES.decode(unpack(reply.content).step).reason
 
 

@@ -2,23 +2,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from flwr.app import ConfigRecord
+from flwr.app import ConfigRecord, Message
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from fedchi2_flwr import FedChi2Strategy, SecureSumWorkflow
 from fedchi2_flwr.errors import DropoutError, InputError, MessageError, ProtocolError, RefusalError
-from fedchi2_flwr.flower.envelope import RECORD, unpack
+from fedchi2_flwr.flower.envelope import RECORD, pack, unpack
 from fedchi2_flwr.flower.faults import faults_mod
-from fedchi2_flwr.secagg import client
+from fedchi2_flwr.secagg import client, primitives, shamir
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg.graph import Quorum
 from fedchi2_flwr.secagg.server import Server
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
-from fedchi2_flwr.simulation.sites import STAGES
-from tests.support.grids import editing, grid_of, secure_sum, summing_grid
-from tests.support.tables import random_tables
+from fedchi2_flwr.simulation.sites import LAST_UPLOAD, STAGES
+from tests.support.grids import editing, grid_of, keeping_states, secure_sum, summing_grid
+from tests.support.tables import random_tables, scipy_test
 
 
 @st.composite
@@ -133,7 +133,8 @@ def test_a_client_refuses_unsafe_instructions(kind, edit, reason):
         (m.Masked, lambda r: m.Masked(r.values * 2), "bytes of values"),
         (m.Masked, lambda r: m.Terms(r.values), "unexpected Terms"),
         (m.Boxes, lambda r: m.Boxes({}, {}), "wrong set"),
-        (m.Keys, lambda r: replace(r, masks=()), "wrong number"),
+        (m.Keys, lambda r: replace(r, commitments=()), "wrong number"),
+        (m.Boxes, lambda r: replace(r, escrows=()), "wrong number"),
     ],
 )
 def test_a_bad_reply_gives_an_error_and_never_a_wrong_sum(kind, edit, reason):
@@ -177,7 +178,7 @@ MAY_FOLLOW = {
 def test_every_out_of_order_message_is_refused(stage):
     state = replace(client.setup(m.Setup(bytes(16), 1, 3), 0, 1, b"")[0], stage=stage)
     moves = {
-        m.Peers: lambda: client.share(state, m.Peers(2, {}, {}, {}, 3), m.Conditions()),
+        m.Peers: lambda: client.share(state, m.Peers(2, {}, {}, 3), m.Conditions()),
         m.Collect: lambda: client.mask(state, m.Collect(0, (), None), Vectors.zeros(Layout(1))),
         m.Unmask: lambda: client.unmask(state, m.Unmask(0, (), (), 3, ())),
         m.Tag: lambda: client.check(state, m.Tag((0, 1, 2), 0, b"", b""), None),
@@ -197,8 +198,10 @@ def test_every_out_of_order_message_is_refused(stage):
 def test_a_client_unmasks_once_and_stays_failed():
     grid = summing_grid([[1]] * 3)
     secure_sum([[1]] * 3, grid=grid)
-    for replay in (grid.sent[-1], grid.sent[-1]):
-        (reply,) = grid.send_and_receive([replay])
+    last, (_, unmask) = grid.sent[-1], grid.steps(m.Unmask)[-1]
+    other = pack(m.Envelope(m.encode(replace(unmask, included=(0, 2), dropped=(1,)))))
+    for content in (other, last.content):
+        (reply,) = grid.send_and_receive([Message(content, 2, "query.totals")])
         assert "out of order" in m.REPLIES.decode(unpack(reply.content).step).reason
 
 
@@ -211,8 +214,53 @@ def test_an_aborted_server_cannot_be_resumed():
         server.share()
 
 
-def test_each_sum_has_its_own_keys():
-    grid = grid_of(random_tables(4))
-    FedChi2Strategy(shape=(4, 5), method="sketch", clients=4).start(grid)
-    keys = [key for _, sent in grid.steps(m.Keys) for key in (sent.channel, *sent.masks)]
-    assert len(set(keys)) == 4 * 3
+def test_a_dropouts_shares_open_its_pair_keys_for_one_sum_only():
+    states = {}
+    grid = grid_of(random_tables(6), [keeping_states(states), faults_mod({5: LAST_UPLOAD})])
+    FedChi2Strategy(shape=(4, 5), method="sketch", clients=6).start(grid)
+    shares = [reply.shares[-32:] for _, reply in sorted(grid.steps(m.Revealed)[-5:])]
+    seed, salt = shamir.combine(range(1, 6), shares), states[5].salt
+    first, second = dict(grid.steps(m.Boxes))[5].escrows
+    opened = primitives.decrypt(client.mask_key(seed, salt, 1, 5), second)
+    assert opened == b"".join(states[5].pair_keys[1].values())
+    assert not any(key in opened for key in states[5].pair_keys[0].values())
+    for index in (0, 1):
+        with pytest.raises(MessageError, match="authentication"):
+            primitives.decrypt(client.mask_key(seed, salt, index, 5), first)
+
+
+@pytest.mark.parametrize("method", ["exact", "table", "sketch"])
+def test_an_instruction_that_comes_twice_gets_the_same_reply(method):
+    pairs, tables = [], random_tables(4)
+
+    def twice(message, context, call_next):
+        first, second = call_next(message, context), call_next(message, context)
+        pairs.append((unpack(first.content), unpack(second.content)))
+        return second
+
+    # The second run's last instruction has the same bytes as the first's, and needs a new reply.
+    for _ in range(2):
+        strategy = FedChi2Strategy(shape=(4, 5), method=method, clients=4)
+        result = strategy.start(grid_of(tables, [twice]))
+        assert result.statistic == pytest.approx(scipy_test(tables.sum(axis=0)).statistic, abs=1e-3)
+    assert all(first == second for first, second in pairs)
+
+
+def test_a_large_upload_is_never_computed_twice():
+    replies = []
+
+    def twice(message, context, call_next):
+        first = call_next(message, context)
+        replies.append(call_next(message, context))
+        return first
+
+    assert secure_sum(np.ones((3, 150_000), int), [twice]).values.tolist() == [3] * 150_000
+    assert sum(reply.has_error() for reply in replies) == 3
+
+
+def test_a_reply_from_another_sum_is_named():
+    earlier = summing_grid([[1]] * 3)
+    secure_sum([[1]] * 3, grid=earlier)
+    stale = editing(m.Masked, lambda _: earlier.steps(m.Masked)[0][1], outgoing=True)
+    with pytest.raises(MessageError, match="belongs to another sum"):
+        secure_sum([[1]] * 3, [stale])

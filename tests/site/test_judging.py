@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from fedchi2_flwr import FedChi2Strategy, InputError, ProtocolError, chi2_contingency, run_study
 from fedchi2_flwr.flower.envelope import unpack
@@ -173,7 +174,9 @@ def test_three_sums_cannot_be_combined_to_show_one_site():
 
 def test_the_neighbours_keep_a_sites_minimum_against_a_server_that_ignores_it():
     Path("policy.toml").write_text("min-clients = 5")
-    ignoring = editing(m.Boxes, lambda boxes: m.Boxes(boxes.shares, boxes.seeds), outgoing=True)
+    ignoring = editing(
+        m.Boxes, lambda boxes: replace(boxes, conditions=m.Conditions()), outgoing=True
+    )
     grid = grid_of(
         TABLES[:5], [ignoring, faults_mod({4: "Collect"})], {0: {"policy-path": "policy.toml"}}
     )

@@ -27,6 +27,7 @@ from fedchi2_flwr import (
     with_averaging,
     write_report,
 )
+from fedchi2_flwr.releases import drift
 from fedchi2_flwr.research import record_view, run_unmasked
 from fedchi2_flwr.secagg.graph import Quorum, choose_sharing
 from fedchi2_flwr.stats.strata import odds_terms
@@ -164,7 +165,7 @@ def test_7_false_marginals_open_garbage_and_no_cell(monkeypatch):
     for _ in range(4):
         with pytest.raises(InputError, match="known marginals"):
             sites.run(method="sketch", variables=LEVELS, marginals=(rows, columns))
-    norms = [abs(values[0]) / 2.0**127 for values in opened]
+    norms = [abs(values[drift.OUTPUTS]) / 2.0**127 for values in opened]
     assert np.ptp(norms) > 1e-4
 
 

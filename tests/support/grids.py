@@ -6,7 +6,7 @@ from flwr.clientapp import ClientApp
 from flwr.common.serde import message_to_proto
 
 from fedchi2_flwr import FedChi2Client, LocalGrid, SecureSumWorkflow, contribute, secure_sum_mod
-from fedchi2_flwr.flower.envelope import RECORD, unpack
+from fedchi2_flwr.flower.envelope import pack, unpack
 from fedchi2_flwr.flower.keeping import saved_in
 from fedchi2_flwr.secagg import messages as m
 
@@ -71,9 +71,9 @@ def editing(kind, edit, node=0, outgoing=False):
     """Return a mod that changes one type of message to or from one node."""
 
     def change(message, decoder):
-        step = decoder.decode(unpack(message.content).step)
-        if isinstance(step, kind):
-            message.content[RECORD]["step"] = m.encode(edit(step))
+        envelope = unpack(message.content)
+        if isinstance(step := decoder.decode(envelope.step), kind):
+            message.content.update(pack(m.Envelope(m.encode(edit(step)), envelope.request)))
         return message
 
     def mod(message, context, call_next):

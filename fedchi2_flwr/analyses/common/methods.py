@@ -65,7 +65,8 @@ _SKETCH_DRIFT = Template(
 _SKETCH_SHOWS_LEAVERS = Template(
     "sketch-shows-leavers",
     "{who} left between the rounds. The server can work out the number of records that left and, "
-    "if the table is small, their marginals too. Method 'exact' avoids that.",
+    "if the table is small or a variable has few levels, their marginals too. Method 'exact' "
+    "avoids that.",
     exposure=True,
     brief="These show how many records left.",
 )
