@@ -144,7 +144,7 @@ def _subsets(clients: Iterable[int]) -> Iterator[list[int]]:
         yield from map(list, combinations(everyone, size))
 
 
-def _is_right(name: str, result: Any) -> bool:
+def is_right(name: str, result: Any) -> bool:
     """A result is right if it is that of the clients that it says it covers."""
     for first in _subsets(range(len(TABLES))):
         pooled = TABLES[first].sum(axis=0)
@@ -157,7 +157,8 @@ def _is_right(name: str, result: Any) -> bool:
                 stats.chi2_contingency(pooled).statistic,
                 1 if name == "epsilon" else 1e-3,
             )
-            return len(first) == result.clients_finished and abs(result.statistic - truth) < margin
+            is_close = abs(result.statistic - truth) < margin
+            return bool(is_close and len(first) == result.clients_finished)
         for last in _subsets(range(len(first))):
             if len(last) == result.clients_finished:
                 lost = set(range(len(first))) - set(last)
@@ -174,17 +175,17 @@ def _outcome(name: str, grid: LocalGrid) -> str:
     try:
         if name == "sum":
             total = SecureSumWorkflow(**sites).sum(grid, _SUM, length=12, bound=10**6)
-            is_right = (total.values == TABLES[list(total.clients)].sum(axis=0).ravel()).all()
+            right = (total.values == TABLES[list(total.clients)].sum(axis=0).ravel()).all()
         else:
             result = FedChi2Strategy(shape=(3, 4), **sites, **STUDIES[name]).start(grid)
-            is_right = _is_right(name, result)
+            right = is_right(name, result)
     except ProtocolError:
         return "named failure"
     except HangError:
         return "hang"
     except Exception:
         return "traceback"
-    return "right" if is_right else "wrong"
+    return "right" if right else "wrong"
 
 
 def schedules(seeds: Iterable[int]) -> Numbers:

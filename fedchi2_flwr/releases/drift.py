@@ -72,7 +72,7 @@ def _resolutions(totals: Counts, records: int) -> tuple[float, float]:
     The noise then adds at most 0.0025 to the noncentrality of a table that has not drifted, and
     moves the null's mean by at most 0.1%.
     """
-    kept, levels = max(records, 1) / max(int(totals.sum()), 1), max(np.count_nonzero(totals), 2)
+    kept, levels = max(records, 1) / max(int(totals.sum()), 1), max(int((totals > 0).sum()), 2)
     return 0.05 * math.sqrt(max(records, 1)) * kept, 2e-3 * levels * (levels - 1) * kept**2
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fedchi2_flwr.analyses.common.effort import EFFORT, adjusted, infer_all
+from fedchi2_flwr.analyses.common.effort import EFFORT, Family, floor_of, infer_all
 from fedchi2_flwr.analyses.common.inference import Measurement
 from fedchi2_flwr.analyses.common.options import PValues
 from fedchi2_flwr.analyses.common.run import Run
@@ -41,30 +41,29 @@ def batch_result(
     tests = [replace(table.untested(), name=name) for name, table in named]
     withheld, adjust = sum(math.isnan(test.pvalue) for test in tests), adjust or "bh"
     # A table's own counts decide whether it is withheld, so it stays in the family, with p = 1.
-    family = withheld + sum(bool(table.dof) for table in measured)
-    if not family:
+    family = Family(withheld + sum(bool(table.dof) for table in measured), adjust, alpha)
+    if not family.size:
         raise InputError("every table has a single row or column, so there is nothing to test")
-    inferences = infer_all(measured, rules, adjust, alpha, family, run.rng, effort)
-    for place, value in adjusted(inferences, adjust, family).items():
+    inferences = infer_all(measured, rules, family, run.rng, effort)
+    for place, value in family.adjusted(inferences).items():
         tests[place] = replace(
             inferences[place].finding,
             name=tests[place].name,
             pvalue_adjusted=value,
             rejected=value <= alpha,
         )
-    if untestable := len(tests) - family:
+    if untestable := len(tests) - family.size:
         run.warn(_UNTESTED(count=untestable))
     if unreliable := sum(not test.reliable for test in tests) - withheld:
         run.warn(_UNRELIABLE(count=unreliable, tests=len(tests)))
     # Where the draws were not chosen to suit the decisions, any floor may come to matter.
     is_open = bool(rules.simulations) or not all(t.has_asymptotic_null for t in measured)
     floors = [
-        inference.simulation.floor
+        floor_of(inference)
         for place, inference in inferences.items()
-        if inference.simulation
-        and (is_open or (tests[place].at_floor and not tests[place].rejected))
+        if is_open or (tests[place].at_floor and not tests[place].rejected)
     ]
-    if floors and max(floors) > alpha / family:
+    if floors and max(floors) > family.level:
         run.warn(_FLOOR(floor=max(floors)))
     return BatchResult(
         analysis=analysis,

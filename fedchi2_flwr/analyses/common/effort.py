@@ -1,11 +1,12 @@
 """P-values for a batch, with the simulation spent where a decision hangs on it.
 
-A table that is far from significant stops after a few dozen draws. Only one that stays at its floor
-without being rejected is drawn again, and further.
+A table that is far from significant stops after a few dozen draws. Only one that stays near its
+floor without being rejected is drawn again, and further.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,72 +16,82 @@ from fedchi2_flwr.stats import fdr, montecarlo
 from fedchi2_flwr.stats.montecarlo import Draws
 
 EFFORT = montecarlo.DEFAULT_EFFORT
-# Second tries may cost this many times the effort.
-_FOR_DECISIONS = 100
+# Second tries may draw this many cells in all.
+_FOR_DECISIONS = 100 * EFFORT
 _USUAL_DRAWS, _MOST_DRAWS = 2000, 2_000_000
-_FEWEST_EXTREME = 20
+_FEWEST_EXTREME, _MOST_EXTREME = 20, 100
+
+
+@dataclass(frozen=True)
+class Family:
+    """The tests among which errors are counted. `size` includes tables that are withheld."""
+
+    size: int
+    adjust: str
+    alpha: float
+
+    @property
+    def level(self) -> float:
+        """A p-value this small is rejected whatever the others are."""
+        return self.alpha / self.size
+
+    def adjusted(self, found: dict[int, Inference]) -> dict[int, float]:
+        """An unreliable p-value counts as 1, so that it neither rejects nor helps another to."""
+        pvalues = [i.finding.pvalue if i.finding.reliable else 1.0 for i in found.values()]
+        values = fdr.adjusted(np.array(pvalues + [1.0] * (self.size - len(pvalues))), self.adjust)
+        return dict(zip(found, values.tolist(), strict=False))
 
 
 def infer_all(
     measured: Sequence[Measurement],
     rules: PValues,
-    adjust: str,
-    alpha: float,
-    family: int,
+    family: Family,
     rng: np.random.Generator,
     effort: int,
 ) -> dict[int, Inference]:
-    level, draws = alpha / family, Draws()
+    """Return the inference for each table with degrees of freedom, by its place."""
+    testable = {place: table for place, table in enumerate(measured) if table.dof}
     found = {
-        i: t.infer(rules, rng, 0, level)
-        for i, t in enumerate(measured)
-        if t.dof and t.has_asymptotic_null
+        place: table.infer(rules, rng, 0, family.level)
+        for place, table in testable.items()
+        if table.has_asymptotic_null
     }
-    always = rules.pvalue == "monte-carlo"
-    wanted = always or (rules.pvalue == "auto" and effort > 0)
-    due = [
-        i
-        for i, t in enumerate(measured)
-        if t.dof and (i not in found or always or (wanted and found[i].sparse))
-    ]
-    cells = {i: null.cells if (null := measured[i].null) else 0 for i in due}
-    due.sort(key=cells.__getitem__)
+    always, if_sparse = rules.pvalue == "monte-carlo", rules.pvalue == "auto" and effort > 0
+    cells = {
+        place: null.cells if (null := table.null) else 0
+        for place, table in testable.items()
+        if place not in found or always or (if_sparse and found[place].sparse)
+    }
+    due = sorted(cells, key=cells.__getitem__)
     # Enough draws for the smallest p-value to survive the adjustment.
-    needed = min(max(math.ceil(2 / level), _USUAL_DRAWS), _MOST_DRAWS) - 1
+    needed = min(max(math.ceil(2 / family.level), _USUAL_DRAWS), _MOST_DRAWS) - 1
     affordable = max(effort, EFFORT) // max(sum(cells.values()), 1)
     first = rules.simulations or max(min(needed, affordable), montecarlo.FEWEST_DRAWS)
-    enough = None if rules.simulations else _FEWEST_EXTREME + min(first // 20, 80)
+    enough = None if rules.simulations else min(_FEWEST_EXTREME + first // 20, _MOST_EXTREME)
+    draws = Draws()
     for place in due:
-        found[place] = measured[place].infer(rules, rng, first, level, draws, enough)
-    # A table that could not have been rejected has had no chance yet, so a second try is no second
-    # look at it.
-    left = 0 if rules.simulations or first >= needed else _FOR_DECISIONS * EFFORT
-    for most in (min(20 * first, needed), needed) if left else ():
-        values, draws = adjusted(found, adjust, family), Draws()
-        bar = (
-            alpha * (1 + sum(v <= alpha for v in values.values())) / family
-            if adjust == "bh"
-            else level
-        )
+        found[place] = testable[place].infer(rules, rng, first, family.level, draws, enough)
+    left = _FOR_DECISIONS
+    for most in sorted({min(20 * first, needed), needed}) if enough and first < needed else ():
+        adjusted, draws = family.adjusted(found), Draws()
         for place in due:
-            simulation = found[place].simulation
-            is_near = simulation and found[place].finding.pvalue < 4 * simulation.floor
-            if (
-                simulation
-                and is_near
-                and simulation.floor > bar
-                and most > simulation.draws
-                and most * cells[place] <= left
-            ):
-                found[place] = measured[place].infer(
-                    rules, rng, most, level, draws, _FEWEST_EXTREME
+            is_open = adjusted[place] > family.alpha and _is_held_up(found[place], family, most)
+            if is_open and most * cells[place] <= left:
+                found[place] = again = testable[place].infer(
+                    rules, rng, most, family.level, draws, _FEWEST_EXTREME
                 )
-                left -= cells[place] * (again.draws if (again := found[place].simulation) else 0)
+                left -= cells[place] * (again.simulation.draws if again.simulation else 0)
     return dict(sorted(found.items()))
 
 
-def adjusted(found: dict[int, Inference], rule: str, family: int) -> dict[int, float]:
-    """An unreliable p-value counts as 1, so that it neither rejects nor helps another to."""
-    pvalues = [i.finding.pvalue if i.finding.reliable else 1.0 for i in found.values()]
-    values = fdr.adjusted(np.array(pvalues + [1.0] * (family - len(pvalues))), rule)
-    return dict(zip(found, values.tolist(), strict=False))
+def floor_of(inference: Inference) -> float:
+    """Return how small the p-value could have come out, or 0 if nothing held it up."""
+    if inference.simulation:
+        return inference.simulation.floor
+    return inference.finding.pvalue if inference.finding.at_floor else 0.0
+
+
+def _is_held_up(inference: Inference, family: Family, draws: int) -> bool:
+    """The first try could not have reached the level, so a second is no second chance at it."""
+    floor = floor_of(inference)
+    return floor > max(family.level, 1 / (draws + 1)) and inference.finding.pvalue < 4 * floor

@@ -1,0 +1,40 @@
+"""The sketch when clients leave between its two rounds."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from fedchi2_flwr import chi2_contingency
+from fedchi2_flwr.releases import drift as release
+from fedchi2_flwr.research import run_unmasked
+from simulations import drift
+
+
+@pytest.mark.parametrize(("records", "side", "size"), [(10**5, 20, 50), (10**7, 2, 1024)])
+@pytest.mark.parametrize(("share", "skew"), [(0.5, 1.0), (0.05, 0.3)])
+def test_a_skewed_leaver_causes_no_false_rejections(records, side, size, share, skew):
+    found = drift.level(records, side, size, share, skew, runs=60)
+    assert found["rejected"] <= 0.1
+    assert found["covered"] >= 0.95
+
+
+def test_like_leavers_cost_little_power():
+    found = drift.power(5, 1024, 0.007, runs=20)
+    assert found["corrected"] >= 0.9 * found["uncorrected"] > 0.3
+
+
+def test_the_keepers_open_the_drift_that_a_plain_sum_gives():
+    tables = drift.with_leaver(np.random.default_rng(0), 10**6, 4, 0.3, 0.3)
+    masked = chi2_contingency(tables, "sketch", dropped=[0])
+    truth = stats.chi2_contingency(tables[1:].sum(axis=0)).statistic
+    assert stats.chi2.sf(masked.statistic, 9) < 1e-6 < 0.01 < masked.pvalue
+    assert masked.interval[0] <= truth <= masked.interval[1]
+    assert masked.pvalue == pytest.approx(
+        run_unmasked(tables, [0], method="sketch").pvalue, abs=0.05
+    )
+
+
+def test_nothing_of_the_drift_is_opened_while_everybody_stays():
+    margins = [(np.array([30, 70]), np.array([50, 20, 30]))]
+    assert not release.form(margins, np.array([100])).weights.any()
+    assert release.form(margins, np.array([99])).weights.any(axis=0).all()
