@@ -10,22 +10,25 @@ from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import Block
 
-# A group's values, those that are not zero, and those that stand out from a common one.
-TESTED_ROWS = 3
+# A group's values, those that are not zero, those that differ from their site's most common one,
+# and the sites that have only a few values, all alike.
+TESTED_ROWS = 4
+_EXCEPTIONS, _FEW_ALIKE = 2, 3
 
 
 @dataclass(frozen=True)
 class MeanSieve:
-    """Each column is a group: three counts, then its sums. If one is small, the group is withheld.
+    """Each column is a group: four counts, then its sums. If a count is small, it is withheld.
 
-    The sums of a column that is nearly constant would give the number of the exceptions.
+    The sums of a column that is nearly constant would give the number of the exceptions. Where no
+    site sees an exception, a site with only a few values may be one as a whole.
     """
 
     block: Block
 
     @property
     def group_counts(self) -> tuple[int, int]:
-        return self.block.columns, 0
+        return 2 * self.block.columns, self.block.columns
 
     @property
     def flag_count(self) -> int:
@@ -43,16 +46,21 @@ class MeanSieve:
         return Sifted(flags[None] > 0, np.ones(1, bool), values[None])
 
     def first_probe(self, cells: Words, k: int) -> Probe:
-        groups = np.tile(np.arange(self.block.columns), TESTED_ROWS)
-        return _probe(cells[0, :TESTED_ROWS].ravel(), groups, k)
+        groups, exceptions = np.arange(self.block.columns), cells[0, _EXCEPTIONS]
+        counts, of_counts = cells[0, :_FEW_ALIKE].ravel(), np.tile(groups, _FEW_ALIKE)
+        return Probe(counts, of_counts, k, exceptions, 0 * exceptions, len(groups) + groups)
 
     def second_probe(self, first: Bits, cells: Words, k: int) -> Probe:
-        return _probe(cells[0, 0, :0], np.zeros(0, np.int64), k)
+        """Ask whether there is no such site, only where the answer decides."""
+        is_small, is_constant = first.reshape(2, -1)
+        sites, groups = cells[0, _FEW_ALIKE] * (is_constant & ~is_small), np.arange(len(is_small))
+        return Probe(sites[:0], groups[:0], k, sites, 0 * sites, groups)
 
     def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]:
-        opened = cells * ~first
+        withheld = first[: len(second)] | ~second
+        opened = cells * ~withheld
         opened[:, 1:TESTED_ROWS] = 0
-        return first, opened.ravel()
+        return withheld, opened.ravel()
 
 
 @dataclass(frozen=True)
@@ -101,8 +109,3 @@ class ByGroup:
     def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]:
         flags, values = self.inner.released(first[:-1], second, cells[:, :-1])
         return flags | first[-1], values * ~first[-1]
-
-
-def _probe(values: Words, groups: Counts, k: int) -> Probe:
-    none = np.zeros(0, np.uint64)
-    return Probe(values, groups, k, none, none, np.zeros(0, np.int64))

@@ -117,7 +117,7 @@ def opened_tables(opened: Opened) -> dict[Table, tuple[Counts, Bits]]:
 def sums_of(values: Counts) -> list[Sums]:
     groups = [
         Sums(n, _joined(limbs[:_LIMBS]), _joined(limbs[_LIMBS:]))
-        for n, _, _, *limbs in values.T.tolist()
+        for n, _, _, _, *limbs in values.T.tolist()
     ]
     if any(group.n < 0 or group.n * group.squares < group.total**2 for group in groups):
         raise MessageError("the sums are ones that no numbers can have")

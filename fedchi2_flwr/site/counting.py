@@ -17,7 +17,7 @@ from fedchi2_flwr.site.levels import (
 )
 from fedchi2_flwr.site.reading.records import Records, Wanted
 from fedchi2_flwr.site.subgroup import subgroup
-from fedchi2_flwr.stats.means import Sums
+from fedchi2_flwr.stats.means import Guarded
 from fedchi2_flwr.stats.tables import Counts, presence_tables
 from fedchi2_flwr.study.labels import canonical, words
 from fedchi2_flwr.study.question import Question, Table
@@ -65,7 +65,7 @@ class RecordSource:
             for variable in question.variables
         ]
 
-    def sums(self, question: Question, table: Table, min_cell: int) -> list[tuple[Sums, int, int]]:
+    def sums(self, question: Question, table: Table, min_cell: int) -> list[Guarded]:
         records = subgroup(self._load(wanted_by(question)), question)
         numbers, groups = (question.variables[axis] for axis in table)
         if min_cell:
@@ -94,7 +94,7 @@ class ArraySource:
     def labels(self, question: Question, most: int) -> list[set[str]]:
         raise SiteError("the site holds counts without labels, so the study must give their shape")
 
-    def sums(self, question: Question, table: Table, min_cell: int) -> list[tuple[Sums, int, int]]:
+    def sums(self, question: Question, table: Table, min_cell: int) -> list[Guarded]:
         raise SiteError("the site holds counts, which have no mean")
 
 

@@ -11,7 +11,7 @@ from fedchi2_flwr.errors import Fault, RecordsError
 from fedchi2_flwr.site import levels
 from fedchi2_flwr.site.reading.numbers import plain
 from fedchi2_flwr.site.reading.records import Records
-from fedchi2_flwr.stats.means import DECIMALS, KEPT_DIGITS, LARGEST, Sums
+from fedchi2_flwr.stats.means import DECIMALS, KEPT_DIGITS, LARGEST, Guarded, Sums
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.study.variables import Variable
@@ -28,7 +28,7 @@ def sums_by_group(
     groups: Counts,
     size: int,
     min_cell: int,
-) -> list[tuple[Sums, int, int]]:
+) -> list[Guarded]:
     column, labels = records.column(variable.name), levels.labels_of(records, variable, question)
     counted = (levels.level_codes(records, variable, question) >= 0) & (groups >= 0)
     counts = np.zeros((size, len(labels)), np.int64)
@@ -39,22 +39,22 @@ def sums_by_group(
     return [
         (
             Sums(int(row.sum()), int((row * values).sum()), int((row * values * values).sum())),
-            *(_exceptions(own, values, min_cell) if min_cell else (0, 0)),
+            *(_exceptions(own, values, min_cell) if min_cell else (0, 0, 0)),
         )
         for own, row in zip(rows, rows.astype(object), strict=True)
     ]
 
 
-def _exceptions(counts: Counts, values: NDArray[Any], min_cell: int) -> tuple[int, int]:
+def _exceptions(counts: Counts, values: NDArray[Any], min_cell: int) -> tuple[int, int, int]:
     """Count the values that are not zero, and those that differ from the site's most common one.
 
-    A few records that are all alike may differ from every other site's, so they count as one.
+    Then say whether there are only a few, all alike, which may differ from every other site's.
     """
     totals = Counter[int]()
     for value, count in zip(values.tolist(), counts.tolist(), strict=True):
         totals[value] += count
     n, most = int(counts.sum()), max(totals.values(), default=0)
-    return n - totals[0], n - most or int(0 < n < min_cell)
+    return n - totals[0], n - most, int(0 < n == most < min_cell)
 
 
 def refuse_categories(records: Records, variable: Variable, question: Question) -> None:

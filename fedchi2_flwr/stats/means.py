@@ -42,6 +42,10 @@ class Sums(NamedTuple):
         return float((Fraction(self.total, self.n) - Fraction(other.total, other.n)) / 10**DECIMALS)
 
 
+# A group's sums, and three counts that the keepers check before they open them.
+Guarded = tuple[Sums, int, int, int]
+
+
 class Welch(NamedTuple):
     """An F statistic. For two groups it is the square of Welch's t."""
 

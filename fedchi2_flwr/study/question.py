@@ -10,7 +10,7 @@ from msgspec import structs
 
 from fedchi2_flwr import limits
 from fedchi2_flwr.errors import Fault, InputError, RecordsError
-from fedchi2_flwr.stats.means import Sums
+from fedchi2_flwr.stats.means import Guarded
 from fedchi2_flwr.stats.tables import Counts, as_counts
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.remarks import Survey
@@ -151,10 +151,10 @@ class Source(Protocol):
     def labels(self, question: Question, most: int) -> list[set[str]]:
         """Return, for each variable without levels, the canonical labels that occur."""
 
-    def sums(self, question: Question, table: Table, min_cell: int) -> list[tuple[Sums, int, int]]:
+    def sums(self, question: Question, table: Table, min_cell: int) -> list[Guarded]:
         """Return the sums of the table's first variable, for each level of its second.
 
-        Under `min_cell`, each comes with two counts for the keepers to check. Otherwise they are 0.
+        Without `min_cell`, the counts that come with them are 0.
         """
 
 
@@ -177,7 +177,7 @@ class SiteCounts:
     def labels(self, most: int) -> list[set[str]]:
         return self._source.labels(self._question, most)
 
-    def sums(self, table: Table, min_cell: int) -> list[tuple[Sums, int, int]]:
+    def sums(self, table: Table, min_cell: int) -> list[Guarded]:
         return self._source.sums(self._question, table, min_cell)
 
     @cached_property

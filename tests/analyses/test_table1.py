@@ -154,6 +154,23 @@ def test_a_group_that_is_nearly_constant_has_no_mean(usual):
 
 
 @pytest.mark.parametrize(
+    ("of_arm_a", "mean"),
+    [
+        ([[7] * 30 + [8], *[[7]] * 6], None),
+        ([[7] * 30, *[[7]] * 5, [8]], None),
+        ([[7] * 9] * 7, 7),
+        ([[*range(30)], *[[7]] * 6], (435 + 42) / 36),
+    ],
+)
+def test_sites_with_few_records_do_not_let_a_nearly_constant_group_pass(of_arm_a, mean):
+    sites = [
+        {"arm": ["A"] * len(own) + ["B"] * 6, "stays": [*own, *range(1, 7)]} for own in of_arm_a
+    ]
+    (row,) = table1(sites, y="arm", columns=["stays"], numeric=["stays"]).rows
+    assert row.mean == (mean and pytest.approx(mean), 3.5)
+
+
+@pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"y": "arm", "columns": ["age"]}, "numeric|measurement"),
