@@ -1,7 +1,7 @@
 """Do the p-values and intervals mean what they say?
 
 Every test here is at the 5% level, on data for which the null hypothesis is true. A plain sum
-stands in for the masked one; tests/test_methods.py shows that the two agree.
+stands in for the masked one; tests/analyses/test_independence.py shows that the two agree.
 """
 
 import numpy as np

@@ -55,7 +55,7 @@ def power(side: int, size: int, effect: float, runs: int) -> Numbers:
 
 
 def run(options: Options) -> Numbers:
-    runs, cases = options.size(1000, 2), list(product((10**5, 10**7), SHAPES, LEAVERS))
+    runs, cases = options.size(2000, 2), list(product((10**5, 10**7), SHAPES, LEAVERS))
     levels = {
         f"{n:,} records, {side}×{side}, share {share}, skew {skew}": level(
             n, side, size, share, skew, runs

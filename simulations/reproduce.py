@@ -8,9 +8,12 @@ from simulations import (
     caesar,
     calibration,
     discoveries,
+    drift,
+    faults,
     figures,
     privacy,
     reconstruction,
+    screens,
     selection,
 )
 from simulations.benchmarks import encoding
@@ -77,6 +80,9 @@ def _privacy(options: Options) -> Numbers:
 
 PARTS = {
     "calibration": _calibration,
+    "drift": drift.run,
+    "screens": screens.run,
+    "faults": faults.run,
     "accuracy": accuracy.run,
     "encoding": encoding.by_table_size,
     "reconstruction": reconstruction.run,

@@ -1,6 +1,7 @@
 """Measure speed and scale. Writes benchmarks.json. Needs the extras `dev` and `benchmarks`."""
 
 from simulations.benchmarks import (
+    baseline,
     deployment,
     encoding,
     encryption,
@@ -18,6 +19,10 @@ PARTS = {
     "encoding": encoding.against_dense,
     "masking": encoding.masking,
     "mpyc": mpc.run,
+    "wide-screen": baseline.wide,
+    "adult-screen": baseline.adult,
+    "reuters": baseline.reuters,
+    "many-clients": baseline.clients,
     "reading": reading.run,
     "paillier": encryption.run,
     "phone": phone.run,

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
 
 from fedchi2_flwr.research import add_mask, sketch
 from simulations import figures
-from simulations.benchmarks.timing import best
+from simulations.benchmarks.timing import median
 from simulations.common import Numbers, Options
 
 SIDES = (100, 200, 300, 400, 500)
@@ -27,9 +27,10 @@ def _milliseconds(side: int, size: int, repeats: int) -> dict[str, float]:
         return np.random.default_rng(next(_SEEDS)).standard_normal((size, table.size)) @ u
 
     return {
-        "sketch": 1e3 * best(lambda: sketch(table, rows, columns, size, next(_SEEDS)), 3 * repeats),
-        "paper, P in memory": 1e3 * best(lambda: matrix @ u, repeats),
-        "paper, P from a seed": 1e3 * best(drawn, 2),
+        "sketch": 1e3
+        * median(lambda: sketch(table, rows, columns, size, next(_SEEDS)), 3 * repeats),
+        "paper, P in memory": 1e3 * median(lambda: matrix @ u, repeats),
+        "paper, P from a seed": 1e3 * median(drawn, 2),
     }
 
 
@@ -64,10 +65,10 @@ def masking(options: Options) -> Numbers:
             for start in range(0, 8 * count, block):
                 stream.update_into(zeros[: 8 * count - start], buffer)
 
-        return 1e3 * best(work, 100)
+        return 1e3 * median(work, 100)
 
     alone, ours = (
         min(map(cipher_ms, (2**15, 2**17, 8 * count))),
-        1e3 * best(lambda: add_mask(values, key), 100),
+        1e3 * median(lambda: add_mask(values, key), 100),
     )
     return {"ours ms": ours, "cipher ms": alone, "ratio": ours / alone}

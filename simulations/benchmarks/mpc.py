@@ -10,17 +10,18 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
+from scipy import stats
 
 from fedchi2_flwr import FedChi2Strategy, LocalGrid
-from simulations.benchmarks.remote import remote_client
+from simulations.benchmarks.remote import remote_client, table_of
+from simulations.benchmarks.timing import compared
 from simulations.common import Numbers, Options
-
-# Input, opening the marginals, resharing, and opening the statistic.
-MPYC_ROUNDS = 4
 
 
 def ours(parties: int, side: int) -> Numbers:
@@ -37,12 +38,8 @@ def ours(parties: int, side: int) -> Numbers:
         result = strategy.start(LocalGrid(app, parties))
         seconds = time.thread_time() - start + sum(remote.finish()["CPU s"] for remote in remotes)
     megabytes = sum(remote.bytes_up + remote.bytes_down for remote in remotes) / 1e6
-    return {
-        "statistic": result.statistic,
-        "CPU s": seconds,
-        "MB": megabytes,
-        "exchanges": result.exchanges,
-    }
+    _check(result.statistic, parties, side)
+    return {"CPU s": seconds, "MB": megabytes}
 
 
 def mpyc(parties: int, side: int) -> Numbers:
@@ -62,21 +59,24 @@ def mpyc(parties: int, side: int) -> Numbers:
         for process in processes:
             stack.callback(process.kill)
         reports = [json.loads(process.communicate(timeout=600)[0]) for process in processes]
+    _check(reports[0]["statistic"], parties, side)
     return {
-        "statistic": reports[0]["statistic"],
         "CPU s": sum(report["CPU s"] for report in reports),
         "MB": sum(report["bytes"] for report in reports) / 1e6,
-        "rounds": MPYC_ROUNDS,
     }
 
 
 def run(options: Options) -> Numbers:
-    side, numbers = options.size(200, 20), dict[str, Numbers]()
-    for parties in (3, 10)[: options.size(2, 1)]:
-        pair = {"ours": ours(parties, side), "mpyc": mpyc(parties, side)}
-        if abs(pair["ours"]["statistic"] - pair["mpyc"]["statistic"]) > 1e-3:
-            raise RuntimeError("the two statistics differ")
-        numbers[f"{parties} parties"] = pair | {
-            "times less CPU": pair["mpyc"]["CPU s"] / pair["ours"]["CPU s"]
-        }
-    return numbers
+    side, sizes = options.size(200, 20), (3, 10)[: options.size(2, 1)]
+    return {
+        f"{parties} parties": compared(
+            partial(ours, parties, side), partial(mpyc, parties, side), options.size(5, 1)
+        )
+        for parties in sizes
+    }
+
+
+def _check(statistic: float, parties: int, side: int) -> None:
+    pooled = np.sum([table_of(party, side) for party in range(parties)], axis=0)
+    if abs(statistic - stats.chi2_contingency(pooled).statistic) > 1e-3:
+        raise RuntimeError("the statistic is not SciPy's")

@@ -5,6 +5,7 @@ The client is also a keeper, which is the most work that one can get. No phone w
 
 import subprocess
 import sys
+from statistics import median
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
@@ -43,7 +44,7 @@ def run(options: Options) -> Numbers:
         subprocess.check_output([sys.executable, "-c", _IMPORT]).split()
         for _ in range(options.size(7, 1))
     ]
-    flower, ours = (1e3 * min(map(float, times)) for times in zip(*imports, strict=True))
+    flower, ours = (1e3 * median(map(float, times)) for times in zip(*imports, strict=True))
     return used | {
         "kB up": phone.bytes_up / 1e3,
         "kB down": phone.bytes_down / 1e3,

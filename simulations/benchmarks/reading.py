@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from fedchi2_flwr import run_study
-from simulations.benchmarks.timing import best, in_fresh_process, peak_megabytes
+from simulations.benchmarks.timing import in_fresh_process, median, peak_megabytes
 from simulations.common import Numbers, Options
 
 LEVELS = {"ward": [f"ward {n}" for n in range(20)], "outcome": ["home", "transfer", "died"]}
@@ -41,7 +41,7 @@ def _measure(large: Path, tiny: Path, rows: int) -> Numbers:
     memory = peak_megabytes()
     # Taking turns exposes all three to the same changes in the machine's speed.
     jobs = lambda: _test(large, rows), lambda: _test(tiny, TINY), group
-    whole, fixed, peer = np.median([[best(job, 1) for job in jobs] for _ in range(21)], axis=0)
+    whole, fixed, peer = np.median([[median(job, 1) for job in jobs] for _ in range(21)], axis=0)
     return {
         "whole test s": whole,
         "counting s": whole - fixed,

@@ -17,9 +17,9 @@ from simulations.common import Numbers, Options
 def _test(clients: int, side: int, dropout: float, method: str) -> Numbers:
     tables = np.random.default_rng(0).poisson(5, (clients, side, side))
     start = time.perf_counter()
-    result = chi2_contingency(
-        tables, method, pvalue="asymptotic", dropped=range(round(dropout * clients))
-    )
+    # The keepers stay, so that no run has to repeat a round.
+    dropped, keepers = range(5, 5 + round(dropout * clients)), range(min(clients, 5))
+    result = chi2_contingency(tables, method, pvalue="asymptotic", dropped=dropped, keepers=keepers)
     seconds = time.perf_counter() - start
     return {"s": seconds, "peak MB": peak_megabytes(), "exchanges": result.exchanges}
 

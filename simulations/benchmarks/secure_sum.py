@@ -1,10 +1,14 @@
-"""Our secure sum against Flower's SecAgg+: 100 clients, 200 values, 21 shares, threshold 11."""
+"""Our secure sum against Flower's SecAgg+, for 100 clients with 200 values each.
+
+Ours has its default graph, of 29 shares. Flower's gets a cheaper one: 21 shares, threshold 11.
+"""
 
 import json
 import logging
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +26,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedchi2_flwr import LocalGrid, SecureSumWorkflow, contribute, secure_sum_mod
 from fedchi2_flwr.research import offline_flower
-from simulations.benchmarks.timing import best
+from simulations.benchmarks.timing import compared, median
 from simulations.common import Numbers, Options
 
 VALUES, SCALE = 200, 2**40
@@ -61,8 +65,7 @@ server = ServerApp()
 
 
 def ours(grid: Grid, clients: int) -> np.ndarray:
-    degree = min(20, clients - 1)
-    workflow = SecureSumWorkflow(clients=clients, unsafe_sharing=(degree, degree // 2 + 1))
+    workflow = SecureSumWorkflow(clients=clients)
     return workflow.sum(grid, MESSAGE_TYPE, length=VALUES, bound=SCALE).values / SCALE
 
 
@@ -81,7 +84,7 @@ def flowers(grid: Grid, clients: int) -> np.ndarray:
     return np.asarray(means[-1] * clients)
 
 
-SUMS: dict[str, Callable[[Grid, int], np.ndarray]] = {"ours": ours, "flower": flowers}
+Sum = Callable[[Grid, int], np.ndarray]
 
 
 class MeteredGrid(LocalGrid):
@@ -103,33 +106,32 @@ class MeteredGrid(LocalGrid):
         return message
 
 
+def _used(add_up: Sum, clients: int, tolerance: float) -> Numbers:
+    grid, start = MeteredGrid(client, clients), time.process_time()
+    total = add_up(grid, clients)
+    seconds = time.process_time() - start - grid.seconds
+    if np.abs(total - sum(map(values_of, range(clients)))).max() > tolerance:
+        raise RuntimeError("the sum is wrong")
+    return {"CPU s": seconds, "kB a client": grid.bytes / clients / 1e3}
+
+
 def in_process(options: Options) -> Numbers:
     logging.getLogger("flwr").setLevel(logging.ERROR)
-    clients, numbers = options.size(100, 5), dict[str, Numbers]()
-    truth = sum(map(values_of, range(clients)))
-    for name, add_up in SUMS.items():
-        seconds = []
-        for _ in range(options.size(3, 1)):
-            grid, start = MeteredGrid(client, clients), time.process_time()
-            error = np.abs(add_up(grid, clients) - truth).max()
-            seconds.append(time.process_time() - start - grid.seconds)
-        numbers[name] = {
-            "CPU s": min(seconds),
-            "kB per client": grid.bytes / clients / 1e3,
-            "error": error,
-        }
-    return numbers | {
-        "times less CPU": numbers["flower"]["CPU s"] / numbers["ours"]["CPU s"],
-        "share of the bytes": numbers["ours"]["kB per client"] / numbers["flower"]["kB per client"],
-    }
+    clients = options.size(100, 5)
+    sides = partial(_used, ours, clients, 1e-9), partial(_used, flowers, clients, 1e-3)
+    return compared(*sides, options.size(5, 1))
+
+
+def _wall(add_up: Sum, grid: Grid, clients: int) -> Numbers:
+    return {"wall s": median(lambda: add_up(grid, clients), 1)}
 
 
 @server.main()
 def _time_both(grid: Grid, context: Context) -> None:
     clients = int(context.run_config["clients"])
     ours(grid, clients)  # starts Ray's actors
-    seconds = {name: best(lambda: add_up(grid, clients), 2) for name, add_up in SUMS.items()}  # noqa: B023
-    Path(str(context.run_config["output"])).write_text(json.dumps(seconds))
+    sides = partial(_wall, ours, grid, clients), partial(_wall, flowers, grid, clients)
+    Path(str(context.run_config["output"])).write_text(json.dumps(compared(*sides, 3)))
 
 
 def on_ray(options: Options) -> Numbers:
@@ -142,5 +144,4 @@ def on_ray(options: Options) -> Numbers:
         log = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
         if not output.exists():
             raise RuntimeError(log.stdout + log.stderr)
-        seconds = json.loads(output.read_text())
-    return {"wall s": seconds, "times faster": seconds["flower"] / seconds["ours"]}
+        return dict(json.loads(output.read_text()))

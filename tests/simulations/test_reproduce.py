@@ -40,6 +40,5 @@ def test_the_training_comparisons_run_on_bundled_data(tmp_path):
 
 
 def test_the_benchmarked_sums_are_both_right():
-    numbers = secure_sum.in_process(Options(quick=True))
-    assert numbers["ours"]["error"] < 1e-9
-    assert numbers["flower"]["error"] < 1e-3
+    """The benchmark raises if either sum is wrong."""
+    assert secure_sum.in_process(Options(quick=True))["kB a client"]["ratio"]["median"] > 1
