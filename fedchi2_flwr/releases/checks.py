@@ -130,7 +130,8 @@ class CheckSum:
         found, start = {}, 0
         for place, size in self._sizes.items():
             own = words[start : start + self._coding_words(place)]
-            spellings, rows = np.split(own, [coding.SPELLING_WORDS * size])
+            cut = coding.SPELLING_WORDS * size
+            spellings, rows = own[:cut], own[cut:]
             groups = coding.groups(rows.reshape(size, size)) if len(rows) else None
             found[place] = Coding(groups, coding.spelt_in_several_ways(spellings))
             start += len(own)

@@ -9,6 +9,7 @@ totals are in proportion exactly if all sites spell the level in one way.
 """
 
 import hashlib
+import math
 import os
 from collections.abc import Collection, Mapping
 
@@ -22,7 +23,7 @@ _TRUSTED = np.uint64(2**32 - 1)
 
 
 def random_words(*shape: int) -> Words:
-    return np.frombuffer(os.urandom(8 * int(np.prod(shape))), np.uint64).reshape(shape).copy()
+    return np.frombuffer(os.urandom(8 * math.prod(shape)), np.uint64).reshape(shape).copy()
 
 
 def connections(levels: Collection[int], size: int) -> Words:
@@ -59,12 +60,14 @@ def groups(total: Words) -> list[list[int]]:
 
 def spellings(own: Mapping[int, Collection[str]], size: int) -> Words:
     words = np.zeros((size, 2, 2), np.uint64)
-    for level, spelt in own.items():
-        for spelling in spelt:
-            digest = hashlib.sha256(b"fedchi2/1/spelling/" + spelling.encode()).digest()
-            point = np.array([1, int.from_bytes(digest[:8])], np.uint64)
-            words[level] += np.outer(random_words(2), point)
+    levels = [level for level, spelt in own.items() for _ in spelt]
+    points = np.array([(1, _hash(s)) for spelt in own.values() for s in spelt], np.uint64)
+    np.add.at(words, levels, random_words(len(levels), 2, 1) * points.reshape(-1, 1, 2))
     return words
+
+
+def _hash(spelling: str) -> int:
+    return int.from_bytes(hashlib.sha256(b"fedchi2/1/spelling/" + spelling.encode()).digest()[:8])
 
 
 def spelt_in_several_ways(total: Words) -> list[int]:

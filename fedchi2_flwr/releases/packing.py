@@ -27,7 +27,8 @@ def split_marginals(blocks: Sequence[Block], flat: Counts) -> list[tuple[Counts,
     split, start = [], 0
     for block in blocks:
         end = start + block.layers * (block.rows + block.columns)
-        rows, columns = np.hsplit(flat[start:end].reshape(block.layers, -1), [block.rows])
+        both = flat[start:end].reshape(block.layers, -1)
+        rows, columns = both[:, : block.rows], both[:, block.rows :]
         if (rows.sum(axis=1) != columns.sum(axis=1)).any():
             raise MessageError("the row totals and the column totals disagree")
         split.append((rows, columns))

@@ -82,7 +82,8 @@ def with_default_columns(
         for name in (label, besides):
             names.pop(canonical(name or ""), None)
         columns = [name for key, name in names.items() if all(key in site for site in usable)]
-        if rest := [name for name in names.values() if name not in columns]:
+        kept = set(columns)
+        if rest := [name for name in names.values() if name not in kept]:
             notes.append(_COLUMNS_LEFT_OUT(columns=rest))
         return tuple(columns)
 
@@ -126,7 +127,7 @@ def with_ordered_levels(study: Study, loaded: Sequence[Records]) -> Study:
         levels = tuple(str(level) for level in order if variable.key(level) in found)
         if len(levels) == len(found) > 0:
             declared.append(structs.replace(variable, levels=levels))
-    return _with_variables(study, declared)
+    return _with_variables(study, declared) if declared else study
 
 
 def check_participation(

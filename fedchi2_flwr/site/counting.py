@@ -27,7 +27,7 @@ from fedchi2_flwr.study.variables import Variable
 
 def wanted_by(question: Question) -> Wanted:
     tested = {v.name for v in question.variables if not (v.holds_numbers or v.vocabulary)}
-    names = tuple(question.names)
+    names = question.names
     return Wanted(names, tuple(name for name in names if name not in tested))
 
 
@@ -101,6 +101,8 @@ class ArraySource:
 def found_labels(records: Records, variable: Variable, question: Question, most: int) -> set[str]:
     """The whole file says whether a column names people. A small subgroup could not."""
     labels = releasable_labels(records, variable, question, most)
+    if not question.where:
+        return labels
     return labels & label_counts(subgroup(records, question), variable, question).keys()
 
 
@@ -144,7 +146,9 @@ def _count(table: Table, question: Question, codes: dict[int, Counts], records: 
     levels = np.array([codes[axis] for axis in table])
     complete = (levels != MISSING).all(axis=0)
     counts = np.zeros(shape, np.int64)
-    np.add.at(counts, tuple(levels[:, complete]), records.weights[complete])
+    # NumPy adds far faster along one axis than along several.
+    cells = np.ravel_multi_index(tuple(levels), shape, mode="clip")
+    np.add.at(counts.reshape(-1), cells, records.weights * complete)
     return counts
 
 

@@ -182,14 +182,15 @@ def _marks_that_are_codes(
 def _spellings(records: Records, variable: Variable, question: Question) -> dict[int, set[str]]:
     column, spellings = records.column(variable.name), dict[int, set[str]]()
     codes, keys = levels.value_levels(records, variable, question), variable.labels
-    counts = levels.value_counts(records, column)
+    counts = levels.value_counts(records, column).tolist()
     # In a level that merges values, a rare spelling would show that its record exists.
     fewest = _FEWEST_WITH_A_SPELLING if variable.aliases or variable.other is not None else 1
-    for place in np.flatnonzero((counts > 0) & (codes >= 0)).tolist():
-        value, level = column.values[place], int(codes[place])
+    for value, level, count in zip(column.values, codes.tolist(), counts, strict=True):
+        if not count or level == levels.MISSING:
+            continue
         own = spellings.setdefault(level, set())
         # An alias is meant to be another spelling.
         is_own = variable.key(value) == variable.key(keys[level])
-        if is_own and not variable.verbatim and counts[place] >= fewest:
+        if is_own and not variable.verbatim and count >= fewest:
             own.add(telling_spelling(value))
     return spellings

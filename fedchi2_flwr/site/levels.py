@@ -12,7 +12,7 @@ from fedchi2_flwr.site.reading.numbers import plain, plain_numbers
 from fedchi2_flwr.site.reading.records import Column, Records
 from fedchi2_flwr.site.reading.values import Typed
 from fedchi2_flwr.stats.tables import Counts
-from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.labels import canonical, is_digits
 from fedchi2_flwr.study.lookalikes import TOTAL_WORDS
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.study.variables import Variable
@@ -26,8 +26,10 @@ _RELATIONS = {"<=": "≤", "=<": "≤", ">=": "≥", "=>": "≥", None: "≥"}
 
 def spelt(records: Records, variable: Variable, question: Question) -> list[str]:
     """Return one spelling for each value of the column, before marks and aliases apply."""
-    column, marks = records.column(variable.name), marks_of(variable, question)
-    keys = list(map(variable.key, column.values))
+    column = records.column(variable.name)
+    if not variable.verbatim and is_digits("".join(column.values)):
+        return list(map(str, column.values))
+    keys, marks = list(map(variable.key, column.values)), marks_of(variable, question)
     # At a site the study's marks must not decide which values settle the decimal mark.
     present = [
         v for v, key in zip(column.values, keys, strict=True) if records.at_site or key not in marks
@@ -37,7 +39,7 @@ def spelt(records: Records, variable: Variable, question: Question) -> list[str]
     if not variable.verbatim:
         numbers = plain_numbers([*present, *(n for _, n in bounds.values())], records, column.name)
     numbers |= {v: relation + numbers[n] for v, (relation, n) in bounds.items() if n in numbers}
-    declared = {*map(variable.key, (*variable.levels, *variable.aliases, *variable.missing))}
+    declared = variable.declared
     # A stored number has no spelling of its own, so under `verbatim` 1 is the level 1.0.
     by_value = {canonical(label): label for label in declared} if variable.verbatim else {}
     return [
@@ -50,7 +52,9 @@ def spelt(records: Records, variable: Variable, question: Question) -> list[str]
     ]
 
 
-def marks_of(variable: Variable, question: Question) -> set[str]:
+def marks_of(variable: Variable, question: Question) -> frozenset[str]:
+    if not question.missing:
+        return variable.marks
     return variable.marks | {*map(variable.key, question.missing)} - {""}
 
 
@@ -65,16 +69,16 @@ def labels_of(records: Records, variable: Variable, question: Question) -> list[
 def value_levels(records: Records, variable: Variable, question: Question) -> Counts:
     """Return the level of each value of the column by position, or MISSING."""
     column, labels = records.column(variable.name), labels_of(records, variable, question)
-    index = {variable.key(level): place for place, level in enumerate(variable.labels)}
+    index = dict(variable.places)
     rest = MISSING if variable.other is None else index[variable.key(variable.other)]
     if variable.edges:
         classes = {label: class_of(label, variable.edges) for label in set(labels)}
         index |= {label: place for label, place in classes.items() if place is not None}
     if variable.numeric:
         index = {label: 0 for label in set(labels) if plain(label, ".")}
-    codes = np.array([index.get(label, rest) if label else MISSING for label in labels], np.int64)
-    occurring = np.flatnonzero(value_counts(records, column)).tolist()
-    strangers = [column.values[i] for i in occurring if labels[i] and codes[i] == MISSING]
+    codes = [index.get(label, rest) if label else MISSING for label in labels]
+    values = zip(column.values, labels, codes, value_counts(records, column), strict=True)
+    strangers = [value for value, label, code, n in values if n and label and code == MISSING]
     # Under epsilon, a refusal would show that one record is there.
     if strangers and not (question.drop_undeclared or question.is_private):
         problem, advice = "are not among its levels", "Add them as levels or aliases"
@@ -89,7 +93,7 @@ def value_levels(records: Records, variable: Variable, question: Question) -> Co
             "--missing), or set `other`",
             variable.name,
         )
-    return codes
+    return np.array(codes, np.int64)
 
 
 def level_codes(records: Records, variable: Variable, question: Question) -> Counts:

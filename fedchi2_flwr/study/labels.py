@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from functools import lru_cache
 
 # An exponent needs its sign, since a code such as 2E10 is not a number.
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]*)?([eE][+-][0-9]{1,2})?")
@@ -18,6 +19,8 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
 _NARROW = {0x2212: "-"} | {wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}
 # Some readers of SAS transport files turn zero into the format's least number.
 _SAS_ZERO = 16.0**-65
+# Names and labels come up again and again. Free text does not, and would only take up memory.
+_LONGEST_REMEMBERED = 100
 
 
 def canonical(text: str, verbatim: bool = False) -> str:
@@ -26,6 +29,12 @@ def canonical(text: str, verbatim: bool = False) -> str:
     Leading zeros stay, since 01 and 1 are often different codes. Programs choose how to write
     truth values and times, so those have one spelling even under `verbatim`.
     """
+    if is_digits(text):
+        return str(text)
+    return (_remembered if len(text) <= _LONGEST_REMEMBERED else _canonical)(text, verbatim)
+
+
+def _canonical(text: str, verbatim: bool) -> str:
     label = " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
     if ":" in label:
         label = _one_time(label)
@@ -35,6 +44,9 @@ def canonical(text: str, verbatim: bool = False) -> str:
     if is_number(label):
         return _one_number(label)
     return unicodedata.normalize("NFC", label.casefold())
+
+
+_remembered = lru_cache(maxsize=2**15)(_canonical)
 
 
 def telling_spelling(text: str) -> str:
@@ -52,6 +64,11 @@ def telling_spelling(text: str) -> str:
 def words(text: str) -> set[str]:
     """Return the runs of letters and digits in a text, without case."""
     return set(_WORD.findall(unicodedata.normalize("NFC", text.casefold())))
+
+
+def is_digits(text: str) -> bool:
+    """Whether it is bare digits, which have one spelling and need no decimal mark."""
+    return text.isdigit() and text.isascii()
 
 
 def is_number(label: str) -> bool:

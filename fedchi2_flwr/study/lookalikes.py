@@ -70,6 +70,8 @@ def without_accents(label: str) -> str:
 
 def missing_codes(labels: Collection[str]) -> list[str]:
     """Return numbers such as -77 or 999 that lie at one end, far from all the others."""
+    if not any(map(_MISSING_CODE.fullmatch, labels)):
+        return []
     numbers = sorted((float(label), label) for label in labels if is_number(label))
     # The most codes that leave a gap, so that 97, 98 and 99 are found together.
     for low, high in sorted(((a, b) for a in range(5) for b in range(5)), key=sum, reverse=True):

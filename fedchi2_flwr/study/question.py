@@ -45,7 +45,12 @@ class Checks(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 class Question(
-    msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
+    msgspec.Struct,
+    frozen=True,
+    kw_only=True,
+    omit_defaults=True,
+    forbid_unknown_fields=True,
+    dict=True,
 ):
     """The variables of a study, or else the `shape` of the arrays that its sites supply."""
 
@@ -77,23 +82,23 @@ class Question(
             if self.is_private or not self.variables or not is_in_order:
                 raise InputError("checks on the data are exact, and need columns of categories")
 
-    @property
-    def undeclared(self) -> list[Variable]:
+    @cached_property
+    def undeclared(self) -> tuple[Variable, ...]:
         """The variables whose levels discovery has still to fill in."""
-        return [variable for variable in self.variables if not variable.size]
+        return tuple(variable for variable in self.variables if not variable.size)
 
     @property
     def columns(self) -> tuple[Variable, ...]:
         """The definition of every column that is read, for a table or for a condition."""
         return *self.variables, *(condition.variable for condition in self.where)
 
-    @property
-    def names(self) -> list[str]:
+    @cached_property
+    def names(self) -> tuple[str, ...]:
         """Each column's name once, beginning with the variables."""
         names: dict[str, str] = {}
         for variable in self.columns:
             names.setdefault(canonical(variable.name), variable.name)
-        return list(names.values())
+        return tuple(names.values())
 
     @property
     def named_values(self) -> list[tuple[Condition, str]]:
@@ -132,8 +137,14 @@ class Question(
         return (terms, *sizes) if terms else sizes
 
     def block(self, table: Table) -> Block:
-        *stacked, rows, columns = (1, *self.shape_of(table))
-        return Block(math.prod(stacked), rows, columns)
+        if table not in self._blocks:
+            *stacked, rows, columns = (1, *self.shape_of(table))
+            self._blocks[table] = Block(math.prod(stacked), rows, columns)
+        return self._blocks[table]
+
+    @cached_property
+    def _blocks(self) -> dict[Table, Block]:
+        return {}
 
 
 class Source(Protocol):

@@ -1,7 +1,8 @@
 """A variable: a column, and how its values become levels."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from itertools import pairwise
 
 import msgspec
@@ -14,7 +15,9 @@ from fedchi2_flwr.study.labels import canonical, in_natural_order, is_number
 Value = str | int | float | bool
 
 
-class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class Variable(
+    msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, dict=True
+):
     """A column and its levels: declared, cut at `edges`, or to be discovered if neither.
 
     A column with a `vocabulary` is text, and makes one table of absence and presence per term.
@@ -43,7 +46,8 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
         texts = [self.name, *labels, *self.vocabulary, *map(str, values)]
         if any(len(text.encode(errors="replace")) > limits.MAX_LABEL_BYTES for text in texts):
             raise InputError(f"{name} has a name or label over {limits.MAX_LABEL_BYTES} bytes")
-        self._check_edges(name)
+        if self.edges or self.class_names:
+            self._check_edges(name)
         if len({term.casefold() for term in self.vocabulary}) < len(self.vocabulary):
             raise InputError("the vocabulary lists a term twice")
         if self.numeric and (self.levels or self.edges or self.vocabulary or self.verbatim):
@@ -58,7 +62,7 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
             raise InputError(f"{name} needs declared levels, and one finite score for each")
         self._check_labels(name)
 
-    @property
+    @cached_property
     def labels(self) -> tuple[str, ...]:
         """The levels as text. An interval includes its lower edge."""
         if self.vocabulary:
@@ -75,7 +79,7 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
         edges = [f"{edge:.12g}" for edge in self.edges]
         return (f"< {edges[0]}", *(f"[{a}, {b})" for a, b in pairwise(edges)), f"≥ {edges[-1]}")
 
-    @property
+    @cached_property
     def size(self) -> int:
         if self.other is not None or self.numeric:
             return len(self.labels)
@@ -85,11 +89,21 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     def holds_numbers(self) -> bool:
         return self.numeric or bool(self.edges)
 
-    @property
-    def marks(self) -> set[str]:
+    @cached_property
+    def marks(self) -> frozenset[str]:
         """The values that this column alone leaves out."""
         dropped = (alias for alias, to in self.aliases.items() if not self.key(to))
-        return {*map(self.key, (*self.missing, *dropped))} - {""}
+        return frozenset(map(self.key, (*self.missing, *dropped))) - {""}
+
+    @cached_property
+    def declared(self) -> frozenset[str]:
+        """The values that the definition names: as a level, as an alias or as missing."""
+        return frozenset(map(self.key, (*self.levels, *self.aliases, *self.missing)))
+
+    @cached_property
+    def places(self) -> Mapping[str, int]:
+        """Each level's position, by its canonical label."""
+        return {self.key(label): place for place, label in enumerate(self.labels)}
 
     def key(self, label: object) -> str:
         return canonical(str(label), self.verbatim)
@@ -110,13 +124,13 @@ class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
             raise InputError(f"{name} needs edges, and one label more than it has edges")
 
     def _check_labels(self, name: str) -> None:
-        known = {self.key(label) for label in self.labels}
+        known = self.places.keys()
         if len(known) < len(self.labels) or "" in known:
             raise InputError(
                 f"{name} has an empty level, or two that differ only in spelling; "
                 "set verbatim = true if case matters"
             )
-        if both := sorted(self.marks & {*map(self.key, self.levels)}):
+        if self.marks and (both := sorted(self.marks & {*map(self.key, self.levels)})):
             raise InputError(f"in {name}, {both[0]!r} is both a level and missing")
         for alias, level in self.aliases.items():
             target = self.key(level)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -98,7 +99,12 @@ def _texts(column: Any, most: int | None = None) -> list[str]:
     if type(column) is np.ndarray and column.ndim == 1 and column.dtype.kind in "biuf":
         distinct, codes = np.unique(column[:most], return_inverse=True)
         return _spread(codes.tolist(), list(map(values.as_text, distinct)))
-    return list(map(values.as_text, islice(column, most)))
+    cells = list(islice(column, most))
+    # In one of these types alone, equal values have the same text. Across them, True equals 1.
+    if {*map(type, cells)} - {str, NoneType} in ({int}, {float}, {bool}):
+        texts = {cell: values.as_text(cell) for cell in set(cells)}
+        return list(map(texts.__getitem__, cells))
+    return list(map(values.as_text, cells))
 
 
 def _scalars(distinct: Any) -> Iterable[object]:

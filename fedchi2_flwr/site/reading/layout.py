@@ -46,15 +46,18 @@ class Layout:
     @property
     def filled_down(self) -> list[int]:
         """The positions in `places` of the columns in which a blank repeats the value above."""
-        names, header = self.job.reading.fill_down, Names(self.names, self.job.origin)
-        places = set(map(header.locate, names))
+        if not (names := self.job.reading.fill_down):
+            return []
+        places = set(map(Names(self.names, self.job.origin).locate, names))
         return [i for i, place in enumerate(self.places) if place in places]
 
     def records(self, tally: Tally, orders: Sequence[tuple[str, ...]] = ()) -> Records:
         names = [" ".join(self.names[place].split()) for place in self.places]
         records = Records.from_tally(self.job.origin, names, tally)
         columns = [
-            self.job.mapping.recoded(replace(column, order=order), self.cells[place])
+            self.job.mapping.recoded(
+                replace(column, order=order) if order else column, self.cells[place]
+            )
             for column, place, order in zip(
                 records.columns, self.places, orders or [()] * len(names), strict=True
             )
@@ -86,8 +89,8 @@ def layout_of(job: Job, cells: list[str], below: Sequence[Sequence[str]]) -> Lay
         remarks += _repeated_ids(job, glance, () if wanted.names is None else tested)
     if "blanks" not in reading.confirm:
         skip = set(map(canonical, (*reading.fill_down, *wanted.unbounded)))
-        columns = (glance.series(place) for place in tested if canonical(names[place]) not in skip)
-        remarks += [Remark(Sign.MERGED_CELLS, c.name) for c in columns if repeats.was_merged(c)]
+        unsettled = [place for place in tested if canonical(names[place]) not in skip]
+        remarks += [Remark(Sign.MERGED_CELLS, c.name) for c in repeats.merged(glance, unsettled)]
     every = list(dict.fromkeys([*places, *context]))
     return Layout(job, cells, names, every, len(set(places)), skipped, tuple(remarks))
 

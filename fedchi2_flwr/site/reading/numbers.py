@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from fedchi2_flwr.site.reading.records import Records, unreadable
 from fedchi2_flwr.site.reading.values import Typed
+from fedchi2_flwr.study.labels import is_digits
 
 _PATTERNS = {
     mark: re.compile(
@@ -22,13 +23,14 @@ def plain_numbers(values: Collection[str], records: Records, name: str | None) -
     refused, or left out where there is no `name` to report it under. So one more record can cause
     or end a refusal, but never changes how another is read, which differential privacy relies on.
     """
+    # Bare digits mean the same under either mark, and so say nothing about it.
+    numbers = {text: str(text) for text in values if isinstance(text, Typed) or is_digits(text)}
     readings = {
         text: {mark: number for mark in records.decimal or ".," if (number := plain(text, mark))}
         for text in values
-        if not isinstance(text, Typed)
+        if text not in numbers
     }
     marks = {mark for reading in readings.values() if len(reading) == 1 for mark in reading}
-    numbers: dict[str, str] = {text: str(text) for text in values if isinstance(text, Typed)}
     for text, reading in readings.items():
         possible = set(reading.values())
         if len(possible) > 1:

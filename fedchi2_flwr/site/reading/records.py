@@ -1,8 +1,11 @@
 """Records in memory: each distinct combination of values, and how often it occurs."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,7 +47,7 @@ class Column:
 
     def take(self, rows: Counts) -> "Column":
         used, codes = np.unique(self.codes[rows], return_inverse=True)
-        return replace(self, values=[self.values[i] for i in used], codes=codes)
+        return Column(self.name, [self.values[i] for i in used.tolist()], codes, self.order)
 
     def recoded(self, values: Iterable[str]) -> "Column":
         """Replace each value. Those that become equal become one."""
@@ -77,17 +80,23 @@ class Records:
     def from_tally(cls, origin: str, names: Sequence[str], tally: Tally) -> "Records":
         columns = []
         for place, name in enumerate(names):
-            index: dict[str, int] = {}
-            codes = [index.setdefault(row[place], len(index)) for row in tally]
-            columns.append(Column(name, list(index), np.array(codes, np.int64)))
+            index: dict[str, int] = defaultdict(count().__next__)
+            codes = np.fromiter(map(index.__getitem__, map(itemgetter(place), tally)), np.int64)
+            columns.append(Column(name, list(index), codes))
         return cls(origin, columns, np.array(list(tally.values()), np.int64))
 
     def column(self, name: str) -> Column:
-        return self.columns[self._names.locate(name)]
+        if name not in self._found:
+            self._found[name] = self.columns[self._names.locate(name)]
+        return self._found[name]
 
     def take(self, rows: Counts, weights: Counts) -> "Records":
         columns, context = ([c.take(rows) for c in own] for own in (self.columns, self.context))
         return replace(self, columns=columns, context=context, weights=weights)
+
+    @cached_property
+    def _found(self) -> dict[str, Column]:
+        return {}
 
     @cached_property
     def _names(self) -> "Names":

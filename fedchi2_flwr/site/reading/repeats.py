@@ -1,7 +1,9 @@
 """Patterns down a file's rows: several rows for one person, and cells that were merged."""
 
 import re
+from collections.abc import Iterable
 from itertools import groupby, pairwise
+from operator import itemgetter
 
 from fedchi2_flwr.site.reading.glance import Glance, Series
 
@@ -35,7 +37,17 @@ def repeated_id(glance: Glance) -> Series | None:
     return None
 
 
-def was_merged(column: Series) -> bool:
+def merged(glance: Glance, places: Iterable[int]) -> list[Series]:
+    """Find the columns of merged cells. Only those with a blank need a closer look."""
+    width = min(map(len, glance.rows), default=0)
+
+    def has_blank(place: int) -> bool:
+        return place >= width or not all(map(str.strip, map(itemgetter(place), glance.rows)))
+
+    return list(filter(_was_merged, map(glance.series, filter(has_blank, places))))
+
+
+def _was_merged(column: Series) -> bool:
     """Whether each value stands once above a run of blanks, as merged cells do when saved."""
     cells = column.cells
     filled = [cell for cell in cells if cell]
