@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Union
 
 import msgspec
@@ -64,11 +65,15 @@ class Planned(NamedTuple):
     tables: list[tuple[Table, ...]]
 
 
-class Study(msgspec.Struct, frozen=True):
+class Study(msgspec.Struct, frozen=True, dict=True):
     analyses: tuple[AnyAnalysis, ...]
     common: Common
 
     def planned(self) -> Planned:
+        return self._planned
+
+    @cached_property
+    def _planned(self) -> Planned:
         draft = Draft(self.common)
         wanted = [analysis.release(draft) for analysis in self.analyses]
         plan, places = draft.finish(wanted)

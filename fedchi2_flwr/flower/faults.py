@@ -8,9 +8,9 @@ from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from fedchi2_flwr.flower.envelope import is_ours, unpack
 from fedchi2_flwr.flower.keeping import saved_in
-from fedchi2_flwr.releases.rounds import OFFERS, REQUESTS, Round
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.simulation.sites import LAST_UPLOAD
+from fedchi2_flwr.site.participant import round_of
 
 _NODE_UNAVAILABLE = 5
 
@@ -33,6 +33,5 @@ def _has_reached(stage: str, message: Message, context: Context) -> bool:
     envelope = unpack(message.content)
     step = m.decode(m.INSTRUCTIONS, envelope.step)
     if stage == LAST_UPLOAD and isinstance(step, m.Collect) and (saved := saved_in(context)):
-        offer = m.decode(OFFERS, saved.offer)
-        return Round(offer.plan, offer.quorum, m.decode(REQUESTS, envelope.request)).is_last
+        return round_of(saved.offer, envelope.request).is_last
     return type(step).__name__ == stage

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -56,7 +57,7 @@ else:
     )
 
 
-class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, dict=True):
     """Variables without levels are those that `discovery` will fill in.
 
     The rounds are discovery if there is any, then the preludes, then the releases themselves.
@@ -123,9 +124,14 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     def settled(self, levels: Sequence[Iterable[str]] = ()) -> "Plan":
         """Return the rest of the plan, once discovery has found these levels."""
-        question = self.question.with_levels(levels)
-        releases = tuple(release.settled(question) for release in self.releases)
-        return structs.replace(self, question=question, discovery=None, releases=releases)
+        found = tuple(map(tuple, levels))
+        if (rest := self._last_settled.get(found)) is None:
+            question = self.question.with_levels(found)
+            releases = tuple(release.settled(question) for release in self.releases)
+            rest = structs.replace(self, question=question, discovery=None, releases=releases)
+            self._last_settled.clear()
+            self._last_settled[found] = rest
+        return rest
 
     def reveals(self) -> list[Notice]:
         """Say what the server can learn."""
@@ -133,6 +139,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     def tells_sites(self) -> list[Notice]:
         return _once(f for r in self.possible_releases for f in r.tells_sites(self.question))
+
+    @cached_property
+    def _last_settled(self) -> "dict[tuple[tuple[str, ...], ...], Plan]":
+        """Each round, and the result, asks again with the same levels."""
+        return {}
 
     @property
     def _options(self) -> list[Release]:

@@ -264,6 +264,8 @@ def _judge_sharing(policy: Policy, offer: Offer) -> None:
 
 def _as_agreed(policy: Policy, question: Question) -> Question:
     """Scores that the site itself has pinned are not the analyst's choice."""
+    if not any(variable.scores for variable in question.variables):
+        return question
     variables = (
         structs.replace(v, scores=()) if v.scores and policy.pinned(v.name) else v
         for v in question.variables

@@ -5,6 +5,7 @@ through the masked sum.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import msgspec
 from msgspec import structs
@@ -69,7 +70,7 @@ class Participant:
         return self._keep(saved, step)
 
     def _set_up(self, step: m.Setup, encoded: bytes) -> Outcome:
-        offer, node = m.decode(OFFERS, encoded), self._node
+        offer, node = _offer(encoded), self._node
         node.log_plan(offer.plan)
         node.judge(offer, offer.plan, self._me)
         conditions = judging.conditions(node.policy, offer)
@@ -81,7 +82,7 @@ class Participant:
         return Saved(state, encoded, gap), structs.replace(keys, wants_roster=bool(gap))
 
     def _share(self, saved: Saved, step: m.Peers) -> Outcome:
-        offer, node = m.decode(OFFERS, saved.offer), self._node
+        offer, node = _offer(saved.offer), self._node
         conditions = judging.conditions(node.policy, offer)
         if saved.repeat_gap:
             sites = self._roster(step.roster, step.clients)
@@ -96,8 +97,8 @@ class Participant:
 
     def _collect(self, saved: Saved, step: m.Collect, encoded: bytes) -> Outcome:
         earlier, saved = saved.request, structs.replace(saved, request=encoded)
-        offer, node = m.decode(OFFERS, saved.offer), self._node
-        current = _round_of(saved, offer)
+        offer, node = _offer(saved.offer), self._node
+        current = round_of(saved.offer, saved.request)
         levels = m.decode(REQUESTS, earlier).levels if earlier else ()
         in_turn = current.request.number == offer.first_round + step.index
         if not in_turn or (levels and levels != current.request.levels):
@@ -128,7 +129,7 @@ class Participant:
 
     def _unmask(self, saved: Saved, step: m.Unmask) -> Outcome:
         """The policy is not asked again: the upload is out, and the others could unmask it."""
-        current, node = _round_of(saved), self._node
+        current, node = round_of(saved.offer, saved.request), self._node
         state, revealed = client.unmask(saved.state, step)
         gap = saved.repeat_gap
         sites = self._roster(step.roster, step.clients) if gap else step.included
@@ -145,7 +146,7 @@ class Participant:
 
     def _keep(self, saved: Saved, step: m.Tag | m.Judge | m.Unseal | m.Square) -> Outcome:
         """A keeper derives its work from the request that it answered, not from a new one."""
-        current = _round_of(saved)
+        current = round_of(saved.offer, saved.request)
         reply: m.Reply
         if isinstance(step, m.Square):
             if current.sieve and saved.state.stage is not client.Stage.UNSEALED:
@@ -165,9 +166,19 @@ class Participant:
         return roster
 
 
-def _round_of(saved: Saved, offer: Offer | None = None) -> Round:
-    offer = offer or m.decode(OFFERS, saved.offer)
+@lru_cache(maxsize=2)
+def _offer(encoded: bytes) -> Offer:
+    return m.decode(OFFERS, encoded)
+
+
+@lru_cache(maxsize=2)
+def round_of(encoded_offer: bytes, request: bytes) -> Round:
+    """A round follows from public bytes alone, so sites in one process share it.
+
+    Verdicts are never kept, since a policy or a log can change between two messages.
+    """
+    offer = _offer(encoded_offer)
     try:
-        return Round(offer.plan, offer.quorum, m.decode(REQUESTS, saved.request))
+        return Round(offer.plan, offer.quorum, m.decode(REQUESTS, request))
     except InputError as error:
         raise SiteError(str(error)) from None
