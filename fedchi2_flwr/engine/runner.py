@@ -27,6 +27,13 @@ _DROPOUTS = Template(
     "{left:,} of {started:,} clients dropped out, and the result does not cover their records. "
     "Running the study again with them would let the server compare the two runs.",
 )
+_LEFT_DURING_DISCOVERY = Template(
+    "left-during-discovery",
+    "Discovery had to start again with a larger table, and clients left in between. By comparing "
+    "the attempts, the server may see labels that only they have. Declared levels avoid that.",
+    exposure=True,
+    brief="Discovery may have shown the labels of sites that left.",
+)
 _LABELS_PUBLISHED = Template(
     "labels-published",
     "Discovery published every label, however few records have it. Declare the levels, with "
@@ -60,10 +67,11 @@ class Runner:
         return gathered(self.results)
 
     def _rounds(self) -> Generator[Round, Total, list[Part]]:
-        plan, request, discoverers = self.plan, Request(), 0
+        plan, request, discoverers = self.plan, Request(), list[int]()
         while plan.discovery and not request.number:
             current, total = yield from self._open(request)
-            request, discoverers = current.following(total), total.clients
+            request = current.following(total)
+            discoverers.append(total.clients)
         settled = plan.settled(request.levels)
         self._check_found_levels(settled.question)
         if any(release.prelude for release in settled.releases):
@@ -96,8 +104,9 @@ class Runner:
         return current, total
 
     def _conclude(
-        self, place: int, opened: Sequence[Opened], about: dict[str, Any], discoverers: int
+        self, place: int, opened: Sequence[Opened], about: dict[str, Any], discoverers: list[int]
     ) -> Part:
+        """`discoverers` are the numbers of sites in each attempt at discovery."""
         analysis, common = self.study.analyses[place], self.study.common
         release, tables = self._places[place], self._tables[place]
         run = Run(
@@ -105,7 +114,7 @@ class Runner:
             opened[release],
             tables,
             np.random.default_rng(common.seed),
-            discoverers=discoverers,
+            discoverers=discoverers[-1] if discoverers else 0,
         )
         result, started, finished = analysis.conclude(run), self.quorum.started, run.opened.clients
         axes, variables = {*chain(*tables)}, run.question.variables
@@ -117,6 +126,8 @@ class Runner:
         left: list[Notice] = []
         if finished < started:
             left = [_DROPOUTS(left=started - finished, started=started)]
+        if len(set(discoverers)) > 1:
+            left.append(_LEFT_DURING_DISCOVERY())
         epsilon = common.protection.epsilon
         if isinstance(result, Chi2Result):
             result = replace(result, alpha=common.error_rate.alpha)

@@ -79,9 +79,10 @@ class Discovery(Release, frozen=True, kw_only=True):
                 found[variable].add(data[:length].decode())
                 table[cells] -= words * table[cell, 0]
                 pending += cells
-        if table.any() and self._room(opened.scope) < self._most(opened.scope):
+        too_many = any(len(labels) > self.max_levels for labels in found)
+        if table.any() and not too_many and self._room(opened.scope) < self._most(opened.scope):
             return None
-        if table.any() or any(len(labels) > self.max_levels for labels in found):
+        if table.any() or too_many:
             raise InputError(
                 f"the sites together have more than {self.max_levels} levels in a column; "
                 "raise max_levels, declare the levels, or cut a numeric column at edges"

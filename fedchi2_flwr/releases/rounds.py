@@ -91,6 +91,7 @@ class Round:
             _require(not request.levels)
             self._bind([[plan.discovery], list(plan.releases)], 0)
         else:
+            _require(not request.growth)
             self.plan_ahead = settled = plan.settled(request.levels)
             preludes = [release.prelude for release in settled.releases if release.prelude]
             both: list[list[Release]] = [preludes, list(settled.releases)]
@@ -229,10 +230,11 @@ class Round:
             data, clients = b"", quorum.started
             if release.prelude:
                 data, clients = next(announced), request.clients
+            earlier = np.frombuffer(data, "<i8")
             scope = Scope(
-                self.question, release.tables, quorum, clients, np.frombuffer(data, "<i8")
+                self.question, release.tables, quorum, clients, earlier, growth=request.growth
             )
-            self._parts.append((release, replace(scope, growth=request.growth)))
+            self._parts.append((release, scope))
 
     def _check_size(self) -> None:
         size, advice = self.layout.bytes, "use method 'sketch', or fewer columns or levels"
