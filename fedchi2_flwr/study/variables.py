@@ -60,7 +60,8 @@ class Variable(
             len(self.scores) != len(labels) or not all(map(math.isfinite, self.scores))
         ):
             raise InputError(f"{name} needs declared levels, and one finite score for each")
-        self._check_labels(name)
+        if labels:
+            self._check_labels(name)
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
