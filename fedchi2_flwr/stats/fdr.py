@@ -15,10 +15,14 @@ _GAMMA_EXPONENT = 1.6
 
 def adjusted(pvalues: Reals, method: str) -> Reals:
     """Return p-values adjusted by Benjamini and Hochberg's rule ("bh") or by Holm's."""
+    # SciPy has the first rule, but importing its statistics takes longer than most screens.
+    if not ((pvalues >= 0) & (pvalues <= 1)).all():
+        raise ValueError("p-values must be between 0 and 1")
+    order, ranks = np.argsort(pvalues), np.arange(1, len(pvalues) + 1)
     if method == "bh":
-        return np.asarray(scipy.stats.false_discovery_control(pvalues))
-    order = np.argsort(pvalues)
-    steps = np.maximum.accumulate(pvalues[order] * np.arange(len(pvalues), 0, -1))
+        steps = np.minimum.accumulate((pvalues[order] * (len(pvalues) / ranks))[::-1])[::-1]
+    else:
+        steps = np.maximum.accumulate(pvalues[order] * ranks[::-1])
     return np.asarray(np.minimum(steps, 1)[np.argsort(order)])
 
 
