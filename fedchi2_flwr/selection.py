@@ -11,9 +11,9 @@ from scipy import sparse
 from fedchi2_flwr.api import run_counts, run_study
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.results.types import BatchResult
+from fedchi2_flwr.site.reading.records import Names
 from fedchi2_flwr.site.reading.values import as_text
 from fedchi2_flwr.stats.tables import presence_tables
-from fedchi2_flwr.study.labels import canonical
 
 try:
     from sklearn.base import BaseEstimator
@@ -76,9 +76,15 @@ class FedChi2Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=None)
         if sites is None or np.shape(sites) != np.shape(y):
             raise InputError("pass sites=, with the site of each row")
-        if any(not as_text(site) for site in np.asarray(sites, object).tolist()):
-            raise InputError("some rows have no site")
-        rows = [np.flatnonzero(np.asarray(sites) == site) for site in np.unique(sites)]
+        for name, values in ("site", sites), ("label", y):
+            texts = map(as_text, np.asarray(values, object).tolist())
+            if np.ma.is_masked(values) or not all(map(str.strip, texts)):
+                raise InputError(f"some rows have no {name}")
+        try:
+            distinct, codes = np.unique(sites, return_inverse=True)
+        except TypeError:
+            raise InputError("name the sites all by text, or all by numbers") from None
+        rows = [np.flatnonzero(codes == site) for site in range(len(distinct))]
         settings = {**(self.settings or {}), "analysis": "select", "k": self.k}
         if settings.get("epsilon"):
             raise InputError(
@@ -92,13 +98,19 @@ class FedChi2Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def from_result(cls, result: BatchResult) -> "FedChi2Selector":
-        """Return a fitted selector for a selection that ran elsewhere, such as on real sites."""
+        """Return a fitted selector for a selection that ran elsewhere, such as on real sites.
+
+        It finds a frame's columns by name. An array's columns, and the mask of `get_support`, are
+        in the order of the result's `tests`.
+        """
         if result.words.ranking != "selection":
             raise InputError("the result is not that of a feature selection")
         selector = cls(k=len(result.selected))
         selector.n_features_in_ = len(result.tests)
         names = [test.name for test in result.tests]
-        if names != list(map(str, range(len(names)))):
+        # An array's tables are numbered, but so can columns be.
+        has_columns = any(marginal.name for test in result.tests for marginal in test.marginals)
+        if has_columns or names != list(map(str, range(len(names)))):
             selector._names = names
         return selector._adopt(result)
 
@@ -106,13 +118,10 @@ class FedChi2Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         """Keep the selected features. A selection from `from_result` finds a frame's by name."""
         if self._names is None or not hasattr(X, "columns"):
             return super().transform(X)
-        own = {canonical(str(name)): name for name in X.columns}
-        if absent := [name for name in self._names if canonical(name) not in own]:
-            raise InputError(
-                f"the frame has no column {absent[0]!r}; pass an array to go by position"
-            )
-        kept = [self._names[place] for place in self.get_support(indices=True)]
-        return np.asarray(X[[own[canonical(name)] for name in kept]])
+        own = list(X.columns)
+        header = Names(list(map(str, own)), "the frame")
+        places = np.array(list(map(header.locate, self._names)))[self.get_support()]
+        return np.asarray(X[[own[place] for place in places]])
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         if self._names is None:
