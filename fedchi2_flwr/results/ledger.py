@@ -1,12 +1,14 @@
 """Online control of the false discovery rate, with a budget that outlives the process."""
 
-import hashlib
 import math
 import os
+import stat
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,7 +16,8 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.journal import Journal
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.results.finding import Finding
-from fedchi2_flwr.results.types import BatchResult, Part, Table1Result
+from fedchi2_flwr.results.repeats import Fingerprint
+from fedchi2_flwr.results.types import BatchResult, Chi2Result, Part, Table1Result
 from fedchi2_flwr.stats.fdr import SaffronRule, SaffronStep
 
 _KEPT_OUT = Template("not-in-ledger", "The p-value is unreliable, so it stays out of the ledger.")
@@ -26,11 +29,24 @@ _REPEATS = Template(
 NOT_RECORDED = Template(
     "ledger-failed", "The ledger has no decision on this result, or not on all of it: {problem}."
 )
-# Noise can part two runs of one test by this much.
-_SAME_STATISTIC = 5e-3
+_MAYBE_REPEATS = Template(
+    "ledger-unsure",
+    "{count:,} test(s) stay out of the ledger, which holds an array with the same totals. A sketch "
+    "cannot tell whether it is the same one; use method 'exact', or named columns.",
+)
+_ASKED_BEFORE = Template(
+    "ledger-same-columns",
+    "The ledger has {count:,} test(s) of the same columns with other counts or settings. They "
+    "count as new, but the error rate holds only if they share no records with the earlier ones.",
+)
 _FLOOR = Template(
     "floor-above-level", "The simulation's floor is above the level; raise `simulations` next time."
 )
+
+
+class _Outcome(NamedTuple):
+    step: SaffronStep | None
+    remark: Template | None = None
 
 
 class Saffron:
@@ -72,9 +88,9 @@ class Saffron:
         self._rule = SaffronRule(**self._parameters)
         self._journal = None if ledger is None else Journal(Path(ledger))
         self._bytes_seen = 0
-        self._decided: dict[str, list[tuple[float, SaffronStep]]] = {}
-        if ledger is not None and not Path(os.path.realpath(ledger)).parent.is_dir():
-            raise InputError(f"cannot use the ledger {ledger}: its folder does not exist")
+        self._decided: dict[str, list[tuple[Fingerprint, SaffronStep]]] = {}
+        if ledger is not None:
+            _check_place(ledger)
         with self._in_step_with_ledger():
             pass
 
@@ -83,19 +99,18 @@ class Saffron:
         with self._in_step_with_ledger():
             return self._enter(pvalue, name)
 
-    def _once(
-        self, pvalue: float, name: str, identity: str, statistic: float
-    ) -> tuple[SaffronStep, bool]:
-        """Return the decision, and whether it is that of an earlier run of the same test."""
+    def _once(self, pvalue: float, name: str, test: Fingerprint) -> _Outcome:
+        """Decide, unless the ledger has the test already."""
         with self._in_step_with_ledger():
-            for earlier, step in self._decided.get(identity, ()):
-                if math.isclose(
-                    earlier, statistic, rel_tol=_SAME_STATISTIC, abs_tol=_SAME_STATISTIC
-                ):
-                    return step, True
-            step = self._enter(pvalue, name, test=identity, statistic=statistic)
-            self._decided.setdefault(identity, []).append((statistic, step))
-        return step, False
+            earlier = self._decided.setdefault(test.question, [])
+            verdicts = [test.repeats(other) for other, _ in earlier]
+            if True in verdicts:
+                return _Outcome(earlier[verdicts.index(True)][1], _REPEATS)
+            if None in verdicts:
+                return _Outcome(None, _MAYBE_REPEATS)
+            step = self._enter(pvalue, name, fingerprint=msgspec.to_builtins(test))
+            earlier.append((test, step))
+        return _Outcome(step, _ASKED_BEFORE if verdicts and test.is_named else None)
 
     def _enter(self, pvalue: float, name: str, **more: object) -> SaffronStep:
         step = self._rule.decide(pvalue)
@@ -125,6 +140,7 @@ class Saffron:
         for entry in journal.entries():
             try:
                 step = msgspec.convert(entry, SaffronStep)
+                test = msgspec.convert(entry.get("fingerprint"), Fingerprint | None)
             except msgspec.ValidationError:
                 raise InputError(f"{journal.path} is not a SAFFRON ledger") from None
             theirs = {name: entry.get(name) for name in self._parameters}
@@ -133,8 +149,8 @@ class Saffron:
             if step.number != rule.tests + 1:
                 raise InputError(f"{journal.path} lacks or repeats test {rule.tests + 1}")
             rule.record(step)
-            if isinstance(statistic := entry.get("statistic"), float):
-                self._decided.setdefault(str(entry.get("test")), []).append((statistic, step))
+            if test:
+                self._decided.setdefault(test.question, []).append((test, step))
         if rule.tests < self._rule.tests:
             raise InputError(f"{journal.path} has lost entries")
         self._rule = rule
@@ -152,7 +168,8 @@ def entered(result: Part, stream: Saffron) -> Part:
             undecided = (replace(t, pvalue_adjusted=None, rejected=False) for t in result.tests)
             result = replace(result, tests=tuple(undecided), adjust="saffron")
         return result.with_notices([NOT_RECORDED(problem=str(error))])
-    notices = [_REPEATS(count=count)] if (count := sum(again for _, again in steps)) else []
+    remarks = Counter(outcome.remark for outcome in steps if outcome.remark)
+    notices = [remark(count=count) for remark, count in remarks.items()]
     if isinstance(result, BatchResult):
         tests = [
             replace(test, pvalue_adjusted=None, rejected=bool(step and step.rejected))
@@ -160,29 +177,29 @@ def entered(result: Part, stream: Saffron) -> Part:
         ]
         return replace(result, tests=tuple(tests), adjust="saffron").with_notices(notices)
     if (step := steps[0][0]) is None:
-        return result.with_notices([_KEPT_OUT()])
+        return result.with_notices(notices or [_KEPT_OUT()])
     notices += [_FLOOR()] * bool(result.simulation and result.simulation.floor > step.level)
     return replace(result, online=step).with_notices(notices)
 
 
-def _step(test: Finding, result: Part, stream: Saffron) -> tuple[SaffronStep | None, bool]:
+def _step(test: Finding, result: Chi2Result | BatchResult, stream: Saffron) -> _Outcome:
     if math.isnan(test.pvalue):
         # Its own counts decided that it is withheld, so it costs as much as any other failure.
-        return stream.test(1.0, test.name), False
+        return _Outcome(stream.test(1.0, test.name))
     # A p-value that cannot be trusted must not earn wealth.
     if not (test.reliable and test.dof):
-        return None, False
-    sides = sorted((m.name, sorted(map(str, m.totals))) for m in test.marginals)
-    is_named = any(name for name, _ in sides)
-    facts = (
-        result.analysis,
-        result.stratified_by,
-        result.where,
-        is_named or test.name,
-        sides,
-        test.n,
-    )
-    # On named columns, another method or correction is still the same hypothesis.
-    statistic = 0.0 if is_named and len(sides) == 2 else float(test.statistic)
-    identity = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
-    return stream._once(test.pvalue, test.name, identity, statistic)
+        return _Outcome(None)
+    return stream._once(test.pvalue, test.name, Fingerprint.of(test, result))
+
+
+def _check_place(ledger: str | os.PathLike[str]) -> None:
+    """A mistyped folder or a device would give every run a fresh budget."""
+    if not os.path.isdir(os.path.dirname(os.path.realpath(ledger))):
+        raise InputError(f"cannot use the ledger {ledger}: its folder does not exist")
+    try:
+        if not stat.S_ISREG(os.stat(ledger).st_mode):
+            raise InputError(f"cannot use the ledger {ledger}: it is not a regular file")
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        raise InputError(f"cannot use the ledger {ledger}: {error.strerror}") from None

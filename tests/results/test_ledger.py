@@ -65,6 +65,7 @@ def test_commands_share_a_ledger(cli):
     files, reference = site_files(random_tables(3) + 20 * np.eye(4, 5, dtype=int)), Saffron()
     ledger = "--ledger", "ledger.jsonl", "--json"
     first = json_of(cli("test", *files, "-x", "colour", "-y", "size", *ledger))
+    files = site_files(random_tables(3, seed=1) + 20 * np.eye(4, 5, dtype=int))
     batch = json_of(cli("screen", *files, *ledger))
     last = json_of(cli("fit", *files, "-x", "size", *ledger))
     steps = [reference.test(r["pvalue"]) for r in (first, batch["tests"][0], last)]
