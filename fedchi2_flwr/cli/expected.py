@@ -1,6 +1,6 @@
 """Small files that an analyst passes on the command line."""
 
-from pathlib import Path
+import os
 from typing import Any
 
 from fedchi2_flwr.errors import InputError
@@ -10,12 +10,13 @@ from fedchi2_flwr.site.reading.records import Wanted
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.lookalikes import TOTAL_WORDS
 from fedchi2_flwr.study.origin import Reading
+from fedchi2_flwr.text import split_names
 
 
 def expected(value: str) -> dict[str, Any]:
     """Read "level=share,..." or a table: levels, and then one column per distribution."""
-    if "=" in value and not Path(value).exists():
-        pairs = [item.rpartition("=") for item in value.split(",")]
+    if "=" in value and not os.path.exists(value):
+        pairs = [item.rpartition("=") for item in split_names(value)]
         try:
             return {
                 "levels": [p[0].strip() for p in pairs],

@@ -3,9 +3,10 @@
 import csv
 import io
 import os
-import shutil
+import stat
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from fedchi2_flwr.errors import InputError
@@ -19,6 +20,9 @@ def check_writable(path: Path) -> None:
     """Fail before a run, whose result could otherwise be lost."""
     target = Path(os.path.realpath(path))
     try:
+        # Unlike `exists`, this fails for a loop of links.
+        with suppress(FileNotFoundError):
+            path.stat()
         is_file = not path.exists() or path.is_file()
         place = target.parent if is_file else path
         is_fine = not path.is_dir() and target.parent.is_dir() and os.access(place, os.W_OK)
@@ -43,10 +47,23 @@ def write_atomically(path: Path, text: str) -> None:
                 file.flush()
                 os.fsync(file.fileno())
             if target.exists():
-                shutil.copymode(target, draft)
+                _copy_access(target, draft)
             draft.replace(target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _copy_access(source: Path, draft: Path) -> None:
+    old = source.stat()
+    mode = stat.S_IMODE(old.st_mode)
+    if hasattr(os, "chown"):
+        with suppress(OSError):
+            os.chown(draft, -1, old.st_gid)
+            os.chown(draft, old.st_uid, -1)
+        if draft.stat().st_gid != old.st_gid:
+            # The old group's rights must not pass to another.
+            mode &= ~stat.S_IRWXG
+    draft.chmod(mode)
 
 
 def write_result(result: Result, path: Path) -> None:

@@ -174,7 +174,8 @@ def _summary(result: Described) -> Grid:
 def _described(row: SummaryRow, groups: int, tests: int) -> Iterator[Line]:
     mark = "‡" * (row.pvalue_method == "monte-carlo") + "?" * (not row.reliable)
     smd = "–" if row.smd is None else f"{row.smd:.2f}"
-    tested = [smd, _brief_p(row.pvalue) + mark, _brief_p(row.pvalue_adjusted)][:tests]
+    own, adjusted = (_brief_p(p, row.at_floor) for p in (row.pvalue, row.pvalue_adjusted))
+    tested = [smd, own + mark, adjusted][:tests]
     blank = [""] * tests
     if row.n and row.mean and row.sd:
         sd = row.overall_sd or max(filter(None, row.sd), default=0)
@@ -229,5 +230,7 @@ def _mean(n: int | None, mean: float | None, sd: float | None, places: int) -> s
     return f"{mean:,.{places}f} ({'–' if sd is None else f'{sd:,.{places}f}'})"
 
 
-def _brief_p(value: float | None) -> str:
-    return "–" if value is None else "<0.001" if value < 0.001 else f"{value:.3f}"
+def _brief_p(value: float | None, at_floor: bool) -> str:
+    if value is None:
+        return "–"
+    return "<0.001" if value < 0.001 else "≤" * (at_floor and value < 1) + f"{value:.3f}"

@@ -42,12 +42,14 @@ def _single(result: OneTest) -> Row:
 
 def _batch(result: ManyTests) -> Iterator[Row]:
     ranks = {place: rank for rank, place in enumerate(result.selected, 1)}
+    has_floor = any(test.at_floor for test in result.tests)
     for place, (test, fields) in enumerate(
         zip(result.tests, result.to_dict()["tests"], strict=True)
     ):
         row = {k: v for k, v in fields.items() if k not in (*OPTIONAL_IN_ROWS, "excluded")}
         row |= {"rank": ranks.get(place)} if ranks else {}
         row["excluded"] = test.excluded
+        row |= {"at_floor": test.at_floor} if has_floor else {}
         if test.table:
             nested: Row = {"counts": test.table.counts}
             sides = zip(("row_levels", "column_levels"), test.marginals, strict=False)

@@ -40,6 +40,7 @@ class SummaryRow:
     pvalue_method: str = "untested"
     correction: bool = False
     reliable: bool = True
+    at_floor: bool = False
 
     @property
     def totals(self) -> list[int]:
@@ -82,6 +83,7 @@ class Described(Result):
                 n=sum(row.totals),
                 correction=row.correction,
                 reliable=row.reliable,
+                at_floor=row.at_floor,
                 marginals=(row.marginal, groups),
                 excluded=None
                 if None in (row.missing, self.excluded)
@@ -95,4 +97,6 @@ class Described(Result):
         for row in fields["rows"]:
             for key in _OF_CATEGORIES if row["n"] else _OF_NUMBERS:
                 del row[key]
+            if not row["at_floor"]:
+                del row["at_floor"]
         return fields | {"n": self.n}

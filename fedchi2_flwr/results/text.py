@@ -20,10 +20,10 @@ def title(result: Result) -> str:
     return printable(result.words.title) + (f": {subject}" if subject else "")
 
 
-def pvalue(value: float) -> str:
+def pvalue(value: float, at_floor: bool = False) -> str:
     if math.isnan(value):
         return WITHHELD
-    return "< 1e-300" if value < 1e-300 else f"{value:.4g}"
+    return "< 1e-300" if value < 1e-300 else "≤ " * at_floor + f"{value:.4g}"
 
 
 def _test_facts(result: OneTest) -> list[tuple[str, str]]:
@@ -54,10 +54,8 @@ def _test_facts(result: OneTest) -> list[tuple[str, str]]:
             facts.append(("G-test", shown))
         if result.table.fisher_pvalue is not None:
             how = "simulated" if result.table.fisher_simulated else "exact"
-            least = "≤ " * result.table.fisher_at_floor
-            facts.append(
-                ("Fisher's test", f"p {least}{pvalue(result.table.fisher_pvalue)} ({how})")
-            )
+            shown = pvalue(result.table.fisher_pvalue, result.table.fisher_at_floor)
+            facts.append(("Fisher's test", f"p {shown} ({how})"))
     size = f", encoding size {result.encoding_size}" if result.encoding_size else ""
     return [*facts, ("method", result.method + size)]
 
@@ -215,10 +213,15 @@ def _batch_row(test: Finding) -> tuple[str, ...]:
         "untested": not test.dof,
         "rows merged": bool(test.merged_rows),
     }
-    adjusted = "" if test.pvalue_adjusted is None else pvalue(test.pvalue_adjusted)
+    is_bound = test.at_floor and test.pvalue_adjusted != 1
+    adjusted = "" if test.pvalue_adjusted is None else pvalue(test.pvalue_adjusted, is_bound)
     statistic = WITHHELD if math.isnan(test.statistic) else f"{test.statistic:.4f}"
-    least = "≤ " * test.at_floor
-    numbers: tuple[str, ...] = statistic, str(test.dof), least + pvalue(test.pvalue), adjusted
+    numbers: tuple[str, ...] = (
+        statistic,
+        str(test.dof),
+        pvalue(test.pvalue, test.at_floor),
+        adjusted,
+    )
     numbers += f"{test.n:,}" * bool(test.n), "" if test.excluded is None else f"{test.excluded:,}"
     return printable(test.name), *numbers, ", ".join(flag for flag, holds in flags.items() if holds)
 
@@ -227,9 +230,8 @@ def _estimate(estimate: Estimate, confidence: float | None) -> tuple[str, str]:
     shown = f"{estimate.value:.4f}"
     if estimate.interval:
         low, high = estimate.interval
-        shown = (
-            f"{estimate.value:.1f} (estimate; {confidence:.0%} interval {low:.1f} to {high:.1f})"
-        )
+        level = percent(confidence or 0)
+        shown = f"{estimate.value:.1f} (estimate; {level} interval {low:.1f} to {high:.1f})"
     return estimate.label, shown + (f" ({estimate.note})" if estimate.note else "")
 
 
