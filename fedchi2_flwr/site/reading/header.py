@@ -30,7 +30,8 @@ def _above_the_records(head: Sequence[Row]) -> list[Row]:
     distinct = {tuple(map(canonical, cells)) for _, cells in filled}
     values = Counter(pair for cells in distinct for pair in enumerate(cells) if pair[1])
     copies = Counter(tuple(map(canonical, cells)) for _, cells in filled)
-    widest, rows = max((len(cells) for _, cells in filled), default=0), list[Row]()
+    # Empty columns, beside the table or within it, must not make its header look sparse.
+    widest, rows = len({place for place, _ in values}), list[Row]()
     for line, cells in filled:
         labels = tuple(map(canonical, cells))
         recurs = copies[labels] > 1 or any(values[pair] > 1 for pair in enumerate(labels))

@@ -1,9 +1,11 @@
 """What an xlsx sheet's XML says and its values do not: hidden rows, and cells with an error."""
 
+import functools
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -13,6 +15,7 @@ from fedchi2_flwr.site.reading.records import unreadable
 
 _BOOK = "xl/workbook.xml"
 _BLOCK_BYTES = 2**20
+_DAMAGE = zipfile.BadZipFile, zlib.error, ElementTree.ParseError, LookupError, EOFError
 _ROW = re.compile(rb"<(?:\w+:)?row\b([^>]*)>")
 _HIDDEN = re.compile(rb"""\shidden=["'](?:1|true)["']""")
 _ERROR = re.compile(rb"""\st=["']e["']""")
@@ -29,19 +32,35 @@ class Marks:
 
 def of(path: Path, sheet: str) -> Marks | None:
     """Return None for a workbook in another format."""
+    with opened(path) as archive:
+        if not (archive and is_xlsx(archive)):
+            return None
+        with archive.open(part_of(archive, sheet)) as xml:
+            return _marks(xml)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[zipfile.ZipFile | None]:
+    """Yield None for a workbook that is no archive."""
     if not zipfile.is_zipfile(path):
-        return None
+        yield None
+        return
     try:
         with zipfile.ZipFile(path) as archive:
-            if _BOOK not in archive.namelist():
-                return None
-            with archive.open(_part(archive, sheet)) as xml:
-                return _marks(xml)
-    except (zipfile.BadZipFile, zlib.error, ElementTree.ParseError, LookupError, EOFError):
+            yield archive
+    except _DAMAGE:
         raise unreadable(str(path), "the workbook is damaged") from None
 
 
-def _part(archive: zipfile.ZipFile, sheet: str) -> str:
+def is_xlsx(archive: zipfile.ZipFile) -> bool:
+    return _BOOK in archive.namelist()
+
+
+def column_of(letters: bytes) -> int:
+    return functools.reduce(lambda number, letter: 26 * number + letter - 64, letters, 0) - 1
+
+
+def part_of(archive: zipfile.ZipFile, sheet: str) -> str:
     sheets = ElementTree.fromstring(archive.read(_BOOK)).iterfind(".//{*}sheet")
     attributes = {element.get("name"): element.attrib for element in sheets}[sheet]
     link = {name.rpartition("}")[2]: value for name, value in attributes.items()}["id"]
@@ -52,7 +71,7 @@ def _part(archive: zipfile.ZipFile, sheet: str) -> str:
 
 def _marks(xml: IO[bytes]) -> Marks:
     marks, line = Marks(), 0
-    for block in _whole_tags(xml):
+    for block in whole_tags(xml):
         for attributes in _ROW.findall(block):
             place = _PLACE.search(attributes)
             line = int(place[2]) if place else line + 1
@@ -61,13 +80,16 @@ def _marks(xml: IO[bytes]) -> Marks:
         for error in _ERROR.finditer(block):
             start, end = block.rfind(b"<", 0, error.start()), block.find(b">", error.end())
             if place := _PLACE.search(block, max(start, 0), end):
-                column = sum((c - 64) * 26**i for i, c in enumerate(reversed(place[1]))) - 1
-                marks.errors.add((int(place[2]), column))
+                marks.errors.add((int(place[2]), column_of(place[1])))
     return marks
 
 
-def _whole_tags(xml: IO[bytes]) -> Iterator[bytes]:
+def whole_tags(xml: IO[bytes]) -> Iterator[bytes]:
+    """Yield all of the XML, in blocks that end where a tag does unless there is none."""
     rest = b""
     while block := xml.read(_BLOCK_BYTES):
-        whole, end, rest = (rest[-_BLOCK_BYTES:] + block).rpartition(b">")
+        whole, end, rest = (rest + block).rpartition(b">")
+        if not end:
+            whole, rest = rest[:-_BLOCK_BYTES], rest[-_BLOCK_BYTES:]
         yield whole + end
+    yield rest
