@@ -12,13 +12,14 @@ from msgspec import structs
 from fedchi2_flwr.analyses.common import batch, cautions, methods, withheld
 from fedchi2_flwr.analyses.common.base import Analysis
 from fedchi2_flwr.analyses.common.contrasts import Contrast
-from fedchi2_flwr.analyses.common.draft import Draft
+from fedchi2_flwr.analyses.common.draft import Draft, check_column_count
 from fedchi2_flwr.analyses.common.effort import EFFORT
 from fedchi2_flwr.analyses.common.options import Adjust, Columns, Measuring, PValues, Shape, Y
 from fedchi2_flwr.analyses.common.run import Run
 from fedchi2_flwr.analyses.common.two_way import Pearson, TwoWay
 from fedchi2_flwr.analyses.independence import TEST
 from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.limits import MAX_COLUMNS_IN_PAIRS
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.releases.base import Release
 from fedchi2_flwr.results.finding import Finding, Wording
@@ -27,8 +28,6 @@ from fedchi2_flwr.stats import cellwise
 from fedchi2_flwr.stats.effects import Effect
 from fedchi2_flwr.study.question import Question, Table
 from fedchi2_flwr.study.settings import Section, Setting
-
-_MOST_COLUMNS_IN_PAIRS = 500
 
 _TABLES_DETERMINED = Template(
     "tables-determined",
@@ -114,6 +113,7 @@ class Screening(Analysis, frozen=True):
         if self.shape is not None:
             draft.same_totals = self.same_totals
             return (draft.array(self.shape, 3, named=self.y or self.columns or self.text),)
+        check_column_count(len(self.columns))
         features = [draft.text(self.text, self.vocabulary)] if self.text else []
         features += (draft.column(name, may_be_text=True) for name in self.columns)
         if len(set(features)) < len(features):
@@ -122,8 +122,11 @@ class Screening(Analysis, frozen=True):
             return tuple((feature, draft.column(self.y)) for feature in features)
         if self.text or len(features) < 2:
             raise InputError("name the columns, and with y the label to test them against")
-        if len(features) > _MOST_COLUMNS_IN_PAIRS:
-            raise InputError(f"all pairs are screened for at most {_MOST_COLUMNS_IN_PAIRS} columns")
+        if len(features) > MAX_COLUMNS_IN_PAIRS:
+            raise InputError(
+                f"all pairs are screened for at most {MAX_COLUMNS_IN_PAIRS} columns, and there are "
+                f"{len(features):,}; name a label with y, or fewer columns with `columns`"
+            )
         return tuple(combinations(features, 2))
 
     def check_tables(self, question: Question, tables: tuple[Table, ...]) -> None:

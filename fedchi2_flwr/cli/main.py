@@ -1,9 +1,10 @@
 """The commands. They import Flower only when they run, so that `--help` is quick."""
 
+import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -118,7 +119,7 @@ def report(result: Path, page: Path) -> None:
     from fedchi2_flwr.results.html import write_report
     from fedchi2_flwr.results.types import result_from_json
 
-    if page.resolve() == result.resolve():
+    if os.path.realpath(page) == os.path.realpath(result):
         raise InputError(f"{page} would overwrite the result")
     try:
         write_report(result_from_json(result.read_bytes()), page)
@@ -146,5 +147,16 @@ def main() -> None:
     try:
         app()
     except FedChi2Error as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        _fail(str(error), 2 if isinstance(error, InputError) else 1)
+    except MemoryError:
+        _fail("there is not enough memory for this input", 1)
+    except OSError as error:
+        # Even asking whether a path exists fails if it is too long, or in a closed folder.
+        if error.filename is None:
+            raise
+        _fail(f"{error.filename}: {error.strerror}", 2)
+
+
+def _fail(problem: str, code: int) -> NoReturn:
+    print(f"Error: {printable(problem)}", file=sys.stderr)
+    sys.exit(code)

@@ -141,8 +141,8 @@ def _run_deployed(
 
 def _job(given: Given, data: object, outputs: Outputs) -> Job:
     job = Job.of(given, given.take_origin(data, secrets.randbits(62)))
-    written = {path.resolve() for path in (outputs.output, outputs.report) if path}
-    if (ledger := job.study.common.error_rate.ledger) and Path(ledger).resolve() in written:
+    written = {os.path.realpath(path) for path in (outputs.output, outputs.report) if path}
+    if (ledger := job.study.common.error_rate.ledger) and os.path.realpath(ledger) in written:
         raise InputError(f"an output would overwrite the ledger {ledger}")
     return job
 

@@ -15,6 +15,7 @@ from fedchi2_flwr.results import grids, html, markdown, sheets, terminal
 from fedchi2_flwr.results.fields import RESULT_FORMAT, ManyTests, OneTest, Result
 from fedchi2_flwr.results.finding import Finding, Wording
 from fedchi2_flwr.results.summary import Described
+from fedchi2_flwr.study.files import check_nesting
 
 
 class _Shown(Result):
@@ -214,6 +215,8 @@ def result_from_json(text: str | bytes) -> AnyResult:
             raise InputError(
                 f"this version reads result format {RESULT_FORMAT}, not {fields['format']!r}"
             )
+        for part in (fields, *fields.get("results", ())):
+            check_nesting([part.get("study"), part.get("notices")], "the result")
         if fields["kind"] == StudyResult.kind:
             return StudyResult.of([_single(part) for part in fields["results"]])
         return _single(fields)

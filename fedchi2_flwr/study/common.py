@@ -138,7 +138,9 @@ class Participation(Settings, frozen=True):
         ),
     ] = ()
     min_clients: Annotated[
-        int, Meta(ge=limits.MIN_CLIENTS), Setting(Section.SITES, "The fewest sites in any sum.")
+        int,
+        Meta(ge=limits.MIN_CLIENTS, le=limits.MAX_CLIENTS),
+        Setting(Section.SITES, "The fewest sites in any sum."),
     ] = limits.MIN_CLIENTS
     max_dropout: Annotated[
         float,

@@ -3,17 +3,20 @@
 import os
 import tomllib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.limits import MAX_NESTING, MAX_SETTINGS_BYTES
 
 STUDY_FORMAT = 1
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
     try:
-        data = Path(path).read_bytes()
+        with open(path, "rb") as file:
+            data = file.read(MAX_SETTINGS_BYTES + 1)
+        if len(data) > MAX_SETTINGS_BYTES:
+            raise InputError(f"{path} is larger than {MAX_SETTINGS_BYTES // 2**20} MiB")
         return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
@@ -29,18 +32,32 @@ def read_versioned(
     path: str | os.PathLike[str], formats: tuple[int, ...]
 ) -> tuple[int, dict[str, Any]]:
     """Read a TOML file of settings. Dashes and underscores in its top-level keys are alike."""
+    text = read_text(path)
     try:
-        settings = tomllib.loads(read_text(path))
+        settings = tomllib.loads(text)
     except RecursionError:
-        raise InputError(f"{path} is nested too deeply") from None
+        raise _too_deep(path) from None
     except ValueError as error:
-        if isinstance(error, InputError):
-            raise
         raise InputError(f"{path} is not valid TOML: {error}") from None
+    check_nesting(settings, path)
     if (version := settings.pop("format", 1)) not in formats:
         known = " or ".join(map(str, formats))
         raise InputError(f"{path}: this version reads only format = {known}")
     return int(version), {key.replace("-", "_"): value for key, value in settings.items()}
+
+
+def check_nesting(value: object, origin: object) -> None:
+    """What a parser can just read may still be too deep for whatever walks it next."""
+    layer: list[Any] = [value]
+    for _ in range(MAX_NESTING):
+        inside = (item.values() if isinstance(item, dict) else item for item in layer)
+        layer = [item for own in inside for item in own if isinstance(item, dict | list)]
+    if layer:
+        raise _too_deep(origin)
+
+
+def _too_deep(origin: object) -> InputError:
+    return InputError(f"{origin} is nested too deeply; the limit is {MAX_NESTING} levels")
 
 
 def with_listed_variables(settings: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ its run-config key, its keyword's type and its row in the reference all come fro
 """
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
@@ -128,10 +129,16 @@ def refuse_unknown(settings: Mapping[str, Any], known: Collection[str]) -> None:
 
 def converted(name: str, annotation: Any, value: Any) -> Any:
     try:
-        return msgspec.convert(msgspec.to_builtins(value, enc_hook=_builtin), annotation)
+        typed = msgspec.convert(msgspec.to_builtins(value, enc_hook=_builtin), annotation)
+        # Settings travel as MessagePack, which has no longer integers. Paths need not be Unicode.
+        with suppress(UnicodeError):
+            msgspec.msgpack.encode(typed)
+        return typed
+    except OverflowError:
+        raise InputError(f"{name}: a whole number must fit into 64 bits") from None
     except RecursionError:
         raise InputError(f"{name} is nested too deeply") from None
-    except (msgspec.ValidationError, TypeError, OverflowError) as error:
+    except (msgspec.ValidationError, TypeError) as error:
         problem, _, place = str(error).replace("`", "").partition(" - at $")
     if problem.startswith("Invalid enum value"):
         problem = f"{problem.removeprefix('Invalid enum value ')} is not allowed"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.limits import MAX_COLUMNS
 from fedchi2_flwr.releases.base import Release
 from fedchi2_flwr.releases.discovery import Discovery
 from fedchi2_flwr.releases.noise import Budget
@@ -22,6 +23,7 @@ class Draft:
         self.common = common
         # The seed fixes public choices. No key or mask depends on it.
         self.seed = STANDARD_SEED if common.seed is None else common.seed
+        self._declared = {canonical(v.name): v for v in reversed(common.counting.variables)}
         self._variables: list[Variable] = []
         self._places: dict[str, int] = {}
         self._shape: tuple[int, ...] = ()
@@ -86,16 +88,16 @@ class Draft:
         return ()
 
     def column(self, name: str, may_be_text: bool = False) -> int:
-        if self.common.counting.variable(name).vocabulary and not may_be_text:
+        variable, place = self._definition(name), self._places.get(canonical(name))
+        if variable.vocabulary and not may_be_text:
             raise InputError(f"{name!r} has a vocabulary, which only a screening can search for")
-        variable, place = self.common.counting.variable(name), self._places.get(canonical(name))
         if variable.numeric or (place is not None and self._variables[place].numeric):
             raise InputError(f"{name!r} is numeric, and a study cannot also use it as categories")
         return self._add(variable) if place is None else place
 
     def numbers(self, name: str) -> int:
         """A column's edges are for other analyses, so they are set aside."""
-        own = self.common.counting.variable(name)
+        own = self._definition(name)
         if own.levels or own.vocabulary:
             raise InputError(f"{name!r} has declared levels, so it cannot be numeric")
         numeric = Variable(own.name, aliases=own.aliases, missing=own.missing, numeric=True)
@@ -161,13 +163,22 @@ class Draft:
         has_parts = has_strata or counting.drop_undeclared or counting.where
         return Checks(records=not (self.min_cell and has_parts), coded=tuple(coded))
 
+    def _definition(self, name: str) -> Variable:
+        return self._declared.get(canonical(name)) or Variable(name)
+
     def _add(self, variable: Variable) -> int:
         place = self._places.setdefault(canonical(variable.name), len(self._variables))
         if place == len(self._variables):
+            check_column_count(place + 1)
             self._variables.append(variable)
         elif self._variables[place] != variable:
             raise InputError("the study must name different columns, but names one twice")
         return place
+
+
+def check_column_count(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(f"a study takes at most {MAX_COLUMNS:,} columns; split it")
 
 
 def _merged(wanted: Sequence[Release]) -> tuple[tuple[Release, ...], list[int]]:

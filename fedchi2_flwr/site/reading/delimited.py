@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TextIO
 
 from fedchi2_flwr.errors import SiteError
-from fedchi2_flwr.limits import MAX_LINE_CHARACTERS
+from fedchi2_flwr.limits import MAX_FILE_COLUMNS, MAX_LINE_CHARACTERS
 from fedchi2_flwr.site.reading import grid, large_text
 from fedchi2_flwr.site.reading.grid import Body
 from fedchi2_flwr.site.reading.header import Row
@@ -50,8 +50,8 @@ def read(path: Path, job: Job) -> Records:
             if reading.encoding or encoding != _UTF8:
                 raise
         return _checked_for_mixed_encodings(_read(path, _WINDOWS, job))
-    except _LongLineError:
-        problem = f"it has a line of more than {MAX_LINE_CHARACTERS:,} characters"
+    except _LongLineError as error:
+        problem = f"it has a line of more than {error}; is it a table of records?"
     except (UnicodeError, LookupError):
         problem = "its text encoding was not recognised; name it with --encoding"
     except (gzip.BadGzipFile, zlib.error, EOFError):
@@ -115,6 +115,8 @@ def _rows(path: Path, encoding: str, separator: str, strict: bool = True) -> gri
         line = 1
         try:
             for cells in reader:
+                if len(cells) > MAX_FILE_COLUMNS:
+                    raise _LongLineError(f"{MAX_FILE_COLUMNS:,} columns")
                 if cells:
                     cells[0] = cells[0].lstrip("\ufeff")
                 # DOS programs end a file with this character.
@@ -129,7 +131,7 @@ def _rows(path: Path, encoding: str, separator: str, strict: bool = True) -> gri
 def _lines(file: TextIO) -> Iterator[str]:
     while line := file.readline(MAX_LINE_CHARACTERS + 1):
         if len(line) > MAX_LINE_CHARACTERS:
-            raise _LongLineError
+            raise _LongLineError(f"{MAX_LINE_CHARACTERS:,} characters")
         yield line
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from fedchi2_flwr.errors import Fault, RecordsError, SiteError
-from fedchi2_flwr.limits import MAX_LEVELS
+from fedchi2_flwr.limits import MAX_LEVELS, MAX_VALUES_TO_LEAVE_OUT
 from fedchi2_flwr.site.reading import glance
 from fedchi2_flwr.site.reading.header import Row, own_header
 from fedchi2_flwr.site.reading.layout import Job, Layout, layout_of
@@ -17,6 +17,8 @@ Rows = Generator[Row, None, None]
 
 HEAD_ROWS = 200
 CHECK_EVERY = 25_000
+# So many rows show a column of identifiers, before the whole file costs memory.
+ROWS_FOR_VALUES = MAX_VALUES_TO_LEAVE_OUT + CHECK_EVERY
 
 
 @dataclass(frozen=True)
@@ -69,16 +71,38 @@ def tally(rows: Iterable[Row], body: Body) -> Counter[tuple[str, ...]]:
     """Count the rows below the header. Blank rows and repeats of the header are skipped."""
     layout, counts = body.layout, Counter[tuple[str, ...]]()
     selected = filled_down(_selected(rows, body), layout.filled_down)
-    seen: dict[int, set[str]] = {place: set() for place in layout.bounded}
+    seen: dict[int, set[str]] = {place: set() for place in watched(layout)}
     while chunk := Counter(islice(selected, CHECK_EVERY)):
         counts.update(chunk)
         for place, values in seen.items():
             values.update(row[place] for row in chunk)
-            if len(values) > 2 * MAX_LEVELS:
-                name = layout.names[layout.places[place]].strip()
-                raise too_many_levels(layout.job.origin, name, MAX_LEVELS)
+            check_values(layout.job, layout.names[layout.places[place]], len(values))
     drop_repeated_headers(counts, layout)
     return counts
+
+
+def chooses_columns(job: Job) -> bool:
+    """Whether every column of a local source is read, to see which of them can be tested."""
+    return job.wanted.names is None and job.wanted.own_columns is None
+
+
+def watched(layout: Layout) -> Sequence[int]:
+    """Return the positions of the columns that `check_values` applies to."""
+    return range(layout.asked) if chooses_columns(layout.job) else layout.bounded
+
+
+def check_values(job: Job, name: str, count: int) -> None:
+    if not chooses_columns(job):
+        # Several spellings can make one level.
+        if count > 2 * MAX_LEVELS:
+            raise too_many_levels(job.origin, name.strip(), MAX_LEVELS)
+    elif count > MAX_VALUES_TO_LEAVE_OUT:
+        raise unreadable(
+            job.origin,
+            f"column {name.strip()!r} has more than {MAX_VALUES_TO_LEAVE_OUT:,} different values; "
+            "name the columns to use with --columns",
+            Fault.UNRELEASABLE,
+        )
 
 
 def filled_down(rows: Iterator[tuple[str, ...]], columns: list[int]) -> Iterator[tuple[str, ...]]:

@@ -9,12 +9,15 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from io import BufferedReader
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedchi2_flwr.errors import SiteError
 from fedchi2_flwr.site.reading import grid
 from fedchi2_flwr.site.reading.grid import Body
+from fedchi2_flwr.site.reading.layout import Layout
 
 _BLOCK_BYTES = 2**19
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
@@ -45,15 +48,20 @@ def tally(path: Path, separator: str, body: Body, skip: int) -> Counter[tuple[st
                 missing_columns="insert",
                 glob=False,
             )
+            if grid.chooses_columns(layout.job):
+                _check_values(frame.select(keys).head(grid.ROWS_FOR_VALUES).collect(), layout)
             # The order of the rows matters only for finding subtotals among counts.
             is_counts = bool(layout.job.reading.weight)
             groups = (
                 frame.group_by(keys, maintain_order=is_counts).len().collect(engine="streaming")
             )
+        except SiteError:
+            raise
         except (pl.exceptions.PolarsError, ValueError):
             return None
     if (blank := check.result()) is None:
         return None
+    _check_values(groups, layout)
     counts: Counter[tuple[str, ...]] = Counter()
     groups = groups if is_counts else groups.sort(keys)
     for *values, count in groups.select(pl.col(keys).fill_null(""), "len").iter_rows():
@@ -61,6 +69,12 @@ def tally(path: Path, separator: str, body: Body, skip: int) -> Counter[tuple[st
     counts -= Counter({("",) * len(keys): blank})
     grid.drop_repeated_headers(counts, layout)
     return counts
+
+
+def _check_values(rows: Any, layout: Layout) -> None:
+    for position in grid.watched(layout):
+        name = layout.names[layout.places[position]]
+        grid.check_values(layout.job, name, rows.to_series(position).n_unique())
 
 
 def _blank_rows(path: Path, separator: int, width: int, skip: int) -> int | None:

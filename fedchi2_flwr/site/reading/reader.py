@@ -1,11 +1,13 @@
 """Any file or DataFrame as records. Parsing libraries load only when they are needed."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fedchi2_flwr.errors import Fault, InputError, RecordsError, SiteError
-from fedchi2_flwr.site.reading import delimited, frames, statistical, workbook
+from fedchi2_flwr.site.reading import delimited, frames, grid, statistical, workbook
 from fedchi2_flwr.site.reading.layout import Job
 from fedchi2_flwr.site.reading.mapping import Mapping, names_of
 from fedchi2_flwr.site.reading.records import Records, Wanted, unreadable
@@ -27,11 +29,13 @@ def read(source: object, wanted: Wanted, reading: Reading, name: str | None = No
     if is_path:
         records = _read_file(Path(origin), job)
     elif type(source).__module__.startswith("polars"):
-        records = frames.read_polars(source, job)
+        records = _read_polars(source, job)
     elif hasattr(source, "keys"):
         records = frames.read_columns(source, job)
     else:
         raise InputError("a site's data must be a path, a DataFrame or a dict of columns")
+    for column in records.columns if grid.chooses_columns(job) else ():
+        grid.check_values(job, column.name, len(column.values))
     records = replace(
         records,
         decimal=reading.decimal,
@@ -70,6 +74,18 @@ def read_at_site(
         ) from None
 
 
+def _read_polars(frame: Any, job: Job) -> Records:
+    import polars as pl
+
+    if grid.chooses_columns(job):
+        # Reading it in full names any damage.
+        with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            head = frame.lazy().head(grid.ROWS_FOR_VALUES)
+            for column in head.select(pl.all().n_unique()).collect().iter_columns():
+                grid.check_values(job, column.name, column.item())
+    return frames.read_polars(frame, job)
+
+
 def _read_file(path: Path, job: Job) -> Records:
     try:
         if path.exists() and not path.is_file():
@@ -79,7 +95,7 @@ def _read_file(path: Path, job: Job) -> Records:
         if start.startswith(b"PAR1"):
             import polars as pl
 
-            return frames.read_polars(pl.scan_parquet(path, glob=False), job)
+            return _read_polars(pl.scan_parquet(path, glob=False), job)
         if start.startswith(_WORKBOOKS):
             return workbook.read(path, job)
         if kind := statistical.kind_of(path, start):
