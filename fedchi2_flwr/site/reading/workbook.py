@@ -73,7 +73,8 @@ def _sheets(path: Path, job: Job) -> tuple[list[str], dict[str, _Sheet]]:
             source = CalamineWorkbook.from_filelike(copy) if copy else book
             sheets = {name: source.get_sheet_by_name(name) for name in names}
     except CalamineError:
-        raise unreadable(job.origin, "it is not a workbook, or is damaged or encrypted") from None
+        problem = "it is not a workbook, or is damaged or encrypted, or has a stray cell far away"
+        raise unreadable(job.origin, f"{problem}; save the records as CSV") from None
     for name, sheet in sheets.items():
         bottom, right = sheet.end or (0, 0)
         sheet_gaps.check_size(path, name, bottom + 1, right + 1)
