@@ -28,7 +28,6 @@ from fedchi2_flwr.simulation.preparation import (
     with_ordered_levels,
 )
 from fedchi2_flwr.site.counting import ArraySource, RecordSource, wanted_by
-from fedchi2_flwr.site.reading.records import Wanted
 from fedchi2_flwr.stats.tables import Counts, as_counts
 from fedchi2_flwr.study.given import Given
 
@@ -332,7 +331,7 @@ def run_study(
     progress, given = settings.pop("progress", None), Given(study, settings)
     held = HeldSites.of(sites, given)
     parsed, notes = with_default_columns(
-        study_from(given), lambda: held.read(Wanted())[1], held.site_column
+        study_from(given), lambda wanted: held.read(wanted)[1], held.site_column
     )
     open_ledger(parsed)
     names, loaded = held.read(wanted_by(parsed.planned().plan.question))

@@ -28,7 +28,5 @@ MAX_FILE_COLUMNS = 1_000_000
 # Discovery numbers the columns in 16 bits.
 MAX_COLUMNS = 65_536
 MAX_COLUMNS_IN_PAIRS = 500
-# A study that names no columns reads them all, only to leave out those with many values.
-MAX_VALUES_TO_LEAVE_OUT = 250_000
 MAX_SETTINGS_BYTES = 64 * 2**20
 MAX_NESTING = 32

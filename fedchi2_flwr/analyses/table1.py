@@ -175,6 +175,7 @@ class Table1(Analysis, frozen=True):
             pvalue_method=finding.pvalue_method,
             correction=finding.correction and finding.pvalue_method == "asymptotic",
             reliable=finding.reliable,
+            at_floor=finding.at_floor,
             smd=means.difference_of_shares(tables.without_empty_levels(counts)),
         )
 

@@ -50,7 +50,7 @@ def check(path: Path, options: dict[str, Any]) -> None:
         return
     if draft:
         raise InputError("--draft describes the whole file, so name no columns and no study")
-    study, _ = with_default_columns(study_from(given), lambda: [load(Wanted())])
+    study, _ = with_default_columns(study_from(given), lambda wanted: [load(wanted)])
     plan, participation = study.planned().plan, study.common.participation
     records = load(counting.wanted_by(plan.question))
     _show(_heading(records))

@@ -44,7 +44,7 @@ def prepared(given: Given, origin: Origin) -> tuple[Study, list[Notice]]:
     mapping.refuse_unknown_sites(origin.reading.mapping, known)
     files = range(1 if origin.data == "demo" else len(origin.data))
     study, notes = with_default_columns(
-        study, lambda: (sites.whole(origin, i, Wanted()) for i in files), origin.site_column
+        study, lambda wanted: (sites.whole(origin, i, wanted) for i in files), origin.site_column
     )
     question = study.planned().plan.question
     if origin.is_pooled and question.undeclared:
@@ -63,7 +63,7 @@ def prepared(given: Given, origin: Origin) -> tuple[Study, list[Notice]]:
 
 
 def with_default_columns(
-    study: Study, read_all: Callable[[], Iterable[Records]], besides: str | None = None
+    study: Study, read_all: Callable[[Wanted], Iterable[Records]], besides: str | None = None
 ) -> tuple[Study, list[Notice]]:
     """Give a batch that names no columns all those that every site can test, and name the rest."""
     counting, notes = study.common.counting, []
@@ -74,7 +74,8 @@ def with_default_columns(
             return [dict.fromkeys((variable.name for variable in counting.variables), True)]
         variables = tuple({canonical(v.name): v for v in reversed(counting.variables)}.values())
         question = Question(variables=variables, missing=counting.missing)
-        return [testable_columns(site, question, counting.max_levels) for site in read_all()]
+        wanted = Wanted(unbounded=(*(v.name for v in variables), besides or ""), is_choosing=True)
+        return [testable_columns(site, question, counting.max_levels) for site in read_all(wanted)]
 
     def available(label: str | None) -> tuple[str, ...]:
         usable = [{canonical(name) for name, holds in site.items() if holds} for site in verdicts()]

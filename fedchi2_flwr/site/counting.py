@@ -126,7 +126,7 @@ def check_records(records: Records, plan: Plan) -> Sequence[Remark]:
 def testable_columns(records: Records, question: Question, most_levels: int) -> dict[str, bool]:
     """Say of each column whether a study could use it without further settings."""
     declared = {canonical(variable.name): variable for variable in question.variables}
-    verdicts = {}
+    verdicts = dict.fromkeys(records.passed_over, False)
     for column in records.columns:
         try:
             variable = declared.get(canonical(column.name)) or Variable(column.name)

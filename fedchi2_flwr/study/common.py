@@ -1,5 +1,6 @@
 """The settings that hold for a whole study, whatever its analyses."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -27,7 +28,7 @@ DEFAULT_COLLUDING = 0.05
 STANDARD_SEED = 0
 
 
-class Counting(Settings, frozen=True):
+class Counting(Settings, frozen=True, dict=True):
     """How a site's values become levels."""
 
     variables: Annotated[
@@ -69,8 +70,12 @@ class Counting(Settings, frozen=True):
 
     def variable(self, name: str) -> Variable:
         """Return the column as declared, or with its levels still to be discovered."""
-        key = canonical(name)
-        return next((v for v in self.variables if canonical(v.name) == key), None) or Variable(name)
+        return self._by_name.get(canonical(name)) or Variable(name)
+
+    @cached_property
+    def _by_name(self) -> dict[str, Variable]:
+        """Of two definitions of a column, the first holds."""
+        return {canonical(variable.name): variable for variable in reversed(self.variables)}
 
 
 class Protection(Settings, frozen=True):

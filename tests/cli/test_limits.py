@@ -84,8 +84,6 @@ REFUSED = {
     "test ids.parquet -x id -y size --clients 3": "10,000 different values",
     "screen ids.csv --columns id,colour -y size --clients 3": "10,000 different values",
     "test ids.parquet -x colour -y size --site-column id": "10,000 different values",
-    "screen ids.csv -y size --clients 3": "250,000 different values; name the columns",
-    "screen ids.parquet --clients 3": "250,000 different values; name the columns",
     f"test late.csv {XY}": "10,000 different values",
     f"test packed.xlsx {XY}": "2,048 MiB",
     f"test label.csv {XY}": "128 bytes",
@@ -115,6 +113,8 @@ READ = [
     f"test Z1048576.xlsx {XY}",
     f"test XFD1048576.xlsx {XY}",
     "screen ids.parquet --columns colour -y size --clients 3",
+    "screen ids.parquet -y size --clients 3",
+    "screen ids.csv -y size --clients 3",
 ]
 COPIES = 4000
 

@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import stat
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +60,6 @@ def test_a_pvalue_at_its_floor_is_shown_as_a_bound():
 def test_a_table_1_shows_a_floor_as_a_bound():
     site = {"a": ["u", "v"] * 20, "b": ["u", "v"] * 20}
     result = table1([site] * 3, y="b", pvalue="monte-carlo", simulations=99)
-    result = replace(result, rows=(replace(result.rows[0], at_floor=True),))
     assert all("≤0.010‡" in text for text in (*shown(result), result.to_markdown()))
 
 

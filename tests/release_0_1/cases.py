@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -85,7 +86,11 @@ def selector():
 
 def ledger():
     lines = ("test SITES -x smoking -y cough", "screen SITES -y cough --columns sex,smoking")
-    results = [command(f"{line} --alpha 0.1 --ledger new.jsonl")() for line in lines]
+    results, path = [], Path("new.jsonl")
+    for line in lines:
+        results.append(command(f"{line} --alpha 0.1 --ledger new.jsonl")())
+        # Release 0.1 wrote no fingerprints, and so counted smoking × cough twice.
+        path.write_text(re.sub(r', "fingerprint": {.*?}', "", path.read_text()))
     return {"results": results, "entries": lines_of("new.jsonl")}
 
 

@@ -23,7 +23,7 @@ class Draft:
         self.common = common
         # The seed fixes public choices. No key or mask depends on it.
         self.seed = STANDARD_SEED if common.seed is None else common.seed
-        self._declared = {canonical(v.name): v for v in reversed(common.counting.variables)}
+
         self._variables: list[Variable] = []
         self._places: dict[str, int] = {}
         self._shape: tuple[int, ...] = ()
@@ -88,7 +88,7 @@ class Draft:
         return ()
 
     def column(self, name: str, may_be_text: bool = False) -> int:
-        variable, place = self._definition(name), self._places.get(canonical(name))
+        variable, place = self.common.counting.variable(name), self._places.get(canonical(name))
         if variable.vocabulary and not may_be_text:
             raise InputError(f"{name!r} has a vocabulary, which only a screening can search for")
         if variable.numeric or (place is not None and self._variables[place].numeric):
@@ -97,7 +97,7 @@ class Draft:
 
     def numbers(self, name: str) -> int:
         """A column's edges are for other analyses, so they are set aside."""
-        own = self._definition(name)
+        own = self.common.counting.variable(name)
         if own.levels or own.vocabulary:
             raise InputError(f"{name!r} has declared levels, so it cannot be numeric")
         numeric = Variable(own.name, aliases=own.aliases, missing=own.missing, numeric=True)
@@ -162,9 +162,6 @@ class Draft:
         has_strata = any(len(table) > 2 for release in wanted for table in release.tables)
         has_parts = has_strata or counting.drop_undeclared or counting.where
         return Checks(records=not (self.min_cell and has_parts), coded=tuple(coded))
-
-    def _definition(self, name: str) -> Variable:
-        return self._declared.get(canonical(name)) or Variable(name)
 
     def _add(self, variable: Variable) -> int:
         place = self._places.setdefault(canonical(variable.name), len(self._variables))

@@ -150,6 +150,6 @@ class PValues(Settings, frozen=True):
         Setting(
             Section.METHOD,
             "The most tables to draw for a simulated p-value.",
-            default="up to 19,999; in a batch, up to 199,999",
+            default="up to 19,999; in a batch, up to 1,999,999",
         ),
     ] = None

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fedchi2_flwr.limits import MAX_LEVELS
 from fedchi2_flwr.site.reading import glance, grid, values
 from fedchi2_flwr.site.reading.layout import Job, Layout, layout_of
 from fedchi2_flwr.site.reading.records import Records, unreadable
@@ -129,8 +128,7 @@ def _polars_texts(column: Any) -> list[str]:
 
 def _refuse_identifiers(chosen: Any, layout: Layout) -> None:
     """Look at the head first, so that millions of identifiers cost no memory."""
-    head = chosen.head(4 * MAX_LEVELS).collect()
-    for position in layout.bounded if head.height > 2 * MAX_LEVELS else ():
-        if head.to_series(position).n_unique() > 2 * MAX_LEVELS:
-            name = layout.names[layout.places[position]]
-            raise grid.too_many_levels(layout.job.origin, name, MAX_LEVELS)
+    head = chosen.head(grid.ROWS_FOR_VALUES).collect()
+    for position in layout.bounded:
+        name = layout.names[layout.places[position]]
+        grid.check_values(layout.job, name, head.to_series(position).n_unique())

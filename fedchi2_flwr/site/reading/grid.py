@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from fedchi2_flwr.errors import Fault, RecordsError, SiteError
-from fedchi2_flwr.limits import MAX_LEVELS, MAX_VALUES_TO_LEAVE_OUT
+from fedchi2_flwr.limits import MAX_LEVELS
 from fedchi2_flwr.site.reading import glance
 from fedchi2_flwr.site.reading.header import Row, own_header
 from fedchi2_flwr.site.reading.layout import Job, Layout, layout_of
@@ -18,7 +18,11 @@ Rows = Generator[Row, None, None]
 HEAD_ROWS = 200
 CHECK_EVERY = 25_000
 # So many rows show a column of identifiers, before the whole file costs memory.
-ROWS_FOR_VALUES = MAX_VALUES_TO_LEAVE_OUT + CHECK_EVERY
+ROWS_FOR_VALUES = 4 * MAX_LEVELS
+
+
+class TooManyLevelsError(RecordsError):
+    """Its `column` has more different values than any variable may."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ def tally(rows: Iterable[Row], body: Body) -> Counter[tuple[str, ...]]:
     """Count the rows below the header. Blank rows and repeats of the header are skipped."""
     layout, counts = body.layout, Counter[tuple[str, ...]]()
     selected = filled_down(_selected(rows, body), layout.filled_down)
-    seen: dict[int, set[str]] = {place: set() for place in watched(layout)}
+    seen: dict[int, set[str]] = {place: set() for place in layout.bounded}
     while chunk := Counter(islice(selected, CHECK_EVERY)):
         counts.update(chunk)
         for place, values in seen.items():
@@ -81,28 +85,10 @@ def tally(rows: Iterable[Row], body: Body) -> Counter[tuple[str, ...]]:
     return counts
 
 
-def chooses_columns(job: Job) -> bool:
-    """Whether every column of a local source is read, to see which of them can be tested."""
-    return job.wanted.names is None and job.wanted.own_columns is None
-
-
-def watched(layout: Layout) -> Sequence[int]:
-    """Return the positions of the columns that `check_values` applies to."""
-    return range(layout.asked) if chooses_columns(layout.job) else layout.bounded
-
-
 def check_values(job: Job, name: str, count: int) -> None:
-    if not chooses_columns(job):
-        # Several spellings can make one level.
-        if count > 2 * MAX_LEVELS:
-            raise too_many_levels(job.origin, name.strip(), MAX_LEVELS)
-    elif count > MAX_VALUES_TO_LEAVE_OUT:
-        raise unreadable(
-            job.origin,
-            f"column {name.strip()!r} has more than {MAX_VALUES_TO_LEAVE_OUT:,} different values; "
-            "name the columns to use with --columns",
-            Fault.UNRELEASABLE,
-        )
+    # Several spellings can make one level.
+    if count > 2 * MAX_LEVELS:
+        raise too_many_levels(job.origin, name.strip(), MAX_LEVELS)
 
 
 def filled_down(rows: Iterator[tuple[str, ...]], columns: list[int]) -> Iterator[tuple[str, ...]]:
@@ -128,7 +114,7 @@ def drop_repeated_headers(counts: Counter[tuple[str, ...]], layout: Layout) -> N
 
 def too_many_levels(origin: str, name: str, most: int) -> SiteError:
     reason = f"column {name!r} has more than {most:,} different values"
-    return RecordsError(
+    return TooManyLevelsError(
         Fault.UNRELEASABLE,
         f"{origin}: {reason}. If it is numeric, cut it at edges; an identifier cannot be tested",
         name,

@@ -48,7 +48,7 @@ def tally(path: Path, separator: str, body: Body, skip: int) -> Counter[tuple[st
                 missing_columns="insert",
                 glob=False,
             )
-            if grid.chooses_columns(layout.job):
+            if layout.job.wanted.is_choosing:
                 _check_values(frame.select(keys).head(grid.ROWS_FOR_VALUES).collect(), layout)
             # The order of the rows matters only for finding subtotals among counts.
             is_counts = bool(layout.job.reading.weight)
@@ -72,7 +72,7 @@ def tally(path: Path, separator: str, body: Body, skip: int) -> Counter[tuple[st
 
 
 def _check_values(rows: Any, layout: Layout) -> None:
-    for position in grid.watched(layout):
+    for position in layout.bounded:
         name = layout.names[layout.places[position]]
         grid.check_values(layout.job, name, rows.to_series(position).n_unique())
 

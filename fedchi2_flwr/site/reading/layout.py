@@ -40,7 +40,8 @@ class Layout:
         """The positions in `places` of the columns whose values must stay few."""
         wanted = self.job.wanted
         free = {canonical(name) for name in (*wanted.unbounded, self.job.reading.weight or "")}
-        asked = enumerate(() if wanted.names is None else self.places[: self.asked])
+        is_bounded = wanted.names is not None or wanted.is_choosing
+        asked = enumerate(self.places[: self.asked] if is_bounded else ())
         return [i for i, place in asked if canonical(self.names[place]) not in free]
 
     @property
@@ -72,7 +73,9 @@ def layout_of(job: Job, cells: list[str], below: Sequence[Sequence[str]]) -> Lay
     wanted, reading, names = job.wanted, job.reading, job.mapping.renamed(cells)
     header, glance = Names(names, job.origin), Glance(names, below)
     named = [name for name in names if name.strip()] if wanted.names is None else wanted.names
-    tested = [header.locate(name.strip()) for name in named]
+    tested = [
+        header.locate(name.strip()) for name in named if name.strip() not in wanted.passed_over
+    ]
     skipped = _header_rows(job, glance)
     glance, places, context = glance.below(skipped), tested, []
     remarks = [Remark(Sign.HEADER_SKIPPED)] if skipped and reading.skip_rows is None else []

@@ -1,10 +1,8 @@
 """Any file or DataFrame as records. Parsing libraries load only when they are needed."""
 
 import os
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from fedchi2_flwr.errors import Fault, InputError, RecordsError, SiteError
 from fedchi2_flwr.site.reading import delimited, frames, grid, statistical, workbook
@@ -21,6 +19,16 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 def read(source: object, wanted: Wanted, reading: Reading, name: str | None = None) -> Records:
     """Read a path, a pandas or Polars DataFrame, or a dict of columns. `name` is its site's."""
+    while True:
+        try:
+            return replace(_read(source, wanted, reading, name), passed_over=wanted.passed_over)
+        except grid.TooManyLevelsError as error:
+            if not wanted.is_choosing or error.column in (None, *wanted.passed_over):
+                raise
+            wanted = replace(wanted, passed_over=(*wanted.passed_over, str(error.column)))
+
+
+def _read(source: object, wanted: Wanted, reading: Reading, name: str | None) -> Records:
     is_path = isinstance(source, str | os.PathLike)
     origin = str(source) if is_path else name or "the DataFrame"
     at_site = wanted.own_columns is not None
@@ -29,13 +37,11 @@ def read(source: object, wanted: Wanted, reading: Reading, name: str | None = No
     if is_path:
         records = _read_file(Path(origin), job)
     elif type(source).__module__.startswith("polars"):
-        records = _read_polars(source, job)
+        records = frames.read_polars(source, job)
     elif hasattr(source, "keys"):
         records = frames.read_columns(source, job)
     else:
         raise InputError("a site's data must be a path, a DataFrame or a dict of columns")
-    for column in records.columns if grid.chooses_columns(job) else ():
-        grid.check_values(job, column.name, len(column.values))
     records = replace(
         records,
         decimal=reading.decimal,
@@ -74,18 +80,6 @@ def read_at_site(
         ) from None
 
 
-def _read_polars(frame: Any, job: Job) -> Records:
-    import polars as pl
-
-    if grid.chooses_columns(job):
-        # Reading it in full names any damage.
-        with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):
-            head = frame.lazy().head(grid.ROWS_FOR_VALUES)
-            for column in head.select(pl.all().n_unique()).collect().iter_columns():
-                grid.check_values(job, column.name, column.item())
-    return frames.read_polars(frame, job)
-
-
 def _read_file(path: Path, job: Job) -> Records:
     try:
         if path.exists() and not path.is_file():
@@ -95,7 +89,7 @@ def _read_file(path: Path, job: Job) -> Records:
         if start.startswith(b"PAR1"):
             import polars as pl
 
-            return _read_polars(pl.scan_parquet(path, glob=False), job)
+            return frames.read_polars(pl.scan_parquet(path, glob=False), job)
         if start.startswith(_WORKBOOKS):
             return workbook.read(path, job)
         if kind := statistical.kind_of(path, start):

@@ -25,11 +25,15 @@ class Wanted:
 
     At a real site the names must not steer how the file is read. There `own_columns` holds the
     names from the site's policy, if any, and is not None.
+
+    A study that `is_choosing` its columns passes over those with too many values, unread.
     """
 
     names: Sequence[str] | None = None
     unbounded: Collection[str] = ()
     own_columns: tuple[str, ...] | None = None
+    is_choosing: bool = False
+    passed_over: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +79,7 @@ class Records:
     remarks: tuple[Remark, ...] = ()
     confirmed: tuple[str, ...] = ()
     totals: Sequence[tuple[str, str, bool]] = field(default=(), repr=False)
+    passed_over: tuple[str, ...] = ()
 
     @classmethod
     def from_tally(cls, origin: str, names: Sequence[str], tally: Tally) -> "Records":
