@@ -172,9 +172,17 @@ def _weight_bits(rows: Counts, columns: Counts) -> int:
 def _weights(rows: Counts, columns: Counts, bits: int) -> wide.Words:
     """Return 2^bits / (r c), rounded, for every cell. Cells of an empty level hold nothing."""
     # Dividing by r and then by c rounds down as dividing by r c does.
-    of_rows = wide.from_integers((2 << bits) // np.maximum(rows, 1).astype(object))
-    doubled = wide.divide(of_rows[..., None], np.maximum(columns, 1).astype(np.uint64)[:, None, :])
-    return wide.halved_up(doubled).reshape(2, -1)
+    of_rows = wide.from_integers((2 << bits) // np.maximum(rows, 1).ravel().astype(object))
+    divisors, layers = (
+        np.maximum(columns, 1).astype(np.uint64),
+        np.arange(rows.size) // rows.shape[1],
+    )
+    weights = np.empty((2, rows.size, columns.shape[1]), np.uint64)
+    step = max(wide.BLOCK // columns.shape[1], 1)
+    for part in (slice(start, start + step) for start in range(0, rows.size, step)):
+        doubled = wide.divide(of_rows[:, part, None], divisors[layers[part]])
+        weights[:, part] = wide.halved_up(doubled)
+    return weights.reshape(2, -1)
 
 
 def _in_runs(marginals: Sequence[tuple[Counts, Counts]]) -> list[tuple[Counts, Counts]]:

@@ -59,7 +59,7 @@ class State(m.Opaque, frozen=True):
     # For each sum, the self-mask's seed and then the mask key's. Shares have the same order.
     secrets: bytes
     threshold: int = 0
-    channels: dict[int, bytes] = {}
+    box_keys: dict[int, bytes] = {}
     # For each sum, the key of the mask that this client has in common with each neighbour.
     pair_keys: tuple[dict[int, bytes], ...] = ()
     shares: dict[int, bytes] = {}
@@ -107,22 +107,21 @@ def share(state: State, message: m.Peers, conditions: m.Conditions) -> tuple[Sta
     terms = CONDITIONS.pack(conditions.minimum, conditions.gap)
     me, key = state.me, p.private_key(state.channel_secret)
 
-    def channel(peer: int, public: bytes) -> bytes:
-        return p.derive(p.agree(key, public), state.salt, Use.CHANNEL, *sorted((me, peer)))
-
-    channels = {peer: channel(peer, public) for peer, public in message.channels.items()}
-    holders = sorted([me, *channels])
+    # The keys of the box that the lower id sends, of the box that the higher sends, and of each sum.
+    common = {
+        peer: p.derive_several(
+            2 + state.sums, p.agree(key, public), state.salt, Use.NEIGHBOURS, *sorted((me, peer))
+        )
+        for peer, public in sorted(message.channels.items())
+    }
+    holders = sorted([me, *common])
     parts = shamir.split(state.secrets, len(holders), message.threshold)
     shares = dict(zip(holders, parts, strict=True))
     boxes = {
-        peer: p.encrypt(p.derive(secret, state.salt, Use.SHARE_BOX, me, peer), terms + shares[peer])
-        for peer, secret in channels.items()
+        peer: p.encrypt(keys[me > peer], terms + shares[peer]) for peer, keys in common.items()
     }
     sums = range(state.sums)
-    pair_keys = tuple(
-        {j: p.derive(channels[j], state.salt, Use.PAIR_MASK, i) for j in sorted(channels)}
-        for i in sums
-    )
+    pair_keys = tuple({peer: keys[2 + i] for peer, keys in common.items()} for i in sums)
     escrows = tuple(
         p.encrypt(
             mask_key(_key_part(state.secrets, i), state.salt, i, me),
@@ -132,14 +131,18 @@ def share(state: State, message: m.Peers, conditions: m.Conditions) -> tuple[Sta
     )
     keeper, seeds = None, dict[int, bytes]()
     if message.keepers:
-        fellows = {k: channel(k, public) for k, public in message.keepers.items() if k != me}
+        fellows = {
+            k: p.derive(p.agree(key, public), state.salt, Use.CHANNEL, *sorted((me, k)))
+            for k, public in message.keepers.items()
+            if k != me
+        }
         keeper, seeds = sealing.deal(me, state.salt, fellows)
     state = replace(
         state,
         stage=Stage.SHARED,
         channel_secret=b"",
         threshold=message.threshold,
-        channels=channels,
+        box_keys={peer: keys[peer > me] for peer, keys in common.items()},
         pair_keys=pair_keys,
         shares={me: shares[me]},
         keeper=keeper,
@@ -259,19 +262,18 @@ def _key_part(data: bytes, index: int) -> bytes:
 
 
 def _open_boxes(state: State, boxes: m.Boxes | None) -> State:
-    if boxes is None or not boxes.shares.keys() <= state.channels.keys():
+    if boxes is None or not boxes.shares.keys() <= state.box_keys.keys():
         raise MessageError("the neighbours' shares are missing or come from strangers")
     shares, conditions = dict(state.shares), dict(state.conditions)
     for peer, box in boxes.shares.items():
-        key = p.derive(state.channels[peer], state.salt, Use.SHARE_BOX, peer, state.me)
-        content = p.decrypt(key, box)
+        content = p.decrypt(state.box_keys[peer], box)
         if len(content) != CONDITIONS.size + len(state.secrets):
             raise MessageError("a neighbour's shares have the wrong length")
         shares[peer], (minimum, gap) = content[CONDITIONS.size :], CONDITIONS.unpack_from(content)
         if minimum > MIN_CLIENTS or gap:
             conditions[peer] = m.Conditions(minimum, gap)
     keeper = state.keeper and sealing.accept(state.keeper, boxes.seeds)
-    return replace(state, shares=shares, keeper=keeper, channels={}, conditions=conditions)
+    return replace(state, shares=shares, keeper=keeper, box_keys={}, conditions=conditions)
 
 
 def check_move(state: State, message: m.Instruction) -> None:

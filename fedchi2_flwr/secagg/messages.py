@@ -8,7 +8,8 @@ from msgspec import Meta
 
 from fedchi2_flwr.errors import MessageError
 
-MAX_SUMS = 256
+# Two neighbours derive a key for each sum, and two for their boxes, from at most 255.
+MAX_SUMS = 253
 
 Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 Count = Annotated[int, Meta(ge=0)]

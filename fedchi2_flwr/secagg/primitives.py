@@ -25,7 +25,7 @@ class Use(bytes, Enum):
     """What a derived key is for. No key serves two purposes."""
 
     CHANNEL = b"channel"
-    SHARE_BOX = b"share-box"
+    NEIGHBOURS = b"neighbours"
     KEEPER_BOX = b"keeper-box"
     MASK_KEY = b"mask-key"
     PAIR_MASK = b"pair-mask"
@@ -51,6 +51,13 @@ def session_salt(run_id: int, nonce: bytes) -> bytes:
 def derive(secret: bytes, salt: bytes, use: Use, *numbers: int) -> bytes:
     """Derive a key for one use, bound to `numbers`: the sum's index and the parties' ids."""
     return HKDF(_HASH, KEY_BYTES, salt, use + b"/%d" * len(numbers) % numbers).derive(secret)
+
+
+def derive_several(count: int, secret: bytes, salt: bytes, use: Use, *numbers: int) -> list[bytes]:
+    """Derive up to 255 independent keys for about the cost of one."""
+    size = count * KEY_BYTES
+    keys = HKDF(_HASH, size, salt, use + b"/%d" * len(numbers) % numbers).derive(secret)
+    return [keys[start : start + KEY_BYTES] for start in range(0, size, KEY_BYTES)]
 
 
 def private_key(secret: bytes) -> X25519PrivateKey:

@@ -15,13 +15,14 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import DropoutError, MessageError
 from fedchi2_flwr.secagg import wide
 from fedchi2_flwr.secagg.messages import Ids, Opaque, Square, encode
 from fedchi2_flwr.secagg.primitives import KEY_BYTES, Use, decrypt, derive, encrypt
-from fedchi2_flwr.secagg.vectors import BLOCK, Layout, Vectors, expand
+from fedchi2_flwr.secagg.vectors import Layout, Vectors, expand
 from fedchi2_flwr.secagg.wide import Words
 
 MIN_KEEPERS = 3
@@ -136,7 +137,9 @@ def terms(keeper: Keeper, dealers: Ids, request: Square, z: Words, forms: Sequen
     bits = np.concatenate([form.noise_bits for form in forms])
     noise = {j: _noise(keeper, request.index, dealers, j, bits) for j in keeper.channels}
     # Keepers who were shown different sums get shares of zero that do not cancel.
-    view = hashlib.sha256(encode((dealers, request))).digest()
+    shown = hashlib.sha256(encode((dealers, replace(request, total=b""))))
+    shown.update(request.total)
+    view = shown.digest()
     shares = []
     for trio in _trios(request.keepers, keeper.me):
         a, b, _ = trio
@@ -197,36 +200,41 @@ def _product(
 
     `rest` is z less every mask that the keeper knows.
     """
-    if a is not None and b is not None:
-        return _weighted(
-            forms, masks[a], wide.add_to(wide.add_to(masks[a].copy(), masks[b]), masks[b])
-        )
-    if a is not None:
-        plus, minus = wide.add_to(rest.copy(), masks[a]), wide.subtract_from(rest.copy(), masks[a])
-        return _weighted(forms, plus, minus)
-    known = masks[b or 0]
-    product = _weighted(forms, known, wide.add_to(wide.add_to(known.copy(), rest), rest))
-    return wide.subtract_from(np.zeros_like(product), product)
+
+    def factors(part: slice) -> tuple[Words, Words]:
+        if b is None:
+            known, other = masks[a or 0][:, part], rest[:, part]
+            return wide.add_to(other.copy(), known), wide.subtract_from(other.copy(), known)
+        known, other = (masks[b], rest) if a is None else (masks[a], masks[b])
+        known, other = known[:, part], other[:, part]
+        return known, wide.add_to(wide.add_to(known.copy(), other), other)
+
+    product = _weighted(forms, factors)
+    return wide.subtract_from(np.zeros_like(product), product) if a is None else product
 
 
 def squares_in_clear(form: Form, values: Words) -> Words:
     """Return what the keepers would open, without noise, from values that are not sealed."""
     own = form.values(values, is_total=True)
-    return _weighted([form], own, own)
+    return _weighted([form], lambda part: (own[:, part], own[:, part]))
 
 
-def _weighted(forms: Sequence[Form], a: Words, b: Words) -> Words:
-    ends = np.cumsum([form.weights.shape[-1] for form in forms]).tolist()
-    spans = zip(forms, [0, *ends], ends, strict=False)
-    return np.hstack([_weighted_product(form, a[:, i:j], b[:, i:j]) for form, i, j in spans])
-
-
-def _weighted_product(form: Form, a: Words, b: Words) -> Words:
-    products = np.empty_like(form.weights)
-    for start in range(0, a.shape[1], BLOCK):
-        block = np.s_[..., start : start + BLOCK]
-        products[block] = wide.multiply(form.weights[block], wide.multiply(a[block], b[block]))
-    return wide.segment_sums(products, form.starts).reshape(2, -1)
+def _weighted(forms: Sequence[Form], factors: Callable[[slice], tuple[Words, Words]]) -> Words:
+    """Return every form's weighted sums of products. Their values follow each other."""
+    outputs, offset = [], 0
+    for form in forms:
+        *weightings, length = form.weights.shape
+        sums = np.zeros((*weightings, len(form.starts)), np.uint64)
+        for start in range(0, length, wide.BLOCK):
+            end = min(start + wide.BLOCK, length)
+            products = wide.multiply(*factors(slice(offset + start, offset + end)))
+            first, last = np.searchsorted(form.starts, [start + 1, end])
+            starts = np.maximum(form.starts[first - 1 : last] - start, 0)
+            weighted = wide.multiply(form.weights[..., start:end], products)
+            wide.add_to(sums[..., first - 1 : last], wide.segment_sums(weighted, starts))
+        outputs.append(sums.reshape(2, -1))
+        offset += length
+    return np.hstack(outputs)
 
 
 def _noise(keeper: Keeper, index: int, dealers: Ids, mask: int, bits: NDArray[np.int64]) -> Words:

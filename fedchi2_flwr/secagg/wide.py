@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 Words = NDArray[np.uint64]
 
+# Arithmetic on this many values at a time stays in the cache, and reuses its memory.
+BLOCK = 4096
+
 _HALF = np.uint64(32)
 _LOW_HALF = np.uint64(2**32 - 1)
 

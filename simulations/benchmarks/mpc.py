@@ -1,6 +1,7 @@
 """`exact` on a 200×200 table against the same statistic in MPyC. Each party is a process.
 
-CPU is summed over all processes, with transport over loopback and without start-up.
+CPU is summed over all processes, with transport over loopback and without start-up: on both
+sides, each process has already tested a 3×3 table.
 """
 
 import json
@@ -27,7 +28,9 @@ from simulations.common import Numbers, Options
 def ours(parties: int, side: int) -> Numbers:
     app = ClientApp()
     with ExitStack() as stack:
-        remotes = [stack.enter_context(remote_client(party, side)) for party in range(parties)]
+        remotes = [
+            stack.enter_context(remote_client(party, side, warm=True)) for party in range(parties)
+        ]
 
         @app.train("fedchi2")
         def forward(message: Message, context: Context) -> Message:

@@ -26,18 +26,21 @@ async def main() -> None:
     loop: Any = asyncio.get_running_loop()
     loop.create_server = functools.partial(loop.create_server, host="127.0.0.1")
     await mpc.start()
-    await mpc.transfer(0)
+    await pearson(field, table[:3, :3])
     start, before = time.thread_time(), _bytes_sent()
+    statistic = await pearson(field, table)
+    used = {"CPU s": time.thread_time() - start, "bytes": _bytes_sent() - before}
+    await mpc.shutdown()
+    print(json.dumps(used | {"statistic": statistic}))
 
+
+async def pearson(field: Any, table: Any) -> float:
     pooled = functools.reduce(np.add, mpc.input(field.array(table.astype(object))))
     marginals = await mpc.output(np.concatenate([pooled.sum(axis=1), pooled.sum(axis=0)]))
     rows, columns = np.split(marginals.value, 2)
     weights, cells = ONE // np.outer(rows, columns).ravel(), pooled.reshape(-1)
     squares = int(await mpc.output((cells * weights) @ cells))
-
-    used = {"CPU s": time.thread_time() - start, "bytes": _bytes_sent() - before}
-    await mpc.shutdown()
-    print(json.dumps(used | {"statistic": int(rows.sum()) * (squares - ONE) / ONE}))
+    return int(rows.sum()) * (squares - ONE) / ONE
 
 
 def _bytes_sent() -> int:

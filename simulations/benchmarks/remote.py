@@ -18,6 +18,7 @@ from flwr.clientapp import ClientApp
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto.message_pb2 import Message as Proto
 
+import fedchi2_flwr
 from fedchi2_flwr import FedChi2Client, secure_sum_mod
 from simulations.benchmarks.timing import peak_megabytes
 
@@ -45,10 +46,10 @@ class Remote:
 
 
 @contextmanager
-def remote_client(client: int, side: int) -> Iterator[Remote]:
+def remote_client(client: int, side: int, warm: bool = False) -> Iterator[Remote]:
     key = os.urandom(32)
     with Listener(("127.0.0.1", 0), authkey=key) as listener:
-        arguments = listener.address, key, client, side
+        arguments = listener.address, key, client, side, warm
         process = multiprocessing.get_context("spawn").Process(target=_serve, args=arguments)
         process.start()
         try:
@@ -59,7 +60,9 @@ def remote_client(client: int, side: int) -> Iterator[Remote]:
             process.join()
 
 
-def _serve(address: Any, key: bytes, client: int, side: int) -> None:
+def _serve(address: Any, key: bytes, client: int, side: int, warm: bool) -> None:
+    if warm:
+        fedchi2_flwr.chi2_contingency([table_of(client, 3)] * 3)
     # Writing 5 resets the peak, so that it counts from here, the table included.
     Path("/proc/self/clear_refs").write_text("5")
     resting, table = peak_megabytes(), table_of(client, side)
