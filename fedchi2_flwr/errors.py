@@ -42,6 +42,7 @@ class Fault(Enum):
     MISSING_CODE = "a column of numbers has a code such as -99 that is not listed under `missing`"
     FEW_NUMBERS = "a numeric column has so few different values that it must be a category"
     COUNTS = "the values are not whole numbers in the shape that was asked for"
+    UNEQUAL_TOTALS = "same_totals is set, but the tables' column totals differ"
     BOUND = "a value is not finite or exceeds the public bound of the sum"
     STALE = "the counts exceed the marginals, which are wrong or out of date"
 

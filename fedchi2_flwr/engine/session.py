@@ -117,7 +117,7 @@ class Session:
                     if self._collect(server, current):
                         return self._open(server, current)
                 except KeepersLostError as error:
-                    self._allow_repeat(error)
+                    self._allow_repeat(server, error)
                 server = self._set_up(server.present - self._refusals.keys(), current)
             raise DropoutError(f"too few keepers or sites stayed in each of {_ATTEMPTS} attempts")
         except DropoutError as error:
@@ -136,11 +136,12 @@ class Session:
                     pass
             raise
 
-    def _allow_repeat(self, error: KeepersLostError) -> None:
+    def _allow_repeat(self, server: Server, error: KeepersLostError) -> None:
         """The difference of the two sums is a sum, so enough clients must have left."""
         if self._has_checked_counts:
             raise DropoutError(f"{error}; a repeat could show small counts by subtraction")
-        least = max(self._participation.min_clients, self.quorum.colluders + 2)
+        minimums = (conditions.minimum for conditions in server.conditions.values())
+        least = max(self._participation.min_clients, self.quorum.colluders + 2, *minimums)
         self._lost, self._gap = error, max(self._gap, least)
         self.repeats += 1
 

@@ -18,6 +18,7 @@ Margins = Sequence[tuple[Counts, Counts]]
 
 OUTPUTS = 4
 _SHARE_BITS = 46
+_RECORDS_BLURRED = 6
 
 
 def length(margins: Margins) -> int:
@@ -52,28 +53,33 @@ def form(margins: Margins, records: Counts) -> sealing.Form:
 def sums(
     margins: Margins, records: Counts, opened: NDArray[Any]
 ) -> list[list[tuple[float, float]]]:
-    """Return Σ r² / R, as large as the noise allows, and Σ r / R for each side of each table."""
+    """Return Σ r² / R and Σ r / R for each side of each table, as large as the noise allows."""
     pairs = iter(opened.reshape(-1, 2).tolist())
     return [
-        [
-            (
-                squares / (1 << _bits(totals)) + _resolutions(totals, n)[0] / 2,
-                math.sqrt(max(shares, 0)) / 2**_SHARE_BITS,
-            )
-            for totals, (squares, shares) in zip(both, pairs, strict=False)
-        ]
+        [_upper(totals, n, *next(pairs)) for totals in both]
         for both, n in zip(margins, records.tolist(), strict=True)
     ]
+
+
+def _upper(totals: Counts, records: int, squares: int, shares: int) -> tuple[float, float]:
+    of_squares, of_shares = _resolutions(totals, records)
+    return (
+        squares / (1 << _bits(totals)) + of_squares / 2,
+        # The noise is a sum of five, which seldom goes this far.
+        math.sqrt(max(shares / 4**_SHARE_BITS + of_shares / 4, 0)),
+    )
 
 
 def _resolutions(totals: Counts, records: int) -> tuple[float, float]:
     """Open the sums no more finely than the p-value needs, since they tell of those who left.
 
-    The noise then adds at most 0.0025 to the noncentrality of a table that has not drifted, and
-    moves the null's mean by at most 0.1%.
+    The first adds at most 0.0025 to the noncentrality of a table that has not drifted. The second
+    moves the null's mean by 0.1%, or by more where one record of the rarest level would show.
     """
-    kept, levels = max(records, 1) / max(int(totals.sum()), 1), max(int((totals > 0).sum()), 2)
-    return 0.05 * math.sqrt(max(records, 1)) * kept, 2e-3 * levels * (levels - 1) * kept**2
+    filled = totals[totals > 0].tolist() or [1]
+    kept, levels = max(records, 1) / sum(filled), len(filled)
+    step = max(1e-3 * (levels - 1) * kept, _RECORDS_BLURRED / min(filled))
+    return 0.05 * math.sqrt(max(records, 1)) * kept, 2 * levels * kept * step
 
 
 def _bits(totals: Counts) -> int:

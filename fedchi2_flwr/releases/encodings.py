@@ -35,7 +35,8 @@ KnownMarginals = tuple[tuple[int, ...], tuple[int, ...]]
 _FINISHERS_RECORDS = Template("finishers-records", "the finishers' record count")
 _SQUARED_NORM = Template(
     "squared-norm",
-    "the squared norm of the pooled sketch, with four sums for the drift if clients left",
+    "the squared norm of the pooled sketch, with four sums that show how the marginals moved if "
+    "clients left",
     brief="one number",
 )
 _SKETCH = Template("sketch", "the pooled sketch, which is {size} linear equations in the cells")

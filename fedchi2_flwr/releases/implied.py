@@ -42,7 +42,7 @@ class Packing:
         if not self.same_totals:
             return np.concatenate([rows, columns], axis=1).ravel()
         if (columns != columns[0]).any():
-            raise RecordsError(Fault.COUNTS, "same_totals is set, but the column totals differ")
+            raise RecordsError(Fault.UNEQUAL_TOTALS)
         return np.append(rows[:, :-1], columns[0])
 
     def sent_cells(self, stack: Counts) -> Counts:

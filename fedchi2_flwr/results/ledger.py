@@ -31,8 +31,8 @@ NOT_RECORDED = Template(
 )
 _MAYBE_REPEATS = Template(
     "ledger-unsure",
-    "{count:,} test(s) stay out of the ledger, which holds an array with the same totals. A sketch "
-    "cannot tell whether it is the same one; use method 'exact', or named columns.",
+    "{count:,} test(s) stay out of the ledger, which may hold them already. Under epsilon or "
+    "min_cell, or for a sketched array, there is no telling. Set new records apart with `where`.",
 )
 _ASKED_BEFORE = Template(
     "ledger-same-columns",

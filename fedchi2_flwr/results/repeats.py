@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from typing import Self
 
 import msgspec
@@ -43,8 +44,10 @@ class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True):
             sorted(set(map(_condition, result.where))),
         )
         sides = [marginal.totals for marginal in test.marginals]
-        if result.epsilon or test.merged_rows or any(None in side for side in sides):
+        if result.epsilon or math.isnan(test.statistic):
             return cls(question, bool(names))
+        if test.merged_rows or any(None in side for side in sides):
+            return cls(question, bool(names), n=test.n)
         totals = sorted(sorted(filter(None, side)) for side in sides)
         statistic = _range(test, result)
         return cls(
@@ -65,7 +68,11 @@ class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True):
             return False
         if (a := self.statistic) and (b := earlier.statistic) and (a[1] < b[0] or b[1] < a[0]):
             return False
-        if self.is_named or (self.is_exact and earlier.is_exact):
+        if self.is_named:
+            # An earlier rejection must never pass to other records.
+            is_known = (self.totals and earlier.totals) or (self.statistic and earlier.statistic)
+            return True if is_known else None
+        if self.is_exact and earlier.is_exact:
             return True
         # Arrays that show no totals have nothing to be known by.
         return None if self.totals and earlier.totals else False

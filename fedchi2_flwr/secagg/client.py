@@ -107,7 +107,7 @@ def share(state: State, message: m.Peers, conditions: m.Conditions) -> tuple[Sta
     terms = CONDITIONS.pack(conditions.minimum, conditions.gap)
     me, key = state.me, p.private_key(state.channel_secret)
 
-    # The keys of the box that the lower id sends, of the box that the higher sends, and of each sum.
+    # The keys of the lower id's box, of the higher id's box, and of each sum's mask.
     common = {
         peer: p.derive_several(
             2 + state.sums, p.agree(key, public), state.salt, Use.NEIGHBOURS, *sorted((me, peer))

@@ -25,7 +25,14 @@ _RELEASED = {
     m.Terms: "keeper's terms",
 }
 # An analyst can steer these by a bound or a mark, and so would learn a value of a named site.
-_ALWAYS_MASKED = Fault.BOUND, Fault.STALE, Fault.MISSING_CODE, Fault.TOTALS, Fault.FEW_NUMBERS
+_ALWAYS_MASKED = (
+    Fault.BOUND,
+    Fault.STALE,
+    Fault.MISSING_CODE,
+    Fault.TOTALS,
+    Fault.FEW_NUMBERS,
+    Fault.UNEQUAL_TOTALS,
+)
 
 
 class Saved(m.Opaque, frozen=True):

@@ -33,6 +33,9 @@ class Side:
         distance = max(squares * whole / records**2 - 1, 0.0)
         # Σ (p′/p - 1), and a bound on Σ (p′/p - 1)².
         excess = shares * whole / records - len(totals)
+        # By Cauchy and Schwarz. This is the tighter one if the shares are even.
+        unevenness = max(whole * float((1 / totals).sum()) - len(totals) ** 2, 0)
+        excess = min(excess, math.sqrt(distance * unevenness))
         spread = distance * whole / int(totals.min())
         most = min(1 + math.sqrt(spread), whole / records)
         mean = min(max(1 + (excess - distance) / dof, 0.0), most)
@@ -59,15 +62,20 @@ class Drift:
         kept = (
             1.0 if size >= dof else scipy.special.betainccinv(size / 2, (dof - size) / 2, _RARELY)
         )
-        bias, mean = self.bias * kept, size * a.mean * b.mean
-        variance = 2 * size * max(a.mean_square * b.mean_square, 1) + 4 * bias * a.most * b.most
-        # The noncentral χ² with that bias, stretched and shifted to this variance and mean.
-        scale = variance / (2 * bias + math.sqrt(4 * bias**2 + 2 * size * variance))
-        value, centre = max((tested - mean) / scale + size, 0), bias / scale
-        pvalue = float(scipy.stats.ncx2.sf(value, size, centre))
-        if pvalue < 1e-250:
-            return min(tested, (math.sqrt(value) - math.sqrt(centre)) ** 2)
-        return min(tested, float(scipy.special.chdtri(size, pvalue)))
+        bias, excess, most = (
+            self.bias * float(kept),
+            tested - size * a.mean * b.mean,
+            a.most * b.most,
+        )
+        squares = size * max(a.mean_square * b.mean_square, 1)
+        variance = 2 * squares + 4 * bias * most
+        stretch = variance / (2 * bias + math.sqrt(4 * bias**2 + 2 * size * variance))
+        # Two noncentral χ² with the right mean. One has the variance, and one the heaviest tail.
+        return min(
+            tested,
+            _as_central(excess / stretch + size, size, bias / stretch, size),
+            _as_central(excess / most + squares / most**2, squares / most**2, bias / most, size),
+        )
 
     def widened(self, low: float, high: float, largest: float) -> tuple[float, float]:
         """Turn bounds on the sketched statistic into bounds on the finishers' own."""
@@ -75,3 +83,11 @@ class Drift:
         lower = max(math.sqrt(low) - reach, 0) ** 2 / (a.most * b.most)
         upper = (math.sqrt(high) + reach) ** 2 / (a.least * b.least)
         return lower, min(upper, max(largest, high))
+
+
+def _as_central(value: float, dof: float, centre: float, size: int) -> float:
+    """Return what is as rare under χ² with `size` as `value` is under the noncentral one."""
+    pvalue = float(scipy.stats.ncx2.sf(max(value, 0), dof, centre))
+    if pvalue < 1e-250:
+        return (math.sqrt(value) - math.sqrt(centre)) ** 2
+    return float(scipy.special.chdtri(size, pvalue))

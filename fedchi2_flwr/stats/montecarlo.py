@@ -5,7 +5,7 @@ The null is drawn from the public marginals alone, so simulating it teaches the 
 
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy
@@ -31,6 +31,10 @@ class Simulation:
     standard_error: float
     floor: float
     percentiles: tuple[float, ...] = field(repr=False)  # the 1st to 99th of the null
+
+    def scaled(self, factor: float) -> "Simulation":
+        floor, error = min(factor * self.floor, 1.0), min(factor * self.standard_error, 1.0)
+        return replace(self, floor=floor, standard_error=error)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedchi2_flwr import chi2_contingency, screen
+from fedchi2_flwr import ProtocolError, chi2_contingency, screen
 from fedchi2_flwr.research import run_unmasked
 from fedchi2_flwr.stats import montecarlo, tables
 from simulations import screens
@@ -102,3 +102,27 @@ def test_the_sampler_for_many_records_draws_scipys_distribution(monkeypatch):
     drawn = montecarlo.null_tables(rows, columns, np.random.default_rng(0), 50_000)
     counts = (drawn[:, None] == found).all(axis=(2, 3)).sum(axis=0)
     assert stats.chisquare(counts, 50_000 * chances).pvalue > 0.001
+
+
+def test_the_exact_tail_keeps_the_observed_table_when_noise_could_part_a_near_tie():
+    table = np.array([[0, 2500], [2500, 2_495_001]])
+    cell = stats.hypergeom(table.sum(), 2500, 2500)
+    pvalues = screen(deal(np.array([table] * 20), 3, RNG)).pvalues
+    assert pvalues == pytest.approx([cell.pmf(0) + cell.sf(4)] * 20)
+
+
+def test_unequal_totals_are_reported_through_the_sum_and_never_by_name():
+    stacks = np.ones((4, 3, 2, 2), int)
+    stacks[2, 1, 0, 0] = 0
+    with pytest.raises(ProtocolError, match="at some site, same_totals is set"):
+        screen(stacks, same_totals=True, allow_refusals=True)
+
+
+@pytest.mark.parametrize("shape", [(3, 2, 2), (2, 4, 3), (3, 2, 5)])
+@pytest.mark.parametrize("same_totals", [False, True])
+def test_cells_that_follow_from_the_marginals_are_not_sent(shape, same_totals):
+    layers, rows, columns = shape
+    stacks = RNG.multinomial(60, np.full(rows, 1 / rows), (3, layers, columns)).swapaxes(2, 3)
+    result = screen(stacks, same_totals=same_totals, correction=False)
+    expected = [stats.chi2_contingency(t, correction=False).statistic for t in stacks.sum(axis=0)]
+    assert result.statistics == pytest.approx(expected, abs=1e-4)

@@ -5,13 +5,15 @@ from math import isclose
 # A released sentence, and the one that deliberately replaces it.
 CORRECTIONS = {
     # After dropouts the sketch's p-value was wrong, and is now corrected from further sums.
-    "norm of the pooled sketch": "norm of the pooled sketch, with four sums for the drift if "
-    "clients left",
+    "norm of the pooled sketch": "norm of the pooled sketch, with four sums that show how "
+    "the marginals moved if clients left",
     ", and any interval covers the sketch's noise only. If they were large and unlike the rest in "
     "both variables, the p-value can be far too small. Method 'exact' has no such error.": ". The "
     "p-value and the interval allow for that, at a loss of power if those clients were large and "
     "unlike the rest. Method 'exact' has no such loss.",
-    "if the table is small, their": "if the table is small or a variable has few levels, their",
+    "if the table is small, their marginals too.": "if the table is small or a variable has few "
+    "levels, their marginals too. It may also see roughly how many had a rare level.",
+    "show how many records left.": "show how many records left, and something of their marginals.",
     # An unreliable p-value could reject.
     "and the error rate holds only if they are right.": "and never reject.",
     # The warning quoted a label that one person has.

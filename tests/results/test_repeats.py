@@ -48,7 +48,6 @@ def ask(sites=SITES, **settings):
                 {"x": "B", "y": "a", "method": "table"},
                 XY | {"method": "sketch", "seed": 1},
                 XY | {"pvalue": "monte-carlo", "simulations": 99},
-                XY | {"epsilon": 5, "simulations": 99},
                 {"analysis": "screen", "columns": ["b"], "y": "a"},
             ],
         ),
@@ -103,6 +102,13 @@ def test_a_sketched_array_that_may_be_a_repeat_gets_no_decision():
     chi2_contingency(tables, "sketch", ledger=LEDGER)
     again = chi2_contingency(tables, "sketch", ledger=LEDGER)
     assert (again.online, codes(again), len(entries())) == (None, ["ledger-unsure"], 1)
+
+
+def test_a_test_whose_counts_are_hidden_never_inherits_a_decision():
+    private = XY | {"epsilon": 5, "simulations": 99}
+    assert ask(**private).online
+    other = ask(sites_of(100), **private)
+    assert (other.online, codes(other), len(entries())) == (None, ["ledger-unsure"], 1)
 
 
 def test_stored_entries_keep_their_meaning():

@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -150,6 +151,13 @@ def test_a_sum_is_not_repeated_if_the_difference_would_be_too_small_a_sum(settin
     assert len(grid.steps(m.Unmask)) == 10
     with pytest.raises(ProtocolError, match="already run"):
         strategy.start(grid)
+
+
+def test_a_sum_is_not_repeated_for_fewer_leavers_than_a_site_demands_of_a_sum():
+    Path("policy.toml").write_text("min-clients = 6")
+    grid = grid_of(TABLES, losing_keepers("Square", 3)[0], {0: {"policy-path": "policy.toml"}})
+    with pytest.raises(DropoutError, match="not repeated: 3 site"):
+        FedChi2Strategy(shape=(20, 20), clients=10).start(grid)
 
 
 def test_a_sum_is_not_repeated_once_checked_counts_may_be_out():

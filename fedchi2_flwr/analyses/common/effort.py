@@ -1,7 +1,7 @@
 """P-values for a batch, with the simulation spent where a decision hangs on it.
 
-A table that is far from significant stops after a few dozen draws. Only one that stays near its
-floor without being rejected is drawn again, and further.
+A table that is far from significant stops after a few dozen draws. Those that stay near their
+floor are drawn again, and further, if a decision is still open.
 """
 
 import math
@@ -74,9 +74,13 @@ def infer_all(
     left = _FOR_DECISIONS
     for most in sorted({min(20 * first, needed), needed}) if enough and first < needed else ():
         adjusted, draws = family.adjusted(found), Draws()
-        for place in due:
-            is_open = adjusted[place] > family.alpha and _is_held_up(found[place], family, most)
-            if is_open and most * cells[place] <= left:
+        held = [place for place in due if _is_held_up(found[place], family, most)]
+        if all(adjusted[place] <= family.alpha for place in held):
+            break
+        # To draw again only for those that fell short would give them two chances.
+        for place in held:
+            is_proven = not found[place].simulation and adjusted[place] <= family.alpha
+            if not is_proven and most * cells[place] <= left:
                 found[place] = again = testable[place].infer(
                     rules, rng, most, family.level, draws, _FEWEST_EXTREME
                 )
@@ -92,6 +96,5 @@ def floor_of(inference: Inference) -> float:
 
 
 def _is_held_up(inference: Inference, family: Family, draws: int) -> bool:
-    """The first try could not have reached the level, so a second is no second chance at it."""
     floor = floor_of(inference)
     return floor > max(family.level, 1 / (draws + 1)) and inference.finding.pvalue < 4 * floor

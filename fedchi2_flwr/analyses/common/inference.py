@@ -83,6 +83,10 @@ class Measurement:
         """Return a bound on the p-value that needs no simulation, and whether it is exact."""
         return 1.0, False
 
+    def allowance(self) -> float:
+        """Return the factor by which `null` may understate the tail of a sparse table."""
+        return 1.0
+
     def skewness(self) -> tuple[Reals, Reals]:
         """Return each cell's skewness under the null, and its share of the degrees of freedom."""
         expected = self.expected()
@@ -134,6 +138,8 @@ class Measurement:
                 pvalue, simulation = montecarlo.simulate(
                     null, tested, self.tolerance, most, rng, enough
                 )
+                if sparse and (factor := self.allowance()) > 1:
+                    pvalue, simulation = min(factor * pvalue, 1.0), simulation.scaled(factor)
         finding = replace(
             self.untested(),
             statistic=statistic,

@@ -65,10 +65,10 @@ _SKETCH_DRIFT = Template(
 _SKETCH_SHOWS_LEAVERS = Template(
     "sketch-shows-leavers",
     "{who} left between the rounds. The server can work out the number of records that left and, "
-    "if the table is small or a variable has few levels, their marginals too. Method 'exact' "
-    "avoids that.",
+    "if the table is small or a variable has few levels, their marginals too. It may also see "
+    "roughly how many had a rare level. Method 'exact' avoids that.",
     exposure=True,
-    brief="These show how many records left.",
+    brief="These show how many records left, and something of their marginals.",
 )
 
 

@@ -79,7 +79,8 @@ class Pearson(TwoWay):
         if self.dof != 1:
             return tables.tail_bound(rows, columns, self.statistic - self.tolerance), False
         expected = self.expected()
-        centre, reach = expected.flat[0], math.sqrt(self.statistic / (1 / expected).sum()) - 1e-6
+        least = max(self.statistic - self.tolerance, 0)
+        centre, reach = expected.flat[0], math.sqrt(least / (1 / expected).sum()) - 1e-6
         cell = scipy.stats.hypergeom
         shape = rows.sum(), rows[0], columns[0]
         both = cell.cdf(math.floor(centre - reach), *shape) + cell.sf(
@@ -120,6 +121,13 @@ class Sketched(Pearson):
 
     def tail(self) -> tuple[float, bool]:
         return (1.0, False) if self.drift or self.size < self.dof else super().tail()
+
+    def allowance(self) -> float:
+        """The null loses records at random, but the rare levels may all have stayed.
+
+        Each record in a nearly empty cell is then likelier, by at most both sides' largest ratios.
+        """
+        return (self.drift.rows.most * self.drift.columns.most) ** 2 if self.drift else 1.0
 
     @property
     def reference_dof(self) -> int:
