@@ -21,6 +21,7 @@ from fedchi2_flwr.releases.cells import Cells
 from fedchi2_flwr.releases.encodings import StableSketch
 from fedchi2_flwr.secagg import wide
 from fedchi2_flwr.secagg.paillier import PrivateKey as PaillierKey
+from fedchi2_flwr.secagg.primitives import keystream, mask_stream
 from fedchi2_flwr.secagg.vectors import Vectors, apply_masks
 from fedchi2_flwr.site.counting import ArraySource
 from fedchi2_flwr.stats.sketch import sketch
@@ -88,9 +89,12 @@ def record_view(tables: Iterable[ArrayLike], dropped: Iterable[int] = (), **sett
     return View(result, values.astype(np.float64))
 
 
-def add_mask(values: NDArray[np.uint64], key: bytes) -> None:
-    """Add to `values`, in place, the mask that a 32-byte key expands to."""
-    apply_masks(Vectors(values, wide.zeros(0)), [key])
+def add_mask(values: NDArray[np.uint64], key: bytes, aes: bool = False) -> None:
+    """Add to `values`, in place, the mask that a 32-byte key expands to.
+
+    It is ChaCha20's keystream or, as in the secure sum, that of AES-256 in counter mode.
+    """
+    apply_masks(Vectors(values, wide.zeros(0)), [key], (), mask_stream if aes else keystream)
 
 
 def _study_of(

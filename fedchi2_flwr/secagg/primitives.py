@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.ciphers.algorithms import AES, ChaCha20
-from cryptography.hazmat.primitives.ciphers.modes import ECB
+from cryptography.hazmat.primitives.ciphers.modes import CTR, ECB
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
@@ -89,8 +89,13 @@ def decrypt(key: bytes, box: bytes) -> bytes:
 
 
 def keystream(key: bytes) -> CipherContext:
-    """Return a ChaCha20 stream. Encrypting zeros with it gives the mask for `key`."""
+    """Return a ChaCha20 stream. A site's lasting noise comes from it, so it must never change."""
     return Cipher(ChaCha20(key, _ZERO_NONCE), None).encryptor()
+
+
+def mask_stream(key: bytes) -> CipherContext:
+    """Return AES-256 in counter mode. Encrypting zeros with it gives the mask for `key`."""
+    return Cipher(AES(key), CTR(_ZERO_NONCE)).encryptor()
 
 
 def permuted(key: bytes, blocks: bytes) -> bytes:

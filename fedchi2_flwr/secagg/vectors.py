@@ -1,14 +1,15 @@
 """What a client adds to a sum, and how it is masked."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from cryptography.hazmat.primitives.ciphers import CipherContext
 from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import MessageError
 from fedchi2_flwr.secagg import wide
-from fedchi2_flwr.secagg.primitives import keystream
+from fedchi2_flwr.secagg.primitives import mask_stream
 from fedchi2_flwr.secagg.wide import Words
 
 # Masks are made a block at a time, so that the sum stays in the processor's cache. The size is
@@ -70,11 +71,17 @@ class Vectors:
         wide.add_to(self.sealed, other.sealed)
 
 
-def apply_masks(vectors: Vectors, add: Iterable[bytes], subtract: Iterable[bytes] = ()) -> None:
+def apply_masks(
+    vectors: Vectors,
+    add: Iterable[bytes],
+    subtract: Iterable[bytes] = (),
+    stream_of: Callable[[bytes], CipherContext] = mask_stream,
+) -> None:
     """Add or subtract, in place, the mask that each key expands to."""
-    streams = [(keystream(key), True) for key in add]
-    streams += [(keystream(key), False) for key in subtract]
-    buffer = np.empty(min(2 * BLOCK, vectors.layout.bytes // 8), "<u8")
+    streams = [(stream_of(key), True) for key in add]
+    streams += [(stream_of(key), False) for key in subtract]
+    # Some versions of `cryptography` want room for one more block of the cipher.
+    buffer = np.empty(min(2 * BLOCK, vectors.layout.bytes // 8) + 2, "<u8")
     raw = buffer.view(np.uint8).data
     for start in range(0, len(vectors.plain), BLOCK):
         part = vectors.plain[start : start + BLOCK]

@@ -5,7 +5,8 @@ import os
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher
-from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
+from cryptography.hazmat.primitives.ciphers.algorithms import AES
+from cryptography.hazmat.primitives.ciphers.modes import CTR
 
 from fedchi2_flwr.research import add_mask, sketch
 from simulations import figures
@@ -58,10 +59,10 @@ def masking(options: Options) -> Numbers:
     values = np.zeros(count, np.uint64)
 
     def cipher_ms(block: int) -> float:
-        zeros, buffer = memoryview(bytes(block)), bytearray(block)
+        zeros, buffer = memoryview(bytes(block)), bytearray(block + 16)
 
         def work() -> None:
-            stream = Cipher(ChaCha20(key, bytes(16)), None).encryptor()
+            stream = Cipher(AES(key), CTR(bytes(16))).encryptor()
             for start in range(0, 8 * count, block):
                 stream.update_into(zeros[: 8 * count - start], buffer)
 
@@ -69,6 +70,6 @@ def masking(options: Options) -> Numbers:
 
     alone, ours = (
         min(map(cipher_ms, (2**15, 2**17, 8 * count))),
-        1e3 * median(lambda: add_mask(values, key), 100),
+        1e3 * median(lambda: add_mask(values, key, aes=True), 100),
     )
     return {"ours ms": ours, "cipher ms": alone, "ratio": ours / alone}

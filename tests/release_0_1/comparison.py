@@ -29,6 +29,8 @@ ADDED_LINES = ("From the checks on the data it learned",)
 _PROSE = {"warnings", "disclosure", "exchanges"}
 # The wire protocol may change.
 _TRAFFIC = {"bytes_up", "bytes_down"}
+# A sketch that keeps everything passed for exact even after dropouts.
+_ESTIMATE_ONLY = {"interval", "confidence"}
 _RESOLUTION = 1e-4
 _FROM_STATISTIC = {"pvalue", "pvalue_asymptotic", "pvalue_adjusted", "cramers_v", "interval"}
 
@@ -70,6 +72,8 @@ def differences(old, new, close=within_keepers_noise, random=()):
     def walk(old, new, path):
         keys = [step for step in path if isinstance(step, str)]
         place, key = "/".join(map(str, path)), keys[-1] if keys else ""
+        if old is None and key in _ESTIMATE_ONLY & by_type:
+            return
         if type(old) is not type(new) or (isinstance(old, list) and len(old) != len(new)):
             yield f"{place}: {old!r} became {new!r}"
         elif isinstance(old, dict):

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from Crypto.Cipher import ChaCha20, ChaCha20_Poly1305
+from Crypto.Cipher import AES, ChaCha20_Poly1305
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -58,7 +58,9 @@ def test_boxes_match_another_library_and_resist_tampering():
 def test_a_mask_is_one_unbroken_stream_across_blocks_and_rings():
     vectors = Vectors.zeros(Layout(BLOCK + 3, BLOCK + 5))
     apply_masks(vectors, [KEY])
-    stream = ChaCha20.new(key=KEY, nonce=bytes(12)).encrypt(bytes(vectors.layout.bytes))
+    stream = AES.new(KEY, AES.MODE_CTR, nonce=b"", initial_value=0).encrypt(
+        bytes(vectors.layout.bytes)
+    )
     parts = [vectors.plain, vectors.sealed[:, :BLOCK], vectors.sealed[:, BLOCK:]]
     assert b"".join(part.tobytes() for part in parts) == stream
 
