@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from fedchi2_flwr.selection import FedChi2Selector
     from fedchi2_flwr.stats.weights import homogeneity_weights
     from fedchi2_flwr.training.client import with_averaging
-    from fedchi2_flwr.training.strategies import HWFedAvg, NWFedAvg, SecureFedAvg
+    from fedchi2_flwr.training.strategies import HWFedAvg, NWFedAvg, SecureAggregation, SecureFedAvg
 
 __version__ = VERSION
 
@@ -56,6 +56,7 @@ __all__ = [
     "NWFedAvg",
     "ProtocolError",
     "Saffron",
+    "SecureAggregation",
     "SecureFedAvg",
     "SecureSumWorkflow",
     "StudyResult",
@@ -87,7 +88,7 @@ _HOMES = {
     "flower.mod": ("secure_sum_mod",),
     "flower.strategy": ("FedChi2Strategy",),
     "training.client": ("with_averaging",),
-    "training.strategies": ("HWFedAvg", "NWFedAvg", "SecureFedAvg"),
+    "training.strategies": ("HWFedAvg", "NWFedAvg", "SecureAggregation", "SecureFedAvg"),
     "flower.workflow": ("SecureSumWorkflow",),
     "selection": ("FedChi2Selector",),
     "results.types": (

@@ -20,7 +20,7 @@ from fedchi2_flwr.study.common import Participation
 from fedchi2_flwr.text import printable
 
 _ATTEMPTS = 5
-_CLOSE_SECONDS = 20
+CLOSE_SECONDS = 20
 
 _UNSAFE_SHARING = Template(
     "unsafe-sharing",
@@ -77,10 +77,12 @@ class Session:
         nodes: Iterable[int],
         participation: Participation,
         progress: Reporter | None = None,
+        hint: str = "does the ClientApp have secure_sum_mod?",
     ) -> None:
+        """`hint` is for when nodes fail at the first message."""
         participation.refuse_named_sites()
         self._transport, self._participation, self._progress = transport, participation, progress
-        self.nodes = frozenset(nodes)
+        self.nodes, self._hint = frozenset(nodes), hint
         self.quorum = participation.quorum(len(self.nodes))
         self.exchanges = self.bytes_up = self.bytes_down = 0
         self._refusals: dict[int, str] = {}
@@ -94,6 +96,11 @@ class Session:
     @property
     def included(self) -> set[int]:
         return self._server.included if self._server else set()
+
+    def can_go_on_with(self, nodes: Iterable[int]) -> bool:
+        """Whether exactly these nodes have all stayed, and have keys for another sum."""
+        server = self._server
+        return bool(server and server.sums_left and server.present == self.nodes == set(nodes))
 
     def notices(self) -> list[Notice]:
         """Return what a result should say about who took part."""
@@ -130,7 +137,7 @@ class Session:
             yield
         except FedChi2Error:
             envelopes = dict.fromkeys(self._holding_secrets, m.Envelope(m.encode(m.Close())))
-            timeout, self._holding_secrets = min(self._participation.timeout, _CLOSE_SECONDS), set()
+            timeout, self._holding_secrets = min(self._participation.timeout, CLOSE_SECONDS), set()
             with suppress(FedChi2Error):
                 for _ in self._transport.deliver("close", envelopes, timeout) if envelopes else ():
                     pass
@@ -162,6 +169,7 @@ class Session:
             keepers=None if plan.is_custom else participation.keepers,
             sharing=participation.unsafe_sharing and Sharing(*participation.unsafe_sharing),
             subject=offer.digest,
+            common=bool(plan.series),
         )
         self._exchange(server.setup(), m.encode(offer))
         self._exchange(server.share())
@@ -269,7 +277,7 @@ class Session:
         if self._silent:
             causes.append(f"{self._silent} did not reply within {self._participation.timeout:g} s")
         if self._errors:
-            hint = "; does the ClientApp have secure_sum_mod?" if self.exchanges == 1 else ""
+            hint = f"; {self._hint}" if self.exchanges == 1 else ""
             causes.append(f"{self._errors} failed or went offline{hint}")
         return f" ({'; '.join(causes)})" if causes else ""
 

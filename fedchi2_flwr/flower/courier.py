@@ -23,11 +23,11 @@ _UNTRUSTED = "the node runs only apps signed by its --trusted-entities, and this
 
 @dataclass(frozen=True)
 class GridTransport:
-    """Carries a session's messages. `content` goes to the app's own handler, with each sum."""
+    """Carries a session's messages. `contents` go to each node's own handler, with each sum."""
 
     grid: Grid
     message_type: str = MESSAGE_TYPE
-    content: RecordDict | None = None
+    contents: Mapping[int, RecordDict] | None = None
 
     @property
     def run_id(self) -> int:
@@ -40,9 +40,9 @@ class GridTransport:
         self, stage: str, envelopes: Mapping[int, Envelope], timeout: float
     ) -> Iterator[tuple[int, Envelope | None]]:
         contents = {node: pack(envelope) for node, envelope in envelopes.items()}
-        if self.content and stage == "collect":
-            for packed in contents.values():
-                packed.update(self.content)
+        if self.contents and stage == "collect":
+            for node, packed in contents.items():
+                packed.update(self.contents[node])
         for node, message in deliver(self.grid, contents, self.message_type, timeout):
             if message.has_error() and message.error.code == _INVALID_FAB:
                 yield node, Envelope(encode(Refused(_UNTRUSTED)))

@@ -30,6 +30,8 @@ class Slot:
     own_columns: tuple[str, ...] | None
     secret: bytes | None = field(repr=False)
     noticed: Callable[[Survey], None]
+    # A key for this sum that all its clients have, and the server lacks. Only training has one.
+    common: bytes = field(repr=False)
     vectors: Vectors | None = None
 
 
@@ -37,9 +39,11 @@ _SLOT: ContextVar[Slot] = ContextVar("fedchi2_slot")
 
 
 @contextmanager
-def opened(approved: Round, node: Node) -> Iterator[Slot]:
+def opened(approved: Round, node: Node, common: bytes) -> Iterator[Slot]:
     blurs = any(release.kind is Kind.PER_SITE_SUMS for release in approved.releases)
-    slot = Slot(approved, node.own_columns, node.secret() if blurs else None, node.log_remarks)
+    slot = Slot(
+        approved, node.own_columns, node.secret() if blurs else None, node.log_remarks, common
+    )
     token = _SLOT.set(slot)
     try:
         yield slot

@@ -88,7 +88,12 @@ def failure(error: Exception, message: Message) -> Message:
 
 
 def _values(
-    message: Message, context: Context, call_next: ClientAppCallable, node: Node, approved: Round
+    message: Message,
+    context: Context,
+    call_next: ClientAppCallable,
+    node: Node,
+    approved: Round,
+    common: bytes,
 ) -> Vectors:
     """Run the inner app, which hands its values over in memory."""
     metadata, content = message.metadata, without_envelope(message.content)
@@ -96,7 +101,7 @@ def _values(
         metadata = copy(metadata)
         metadata.message_type = MessageType.TRAIN
         content = fitins_to_recorddict(FitIns(Parameters([], ""), {}), keep_input=True)
-    with handover.opened(approved, node) as slot:
+    with handover.opened(approved, node, common) as slot:
         call_next(make_message(metadata, content), context)
     if slot.vectors is None:
         raise SiteError("the ClientApp gave no values of the requested size")

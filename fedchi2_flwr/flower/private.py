@@ -24,8 +24,12 @@ if TYPE_CHECKING:
     from flwr.serverapp.strategy.strategy_utils import (
         aggregate_arrayrecords as aggregate_arrayrecords,
     )
+    from flwr.serverapp.strategy.strategy_utils import (
+        aggregate_metricrecords as aggregate_metricrecords,
+    )
     from flwr.supercore.constant import TaskType as TaskType
     from flwr.supercore.control.control_http_client import ControlHttpClient as ControlHttpClient
+    from flwr.supercore.differential_privacy import KEY_NORM_BIT as KEY_NORM_BIT
     from flwr.supercore.inflatable.inflatable_object import (
         get_all_nested_objects as get_all_nested_objects,
     )
@@ -74,7 +78,8 @@ HOMES = {
     "flwr.proto": ("control_pb2", "fab_pb2", "fleet_pb2", "heartbeat_pb2", "runtime_pb2"),
     "flwr.proto.node_pb2": ("Node",),
     "flwr.server.compat.grid_client_proxy": ("GridClientProxy",),
-    "flwr.serverapp.strategy.strategy_utils": ("aggregate_arrayrecords",),
+    "flwr.serverapp.strategy.strategy_utils": ("aggregate_arrayrecords", "aggregate_metricrecords"),
+    "flwr.supercore.differential_privacy": ("KEY_NORM_BIT",),
     "flwr.supercore.constant": ("TaskType",),
     "flwr.supercore.control.control_http_client": ("ControlHttpClient",),
     "flwr.supercore.inflatable.inflatable_object": (

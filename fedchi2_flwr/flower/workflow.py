@@ -109,7 +109,8 @@ class SecureSumWorkflow:
         length, bound = converted("length", Positive, length), converted("bound", Positive, bound)
         nodes = self.wait_for_nodes(grid) if nodes is None else nodes
         fixedpoint.check_integer_bound(bound, len(nodes))
-        transport = courier.GridTransport(grid, message_type, content)
+        contents = dict.fromkeys(nodes, content) if content else None
+        transport = courier.GridTransport(grid, message_type, contents)
         session = Session(transport, nodes, self.federation, self.progress)
         plan = Plan(releases=(CustomSum(length=length, bound=bound),))
         only = Round(plan, session.quorum, Request())

@@ -50,6 +50,7 @@ class Scope:
     earlier: Counts = field(repr=False)  # what the server made of the prelude
     sifted: tuple[Sifted, ...] = field(default=(), repr=False)  # once the keepers have checked
     growth: int = 0  # how often discovery's table has been too small
+    length: int = 0  # of a sum in a series
 
     @cached_property
     def blocks(self) -> list[Block]:

@@ -11,11 +11,11 @@ from msgspec import structs
 from fedchi2_flwr import limits
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice
-from fedchi2_flwr.releases.base import Release
+from fedchi2_flwr.releases.base import Kind, Release
 from fedchi2_flwr.releases.cells import Cells, SealedCells
 from fedchi2_flwr.releases.checked import Checked, CheckedCells, CheckedFit, CheckedStatistic
 from fedchi2_flwr.releases.choice import ExactOrSketch
-from fedchi2_flwr.releases.custom import CustomSum
+from fedchi2_flwr.releases.custom import CustomSum, SumSeries
 from fedchi2_flwr.releases.discovery import Discovery
 from fedchi2_flwr.releases.encodings import SealedSketch, StableSketch
 from fedchi2_flwr.releases.fit import SealedFit
@@ -54,6 +54,7 @@ else:
         | Strata
         | StrataWithOdds
         | Summary
+        | SumSeries
     )
 
 
@@ -72,7 +73,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         if not self.releases or bool(self.discovery) != bool(self.question.undeclared):
             raise InputError("a plan needs a release, and discovery for exactly its open levels")
         for release in self.releases:
-            custom = isinstance(release, CustomSum)
+            custom = release.kind is Kind.CUSTOM_SUM
             if custom == bool(release.tables) or (custom and len(self.releases) > 1):
                 raise InputError("a plan has either one custom sum, or tables in every release")
             if len(release.tables) > 1 and not release.takes_many_tables:
@@ -103,7 +104,12 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     @property
     def is_custom(self) -> bool:
-        return isinstance(self.releases[0], CustomSum)
+        return self.releases[0].kind is Kind.CUSTOM_SUM
+
+    @property
+    def series(self) -> int:
+        """How many sums a training run has keys for, or 0 for any other plan."""
+        return first.count if isinstance(first := self.releases[0], SumSeries) else 0
 
     @property
     def min_cell(self) -> int:
@@ -114,7 +120,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     def most_rounds(self) -> int:
         """How many secure sums the plan can take, so that their keys are set up together."""
         has_prelude = any(option.prelude for option in self._options)
-        return bool(self.discovery) + has_prelude + 1
+        return self.series or bool(self.discovery) + has_prelude + 1
 
     @property
     def possible_releases(self) -> list[Release]:

@@ -62,6 +62,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     clients: int = 0
     # How often discovery has had to start again with a larger table.
     growth: Annotated[int, Meta(ge=0, le=8)] = 0
+    # For a sum in a series, how many values it has.
+    length: RoundNumber = 0
 
 
 OFFERS = msgspec.msgpack.Decoder(Offer)
@@ -86,6 +88,7 @@ class Round:
     def __init__(self, plan: Plan, quorum: Quorum, request: Request) -> None:
         """Raise MessageError unless the request fills in exactly what the plan left open."""
         self.plan, self.quorum, self.request = plan, quorum, request
+        _require(bool(request.length) == bool(plan.series))
         if plan.discovery and not request.number:
             self.plan_ahead = plan
             _require(not request.levels)
@@ -94,7 +97,7 @@ class Round:
             _require(not request.growth)
             self.plan_ahead = settled = plan.settled(request.levels)
             preludes = [release.prelude for release in settled.releases if release.prelude]
-            both: list[list[Release]] = [preludes, list(settled.releases)]
+            both: list[list[Release]] = [preludes, *[list(settled.releases)] * (plan.series or 1)]
             self._bind(list(filter(None, both)), request.number - bool(plan.discovery))
         self._layouts = [release.layout(scope) for release, scope in self._parts]
         self._checks_start = faults.flag_count(self.question) + sum(p.plain for p in self._layouts)
@@ -232,12 +235,20 @@ class Round:
                 data, clients = next(announced), request.clients
             earlier = np.frombuffer(data, "<i8")
             scope = Scope(
-                self.question, release.tables, quorum, clients, earlier, growth=request.growth
+                self.question,
+                release.tables,
+                quorum,
+                clients,
+                earlier,
+                growth=request.growth,
+                length=request.length,
             )
             self._parts.append((release, scope))
 
     def _check_size(self) -> None:
         size, advice = self.layout.bytes, "use method 'sketch', or fewer columns or levels"
+        if self.plan.is_custom:
+            advice = "send fewer values"
         if self.sieve:
             # The keepers' tags are the largest message.
             tested = sum(part.tested_values for part in self.sieve.parts)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import MessageError, SiteError
 from fedchi2_flwr.limits import MIN_CLIENTS
-from fedchi2_flwr.secagg import checking, sealing, shamir, wide
+from fedchi2_flwr.secagg import checking, common_key, sealing, shamir, wide
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg import primitives as p
 from fedchi2_flwr.secagg.graph import MIN_SPARSE_DEGREE
@@ -72,6 +72,9 @@ class State(m.Opaque, frozen=True):
     conditions: dict[int, m.Conditions] = {}
     clients_before: int = 0
     checker: checking.Checker | None = None
+    # The keys to the dealers' boxes, and then the key that all clients have in common.
+    dealer_keys: dict[int, bytes] = {}
+    common: bytes = b""
 
     @property
     def sums(self) -> int:
@@ -108,20 +111,18 @@ def share(state: State, message: m.Peers, conditions: m.Conditions) -> tuple[Sta
     me, key = state.me, p.private_key(state.channel_secret)
 
     # The keys of the lower id's box, of the higher id's box, and of each sum's mask.
-    common = {
+    pairs = {
         peer: p.derive_several(
             2 + state.sums, p.agree(key, public), state.salt, Use.NEIGHBOURS, *sorted((me, peer))
         )
         for peer, public in sorted(message.channels.items())
     }
-    holders = sorted([me, *common])
+    holders = sorted([me, *pairs])
     parts = shamir.split(state.secrets, len(holders), message.threshold)
     shares = dict(zip(holders, parts, strict=True))
-    boxes = {
-        peer: p.encrypt(keys[me > peer], terms + shares[peer]) for peer, keys in common.items()
-    }
+    boxes = {peer: p.encrypt(keys[me > peer], terms + shares[peer]) for peer, keys in pairs.items()}
     sums = range(state.sums)
-    pair_keys = tuple({peer: keys[2 + i] for peer, keys in common.items()} for i in sums)
+    pair_keys = tuple({peer: keys[2 + i] for peer, keys in pairs.items()} for i in sums)
     escrows = tuple(
         p.encrypt(
             mask_key(_key_part(state.secrets, i), state.salt, i, me),
@@ -142,13 +143,23 @@ def share(state: State, message: m.Peers, conditions: m.Conditions) -> tuple[Sta
         stage=Stage.SHARED,
         channel_secret=b"",
         threshold=message.threshold,
-        box_keys={peer: keys[peer > me] for peer, keys in common.items()},
+        box_keys={peer: keys[peer > me] for peer, keys in pairs.items()},
         pair_keys=pair_keys,
         shares={me: shares[me]},
         keeper=keeper,
         conditions={me: conditions},
+        dealer_keys=common_key.box_keys(me, key, state.salt, message.dealers),
     )
-    return state, m.Boxes(boxes, seeds, conditions, escrows)
+    dealt = common_key.deal(me, key, state.salt, message.everyone)
+    return state, m.Boxes(boxes, seeds, conditions, escrows, dealt)
+
+
+def key_in_common(state: State, message: m.Collect) -> bytes:
+    """Return a key for this sum that all clients have and the server lacks, if one was dealt."""
+    common = state.common
+    if state.dealer_keys:
+        common = common_key.accept(state.dealer_keys, message.boxes.common if message.boxes else {})
+    return common and p.derive(common, state.salt, Use.COMMON_KEY, message.index)
 
 
 def mask(state: State, message: m.Collect, vectors: Vectors) -> tuple[State, m.Masked]:
@@ -273,7 +284,16 @@ def _open_boxes(state: State, boxes: m.Boxes | None) -> State:
         if minimum > MIN_CLIENTS or gap:
             conditions[peer] = m.Conditions(minimum, gap)
     keeper = state.keeper and sealing.accept(state.keeper, boxes.seeds)
-    return replace(state, shares=shares, keeper=keeper, box_keys={}, conditions=conditions)
+    common = common_key.accept(state.dealer_keys, boxes.common) if state.dealer_keys else b""
+    return replace(
+        state,
+        dealer_keys={},
+        common=common,
+        shares=shares,
+        keeper=keeper,
+        box_keys={},
+        conditions=conditions,
+    )
 
 
 def check_move(state: State, message: m.Instruction) -> None:

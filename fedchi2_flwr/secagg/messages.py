@@ -42,7 +42,8 @@ class Keys(Opaque, frozen=True):
 class Peers(Opaque, frozen=True):
     """Exchange 2: the neighbours' keys. Only a keeper is sent the keepers' channel keys.
 
-    `roster` lists all `clients`, for a client that asked for it.
+    `roster` lists all `clients`, for a client that asked for it. If the clients need a common key,
+    all get the keys of its `dealers`, and those get `everyone`'s.
     """
 
     threshold: Count
@@ -50,6 +51,8 @@ class Peers(Opaque, frozen=True):
     keepers: dict[Count, Key]
     clients: Count
     roster: Ids = ()
+    dealers: dict[Count, Key] = {}
+    everyone: dict[Count, Key] = {}
 
 
 class Conditions(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
@@ -72,6 +75,7 @@ class Boxes(Opaque, frozen=True):
     seeds: dict[Count, bytes]
     conditions: Conditions = Conditions()
     escrows: tuple[bytes, ...] = ()
+    common: dict[Count, bytes] = {}
 
 
 class Collect(Opaque, frozen=True):

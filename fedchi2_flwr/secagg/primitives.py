@@ -26,6 +26,8 @@ class Use(bytes, Enum):
 
     CHANNEL = b"channel"
     NEIGHBOURS = b"neighbours"
+    COMMON_BOX = b"common-box"
+    COMMON_KEY = b"common-key"
     KEEPER_BOX = b"keeper-box"
     MASK_KEY = b"mask-key"
     PAIR_MASK = b"pair-mask"

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import DropoutError, MessageError, ProtocolError
-from fedchi2_flwr.secagg import checking, sealing, shamir
+from fedchi2_flwr.secagg import checking, common_key, sealing, shamir
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg import primitives as p
 from fedchi2_flwr.secagg.client import CONDITIONS, mask_key
@@ -68,7 +68,8 @@ class Server:
     """One session: two exchanges of keys, then two exchanges for each sum and one for each seal.
 
     `keepers` is empty for a random draw, and None if nothing will be sealed. `sharing` overrides
-    the safe degree and threshold, for comparisons with other implementations.
+    the safe degree and threshold, for comparisons with other implementations. With `common`, the
+    clients get a key that the server lacks.
     """
 
     def __init__(
@@ -81,7 +82,9 @@ class Server:
         keepers: Sequence[int] | None = None,
         sharing: Sharing | None = None,
         subject: bytes = b"",
+        common: bool = False,
     ) -> None:
+        self._awaits_common, self._dealers = common, list[int]()
         self.live = set(clients)
         self.included: set[int] = set()
         self.keepers: m.Ids = ()
@@ -127,6 +130,8 @@ class Server:
         self._groups = neighbourhoods(self.live, sharing.degree)
         self._inboxes = {client: m.Boxes({}, {}) for client in self.live}
         self.keepers, roster = self._choose_keepers(), tuple(sorted(self.live))
+        if self._awaits_common:
+            self._dealers = secrets.SystemRandom().sample(roster, min(common_key.DEALERS, count))
         messages = {
             client: m.Peers(
                 sharing.threshold,
@@ -134,6 +139,8 @@ class Server:
                 {k: keys[k].channel for k in self.keepers} if client in self.keepers else {},
                 count,
                 roster if keys[client].wants_roster else (),
+                {dealer: keys[dealer].channel for dealer in self._dealers},
+                {peer: keys[peer].channel for peer in roster} if client in self._dealers else {},
             )
             for client, group in self._groups.items()
         }
@@ -144,6 +151,8 @@ class Server:
         self._begin("collect")
         if not self.sums_left:
             raise ProtocolError("the session has no keys left for another sum")
+        if self._awaits_common:
+            raise DropoutError("every client that was to deal the common key dropped out")
         self._index += 1
         self._invited, self._sum = set(self.live), Vectors.zeros(layout)
         self._check_neighbourhoods()
@@ -291,6 +300,12 @@ class Server:
         if list(map(len, reply.escrows)) != [escrow] * self._setup.sums:
             raise MessageError(f"client {client} sent the wrong number of pair keys")
         self.conditions[client], self._escrows[client] = reply.conditions, reply.escrows
+        if self._awaits_common and client in self._dealers:
+            if reply.common.keys() != self._inboxes.keys():
+                raise MessageError(f"client {client} dealt the common key to the wrong clients")
+            self._awaits_common = False
+            for peer, box in reply.common.items():
+                self._inboxes[peer].common[client] = box
         for peer, box in reply.shares.items():
             self._inboxes[peer].shares[client] = box
         for peer, box in reply.seeds.items():

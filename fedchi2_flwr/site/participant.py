@@ -49,9 +49,12 @@ Outcome = tuple[Saved | None, m.Reply]
 
 
 class Participant:
-    """`contribute` gives the site's values for a round that the policy allows."""
+    """`contribute` gives the site's values for a round that the policy allows.
 
-    def __init__(self, node: Node, me: int, contribute: Callable[[Round], Vectors]) -> None:
+    Its second argument is the key that the sum's clients have in common, if they have one.
+    """
+
+    def __init__(self, node: Node, me: int, contribute: Callable[[Round, bytes], Vectors]) -> None:
         self._node, self._me, self._contribute = node, me, contribute
 
     def answer(self, envelope: m.Envelope, saved: Saved | None) -> Outcome:
@@ -115,13 +118,14 @@ class Participant:
         node.judge(offer, current.plan_ahead, self._me, at_setup=False)
         for budget in current.budgets:
             node.spend(budget)
-        state, masked = client.mask(saved.state, step, self._values(current, offer))
+        values = self._values(current, offer, client.key_in_common(saved.state, step))
+        state, masked = client.mask(saved.state, step, values)
         node.log("released", what="masked values", bytes=len(masked.values))
         return structs.replace(saved, state=state), masked
 
-    def _values(self, current: Round, offer: Offer) -> Vectors:
+    def _values(self, current: Round, offer: Offer, common: bytes) -> Vectors:
         try:
-            values = self._contribute(current)
+            values = self._contribute(current, common)
         except RecordsError as error:
             # Format 1 promises that a study can go on without a site whose file does not fit.
             about_file = error.fault not in _ALWAYS_MASKED and not offer.plan.is_custom

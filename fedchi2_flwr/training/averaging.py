@@ -1,120 +1,265 @@
 """A weighted mean of models and metrics, as whole numbers that can be masked or encrypted.
 
-A client sends its weight w, and w times each value. Whoever opens the sum divides.
+A client sends its weight w, and w times each value. Whoever opens the sum divides. In a masked sum
+all clients first multiply w by one secret factor, which cancels in the mean and hides the total.
 """
 
 import math
-import os
-import secrets
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, structs
 from numpy.typing import NDArray
 
-from fedchi2_flwr.errors import Fault, ProtocolError, RecordsError, SiteError
+from fedchi2_flwr.errors import ProtocolError, SiteError
 from fedchi2_flwr.limits import MAX_CLIENTS, MIN_CLIENTS
-from fedchi2_flwr.secagg.fixedpoint import FixedPoint
 from fedchi2_flwr.stats.tables import Counts
+from fedchi2_flwr.text import listing
+from fedchi2_flwr.training import metrics as metric_words
+from fedchi2_flwr.training import outline as outlines
+from fedchi2_flwr.training.codes import Code, HalfWord, OneWord, TwoWords, noise
+from fedchi2_flwr.training.metrics import Metrics
+from fedchi2_flwr.training.outline import Outline, Shapes, Size
 
 Arrays = dict[str, NDArray[Any]]
 
 MAX_CLASSES = 1024
-MAX_METRICS = 16
-PRECISION = 1e-6
+PRECISION, HALF_WORD_PRECISION = 1e-6, 1e-4
 # How far a client blurs a weight that depends on its class counts, as a share of it.
 WEIGHT_NOISE = 5e-4
-_NAME_WORDS = 12
-_HEAD = 2  # the number of clients, and the weight
+LARGEST_FACTOR = 64
+# Vectors this short, such as BatchNorm's buffers, can hold large numbers and cost little.
+_SHORT = 2048
+DEFAULT_BOUND, _MORE_IF_SHORT = 2.0**30, 2**14
+# The head: the number of clients, two flags for the weight, a count, and the weight in two words.
+_CLIENTS, _BAD_WEIGHT, _LARGE_WEIGHT, _COUNT, _WEIGHT, _HEAD = 0, 1, 2, 3, 4, 6
+# Each array's flags. The last two say whether some client's type is at least that wide.
+_NOT_FINITE, _PAST_BOUND, _FLOAT32, _FLOAT64, _FLAGS = range(5)
+_PAST = "exceeds the public bound of the sum"
+
+
+class BoundError(ProtocolError):
+    """The mean does not fit its range or its precision, which a setting can mend."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One client's part. `count` is added up without a weight."""
+
+    weight: float = field(repr=False)
+    arrays: Arrays = field(repr=False)
+    metrics: Mapping[str, Any] = field(repr=False)
+    count: int = field(default=0, repr=False)
+
+
+@dataclass(frozen=True)
+class Mean:
+    """`weight` is the total times the secret factor. `error` bounds what rounding did."""
+
+    arrays: Arrays = field(repr=False)
+    metrics: Metrics
+    count: int
+    weight: float
+    error: float
 
 
 class Averaging(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The public plan of one mean. `bound` limits the weight, and the weight times any value."""
+    """The public plan of one mean. `bound` limits the weight times any value.
 
-    shapes: dict[str, tuple[Annotated[int, Meta(ge=0)], ...]]
-    dtypes: dict[str, Annotated[str, Meta(pattern="^float(16|32|64)$")]]
+    The `halved` arrays travel as their change from the model that was sent, in `unit`s.
+    """
+
+    shapes: Shapes
     clients: Annotated[int, Meta(ge=MIN_CLIENTS, le=MAX_CLIENTS)]
-    bound: Annotated[float, Meta(gt=0)]
-
-    @classmethod
-    def like(cls, arrays: Arrays, clients: int, bound: float) -> "Averaging":
-        """As in FedAvg, the mean of whole numbers is a float64."""
-        dtypes = {k: a.dtype.name if a.dtype.kind == "f" else "float64" for k, a in arrays.items()}
-        return cls(
-            shapes={k: a.shape for k, a in arrays.items()},
-            dtypes=dtypes,
-            clients=clients,
-            bound=bound,
-        )
+    bound: Annotated[float, Meta(gt=0)] = DEFAULT_BOUND
+    is_encrypted: bool = False
+    halved: frozenset[str] = frozenset()
+    unit: Annotated[float, Meta(gt=0)] = 1.0
+    metric_room: Size = 32
+    outline_room: Size = 512
 
     @property
     def length(self) -> int:
-        return _HEAD + self._size + MAX_METRICS * (1 + _NAME_WORDS)
+        return sum(self._sizes)
 
     @property
-    def largest(self) -> int:
-        """No encoded number is larger in magnitude."""
-        return (2**63 - 1) // self.clients
+    def head_length(self) -> int:
+        """So many words say whether the sum is sound."""
+        return _HEAD + _FLAGS * len(self.shapes)
 
-    def encode(self, weight: float, arrays: Arrays, metrics: Mapping[str, Any]) -> Counts:
-        if {name: array.shape for name, array in arrays.items()} != self.shapes:
-            raise SiteError("the client's arrays do not have the names and shapes of the model")
-        names = [name.encode() for name in sorted(metrics)]
-        if (
-            len(names) > MAX_METRICS
-            or any(len(name) > 4 * _NAME_WORDS for name in names)
-            or any(map(np.ndim, metrics.values()))
-        ):
-            raise SiteError(
-                f"a secure mean takes at most {MAX_METRICS} metrics, each a single number with a "
-                f"name of at most {4 * _NAME_WORDS} bytes"
-            )
-        if not weight >= 0:
-            raise RecordsError(Fault.BOUND, "the client's weight is negative or not a number")
-        numbers = [metrics[name] for name in sorted(metrics)] + [0.0] * (MAX_METRICS - len(names))
-        values = np.concatenate([[1.0], *(arrays[name].ravel() for name in self.shapes), numbers])
-        # All clients add the same names, so the sum spells them too, times the number of clients.
-        spelling = np.array(names + [b""] * (MAX_METRICS - len(names)), f"S{4 * _NAME_WORDS}")
-        return np.concatenate([[1], self._code.encode(weight * values), spelling.view("<u4")])
+    def halving(self, sent: Shapes, weight: float) -> "Averaging":
+        """Choose a unit that suits a total `weight`, even if the next is 300 times smaller."""
+        names = (n for n, shape in self.shapes.items() if sent.get(n) == shape)
+        halved = frozenset(name for name in names if not _is_short(self.shapes[name]))
+        unit = HALF_WORD_PRECISION * weight / 300 / _units_off(self.clients)
+        return structs.replace(self, halved=halved, unit=unit)
 
-    def spoiled(self) -> Counts:
-        """Return what a client past the bound encrypts: it ruins the sum, and says so in it."""
-        values = np.frombuffer(os.urandom(8 * self.length), np.int64) // (2 * self.clients)
-        return np.append(MAX_CLIENTS + 1 + secrets.randbits(40), values[1:])
+    def fits(self, reply: Reply) -> bool:
+        outline = self._outline(reply)
+        return self._holds(outline) and outlines.spelt(outline, self.outline_room)[1]
 
-    def decode(self, total: Counts) -> tuple[Arrays, dict[str, float]]:
-        clients, cut = int(total[0]), _HEAD + self._size + MAX_METRICS
-        if clients > MAX_CLIENTS:
-            # Every client that decrypts the sum says so, which points to none of them.
-            raise SiteError(f"at some client, {Fault.BOUND.value}")
+    def encode(self, reply: Reply, factor: float, sent: Arrays) -> tuple[Counts, str]:
+        """Return the words, and what is wrong with the reply, if anything.
+
+        A reply that cannot be added becomes noise, with flags that say why but not whose it is.
+        """
+        words, weight = np.zeros(self.length, np.int64), factor * reply.weight
+        head, flags, spelling, metrics, *bodies = self._parts(words)
+        head[_CLIENTS], head[_COUNT], wide = 1, reply.count, TwoWords(self.clients)
+        spelling[:] = outlines.spelt(self._outline(reply), self.outline_room)[0]
+        is_usable, problem = self.fits(reply), ""
+        if not 0 <= reply.weight <= min(self._bound_if_short, wide.bound / LARGEST_FACTOR):
+            flag = _LARGE_WEIGHT if 0 < reply.weight < math.inf else _BAD_WEIGHT
+            head[flag], is_usable, problem = self._noise(1)[0], False, "the weight is unusable"
+        raised = np.zeros(flags.shape, bool)
+        for name, own, body in zip(self.shapes if is_usable else (), raised, bodies, strict=False):
+            array = reply.arrays[name]
+            own[_FLOAT32:] = [array.dtype.kind != "f" or array.itemsize > size for size in (2, 4)]
+            is_halved = name in self.halved
+            values = (np.subtract(array, sent[name], dtype=float) if is_halved else array).ravel()
+            largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+            if not math.isfinite(largest):
+                own[_NOT_FINITE], problem = True, f"array {name!r} is not finite"
+            elif largest > self._largest(name, reply.weight, factor):
+                own[_PAST_BOUND], problem = True, f"array {name!r} is past the bound"
+            else:
+                self._code(name).encode(values, weight, body)
+        flags[raised] = self._noise(int(raised.sum()))
+        if problem or not is_usable:
+            for part in (head[_COUNT:], metrics, *bodies):
+                part[:] = self._noise(len(part))
+            return words, problem
+        wide.encode(np.ones(1), weight, head[_WEIGHT:])
+        most = wide.bound / LARGEST_FACTOR / max(reply.weight, 1)
+        metrics[:] = metric_words.encode(reply.metrics, weight, most, wide, self.metric_room)
+        return words, ""
+
+    def widened(self, total: Counts) -> "Averaging | None":
+        """Return the plan that the replies call for, if it is not this one."""
+        outline = self._read_outline(total)
+        if isinstance(outline, int):
+            return structs.replace(self, outline_room=outline)
+        if self._holds(outline):
+            return None
+        room = max(self.metric_room, outline.metric_values)
+        if outline.shapes is None:
+            return structs.replace(self, metric_room=room)
+        return structs.replace(self, shapes=outline.shapes, halved=frozenset(), metric_room=room)
+
+    def check(self, head: Counts) -> tuple[float, float]:
+        """Raise unless the sum is sound. Return its weight, and the most that rounding did."""
+        clients, flags = int(head[_CLIENTS]), head[_HEAD : self.head_length].reshape(-1, _FLAGS)
         if not MIN_CLIENTS <= clients <= self.clients:
             raise ProtocolError(f"a mean must cover {MIN_CLIENTS} to {self.clients} clients")
-        sums = self._code.decode(total[1:cut])
-        if not sums[0] > 0:
+        if head[_BAD_WEIGHT]:
+            raise ProtocolError("at some client, the weight is negative or not finite")
+        if head[_LARGE_WEIGHT]:
+            raise BoundError(f"at some client, the weight {_PAST}; raise `bound`")
+        broken, large = (
+            [name for name, flag in zip(self.shapes, flags[:, kind], strict=True) if flag]
+            for kind in (_NOT_FINITE, _PAST_BOUND)
+        )
+        if broken:
+            raise ProtocolError(f"at some client, array {listing(broken)} has NaN or infinity")
+        if large:
+            advice = "use weight_bytes=8" if self.halved & {*large} else "raise `bound`"
+            raise BoundError(
+                f"at some client, array {listing(large)} times the weight {_PAST}; {advice}"
+            )
+        weight = float(TwoWords(self.clients).decode(head[_WEIGHT:_HEAD], 1)[0])
+        if not weight > 0:
             raise ProtocolError("the clients' weights add up to zero")
-        # Each sum is off by at most half a unit per client, and so is the weight that divides it.
-        if math.ldexp(clients, -self._code.bits) / sums[0] > PRECISION:
-            raise ProtocolError(
+        units = {name: self._code(name).unit for name in self.shapes}
+        off = _units_off(clients) / weight
+        whole = [unit for name, unit in units.items() if name not in self.halved]
+        if off * max([TwoWords(self.clients).unit, *whole]) > PRECISION:
+            raise BoundError(
                 f"the weights are too small for a mean within {PRECISION:g}; "
                 "lower the strategy's bound"
             )
-        means, arrays, start = sums[1:] / sums[0], {}, 0
-        for name, shape in self.shapes.items():
-            end = start + math.prod(shape)
-            arrays[name], start = means[start:end].reshape(shape).astype(self.dtypes[name]), end
-        words, rest = np.divmod(total[cut:], clients)
-        if rest.any():
-            raise ProtocolError("the clients reported different metrics")
-        names = words.astype("<u4").view(f"S{4 * _NAME_WORDS}").tolist()
-        pairs = zip(names, means[start:].tolist(), strict=True)
-        return arrays, {name.decode(errors="replace"): mean for name, mean in pairs if name}
+        if (error := off * max(units.values(), default=0)) > HALF_WORD_PRECISION:
+            raise BoundError("the total weight fell too far for four bytes; use weight_bytes=8")
+        return weight, error
+
+    def decode(self, total: Counts, sent: Arrays) -> Mean:
+        weight, error = self.check(total)
+        head, flags, _, metrics, *bodies = self._parts(total)
+        arrays, outline = {}, self._read_outline(total)
+        if isinstance(outline, int) or not self._holds(outline):
+            raise ProtocolError("the clients' replies keep changing their arrays or metrics")
+        for (name, shape), own, body in zip(self.shapes.items(), flags, bodies, strict=True):
+            values = self._code(name).decode(body, math.prod(shape)).reshape(shape)
+            values /= weight
+            if name in self.halved:
+                values += sent[name]
+            # As in FedAvg, the mean of whole numbers is a float64.
+            bits = 64 if own[_FLOAT64] else 32 if own[_FLOAT32] else 16
+            arrays[name] = values.astype(f"float{bits}", copy=False)
+        means = metric_words.decode(metrics, weight, TwoWords(self.clients), outline)
+        return Mean(arrays, means, int(head[_COUNT]), weight, error)
+
+    def _outline(self, reply: Reply) -> Outline:
+        shapes = shapes_of(reply.arrays)
+        metrics = metric_words.outlined(reply.metrics)
+        return Outline(None if shapes == self.shapes else shapes, metrics)
+
+    def _read_outline(self, total: Counts) -> Outline | int:
+        return outlines.read(self._parts(total)[2], int(total[_CLIENTS]), self.outline_room)
+
+    def _holds(self, outline: Outline) -> bool:
+        return outline.shapes is None and outline.metric_values <= self.metric_room
+
+    def _code(self, name: str) -> Code:
+        if name in self.halved:
+            return HalfWord(self.unit, self.clients)
+        if _is_short(self.shapes[name]):
+            return TwoWords(self.clients)
+        factor = 1 if self.is_encrypted else LARGEST_FACTOR
+        return OneWord(factor * self.bound, self.clients)
+
+    def _largest(self, name: str, weight: float, factor: float) -> float:
+        """Return the largest value that a client of this weight can add."""
+        stated = self._bound_if_short if _is_short(self.shapes[name]) else self.bound
+        return min(stated, self._code(name).bound / factor) / weight if weight else math.inf
 
     @property
-    def _size(self) -> int:
-        return sum(map(math.prod, self.shapes.values()))
+    def _bound_if_short(self) -> float:
+        return self.bound * _MORE_IF_SHORT if self.bound >= DEFAULT_BOUND else self.bound
+
+    def _noise(self, count: int) -> Counts:
+        return noise(count, self.clients if self.is_encrypted else 1)
 
     @property
-    def _code(self) -> FixedPoint:
-        return FixedPoint.for_sum(self.bound, self.clients)
+    def _sizes(self) -> list[int]:
+        return [
+            _HEAD,
+            _FLAGS * len(self.shapes),
+            outlines.words(self.outline_room),
+            metric_words.WORDS * self.metric_room,
+            *(self._code(name).words(math.prod(shape)) for name, shape in self.shapes.items()),
+        ]
+
+    def _parts(self, words: Counts) -> list[Counts]:
+        head, flags, *rest = np.split(words, np.cumsum(self._sizes[:-1]))
+        return [head, flags.reshape(-1, _FLAGS), *rest]
+
+
+def shapes_of(arrays: Arrays) -> Shapes:
+    for name, array in arrays.items():
+        if array.dtype.kind not in "biuf" or array.itemsize > 8:
+            raise SiteError(
+                f"array {name!r} has the type {array.dtype}; only reals can be averaged"
+            )
+    return {name: array.shape for name, array in arrays.items()}
+
+
+def _is_short(shape: tuple[int, ...]) -> bool:
+    return len(shape) <= 1 and math.prod(shape) <= _SHORT
+
+
+def _units_off(clients: int) -> float:
+    """Each client rounds by up to half a unit. For many, this is seven standard deviations."""
+    return min(clients / 2, 2 * math.sqrt(clients))

@@ -1,10 +1,8 @@
 """The client's side of averaging, wrapped around an ordinary ClientApp."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
-from typing import NoReturn, cast
 
 import numpy as np
 from flwr.app import (
@@ -18,41 +16,47 @@ from flwr.app import (
     RecordDict,
 )
 from flwr.clientapp import ClientApp
-from flwr.clientapp.typing import ClientAppCallable
+from msgspec import structs
 from numpy.typing import ArrayLike
 
-from fedchi2_flwr.errors import Fault, InputError, MessageError, RecordsError, SiteError
-from fedchi2_flwr.flower import envelope
-from fedchi2_flwr.flower.handover import contribute
-from fedchi2_flwr.flower.mod import CLIENT_FAILED, failure, secure_sum_mod
+from fedchi2_flwr.errors import MessageError, SiteError
+from fedchi2_flwr.flower import envelope, handover
+from fedchi2_flwr.flower.mod import failure, secure_sum_mod
 from fedchi2_flwr.flower.nodes import node_of
 from fedchi2_flwr.flower.private import make_message
-from fedchi2_flwr.releases.blur import Blur
-from fedchi2_flwr.secagg import key_sharing, primitives
+from fedchi2_flwr.limits import MAX_RECORDS_PER_CLIENT
 from fedchi2_flwr.secagg import messages as m
-from fedchi2_flwr.secagg.paillier import PrivateKey
+from fedchi2_flwr.secagg import wide
+from fedchi2_flwr.secagg.fixedpoint import encode_integers
+from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.site.judging import judge_training
 from fedchi2_flwr.site.node import Node
-from fedchi2_flwr.stats.tables import Counts, as_counts
-from fedchi2_flwr.stats.weights import weight_factor
-from fedchi2_flwr.training import orders
-from fedchi2_flwr.training.averaging import MAX_CLASSES, WEIGHT_NOISE
-from fedchi2_flwr.training.orders import CountClasses, DealKey, Forget, OfferKey, Work
+from fedchi2_flwr.stats.tables import Counts
+from fedchi2_flwr.training import keys, orders, weighing
+from fedchi2_flwr.training.averaging import MAX_CLASSES, Arrays, Averaging, Reply, shapes_of
+from fedchi2_flwr.training.orders import Check, CountClasses, DealKey, Finish, OfferKey, Work
+from fedchi2_flwr.training.wrapping import Wrapped
 
-_STATE, _BLUR = "fedchi2.paillier", "fedchi2.blur"
+SaveModel = Callable[[ArrayRecord, Context], object] | None
+
+LAST_MODEL = "fedchi2.model"
+# A reply that the server's plan had no room for waits in the state for a wider one.
+_NONCE, _ARRAYS, _METRICS = (f"fedchi2.waiting.{part}" for part in ("nonce", "arrays", "metrics"))
 
 
 def with_averaging(
     app: ClientApp,
     class_counts: Callable[[Context], ArrayLike] | None = None,
     aggregation: str = "masked",
+    save_model: Callable[[ArrayRecord, Context], object] | None = None,
 ) -> ClientApp:
-    """Return a ClientApp that serves `SecureFedAvg`, `HWFedAvg` and `NWFedAvg`.
+    """Return a ClientApp that serves `SecureAggregation`, `SecureFedAvg` and its weighted kinds.
 
     Parameters
     ----------
     app : ClientApp
-        An app written for Flower's `FedAvg`. Its handlers see ordinary messages and arrays.
+        An app written for Flower's `FedAvg`. Its handlers see ordinary messages and arrays. They
+        can also be registered later, on the app that is returned.
     class_counts : callable, optional
         Returns this client's number of training examples in each class. The weighted strategies
         need it. It leaves the client only in a secure sum, though a weight that is sent in clear
@@ -61,6 +65,9 @@ def with_averaging(
         The client refuses to train or evaluate in any other way,
         so a server cannot talk it down. Unless it is "clear", only queries and χ² tests still
         reach `app` directly.
+    save_model : callable, optional
+        Under Paillier, it gets the last model and the context when the run ends. Without it, the
+        model goes into `context.state["fedchi2.model"]`.
 
     Returns
     -------
@@ -76,23 +83,15 @@ def with_averaging(
     --------
     >>> app = with_averaging(ClientApp(), lambda context: [40, 60], aggregation="masked")
     """
-    trainer = _Trainer(app, class_counts, orders.checked_aggregation(aggregation))
-
-    def route(message: Message, context: Context, _call_next: ClientAppCallable) -> Message:
-        return trainer.handle(message, context)
-
-    return ClientApp(_no_client, mods=[route])
-
-
-def _no_client(context: Context) -> NoReturn:
-    raise RuntimeError("the routing mod answers every message")
+    trainer = _Trainer(app, class_counts, orders.checked_aggregation(aggregation), save_model)
+    return Wrapped(app, trainer.handle)
 
 
 class _Trainer:
     def __init__(
-        self, app: ClientApp, class_counts: Callable[[Context], ArrayLike] | None, aggregation: str
+        self, app: ClientApp, counts: weighing.ClassCounts, aggregation: str, save: SaveModel
     ) -> None:
-        self._app, self._class_counts, self._aggregation = app, class_counts, aggregation
+        self._app, self._counts, self._aggregation, self._save = app, counts, aggregation, save
 
     def handle(self, message: Message, context: Context) -> Message:
         kind = message.metadata.message_type
@@ -115,7 +114,7 @@ class _Trainer:
             reason = error.reason if isinstance(error, SiteError) else str(error)
             with suppress(SiteError):
                 node.log("refused", reason=reason, detail=str(error))
-            return Message(Error(CLIENT_FAILED, reason), reply_to=message)
+            return Message(Error(orders.REFUSED, reason), reply_to=message)
         except Exception as error:
             if self._aggregation == "clear":
                 raise
@@ -123,110 +122,128 @@ class _Trainer:
 
     def _contribute(self, message: Message, context: Context) -> Message:
         """Answer inside a secure sum."""
-        order = m.decode(orders.ORDERS, orders.attached(message.content))
+        order, slot = m.decode(orders.ORDERS, orders.attached(message.content)), handover.current()
         if isinstance(order, CountClasses):
-            contribute(self._own_counts(context))
+            counts = weighing.own_counts(self._counts, context)
+            words = encode_integers(counts, MAX_CLASSES, MAX_RECORDS_PER_CLIENT)
         elif isinstance(order, Work) and (
-            order.aggregation == "masked" or order.task == "evaluate"
+            order.aggregation == "masked"
+            or (order.task, order.aggregation) == ("evaluate", "paillier")
         ):
-            contribute(self._encoded(order, message, context))
+            words = self._masked(order, weighing.common_factor(slot.common), message, context)
         else:
             raise self._wrong_aggregation()
+        slot.vectors = slot.round.unflagged(Vectors(words.view(np.uint64), wide.zeros(0)))
         return Message(RecordDict(), reply_to=message)
 
     def _answer(self, message: Message, context: Context, node: Node) -> RecordDict:
         """Answer outside a secure sum."""
-        order, me = m.decode(orders.ORDERS, orders.attached(message.content)), context.node_id
-        if isinstance(order, Forget):
-            context.state.pop(_STATE, None)
-            return RecordDict()
+        order = m.decode(orders.ORDERS, orders.attached(message.content))
         if isinstance(order, Work) and order.aggregation == self._aggregation == "clear":
             _admit(node, "clear", order.task)
             content = self._run(order, message, context)
-            _metrics(content)[orders.WEIGHT] = self._weight(order, content, context)
+            metrics = _metrics(content)
+            metrics[orders.WEIGHT] = weighing.weight_of(order, metrics, self._counts, context)
             return content
-        if self._aggregation != "paillier" or isinstance(order, CountClasses):
-            raise self._wrong_aggregation()
-        if isinstance(order, OfferKey):
-            judge_training(node.policy, "paillier", None)
-            secret, salt = (
-                os.urandom(primitives.KEY_BYTES),
-                primitives.session_salt(context.run_id, order.nonce),
-            )
-            context.state[_STATE] = ConfigRecord({"secret": secret, "salt": salt})
-            return orders.attach(primitives.public_key(primitives.private_key(secret)))
-        if isinstance(order, DealKey):
-            once = os.urandom(primitives.KEY_BYTES)
-            return orders.attach(
-                key_sharing.deal(me, once, _saved(context)[1], order.recipients, order.bits)
-            )
-        if order.task != "train" or order.plan is None:
-            raise self._wrong_aggregation()
-        _admit(node, "paillier", order.task, order.plan.clients)
-        try:
-            values = self._encoded(order, message, context)
-        except RecordsError as error:
-            node.log("refused", reason=error.reason, detail=str(error), masked=True)
-            values = order.plan.spoiled()
-        ciphertext = _key(order, context).encrypt(values)
-        return RecordDict({"arrays": orders.encrypted_record(ciphertext, order.plan)})
+        match order if self._aggregation == "paillier" else None:
+            case OfferKey() as offer:
+                judge_training(node.policy, "paillier", None)
+                return orders.attach(keys.offer(offer, context))
+            case DealKey() as deal:
+                return orders.attach(keys.deal(deal, context))
+            case Check() as check:
+                return orders.attach(keys.verdict(check, context))
+            case Finish() as finish:
+                return self._finish(finish, message, context)
+            case Work(task="train", plan=Averaging() as plan) as work:
+                _admit(node, "paillier", work.task, plan.clients)
+                return self._encrypted(work, plan, message, context)
+        raise self._wrong_aggregation()
 
-    def _encoded(self, order: Work, message: Message, context: Context) -> Counts:
-        if order.plan is None:
-            raise MessageError("the order has no plan")
-        content = self._run(order, message, context)
-        metrics = {
-            name: value for name, value in _metrics(content).items() if name != order.weighted_by
-        }
-        arrays = {}
+    def _masked(self, order: Work, factor: float, message: Message, context: Context) -> Counts:
+        plan, model, state = order.plan, orders.model_in(message.content), context.state
+        if plan is None or plan.is_encrypted or not plan.halved <= set(model or ()):
+            raise MessageError("the order has no plan that fits the message")
+        # The app may empty the record that it is sent.
+        sent = {name: model[name].numpy() for name in plan.halved} if model else {}
+        nonce, arrays, metrics = (state.pop(key, None) for key in (_NONCE, _ARRAYS, _METRICS))
+        if nonce and nonce["nonce"] == order.nonce and arrays is not None and metrics is not None:
+            content = RecordDict({"arrays": arrays, "metrics": metrics})
+        else:
+            content = self._run(order, message, context)
+        reply = self._reply(order, content, context)
+        if not plan.fits(reply):
+            state[_NONCE] = ConfigRecord({"nonce": order.nonce})
+            state[_ARRAYS], state[_METRICS] = orders.from_numpy(reply.arrays), _metrics(content)
+        return _encoded(plan, reply, factor, sent, context)
+
+    def _encrypted(
+        self, order: Work, plan: Averaging, message: Message, context: Context
+    ) -> RecordDict:
+        key = keys.unwrapped(order.parcel, context)
+        own = self._reply(order, self._run(order, message, context), context)
+        # The server cannot read the sum, so it gets no metrics, and the shapes in clear.
+        plan = structs.replace(plan, shapes=shapes_of(own.arrays))
+        words = _encoded(plan, Reply(own.weight, own.arrays, {}), 1, {}, context)
+        return RecordDict({"arrays": orders.encrypted_record(key.encrypt(words), plan)})
+
+    def _finish(self, order: Finish, message: Message, context: Context) -> RecordDict:
+        try:
+            for record in message.content.array_records.values():
+                model = keys.decrypted(record, keys.unwrapped(order.parcel, context))
+                if self._save:
+                    self._save(model, context)
+                else:
+                    context.state[LAST_MODEL] = model
+        finally:
+            keys.forget(context)
+        return RecordDict()
+
+    def _reply(self, order: Work, content: RecordDict, context: Context) -> Reply:
+        metrics, arrays = _metrics(content), {}
         if order.task == "train":
             if len(content.array_records) != 1:
                 raise SiteError("the train handler must reply with exactly one ArrayRecord")
             arrays = orders.to_numpy(next(iter(content.array_records.values())))
-        return order.plan.encode(self._weight(order, content, context), arrays, metrics)
+        if order.counted and order.counted not in metrics:
+            raise SiteError("adaptive clipping needs Flower's adaptiveclipping_mod on the client")
+        return Reply(
+            weighing.weight_of(order, metrics, self._counts, context),
+            arrays,
+            {name: value for name, value in metrics.items() if name != order.weighted_by},
+            int(bool(order.counted and metrics[order.counted])),
+        )
 
     def _run(self, order: Work, message: Message, context: Context) -> RecordDict:
-        """Hand the app the message that Flower's FedAvg would have sent."""
+        """Hand the app the message that the strategy made."""
         if order.aggregation != self._aggregation:
             raise self._wrong_aggregation()
+        if order.message_type.partition(".")[0] != order.task:
+            raise MessageError(f"a message to {order.task} must have that type")
         content = RecordDict({k: v for k, v in message.content.items() if k != orders.RECORD})
         for name, record in list(content.array_records.items()):
             if orders.is_encrypted(record):
-                content[name] = _decrypted(record, _key(order, context))
+                content[name] = keys.decrypted(record, keys.unwrapped(order.parcel, context))
         metadata = copy(message.metadata)
-        metadata.message_type = order.task
+        metadata.message_type = order.message_type
         reply = self._app(make_message(metadata, content), context)
         if reply.has_error():
             raise RuntimeError("the app replied with an error")
         return reply.content
 
-    def _weight(self, order: Work, content: RecordDict, context: Context) -> float:
-        examples = _metrics(content).get(order.weighted_by)
-        if not isinstance(examples, int | float):
-            raise SiteError(f"the reply's MetricRecord needs the number {order.weighted_by!r}")
-        if not order.shares:
-            return float(examples)
-        own = self._own_counts(context)[: len(order.shares)]
-        weight = examples * weight_factor(own, np.array(order.shares), order.favour)
-        return weight if self._aggregation == "clear" else _blurred(weight, own, context)
-
-    def _own_counts(self, context: Context) -> Counts:
-        if self._class_counts is None:
-            raise SiteError("a weighted strategy needs class_counts in with_averaging")
-        own = self._class_counts(context)
-        try:
-            counts = as_counts(own)
-        except InputError as error:
-            raise RecordsError(Fault.COUNTS, str(error)) from None
-        if counts.ndim != 1 or len(counts) > MAX_CLASSES:
-            raise RecordsError(
-                Fault.COUNTS,
-                f"class_counts must give one count for each of at most {MAX_CLASSES} classes",
-            )
-        return np.pad(counts, (0, MAX_CLASSES - len(counts)))
-
     def _wrong_aggregation(self) -> SiteError:
         return SiteError(f"this client takes part only with aggregation={self._aggregation!r}")
+
+
+def _encoded(
+    plan: Averaging, reply: Reply, factor: float, sent: Arrays, context: Context
+) -> Counts:
+    words, problem = plan.encode(reply, factor, sent)
+    if problem:
+        node_of(context).log(
+            "refused", reason="the reply cannot be added", detail=problem, masked=True
+        )
+    return words
 
 
 def _admit(node: Node, aggregation: str, task: str, clients: int | None = None) -> None:
@@ -237,37 +254,7 @@ def _admit(node: Node, aggregation: str, task: str, clients: int | None = None) 
     node.log("released", what=f"the reply to {task!r}, with aggregation {aggregation!r}")
 
 
-def _blurred(weight: float, counts: Counts, context: Context) -> float:
-    """To all its digits, the total weight would identify each client's class counts."""
-    # A node without a lasting secret keeps one for the run, or the rounds would average it out.
-    record = context.state.config_records.get(_BLUR) or ConfigRecord(
-        {"key": os.urandom(primitives.KEY_BYTES)}
-    )
-    if not (secret := node_of(context).secret()):
-        context.state[_BLUR], secret = record, cast(bytes, record["key"])
-    return float(Blur(secret, counts).in_proportion(np.array(weight), WEIGHT_NOISE))
-
-
 def _metrics(content: RecordDict) -> MetricRecord:
     if len(content.metric_records) != 1:
         raise SiteError("the handler must reply with exactly one MetricRecord")
     return next(iter(content.metric_records.values()))
-
-
-def _saved(context: Context) -> tuple[bytes, bytes]:
-    record = context.state.config_records.get(_STATE, ConfigRecord())
-    secret, salt = record.get("secret"), record.get("salt")
-    if not isinstance(secret, bytes) or not isinstance(salt, bytes):
-        raise MessageError("this client was not there when the Paillier key was dealt")
-    return secret, salt
-
-
-def _key(order: Work, context: Context) -> PrivateKey:
-    if context.node_id not in order.parcels:
-        raise MessageError("the order holds no Paillier key for this client")
-    return key_sharing.unwrap(context.node_id, *_saved(context), order.parcels[context.node_id])
-
-
-def _decrypted(record: ArrayRecord, key: PrivateKey) -> ArrayRecord:
-    ciphertext, plan = orders.ciphertext_of(record)
-    return orders.from_numpy(plan.decode(key.decrypt(ciphertext, plan.length))[0])

@@ -19,6 +19,7 @@ Aggregation = Literal["clear", "masked", "paillier"]
 MESSAGE_TYPE = "train.fedchi2_averaging"
 RECORD = "fedchi2.averaging"
 WEIGHT = "fedchi2-weight"
+REFUSED = 6  # Flower's code for a mod whose precondition failed
 _CIPHERTEXT, _PLAN = "fedchi2.ciphertext", "fedchi2.plan"
 
 
@@ -35,23 +36,41 @@ class DealKey(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True)
     bits: Annotated[int, Meta(ge=MIN_KEY_BITS, le=MAX_KEY_BITS, multiple_of=1024)]
 
 
-class Forget(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
-    """The run is over, so the secret that unwraps the Paillier key can go."""
+class Check(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
+    """Decrypt the head of a sum, and say whether some client has spoiled it."""
+
+    parcel: Parcel
+    head: bytes
+    plan: Averaging
+
+
+class Finish(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
+    """Keep the last model, if the message has one, and forget the Paillier key."""
+
+    parcel: Parcel
 
 
 class Work(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True, kw_only=True):
-    """Train or evaluate. Without `shares` a client's weight is its number of examples."""
+    """Train or evaluate. Without `shares` a client's weight is its number of examples.
+
+    The metric named by `counted` is a bit, which is also added up without a weight. An order that
+    repeats the last `nonce` asks for the same reply under a wider plan.
+    """
 
     task: Literal["train", "evaluate"]
     aggregation: Aggregation
     weighted_by: str
+    message_type: str = ""
+    is_unweighted: bool = False
+    counted: str | None = None
     favour: Literal["homogeneous", "heterogeneous"] = "homogeneous"
     shares: tuple[float, ...] = ()
     plan: Averaging | None = None
-    parcels: dict[int, Parcel] = {}
+    parcel: Parcel | None = None
+    nonce: bytes = b""
 
 
-Order = CountClasses | OfferKey | DealKey | Work | Forget
+Order = CountClasses | OfferKey | DealKey | Check | Work | Finish
 ORDERS: msgspec.msgpack.Decoder[Order] = msgspec.msgpack.Decoder(Order)
 
 
@@ -75,12 +94,18 @@ def attached(content: RecordDict) -> bytes:
     return data
 
 
+def model_in(content: RecordDict) -> ArrayRecord | None:
+    """Return the one model that a message holds in clear."""
+    records = list(content.array_records.values())
+    return records[0] if len(records) == 1 and not is_encrypted(records[0]) else None
+
+
 def to_numpy(record: ArrayRecord) -> Arrays:
     return {name: array.numpy() for name, array in record.items()}
 
 
 def from_numpy(arrays: Arrays) -> ArrayRecord:
-    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
+    return ArrayRecord({name: Array(np.asarray(array)) for name, array in arrays.items()})
 
 
 def encrypted_record(ciphertext: bytes, plan: Averaging) -> ArrayRecord:

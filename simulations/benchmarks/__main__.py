@@ -10,12 +10,15 @@ from simulations.benchmarks import (
     reading,
     scale,
     secure_sum,
+    training,
 )
 from simulations.common import run_parts
 
 PARTS = {
     "secure-sum": secure_sum.in_process,
     "secure-sum-ray": secure_sum.on_ray,
+    "training": training.run,
+    "training-memory": training.memory,
     "encoding": encoding.against_dense,
     "masking": encoding.masking,
     "mpyc": mpc.run,

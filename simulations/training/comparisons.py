@@ -12,21 +12,25 @@ from simulations.training.task import STRATEGIES, Task, run_locally
 
 
 def strategies(options: Options) -> Numbers:
-    """Macro F1 on held-out subjects by round, with 95% t intervals over seeds."""
+    """Macro F1 on held-out subjects by round, with 95% t intervals over seeds.
+
+    HWFedYogi is masked, and the others run in clear.
+    """
     base = Task(data="digits", hidden="8", rounds=2) if options.quick else Task()
     seeds, numbers = range(options.size(5, 2)), dict[str, Numbers]()
     for label, records in ("all records", 0), ("1,600 records", 1600):
         runs: dict[str, list[Numbers]] = {name: [] for name in STRATEGIES}
         for seed in seeds:
             for name in STRATEGIES:
-                runs[name].append(
-                    run_locally(replace(base, strategy=name, records=records, seed=seed))
-                )
+                task = replace(base, strategy=name, records=records, seed=seed)
+                masked = replace(task, aggregation="masked")
+                runs[name].append(run_locally(masked if name == "HWFedYogi" else task))
         f1 = {name: np.array([run["f1"] for run in own]) for name, own in runs.items()}
         numbers[label] = {name: _interval(scores) for name, scores in f1.items()}
         # The strategies share their seeds, so differences are far more precise than the scores.
-        numbers[f"{label}, minus FedAvg"] = {
-            n: _interval(f1[n] - f1["FedAvg"]) for n in ("HWFedAvg", "NWFedAvg")
+        pairs = ("HWFedAvg", "FedAvg"), ("NWFedAvg", "FedAvg"), ("HWFedYogi", "FedYogi")
+        numbers[f"{label}, differences"] = {
+            f"{a} - {b}": _interval(f1[a] - f1[b]) for a, b in pairs
         }
     panels = {label: numbers[label] for label in ("all records", "1,600 records")}
     figures.bands(options.output / "strategies.png", panels, "round", "macro F1")

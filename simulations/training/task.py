@@ -20,13 +20,15 @@ from simulations.common import Counts, Numbers, data_folder
 from simulations.training import model
 from simulations.training.partitions import partition
 
-STRATEGIES: dict[str, Callable[..., flower.Strategy]] = {
-    "FedAvg": flower.FedAvg,
-    "HWFedAvg": fedchi2.HWFedAvg,
-    "NWFedAvg": fedchi2.NWFedAvg,
-    "FedYogi": flower.FedYogi,
-    "FedAdam": flower.FedAdam,
-    "FedAdagrad": flower.FedAdagrad,
+# Flower's strategy, and the clients that the weights favour.
+STRATEGIES: dict[str, tuple[Callable[..., flower.Strategy], Any]] = {
+    "FedAvg": (flower.FedAvg, None),
+    "HWFedAvg": (flower.FedAvg, "homogeneous"),
+    "NWFedAvg": (flower.FedAvg, "heterogeneous"),
+    "FedYogi": (flower.FedYogi, None),
+    "HWFedYogi": (flower.FedYogi, "homogeneous"),
+    "FedAdam": (flower.FedAdam, None),
+    "FedAdagrad": (flower.FedAdagrad, None),
 }
 
 
@@ -175,9 +177,7 @@ def _strategy(task: Task) -> flower.Strategy:
     evaluating = task.clients if task.aggregation == "paillier" or task.clients <= 8 else 3
     options: Numbers = {"min_train_nodes": task.clients, "min_evaluate_nodes": evaluating}
     options |= {"min_available_nodes": task.clients, "fraction_evaluate": 1e-9}
-    kind = STRATEGIES[task.strategy]
-    if kind in (fedchi2.HWFedAvg, fedchi2.NWFedAvg):
-        return kind(aggregation=task.aggregation, **options)
-    if kind is flower.FedAvg and task.aggregation != "clear":
-        return fedchi2.SecureFedAvg(aggregation=task.aggregation, **options)
-    return kind(**options)
+    kind, favour = STRATEGIES[task.strategy]
+    if not favour and task.aggregation == "clear":
+        return kind(**options)
+    return fedchi2.SecureAggregation(kind(**options), task.aggregation, favour=favour)

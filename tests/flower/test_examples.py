@@ -77,3 +77,22 @@ def test_a_comparison_gives_the_same_scores_on_ray_as_in_process(flower):
     scores = re.search(r"HWFedAvg on all features: (\{.*\})", log)
     assert scores, log
     assert json.loads(scores[1])["f1"] == pytest.approx(run_locally(task)["f1"], abs=1e-6)
+
+
+def test_a_template_app_with_an_integer_buffer_gains_masking_by_one_line_on_each_side(flower):
+    folder = ROOT / "examples" / "template-app"
+    log = flower.run(folder, 5)
+    task = runpy.run_path(str(folder / "template_app" / "task.py"))
+    sites, state = [task["load_data"](site) for site in SITES], task["Net"]().state
+    for _ in range(3):
+        nets = [task["Net"]() for _ in sites]
+        for net, site in zip(nets, sites, strict=True):
+            for name, value in state.items():
+                net.state[name][...] = value
+            task["train"](net, *site, 0.5)
+        sizes = [len(labels) for _, labels in sites]
+        state = {name: np.average([n.state[name] for n in nets], 0, sizes) for name in state}
+    ours = json.loads(re.search(r"state: (\{.*\})", log)[1])
+    for name, value in state.items():
+        np.testing.assert_allclose(ours[name], value, rtol=1e-5, atol=1e-6)
+    assert "The server learned which clients took part" in log

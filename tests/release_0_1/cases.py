@@ -181,7 +181,7 @@ SKETCHED = {"encoding_size": 4, "seed": 1}
 SIMULATED = {"simulations": 199, "seed": 1}
 # A keeper that drops out changes the disclosure and the exchanges.
 # After dropouts, the released sketch ignored that the marginals had moved.
-DRIFTED = "pvalue", "pvalue_asymptotic", "tested", "interval", "confidence"
+DRIFTED = "pvalue", "pvalue_asymptotic", "tested", "interval", "confidence", "simulation"
 DROPOUT = {"dropped": [5], "keepers": [0, 1, 2]}
 SHARES = {"flat": [1, 1, 1, 1], "steep": [4, 3, 2, 1]}
 TEXT = "notes.csv --site-column site --text note --vocabulary terms.txt -y ward"

@@ -35,7 +35,7 @@ def test_the_quick_reproduction_writes_its_numbers_and_figures(
 
 def test_the_training_comparisons_run_on_bundled_data(tmp_path):
     options = Options(quick=True, output=tmp_path)
-    assert len(comparisons.strategies(options)["all records"]) == 6
+    assert len(comparisons.strategies(options)["all records"]) == 7
     assert comparisons.aggregations(options)["FedAvg"]["paillier"]["largest difference"] < 1e-6
 
 

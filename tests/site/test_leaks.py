@@ -32,6 +32,8 @@ from fedchi2_flwr.releases import drift
 from fedchi2_flwr.research import record_view, run_unmasked
 from fedchi2_flwr.secagg.graph import Quorum, choose_sharing
 from fedchi2_flwr.stats.strata import odds_terms
+from fedchi2_flwr.training import weighing
+from fedchi2_flwr.training.averaging import Averaging
 from tests.support.federation import Federation, levels, pinning, recording, records
 
 TABLES = np.random.default_rng(0).poisson(9, (7, 4, 5))
@@ -237,10 +239,14 @@ def test_8_nor_does_a_custom_sum_or_the_known_marginals_of_paper():
 
 def test_9_the_total_weight_leaves_a_thousand_candidates_for_the_class_counts(monkeypatch):
     counts, totals = np.array([[33, 14], [22, 29], [18, 37]]), recording(monkeypatch, "total")
+    # A client who helps the server can tell it the factor that hides the total.
+    monkeypatch.setattr(weighing, "common_factor", lambda _: 1.0)
     for _ in range(30):
         train(HWFedAvg(fraction_evaluate=0), LocalGrid(trainer(counts, "masked"), 3))
-    # The weight comes before the two parameters and the 16 metrics with their names.
-    weights = np.array([t.plain.view(np.int64)[-(3 + 16 * 13)] for t in totals[1::2]]) / 2.0**30
+    plan = Averaging(shapes={"0": (2,)}, clients=3)
+    weights = np.array(
+        [plan.check(t.plain.view(np.int64)[-plan.length :])[0] for t in totals[1::2]]
+    )
     pooled = counts.sum(axis=0)
     splits = [
         np.array([(i, j, n - i - j) for i in range(n + 1) for j in range(n + 1 - i)])
@@ -344,7 +350,7 @@ def test_no_secret_outlives_a_run_and_every_site_logs_it(method, last_site):
 def test_no_paillier_secret_outlives_a_run():
     grid = LocalGrid(trainer([[5, 5]] * 3, "paillier"), 3)
     train(SecureFedAvg(aggregation="paillier"), grid)
-    assert [dict(context.state) for context in grid._contexts.values()] == [{}] * 3
+    assert [list(context.state) for context in grid._contexts.values()] == [["fedchi2.model"]] * 3
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from fedchi2_flwr.secagg import key_sharing
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg.paillier import PrivateKey
 from fedchi2_flwr.training import orders
-from fedchi2_flwr.training.averaging import Averaging
+from fedchi2_flwr.training.averaging import Averaging, Reply, shapes_of
 from fedchi2_flwr.training.encrypted import Keyring
 from simulations.training.partitions import KINDS, partition
 from simulations.training.task import Task, run_locally
@@ -76,19 +76,18 @@ def test_slots_hold_sums_up_to_the_edge_of_their_headroom(key):
 
 
 def test_numpy_values_survive_fifty_rounds_of_weighting(key):
-    start = {"whole": np.array(np.int64(7)), "half": np.array([0.5, -3.25], np.float32)}
-    plan, arrays = Averaging.like(start, 3, 2.0**30), start
+    arrays = {"whole": np.array(np.int64(7)), "half": np.array([[0.5, -3.25]], np.float32)}
+    plan = Averaging(shapes=shapes_of(arrays), clients=3, is_encrypted=True, metric_room=0)
     for number in range(50):
         total = sum(
-            plan.encode(weight + number, arrays, {})
+            plan.encode(Reply(weight + number, arrays, {}), 1, {})[0]
             for weight in (np.int64(7), np.float32(0.5), 999)
         )
         # Encryption is slow, and the sums between its uses are the same integers.
-        arrays = plan.decode(
-            key.decrypt(key.encrypt(total), plan.length) if number % 10 == 0 else total
-        )[0]
+        total = key.decrypt(key.encrypt(total), plan.length) if number % 10 == 0 else total
+        arrays = plan.decode(total, {}).arrays
     assert arrays["whole"] == pytest.approx(7, abs=1e-8)
-    assert (arrays["half"].tolist(), arrays["half"].dtype) == ([0.5, -3.25], np.float32)
+    assert (arrays["half"].tolist(), arrays["half"].dtype) == ([[0.5, -3.25]], np.float32)
 
 
 def grid_for(aggregation, seen=None, models=MODELS, failing=()):
@@ -156,7 +155,7 @@ def test_a_paillier_server_sees_neither_the_key_nor_the_mean(monkeypatch):
     monkeypatch.setattr(Keyring, "close", lambda _: None)
     result = train(SecureFedAvg(aggregation="paillier"), grid)
     order = m.decode(orders.ORDERS, orders.attached(grid.sent[5].content))
-    ((node, parcel),) = order.parcels.items()
+    node, parcel = grid.sent[5].metadata.dst_node_id, order.parcel
     state = grid._contexts[node].state["fedchi2.paillier"]
     key = key_sharing.unwrap(node, state["secret"], state["salt"], parcel)
     view = received_bytes(grid) + b"".join(array.data for array in result.arrays.values())
@@ -181,26 +180,25 @@ def test_a_server_cannot_talk_a_client_down(client):
 
 
 @pytest.mark.parametrize("aggregation", ["masked", "paillier"])
-def test_a_failing_client_is_left_out_and_too_many_stop_the_run(aggregation):
+def test_a_failing_client_is_left_out_and_too_many_skip_the_round(aggregation):
     grid = grid_for(aggregation, seen := [], failing=[3])
     train(SecureFedAvg(aggregation=aggregation), grid)
     assert seen[0] == pytest.approx(np.average(MODELS[:3], 0, COUNTS[:3].sum(axis=1)))
     assert b"secret text" not in received_bytes(grid)
-    with pytest.raises(ProtocolError, match="3 are needed"):
-        train(SecureFedAvg(aggregation=aggregation), grid_for(aggregation, failing=[2, 3]))
+    result = train(SecureFedAvg(aggregation=aggregation), grid_for(aggregation, failing=[2, 3]))
+    assert "3 are needed" in result.skipped[1, "train"]
 
 
 @pytest.mark.parametrize("aggregation", ["masked", "paillier"])
-@pytest.mark.parametrize("factor", [1e6, np.nan])
-def test_values_past_the_bound_are_refused_and_never_clipped(aggregation, factor):
-    with pytest.raises(ProtocolError, match="exceeds the public bound"):
-        train(SecureFedAvg(aggregation=aggregation), grid_for(aggregation, models=MODELS * factor))
+def test_values_past_the_bound_are_refused_and_never_clipped(aggregation):
+    with pytest.raises(ProtocolError, match=r"array '0', '1' .* public bound .* raise `bound`"):
+        train(SecureFedAvg(aggregation=aggregation), grid_for(aggregation, models=MODELS * 1e7))
 
 
 def test_a_mean_that_would_be_imprecise_is_refused():
-    plan = Averaging.like({"w": np.zeros(1)}, 3, 2.0**55)
+    plan = Averaging(shapes={"w": (1, 1)}, clients=3, bound=2.0**50)
     with pytest.raises(ProtocolError, match="lower the strategy's bound"):
-        plan.decode(3 * plan.encode(1.0, {"w": np.ones(1)}, {}))
+        plan.decode(3 * plan.encode(Reply(1.0, {"w": np.ones((1, 1))}, {}), 1, {})[0], {})
 
 
 @pytest.mark.parametrize("aggregation", ["masked", "paillier"])

@@ -1,0 +1,1 @@
+"""Masked training in an app that is laid out like Flower's templates."""

@@ -1,0 +1,102 @@
+"""Ways to write reals as 64-bit words whose sums over the clients cannot wrap."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedchi2_flwr.secagg.fixedpoint import FixedPoint
+from fedchi2_flwr.stats.tables import Counts, Reals
+
+# Random carries hide how a sum's fraction splits among the clients.
+_CARRY_BITS = 8
+_FRACTION_BITS = 40
+
+
+def noise(count: int, clients: int = 1) -> Counts:
+    """Return random words. Without `clients` they fill the ring, and so hide any sum."""
+    words = np.frombuffer(os.urandom(8 * count), np.int64)
+    return words // (2 * clients) if clients > 1 else words.copy()
+
+
+@dataclass(frozen=True)
+class OneWord:
+    """Numbers up to `bound`, in the finest unit for which the sum fits."""
+
+    bound: float
+    clients: int
+
+    @property
+    def unit(self) -> float:
+        return math.ldexp(1, -FixedPoint.for_sum(self.bound, self.clients).bits)
+
+    def words(self, size: int) -> int:
+        return size
+
+    def encode(self, values: NDArray[Any], weight: float, out: Counts) -> None:
+        scaled = np.multiply(values, weight / self.unit, dtype=np.float64)
+        out[:] = np.rint(scaled, out=scaled)
+
+    def decode(self, total: Counts, size: int) -> Reals:
+        return np.multiply(total, self.unit, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class TwoWords:
+    """A whole part and a fraction, for the few numbers whose size nobody can foresee."""
+
+    clients: int
+
+    @property
+    def bound(self) -> float:
+        return 2.0**62 / self.clients
+
+    @property
+    def unit(self) -> float:
+        return math.ldexp(1, -min(_FRACTION_BITS, 61 - _CARRY_BITS - self.clients.bit_length()))
+
+    def words(self, size: int) -> int:
+        return 2 * size
+
+    def encode(self, values: NDArray[Any], weight: float, out: Counts) -> None:
+        fraction, whole = np.modf(np.multiply(values, weight, dtype=np.float64))
+        carries = noise(len(values)) & (2**_CARRY_BITS - 1)
+        out[0::2] = whole.astype(np.int64) - carries
+        out[1::2] = np.rint(fraction / self.unit).astype(np.int64) + carries * round(1 / self.unit)
+
+    def decode(self, total: Counts, size: int) -> Reals:
+        carries, fraction = np.divmod(total[1::2], round(1 / self.unit))
+        values: Reals = (total[0::2] + carries) + fraction * self.unit
+        return values
+
+
+@dataclass(frozen=True)
+class HalfWord:
+    """Two numbers in one word, as a + 2³² b. Each half's sum stays within ±2³¹."""
+
+    unit: float
+    clients: int
+
+    @property
+    def bound(self) -> float:
+        return ((2**31 - 1) // self.clients - 1) * self.unit
+
+    def words(self, size: int) -> int:
+        return -(-size // 2)
+
+    def encode(self, values: NDArray[Any], weight: float, out: Counts) -> None:
+        scaled = np.multiply(values, weight / self.unit, dtype=np.float64)
+        low, high = np.split(np.rint(scaled, out=scaled), [len(out)])
+        out[:] = low
+        out[: len(high)] += high.astype(np.int64) << 32
+
+    def decode(self, total: Counts, size: int) -> Reals:
+        low = total.astype(np.int32)
+        values: Reals = np.append(low, (total - low) >> 32)[:size] * self.unit
+        return values
+
+
+Code = OneWord | TwoWords | HalfWord

@@ -1,0 +1,57 @@
+"""Flower's result of a run, with what was skipped and what the server learned."""
+
+from dataclasses import dataclass, field
+
+from flwr.serverapp.strategy import Result
+
+from fedchi2_flwr.training.settings import Hiding
+
+_SEEN = {
+    "clear": "The server saw each client's model, weight and metrics.",
+    "masked": "The server learned which clients took part in each round, and the weighted means of "
+    "their models and metrics.",
+    "paillier": "The server learned which clients took part in each round, and the weighted means "
+    "of their evaluation metrics. The clients learned each round's model and total weight.",
+}
+_TOTAL = (
+    "A secret factor hid each sum's total weight from the server, to within a factor of 8. Many "
+    "rounds over the same clients narrow that down."
+)
+_CHANGED = (
+    "The clients changed between sums, so exact total weights could show one client's by "
+    "subtraction. The server can get them from a client who helps it, or from a mean that is a "
+    "simple fraction, such as an accuracy. Set cohort_size to prevent that."
+)
+
+
+@dataclass(repr=False)
+class TrainingResult(Result):
+    """A `flwr.serverapp.strategy.Result` with three more attributes.
+
+    Attributes
+    ----------
+    skipped
+        Why a step gave no mean, by its round and by "train" or "evaluate".
+    disclosure
+        What the server learned, in sentences.
+    precision
+        The most that rounding moved any parameter of any round's mean, before its own type did.
+    """
+
+    skipped: dict[tuple[int, str], str] = field(default_factory=dict)
+    disclosure: tuple[str, ...] = ()
+    precision: float = 0.0
+
+
+def disclosure(hiding: Hiding, has_changed: bool, counts_clipping: bool) -> tuple[str, ...]:
+    is_hidden = hiding.aggregation != "clear"
+    sentences = {
+        _SEEN[hiding.aggregation]: True,
+        "It learned the pooled class counts, once.": bool(hiding.favour),
+        "It learned how many clients clipped their update.": is_hidden and counts_clipping,
+        _TOTAL: is_hidden,
+        _CHANGED: is_hidden and has_changed and not hiding.cohort_size,
+        f"Every sum covered whole cohorts of at least {hiding.cohort_size} clients, so no "
+        "combination of sums shows fewer.": bool(hiding.cohort_size),
+    }
+    return tuple(sentence for sentence, holds in sentences.items() if holds)
