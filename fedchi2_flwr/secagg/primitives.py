@@ -96,8 +96,11 @@ def keystream(key: bytes) -> CipherContext:
 
 
 def mask_stream(key: bytes) -> CipherContext:
-    """Return AES-256 in counter mode. Encrypting zeros with it gives the mask for `key`."""
-    return Cipher(AES(key), CTR(_ZERO_NONCE)).encryptor()
+    """Return AES-128 in counter mode. Encrypting zeros with it gives the mask for `key`.
+
+    The key's second half is the first counter, so that no search can attack many masks at once.
+    """
+    return Cipher(AES(key[:16]), CTR(key[16:])).encryptor()
 
 
 def permuted(key: bytes, blocks: bytes) -> bytes:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedchi2_flwr.secagg.fixedpoint import FixedPoint
+from fedchi2_flwr.secagg.vectors import BLOCK
 from fedchi2_flwr.stats.tables import Counts, Reals
 
 # Random carries hide how a sum's fraction splits among the clients.
@@ -37,8 +38,9 @@ class OneWord:
         return size
 
     def encode(self, values: NDArray[Any], weight: float, out: Counts) -> None:
-        scaled = np.multiply(values, weight / self.unit, dtype=np.float64)
-        out[:] = np.rint(scaled, out=scaled)
+        scale = weight / self.unit
+        for part in (slice(start, start + BLOCK) for start in range(0, len(values), BLOCK)):
+            out[part] = np.rint(np.multiply(values[part], scale, dtype=np.float64))
 
     def decode(self, total: Counts, size: int) -> Reals:
         return np.multiply(total, self.unit, dtype=np.float64)

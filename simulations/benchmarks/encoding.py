@@ -62,7 +62,7 @@ def masking(options: Options) -> Numbers:
         zeros, buffer = memoryview(bytes(block)), bytearray(block + 16)
 
         def work() -> None:
-            stream = Cipher(AES(key), CTR(bytes(16))).encryptor()
+            stream = Cipher(AES(key[:16]), CTR(key[16:])).encryptor()
             for start in range(0, 8 * count, block):
                 stream.update_into(zeros[: 8 * count - start], buffer)
 

@@ -28,7 +28,7 @@ def _base(size: int) -> np.ndarray:
 
 
 def _trained(size: int, client: int) -> np.ndarray:
-    return _base(size) + np.float32(client / 100)
+    return np.asarray(_base(size) + np.float32(client / 100))
 
 
 def _check(mean: np.ndarray, clients: int, tolerance: float) -> None:

@@ -81,7 +81,7 @@ def test_a_comparison_gives_the_same_scores_on_ray_as_in_process(flower):
 
 def test_a_template_app_with_an_integer_buffer_gains_masking_by_one_line_on_each_side(flower):
     folder = ROOT / "examples" / "template-app"
-    log = flower.run(folder, 5)
+    log = flower.run(folder, nodes=5)
     task = runpy.run_path(str(folder / "template_app" / "task.py"))
     sites, state = [task["load_data"](site) for site in SITES], task["Net"]().state
     for _ in range(3):

@@ -58,7 +58,7 @@ def test_boxes_match_another_library_and_resist_tampering():
 def test_a_mask_is_one_unbroken_stream_across_blocks_and_rings():
     vectors = Vectors.zeros(Layout(BLOCK + 3, BLOCK + 5))
     apply_masks(vectors, [KEY])
-    stream = AES.new(KEY, AES.MODE_CTR, nonce=b"", initial_value=0).encrypt(
+    stream = AES.new(KEY[:16], AES.MODE_CTR, nonce=b"", initial_value=KEY[16:]).encrypt(
         bytes(vectors.layout.bytes)
     )
     parts = [vectors.plain, vectors.sealed[:, :BLOCK], vectors.sealed[:, BLOCK:]]
