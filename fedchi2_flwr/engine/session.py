@@ -112,7 +112,7 @@ class Session:
             *([_LATECOMERS(count=late)] if late else []),
         ]
 
-    def add_up(self, current: Round) -> Total:
+    def add_up(self, current: Round, needs_all: bool = False) -> Total:
         """Run one round, and repeat it under fresh keys if that shows nothing about any site."""
         try:
             server = self._server
@@ -121,7 +121,7 @@ class Session:
             self._growth, self._lost = current.request.growth, None
             for _ in range(_ATTEMPTS):
                 try:
-                    if self._collect(server, current):
+                    if self._collect(server, current, needs_all):
                         return self._open(server, current)
                 except KeepersLostError as error:
                     self._allow_repeat(server, error)
@@ -176,10 +176,12 @@ class Session:
         self._gap = max([self._gap, *(conditions.gap for conditions in server.conditions.values())])
         return server
 
-    def _collect(self, server: Server, current: Round) -> bool:
+    def _collect(self, server: Server, current: Round, needs_all: bool) -> bool:
         """Collect and unmask a sum. Return False if it needs fresh keys, with nothing unmasked."""
         self._exchange(server.collect(current.layout), m.encode(current.request))
         present = server.present
+        if needs_all and present != self.nodes:
+            raise DropoutError(f"{len(self.nodes - present)} client(s) left a sum that needs all")
         if len(present) >= self.quorum.fewest:
             if 0 < self._clients_before - len(present) < self._gap:
                 raise DropoutError(

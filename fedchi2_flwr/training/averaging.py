@@ -1,7 +1,7 @@
 """A weighted mean of models and metrics, as whole numbers that can be masked or encrypted.
 
 A client sends its weight w, and w times each value. Whoever opens the sum divides. In a masked sum
-all clients first multiply w by one secret factor, which cancels in the mean and hides the total.
+all clients first multiply w by one secret factor, which cancels in the mean and blurs the total.
 """
 
 import math
@@ -27,7 +27,7 @@ from fedchi2_flwr.training.outline import Outline, Shapes, Size
 Arrays = dict[str, NDArray[Any]]
 
 MAX_CLASSES = 1024
-PRECISION, HALF_WORD_PRECISION = 1e-6, 1e-4
+PRECISION, HALF_WORD_PRECISION = 2e-5, 1e-4
 # How far a client blurs a weight that depends on its class counts, as a share of it.
 WEIGHT_NOISE = 5e-4
 LARGEST_FACTOR = 64
@@ -94,7 +94,7 @@ class Averaging(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         """Choose a unit that suits a total `weight`, even if the next is 300 times smaller."""
         names = (n for n, shape in self.shapes.items() if sent.get(n) == shape)
         halved = frozenset(name for name in names if not _is_short(self.shapes[name]))
-        unit = HALF_WORD_PRECISION * weight / 300 / _units_off(self.clients)
+        unit = HALF_WORD_PRECISION * weight / 300 / (self.clients / 2)
         return structs.replace(self, halved=halved, unit=unit)
 
     def fits(self, reply: Reply) -> bool:
@@ -133,8 +133,7 @@ class Averaging(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
                 part[:] = self._noise(len(part))
             return words, problem
         wide.encode(np.ones(1), weight, head[_WEIGHT:])
-        most = wide.bound / LARGEST_FACTOR / max(reply.weight, 1)
-        metrics[:] = metric_words.encode(reply.metrics, weight, most, wide, self.metric_room)
+        metrics[:] = metric_words.encode(reply.metrics, weight, wide, self.metric_room)
         return words, ""
 
     def widened(self, total: Counts) -> "Averaging | None":
@@ -173,7 +172,8 @@ class Averaging(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         if not weight > 0:
             raise ProtocolError("the clients' weights add up to zero")
         units = {name: self._code(name).unit for name in self.shapes}
-        off = _units_off(clients) / weight
+        # Each client rounds by up to half a unit.
+        off = clients / 2 / weight
         whole = [unit for name, unit in units.items() if name not in self.halved]
         if off * max([TwoWords(self.clients).unit, *whole]) > PRECISION:
             raise BoundError(
@@ -258,8 +258,3 @@ def shapes_of(arrays: Arrays) -> Shapes:
 
 def _is_short(shape: tuple[int, ...]) -> bool:
     return len(shape) <= 1 and math.prod(shape) <= _SHORT
-
-
-def _units_off(clients: int) -> float:
-    """Each client rounds by up to half a unit. For many, this is seven standard deviations."""
-    return min(clients / 2, 2 * math.sqrt(clients))

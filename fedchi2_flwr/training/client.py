@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
+from typing import Any
 
 import numpy as np
 from flwr.app import (
@@ -95,6 +96,8 @@ class _Trainer:
 
     def handle(self, message: Message, context: Context) -> Message:
         kind = message.metadata.message_type
+        if _NONCE in context.state and _ends_the_wait(message, context):
+            _take_waiting(context)
         if kind == orders.MESSAGE_TYPE and envelope.is_ours(message.content):
             return secure_sum_mod(message, context, self._contribute)
         # Any other handler, `get_parameters` for one, might return the model in clear.
@@ -152,8 +155,10 @@ class _Trainer:
             case DealKey() as deal:
                 return orders.attach(keys.deal(deal, context))
             case Check() as check:
+                node.log("released", what="whether the encrypted sum is sound")
                 return orders.attach(keys.verdict(check, context))
             case Finish() as finish:
+                node.log("closed")
                 return self._finish(finish, message, context)
             case Work(task="train", plan=Averaging() as plan) as work:
                 _admit(node, "paillier", work.task, plan.clients)
@@ -166,14 +171,14 @@ class _Trainer:
             raise MessageError("the order has no plan that fits the message")
         # The app may empty the record that it is sent.
         sent = {name: model[name].numpy() for name in plan.halved} if model else {}
-        nonce, arrays, metrics = (state.pop(key, None) for key in (_NONCE, _ARRAYS, _METRICS))
+        nonce, arrays, metrics = _take_waiting(context)
         if nonce and nonce["nonce"] == order.nonce and arrays is not None and metrics is not None:
             content = RecordDict({"arrays": arrays, "metrics": metrics})
         else:
             content = self._run(order, message, context)
         reply = self._reply(order, content, context)
         if not plan.fits(reply):
-            state[_NONCE] = ConfigRecord({"nonce": order.nonce})
+            state[_NONCE] = ConfigRecord({"nonce": order.nonce, "run": str(context.run_id)})
             state[_ARRAYS], state[_METRICS] = orders.from_numpy(reply.arrays), _metrics(content)
         return _encoded(plan, reply, factor, sent, context)
 
@@ -183,7 +188,9 @@ class _Trainer:
         key = keys.unwrapped(order.parcel, context)
         own = self._reply(order, self._run(order, message, context), context)
         # The server cannot read the sum, so it gets no metrics, and the shapes in clear.
-        plan = structs.replace(plan, shapes=shapes_of(own.arrays))
+        shapes = shapes_of(own.arrays)
+        plan = structs.replace(plan, shapes=shapes, is_encrypted=True, halved=frozenset())
+        keys.await_check(plan, context)
         words = _encoded(plan, Reply(own.weight, own.arrays, {}), 1, {}, context)
         return RecordDict({"arrays": orders.encrypted_record(key.encrypt(words), plan)})
 
@@ -233,6 +240,18 @@ class _Trainer:
 
     def _wrong_aggregation(self) -> SiteError:
         return SiteError(f"this client takes part only with aggregation={self._aggregation!r}")
+
+
+def _take_waiting(context: Context) -> list[Any]:
+    return [context.state.pop(key, None) for key in (_NONCE, _ARRAYS, _METRICS)]
+
+
+def _ends_the_wait(message: Message, context: Context) -> bool:
+    if context.state[_NONCE].get("run") != str(context.run_id):
+        return True
+    with suppress(MessageError):
+        return envelope.unpack(message.content).step == m.encode(m.Close())
+    return False
 
 
 def _encoded(

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedchi2_flwr.secagg.fixedpoint import FixedPoint
 from fedchi2_flwr.secagg.vectors import BLOCK
 from fedchi2_flwr.stats.tables import Counts, Reals
 
 # Random carries hide how a sum's fraction splits among the clients.
-_CARRY_BITS = 8
+CARRY_BITS = 8
 _FRACTION_BITS = 40
 
 
@@ -21,6 +20,20 @@ def noise(count: int, clients: int = 1) -> Counts:
     """Return random words. Without `clients` they fill the ring, and so hide any sum."""
     words = np.frombuffer(os.urandom(8 * count), np.int64)
     return words // (2 * clients) if clients > 1 else words.copy()
+
+
+def dithered(values: NDArray[Any], scale: float) -> Reals:
+    """Scale the values, and move short floats by less than their own rounding.
+
+    Otherwise a weighted sum would lie on their grid, whose step gives the total weight away.
+    """
+    if values.dtype.kind != "f" or values.itemsize > 4:
+        return np.asarray(np.multiply(values, scale, dtype=np.float64))
+    step = scale * float(np.finfo(values.dtype).eps) / 2**10
+    scales: Reals = np.multiply(np.frombuffer(os.urandom(len(values)), np.int8), step)
+    scales += scale + step / 2
+    scales *= values
+    return scales
 
 
 @dataclass(frozen=True)
@@ -32,7 +45,8 @@ class OneWord:
 
     @property
     def unit(self) -> float:
-        return math.ldexp(1, -FixedPoint.for_sum(self.bound, self.clients).bits)
+        # The last factor leaves room for rounding and dither.
+        return self.bound * self.clients / 2.0**63 * 1.001
 
     def words(self, size: int) -> int:
         return size
@@ -40,7 +54,7 @@ class OneWord:
     def encode(self, values: NDArray[Any], weight: float, out: Counts) -> None:
         scale = weight / self.unit
         for part in (slice(start, start + BLOCK) for start in range(0, len(values), BLOCK)):
-            out[part] = np.rint(np.multiply(values[part], scale, dtype=np.float64))
+            out[part] = np.rint(dithered(values[part], scale))
 
     def decode(self, total: Counts, size: int) -> Reals:
         return np.multiply(total, self.unit, dtype=np.float64)
@@ -58,14 +72,14 @@ class TwoWords:
 
     @property
     def unit(self) -> float:
-        return math.ldexp(1, -min(_FRACTION_BITS, 61 - _CARRY_BITS - self.clients.bit_length()))
+        return math.ldexp(1, -min(_FRACTION_BITS, 61 - CARRY_BITS - self.clients.bit_length()))
 
     def words(self, size: int) -> int:
         return 2 * size
 
     def encode(self, values: NDArray[Any], weight: float, out: Counts) -> None:
-        fraction, whole = np.modf(np.multiply(values, weight, dtype=np.float64))
-        carries = noise(len(values)) & (2**_CARRY_BITS - 1)
+        fraction, whole = np.modf(dithered(values, weight))
+        carries = noise(len(values)) & (2**CARRY_BITS - 1)
         out[0::2] = whole.astype(np.int64) - carries
         out[1::2] = np.rint(fraction / self.unit).astype(np.int64) + carries * round(1 / self.unit)
 

@@ -2,13 +2,16 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
+from logging import WARNING
 
+from flwr.common import log
 from flwr.serverapp import strategy as flower
 from flwr.serverapp.strategy import FedAvg, Strategy
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.flower.private import aggregate_metricrecords
 
+_ONLY_THE_MEAN = "%s gets the clients' mean as one reply, so it cannot clip, filter or count them."
 FIXED_CLIPPING = flower.DifferentialPrivacyClientSideFixedClipping
 ADAPTIVE_CLIPPING = flower.DifferentialPrivacyClientSideAdaptiveClipping
 _FROM_THE_MEAN = {
@@ -41,6 +44,8 @@ def check_inside(layers: Sequence[Strategy], aggregation: str) -> None:
         is_ours = kind.__module__.startswith("fedchi2_flwr.")
         if not is_ours:
             _refuse_single_updates(kind)
+        if not is_ours and kind not in _FROM_THE_MEAN:
+            log(WARNING, _ONLY_THE_MEAN, kind.__name__)
         if aggregation == "paillier" and kind in _FROM_THE_MEAN - {FedAvg}:
             raise InputError(
                 f"{kind.__name__} works on the mean, which the server cannot read under Paillier; "

@@ -73,7 +73,7 @@ class Keyring:
             raise RefusalError(f"every client refused: {self._refusal}")
         self._check_count(len(included), fewest)
         plan = cast(Averaging, plan)
-        self._have_checked(total[: self._public.encrypted_bytes(plan.head_length)], plan, included)
+        self._have_checked(total[: self._public.encrypted_bytes(plan.head_length)], included)
         self._last = orders.encrypted_record(total, plan)
         return self._last, included
 
@@ -88,11 +88,11 @@ class Keyring:
                 "No client confirmed that it has the last model, and nobody else can read it",
             )
 
-    def _have_checked(self, head: bytes, plan: Averaging, nodes: set[int]) -> None:
+    def _have_checked(self, head: bytes, nodes: set[int]) -> None:
         """The server cannot see that a sum is spoiled, and would lose the model before it."""
         for node in secrets.SystemRandom().sample(sorted(nodes), _TRIED):
             for _, reply in self._ask(
-                {node: orders.attach(orders.Check(self.parcels[node], head, plan))}
+                {node: orders.attach(orders.Check(self.parcels[node], head))}
             ):
                 problem, is_about_bound = m.decode(_VERDICTS, orders.attached(reply))
                 if problem:

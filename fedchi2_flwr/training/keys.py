@@ -2,14 +2,16 @@
 
 import os
 
+import msgspec
 from flwr.app import ArrayRecord, ConfigRecord, Context
 
 from fedchi2_flwr.errors import MessageError, ProtocolError
 from fedchi2_flwr.secagg import key_sharing, primitives
+from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg.key_sharing import Parcel
 from fedchi2_flwr.secagg.paillier import PrivateKey
 from fedchi2_flwr.training import orders
-from fedchi2_flwr.training.averaging import BoundError
+from fedchi2_flwr.training.averaging import Averaging, BoundError
 
 _STATE = "fedchi2.paillier"
 
@@ -32,11 +34,22 @@ def unwrapped(parcel: Parcel | None, context: Context) -> PrivateKey:
     return key_sharing.unwrap(context.node_id, *_saved(context), parcel)
 
 
+def await_check(plan: Averaging, context: Context) -> None:
+    context.state.config_records[_STATE]["plan"] = m.encode(plan)
+
+
 def verdict(order: orders.Check, context: Context) -> tuple[str, bool]:
-    """Return what is wrong with a sum, if anything, and whether a setting would mend it."""
-    head = unwrapped(order.parcel, context).decrypt(order.head, order.plan.head_length)
+    """Return what is wrong with a sum, if anything, and whether a setting would mend it.
+
+    Each verdict tells of a plaintext, so there is one for each upload, under that upload's plan.
+    """
+    key, encoded = unwrapped(order.parcel, context), context.state[_STATE].pop("plan", None)
+    if not isinstance(encoded, bytes):
+        raise MessageError("this client has no upload that awaits a check")
+    plan = m.decode(msgspec.msgpack.Decoder(Averaging), encoded)
+    head = key.decrypt(order.head, plan.head_length)
     try:
-        order.plan.check(head)
+        plan.check(head)
     except ProtocolError as error:
         return str(error), isinstance(error, BoundError)
     return "", False

@@ -17,7 +17,7 @@ from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.common import Participation
 from fedchi2_flwr.training import orders
 
-MOST_SUMS = 64
+_MOST_SUMS = 64
 # A sample serves to train and to evaluate, and perhaps to try again with a wider plan.
 _SUMS_FOR_A_SAMPLE = 4
 UNWRAPPED = "is the ClientApp wrapped in with_averaging?"
@@ -30,20 +30,20 @@ class NobodyAnswersError(DropoutError):
 class MaskedSums:
     """While the clients stay the same, a sum takes two exchanges. Each has its own mask keys."""
 
-    def __init__(self, grid: Grid, participation: Participation) -> None:
-        self._grid, self._participation = grid, participation
+    def __init__(self, grid: Grid, participation: Participation, expected: int) -> None:
+        self._grid, self._participation, self._expected = grid, participation, expected
         self._contents: dict[int, RecordDict] = {}
         self._transport = GridTransport(grid, orders.MESSAGE_TYPE, self._contents)
         self._running: tuple[Session, Plan] | None = None
         self._done, self._holding_secrets = 0, set[int]()
 
     def add_up(
-        self, contents: Mapping[int, RecordDict], length: int, sums_left: int = MOST_SUMS
+        self, contents: Mapping[int, RecordDict], length: int, needs_all: bool = False
     ) -> tuple[Counts, set[int]]:
         """Return the sum, and the nodes that are in it."""
         if not self._running or not self._running[0].can_go_on_with(contents):
             is_sample = len(contents) < len(list(self._grid.get_node_ids()))
-            count = _SUMS_FOR_A_SAMPLE if is_sample else min(sums_left, MOST_SUMS)
+            count = min(self._expected, _SUMS_FOR_A_SAMPLE if is_sample else _MOST_SUMS)
             session = Session(self._transport, contents, self._participation, hint=UNWRAPPED)
             self._running, self._done = (session, Plan(releases=(SumSeries(count=count),))), 0
         session, plan = self._running
@@ -51,7 +51,7 @@ class MaskedSums:
         self._contents.update(contents)
         self._holding_secrets |= contents.keys()
         try:
-            (opened,) = current.split(session.add_up(current))
+            (opened,) = current.split(session.add_up(current, needs_all))
         except ProtocolError as error:
             self._running = None
             if not session.bytes_up:

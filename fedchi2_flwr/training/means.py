@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from logging import WARNING
 from typing import Literal
 
 from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.common import log
 from flwr.serverapp import Grid
 from msgspec import structs
 
@@ -13,9 +15,10 @@ from fedchi2_flwr.training import orders
 from fedchi2_flwr.training.averaging import MAX_CLASSES, Averaging, Mean, shapes_of
 from fedchi2_flwr.training.cohorts import Cohorts
 from fedchi2_flwr.training.encrypted import Keyring
-from fedchi2_flwr.training.masked import MOST_SUMS, MaskedSums
+from fedchi2_flwr.training.masked import MaskedSums
 from fedchi2_flwr.training.orders import Work
 from fedchi2_flwr.training.outline import Shapes
+from fedchi2_flwr.training.result import CHANGED
 from fedchi2_flwr.training.settings import Hiding
 
 Task = Literal["train", "evaluate"]
@@ -28,10 +31,11 @@ class Means:
     def __init__(self, grid: Grid, hiding: Hiding, timeout: float, rounds: int | None) -> None:
         self.grid, self._hiding = grid, hiding
         self._participation = hiding.participation(timeout)
-        self._sums = MaskedSums(grid, self._participation)
+        # Keys for each round's two means, the class counts, and wider plans. Without a known end,
+        # nobody would tell the nodes to forget keys that were set up ahead.
+        expected = 2 * (rounds + _PLANS_TRIED) if rounds else 1
+        self._sums = MaskedSums(grid, self._participation, expected)
         self._cohorts = Cohorts(hiding.cohort_size) if hiding.cohort_size else None
-        # Keys for each round's two means, the class counts, and wider plans.
-        self._sums_left = 2 * (rounds + _PLANS_TRIED) if rounds else MOST_SUMS
         self._shares: tuple[float, ...] = ()
         self._keyring: Keyring | None = None
         self._plans: dict[Task, tuple[Shapes, Averaging]] = {}
@@ -50,8 +54,8 @@ class Means:
         if self._hiding.favour and not self._shares:
             counted = self._cohorts.sample(nodes, len(nodes)) if self._cohorts else nodes
             contents = dict.fromkeys(counted, orders.attach(orders.CountClasses()))
-            totals, included = self._sums.add_up(contents, MAX_CLASSES, self._sums_left)
-            self._groups.add(frozenset(included))
+            totals, included = self._sums.add_up(contents, MAX_CLASSES)
+            self._covered(included)
             if not totals.any():
                 raise InputError("no client has any example in class_counts")
             self._shares = tuple((totals[: totals.nonzero()[0][-1] + 1] / totals.sum()).tolist())
@@ -74,13 +78,19 @@ class Means:
         by_node = {message.metadata.dst_node_id: message for message in messages}
         if not self._cohorts:
             return {n: own for n, own in by_node.items() if n in able or not self._keyring}
+        if any(message.content is not messages[0].content for message in messages):
+            raise InputError(
+                "cohort_size replaces the strategy's choice of nodes, so all must get one message"
+            )
         return {
             node: by_node.get(node)
             or Message(messages[0].content, node, messages[0].metadata.message_type)
             for node in self._cohorts.sample(able, len(messages))
         }
 
-    def masked(self, messages: Mapping[int, Message], order: Work) -> tuple[Mean, set[int]]:
+    def masked(
+        self, messages: Mapping[int, Message], order: Work, needs_all: bool = False
+    ) -> tuple[Mean, set[int]]:
         """Return the mean, and the nodes that it covers."""
         record = _model_in(messages) if order.task == "train" else None
         sent = orders.to_numpy(record) if record else {}
@@ -92,7 +102,7 @@ class Means:
         order = structs.replace(order, nonce=os.urandom(16))
         for _ in range(_PLANS_TRIED):
             contents = self._contents(messages, structs.replace(order, plan=plan))
-            total, included = self._sums.add_up(contents, plan.length, self._sums_left)
+            total, included = self._sums.add_up(contents, plan.length, needs_all)
             if (wider := plan.widened(total)) is None:
                 break
             plan = wider
@@ -100,7 +110,7 @@ class Means:
             raise ProtocolError("the clients' replies keep changing their arrays or metrics")
         mean = plan.decode(total, sent)
         self._plans[order.task] = shapes, plan
-        self._groups.add(frozenset(included))
+        self._covered(included)
         self.precision = max(self.precision, mean.error)
         if order.task == "train":
             self._weight_each = mean.weight / len(included)
@@ -121,13 +131,19 @@ class Means:
         model, included = self._keyring.add_up(
             self._contents(messages, structs.replace(order, plan=plan)), fewest
         )
-        self._groups.add(frozenset(included))
+        self._covered(included)
         return model
 
     def close(self) -> None:
         self._sums.close()
         if self._keyring:
             self._keyring.close()
+
+    def _covered(self, nodes: set[int]) -> None:
+        had_changed = self.has_changed
+        self._groups.add(frozenset(nodes))
+        if self.has_changed and not had_changed and not self._cohorts:
+            log(WARNING, "%s", CHANGED)
 
     def _first_plan(self, task: Task, sent: Shapes, clients: int) -> Averaging:
         """Expect what the clients returned when they were last sent such a model."""

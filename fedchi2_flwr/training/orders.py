@@ -41,7 +41,6 @@ class Check(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
 
     parcel: Parcel
     head: bytes
-    plan: Averaging
 
 
 class Finish(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):

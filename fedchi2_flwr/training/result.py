@@ -14,13 +14,12 @@ _SEEN = {
     "of their evaluation metrics. The clients learned each round's model and total weight.",
 }
 _TOTAL = (
-    "A secret factor hid each sum's total weight from the server, to within a factor of 8. Many "
-    "rounds over the same clients narrow that down."
+    "A secret factor blurred each sum's total weight. The server can still work the total out from "
+    "an integer buffer, a metric such as an accuracy, or many rounds, or get it from a client."
 )
-_CHANGED = (
-    "The clients changed between sums, so exact total weights could show one client's by "
-    "subtraction. The server can get them from a client who helps it, or from a mean that is a "
-    "simple fraction, such as an accuracy. Set cohort_size to prevent that."
+CHANGED = (
+    "The clients changed between sums. If the server works out their total weights, subtraction "
+    "can show one client's. Set cohort_size to prevent that."
 )
 
 
@@ -50,7 +49,7 @@ def disclosure(hiding: Hiding, has_changed: bool, counts_clipping: bool) -> tupl
         "It learned the pooled class counts, once.": bool(hiding.favour),
         "It learned how many clients clipped their update.": is_hidden and counts_clipping,
         _TOTAL: is_hidden,
-        _CHANGED: is_hidden and has_changed and not hiding.cohort_size,
+        CHANGED: is_hidden and has_changed and not hiding.cohort_size,
         f"Every sum covered whole cohorts of at least {hiding.cohort_size} clients, so no "
         "combination of sums shows fewer.": bool(hiding.cohort_size),
     }

@@ -50,8 +50,11 @@ class Rounds:
             (KEY_NORM_BIT for s in layers if isinstance(s, ADAPTIVE_CLIPPING)), None
         )
         self._is_accounted = any(getattr(layer, "accountant", None) for layer in layers)
-        if self._is_accounted and hiding.favour:
-            raise InputError("a privacy accountant needs equal weights, so it takes no `favour`")
+        if self._is_accounted and (hiding.favour or hiding.cohort_size):
+            raise InputError(
+                "a privacy accountant needs equal weights and its own sample, so it takes neither "
+                "favour nor cohort_size"
+            )
         if hiding.favour or not self._is_clear:
             compatibility.check_inside(layers, hiding.aggregation)
         if not self._is_clear:
@@ -108,9 +111,9 @@ class Rounds:
             if aggregation == "paillier":
                 self._encrypted = means.encrypted(asked, order)
             else:
-                self._mean, included = means.masked(asked, order)
-                if needs_all and len(included) < len(asked):
-                    raise ProtocolError("clients left, and the noise is sized for all of them")
+                # Flower's DP would discard a mean that lacks a client, and send the model again.
+                # The two means would then differ by that client's update.
+                self._mean, included = means.masked(asked, order, needs_all or self._is_private)
                 self._replies = self._as_replies(self._mean, asked, included)
             self._has_trained = True
         except (ProtocolError, InputError) as error:
@@ -121,7 +124,7 @@ class Rounds:
         return []
 
     def trained(
-        self, replies: Iterable[Message], aggregate: Callable[[list[Message]], Trained]
+        self, number: int, replies: Iterable[Message], aggregate: Callable[[list[Message]], Trained]
     ) -> Trained:
         if self._is_clear:
             self._has_trained = True
@@ -129,6 +132,8 @@ class Rounds:
         if self._hiding.aggregation == "paillier":
             return self._encrypted, None
         (arrays, metrics), self._replies = aggregate(self._replies), []
+        if self._mean and arrays is None:
+            self._skip(number, "train", "the strategy made no model of the mean")
         if metrics and self._mean and self._counted in self._mean.metrics:
             metrics[KEY_NORM_BIT] = self._mean.metrics[KEY_NORM_BIT]
         self._mean = None
@@ -167,7 +172,7 @@ class Rounds:
             self._means = Means(grid, self._hiding, _DEFAULT_TIMEOUT, None)
         return self._means
 
-    def _skip(self, number: int, task: Task, error: Exception) -> None:
+    def _skip(self, number: int, task: Task, error: Exception | str) -> None:
         self._skipped[number, task] = str(error)
         kept = "keeps the model" if task == "train" else "has no evaluation"
         log(WARNING, "Round %d %s: %s", number, kept, error)
@@ -175,11 +180,11 @@ class Rounds:
     def _as_replies(
         self, mean: Mean, asked: dict[int, Message], included: set[int]
     ) -> list[Message]:
-        """Flower's DP wrappers count the replies, the failures and the clipped updates."""
+        """Flower's DP wrappers count the replies, and the clipped updates."""
         content = self._content(mean, True)
         if not self._is_private:
             return [Message(content, reply_to=asked[min(included)])]
-        replies = [_failed(message) for node, message in asked.items() if node not in included]
+        replies = []
         for place, node in enumerate(sorted(included)):
             bit = {KEY_NORM_BIT: int(place < mean.count)} if self._counted else {}
             metrics = MetricRecord({**content.metric_records["metrics"], **bit})

@@ -52,7 +52,9 @@ class _Secured(Strategy):
         return self._rounds.send_training(server_round, messages, grid)
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Trained:
-        return self._rounds.trained(replies, partial(self._inner.aggregate_train, server_round))
+        return self._rounds.trained(
+            server_round, replies, partial(self._inner.aggregate_train, server_round)
+        )
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -91,8 +93,7 @@ class SecureAggregation(_Secured):
     max_dropout
         The share of a round's clients that it may lose.
     weight_bytes
-        8 gives a mean within 1e-6. From the second round on, 4 halves the upload, for a mean
-        within 1e-4.
+        With 4, uploads are half as large from the second round on, and the mean is within 1e-4.
     cohort_size
         Sample clients in fixed groups of at least this size, and skip a round that loses any.
         Then no combination of rounds shows one client's weight.

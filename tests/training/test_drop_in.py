@@ -16,7 +16,8 @@ from tests.support.training import START, Clients, arrays_of, assert_same, recor
 
 def odd_metrics(node, number, arrays, metrics):
     metrics |= {f"recall of class {i}, with a long name": i / (1 + node) for i in range(40)}
-    metrics |= {"history": [node * 0.5] * (30 * number), "none": [], "clock": 1.8e9 + node}
+    metrics |= {"history": [node * 0.5] * (30 * number), "none": [], "clock": 1.8e15 + node}
+    metrics |= {"flops": -3e18, "short": float(np.float32(0.1 * node))}
     metrics |= {"nan": np.nan if node == 2 else 1.0}
     metrics |= {"up": np.inf if node == 1 else 0.0, "both": [np.inf, -np.inf, 0.0][node % 3]}
 
@@ -91,13 +92,14 @@ def test_a_bad_round_is_skipped_with_a_warning_and_the_model_kept(change, why, a
     start, saved = {"bias": START["bias"]}, {}
     strategy = SecureFedAvg(aggregation=aggregation, fraction_evaluate=0)
     with caplog.at_level(logging.WARNING, "flwr"):
-        result = Clients(change, start=start).secure(
+        result = (clients := Clients(change, start=start)).secure(
             strategy,
             2,
             aggregation=aggregation,
             save_model=lambda a, c: saved.update({c.node_id: a}),
         )
     assert list(result.skipped) == [(2, "train")]
+    assert not any(context.state for context in clients.grid._contexts.values())
     assert why in result.skipped[2, "train"]
     assert f"Round 2 keeps the model: {result.skipped[2, 'train']}" in caplog.text
     expected = arrays_of(Clients(start=start).clear(FedAvg(), 1))["bias"]

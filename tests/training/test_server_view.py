@@ -1,18 +1,22 @@
 """What a masked run sends, and what the server can make of it."""
 
 from collections import Counter
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import pytest
-from flwr.serverapp.strategy import FedAvg
+from flwr.app import Message, RecordDict
+from flwr.clientapp.mod import fixedclipping_mod
+from flwr.serverapp.strategy import DifferentialPrivacyClientSideFixedClipping, FedAvg
 
-from fedchi2_flwr import SecureAggregation, SecureFedAvg
+from fedchi2_flwr import InputError, SecureAggregation, SecureFedAvg
 from fedchi2_flwr.flower.envelope import unpack
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.training.averaging import Averaging, Reply
 from fedchi2_flwr.training.codes import HalfWord, OneWord, TwoWords
+from fedchi2_flwr.training.encrypted import Keyring
 from tests.support.grids import RecordingGrid
 from tests.support.training import COUNTS, Clients, arrays_of, assert_same
 
@@ -135,3 +139,62 @@ def test_a_sum_never_shows_the_others_values_without_the_odd_clients(odd):
     *_, metrics, body = plan._parts(2 * usual + plan.encode(odd, 1, {})[0])
     assert abs(float(metrics[0])) > 2**30
     assert (abs(float(body[0])) > 2**30) == bool(odd.metrics)
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+def test_under_dp_a_round_that_lacks_a_client_is_never_unmasked(is_inside):
+    def leaving(node, number, arrays, metrics):
+        if (node, number) == (3, 1):
+            raise ConnectionError
+
+    private = partial(
+        DifferentialPrivacyClientSideFixedClipping,
+        noise_multiplier=0.1,
+        clipping_norm=1,
+        num_sampled_clients=8,
+    )
+    inner = (FedAvg if is_inside else SecureFedAvg)(fraction_evaluate=0)
+    clients = Clients(leaving, [fixedclipping_mod], start={"bias": np.zeros(2, np.float32)})
+    clients.secure(
+        SecureAggregation(private(inner)) if is_inside else private(inner), 2, RecordingGrid
+    )
+    assert {step.clients for _, step in clients.grid.steps(m.Unmask)} == {8}
+    assert [dict(context.state) for context in clients.grid._contexts.values()] == [{}] * 8
+
+
+@pytest.mark.parametrize("shape", [(64,), (8, 8)])
+def test_the_grid_of_float32_does_not_show_the_total_weight(shape):
+    plan, rng = Averaging(shapes={"w": shape}, clients=3, bound=2.0**20), np.random.default_rng(0)
+    replies = [
+        Reply(w, {"w": rng.uniform(1, 2, shape).astype(np.float32)}, {}) for w in (952, 700, 431)
+    ]
+    total = sum(plan.encode(reply, 5.3, {})[0] for reply in replies)
+    sums = plan._code("w").decode(plan._parts(total)[-1], 64) / 5.3
+    # Without dither, each sum would be a whole number of steps of 2^-23.
+    assert np.abs(sums * 2**23 - np.rint(sums * 2**23)).mean() > 0.15
+
+
+def test_cohorts_do_not_hand_one_clients_message_to_another():
+    class Personal(FedAvg):
+        def configure_train(self, server_round, arrays, config, grid):
+            return [Message(RecordDict({"arrays": arrays}), node, "train") for node in range(4)]
+
+    with pytest.raises(InputError, match="all must get one message"):
+        Clients().secure(SecureAggregation(Personal(), cohort_size=4), 1)
+
+
+def test_a_paillier_client_checks_one_sum_for_each_upload(monkeypatch):
+    monkeypatch.setattr(Keyring, "close", lambda _: None)
+    clients = Clients(start={"bias": np.zeros(2, np.float32)})
+    clients.secure(
+        SecureFedAvg(aggregation="paillier", fraction_evaluate=0), 1, RecordingGrid, "paillier"
+    )
+    (again,) = clients.grid.send_and_receive([clients.grid.sent[-1]])
+    assert "no upload that awaits a check" in again.error.reason
+
+
+def test_weights_that_add_up_to_one_pass_whatever_the_factor():
+    plan = Averaging(shapes={"w": (2, 2)}, clients=57)
+    total = 57 * plan.encode(Reply(1 / 57, {"w": np.full((2, 2), 1 / 3)}, {}), 1, {})[0]
+    mean = plan.decode(total, {})
+    assert mean.arrays["w"] == pytest.approx(np.full((2, 2), 1 / 3), abs=mean.error)

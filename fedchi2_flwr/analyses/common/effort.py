@@ -1,7 +1,7 @@
 """P-values for a batch, with the simulation spent where a decision hangs on it.
 
 A table that is far from significant stops after a few dozen draws. Those that stay near their
-floor are drawn again, and further, if a decision is still open.
+floor are drawn again, and further, if that floor is above the level.
 """
 
 import math
@@ -75,8 +75,6 @@ def infer_all(
     for most in sorted({min(20 * first, needed), needed}) if enough and first < needed else ():
         adjusted, draws = family.adjusted(found), Draws()
         held = [place for place in due if _is_held_up(found[place], family, most)]
-        if all(adjusted[place] <= family.alpha for place in held):
-            break
         # To draw again only for those that fell short would give them two chances.
         for place in held:
             is_proven = not found[place].simulation and adjusted[place] <= family.alpha
