@@ -70,6 +70,4 @@ def reuters(options: Options) -> Numbers:
 
 def clients(options: Options) -> Numbers:
     tables = np.random.default_rng(0).poisson(5, (options.size(10_000, 20), 20, 20))
-    return _against_release(
-        "clients", options.size(3, 1), lambda folder: np.save(folder / "tables.npy", tables)
-    )
+    return _against_release("clients", 1, lambda folder: np.save(folder / "tables.npy", tables))

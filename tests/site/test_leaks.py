@@ -3,6 +3,7 @@
 import itertools
 import random
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +102,7 @@ def test_4_a_site_that_needs_more_company_is_really_left_out():
 def stratified_candidates(view, near, row, column, sizes):
     """Count the triples of 2×2 tables of these sizes whose sums are `near` the server's view."""
 
+    @cache
     def splits(total):
         first, second = np.indices(np.add(sizes[:2], 1)).reshape(2, -1)
         parts = np.c_[first, second, total - first - second]
@@ -108,11 +110,17 @@ def stratified_candidates(view, near, row, column, sizes):
 
     # The variance and the expected count follow from the marginals, so those are tried first.
     n, rows, columns, count = np.array(sizes), splits(row), splits(column), 0
-    variance = (rows * (n - rows) / (n * n * (n - 1))) @ (columns * (n - columns)).T
-    corner = view[0] + (rows / n) @ columns.T
-    fits = (np.abs(variance - view[1]) <= near[1]) & (np.abs(corner - np.rint(corner)) <= near[0])
-    for i, j in zip(*np.nonzero(fits), strict=True):
-        a, r, c = splits(round(corner[i, j])), rows[i], columns[j]
+    of_rows, of_columns = rows * (n - rows) / (n * n * (n - 1)), (columns * (n - columns)).T * 1.0
+    pairs = []
+    for start in range(0, len(rows), 32):
+        variance = of_rows[start : start + 32] @ of_columns
+        hits = np.flatnonzero((variance >= view[1] - near[1]) & (variance <= view[1] + near[1]))
+        pairs.append(start * len(columns) + hits)
+    first, second = np.divmod(np.concatenate(pairs), len(columns))
+    corners = view[0] + (rows[first] / n * columns[second]).sum(axis=1)
+    fits = np.abs(corners - np.rint(corners)) <= near[0]
+    for i, j, corner in zip(first[fits], second[fits], corners[fits], strict=True):
+        a, r, c = splits(round(corner)), rows[i], columns[j]
         a = a[((a <= np.minimum(r, c)) & (a >= r + c - n)).all(axis=1)]
         odds = np.c_[a * (n - r - c + a) @ (1 / n), (r - a) * (c - a) @ (1 / n)]
         for own in a[(np.abs(odds - view[2:4]) <= near[2:4]).all(axis=1)]:
@@ -143,8 +151,7 @@ def test_5_the_stratified_sums_leave_a_thousand_candidates_for_the_sites_tables(
     near = np.ptp(views, axis=0) / 2 + 2.0**-31
     row, _, column, _ = last_rounds[0][-13:-9]
     n, count = tables.sum(), 0
-    # Most candidates have about the true sizes, so those come first.
-    for sizes in sorted(itertools.combinations(range(8, 80), 2), key=lambda s: abs(60 - s[0])):
+    for sizes in itertools.combinations(range(8, 80), 2):
         if count < 1000 and (last := n - sum(sizes)) > sizes[1]:
             # The three sites can hold the three tables in any order.
             count += 6 * stratified_candidates(views[0], near, row, column, (*sizes, last))
