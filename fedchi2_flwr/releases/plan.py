@@ -11,7 +11,7 @@ from msgspec import structs
 from fedchi2_flwr import limits
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice
-from fedchi2_flwr.releases.base import Kind, Release
+from fedchi2_flwr.releases.base import Release
 from fedchi2_flwr.releases.cells import Cells, SealedCells
 from fedchi2_flwr.releases.checked import Checked, CheckedCells, CheckedFit, CheckedStatistic
 from fedchi2_flwr.releases.choice import ExactOrSketch
@@ -73,7 +73,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         if not self.releases or bool(self.discovery) != bool(self.question.undeclared):
             raise InputError("a plan needs a release, and discovery for exactly its open levels")
         for release in self.releases:
-            custom = release.kind is Kind.CUSTOM_SUM
+            custom = isinstance(release, CustomSum | SumSeries)
             if custom == bool(release.tables) or (custom and len(self.releases) > 1):
                 raise InputError("a plan has either one custom sum, or tables in every release")
             if len(release.tables) > 1 and not release.takes_many_tables:
@@ -104,7 +104,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     @property
     def is_custom(self) -> bool:
-        return self.releases[0].kind is Kind.CUSTOM_SUM
+        return isinstance(self.releases[0], CustomSum | SumSeries)
 
     @property
     def series(self) -> int:

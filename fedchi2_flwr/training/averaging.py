@@ -20,7 +20,7 @@ from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.text import listing
 from fedchi2_flwr.training import metrics as metric_words
 from fedchi2_flwr.training import outline as outlines
-from fedchi2_flwr.training.codes import Code, HalfWord, OneWord, TwoWords, noise
+from fedchi2_flwr.training.codes import Code, HalfWord, OneWord, TwoWords, change, noise
 from fedchi2_flwr.training.metrics import Metrics
 from fedchi2_flwr.training.outline import Outline, Shapes, Size
 
@@ -69,13 +69,15 @@ class Mean:
 class Averaging(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The public plan of one mean. `bound` limits the weight times any value.
 
-    The `halved` arrays travel as their change from the model that was sent, in `unit`s.
+    The `relative` arrays travel as their change from the model that was sent. Of those, the
+    `halved` ones take four bytes, in `unit`s.
     """
 
     shapes: Shapes
     clients: Annotated[int, Meta(ge=MIN_CLIENTS, le=MAX_CLIENTS)]
     bound: Annotated[float, Meta(gt=0)] = DEFAULT_BOUND
     is_encrypted: bool = False
+    relative: frozenset[str] = frozenset()
     halved: frozenset[str] = frozenset()
     unit: Annotated[float, Meta(gt=0)] = 1.0
     metric_room: Size = 32
@@ -90,10 +92,14 @@ class Averaging(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         """So many words say whether the sum is sound."""
         return _HEAD + _FLAGS * len(self.shapes)
 
-    def halving(self, sent: Shapes, weight: float) -> "Averaging":
+    def against(self, sent: Shapes) -> "Averaging":
+        """Return the plan with eight bytes, for clients that are sent a model of these shapes."""
+        same = frozenset(name for name, shape in self.shapes.items() if sent.get(name) == shape)
+        return structs.replace(self, relative=same, halved=frozenset())
+
+    def halving(self, weight: float) -> "Averaging":
         """Choose a unit that suits a total `weight`, even if the next is 300 times smaller."""
-        names = (n for n, shape in self.shapes.items() if sent.get(n) == shape)
-        halved = frozenset(name for name in names if not _is_short(self.shapes[name]))
+        halved = frozenset(name for name in self.relative if not _is_short(self.shapes[name]))
         unit = HALF_WORD_PRECISION * weight / 300 / (self.clients / 2)
         return structs.replace(self, halved=halved, unit=unit)
 
@@ -118,8 +124,8 @@ class Averaging(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         for name, own, body in zip(self.shapes if is_usable else (), raised, bodies, strict=False):
             array = reply.arrays[name]
             own[_FLOAT32:] = [array.dtype.kind != "f" or array.itemsize > size for size in (2, 4)]
-            is_halved = name in self.halved
-            values = (np.subtract(array, sent[name], dtype=float) if is_halved else array).ravel()
+            with np.errstate(invalid="ignore"):
+                values = change(array, sent[name] if name in self.relative else None, reply.weight)
             largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
             if not math.isfinite(largest):
                 own[_NOT_FINITE], problem = True, f"array {name!r} is not finite"
@@ -133,10 +139,12 @@ class Averaging(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
                 part[:] = self._noise(len(part))
             return words, problem
         wide.encode(np.ones(1), weight, head[_WEIGHT:])
-        metrics[:] = metric_words.encode(reply.metrics, weight, wide, self.metric_room)
+        metrics[:] = metric_words.encode(
+            reply.metrics, reply.weight, factor, wide, self.metric_room
+        )
         return words, ""
 
-    def widened(self, total: Counts) -> "Averaging | None":
+    def widened(self, total: Counts, sent: Shapes) -> "Averaging | None":
         """Return the plan that the replies call for, if it is not this one."""
         outline = self._read_outline(total)
         if isinstance(outline, int):
@@ -146,7 +154,7 @@ class Averaging(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         room = max(self.metric_room, outline.metric_values)
         if outline.shapes is None:
             return structs.replace(self, metric_room=room)
-        return structs.replace(self, shapes=outline.shapes, halved=frozenset(), metric_room=room)
+        return structs.replace(self, shapes=outline.shapes, metric_room=room).against(sent)
 
     def check(self, head: Counts) -> tuple[float, float]:
         """Raise unless the sum is sound. Return its weight, and the most that rounding did."""
@@ -193,7 +201,7 @@ class Averaging(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         for (name, shape), own, body in zip(self.shapes.items(), flags, bodies, strict=True):
             values = self._code(name).decode(body, math.prod(shape)).reshape(shape)
             values /= weight
-            if name in self.halved:
+            if name in self.relative:
                 values += sent[name]
             # As in FedAvg, the mean of whole numbers is a float64.
             bits = 64 if own[_FLOAT64] else 32 if own[_FLOAT32] else 16

@@ -167,10 +167,14 @@ class _Trainer:
 
     def _masked(self, order: Work, factor: float, message: Message, context: Context) -> Counts:
         plan, model, state = order.plan, orders.model_in(message.content), context.state
-        if plan is None or plan.is_encrypted or not plan.halved <= set(model or ()):
+        if (
+            plan is None
+            or plan.is_encrypted
+            or not plan.halved <= plan.relative <= set(model or ())
+        ):
             raise MessageError("the order has no plan that fits the message")
         # The app may empty the record that it is sent.
-        sent = {name: model[name].numpy() for name in plan.halved} if model else {}
+        sent = {name: model[name].numpy() for name in plan.relative} if model else {}
         nonce, arrays, metrics = _take_waiting(context)
         if nonce and nonce["nonce"] == order.nonce and arrays is not None and metrics is not None:
             content = RecordDict({"arrays": arrays, "metrics": metrics})
@@ -189,7 +193,7 @@ class _Trainer:
         own = self._reply(order, self._run(order, message, context), context)
         # The server cannot read the sum, so it gets no metrics, and the shapes in clear.
         shapes = shapes_of(own.arrays)
-        plan = structs.replace(plan, shapes=shapes, is_encrypted=True, halved=frozenset())
+        plan = structs.replace(plan, shapes=shapes, is_encrypted=True).against({})
         keys.await_check(plan, context)
         words = _encoded(plan, Reply(own.weight, own.arrays, {}), 1, {}, context)
         return RecordDict({"arrays": orders.encrypted_record(key.encrypt(words), plan)})

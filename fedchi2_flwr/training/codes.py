@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedchi2_flwr.secagg.primitives import KEY_BYTES, mask_stream
 from fedchi2_flwr.secagg.vectors import BLOCK
 from fedchi2_flwr.stats.tables import Counts, Reals
 
 # Random carries hide how a sum's fraction splits among the clients.
 CARRY_BITS = 8
 _FRACTION_BITS = 40
+# In steps of a float's own grid, on each side.
+_DITHER = 4
 
 
 def noise(count: int, clients: int = 1) -> Counts:
@@ -22,18 +25,27 @@ def noise(count: int, clients: int = 1) -> Counts:
     return words // (2 * clients) if clients > 1 else words.copy()
 
 
-def dithered(values: NDArray[Any], scale: float) -> Reals:
-    """Scale the values, and move short floats by less than their own rounding.
+def change(values: NDArray[Any], sent: NDArray[Any] | None, weight: float) -> Reals:
+    """Return how the values differ from those that were sent, with dither on short floats.
 
-    Otherwise a weighted sum would lie on their grid, whose step gives the total weight away.
+    The server knows the values that stay, so any rounding of them would fingerprint the weights.
+    The others would put the sum on their type's grid, whose step shows the total weight. Once it is
+    weighted, the dither is as large for every client of weight 1 or more.
     """
-    if values.dtype.kind != "f" or values.itemsize > 4:
-        return np.asarray(np.multiply(values, scale, dtype=np.float64))
-    step = scale * float(np.finfo(values.dtype).eps) / 2**10
-    scales: Reals = np.multiply(np.frombuffer(os.urandom(len(values)), np.int8), step)
-    scales += scale + step / 2
-    scales *= values
-    return scales
+    values, changes = values.ravel(), np.empty(values.size)
+    before = np.broadcast_to(0.0, values.shape) if sent is None else sent.ravel()
+    is_short = values.dtype.kind == "f" and values.itemsize <= 4
+    step = _DITHER * float(np.finfo(values.dtype).eps) / 127.5 / max(weight, 1) if is_short else 0
+    stream = mask_stream(os.urandom(KEY_BYTES))
+    for part in (slice(start, start + BLOCK) for start in range(0, len(values), BLOCK)):
+        own = np.subtract(values[part], before[part], out=changes[part], dtype=np.float64)
+        if step:
+            dither = np.frombuffer(stream.update(bytes(len(own))), np.int8) + np.float32(0.5)
+            dither *= np.float32(step)
+            dither *= values[part]
+            dither *= own != 0
+            own += dither
+    return changes
 
 
 @dataclass(frozen=True)
@@ -45,16 +57,16 @@ class OneWord:
 
     @property
     def unit(self) -> float:
-        # The last factor leaves room for rounding and dither.
+        # The last factor leaves room for rounding.
         return self.bound * self.clients / 2.0**63 * 1.001
 
     def words(self, size: int) -> int:
         return size
 
-    def encode(self, values: NDArray[Any], weight: float, out: Counts) -> None:
+    def encode(self, values: Reals, weight: float, out: Counts) -> None:
         scale = weight / self.unit
         for part in (slice(start, start + BLOCK) for start in range(0, len(values), BLOCK)):
-            out[part] = np.rint(dithered(values[part], scale))
+            out[part] = np.rint(values[part] * scale)
 
     def decode(self, total: Counts, size: int) -> Reals:
         return np.multiply(total, self.unit, dtype=np.float64)
@@ -77,8 +89,8 @@ class TwoWords:
     def words(self, size: int) -> int:
         return 2 * size
 
-    def encode(self, values: NDArray[Any], weight: float, out: Counts) -> None:
-        fraction, whole = np.modf(dithered(values, weight))
+    def encode(self, values: Reals, weight: float, out: Counts) -> None:
+        fraction, whole = np.modf(values * weight)
         carries = noise(len(values)) & (2**CARRY_BITS - 1)
         out[0::2] = whole.astype(np.int64) - carries
         out[1::2] = np.rint(fraction / self.unit).astype(np.int64) + carries * round(1 / self.unit)
@@ -103,8 +115,8 @@ class HalfWord:
     def words(self, size: int) -> int:
         return -(-size // 2)
 
-    def encode(self, values: NDArray[Any], weight: float, out: Counts) -> None:
-        scaled = np.multiply(values, weight / self.unit, dtype=np.float64)
+    def encode(self, values: Reals, weight: float, out: Counts) -> None:
+        scaled = values * (weight / self.unit)
         low, high = np.split(np.rint(scaled, out=scaled), [len(out)])
         out[:] = low
         out[: len(high)] += high.astype(np.int64) << 32

@@ -103,14 +103,14 @@ class Means:
         for _ in range(_PLANS_TRIED):
             contents = self._contents(messages, structs.replace(order, plan=plan))
             total, included = self._sums.add_up(contents, plan.length, needs_all)
-            if (wider := plan.widened(total)) is None:
+            if (wider := plan.widened(total, shapes)) is None:
                 break
             plan = wider
         else:
             raise ProtocolError("the clients' replies keep changing their arrays or metrics")
+        self._covered(included)
         mean = plan.decode(total, sent)
         self._plans[order.task] = shapes, plan
-        self._covered(included)
         self.precision = max(self.precision, mean.error)
         if order.task == "train":
             self._weight_each = mean.weight / len(included)
@@ -151,11 +151,12 @@ class Means:
         if task in self._plans:
             before, last = self._plans[task]
             shapes = last.shapes if before == sent else sent
-            plan = structs.replace(last, shapes=shapes, clients=clients, halved=frozenset())
+            plan = structs.replace(last, shapes=shapes, clients=clients)
+        plan = plan.against(sent)
         if task == "train" and self._hiding.weight_bytes == 4:
             # The unit follows from the last round, so after a failure eight bytes find it anew.
             weight, self._weight_each = self._weight_each * clients, 0.0
-            return plan.halving(sent, weight) if weight else plan
+            return plan.halving(weight) if weight else plan
         return plan
 
     def _contents(self, messages: Mapping[int, Message], order: Work) -> dict[int, RecordDict]:

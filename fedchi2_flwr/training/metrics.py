@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedchi2_flwr.stats.tables import Counts
-from fedchi2_flwr.training.codes import CARRY_BITS, TwoWords, dithered, noise
+from fedchi2_flwr.training.codes import CARRY_BITS, TwoWords, change, noise
 from fedchi2_flwr.training.outline import Outline
 
 Metrics = dict[str, float | list[float]]
@@ -26,15 +26,18 @@ def outlined(metrics: Mapping[str, Any]) -> tuple[tuple[str, int | None], ...]:
     return tuple((n, len(metrics[n]) if isinstance(metrics[n], list) else None) for n in names)
 
 
-def encode(metrics: Mapping[str, Any], weight: float, code: TwoWords, room: int) -> Counts:
+def encode(
+    metrics: Mapping[str, Any], weight: float, factor: float, code: TwoWords, room: int
+) -> Counts:
     """A place that this client leaves empty gets noise, or the sum would cover only the others."""
     words = noise(WORDS * room).reshape(room, WORDS)
     values = (float(value) for name in sorted(metrics) for value in np.ravel(metrics[name]))
     for own, value in zip(words, values, strict=False):
-        if abs(value) * weight < _LARGE * code.bound:
+        if abs(value) * weight * factor < _LARGE * code.bound / 2:
             # A loss is often a float32, and needs the same dither as a parameter.
             is_short = abs(value) < 2**24 and value % 1 and value == float(np.float32(value))
-            (scaled,) = dithered(np.array([value], np.float32 if is_short else float), weight)
+            (exact,) = change(np.array([value], np.float32 if is_short else float), None, weight)
+            scaled = exact * weight * factor
             large, carry = round(scaled / _LARGE), secrets.randbits(CARRY_BITS)
             code.encode(np.array([scaled - large * _LARGE]), 1.0, own[:2])
             own[0], own[2], own[3:] = own[0] - carry * _LARGE, large + carry, 0

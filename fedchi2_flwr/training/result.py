@@ -15,7 +15,8 @@ _SEEN = {
 }
 _TOTAL = (
     "A secret factor blurred each sum's total weight. The server can still work the total out from "
-    "an integer buffer, a metric such as an accuracy, or many rounds, or get it from a client."
+    "an integer buffer, a metric such as an accuracy, a value that it can predict, or many "
+    "rounds. A client can also give it away."
 )
 CHANGED = (
     "The clients changed between sums. If the server works out their total weights, subtraction "
@@ -34,7 +35,8 @@ class TrainingResult(Result):
     disclosure
         What the server learned, in sentences.
     precision
-        The most that rounding moved any parameter of any round's mean, before its own type did.
+        The most that rounding moved any parameter of any round's mean. The dither on short floats
+        comes on top; see `docs/training.md`.
     """
 
     skipped: dict[tuple[int, str], str] = field(default_factory=dict)

@@ -198,3 +198,9 @@ def test_weights_that_add_up_to_one_pass_whatever_the_factor():
     total = 57 * plan.encode(Reply(1 / 57, {"w": np.full((2, 2), 1 / 3)}, {}), 1, {})[0]
     mean = plan.decode(total, {})
     assert mean.arrays["w"] == pytest.approx(np.full((2, 2), 1 / 3), abs=mean.error)
+
+
+def test_a_frozen_layer_adds_exactly_nothing_whatever_the_weight():
+    frozen = {"w": np.random.default_rng(0).normal(size=(30, 30)).astype(np.float32)}
+    plan = Averaging(shapes={"w": (30, 30)}, clients=3).against({"w": (30, 30)})
+    assert not plan._parts(plan.encode(Reply(310, frozen, {}), 5.3, frozen)[0])[-1].any()
