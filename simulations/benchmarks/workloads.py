@@ -7,13 +7,15 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fedchi2_flwr import FedChi2Selector, chi2_contingency, run_study
+from fedchi2_flwr import FedChi2Selector, chi2_contingency, result_from_json, run_study
 
 
 def wide(folder: Path) -> Any:
@@ -21,7 +23,15 @@ def wide(folder: Path) -> Any:
 
 
 def adult(folder: Path) -> Any:
-    return run_study(folder / "adult.csv.gz", analysis="screen", clients=5, seed=1)
+    """Only the command line deals one file out to several sites."""
+    (command,), output = entry_points(group="console_scripts", name="fedchi2"), folder / "out.json"
+    sys.argv = ["fedchi2", "screen", str(folder / "adult.csv.gz"), "--clients", "5", "--seed", "1"]
+    sys.argv += ["--output", str(output)]
+    with suppress(SystemExit), redirect_stdout(sys.stderr):
+        command.load()()
+    text = output.read_text("utf-8")
+    output.unlink()
+    return result_from_json(text)
 
 
 def reuters(folder: Path) -> Any:
