@@ -1,7 +1,7 @@
 """P-values for a batch, with the simulation spent where a decision hangs on it.
 
 A table that is far from significant stops after a few dozen draws. Those that stay near their
-floor are drawn again, and further, if that floor is above the level.
+floor are drawn again, and further, if that floor could stand in the way.
 """
 
 import math
@@ -34,6 +34,14 @@ class Family:
     def level(self) -> float:
         """A p-value this small is rejected whatever the others are."""
         return self.alpha / self.size
+
+    def assured(self, found: dict[int, Inference]) -> float:
+        """Return a p-value that is rejected for certain, given the tests that drew nothing."""
+        certain = self.adjusted({place: i for place, i in found.items() if not i.simulation})
+        rejected = sum(value <= self.alpha for value in certain.values())
+        if self.adjust == "bh":
+            return self.alpha * (rejected + 1) / self.size
+        return self.alpha / max(self.size - rejected, 1)
 
     def adjusted(self, found: dict[int, Inference]) -> dict[int, float]:
         """An unreliable p-value counts as 1, so that it neither rejects nor helps another to."""
@@ -73,12 +81,10 @@ def infer_all(
         found[place] = testable[place].infer(rules, rng, first, family.level, draws, enough)
     left = _FOR_DECISIONS
     for most in sorted({min(20 * first, needed), needed}) if enough and first < needed else ():
-        adjusted, draws = family.adjusted(found), Draws()
-        held = [place for place in due if _is_held_up(found[place], family, most)]
+        assured, draws = family.assured(found), Draws()
         # To draw again only for those that fell short would give them two chances.
-        for place in held:
-            is_proven = not found[place].simulation and adjusted[place] <= family.alpha
-            if not is_proven and most * cells[place] <= left:
+        for place in due:
+            if _is_held_up(found[place], assured, most) and most * cells[place] <= left:
                 found[place] = again = testable[place].infer(
                     rules, rng, most, family.level, draws, _FEWEST_EXTREME
                 )
@@ -93,6 +99,6 @@ def floor_of(inference: Inference) -> float:
     return inference.finding.pvalue if inference.finding.at_floor else 0.0
 
 
-def _is_held_up(inference: Inference, family: Family, draws: int) -> bool:
+def _is_held_up(inference: Inference, assured: float, draws: int) -> bool:
     floor = floor_of(inference)
-    return floor > max(family.level, 1 / (draws + 1)) and inference.finding.pvalue < 4 * floor
+    return floor > max(assured, 1 / (draws + 1)) and inference.finding.pvalue < 4 * floor
