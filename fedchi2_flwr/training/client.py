@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from flwr.app import (
@@ -38,6 +38,7 @@ from fedchi2_flwr.training.averaging import MAX_CLASSES, Arrays, Averaging, Repl
 from fedchi2_flwr.training.orders import Check, CountClasses, DealKey, Finish, OfferKey, Work
 from fedchi2_flwr.training.wrapping import Wrapped
 
+Record = TypeVar("Record", ArrayRecord, MetricRecord)
 SaveModel = Callable[[ArrayRecord, Context], object] | None
 
 LAST_MODEL = "fedchi2.model"
@@ -145,7 +146,7 @@ class _Trainer:
         if isinstance(order, Work) and order.aggregation == self._aggregation == "clear":
             _admit(node, "clear", order.task)
             content = self._run(order, message, context)
-            metrics = _metrics(content)
+            metrics = _only(MetricRecord, content)
             metrics[orders.WEIGHT] = weighing.weight_of(order, metrics, self._counts, context)
             return content
         match order if self._aggregation == "paillier" else None:
@@ -183,7 +184,10 @@ class _Trainer:
         reply = self._reply(order, content, context)
         if not plan.fits(reply):
             state[_NONCE] = ConfigRecord({"nonce": order.nonce, "run": str(context.run_id)})
-            state[_ARRAYS], state[_METRICS] = orders.from_numpy(reply.arrays), _metrics(content)
+            state[_ARRAYS], state[_METRICS] = (
+                orders.from_numpy(reply.arrays),
+                _only(MetricRecord, content),
+            )
         return _encoded(plan, reply, factor, sent, context)
 
     def _encrypted(
@@ -211,11 +215,9 @@ class _Trainer:
         return RecordDict()
 
     def _reply(self, order: Work, content: RecordDict, context: Context) -> Reply:
-        metrics, arrays = _metrics(content), {}
+        metrics, arrays = _only(MetricRecord, content), {}
         if order.task == "train":
-            if len(content.array_records) != 1:
-                raise SiteError("the train handler must reply with exactly one ArrayRecord")
-            arrays = orders.to_numpy(next(iter(content.array_records.values())))
+            arrays = orders.to_numpy(_only(ArrayRecord, content))
         if order.counted and order.counted not in metrics:
             raise SiteError("adaptive clipping needs Flower's adaptiveclipping_mod on the client")
         return Reply(
@@ -277,7 +279,9 @@ def _admit(node: Node, aggregation: str, task: str, clients: int | None = None) 
     node.log("released", what=f"the reply to {task!r}, with aggregation {aggregation!r}")
 
 
-def _metrics(content: RecordDict) -> MetricRecord:
-    if len(content.metric_records) != 1:
-        raise SiteError("the handler must reply with exactly one MetricRecord")
-    return next(iter(content.metric_records.values()))
+def _only(kind: type[Record], content: RecordDict) -> Record:
+    """Flower's own views make a reference cycle, which would keep each model in memory."""
+    records = [record for record in content.values() if isinstance(record, kind)]
+    if len(records) != 1:
+        raise SiteError(f"the handler must reply with exactly one {kind.__name__}")
+    return records[0]
