@@ -83,7 +83,7 @@ def test_a_template_app_with_an_integer_buffer_gains_masking_by_one_line_on_each
     folder = ROOT / "examples" / "template-app"
     log = flower.run(folder, nodes=5)
     task = runpy.run_path(str(folder / "template_app" / "task.py"))
-    sites, state = [task["load_data"](site) for site in SITES], task["Net"]().state
+    sites, state = [task["load_data"](site) for site in range(5)], task["Net"]().state
     for _ in range(3):
         nets = [task["Net"]() for _ in sites]
         for net, site in zip(nets, sites, strict=True):
