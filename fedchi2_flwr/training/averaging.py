@@ -107,13 +107,15 @@ class Averaging(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         outline = self._outline(reply)
         return self._holds(outline) and outlines.spelt(outline, self.outline_room)[1]
 
-    def encode(self, reply: Reply, factor: float, sent: Arrays) -> tuple[Counts, str]:
-        """Return the words, and what is wrong with the reply, if anything.
+    def encode(
+        self, reply: Reply, factor: float, sent: Arrays, lead: int = 0
+    ) -> tuple[Counts, str]:
+        """Return the words after `lead` zeros, and what is wrong with the reply, if anything.
 
         A reply that cannot be added becomes noise, with flags that say why but not whose it is.
         """
-        words, weight = np.zeros(self.length, np.int64), factor * reply.weight
-        head, flags, spelling, metrics, *bodies = self._parts(words)
+        words, weight = np.zeros(lead + self.length, np.int64), factor * reply.weight
+        head, flags, spelling, metrics, *bodies = self._parts(words[lead:])
         head[_CLIENTS], head[_COUNT], wide = 1, reply.count, TwoWords(self.clients)
         spelling[:] = outlines.spelt(self._outline(reply), self.outline_room)[0]
         is_usable, problem = self.fits(reply), ""

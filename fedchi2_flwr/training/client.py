@@ -26,6 +26,7 @@ from fedchi2_flwr.flower.mod import failure, secure_sum_mod
 from fedchi2_flwr.flower.nodes import node_of
 from fedchi2_flwr.flower.private import make_message
 from fedchi2_flwr.limits import MAX_RECORDS_PER_CLIENT
+from fedchi2_flwr.releases.faults import flag_count
 from fedchi2_flwr.secagg import messages as m
 from fedchi2_flwr.secagg import wide
 from fedchi2_flwr.secagg.fixedpoint import encode_integers
@@ -129,15 +130,16 @@ class _Trainer:
         order, slot = m.decode(orders.ORDERS, orders.attached(message.content)), handover.current()
         if isinstance(order, CountClasses):
             counts = weighing.own_counts(self._counts, context)
-            words = encode_integers(counts, MAX_CLASSES, MAX_RECORDS_PER_CLIENT)
+            counts = encode_integers(counts, MAX_CLASSES, MAX_RECORDS_PER_CLIENT)
+            slot.vectors = slot.round.unflagged(Vectors.of(counts))
         elif isinstance(order, Work) and (
             order.aggregation == "masked"
             or (order.task, order.aggregation) == ("evaluate", "paillier")
         ):
             words = self._masked(order, weighing.common_factor(slot.common), message, context)
+            slot.vectors = Vectors(words.view(np.uint64), wide.zeros(0))
         else:
             raise self._wrong_aggregation()
-        slot.vectors = slot.round.unflagged(Vectors(words.view(np.uint64), wide.zeros(0)))
         return Message(RecordDict(), reply_to=message)
 
     def _answer(self, message: Message, context: Context, node: Node) -> RecordDict:
@@ -188,7 +190,9 @@ class _Trainer:
                 orders.from_numpy(reply.arrays),
                 _only(MetricRecord, content),
             )
-        return _encoded(plan, reply, factor, sent, context)
+        # Room for the sum's own flags spares a copy of the model.
+        lead = flag_count(handover.current().round.question)
+        return _encoded(plan, reply, factor, sent, context, lead)
 
     def _encrypted(
         self, order: Work, plan: Averaging, message: Message, context: Context
@@ -261,9 +265,9 @@ def _ends_the_wait(message: Message, context: Context) -> bool:
 
 
 def _encoded(
-    plan: Averaging, reply: Reply, factor: float, sent: Arrays, context: Context
+    plan: Averaging, reply: Reply, factor: float, sent: Arrays, context: Context, lead: int = 0
 ) -> Counts:
-    words, problem = plan.encode(reply, factor, sent)
+    words, problem = plan.encode(reply, factor, sent, lead)
     if problem:
         node_of(context).log(
             "refused", reason="the reply cannot be added", detail=problem, masked=True
