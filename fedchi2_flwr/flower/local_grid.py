@@ -38,6 +38,8 @@ class LocalGrid(Grid):
         How many nodes there are.
     node_configs : mapping, optional
         By node id, what to add to its node config, such as `data-path` and `policy-path`.
+    run_config : mapping, optional
+        What every node finds in `context.run_config`, as it does under `flwr run`.
 
     Examples
     --------
@@ -46,7 +48,12 @@ class LocalGrid(Grid):
     """
 
     def __init__(
-        self, app: ClientApp, clients: int, node_configs: Mapping[int, UserConfig] | None = None
+        self,
+        app: ClientApp,
+        clients: int,
+        node_configs: Mapping[int, UserConfig] | None = None,
+        *,
+        run_config: UserConfig | None = None,
     ) -> None:
         _ensure_task_identity()
         self._app = app
@@ -58,7 +65,8 @@ class LocalGrid(Grid):
         for node in range(clients):
             config: UserConfig = {"partition-id": node, "num-partitions": clients, IN_PROCESS: True}
             config.update(node_configs.get(node, {}))
-            self._contexts[node] = Context(_RUN_ID, node, config, RecordDict(), {})
+            own_run_config = dict(run_config or {})
+            self._contexts[node] = Context(_RUN_ID, node, config, RecordDict(), own_run_config)
 
     @override
     def set_run(self, run: Run) -> None:
