@@ -3,10 +3,6 @@
 The client is also a keeper, which is the most work that one can get. No phone was measured.
 """
 
-import subprocess
-import sys
-from statistics import median
-
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
@@ -15,18 +11,9 @@ from fedchi2_flwr import FedChi2Client, FedChi2Strategy, LocalGrid, secure_sum_m
 from simulations.benchmarks.remote import remote_client, table_of
 from simulations.common import Numbers, Options
 
-_IMPORT = """
-import time
-start = time.perf_counter()
-import flwr.clientapp
-middle = time.perf_counter()
-import fedchi2_flwr.flower.client_app
-print(middle - start, time.perf_counter() - middle)
-"""
-
 
 def run(options: Options) -> Numbers:
-    """Return the client's CPU, memory and traffic, and the time that its imports take."""
+    """Return the client's CPU, memory and traffic."""
     clients = options.size(1000, 10)
     side = options.size(500, 50)
     table = table_of(1, side)
@@ -42,13 +29,7 @@ def run(options: Options) -> Numbers:
         if strategy.start(LocalGrid(app, clients)).clients_finished != clients:
             raise RuntimeError("a client failed")
         used = phone.finish()
-    imports = [
-        subprocess.check_output([sys.executable, "-c", _IMPORT]).split()
-        for _ in range(options.size(7, 1))
-    ]
     return used | {
         "kB up": phone.bytes_up / 1e3,
         "kB down": phone.bytes_down / 1e3,
-        "import flwr ms": 1e3 * median(float(flower) for flower, _ in imports),
-        "import client ms": 1e3 * median(float(ours) for _, ours in imports),
     }
