@@ -7,7 +7,7 @@ sends, and no other mod sees unmasked values.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
@@ -17,6 +17,7 @@ from fedchi2_flwr.releases.rounds import Round
 from fedchi2_flwr.secagg.fixedpoint import encode_integers
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.site.gate import Permit
+from fedchi2_flwr.site.participant import SumTerms
 
 
 @dataclass
@@ -27,14 +28,14 @@ class Handover:
     ----------
     permit
         The gate's leave to count this round.
-    common
-        A key for this sum that all its clients have, and the server lacks. Only training has one.
+    terms
+        What training needs to know of the sum.
     vectors
         The answer, still unmasked.
     """
 
     permit: Permit
-    common: bytes = field(repr=False)
+    terms: SumTerms
     vectors: Vectors | None = None
 
     @property
@@ -47,9 +48,9 @@ _HANDOVER: ContextVar[Handover] = ContextVar("fedchi2_slot")
 
 
 @contextmanager
-def opened(permit: Permit, common: bytes) -> Iterator[Handover]:
+def opened(permit: Permit, terms: SumTerms) -> Iterator[Handover]:
     """Open a handover for as long as the app runs."""
-    handover = Handover(permit, common)
+    handover = Handover(permit, terms)
     token = _HANDOVER.set(handover)
     try:
         yield handover

@@ -23,7 +23,7 @@ from fedchi2_flwr.flower.nodes import node_of
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.site.gate import Permit
 from fedchi2_flwr.site.node import Node
-from fedchi2_flwr.site.participant import Participant
+from fedchi2_flwr.site.participant import Binding, Participant, SumTerms
 from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire import messages as m
 from fedchi2_flwr.wire.codec import Envelope
@@ -56,12 +56,20 @@ def secure_sum_mod(message: Message, context: Context, call_next: ClientAppCalla
     ...     return FedChi2Client(lambda: [[12, 5], [7, 9]]).to_client()
     >>> app = ClientApp(client_fn=client_fn, mods=[secure_sum_mod])
     """
+    if is_ours(message.content):
+        return answer_step(message, context, call_next)
     saved_state.forget_other_runs(context)
-    if not is_ours(message.content):
-        return call_next(message, context)
+    return call_next(message, context)
+
+
+def answer_step(
+    message: Message, context: Context, call_next: ClientAppCallable, binding: Binding | None = None
+) -> Message:
+    """Return the reply to a message of the secure sum. `call_next` supplies the client's input."""
+    saved_state.forget_other_runs(context)
     node = node_of(context)
     try:
-        reply = _answer_once(message, context, call_next, node)
+        reply = _answer_once(message, context, call_next, node, binding)
     except (SiteError, MessageError) as error:
         saved_state.forget(context)
         reply = codec.encode(_refusal(error, node))
@@ -83,7 +91,11 @@ def failure(error: Exception, message: Message) -> Message:
 
 
 def _answer_once(
-    message: Message, context: Context, call_next: ClientAppCallable, node: Node
+    message: Message,
+    context: Context,
+    call_next: ClientAppCallable,
+    node: Node,
+    binding: Binding | None,
 ) -> bytes:
     """Return the encoded reply. An instruction that comes twice is never worked out again.
 
@@ -99,7 +111,7 @@ def _answer_once(
     saved = saved_state.saved_in(context)
     saved_state.forget(context)
     count = partial(_count, message, context, call_next)
-    participant = Participant(node, message.metadata.dst_node_id, count)
+    participant = Participant(node, message.metadata.dst_node_id, count, binding)
     saved, reply = participant.answer(envelope, saved)
     encoded = codec.encode(reply)
     saved_state.keep(context, saved, fingerprint, encoded)
@@ -121,7 +133,7 @@ def _count(
     context: Context,
     call_next: ClientAppCallable,
     permit: Permit,
-    common: bytes,
+    terms: SumTerms,
 ) -> Vectors:
     """Run the inner app, which hands its values over in memory. Its own reply is dropped."""
     metadata = message.metadata
@@ -131,7 +143,7 @@ def _count(
         metadata = copy(metadata)
         metadata.message_type = MessageType.TRAIN
         content = fitins_to_recorddict(FitIns(Parameters([], ""), {}), keep_input=True)
-    with handover.opened(permit, common) as handed:
+    with handover.opened(permit, terms) as handed:
         call_next(make_message(metadata, content), context)
     if handed.vectors is None:
         raise SiteError("the ClientApp gave no values of the requested size")

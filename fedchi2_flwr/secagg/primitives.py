@@ -52,6 +52,7 @@ class Use(bytes, Enum):
     TO_SITE = b"to-site"
     TO_ANALYST = b"to-analyst"
     # Training.
+    BOUND_PAIR = b"bound-pair"
     COMMON_BOX = b"common-box"
     COMMON_KEY = b"common-key"
     PAILLIER_BOX = b"paillier-box"

@@ -185,8 +185,13 @@ def key_in_common(state: State, message: m.Collect) -> bytes:
     return p.derive(common, state.salt, Use.COMMON_KEY, message.index)
 
 
-def mask(state: State, message: m.Collect, vectors: Vectors) -> tuple[State, m.Masked]:
-    """Mask `vectors` in place, under keys that serve this sum alone."""
+def mask(
+    state: State, message: m.Collect, vectors: Vectors, digest: bytes = b""
+) -> tuple[State, m.Masked]:
+    """Mask `vectors` in place, under keys that serve this sum alone.
+
+    With a `digest`, a pair mask cancels only if the neighbour has the same one.
+    """
     check_move(state, message)
     me = state.me
     index = message.index
@@ -203,7 +208,7 @@ def mask(state: State, message: m.Collect, vectors: Vectors) -> tuple[State, m.M
     if state.keeper and sealed_values:
         wide.add_to(vectors.sealed, sealing.own_parts(state.keeper, index, sealed_values))
     self_mask = self_mask_key(_self_mask_part(state.secrets, index), state.salt, index, me)
-    pair_keys = state.pair_keys[index]
+    pair_keys = bound_keys(state.pair_keys[index], state.salt, digest)
     apply_masks(
         vectors,
         add=[self_mask, *(pair_keys[peer] for peer in neighbours if peer > me)],
@@ -219,10 +224,10 @@ def mask(state: State, message: m.Collect, vectors: Vectors) -> tuple[State, m.M
         progress=None,
     )
     if sealed_values:
-        return state, m.Masked(vectors.to_bytes())
+        return state, m.Masked(vectors.to_bytes(), digest)
     # The encoder takes any buffer, and a model is too large to copy once more.
     buffer = np.ascontiguousarray(vectors.plain, "<u8").data.cast("B")
-    return state, m.Masked(cast(bytes, buffer))
+    return state, m.Masked(cast(bytes, buffer), digest)
 
 
 def unmask(state: State, message: m.Unmask) -> tuple[State, m.Revealed]:
@@ -284,6 +289,13 @@ def check_size(clients: int, minimum: int) -> None:
 def self_mask_key(seed: bytes, salt: bytes, index: int, owner: int) -> bytes:
     """Return the key of a client's self-mask, which the server gets if the client is included."""
     return p.derive(seed, salt, Use.SELF_MASK, index, owner)
+
+
+def bound_keys(pair_keys: dict[int, bytes], salt: bytes, digest: bytes) -> dict[int, bytes]:
+    """Return the keys of a client's pair masks, made to depend on `digest` if there is one."""
+    if not digest:
+        return pair_keys
+    return {peer: p.derive(key + digest, salt, Use.BOUND_PAIR) for peer, key in pair_keys.items()}
 
 
 def commitment(seed: bytes, salt: bytes, index: int, owner: int) -> bytes:

@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fedchi2_flwr.errors import DropoutError, MessageError, ProtocolError
+from fedchi2_flwr.errors import DropoutError, MessageError, ProtocolError, RefusalError
 from fedchi2_flwr.secagg import common_key, sealing, shamir, sum_client
 from fedchi2_flwr.secagg import primitives as p
 from fedchi2_flwr.secagg.graph import Quorum, Sharing, choose_sharing, neighbourhoods
@@ -100,6 +100,8 @@ class Server:
         The session's keepers, whether or not they are still there.
     conditions
         What each client demands of the sums that it is in.
+    is_bound
+        Whether the latest sum's masks are bound to what each client was sent.
     """
 
     def __init__(
@@ -118,6 +120,7 @@ class Server:
         self.included: set[int] = set()
         self.keepers: Ids = ()
         self.conditions: dict[int, m.Conditions] = {}
+        self.is_bound = False
 
         self._quorum = quorum
         self._named_keepers = keepers
@@ -140,6 +143,7 @@ class Server:
         self._index = -1
         self._invited: set[int] = set()
         self._sum = Vectors.zeros(Layout(0))
+        self._digests: set[bytes] = set()
         self._shares: dict[int, dict[int, bytes]] = {}
 
     @property
@@ -184,18 +188,28 @@ class Server:
         self._index += 1
         self._invited = set(self.live)
         self._sum = Vectors.zeros(layout)
+        self._digests = set()
         self._check_neighbourhoods()
+        # Both ends of a mask must derive it alike, so one client's wish binds them all.
+        self.is_bound = any(self._keys[client].wants_binding for client in self.live)
 
         messages = {}
         for client in self.live:
             neighbours = tuple(peer for peer in self._neighbours(client) if peer in self.live)
-            messages[client] = m.Collect(self._index, neighbours, self._inboxes.get(client))
+            boxes = self._inboxes.get(client)
+            messages[client] = m.Collect(self._index, neighbours, boxes, self.is_bound)
         self._inboxes = {}
         return self._ask("collect", messages, m.Masked, self._on_masked)
 
     def unmask(self) -> Exchange:
         """Say whose uploads arrived, and ask for the shares that take their masks off."""
         self._begin("unmask")
+        if len(self._digests) > 1:
+            # This check protects nobody, as the masks would not cancel. It gives the reason.
+            raise RefusalError(
+                "a client has set same_message, and the clients were sent different models or "
+                "configs, so their masks do not cancel; send all of them the same"
+            )
         self.included = set(self.live)
         dealers: Ids = ()
         if self._sum.layout.sealed:
@@ -330,7 +344,10 @@ class Server:
         if len(reply.escrows) != sums or any(len(box) != escrow_size for box in reply.escrows):
             raise MessageError(f"client {client} sent the wrong number of pair keys")
 
-    def _on_masked(self, _client: int, reply: m.Masked) -> None:
+    def _on_masked(self, client: int, reply: m.Masked) -> None:
+        if bool(reply.digest) != self.is_bound:
+            raise MessageError(f"client {client} did not bind its masks as it was asked to")
+        self._digests.add(reply.digest)
         self._sum.add(Vectors.from_bytes(reply.values, self._sum.layout))
 
     def _on_revealed(self, client: int, reply: m.Revealed) -> None:
@@ -386,7 +403,9 @@ class Server:
             escrow = p.decrypt(key, self._escrows[owner][self._index])
         except MessageError:
             raise MessageError(f"the shares of client {owner}'s key are corrupt") from None
-        pair_keys = dict(zip(self._neighbours(owner), p.split_keys(escrow), strict=True))
+        escrowed_keys = dict(zip(self._neighbours(owner), p.split_keys(escrow), strict=True))
+        (digest,) = self._digests
+        pair_keys = sum_client.bound_keys(escrowed_keys, self._salt, digest)
         partners = [peer for peer in pair_keys if peer in self.included]
         apply_masks(
             self._sum,

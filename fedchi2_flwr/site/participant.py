@@ -20,6 +20,7 @@ later that the site did not see at the start.
 import hashlib
 from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -67,17 +68,45 @@ SAVED = msgspec.msgpack.Decoder(Saved)
 Outcome = tuple[Saved | None, m.Reply]
 
 
+class Binding(NamedTuple):
+    """How a training client binds its masks to the model and config that it is sent.
+
+    It does so whenever the server asks, and one that `insists` takes part in no other sum.
+    """
+
+    digest: Callable[[], bytes]
+    insists: bool
+
+
+class SumTerms(Opaque, frozen=True):
+    """What a sum gives the app besides its question. Only training has either.
+
+    `common` is a key that all the sum's clients have and the server lacks. `is_bound` says whether
+    their masks are bound to what they were sent.
+    """
+
+    common: bytes
+    is_bound: bool
+
+
 class Participant:
     """A site, for the length of one message.
 
-    `count` gives the site's values for a round that the gate has allowed. Its second argument is
-    the key that the sum's clients have in common, if they have one.
+    `count` gives the site's values for a round that the gate has allowed.
     """
 
-    def __init__(self, node: Node, me: int, count: Callable[[Permit, bytes], Vectors]) -> None:
+    def __init__(
+        self,
+        node: Node,
+        me: int,
+        count: Callable[[Permit, SumTerms], Vectors],
+        binding: Binding | None = None,
+    ) -> None:
         self._node = node
         self._me = me
         self._count = count
+        self._binding = binding
+        self._insists = binding is not None and binding.insists
 
     def answer(self, envelope: Envelope, saved: Saved | None) -> Outcome:
         """Return what to keep until the next message, and the reply to this one.
@@ -116,7 +145,8 @@ class Participant:
         subject = hashlib.sha256(encoded_offer).digest()
         state, keys = sum_client.setup(step, self._me, self._node.run_id, subject)
         gap = gate.repeat_gap
-        return Saved(state, encoded_offer, gap), structs.replace(keys, wants_roster=gap > 0)
+        keys = structs.replace(keys, wants_roster=gap > 0, wants_binding=self._insists)
+        return Saved(state, encoded_offer, gap), keys
 
     def _share(self, saved: Saved, step: m.Peers) -> Outcome:
         gate = self._gate(saved.offer)
@@ -132,14 +162,26 @@ class Participant:
     def _collect(self, saved: Saved, step: m.Collect, request: bytes) -> Outcome:
         current = round_of(saved.offer, request)
         _check_turn(saved, step, current)
+        digest = self._digest(step)
 
         def count(permit: Permit) -> Vectors:
-            return self._count(permit, sum_client.key_in_common(saved.state, step))
+            common = sum_client.key_in_common(saved.state, step)
+            return self._count(permit, SumTerms(common, step.is_bound))
 
         values = self._gate(saved.offer).contribute(current, count)
-        state, masked = sum_client.mask(saved.state, step, values)
+        state, masked = sum_client.mask(saved.state, step, values, digest)
         self._node.log("released", what="masked values", bytes=len(masked.values))
         return structs.replace(saved, state=state, request=request), masked
+
+    def _digest(self, step: m.Collect) -> bytes:
+        """Return what the site's pair masks are to be bound to, which is nothing in most sums."""
+        if not step.is_bound:
+            if self._insists:
+                raise MessageError("this client has set same_message, and the sum is not bound")
+            return b""
+        if self._binding is None:
+            raise MessageError("only a sum of training can be bound")
+        return self._binding.digest()
 
     def _unmask(self, saved: Saved, step: m.Unmask) -> Outcome:
         """The policy is not asked again: the upload is out, and the others could unmask it."""

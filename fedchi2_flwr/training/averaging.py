@@ -20,7 +20,8 @@ and a factor of 5, the sums are 500 and 1550. The mean is 3.1, as it is without 
 Every client fills the same public layout of 64-bit words, which an `Averaging` fixes:
 
 =======  ==============================================================================
-head     1, to count the clients; two flags on the weight; a count; the weight
+head     1, to count the clients; a flag for a ConfigRecord; two on the weight; a count;
+         the weight
 flags    for each array: not finite; past the bound; needs a float32; needs a float64
 outline  the names and sizes in the client's update; see `outline`
 metrics  five words for each number; see `metrics`
@@ -32,8 +33,9 @@ not which. A client whose update is unusable, or does not fit the plan, adds noi
 count, weight, metrics and arrays. So no sum opens the values of only some of its clients, which a
 second sum could be subtracted from. Nothing is ever clipped.
 
-The clients are trusted to encode honestly, and to have been sent the same plan and model. See
-"Training" in `docs/internals/protocol.md`, and `docs/training.md` for the limits of the factor.
+The clients are trusted to encode honestly, and to have been sent the same plan and model unless one
+of them insists on that (`same_message`). See "Training" in `docs/internals/protocol.md`, and
+`docs/training.md` for the limits of the factor.
 """
 
 import math
@@ -72,7 +74,7 @@ _MORE_IF_SHORT = 2**14
 _LARGEST_FALL_IN_WEIGHT = 300
 
 # Places in the head. The weight takes the last two words.
-_CLIENTS, _BAD_WEIGHT, _LARGE_WEIGHT, _COUNT, _WEIGHT = range(5)
+_CLIENTS, _HAD_CONFIG, _BAD_WEIGHT, _LARGE_WEIGHT, _COUNT, _WEIGHT = range(6)
 _HEAD_WORDS = _WEIGHT + 2
 # Places among an array's flags.
 _FLAGS_PER_ARRAY = 4
@@ -85,12 +87,16 @@ class BoundError(ProtocolError):
 
 @dataclass(frozen=True)
 class Update:
-    """One client's part in a mean. `count` is added up without a weight."""
+    """One client's part in a mean. `count` is added up without a weight.
+
+    `had_config` says that the app's reply also held a `ConfigRecord`, which has no mean.
+    """
 
     weight: float = field(repr=False)
     arrays: Arrays = field(repr=False)
     metrics: Mapping[str, Any] = field(repr=False)
     count: int = field(default=0, repr=False)
+    had_config: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -98,7 +104,7 @@ class Mean:
     """The weighted means of the clients' arrays and metrics, and the sum of their counts.
 
     `weight` is the total weight times the secret factor. `error` is the most that rounding moved
-    any value of an array.
+    any value of an array. `had_config` says that some client's reply held a `ConfigRecord`.
     """
 
     arrays: Arrays = field(repr=False)
@@ -106,6 +112,7 @@ class Mean:
     count: int
     weight: float
     error: float
+    had_config: bool
 
 
 class _Sections(NamedTuple):
@@ -191,6 +198,8 @@ class Averaging(
         words = np.zeros(leading_zeros + self.length, np.int64)
         sections = self._sections(words[leading_zeros:])
         sections.head[_CLIENTS] = 1
+        if update.had_config:
+            sections.head[_HAD_CONFIG] = self._noise(1)[0]
         sections.outline[:] = outline_words.encode(self._outline_of(update), self.outline_room)
 
         fits = self.fits(update)
@@ -255,7 +264,22 @@ class Averaging(
                 values += sent[name]
             arrays[name] = values.astype(_widest_type(flags), copy=False)
         metrics = metric_words.decode(sections.metrics, weight, self._two_words, outline.metrics)
-        return Mean(arrays, metrics, int(sections.head[_COUNT]), weight, error)
+        head = sections.head
+        return Mean(arrays, metrics, int(head[_COUNT]), weight, error, bool(head[_HAD_CONFIG]))
+
+    def is_noise(self, total: Counts) -> bool:
+        """Return whether some client added noise in place of its values, so the sum shows none."""
+        sections = self._sections(total)
+        has_bad_weight = sections.head[[_BAD_WEIGHT, _LARGE_WEIGHT]].any()
+        has_bad_array = sections.flags[:, [_NOT_FINITE, _PAST_BOUND]].any()
+        if has_bad_weight or has_bad_array:
+            return True
+        try:
+            outline = self._outline_in(total)
+        except ProtocolError:
+            # The clients' outlines differ. Each may still have fitted the plan.
+            return False
+        return isinstance(outline, int) or not self._has_room_for(outline)
 
     def _encode_arrays(
         self, update: Update, factor: float, sent: Arrays, sections: _Sections

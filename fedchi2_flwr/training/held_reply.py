@@ -12,26 +12,32 @@ from fedchi2_flwr.flower import envelope
 from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire.messages import Close
 
-_ORDER = "fedchi2.waiting.nonce"
+_ORDER = "fedchi2.waiting.work"
 _ARRAYS = "fedchi2.waiting.arrays"
 _METRICS = "fedchi2.waiting.metrics"
 
 
-def hold(nonce: bytes, arrays: ArrayRecord, metrics: MetricRecord, context: Context) -> None:
-    """Keep the app's reply to the order that has this nonce."""
-    context.state[_ORDER] = ConfigRecord({"nonce": nonce, "run": str(context.run_id)})
+def hold(
+    work_id: bytes, arrays: ArrayRecord, metrics: MetricRecord, had_config: bool, context: Context
+) -> None:
+    """Keep the app's reply to the work that has this id. Of a config, keep that it had one."""
+    run = str(context.run_id)
+    context.state[_ORDER] = ConfigRecord({"work": work_id, "run": run, "had-config": had_config})
     context.state[_ARRAYS] = arrays
     context.state[_METRICS] = metrics
 
 
-def take(nonce: bytes, context: Context) -> RecordDict | None:
-    """Return the reply to the order that has this nonce, if it is held. Drop whatever is held."""
+def take(work_id: bytes, context: Context) -> RecordDict | None:
+    """Return the reply to the work that has this id, if it is held. Drop whatever is held."""
     order = context.state.pop(_ORDER, None)
     arrays = context.state.pop(_ARRAYS, None)
     metrics = context.state.pop(_METRICS, None)
-    if order is None or arrays is None or metrics is None or order["nonce"] != nonce:
+    if order is None or arrays is None or metrics is None or order.get("work") != work_id:
         return None
-    return RecordDict({"arrays": arrays, "metrics": metrics})
+    content = RecordDict({"arrays": arrays, "metrics": metrics})
+    if order["had-config"]:
+        content["config"] = ConfigRecord()
+    return content
 
 
 def drop_if_stale(message: Message, context: Context) -> None:

@@ -30,6 +30,10 @@ REFUSED = 6  # Flower's code for a mod whose precondition failed
 MAX_CLASSES = 1024
 NONCE_BYTES = 16
 KEY_BITS_STEP = 1024
+CONFIG_DROPPED = (
+    "A client's reply held a ConfigRecord. It has no mean, so it stays on the client and the "
+    "strategy does not get it. Put numbers that are to be averaged in the MetricRecord."
+)
 
 
 class _Order(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

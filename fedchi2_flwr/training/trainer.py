@@ -15,26 +15,37 @@ The wrapper sees every message first, and sorts it into one of four kinds:
 To train or evaluate, the app gets the message that the strategy made, without the order and
 decrypted. Unless the client is set to clear, the text of the app's exceptions is never sent.
 
-A client trusts that the others were sent the same model and config, and cannot check it. A strategy
-that sends all the others a learning rate of zero gets this client's update as the mean. See
-`docs/training.md` for what the server learns.
+Unless a client sets `same_message`, it trusts that the others were sent the same model and config.
+See that module for the difference, and `docs/training.md` for what the server learns.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
+from functools import partial
+from logging import WARNING
 from typing import TypeVar
 
 import numpy as np
-from flwr.app import ArrayRecord, Context, Error, Message, MessageType, MetricRecord, RecordDict
+from flwr.app import (
+    ArrayRecord,
+    ConfigRecord,
+    Context,
+    Error,
+    Message,
+    MessageType,
+    MetricRecord,
+    RecordDict,
+)
 from flwr.clientapp import ClientApp
+from flwr.common import log
 from msgspec import structs
 from numpy.typing import ArrayLike
 
-from fedchi2_flwr.errors import MessageError, SiteError
+from fedchi2_flwr.errors import InputError, MessageError, SiteError
 from fedchi2_flwr.flower import envelope, handover
 from fedchi2_flwr.flower.internals import make_message
-from fedchi2_flwr.flower.mod import failure, secure_sum_mod
+from fedchi2_flwr.flower.mod import answer_step, failure
 from fedchi2_flwr.flower.nodes import node_of
 from fedchi2_flwr.limits import MAX_RECORDS_PER_CLIENT
 from fedchi2_flwr.releases.fault_flags import flag_count
@@ -43,10 +54,12 @@ from fedchi2_flwr.secagg.fixedpoint import encode_integers
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.site.judging import judge_training
 from fedchi2_flwr.site.node import Node
+from fedchi2_flwr.site.participant import Binding
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.training import array_records, held_reply, orders, paillier_keys, weighing
 from fedchi2_flwr.training.averaging import Arrays, Averaging, Update, shapes_of
 from fedchi2_flwr.training.orders import (
+    CONFIG_DROPPED,
     MAX_CLASSES,
     Aggregation,
     CheckTotal,
@@ -57,6 +70,7 @@ from fedchi2_flwr.training.orders import (
     Order,
     Work,
 )
+from fedchi2_flwr.training.same_message import Received
 from fedchi2_flwr.training.wrapping import WrappedApp
 
 FlowerRecord = TypeVar("FlowerRecord", ArrayRecord, MetricRecord)
@@ -70,6 +84,8 @@ def with_averaging(
     class_counts: Callable[[Context], ArrayLike] | None = None,
     aggregation: str = "masked",
     save_model: Callable[[ArrayRecord, Context], object] | None = None,
+    *,
+    same_message: bool = False,
 ) -> ClientApp:
     """Return a ClientApp that serves `SecureAggregation`, `SecureFedAvg` and its weighted kinds.
 
@@ -89,6 +105,9 @@ def with_averaging(
     save_model : callable, optional
         Under Paillier, it gets the last model and the context when the run ends. Without it, the
         model goes into `context.state["fedchi2.model"]`.
+    same_message : bool
+        Make this client's upload cancel only with those of clients that were sent the same model
+        and config. A strategy that treats them differently then gets no mean. It needs "masked".
 
     Returns
     -------
@@ -98,13 +117,19 @@ def with_averaging(
     Raises
     ------
     InputError
-        If `aggregation` is none of the three.
+        If `aggregation` is none of the three, or does not go with `same_message`.
 
     Examples
     --------
     >>> app = with_averaging(ClientApp(), lambda context: [40, 60], aggregation="masked")
     """
-    trainer = _Trainer(app, class_counts, orders.checked_aggregation(aggregation), save_model)
+    checked = orders.checked_aggregation(aggregation)
+    if same_message and checked != "masked":
+        raise InputError(
+            f"same_message works through the masks, and aggregation={aggregation!r} trains "
+            "without them; use aggregation='masked'"
+        )
+    trainer = _Trainer(app, class_counts, checked, save_model, bool(same_message))
     return WrappedApp(app, trainer.handle)
 
 
@@ -117,18 +142,22 @@ class _Trainer:
         class_counts: weighing.ClassCounts,
         aggregation: Aggregation,
         save_model: SaveModel,
+        same_message: bool,
     ) -> None:
         self._app = app
         self._class_counts = class_counts
         self._aggregation = aggregation
         self._save_model = save_model
+        self._same_message = same_message
 
     def handle(self, message: Message, context: Context) -> Message:
         """Return the reply to any message."""
         held_reply.drop_if_stale(message, context)
         message_type = message.metadata.message_type
         if message_type == orders.MESSAGE_TYPE and envelope.is_ours(message.content):
-            return secure_sum_mod(message, context, self._contribute)
+            received = Received(message, context)
+            binding = Binding(received.digest, insists=self._same_message)
+            return answer_step(message, context, partial(self._contribute, received), binding)
         has_order = orders.RECORD in message.content
         is_query = _category(message_type) == MessageType.QUERY
         if not has_order and (is_query or message_type == envelope.MESSAGE_TYPE):
@@ -153,17 +182,18 @@ class _Trainer:
                 raise
             return failure(error, message)
 
-    def _contribute(self, message: Message, context: Context) -> Message:
+    def _contribute(self, received: Received, message: Message, context: Context) -> Message:
         """Hand the secure sum this client's input. The mod discards the reply."""
-        order = orders.order_in(message.content)
+        order = received.order
         handed = handover.current()
         if isinstance(order, CountClasses):
             counts = weighing.padded_class_counts(self._class_counts, context)
             counts = encode_integers(counts, MAX_CLASSES, MAX_RECORDS_PER_CLIENT)
             handed.vectors = handed.round.upload_without_fault(Vectors.of(counts))
         elif isinstance(order, Work) and _is_masked(order):
-            factor = weighing.common_factor(handed.common)
-            words = self._words_to_mask(order, factor, message, context)
+            factor = weighing.common_factor(handed.terms.common)
+            work_id = received.work_id(order, handed.terms.is_bound)
+            words = self._words_to_mask(order, work_id, factor, message, context)
             handed.vectors = Vectors(words.view(np.uint64), wide.zeros(0))
         else:
             raise self._wrong_aggregation()
@@ -214,9 +244,12 @@ class _Trainer:
         raise self._wrong_aggregation()
 
     def _words_to_mask(
-        self, order: Work, factor: float, message: Message, context: Context
+        self, order: Work, work_id: bytes, factor: float, message: Message, context: Context
     ) -> Counts:
-        """Train or evaluate, and return the whole input to the secure sum."""
+        """Train or evaluate, and return the whole input to the secure sum.
+
+        Work that the client has just done under the same `work_id` is not done again.
+        """
         plan = order.plan
         model = array_records.clear_model_in(message.content) or ArrayRecord()
         if plan is None or plan.is_encrypted or not plan.halved <= plan.relative <= set(model):
@@ -224,13 +257,14 @@ class _Trainer:
         # Read before the app runs, since it may empty the record that it is sent.
         sent = {name: model[name].numpy() for name in plan.relative}
 
-        content = held_reply.take(order.nonce, context)
+        content = held_reply.take(work_id, context)
         if content is None:
             content = self._run_app(order, message, context)
         update = self._update_in(content, order, context)
         if not plan.fits(update):
             arrays = array_records.from_numpy(update.arrays)
-            held_reply.hold(order.nonce, arrays, _only(MetricRecord, content), context)
+            metrics = _only(MetricRecord, content)
+            held_reply.hold(work_id, arrays, metrics, update.had_config, context)
 
         # The sum begins with its fault flags. Leaving room for them spares a copy of the model.
         fault_flags = flag_count(handover.current().round.question)
@@ -245,6 +279,9 @@ class _Trainer:
         # The server cannot read the sum, so it gets no metrics, and the shapes in clear. Nor can
         # it add a change to the last model, so the values travel whole.
         trained = self._update_in(content, order, context)
+        if trained.had_config:
+            # Under masking the server gives this warning, from a flag that it cannot read here.
+            log(WARNING, "%s", CONFIG_DROPPED)
         update = Update(trained.weight, trained.arrays, metrics={})
         plan = structs.replace(plan, shapes=shapes_of(update.arrays), is_encrypted=True)
         plan = plan.relative_to({})
@@ -296,6 +333,7 @@ class _Trainer:
             arrays=arrays,
             metrics={name: value for name, value in metrics.items() if name != order.weighted_by},
             count=1 if has_clipped else 0,
+            had_config=any(isinstance(record, ConfigRecord) for record in content.values()),
         )
 
     def _wrong_aggregation(self) -> SiteError:

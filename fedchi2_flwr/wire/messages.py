@@ -23,6 +23,7 @@ from fedchi2_flwr.wire.codec import Count, Ids, Key, Opaque
 # HKDF gives two neighbours at most 255 keys. Two are for their boxes, and one is for each sum.
 MAX_SUMS = 253
 NONCE_BYTES = 16
+DIGEST_BYTES = 32
 MAX_REASON_LENGTH = 600
 
 Reason = Annotated[str, Meta(max_length=MAX_REASON_LENGTH)]
@@ -41,11 +42,13 @@ class Keys(Opaque, frozen=True, tag="keys"):
     """A client's fresh public key, and for each sum a commitment to the seed of its self-mask.
 
     A client sets `wants_roster` if its policy compares the sites of one sum with those of another.
+    It sets `wants_binding` if it trains only with clients who are sent the same model and config.
     """
 
     channel: Key
     commitments: tuple[Key, ...]
     wants_roster: bool = False
+    wants_binding: bool = False
 
 
 class Peers(Opaque, frozen=True, tag="peers"):
@@ -116,18 +119,25 @@ class Boxes(Opaque, frozen=True, tag="boxes"):
 class Collect(Opaque, frozen=True, tag="collect"):
     """Ask for a client's values in sum number `index`, masked with these `neighbours`.
 
-    The first one of a session delivers the client's `boxes`.
+    The first one of a session delivers the client's `boxes`. If the sum `is_bound`, each client's
+    pair masks depend on the digest of what came with this request.
     """
 
     index: Count
     neighbours: Ids
     boxes: Boxes | None
+    is_bound: bool = False
 
 
 class Masked(Opaque, frozen=True, tag="masked"):
-    """A client's values under all its masks. On their own they are uniformly random."""
+    """A client's values under all its masks. On their own they are uniformly random.
+
+    In a bound sum it names the `digest` that its masks depend on. That covers only what the server
+    has sent.
+    """
 
     values: bytes
+    digest: Annotated[bytes, Meta(max_length=DIGEST_BYTES)] = b""
 
 
 class Unmask(Opaque, frozen=True, tag="unmask"):

@@ -237,7 +237,7 @@ class StockSites:
             config = {"policy-path": policy, "log-path": self._folder / f"{node}.jsonl"}
         site = Node(config, RUN_ID, virtual=not config)
 
-        def count(permit, _common_key):
+        def count(permit, _terms):
             data = self._run.write_data(NODES.index(node), self._folder)
 
             def load(wanted):
