@@ -120,6 +120,8 @@ class Session:
         self.bytes_up = 0
         self.bytes_down = 0
         self.repeats = 0
+        # Counted before the clients are asked, since a sum may be out even if no reply arrives.
+        self.unmaskings = 0
 
         self._transport = transport
         self._participation = participation
@@ -147,6 +149,16 @@ class Session:
     def included(self) -> set[int]:
         """The nodes whose values are in the latest sum."""
         return self._server.included if self._server else set()
+
+    @property
+    def present(self) -> frozenset[int]:
+        """The nodes that have answered everything so far."""
+        return frozenset(self._server.present) if self._server else self.nodes
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether the clients bind their masks to the message that they were sent."""
+        return bool(self._server and self._server.is_bound)
 
     def can_go_on_with(self, nodes: Iterable[int]) -> bool:
         """Whether exactly these nodes have all stayed, and have keys for another sum."""
@@ -269,6 +281,7 @@ class Session:
             unmask = server.unmask()
         except TooFewKeepersError:
             return False
+        self.unmaskings += 1
         self._exchange(unmask, final=True)
         self._clients_before = len(server.included)
         if current.plan_ahead.discovery is None:
