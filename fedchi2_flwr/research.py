@@ -111,7 +111,7 @@ def record_view(tables: Iterable[ArrayLike], dropped: Iterable[int] = (), **sett
 def add_mask(values: NDArray[np.uint64], key: bytes, aes: bool = False) -> None:
     """Add to `values`, in place, the mask that a 32-byte key expands to.
 
-    It is ChaCha20's keystream or, as in the secure sum, that of AES-128 in counter mode.
+    It is ChaCha20's keystream or, as in the secure sum, that of AES-192 in counter mode.
     """
     stream = mask_stream if aes else keystream
     apply_masks(Vectors(values, wide.zeros(0)), [key], (), stream)

@@ -3,18 +3,20 @@
 Two parties agree on a secret with X25519. Every key is derived from a secret with HKDF-SHA256,
 under a label that names its one use. The salt names the run, except for the two keys that outlast
 one. A run's key then does one of three things: it locks a single message (ChaCha20-Poly1305),
-expands to a mask (AES-128 in counter mode), or tags values for comparison (AES-256).
+expands to a mask (AES-192 in counter mode), or tags values for comparison (AES-256).
 """
 
 import os
 from enum import Enum
+from functools import cache
 
+import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.ciphers.algorithms import AES, ChaCha20
-from cryptography.hazmat.primitives.ciphers.modes import CTR, ECB
+from cryptography.hazmat.primitives.ciphers.modes import CTR, ECB, GCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
@@ -28,6 +30,9 @@ BOX_OVERHEAD = 16
 _HASH = SHA256()
 _BOX_NONCE = bytes(12)
 _STREAM_NONCE = bytes(16)
+_MASK_KEY_BYTES = 24
+# GCM keeps the counter 1 for its tag, and starts its stream at 2.
+_FIRST_COUNTER = (2).to_bytes(4)
 
 
 class Use(bytes, Enum):
@@ -129,11 +134,27 @@ def keystream(key: bytes) -> CipherContext:
 
 
 def mask_stream(key: bytes) -> CipherContext:
-    """Return AES-128 in counter mode. Encrypting zeros with it gives the mask for `key`.
+    """Return AES-192 in counter mode. Encrypting zeros with it gives the mask for `key`.
 
-    The key's second half is the first counter, so that no search can attack many masks at once.
+    The key's last eight bytes are the nonce, so that no search can attack many masks at once.
+
+    GCM encrypts with the very same stream, for far longer than any message, and its tag is never
+    asked for. So each machine uses whichever of the two modes it runs faster.
     """
-    return Cipher(AES(key[:16]), CTR(key[16:])).encryptor()
+    nonce = key[_MASK_KEY_BYTES:] + bytes(4)
+    mode = GCM(nonce) if _gcm_is_faster() else CTR(nonce + _FIRST_COUNTER)
+    return Cipher(AES(key[:_MASK_KEY_BYTES]), mode).encryptor()
+
+
+@cache
+def _gcm_is_faster() -> bool:
+    """Return whether the processor has AES instructions that take four blocks at once.
+
+    OpenSSL uses them for GCM and not for CTR. GCM is then nearly twice as fast, and otherwise half
+    as fast. They came with Ice Lake's set of AVX-512, which NumPy has already looked for.
+    """
+    extensions = np.show_config(mode="dicts").get("SIMD Extensions", {})
+    return "AVX512_ICL" in extensions.get("found", ())
 
 
 def permuted(key: bytes, blocks: bytes) -> bytes:

@@ -6,7 +6,7 @@ import os
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher
 from cryptography.hazmat.primitives.ciphers.algorithms import AES
-from cryptography.hazmat.primitives.ciphers.modes import CTR
+from cryptography.hazmat.primitives.ciphers.modes import CTR, GCM
 
 from fedchi2_flwr.research import add_mask, sketch
 from simulations import figures
@@ -61,22 +61,27 @@ def by_table_size(options: Options) -> Numbers:
 def masking(options: Options) -> Numbers:
     """Compare masking a million values with AES alone.
 
-    The cipher alone gets its best case: a block that stays in the cache, or else one call.
+    The cipher alone gets its best case: the faster of the two modes that give a mask's stream, and
+    a block that stays in the cache or else one call.
     """
     values = np.zeros(options.size(10**6, 10**5), np.uint64)
     key = os.urandom(32)
 
-    def cipher_ms(block_bytes: int) -> float:
+    def cipher_ms(mode: CTR | GCM, block_bytes: int) -> float:
         zeros = memoryview(bytes(block_bytes))
         buffer = bytearray(block_bytes + 16)
 
         def work() -> None:
-            stream = Cipher(AES(key[:16]), CTR(key[16:])).encryptor()
+            stream = Cipher(AES(key[:24]), mode).encryptor()
             for start in range(0, values.nbytes, block_bytes):
                 stream.update_into(zeros[: values.nbytes - start], buffer)
 
         return 1e3 * median_seconds(work, 100)
 
-    alone = min(cipher_ms(block_bytes) for block_bytes in (2**15, 2**17, values.nbytes))
+    alone = min(
+        cipher_ms(mode, block_bytes)
+        for mode in (CTR(bytes(16)), GCM(bytes(12)))
+        for block_bytes in (2**15, 2**17, values.nbytes)
+    )
     ours = 1e3 * median_seconds(lambda: add_mask(values, key, aes=True), 100)
     return {"ours ms": ours, "cipher ms": alone, "ratio": ours / alone}

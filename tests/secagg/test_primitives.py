@@ -55,10 +55,12 @@ def test_boxes_match_another_library_and_resist_tampering():
         primitives.decrypt(KEY, bytes([box[0] ^ 1]) + box[1:])
 
 
-def test_a_mask_is_one_unbroken_stream_across_blocks_and_rings():
+@pytest.mark.parametrize("gcm", [False, True])
+def test_on_any_processor_a_mask_is_one_unbroken_stream_across_blocks_and_rings(gcm, monkeypatch):
+    monkeypatch.setattr(primitives, "_gcm_is_faster", lambda: gcm)
     vectors = Vectors.zeros(Layout(BLOCK + 3, BLOCK + 5))
     apply_masks(vectors, [KEY])
-    stream = AES.new(KEY[:16], AES.MODE_CTR, nonce=b"", initial_value=KEY[16:]).encrypt(
+    stream = AES.new(KEY[:24], AES.MODE_CTR, nonce=KEY[24:], initial_value=2).encrypt(
         bytes(vectors.layout.bytes)
     )
     parts = [vectors.plain, vectors.sealed[:, :BLOCK], vectors.sealed[:, BLOCK:]]
