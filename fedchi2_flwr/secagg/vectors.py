@@ -29,6 +29,7 @@ BLOCK = 16_384
 _ZEROS = memoryview(bytes(SEALED_BYTES * BLOCK))
 # Some versions of `cryptography` want room in their output for one more block of the cipher.
 _SPARE_WORDS = 2
+_CACHE_LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def apply_masks(
     streams += [(stream_of(key), np.subtract, wide.subtract_from) for key in subtract]
 
     words = min(2 * BLOCK, vectors.layout.bytes // PLAIN_BYTES)
-    buffer = np.empty(words + _SPARE_WORDS, "<u8")
+    buffer = _aligned_words(words + _SPARE_WORDS)
     output = buffer.view(np.uint8).data
 
     for start in range(0, len(vectors.plain), BLOCK):
@@ -127,6 +128,14 @@ def apply_masks(
         for stream, _, combine_wide in streams:
             stream.update_into(zeros, output)
             combine_wide(block, mask)
+
+
+def _aligned_words(count: int) -> Words:
+    """Return room that starts on a cache line, so that no wide load or store straddles two."""
+    room = np.empty(count + _CACHE_LINE_BYTES // PLAIN_BYTES, "<u8")
+    address: int = room.__array_interface__["data"][0]
+    start = -address % _CACHE_LINE_BYTES // PLAIN_BYTES
+    return room[start : start + count]
 
 
 def expand(keys: Iterable[bytes], length: int) -> Words:

@@ -72,6 +72,8 @@ _MORE_IF_SHORT = 2**14
 # Half words keep their precision if the next total weight is up to this many times smaller. The
 # secret factor alone can make it 64 times smaller.
 _LARGEST_FALL_IN_WEIGHT = 300
+# Arrays are encoded this many values at a time, so that every pass finds them in the cache.
+_STRETCH = 2**15
 
 # Places in the head. The weight takes the last two words.
 _CLIENTS, _HAD_CONFIG, _BAD_WEIGHT, _LARGE_WEIGHT, _COUNT, _WEIGHT = range(6)
@@ -296,19 +298,37 @@ class Averaging(
 
             before = sent[name] if name in self.relative else None
             with np.errstate(invalid="ignore"):
-                values = dithered_change(array, before, update.weight)
-            # Two passes, since `abs` would copy the array. NaN survives both.
-            largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
-            if not math.isfinite(largest):
-                flags[_NOT_FINITE] = True
-                problem = f"array {name!r} is not finite"
-            elif largest > self._largest_value(name, update.weight, factor):
-                flags[_PAST_BOUND] = True
-                problem = f"array {name!r} is past the bound"
-            else:
-                self._code(name).encode(values, factor * update.weight, words)
+                flag = self._encode_array(name, update, factor, before, words)
+            if flag is not None:
+                flags[flag] = True
+                fault = "not finite" if flag == _NOT_FINITE else "past the bound"
+                problem = f"array {name!r} is {fault}"
         sections.flags[raised] = self._noise(int(raised.sum()))
         return problem
+
+    def _encode_array(
+        self, name: str, update: Update, factor: float, sent: NDArray[Any] | None, words: Counts
+    ) -> int | None:
+        """Write one array's words. If it is unusable, return the place of the flag to raise."""
+        code = self._code(name)
+        limit = self._largest_value(name, update.weight, factor)
+        values = update.arrays[name].ravel()
+        if sent is not None:
+            sent = sent.ravel()
+        flag = None
+        for start in range(0, len(values), _STRETCH):
+            stretch = slice(start, start + _STRETCH)
+            before = None if sent is None else sent[stretch]
+            change = dithered_change(values[stretch], before, update.weight)
+            # Two passes, since `abs` would copy the array. NaN survives both.
+            largest = max(float(change.max()), -float(change.min()))
+            if not math.isfinite(largest):
+                return _NOT_FINITE
+            if largest > limit:
+                flag = _PAST_BOUND
+            else:
+                code.encode(change, factor * update.weight, words, start)
+        return flag
 
     def _check_flags(self, head: Counts) -> None:
         past_bound = "exceeds the public bound of the sum"

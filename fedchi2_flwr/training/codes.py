@@ -2,7 +2,9 @@
 
 Each code has a `unit`, to which a client rounds, and a `bound` on what one client may add. The
 caller checks the bound. `encode` writes a client's values times its weight, and `decode` reads the
-sum of all clients' words. The three codes trade size against range:
+sum of all clients' words. A large array can be encoded a stretch at a time, in order: `out` is then
+the words of the whole array, and `start` the place of the stretch's first value. The three codes
+trade size against range:
 
 - `OneWord`, 8 bytes a value, serves most arrays.
 - `TwoWords`, 16 bytes, serves weights, metrics and short vectors, which can be of any size.
@@ -11,7 +13,6 @@ sum of all clients' words. The three codes trade size against range:
 
 import math
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedchi2_flwr.secagg.primitives import KEY_BYTES, mask_stream
-from fedchi2_flwr.secagg.vectors import BLOCK
 from fedchi2_flwr.stats.tables import Counts, Reals
 
 # Random carries hide how a sum's fraction splits among the clients.
@@ -57,20 +57,18 @@ def dithered_change(values: NDArray[Any], sent: NDArray[Any] | None, weight: flo
     them would fingerprint the weights.
     """
     values = values.ravel()
-    before = np.broadcast_to(0.0, values.shape) if sent is None else sent.ravel()
-    step = _dither_step(values.dtype, weight)
-    random_bytes = mask_stream(os.urandom(KEY_BYTES))
-    changes = np.empty(values.size)
-    for block in _blocks(len(values)):
-        change = np.subtract(values[block], before[block], out=changes[block], dtype=np.float64)
-        if step:
-            draws = np.frombuffer(random_bytes.update(bytes(len(change))), np.int8)
-            dither = draws + np.float32(0.5)
-            dither *= np.float32(step)
-            dither *= values[block]
-            dither *= change != 0  # a product is faster than indexing by a mask
-            change += dither
-    return changes
+    change = values.astype(np.float64)
+    if sent is not None:
+        change -= sent.ravel()
+    if step := _dither_step(values.dtype, weight):
+        random_bytes = mask_stream(os.urandom(KEY_BYTES)).update(bytes(len(values)))
+        dither = np.frombuffer(random_bytes, np.int8).astype(np.float32)
+        dither += np.float32(0.5)
+        dither *= np.float32(step)
+        dither *= values
+        dither *= change != 0  # a product is faster than indexing by a mask
+        change += dither
+    return change
 
 
 def _dither_step(dtype: np.dtype[Any], weight: float) -> float:
@@ -78,12 +76,6 @@ def _dither_step(dtype: np.dtype[Any], weight: float) -> float:
     if dtype.kind != "f" or dtype.itemsize > 4:
         return 0.0
     return _DITHER_STEPS * float(np.finfo(dtype).eps) / _BYTE_REACH / max(weight, 1)
-
-
-def _blocks(length: int) -> Iterator[slice]:
-    """Cut a vector into stretches that stay in the processor's cache."""
-    for start in range(0, length, BLOCK):
-        yield slice(start, start + BLOCK)
 
 
 @dataclass(frozen=True)
@@ -106,11 +98,10 @@ class OneWord:
         """Return how many words `size` values take."""
         return size
 
-    def encode(self, values: Reals, weight: float, out: Counts) -> None:
+    def encode(self, values: Reals, weight: float, out: Counts, start: int = 0) -> None:
         """Write each value times the weight into `out`."""
-        scale = weight / self.unit
-        for block in _blocks(len(values)):
-            out[block] = np.rint(values[block] * scale)
+        in_units = values * (weight / self.unit)
+        out[start : start + len(values)] = np.rint(in_units, out=in_units)
 
     def decode(self, total: Counts, size: int) -> Reals:
         """Return the `size` weighted sums that the clients' words add up to."""
@@ -147,13 +138,14 @@ class TwoWords:
         """Return how many words `size` values take."""
         return 2 * size
 
-    def encode(self, values: Reals, weight: float, out: Counts) -> None:
+    def encode(self, values: Reals, weight: float, out: Counts, start: int = 0) -> None:
         """Write each value times the weight into `out`, as its whole part and then its fraction."""
         fractions, wholes = np.modf(values * weight)
         fractions_in_units = np.rint(fractions / self.unit).astype(np.int64)
         carries = noise(len(values)) & (2**CARRY_BITS - 1)
-        out[0::2] = wholes.astype(np.int64) - carries
-        out[1::2] = fractions_in_units + carries * self._units_in_one
+        pairs = out[2 * start : 2 * (start + len(values))]
+        pairs[0::2] = wholes.astype(np.int64) - carries
+        pairs[1::2] = fractions_in_units + carries * self._units_in_one
 
     def decode(self, total: Counts, size: int) -> Reals:
         """Return the `size` weighted sums that the clients' words add up to."""
@@ -191,13 +183,14 @@ class HalfWord:
         """Return how many words `size` values take."""
         return (size + 1) // 2
 
-    def encode(self, values: Reals, weight: float, out: Counts) -> None:
+    def encode(self, values: Reals, weight: float, out: Counts, start: int = 0) -> None:
         """Write each value times the weight into `out`."""
         in_units = values * (weight / self.unit)
         np.rint(in_units, out=in_units)
-        low, high = np.split(in_units, [len(out)])
-        out[:] = low
-        out[: len(high)] += high.astype(np.int64) << 32
+        low, high = np.split(in_units, [max(len(out) - start, 0)])
+        out[start : start + len(low)] = low
+        first_high = max(start - len(out), 0)
+        out[first_high : first_high + len(high)] += high.astype(np.int64) << 32
 
     def decode(self, total: Counts, size: int) -> Reals:
         """Return the `size` weighted sums that the clients' words add up to."""

@@ -204,3 +204,33 @@ def test_a_frozen_layer_adds_exactly_nothing_whatever_the_weight():
     frozen = {"w": np.random.default_rng(0).normal(size=(30, 30)).astype(np.float32)}
     plan = Averaging(shapes={"w": (30, 30)}, clients=3).relative_to({"w": (30, 30)})
     assert not plan._sections(plan.encode(Update(310, frozen, {}), 5.3, frozen)[0]).arrays[0].any()
+
+
+@pytest.mark.parametrize("four_bytes", [False, True])
+def test_an_array_of_several_stretches_has_numpys_mean(four_bytes):
+    # The size is odd, so a stretch straddles the two halves of a four-byte code.
+    random = np.random.default_rng(0)
+    sent = {"w": random.normal(size=(333, 301)).astype(np.float32)}
+    models = sent["w"] + random.normal(0, 0.1, (3, 333, 301)).astype(np.float32)
+    weights = [10, 30, 60]
+    plan = Averaging(shapes={"w": (333, 301)}, clients=3).relative_to({"w": (333, 301)})
+    if four_bytes:
+        plan = plan.with_half_words(sum(weights))
+    updates = [
+        Update(weight, {"w": model}, {}) for weight, model in zip(weights, models, strict=True)
+    ]
+    mean = plan.decode(sum(plan.encode(update, 1, sent)[0] for update in updates), sent)
+    expected = np.average(models.astype(np.float64), axis=0, weights=weights)
+    # Dither and the float32 result cost a few steps of 2^-23, on values up to 5.
+    assert np.abs(mean.arrays["w"] - expected).max() < 2e-6
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "problem"),
+    [(0, 1e12, "past the bound"), (1e12, 0, "past the bound"), (1e12, np.nan, "not finite")],
+)
+def test_a_bad_value_is_found_in_any_stretch(first, last, problem):
+    values = np.zeros(100_000)
+    values[[0, -1]] = first, last
+    plan = Averaging(shapes={"w": values.shape}, clients=3)
+    assert plan.encode(Update(1, {"w": values}, {}), 1, {})[1] == f"array 'w' is {problem}"
