@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     )
     from fedchi2_flwr.errors import FedChi2Error, InputError, ProtocolError
     from fedchi2_flwr.flower.client import FedChi2Client, with_fedchi2
+    from fedchi2_flwr.flower.fleet import Fleet
     from fedchi2_flwr.flower.handover import contribute
     from fedchi2_flwr.flower.link.analyst import Federation
     from fedchi2_flwr.flower.local_grid import LocalGrid
@@ -50,6 +51,7 @@ __all__ = [
     "FedChi2Selector",
     "FedChi2Strategy",
     "Federation",
+    "Fleet",
     "HWFedAvg",
     "InputError",
     "LocalGrid",
@@ -81,6 +83,7 @@ _HOMES = {
     "api": ("chi2_contingency", "chisquare", "compare_sites", "run_study", "screen", "table1"),
     "errors": ("FedChi2Error", "InputError", "ProtocolError"),
     "flower.client": ("FedChi2Client", "with_fedchi2"),
+    "flower.fleet": ("Fleet",),
     "flower.handover": ("contribute",),
     "flower.link.analyst": ("Federation",),
     "flower.local_grid": ("LocalGrid",),

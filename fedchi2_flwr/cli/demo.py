@@ -22,7 +22,7 @@ _SEEN = {
     "exact": "the marginals and one number",
 }
 # With any of these options the demo runs a single method, and shows its whole result.
-_FOR_ONE_RESULT = {"method", "epsilon", "min_cell", "json", "output", "report"}
+_FOR_ONE_RESULT = {"method", "epsilon", "min_cell", "fleet", "json", "output", "report"}
 
 
 def demo(options: dict[str, Any]) -> None:
@@ -43,7 +43,7 @@ def demo(options: dict[str, Any]) -> None:
         _compare_methods(options, outputs)
         return
     result, prepared = simulate(RawSettings(None, options), "demo", outputs)
-    answers = centralized(prepared.study, prepared.origin, result.clients_started)
+    answers = centralized(prepared.study, prepared.origin, result.clients_started, result.fleet)
     outputs.write(result, f"\n\n{described(answers)}", centralized=answers)
 
 

@@ -46,7 +46,16 @@ _RUN_OPTIONS = (STUDY, FILE, ENGINE, FEDERATION, SUPERLINK, *OUTPUT)
 # The plain test of independence, and the analyses that share its command, `fedchi2 test`.
 _PLAIN_TEST = ANALYSES[0]
 _TESTS = [kind for kind in ANALYSES if kind.family == _PLAIN_TEST.family]
-_DEMO_SETTINGS = {*declared(_PLAIN_TEST, ProtectionSettings), "seed", "clients", "skew", "dropout"}
+_DEMO_SETTINGS = {
+    *declared(_PLAIN_TEST, ProtectionSettings),
+    "seed",
+    "clients",
+    "skew",
+    "dropout",
+    "fleet",
+    "devices",
+    "deadline",
+}
 
 _EXIT_RUN_FAILED = 1
 _EXIT_BAD_INPUT = 2

@@ -15,6 +15,9 @@ Both sides
 The bundled app, for `flwr run`
     `server_app` and `client_app` are its two halves. `run_config` says what they are to do, and
     `run_log` brings the result back. `simulated_failures` makes virtual clients drop out.
+Modelled devices
+    `fleet` measures each virtual client, and `fleet_grid` charges that to a simulated clock.
+    `fleet_study` runs a study on them.
 Starting a study
     `prepared_study` checks it, and hands it to one of the `launchers`. These start Flower's
     programs with `processes`, or stay `in_process`, on the `local_grid`.

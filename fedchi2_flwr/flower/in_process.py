@@ -11,6 +11,8 @@ from fedchi2_flwr.engine.session import Reporter
 from fedchi2_flwr.engine.study import Study
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.flower.client import client_of
+from fedchi2_flwr.flower.fleet import Fleet
+from fedchi2_flwr.flower.fleet_study import start_on_fleet
 from fedchi2_flwr.flower.local_grid import LocalGrid
 from fedchi2_flwr.flower.mod import secure_sum_mod
 from fedchi2_flwr.flower.simulated_failures import failures_mod
@@ -28,20 +30,25 @@ def run_sources(
     leaving: Mapping[int, str],
     progress: Reporter | None = None,
     strategy_class: type[FedChi2Strategy[AnyResult]] = FedChi2Strategy,
+    fleet: Fleet | None = None,
 ) -> AnyResult:
     """Run a study with one virtual client for each source of data.
 
     `leaving` gives, by a client's index, the stage at which it drops out.
     """
     check_count(len(sources))
+    if not isinstance(fleet, Fleet | None):
+        raise InputError('fleet must be a Fleet, such as Fleet("weak-phone=1, server=3")')
     check_participation(len(sources), leaving, study.common.participation)
 
     def client_fn(context: Context) -> Client:
         return client_of(sources[context.node_id]).to_client()
 
     app = ClientApp(client_fn, mods=[failures_mod(leaving), secure_sum_mod])
+    if fleet:
+        app = fleet.client_app(app)
     strategy = strategy_class.of(study.simulated().for_clients(len(sources)), progress)
-    return strategy.start(LocalGrid(app, len(sources)))
+    return start_on_fleet(strategy, LocalGrid(app, len(sources)), fleet)
 
 
 def check_count(clients: int) -> None:

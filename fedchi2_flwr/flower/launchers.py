@@ -21,6 +21,7 @@ from fedchi2_flwr.engine.session import Reporter
 from fedchi2_flwr.engine.study import Study
 from fedchi2_flwr.errors import ProtocolError
 from fedchi2_flwr.flower import processes, run_config
+from fedchi2_flwr.flower.fleet import fleet_of
 from fedchi2_flwr.flower.in_process import run_sources
 from fedchi2_flwr.flower.run_log import LogReader
 from fedchi2_flwr.results.kinds import AnyResult
@@ -63,7 +64,8 @@ def run_in_process(study: Study, origin: Origin, progress: Reporter) -> AnyResul
     """Run on virtual clients in this process, which starts neither Ray nor a SuperLink."""
     clients = study.common.participation.clients or 0
     sources = [virtual_sites.source(origin, client, clients) for client in range(clients)]
-    return run_sources(study, sources, virtual_sites.leaving(origin, clients), progress)
+    leaving = virtual_sites.leaving(origin, clients)
+    return run_sources(study, sources, leaving, progress, fleet=fleet_of(origin))
 
 
 def run_on_ray(study: Study, origin: Origin, progress: Reporter) -> AnyResult:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fedchi2_flwr.engine.finishing import finished, of_local_data, open_ledger
 from fedchi2_flwr.engine.study import Study
+from fedchi2_flwr.flower.fleet import fleet_of
 from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.results.kinds import AnyResult
 from fedchi2_flwr.simulation import virtual_sites
@@ -31,6 +32,7 @@ class PreparedStudy:
         """Parse the settings, and refuse a study that cannot be planned before anything starts."""
         study, notes = prepared(given, origin)
         study.planned()
+        fleet_of(origin)
         return cls(study, origin, notes)
 
     def run(self, launch: Launcher, clients: int | None = None) -> AnyResult:

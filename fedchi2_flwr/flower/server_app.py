@@ -9,6 +9,8 @@ from fedchi2_flwr.engine.session import Progress
 from fedchi2_flwr.engine.study import Study
 from fedchi2_flwr.errors import FedChi2Error
 from fedchi2_flwr.flower import run_config, run_log
+from fedchi2_flwr.flower.fleet import fleet_of
+from fedchi2_flwr.flower.fleet_study import start_on_fleet
 from fedchi2_flwr.flower.grid_transport import wait_for_nodes
 from fedchi2_flwr.flower.prepared_study import PreparedStudy
 from fedchi2_flwr.flower.strategy import FedChi2Strategy
@@ -26,7 +28,8 @@ def main(grid: Grid, context: Context) -> None:
     packed = context.run_config.get(run_config.PACKED_STUDY)
     try:
         if packed:
-            _run_for_launcher(grid, run_config.unpack(packed, Study))
+            origin = run_config.origin_of(context.run_config, context.run_id)
+            _run_for_launcher(grid, run_config.unpack(packed, Study), origin)
         else:
             _run_for_user(grid, context)
     except FedChi2Error as error:
@@ -35,9 +38,10 @@ def main(grid: Grid, context: Context) -> None:
         raise error.with_traceback(None) from None
 
 
-def _run_for_launcher(grid: Grid, study: Study) -> None:
+def _run_for_launcher(grid: Grid, study: Study, origin: Origin) -> None:
     """Print the progress and the result as lines that the launcher reads from the log."""
-    result = FedChi2Strategy[AnyResult].of(study, run_log.ProgressPrinter()).start(grid)
+    strategy = FedChi2Strategy[AnyResult].of(study, run_log.ProgressPrinter())
+    result = start_on_fleet(strategy, grid, fleet_of(origin))
     print(run_log.result_lines(result), end="", flush=True)
 
 
@@ -52,12 +56,13 @@ def _run_for_user(grid: Grid, context: Context) -> None:
     clients = len(wait_for_nodes(grid, participation.clients, participation.timeout))
 
     def run_on_grid(study: Study, _: Origin) -> AnyResult:
-        return FedChi2Strategy[AnyResult].of(study, _print_progress).start(grid)
+        strategy = FedChi2Strategy[AnyResult].of(study, _print_progress)
+        return start_on_fleet(strategy, grid, fleet_of(origin))
 
     result = prepared.run(run_on_grid, clients)
     print(f"\n{result}\n", flush=True)
     if origin.data == "demo":
-        answers = centralized.centralized(prepared.study, origin, clients)
+        answers = centralized.centralized(prepared.study, origin, clients, result.fleet)
         if answers:
             print(centralized.described(answers), flush=True)
     if output:

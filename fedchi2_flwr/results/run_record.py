@@ -8,6 +8,7 @@ from fedchi2_flwr.notices import Notice, briefs, is_exposure, worded
 from fedchi2_flwr.results import legacy
 from fedchi2_flwr.results.definitions import Definition
 from fedchi2_flwr.results.finding import Wording
+from fedchi2_flwr.results.fleet_report import FleetReport
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -46,6 +47,9 @@ class RunRecord:
         The round trips, and the payload from and to all clients, without Flower's framing.
     sites
         The names of the sites, if they have any.
+    fleet
+        For a simulation on modelled devices: the time to the answer, who finished, and what each
+        kind of device used. Otherwise None.
     """
 
     analysis: str
@@ -72,6 +76,7 @@ class RunRecord:
     version: str | None = None
     study: dict[str, Any] | None = field(default=None, hash=False)
     definitions: tuple[Definition, ...] = ()
+    fleet: FleetReport | None = None
 
     @property
     def words(self) -> Wording:

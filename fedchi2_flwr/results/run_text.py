@@ -58,6 +58,8 @@ def run_facts(run: RunRecord, verbose: bool) -> Iterator[Fact]:
     if verbose:
         volume = f"{_size(run.bytes_up)} up and {_size(run.bytes_down)} down in all"
         yield Fact("traffic", f"{run.exchanges} exchanges, {volume}")
+    if run.fleet:
+        yield from run.fleet.facts()
 
 
 def provenance_facts(run: RunRecord) -> Iterator[Fact]:

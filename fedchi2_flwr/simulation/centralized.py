@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from fedchi2_flwr.engine.study import Study
+from fedchi2_flwr.results.fleet_report import FleetReport
 from fedchi2_flwr.simulation import virtual_sites
 from fedchi2_flwr.stats.tables import Counts, without_empty_levels
 from fedchi2_flwr.study.origin import Origin
@@ -14,7 +15,9 @@ from fedchi2_flwr.study.origin import Origin
 Answers = dict[str, dict[str, Any]]
 
 
-def centralized(study: Study, origin: Origin, clients: int) -> Answers:
+def centralized(
+    study: Study, origin: Origin, clients: int, fleet: FleetReport | None = None
+) -> Answers:
     """Return the answers for all clients and for the finishers, if SciPy has the same test."""
     analysis, *others = study.analyses
     correction = analysis.scipy_correction
@@ -27,8 +30,10 @@ def centralized(study: Study, origin: Origin, clients: int) -> Answers:
         tables.append(source.tables(plan.question, plan.releases[0].tables)[0])
     answers = {"all clients": _scipy_answer(tables, correction)}
     leaving = virtual_sites.leaving(origin, clients)
+    if fleet:
+        answers["finishers"] = _scipy_answer([tables[each] for each in fleet.finishers], correction)
     # A client that vanishes while unmasking is still in the last sum of a one-round method.
-    if leaving and virtual_sites.UNMASKING not in leaving.values():
+    elif leaving and virtual_sites.UNMASKING not in leaving.values():
         finished = [table for client, table in enumerate(tables) if client not in leaving]
         answers["finishers"] = _scipy_answer(finished, correction)
     return answers

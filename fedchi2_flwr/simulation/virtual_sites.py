@@ -17,6 +17,7 @@ from fedchi2_flwr.reading.layout import ParsedColumns
 from fedchi2_flwr.reading.reader import read
 from fedchi2_flwr.reading.records import Records, Wanted
 from fedchi2_flwr.simulation import demo_data, local_files, partition
+from fedchi2_flwr.simulation.metering import uncharged
 from fedchi2_flwr.simulation.shared_mark import refuse_doubtful_mark
 from fedchi2_flwr.site.counting import RecordSource
 from fedchi2_flwr.study.origin import Origin, reading_of
@@ -33,7 +34,13 @@ _FAILURES_STREAM = 1
 
 def source(origin: Origin, client: int, clients: int) -> RecordSource:
     """Return what one client answers from. Nothing is read until it is asked."""
-    return RecordSource(lambda wanted: records(origin, wanted, client, clients))
+
+    def load(wanted: Wanted) -> Records:
+        # The first client to ask reads and deals the records of all.
+        with uncharged():
+            return records(origin, wanted, client, clients)
+
+    return RecordSource(load)
 
 
 def records(origin: Origin, wanted: Wanted, client: int, clients: int) -> Records:

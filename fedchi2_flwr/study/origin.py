@@ -12,6 +12,8 @@ from fedchi2_flwr.study.settings import Section, Setting, Settings
 from fedchi2_flwr.text import LONGEST_QUOTE
 
 ShareOfSites = Annotated[float, Meta(ge=0, le=1)]
+# As long as a real study waits unless its `timeout` says otherwise.
+DEFAULT_DEADLINE = 120.0
 
 _CONFIRMABLE = ("weights", "totals", "missing-codes", "repeated-ids", "blanks")
 
@@ -185,11 +187,41 @@ class Origin(Settings, frozen=True):
         Meta(ge=0, le=60),
         Setting(Section.SIMULATION, "Seconds before each reply, under Flower.", option=False),
     ] = 0.0
+    fleet: Annotated[
+        str | None,
+        Setting(
+            Section.SIMULATION,
+            "Run on modelled devices and a simulated clock, in shares such as "
+            "'weak-phone=20, mid-phone=70, server=10'.",
+        ),
+    ] = None
+    devices: Annotated[
+        str | None,
+        Setting(
+            Section.SIMULATION,
+            "Your own kinds of device for the fleet, such as 'tablet: like=mid-phone, slowdown=3'.",
+        ),
+    ] = None
+    deadline: Annotated[
+        Annotated[float, Meta(ge=1e-6, le=1e12)] | None,
+        Setting(
+            Section.SIMULATION,
+            "Seconds on the fleet's clock that the server waits in each exchange.",
+            default=f"{DEFAULT_DEADLINE:g}",
+        ),
+    ] = None
     partition_seed: int = 0  # fixes how records are dealt out to virtual clients
 
     def __post_init__(self) -> None:
         if self.data == "sites" and (self.dropout or self.flaky or self.skew or self.delay):
             raise InputError("dropout, flaky, skew and delay apply only to simulations")
+        if self.fleet is None and (self.devices or self.deadline):
+            raise InputError(
+                "devices and deadline apply only to a simulated fleet; set fleet too, or use "
+                "timeout to wait on the real clock"
+            )
+        if self.data == "sites" and self.fleet is not None:
+            raise InputError("fleet applies only to simulations")
         if self.skew and not self.is_pooled:
             raise InputError("skew applies only when one file is dealt out to virtual clients")
         if self.site_column and not self._is_one_file:
