@@ -32,6 +32,7 @@ from fedchi2_flwr.errors import DropoutError, FedChi2Error, MessageError, Refusa
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases import slots
 from fedchi2_flwr.releases.rounds import Offer, Round, Total
+from fedchi2_flwr.secagg.duties import KeeperDraw
 from fedchi2_flwr.secagg.graph import Sharing
 from fedchi2_flwr.secagg.keeper_steps import UNSEAL, KeeperStep, StepInput, open_sealed
 from fedchi2_flwr.secagg.sealing import KeepersLostError
@@ -122,6 +123,8 @@ class Session:
         self.repeats = 0
         # Counted before the clients are asked, since a sum may be out even if no reply arrives.
         self.unmaskings = 0
+        # Every set of keepers that sealed a sum which was unmasked, in order.
+        self.keeper_draws: list[KeeperDraw] = []
 
         self._transport = transport
         self._participation = participation
@@ -253,7 +256,7 @@ class Session:
             self.quorum,
             sums=plan.most_rounds - offer.first_round,
             run_id=self._transport.run_id,
-            keepers=None if plan.is_custom else participation.keepers,
+            keepers=participation.keepers if plan.needs_keepers else None,
             sharing=Sharing(*unsafe_sharing) if unsafe_sharing else None,
             subject=hashlib.sha256(encoded_offer).digest(),
             common=bool(plan.series),
@@ -282,11 +285,18 @@ class Session:
         except TooFewKeepersError:
             return False
         self.unmaskings += 1
+        if current.layout.sealed:
+            self._note_keepers(server.keeper_draw)
         self._exchange(unmask, final=True)
         self._clients_before = len(server.included)
         if current.plan_ahead.discovery is None:
             self._has_counts = True
         return True
+
+    def _note_keepers(self, draw: KeeperDraw | None) -> None:
+        """Keepers of a sum that stayed masked could learn nothing, so only these are named."""
+        if draw and not any(draw is noted for noted in self.keeper_draws):
+            self.keeper_draws.append(draw)
 
     def _check_gap(self, clients: int) -> None:
         left = self._clients_before - clients

@@ -7,15 +7,16 @@ app returns or raises can reach the server.
 
 import logging
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from functools import partial
 
 from flwr.app import Context, Error, Message, MessageType
-from flwr.clientapp.typing import ClientAppCallable
+from flwr.clientapp.typing import ClientAppCallable, Mod
 from flwr.common import FitIns, Parameters
 
-from fedchi2_flwr.errors import MessageError, SiteError
+from fedchi2_flwr.errors import InputError, MessageError, SiteError
 from fedchi2_flwr.flower import handover, saved_state
 from fedchi2_flwr.flower.envelope import is_ours, pack, unpack, without_envelope
 from fedchi2_flwr.flower.internals import fitins_to_recorddict, make_message
@@ -30,6 +31,9 @@ from fedchi2_flwr.wire.codec import Envelope
 
 CLIENT_FAILED = 2  # Flower's code for a ClientApp that raised
 _logger = logging.getLogger("fedchi2")
+
+# Whether an app lets a node be a keeper, or a function that decides it for each node.
+KeeperChoice = bool | Callable[[Context], bool]
 
 
 def secure_sum_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -56,20 +60,42 @@ def secure_sum_mod(message: Message, context: Context, call_next: ClientAppCalla
     ...     return FedChi2Client(lambda: [[12, 5], [7, 9]]).to_client()
     >>> app = ClientApp(client_fn=client_fn, mods=[secure_sum_mod])
     """
+    return _intercept(message, context, call_next, keeper=True)
+
+
+def secure_sum_mod_with(*, keeper: KeeperChoice) -> Mod:
+    """Return `secure_sum_mod` for an app that decides which of its nodes may be keepers.
+
+    For example, `secure_sum_mod_with(keeper=lambda context: not is_weak(context))`. The function
+    is asked whenever keys are set up. Changing the node config from a mod would not do instead,
+    since `nodes.is_virtual` knows a simulated node by the keys of its config.
+    """
+    if not (isinstance(keeper, bool) or callable(keeper)):
+        raise InputError("keeper must be True, False or a function of the node's Context")
+    return partial(_intercept, keeper=keeper)
+
+
+def _intercept(
+    message: Message, context: Context, call_next: ClientAppCallable, keeper: KeeperChoice
+) -> Message:
     if is_ours(message.content):
-        return answer_step(message, context, call_next)
+        return answer_step(message, context, call_next, keeper=keeper)
     saved_state.forget_other_runs(context)
     return call_next(message, context)
 
 
 def answer_step(
-    message: Message, context: Context, call_next: ClientAppCallable, binding: Binding | None = None
+    message: Message,
+    context: Context,
+    call_next: ClientAppCallable,
+    binding: Binding | None = None,
+    keeper: KeeperChoice = True,
 ) -> Message:
     """Return the reply to a message of the secure sum. `call_next` supplies the client's input."""
     saved_state.forget_other_runs(context)
     node = node_of(context)
     try:
-        reply = _answer_once(message, context, call_next, node, binding)
+        reply = _answer_once(message, context, call_next, node, binding, keeper)
     except (SiteError, MessageError) as error:
         saved_state.forget(context)
         reply = codec.encode(_refusal(error, node))
@@ -96,6 +122,7 @@ def _answer_once(
     call_next: ClientAppCallable,
     node: Node,
     binding: Binding | None,
+    keeper: KeeperChoice,
 ) -> bytes:
     """Return the encoded reply. An instruction that comes twice is never worked out again.
 
@@ -111,11 +138,20 @@ def _answer_once(
     saved = saved_state.saved_in(context)
     saved_state.forget(context)
     count = partial(_count, message, context, call_next)
-    participant = Participant(node, message.metadata.dst_node_id, count, binding)
+    may_keep = partial(_app_may_keep, keeper, context)
+    participant = Participant(node, message.metadata.dst_node_id, count, binding, may_keep)
     saved, reply = participant.answer(envelope, saved)
     encoded = codec.encode(reply)
     saved_state.keep(context, saved, fingerprint, encoded)
     return encoded
+
+
+def _app_may_keep(keeper: KeeperChoice, context: Context) -> bool:
+    answer = keeper(context) if callable(keeper) else keeper
+    # Tested by equality, so that NumPy's booleans pass, and None or "false" do not.
+    if answer not in (True, False):
+        raise SiteError("the ClientApp's `keeper` function must return True or False")
+    return bool(answer)
 
 
 def _refusal(error: SiteError | MessageError, node: Node) -> m.Refused:

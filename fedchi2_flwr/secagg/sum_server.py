@@ -15,14 +15,13 @@ that raises ends the session for good.
 """
 
 import os
-import secrets
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from fedchi2_flwr.errors import DropoutError, MessageError, ProtocolError, RefusalError
-from fedchi2_flwr.secagg import common_key, sealing, shamir, sum_client
+from fedchi2_flwr.secagg import duties, sealing, shamir, sum_client
 from fedchi2_flwr.secagg import primitives as p
 from fedchi2_flwr.secagg.graph import Quorum, Sharing, choose_sharing, neighbourhoods
 from fedchi2_flwr.secagg.keeper_steps import KeeperRole, KeeperStep, StepInput
@@ -84,7 +83,7 @@ class Server:
     run_id, subject
         What every key is bound to: Flower's run, and the hash of what the clients are offered.
     keepers
-        Who may keep a seal. Empty for a random draw, and None if nothing will be sealed.
+        Who may keep a seal. Empty for a draw among the willing, and None if nothing is sealed.
     sharing
         Overrides the safe degree and threshold, for comparisons with other implementations.
     common
@@ -96,8 +95,8 @@ class Server:
         The clients that had not dropped out when the latest step began.
     included
         The clients whose values are in the latest sum.
-    keepers
-        The session's keepers, whether or not they are still there.
+    keeper_draw
+        Who the keepers are and among whom they were chosen, once that is done.
     conditions
         What each client demands of the sums that it is in.
     is_bound
@@ -118,7 +117,7 @@ class Server:
     ) -> None:
         self.live = set(clients)
         self.included: set[int] = set()
-        self.keepers: Ids = ()
+        self.keeper_draw: duties.KeeperDraw | None = None
         self.conditions: dict[int, m.Conditions] = {}
         self.is_bound = False
 
@@ -147,6 +146,11 @@ class Server:
         self._shares: dict[int, dict[int, bytes]] = {}
 
     @property
+    def keepers(self) -> Ids:
+        """The session's keepers, whether or not they are still there."""
+        return self.keeper_draw.keepers if self.keeper_draw else ()
+
+    @property
     def sums_left(self) -> int:
         """For how many more sums the clients have keys."""
         return self._setup.sums - self._index - 1
@@ -172,9 +176,7 @@ class Server:
         self._threshold = sharing.threshold
         self._groups = neighbourhoods(self.live, sharing.degree)
         self._inboxes = {client: m.Boxes({}, {}) for client in self.live}
-        self.keepers = self._choose_keepers()
-        if self._awaits_common_key:
-            self._common_key_dealers = _draw(roster, common_key.DEALERS)
+        self._assign_duties()
         messages = {client: self._peers_of(client, roster) for client in self._groups}
         return self._ask("share", messages, m.Boxes, self._on_boxes)
 
@@ -242,7 +244,7 @@ class Server:
     def keepers_in_random_order(self) -> Ids:
         """Draw the roles of the keepers who are still there: a, b, c and the spares."""
         keepers = self._live_keepers()
-        return tuple(_draw(keepers, len(keepers)))
+        return tuple(duties.draw(keepers, len(keepers)))
 
     def ask_keepers(
         self, step: KeeperStep, given: StepInput, replies: dict[int, m.KeeperReply]
@@ -362,15 +364,14 @@ class Server:
                 point = bisect_left(self._groups[owner], client) + 1
                 shares[point] = reply.shares[place * SECRET_BYTES : (place + 1) * SECRET_BYTES]
 
-    def _choose_keepers(self) -> Ids:
-        if self._named_keepers is None:
-            return ()
-        if not self._named_keepers:
-            return tuple(sorted(_draw(sorted(self.live), sealing.MAX_KEEPERS)))
-        present = tuple(sorted(self.live.intersection(self._named_keepers)))
-        if len(present) < sealing.MIN_KEEPERS:
-            raise DropoutError(f"only {len(present)} of the named keepers are there; 3 are needed")
-        return present
+    def _assign_duties(self) -> None:
+        willing = {client for client in self.live if not self._keys[client].declines_keeping}
+        if self._named_keepers is not None:
+            self.keeper_draw = duties.choose_keepers(
+                self.live, willing, self._named_keepers, self._quorum.started
+            )
+        if self._awaits_common_key:
+            self._common_key_dealers = duties.choose_dealers(self.live, willing)
 
     def _live_keepers(self) -> Ids:
         return tuple(keeper for keeper in self.keepers if keeper in self.live)
@@ -412,8 +413,3 @@ class Server:
             add=[pair_keys[peer] for peer in partners if peer > owner],
             subtract=[pair_keys[peer] for peer in partners if peer < owner],
         )
-
-
-def _draw(clients: Sequence[int], most: int) -> list[int]:
-    """Draw up to `most` of the clients, in an order that nobody can foresee."""
-    return secrets.SystemRandom().sample(clients, min(most, len(clients)))

@@ -70,6 +70,14 @@ class Node:
         """Whether `log` writes anything. Every real site does."""
         return self._log_path is not None
 
+    @property
+    def may_keep(self) -> bool:
+        """Whether the node config lets this node be a keeper. It does unless `keeper` is false."""
+        keeper = self._config.get("keeper", True)
+        if not isinstance(keeper, bool):
+            raise SiteError("`keeper` in the site's node config must be true or false, unquoted")
+        return keeper
+
     def reading(self) -> Reading:
         """Return the settings in the node config that say how to read the site's file."""
         settings = {key.replace("-", "_"): value for key, value in self._config.items()}

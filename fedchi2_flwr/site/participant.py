@@ -55,12 +55,15 @@ class Saved(Opaque, frozen=True):
         The study and its latest round, as the bytes that the site received.
     repeat_gap
         The gate's `repeat_gap` at setup, when the site had to say whether it wants the roster.
+    declines_keeping
+        What the site said at setup. That holds for the session, even if its reasons change.
     """
 
     state: sum_client.State
     offer: bytes
     repeat_gap: int
     request: bytes = b""
+    declines_keeping: bool = False
 
 
 SAVED = msgspec.msgpack.Decoder(Saved)
@@ -92,7 +95,8 @@ class SumTerms(Opaque, frozen=True):
 class Participant:
     """A site, for the length of one message.
 
-    `count` gives the site's values for a round that the gate has allowed.
+    `count` gives the site's values for a round that the gate has allowed. `app_may_keep` says
+    whether the app lets this device be a keeper. Either it or the node config can decline.
     """
 
     def __init__(
@@ -101,11 +105,13 @@ class Participant:
         me: int,
         count: Callable[[Permit, SumTerms], Vectors],
         binding: Binding | None = None,
+        app_may_keep: Callable[[], bool] = lambda: True,
     ) -> None:
         self._node = node
         self._me = me
         self._count = count
         self._binding = binding
+        self._app_may_keep = app_may_keep
         self._insists = binding is not None and binding.insists
 
     def answer(self, envelope: Envelope, saved: Saved | None) -> Outcome:
@@ -145,10 +151,15 @@ class Participant:
         subject = hashlib.sha256(encoded_offer).digest()
         state, keys = sum_client.setup(step, self._me, self._node.run_id, subject)
         gap = gate.repeat_gap
-        keys = structs.replace(keys, wants_roster=gap > 0, wants_binding=self._insists)
-        return Saved(state, encoded_offer, gap), keys
+        declines = not (self._node.may_keep and self._app_may_keep())
+        keys = structs.replace(
+            keys, wants_roster=gap > 0, wants_binding=self._insists, declines_keeping=declines
+        )
+        return Saved(state, encoded_offer, gap, declines_keeping=declines), keys
 
     def _share(self, saved: Saved, step: m.Peers) -> Outcome:
+        if step.keepers and saved.declines_keeping:
+            raise MessageError("this client has declined to be a keeper")
         gate = self._gate(saved.offer)
         if saved.repeat_gap:
             sites = self._checked_roster(step.roster, step.clients)

@@ -43,12 +43,14 @@ class Keys(Opaque, frozen=True, tag="keys"):
 
     A client sets `wants_roster` if its policy compares the sites of one sum with those of another.
     It sets `wants_binding` if it trains only with clients who are sent the same model and config.
+    It sets `declines_keeping` if it will not be a keeper.
     """
 
     channel: Key
     commitments: tuple[Key, ...]
     wants_roster: bool = False
     wants_binding: bool = False
+    declines_keeping: bool = False
 
 
 class Peers(Opaque, frozen=True, tag="peers"):
