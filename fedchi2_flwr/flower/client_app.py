@@ -1,4 +1,8 @@
-"""The bundled ClientApp. A real site reads the file in its own node config, and no other."""
+"""The bundled ClientApp. A real site reads the file in its own node config, and no other.
+
+A stock SuperNode imports this module anew for every message. So the run config is read, and the
+code of simulations loaded, only where they are needed.
+"""
 
 from flwr.app import Context, Message
 from flwr.client import Client
@@ -9,19 +13,20 @@ from fedchi2_flwr.errors import SiteError
 from fedchi2_flwr.flower.client import FedChi2Client, client_of
 from fedchi2_flwr.flower.mod import secure_sum_mod
 from fedchi2_flwr.flower.nodes import is_virtual
-from fedchi2_flwr.flower.run_config import origin_of, wants_real_sites
-from fedchi2_flwr.flower.simulated_failures import failures_mod
-from fedchi2_flwr.simulation import virtual_sites
 
 
 def client_fn(context: Context) -> Client:
     """Give a node its data: a real site's own file, or a virtual client's part of local data."""
+    from fedchi2_flwr.flower.run_config import origin_of, wants_real_sites
+
     if wants_real_sites(context.run_config):
         return FedChi2Client.from_node_config(context).to_client()
     if not is_virtual(context):
         raise SiteError(
             'a real site answers only from its own data; set data="sites" in the run config'
         )
+    from fedchi2_flwr.simulation import virtual_sites
+
     client = int(context.node_config["partition-id"])
     clients = int(context.node_config["num-partitions"])
     origin = origin_of(context.run_config, context.run_id)
@@ -32,6 +37,10 @@ def _failures_mod(message: Message, context: Context, call_next: ClientAppCallab
     """Apply the run's dropouts and delay to a virtual client. A real site ignores them."""
     if not is_virtual(context):
         return call_next(message, context)
+    from fedchi2_flwr.flower.run_config import origin_of
+    from fedchi2_flwr.flower.simulated_failures import failures_mod
+    from fedchi2_flwr.simulation import virtual_sites
+
     origin = origin_of(context.run_config, context.run_id)
     leaving = virtual_sites.leaving(origin, int(context.node_config["num-partitions"]))
     return failures_mod(leaving, origin.delay)(message, context, call_next)

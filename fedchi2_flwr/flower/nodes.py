@@ -1,17 +1,22 @@
 """A Flower context as a site's node."""
 
 import sys
+from typing import TYPE_CHECKING
 
 from flwr.app import Context
 
-from fedchi2_flwr.site.node import Node
+if TYPE_CHECKING:
+    from fedchi2_flwr.site.node import Node
 
 # Set by the in-process grid. An operator who sets it gives up the site's protections.
 IN_PROCESS = "fedchi2-in-process"
 
 
-def node_of(context: Context) -> Node:
+def node_of(context: Context) -> "Node":
     """Return the site's policy and log, as its node config names them."""
+    # A message that is not ours needs neither, and should not pay for their code.
+    from fedchi2_flwr.site.node import Node
+
     return Node(context.node_config, context.run_id, is_virtual(context))
 
 
