@@ -21,6 +21,7 @@ from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.releases.summands.site_comparison import SiteComparison
 from fedchi2_flwr.results.finding import Wording
 from fedchi2_flwr.results.kinds import Chi2Result
+from fedchi2_flwr.stats.tables import cramers_v_beyond_chance, tail_bound_for_any_rows
 from fedchi2_flwr.study.study_wide import DEFAULT_RESOLUTION
 
 # With no more degrees of freedom, few enough tables fit the statistic to warrant a warning.
@@ -103,6 +104,19 @@ class Heterogeneity(Analysis, frozen=True):
             result,
             dof=dof,
             cramers_v=min(cramers_v, 1),
+            skew=cramers_v_beyond_chance(statistic, n, sites, classes),
+            pvalue_bound=self._pvalue_bound(compared, run.opened.dropouts) if unreliable else None,
             resolution=self.resolution,
             marginals=(marginal,),
         )
+
+    def _pvalue_bound(self, compared: SiteComparison, dropouts: int) -> float:
+        """Bound the exact p-value from what the server knows, which is not the sites' sizes.
+
+        A site that left would only have added to the statistic, and may or may not have had a row.
+        """
+        totals = compared.class_totals[compared.class_totals > 0]
+        least_statistic = compared.statistic - self.resolution
+        most_rows = min(compared.sites_with_records + dropouts, int(totals.sum()))
+        row_counts = range(compared.sites_with_records, most_rows + 1)
+        return max(tail_bound_for_any_rows(rows, totals, least_statistic) for rows in row_counts)

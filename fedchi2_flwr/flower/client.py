@@ -38,6 +38,7 @@ class FedChi2Client(NumPyClient):
     --------
     >>> client = FedChi2Client(lambda: [[12, 5], [7, 9]])
     >>> client = FedChi2Client.from_records("patients.csv")  # the server names the columns
+    >>> client = FedChi2Client.from_labels([3, 0, 3, 7])  # the server names x="label"
     """
 
     _counts: Callable[[], ArrayLike] | None = None
@@ -53,6 +54,30 @@ class FedChi2Client(NumPyClient):
         `reading` takes `weight`, `separator` and the like.
         """
         return _client_reading(data, parse(Reading, reading))
+
+    @classmethod
+    def from_labels(cls, data: object, column: str = "label") -> "FedChi2Client":
+        """Count the classes of this node's training examples.
+
+        The server learns which classes exist at some node. `from_records` refuses a column whose
+        values nearly all differ, and this does not. So never pass labels that name people.
+
+        Parameters
+        ----------
+        data
+            A list, array or tensor with each example's class, as a number or a name. Or a Flower
+            Datasets partition, a DataFrame or a dict that has them in `column`.
+        column
+            What the labels are called, which the strategy names as `x`.
+        """
+        from fedchi2_flwr.reading.class_labels import read_classes
+        from fedchi2_flwr.reading.records import Records, Wanted
+        from fedchi2_flwr.site.counting import RecordSource
+
+        def load(wanted: Wanted) -> Records:
+            return read_classes(data, column, wanted, handover.current().permit.own_columns)
+
+        return client_of(RecordSource(load))
 
     @classmethod
     def from_node_config(cls, context: Context) -> "FedChi2Client":

@@ -174,6 +174,8 @@ class Records:
         The columns that were not read because they have too many values.
     is_tallied
         Whether rows that the source has several times are held once, with their number as weight.
+    holds_classes
+        Whether the site's app has said that its one column has the classes of a model.
     """
 
     origin: str
@@ -189,6 +191,7 @@ class Records:
     totals: Sequence[TotalLabel] = field(default=(), repr=False)
     skipped_columns: tuple[str, ...] = ()
     is_tallied: bool = False
+    holds_classes: bool = False
 
     @property
     def all_columns(self) -> tuple[Column, ...]:

@@ -33,6 +33,7 @@ _KEPT_OUT = Template("not-in-ledger", "The p-value is unreliable, so it stays ou
 _FLOOR = Template(
     "floor-above-level", "The simulation's floor is above the level; raise `simulations` next time."
 )
+_SCALE_OF_SKEW = "0 if records were dealt out at random, 1 if sorted by class"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -55,6 +56,11 @@ class Chi2Result(ResultPart):
         Whether Yates' correction was applied.
     cramers_v
         Cramér's V, from the uncorrected statistic.
+    skew
+        In a comparison of sites, Cramér's V beyond what chance gives. It is near 0 if the records
+        were dealt out at random, and 1 if no two sites share a class or each has only one.
+    pvalue_bound
+        In a comparison of sites that is not `reliable`, the most that the exact p-value can be.
     tested, reference_dof
         The value that the p-value refers to, and the degrees of freedom of its asymptotic null.
         They differ from `statistic` and `dof` for a sketch.
@@ -102,6 +108,8 @@ class Chi2Result(ResultPart):
     effects: tuple[Effect, ...] = ()
     homogeneity: Homogeneity | None = None
     alpha: float = 0.05
+    skew: float | None = None
+    pvalue_bound: float | None = None
 
     @classmethod
     def from_finding(
@@ -302,6 +310,8 @@ class Chi2Result(ResultPart):
         yield Fact("dof", dof)
         yield Fact("records", records)
         yield from effect_sizes
+        if self.skew is not None:
+            yield Fact("skew", f"{self.skew:.2f} ({_SCALE_OF_SKEW})")
         if self.homogeneity:
             yield _homogeneity_fact(self.homogeneity)
         if self.online:
@@ -325,6 +335,9 @@ class Chi2Result(ResultPart):
 
     def _pvalue_in_full(self) -> str:
         simulation = self.simulation
+        if self.pvalue_bound is not None:
+            bound = f"the exact one is at most {phrases.pvalue(self.pvalue_bound)}"
+            return f"{phrases.pvalue(self.pvalue)} (asymptotic; {bound})"
         if simulation is None:
             return f"{phrases.pvalue(self.pvalue)} (asymptotic)"
         notes = [f"{simulation.draws:,} simulated tables"]
@@ -362,6 +375,8 @@ class Chi2Result(ResultPart):
         if self.z is not None:
             row["z"] = self.z
         row["excluded"] = self.excluded
+        if self.skew is not None:
+            row |= {"skew": self.skew, "pvalue_bound": self.pvalue_bound}
         # An opened table has each effect in the row of its cell.
         if not self.table:
             row |= effect_columns(self.effects)

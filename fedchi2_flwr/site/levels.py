@@ -130,7 +130,8 @@ def fit_to_release(counts: dict[str, int], records: Records, name: str, most: in
         detail = f"{records.origin}: column {name!r} {problem}"
         return RecordsError(Fault.UNRELEASABLE, detail, name)
 
-    if looks_like_identifier(counts):
+    # By their counts alone, 150 examples of 100 classes cannot be told from the visits of patients.
+    if not records.holds_classes and looks_like_identifier(counts):
         raise refusal(
             f"looks like an identifier or a measurement ({len(counts):,} values in "
             f"{record_count:,} records). To test it, cut it at edges or declare its levels in a "

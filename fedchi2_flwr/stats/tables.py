@@ -139,6 +139,20 @@ def tail_bound(rows: Counts, columns: Counts, statistic: float) -> float:
     return variance / (variance + excess**2)
 
 
+def tail_bound_for_any_rows(row_count: int, columns: Counts, statistic: float) -> float:
+    """Return the largest `tail_bound` over all ways to share the records among that many rows.
+
+    The row totals enter the variance only through Σ 1/total, and linearly. So the largest is at
+    one of the extremes: where the totals are even, or where all rows but one have a single record.
+    """
+    n = int(columns.sum())
+    even = np.full(row_count, n // row_count)
+    even[: n % row_count] += 1
+    lopsided = np.ones(row_count, np.int64)
+    lopsided[0] = n - (row_count - 1)
+    return max(tail_bound(rows, columns, statistic) for rows in (even, lopsided))
+
+
 def _haldane_terms(totals: Counts, n: int) -> tuple[float, float]:
     """Return ν and τ for one side's totals. τ is 0 if they are all equal."""
     levels = len(totals)
@@ -154,6 +168,24 @@ def cramers_v(statistic: float, n: int, rows: Counts, columns: Counts) -> float:
     """
     smaller = min(int(np.count_nonzero(rows)), int(np.count_nonzero(columns)))
     return min(math.sqrt(statistic / (n * (smaller - 1))), 1.0)
+
+
+def cramers_v_beyond_chance(statistic: float, n: int, row_count: int, column_count: int) -> float:
+    """Return Cramér's V on a scale whose 0 is what chance gives, and not perfect agreement.
+
+    Under independence the statistic has the mean μ = N dof / (N - 1), and its greatest value is
+    M = N (min(r, c) - 1). V is √(χ² / M), and this is √((χ² - μ) / (M - μ)), or 0 below μ.
+
+    Deal 1,500 records of 100 classes to 10 sites at random, and χ² is near its 891 dof:
+
+    >>> round(math.sqrt(891 / (1500 * 9)), 2), cramers_v_beyond_chance(891, 1500, 10, 100)
+    (0.26, 0.0)
+    """
+    by_chance = n * (row_count - 1) * (column_count - 1) / (n - 1)
+    greatest = n * (min(row_count, column_count) - 1)
+    if min(statistic, greatest) <= by_chance:
+        return 0.0
+    return min(math.sqrt((statistic - by_chance) / (greatest - by_chance)), 1.0)
 
 
 def presence_tables(

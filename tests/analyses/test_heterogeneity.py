@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+from scipy import stats
 
 from fedchi2_flwr import compare_sites
 from tests.support.commands import json_of
@@ -23,3 +25,44 @@ def test_comparing_sites_warns_of_dropouts_and_small_counts():
     assert (result.dof, result.reference_dof) == (12, 15)
     assert "conservative" in result.warnings[0]
     assert "unreliable" in result.warnings[1]
+
+
+def dealt_at_random(rng, sizes, totals, count):
+    return stats.random_table(sizes, totals).rvs(count, random_state=rng).astype(int)
+
+
+def test_the_skew_is_zero_by_chance_and_one_when_sorted():
+    (table,) = dealt_at_random(np.random.default_rng(0), [150] * 10, [15] * 100, 1)
+    by_chance = compare_sites(table)
+    assert by_chance.cramers_v == pytest.approx(stats.contingency.association(table))
+    assert by_chance.skew < 0.08 < 0.24 < by_chance.cramers_v
+    assert compare_sites(20 * np.eye(4, dtype=int)).skew == pytest.approx(1, abs=1e-5)
+    assert compare_sites([[1, 0], [0, 1], [1, 0]]).skew == 0
+
+
+def test_the_skew_of_a_table_worked_by_hand():
+    # χ² is 20, of at most 120, and chance gives 120 · 2 / 119.
+    result = compare_sites([[30, 10], [20, 20], [10, 30]])
+    assert result.skew == pytest.approx(((20 - 240 / 119) / (120 - 240 / 119)) ** 0.5, abs=1e-5)
+    assert "skew           0.39" in str(result)
+    assert result.pvalue_bound is None
+
+
+@pytest.mark.parametrize("sizes", [[1, 1, 1, 2, 35], [8] * 5, [1, 3, 6, 10, 20]])
+@pytest.mark.parametrize("totals", [[1, 1, 38], [13, 13, 14], [1, 2, 3, 4, 30]])
+@pytest.mark.parametrize("dropped", [[], [0]])
+def test_the_bound_holds_whatever_the_sites_sizes(sizes, totals, dropped):
+    tables = dealt_at_random(np.random.default_rng(0), sizes, totals, 20_000)
+    expected = np.outer(sizes, totals) / 40
+    statistics = ((tables - expected) ** 2 / expected)[:, len(dropped) :].sum(axis=(1, 2))
+    extreme = np.argsort(statistics)[-200]
+    result = compare_sites(tables[extreme], dropped=dropped)
+    assert np.mean(statistics >= statistics[extreme] - 1e-9) <= result.pvalue_bound
+
+
+def test_small_and_very_skewed_sites_get_a_firm_answer():
+    rng = np.random.default_rng(0)
+    result = compare_sites([rng.multinomial(12, rng.dirichlet([0.1] * 10)) for _ in range(10)])
+    assert not result.reliable
+    assert result.pvalue_bound < 0.05
+    assert f"the exact one is at most {result.pvalue_bound:.4g}" in str(result)
