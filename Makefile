@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READERS := polars|pyreadstat|python-calamine
 LOWEST := $(VENV)/lowest
+DATASETS := $(VENV)/datasets
 
-.PHONY: demo test test-slow test-lowest lint generated
+.PHONY: demo test test-slow test-lowest test-datasets lint generated
 
 demo: $(VENV)/installed
 	$(BIN)/fedchi2 demo
@@ -20,6 +21,12 @@ test-slow: $(VENV)/installed
 test-lowest: $(LOWEST)/installed
 	PYTHONPATH=$(abspath $(LOWEST)) $(BIN)/pytest -n 2 --dist loadgroup -m "not slow" \
 		tests/reading tests/data_issues tests/cli/test_workbook_gaps.py tests/cli/test_limits.py
+
+# The tests that need Flower Datasets. It brings pyarrow, which the other tests must do without.
+test-datasets: $(DATASETS)/installed
+	PYTHONPATH=$(abspath $(DATASETS)) $(BIN)/python -c "import flwr_datasets"
+	PYTHONPATH=$(abspath $(DATASETS)) $(BIN)/pytest \
+		tests/reading/test_hugging_face.py tests/flower/test_partitions.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -43,4 +50,13 @@ $(LOWEST)/installed: $(VENV)/installed
 	grep -vE '^($(READERS))' constraints.txt > $(LOWEST)/others.txt
 	$(BIN)/python -m pip install --quiet --target $(LOWEST) \
 		--requirement $(LOWEST)/readers.txt --constraint $(LOWEST)/others.txt
+	touch $@
+
+# Only what the environment lacks, so that nothing in it is shadowed.
+$(DATASETS)/installed: $(VENV)/installed
+	rm -rf $(DATASETS)
+	mkdir $(DATASETS)
+	sed -n '/^# Flower Datasets/,$$p' constraints.txt > $(DATASETS)/wanted.txt
+	$(BIN)/python -m pip install --quiet --no-deps --target $(DATASETS) \
+		--requirement $(DATASETS)/wanted.txt
 	touch $@

@@ -1,0 +1,1 @@
+"""How non-IID the clients' classes are, and which strategy wins on them."""
