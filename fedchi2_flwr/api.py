@@ -14,6 +14,7 @@ from typing import Any, Literal, Unpack, cast, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fedchi2_flwr.callers import Caller, errors_worded_for
 from fedchi2_flwr.engine.finishing import finished, of_local_data, open_ledger
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.errors import InputError
@@ -333,6 +334,7 @@ def run_study(
     dropped: Iterable[int] = (),
     **settings: Unpack[StudyKeywords],
 ) -> AnyResult: ...
+@errors_worded_for(Caller.PYTHON)
 def run_study(
     sites: Sites,
     study: str | os.PathLike[str] | None = None,

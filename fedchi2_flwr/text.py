@@ -2,12 +2,33 @@
 
 import csv
 import difflib
+import sys
 import unicodedata
 from collections.abc import Iterable
 
 # A message quotes at most this many characters of a name or a label.
 LONGEST_QUOTE = 60
 _MOST_CANDIDATES_SHOWN = 12
+# Each symbol that results use, in ASCII.
+_SPELT_OUT = {
+    "χ": "chi",
+    "ε": "epsilon",
+    "δ": "delta",
+    "²": "2",
+    "é": "e",
+    "×": "x",
+    "±": "+/-",
+    "≤": "<=",
+    "≥": ">=",
+    "−": "-",
+    "–": "-",
+    "…": "...",
+    "†": "*",
+    "‡": "**",
+    "↑": "^",
+    "↓": "v",
+    "→": "->",
+}
 
 
 def printable(text: str) -> str:
@@ -78,3 +99,18 @@ def joined_clauses(parts: Iterable[str]) -> str:
     if len(items) > 1:
         items[-1] = f"and {items[-1]}"
     return "; ".join(items)
+
+
+def for_stdout(text: str) -> str:
+    r"""Replace what standard output cannot encode, as when Windows redirects it to a file.
+
+    Our own symbols are spelt out, so χ² becomes chi². Any other character is escaped, as in
+    \u0416, since question marks would make different labels look the same.
+    """
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    stand_ins = {
+        ord(symbol): spelt
+        for symbol, spelt in _SPELT_OUT.items()
+        if not symbol.encode(encoding, "ignore")
+    }
+    return text.translate(stand_ins).encode(encoding, "backslashreplace").decode(encoding)

@@ -15,6 +15,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.markup import escape
 
+from fedchi2_flwr.callers import Caller
 from fedchi2_flwr.engine.session import Progress, Reporter
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.flower import launchers
@@ -87,7 +88,7 @@ class Outputs:
         if self.as_json:
             print(json.dumps(result.to_dict() | extra), flush=True)
         else:
-            print(result.to_text(self.verbose) + text, flush=True)
+            print(result.text_for(Caller.COMMAND_LINE, self.verbose) + text, flush=True)
         if self.output:
             write_result(result, self.output)
         if self.report:

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 
+from fedchi2_flwr.callers import Caller, reworded
 from fedchi2_flwr.render.document import Chapter, Fact, Printout, Ranking, TableCell, TextTable
 from fedchi2_flwr.text import printable, shortened, width_of
 
@@ -14,22 +15,42 @@ _INDENT = "  "
 _COLUMN_GAP = "  "
 # As wide as an arrow and the space before it.
 _NO_ARROW = "  "
+# How each caller gets what the text leaves out: the details of the run, and a whole table.
+_FOR_DETAILS = {
+    Caller.COMMAND_LINE: "See --verbose.",
+    Caller.PYTHON: "See to_text(verbose=True).",
+    Caller.RUN_CONFIG: "For more, set verbose=true in the run config.",
+}
+_FOR_ALL_ROWS = {
+    Caller.COMMAND_LINE: "--output writes to a file",
+    Caller.PYTHON: "to_csv() returns",
+    Caller.RUN_CONFIG: "the run config's `output` writes to a file",
+}
+_FOR_WHOLE_TABLE = {
+    Caller.COMMAND_LINE: "--output writes it to a file",
+    Caller.PYTHON: "to_csv() returns it",
+    Caller.RUN_CONFIG: "the run config's `output` writes it to a file",
+}
 
 
-def plain_text(printout: Printout) -> str:
+def plain_text(printout: Printout, caller: Caller) -> str:
     """Lay out the answers, then what calls for action, and last what was disclosed."""
     lines = []
     if len(printout.chapters) == 1:
-        lines += _chapter(printout.chapters[0], printout.run_facts)
+        lines += _chapter(printout.chapters[0], printout.run_facts, caller)
     else:
         for chapter in printout.chapters:
-            lines += [*_chapter(chapter, run_facts=()), ""]
+            lines += [*_chapter(chapter, (), caller), ""]
         lines += [printable(printout.title), *_facts(printout.run_facts)]
-    lines += _bullets("Warnings", printout.warnings)
-    lines += _bullets("Notes", printout.notes)
-    lines += _bullets("Disclosure", printout.disclosure)
+    remarks = {
+        "Warnings": printout.warnings,
+        "Notes": printout.notes,
+        "Disclosure": printout.disclosure,
+    }
+    for heading, texts in remarks.items():
+        lines += _bullets(heading, [reworded(text, caller) for text in texts])
     if printout.summary:
-        lines += ["", f"Disclosure: {printable(printout.summary)} See --verbose."]
+        lines += ["", f"Disclosure: {printable(printout.summary)} {_FOR_DETAILS[caller]}"]
     return "\n".join(lines)
 
 
@@ -48,19 +69,19 @@ def aligned_rows(table: TextTable) -> list[str]:
     return [(_INDENT + _COLUMN_GAP.join(row)).rstrip() for row in zip(*columns, strict=True)]
 
 
-def _chapter(chapter: Chapter, run_facts: Sequence[Fact]) -> list[str]:
+def _chapter(chapter: Chapter, run_facts: Sequence[Fact], caller: Caller) -> list[str]:
     lines = [printable(chapter.title)]
     if chapter.ranking:
-        lines += [printable(chapter.conclusion), "", *_ranking(chapter.ranking)]
+        lines += [printable(chapter.conclusion), "", *_ranking(chapter.ranking, caller)]
     for table in chapter.main_tables:
-        lines += _table(table)
+        lines += _table(table, caller)
     if chapter.ranking or chapter.main_tables:
         lines.append("")
     lines += _facts([*chapter.facts, *run_facts])
     for table in chapter.tables:
-        lines += _table(table)
+        lines += _table(table, caller)
     if chapter.effects:
-        lines += _table(chapter.effects)
+        lines += _table(chapter.effects, caller)
     return lines + _bullets("Counted", chapter.levels_list)
 
 
@@ -75,7 +96,7 @@ def _facts(facts: Iterable[Fact]) -> list[str]:
     return lines
 
 
-def _ranking(ranking: Ranking) -> list[str]:
+def _ranking(ranking: Ranking, caller: Caller) -> list[str]:
     rows = [ranking.table.headings, *([row.name, *row.values] for row in ranking.table.rows)]
     names = [printable(row[0]) for row in rows]
     name_width = max(map(len, names))
@@ -85,14 +106,14 @@ def _ranking(ranking: Ranking) -> list[str]:
         columns = " ".join([name.ljust(name_width), *map(str.rjust, numbers, ranking.widths)])
         lines.append(f"{_INDENT}{columns}{_COLUMN_GAP}{remarks}".rstrip())
     if ranking.omitted:
-        lines.append(f"{_INDENT}and {ranking.omitted:,} more, which --output writes to a file")
+        lines.append(f"{_INDENT}and {ranking.omitted:,} more, which {_FOR_ALL_ROWS[caller]}")
     return lines
 
 
-def _table(table: TextTable) -> list[str]:
+def _table(table: TextTable, caller: Caller) -> list[str]:
     opening = ["", printable(table.caption)]
     if not table.fits_across_terminal or len(table.rows) > _MOST_ROWS:
-        return [*opening, f"{_INDENT}It is too large to print; --output writes it to a file."]
+        return [*opening, f"{_INDENT}It is too large to print; {_FOR_WHOLE_TABLE[caller]}."]
     return [*opening, *aligned_rows(table), *_wrapped(" ".join(table.notes), _INDENT)]
 
 

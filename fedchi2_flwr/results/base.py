@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Literal, Self
 import msgspec
 from typing_extensions import override
 
+from fedchi2_flwr.callers import Caller, reworded
 from fedchi2_flwr.render import html, spreadsheet, terminal
 from fedchi2_flwr.render.document import (
     PAGE,
@@ -28,7 +29,7 @@ from fedchi2_flwr.render.spreadsheet import SheetRow
 from fedchi2_flwr.results import methods_text, run_text
 from fedchi2_flwr.results.finding import Finding
 from fedchi2_flwr.results.run_record import RunRecord
-from fedchi2_flwr.text import joined
+from fedchi2_flwr.text import for_stdout, joined
 
 RESULT_FORMAT = 1
 
@@ -61,8 +62,14 @@ class Result(RunRecord):
 
     def to_text(self, verbose: bool = False) -> str:
         """Return what `print` shows or, if `verbose`, also every warning and the disclosure."""
+        return self.text_for(Caller.PYTHON, verbose)
+
+    def text_for(self, caller: Caller, verbose: bool = False) -> str:
+        """Return the text with advice that this caller can follow. It is not in the public API."""
         # A result of version 0.1 has no summary, and does not say which warnings call for action.
-        return terminal.plain_text(self._printout(verbose or not self.summary))
+        printout = self._printout(verbose or not self.summary)
+        # Python does not say where a text will go, but `print` most often sends it there.
+        return for_stdout(terminal.plain_text(printout, caller))
 
     def to_html(self) -> str:
         """Return the page that `write_report` writes."""
@@ -96,7 +103,11 @@ class Result(RunRecord):
         return self.to_text()
 
     def _repr_html_(self) -> str:
-        return html.fragment(self._chapters(PAGE), self.summary)
+        chapters = []
+        for chapter in self._chapters(PAGE):
+            warnings = [reworded(warning, Caller.PYTHON) for warning in chapter.warnings]
+            chapters.append(replace(chapter, warnings=warnings))
+        return html.fragment(chapters, self.summary)
 
     def _chapters(self, room: Room) -> list[Chapter]:
         """Return each part's chapter, with what no analysis may leave unsaid."""

@@ -203,7 +203,10 @@ class Participation(Settings, frozen=True):
     def refuse_named_sites(self) -> None:
         """Refuse `participants` in a run outside a federation, where sites have no names."""
         if self.participants:
-            raise InputError("participants names the sites of a federation; pass --federation")
+            raise InputError(
+                "participants names the sites of a federation; pass --federation, or in Python "
+                "use Federation"
+            )
 
     def quorum(self, started: int) -> Quorum:
         """Turn the shares of sites that may drop out or collude into numbers of sites."""

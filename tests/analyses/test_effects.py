@@ -51,7 +51,7 @@ def test_the_direction_is_stated_and_survives_a_new_name():
     with pytest.raises(InputError, match="'arm' has no level 'C'"):
         run_study(by_site(frame), reference="C", **study)
     sealed = run_study(by_site(frame), x="arm", y="died", reference="B")
-    assert (sealed.effects, "--method table" in str(sealed)) == ((), True)
+    assert (sealed.effects, 'method="table"' in str(sealed)) == ((), True)
 
 
 def test_a_zero_cell_gets_half_a_record_and_says_so():

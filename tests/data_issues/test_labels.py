@@ -119,7 +119,7 @@ def test_a_likely_missing_code_is_named_and_can_be_marked_for_one_column(code):
 @pytest.mark.parametrize("code", ["-999", "-77.0", "9999"])
 def test_a_sure_missing_code_under_edges_is_refused(code):
     site, cut = columns([35, 70, code]), {"edges": [60]}
-    with pytest.raises(InputError, match=r"code for a missing value.*--confirm missing-codes"):
+    with pytest.raises(InputError, match=r"code for a missing value.*confirm=.*missing-codes"):
         study(site, variables={"x": cut})
     assert_clean(study(site, variables={"x": cut | {"missing": [code]}}), 3 * TWO)
     assert study(site, variables={"x": cut}, confirm=["missing-codes"]).n == 3 * TABLE.sum()

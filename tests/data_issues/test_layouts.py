@@ -28,7 +28,7 @@ def rows(cells):
 def test_a_second_header_is_refused_until_it_is_skipped(extra, suffix):
     path = file("x,y" + ",z" * bool(suffix), *extra, *(row + suffix for row in lines()))
     for source in (path, pd.read_csv(path), pl.read_csv(path)):
-        with pytest.raises(InputError, match=f"second header.*--skip-rows {len(extra)}"):
+        with pytest.raises(InputError, match=f"second header.*skip_rows={len(extra)}"):
             study(source)
         assert_clean(study(source, skip_rows=len(extra)))
     assert study(path, skip_rows=0).n == 3 * (TABLE.sum() + len(extra) * (extra != [",,kg"]))
@@ -58,7 +58,7 @@ def test_an_unusual_first_record_is_a_record(first):
 def test_totals_are_found_by_their_arithmetic(extra, label):
     place = 4 if label == "a or b" else 0 if label == "_T" else 6
     path = file("x,y,k", *rows([*CELLS[:place], *extra, *CELLS[place:]]))
-    with pytest.raises(InputError, match=f"totals of other rows.*--totals '{label}'"):
+    with pytest.raises(InputError, match=rf'totals of other rows.*totals=\["{label}"\]'):
         study(path, weight="k")
     assert_clean(study(path, weight="k", totals=[label]))
     assert_clean(study(path, weight="k", missing=[label]))
@@ -116,7 +116,7 @@ def test_ordinary_counts_are_rarely_taken_for_totals():
 def test_a_file_of_counts_is_recognised_by_its_shape(header, cells):
     path = file(header, *rows(cells))
     name = next(n for n in header.split(",") if n in ("OBS_VALUE", "Anzahl", "décès", "件数"))
-    with pytest.raises(InputError, match=f"--weight '{name}'"):
+    with pytest.raises(InputError, match=f'weight="{name}"'):
         study(path)
     assert_clean(result := study(path, weight=name))
     assert "as many records as its weight" in result.notes[0]
@@ -141,7 +141,7 @@ def test_a_histogram_of_counts_is_recognised():
 def test_survey_weights_are_refused_unless_confirmed(low, high, ids):
     weights = np.random.default_rng(0).integers(low, high, TABLE.sum())
     site = columns("abc") | {"w": weights} | ({"id": range(len(weights))} if ids else {})
-    with pytest.raises(InputError, match=r"survey weights.*--confirm weights"):
+    with pytest.raises(InputError, match=r'survey weights.*confirm=\["weights"\]'):
         study(site, weight="w")
     assert study(site, weight="w", confirm=["weights"]).n == 3 * weights.sum()
 
@@ -239,7 +239,7 @@ def test_the_decimal_mark_applies_to_text_only():
     "extra", [["Response,Response"], ["Sex?,Smokes?", "Q1,Q2", "text,text2", "p1,p2"]]
 )
 def test_the_advice_covers_every_row_of_a_second_header(extra):
-    with pytest.raises(InputError, match=f"--skip-rows {len(extra)};"):
+    with pytest.raises(InputError, match=f"`skip_rows={len(extra)}`;"):
         study(file("x,y", *extra, *lines()))
 
 
@@ -256,7 +256,7 @@ def test_totals_with_labels_of_their_own_are_found(labels):
         sums = [(x, f"Summe {x}", n) for x, n in zip("abc", TABLE.sum(axis=1), strict=True)]
         cells = sorted([*CELLS, *sums], key=lambda cell: cell[0])
     path = file("x,y,k", *rows(cells))
-    with pytest.raises(InputError, match=" ".join(f"--totals '{label}'" for label in labels)):
+    with pytest.raises(InputError, match=r"totals=\[" + ", ".join(f'"{x}"' for x in labels)):
         study(path, weight="k")
     assert_clean(study(path, weight="k", totals=labels))
 

@@ -37,7 +37,7 @@ def test_a_file_can_confirm_its_thousands():
     sites = {"A": columns(["1625,5", "1745,5", "1875,5"]), "B": columns(POINTS)}
     sites["C"] = sites["A"]
     settings = {"x": "x", "y": "y", "decimal": ",", "variables": GRAMS}
-    with pytest.raises(InputError, match="--file B:decimal=, if it is thousands"):
+    with pytest.raises(InputError, match=r'{"B": {"decimal": ","}}` if it is thousands'):
         run_study(sites, **settings)
     assert_clean(run_study(sites, **settings, files={"B": {"decimal": ","}}))
     with pytest.raises(InputError, match="Name the sites in a dict"):

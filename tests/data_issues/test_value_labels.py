@@ -125,7 +125,7 @@ def test_confirming_one_column_leaves_the_guard_on_the_others():
     site = pd.DataFrame({"a": [*range(20, 99), 9999], "g": ["x", "y"] * 40})
     study = {"analysis": "table1", "y": "g", "columns": ["a", "b"], "numeric": ["a", "b"]}
     sites = [site.assign(b=site["a"])] * 3
-    with pytest.raises(InputError, match="--confirm missing-codes:'b'"):
+    with pytest.raises(InputError, match=r'confirm=\["missing-codes:b"\]'):
         run_study(sites, **study, confirm=["missing-codes:a"])
     result = run_study(sites, **study, confirm=["missing-codes:a", "missing-codes:'B'"])
     assert result.rows[1].overall_mean == pytest.approx(site["a"].mean())

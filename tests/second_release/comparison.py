@@ -28,6 +28,9 @@ CORRECTIONS = {
     "opens no count below": "withholds counts below",
     # The keepers now decide whether a column has too few different numbers for its mean.
     KEEPERS_ON_MEANS: "",
+    # A result in Python named an option of the command line.
+    "See --verbose.": "See to_text(verbose=True).",
+    "name it with --missing": "name it with `missing=...`",
 }
 # The list of what the checks on the data opened has gained the check of scale, at its end.
 _LIST_OF_CHECKS = re.compile(r"From the checks on the data it learned.*?\.(?= |$)")

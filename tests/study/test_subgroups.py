@@ -145,7 +145,7 @@ def test_totals_do_not_drop_records_that_share_the_label(weight):
     if weight:
         frame = frame.groupby(["arm", "died"]).size().rename("k").reset_index()
     frame.to_csv("site.csv", index=False)
-    with pytest.raises(InputError, match=r"--totals (would leave out|names rows)"):
+    with pytest.raises(InputError, match=r"`totals=...` (would leave out|names rows)"):
         run_study(["site.csv"] * 3, totals=["Total"], weight=weight, **PAIR)
 
 
