@@ -160,6 +160,7 @@ class Inquiry:
         return replace(
             result,
             sites=self.terms.sites,
+            keepers=self.terms.keepers if self._used_keepers else (),
             exchanges=self._exchanges,
             bytes_up=self._bytes_up,
             bytes_down=self._bytes_down,

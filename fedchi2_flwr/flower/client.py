@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from fedchi2_flwr.errors import SiteError
 from fedchi2_flwr.flower import handover
 from fedchi2_flwr.flower.envelope import MESSAGE_TYPE
-from fedchi2_flwr.flower.mod import secure_sum_mod
+from fedchi2_flwr.flower.mod import secure_sum_mod_with
 from fedchi2_flwr.flower.nodes import node_of
 from fedchi2_flwr.keywords import ReadingKeywords
 from fedchi2_flwr.study.origin import Reading
@@ -125,7 +125,12 @@ def client_of(source: Source) -> FedChi2Client:
     return client
 
 
-def with_fedchi2(app: ClientApp, client_fn: Callable[[Context], FedChi2Client]) -> ClientApp:
+def with_fedchi2(
+    app: ClientApp,
+    client_fn: Callable[[Context], FedChi2Client],
+    *,
+    keeper: bool | Callable[[Context], bool] = True,
+) -> ClientApp:
     """Return a ClientApp that answers χ² tests and leaves every other message to `app`.
 
     It works for `client_fn` apps and decorator apps alike. The mods of `app` see only its own
@@ -137,6 +142,10 @@ def with_fedchi2(app: ClientApp, client_fn: Callable[[Context], FedChi2Client]) 
         Your app, with its handlers already registered.
     client_fn : callable
         Takes the node's `Context`, and returns the `FedChi2Client` that has its data.
+    keeper : bool or callable
+        Whether the node is willing to be a keeper, which is more work than a weak device may
+        manage. A function gets the node's `Context`. A node whose config has `keeper = false`
+        declines whatever this says.
 
     Returns
     -------
@@ -153,4 +162,5 @@ def with_fedchi2(app: ClientApp, client_fn: Callable[[Context], FedChi2Client]) 
             return call_next(message, context)
         return app(message, context)
 
-    return ClientApp(lambda context: client_fn(context).to_client(), mods=[route, secure_sum_mod])
+    mods = [route, secure_sum_mod_with(keeper=keeper)]
+    return ClientApp(lambda context: client_fn(context).to_client(), mods=mods)

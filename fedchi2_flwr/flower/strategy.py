@@ -24,6 +24,7 @@ from flwr.serverapp import Grid
 from typing_extensions import TypeVar, override
 
 from fedchi2_flwr.engine.finishing import finished, open_ledger
+from fedchi2_flwr.engine.keeper_account import with_keepers
 from fedchi2_flwr.engine.runner import Runner, gathered
 from fedchi2_flwr.engine.session import Reporter, Session
 from fedchi2_flwr.engine.study import Study, study_from
@@ -336,7 +337,7 @@ class FedChi2Strategy(Strategy, _Gives[ResultT]):
 
 
 def _with_traffic(runner: Runner, session: Session) -> AnyResult:
-    """Return the runner's result, with the session's traffic and notices."""
+    """Return the runner's result, with the session's traffic, keepers and notices."""
     notices = session.notices()
     parts = []
     for part in runner.results:
@@ -346,5 +347,6 @@ def _with_traffic(runner: Runner, session: Session) -> AnyResult:
             bytes_up=session.bytes_up,
             bytes_down=session.bytes_down,
         )
-        parts.append(measured.with_notices(notices))
+        kept = with_keepers(measured, session.keeper_draws, session.quorum.colluders)
+        parts.append(kept.with_notices(notices))
     return gathered(parts)

@@ -47,6 +47,12 @@ class RunRecord:
         The round trips, and the payload from and to all clients, without Flower's framing.
     sites
         The names of the sites, if they have any.
+    keepers
+        Everyone who kept a seal: node ids, or in a federation the sites' names. It is empty if
+        nothing was sealed, and in a result that was stored without it.
+    willing_keepers
+        From how many willing nodes they were drawn, or the fewest if there were several draws.
+        None if they were not drawn at random.
     fleet
         For a simulation on modelled devices: the time to the answer, who finished, and what each
         kind of device used. Otherwise None.
@@ -76,6 +82,8 @@ class RunRecord:
     version: str | None = None
     study: dict[str, Any] | None = field(default=None, hash=False)
     definitions: tuple[Definition, ...] = ()
+    keepers: tuple[int | str, ...] = ()
+    willing_keepers: int | None = None
     fleet: FleetReport | None = None
 
     @property

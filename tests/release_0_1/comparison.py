@@ -23,8 +23,8 @@ CORRECTIONS = {
     "and never one client's part.": "and so the sum of all other clients.",
 }
 
-# How a line begins that the disclosure has gained, because runs now open more.
-ADDED_LINES = ("From the checks on the data it learned",)
+# How a line begins that the disclosure has gained, because runs now open or say more.
+ADDED_LINES = ("From the checks on the data it learned", "The keepers were nodes")
 
 _PROSE = {"warnings", "disclosure", "exchanges"}
 # The wire protocol may change.

@@ -35,6 +35,10 @@ CORRECTIONS = {
 # The list of what the checks on the data opened has gained the check of scale, at its end.
 _LIST_OF_CHECKS = re.compile(r"From the checks on the data it learned.*?\.(?= |$)")
 _ADDED_CHECK = re.compile(r",? and roughly which magnitudes of .*, or that none is")
+# Under stock Flower the disclosure has gained a line that names the keepers, who are random.
+_ADDED_KEEPERS = re.compile(
+    r"(?:The keepers|In an earlier sum, which was unmasked too, they) were nodes \d[^.]*\."
+)
 # The values of {largest} in the recordings.
 _LARGEST_WITHHELD = 4, 10, 99
 
@@ -61,6 +65,7 @@ def corrected(text):
     pattern = "|".join(map(re.escape, sorted(replacements, key=len, reverse=True)))
     text = re.sub(pattern, lambda match: replacements[match[0]], text)
     text = _LIST_OF_CHECKS.sub(_without_added_check, text)
+    text = _ADDED_KEEPERS.sub("", text)
     return " ".join(text.split())
 
 
