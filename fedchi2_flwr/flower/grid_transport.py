@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedchi2_flwr.errors import DropoutError, InputError
 from fedchi2_flwr.flower.envelope import MESSAGE_TYPE, pack, unpack
-from fedchi2_flwr.limits import MIN_CLIENTS
 from fedchi2_flwr.wire.codec import Envelope, encode
 from fedchi2_flwr.wire.messages import Refused
 
@@ -17,9 +15,6 @@ from fedchi2_flwr.wire.messages import Refused
 _FIRST_POLL_SECONDS = 0.01
 _SLOWEST_POLL_SECONDS = 0.5
 _POLL_GROWTH = 1.25
-_NODE_POLL_SECONDS = 0.1
-# Simulated nodes register in a burst, so a count that holds this long is final.
-_SETTLE_SECONDS = 1.5
 # If a node announces a reply and never uploads it, Flower 1.42's `pull_messages` blocks for 180 s.
 # The other nodes' messages must not expire in that time.
 _LONGEST_PULL_SECONDS = 200
@@ -104,35 +99,3 @@ def deliver(
         seconds_left = max(deadline - time.monotonic(), 0)
         time.sleep(min(pause, seconds_left))
         pause = min(_POLL_GROWTH * pause, _SLOWEST_POLL_SECONDS)
-
-
-def wait_for_nodes(grid: Grid, expected: int | None, timeout: float) -> list[int]:
-    """Wait for `expected` nodes or, without a number, until no more arrive.
-
-    Flower 1.42 can start a ServerApp before the nodes have registered.
-    """
-    last_change = time.monotonic()
-    deadline = last_change + timeout
-    nodes = list(grid.get_node_ids())
-    while expected is None or len(nodes) < expected:
-        now = time.monotonic()
-        has_settled = bool(nodes) and now - last_change > _SETTLE_SECONDS
-        if now > deadline or (expected is None and has_settled):
-            break
-        time.sleep(_NODE_POLL_SECONDS)
-        count_before = len(nodes)
-        nodes = list(grid.get_node_ids())
-        if len(nodes) != count_before:
-            last_change = time.monotonic()
-    if expected is not None and len(nodes) < expected:
-        raise DropoutError(
-            f"only {len(nodes)} of {expected} nodes connected within {timeout:g} s; "
-            "see the nodes' logs, or raise the timeout"
-        )
-    if len(nodes) < MIN_CLIENTS:
-        raise InputError(
-            f"a secure sum needs at least {MIN_CLIENTS} clients, and {len(nodes)} are connected. "
-            'In a simulation, pass --federation-config "num-supernodes=10" to `flwr run`; in a '
-            "deployment, start more SuperNodes"
-        )
-    return nodes

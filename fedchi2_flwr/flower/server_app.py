@@ -11,7 +11,7 @@ from fedchi2_flwr.errors import FedChi2Error
 from fedchi2_flwr.flower import run_config, run_log
 from fedchi2_flwr.flower.fleet import fleet_of
 from fedchi2_flwr.flower.fleet_study import start_on_fleet
-from fedchi2_flwr.flower.grid_transport import wait_for_nodes
+from fedchi2_flwr.flower.node_wait import wait_for_nodes
 from fedchi2_flwr.flower.prepared_study import PreparedStudy
 from fedchi2_flwr.flower.strategy import FedChi2Strategy
 from fedchi2_flwr.results.files import check_writable, write_result

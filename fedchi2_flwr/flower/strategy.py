@@ -29,8 +29,9 @@ from fedchi2_flwr.engine.runner import Runner, gathered
 from fedchi2_flwr.engine.session import Reporter, Session
 from fedchi2_flwr.engine.study import Study, study_from
 from fedchi2_flwr.errors import ProtocolError
-from fedchi2_flwr.flower.grid_transport import GridTransport, wait_for_nodes
+from fedchi2_flwr.flower.grid_transport import GridTransport
 from fedchi2_flwr.flower.internals import GridClientProxy
+from fedchi2_flwr.flower.node_wait import wait_for_nodes
 from fedchi2_flwr.keywords import AnalysisKeywords, StrategyKeywords
 from fedchi2_flwr.releases.rounds import Round, Total
 from fedchi2_flwr.results.kinds import AnyResult, BatchResult, Chi2Result, Table1Result

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 from numpy.typing import NDArray
 
 from fedchi2_flwr.engine.session import Reporter, Session
-from fedchi2_flwr.flower import grid_transport
+from fedchi2_flwr.flower import grid_transport, node_wait
 from fedchi2_flwr.keywords import ParticipationKeywords
 from fedchi2_flwr.releases.catalog import CustomSum, Positive
 from fedchi2_flwr.releases.plan import Plan
@@ -123,4 +123,4 @@ class SecureSumWorkflow:
 
     def wait_for_nodes(self, grid: Grid) -> list[int]:
         """Return the ids of the nodes, once `clients` of them have connected."""
-        return grid_transport.wait_for_nodes(grid, self.federation.clients, self.federation.timeout)
+        return node_wait.wait_for_nodes(grid, self.federation.clients, self.federation.timeout)

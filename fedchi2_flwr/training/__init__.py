@@ -4,9 +4,10 @@ Where to start reading:
 
 - The server. `strategies` has the public classes. `secure_rounds` puts a secure mean between a
   strategy's messages and its replies, and `secure_means` obtains that mean, through `masked` or
-  `encrypted`.
-- The client. `trainer` wraps a ClientApp, `weighing` finds its weight, and `paillier_keys` holds
-  its Paillier key.
+  `encrypted`. `own_loop` serves a strategy with its own `start`, and `patient_grid` limits the wait
+  for nodes. `step`, `learned` and `result` say what happened.
+- The client. `trainer` wraps a ClientApp, `weighing` finds its weight, `same_message` hashes what
+  it was sent, and `paillier_keys` holds its Paillier key.
 - Between them. `orders` are what the server asks. `averaging` lays a reply out as the 64-bit words
   that are summed, with the help of `codes`, `metrics` and `outline`.
 

@@ -46,6 +46,14 @@ def is_encrypted(record: ArrayRecord) -> bool:
     return _CIPHERTEXT in record
 
 
+def as_bytes_if_encrypted(record: ArrayRecord) -> ArrayRecord:
+    """Undo what averaging equal copies does to an encrypted model: it turns bytes into floats."""
+    if not is_encrypted(record) or record[_CIPHERTEXT].dtype == "uint8":
+        return record
+    arrays = to_numpy(record)
+    return from_numpy({name: np.rint(array).astype(np.uint8) for name, array in arrays.items()})
+
+
 def unpack_encrypted(record: ArrayRecord) -> tuple[bytes, Averaging]:
     """Return an encrypted model's ciphertexts and its plan."""
     ciphertext = record[_CIPHERTEXT].numpy().tobytes()

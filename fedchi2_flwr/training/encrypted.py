@@ -57,11 +57,13 @@ class EncryptedSums:
     """The encrypted sums of one run. Constructing it has a client deal the key.
 
     `parcels` holds the key for each client that was there then. No other can take part.
+    `present` has the nodes that are not known to have dropped out of the latest sum.
     """
 
     def __init__(self, grid: Grid, nodes: Sequence[int], bits: int, timeout: float) -> None:
         self._grid = grid
-        self._timeout = timeout
+        self.timeout = timeout
+        self.present: set[int] = set()
         self._last_error = ""
         self._last_was_refusal = False
         self._last_model: ArrayRecord | None = None
@@ -79,6 +81,7 @@ class EncryptedSums:
         total = b""
         first_plan: Averaging | None = None
         included: set[int] = set()
+        self.present = set(contents)
         for node, reply in self._ask(contents):
             record = reply.array_records.get("arrays", ArrayRecord())
             if not array_records.is_encrypted(record):
@@ -93,6 +96,7 @@ class EncryptedSums:
                 raise MessageError(f"node {node} sent an encrypted model of the wrong length")
             total = self._public_key.add(total, ciphertext) if included else ciphertext
             included.add(node)
+        self.present = included
         if not included and self._last_was_refusal:
             raise RefusalError(f"every client refused: {self._last_error}")
         self._require(len(included), fewest)
@@ -156,7 +160,7 @@ class EncryptedSums:
 
     def _ask(self, contents: Mapping[int, RecordDict]) -> Iterator[tuple[int, RecordDict]]:
         """Yield each node's answer as it comes. A failure is logged, and the last one is kept."""
-        replies = grid_transport.deliver(self._grid, contents, orders.MESSAGE_TYPE, self._timeout)
+        replies = grid_transport.deliver(self._grid, contents, orders.MESSAGE_TYPE, self.timeout)
         for node, reply in replies:
             if reply.has_error():
                 self._last_error = printable(reply.error.reason or "")[:_LONGEST_ERROR]

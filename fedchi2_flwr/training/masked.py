@@ -54,9 +54,22 @@ class _Series:
 
 
 class MaskedSums:
-    """The masked sums of one run. No session sets up keys for more than `expected_sums`."""
+    """The masked sums of one run. No session sets up keys for more than `expected_sums`.
+
+    Attributes
+    ----------
+    present
+        The nodes that stayed to the end of the latest sum, or to its failure.
+    is_bound
+        Whether that sum's masks were bound to what the nodes were sent.
+    may_be_open
+        Whether its clients were asked for their shares. A failure does not take those back.
+    """
 
     def __init__(self, grid: Grid, participation: Participation, expected_sums: int) -> None:
+        self.present: frozenset[int] = frozenset()
+        self.is_bound = False
+        self.may_be_open = False
         self._grid = grid
         self._participation = participation
         self._expected_sums = expected_sums
@@ -73,6 +86,7 @@ class MaskedSums:
 
         With `needs_all`, a sum that lacks a node fails before anything is unmasked.
         """
+        self.may_be_open = False
         if self._series is None or not self._series.session.can_go_on_with(contents):
             self._series = self._new_series(contents)
         series = self._series
@@ -81,6 +95,7 @@ class MaskedSums:
         current = Round(series.plan, session.quorum, request)
         self._contents.update(contents)
         self._holding_secrets |= contents.keys()
+        unmaskings_before = session.unmaskings
         try:
             (opened,) = current.split(session.add_up(current, needs_all))
         except ProtocolError as error:
@@ -90,8 +105,16 @@ class MaskedSums:
             raise
         finally:
             self._contents.clear()
+            self.present = session.present
+            self.is_bound = session.is_bound
+            self.may_be_open = session.unmaskings > unmaskings_before
         series.sums_done += 1
         return opened.plain, session.included
+
+    def start_anew(self, participation: Participation) -> None:
+        """Have the next sum set up new keys, and run on these terms."""
+        self._participation = participation
+        self._series = None
 
     def close(self) -> None:
         """Have the nodes forget the keys that no sum has used."""

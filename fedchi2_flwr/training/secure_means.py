@@ -9,7 +9,7 @@ plan and asks again. The clients then send the same update, without training aga
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from logging import WARNING
 from typing import NamedTuple
 
@@ -25,11 +25,11 @@ from fedchi2_flwr.training import array_records, orders
 from fedchi2_flwr.training.averaging import Arrays, Averaging, Mean, shapes_of
 from fedchi2_flwr.training.cohorts import Cohorts
 from fedchi2_flwr.training.encrypted import EncryptedSums
+from fedchi2_flwr.training.learned import CLIENTS_CHANGED, Learned
 from fedchi2_flwr.training.masked import MaskedSums
 from fedchi2_flwr.training.mean_settings import MeanSettings
 from fedchi2_flwr.training.orders import MAX_CLASSES, Task, Work
 from fedchi2_flwr.training.outline import Shapes
-from fedchi2_flwr.training.result import CLIENTS_CHANGED
 
 # A plan can be widened for the outline, and then for what the outline says.
 _PLANS_TRIED = 3
@@ -49,7 +49,8 @@ class SecureMeans:
     """Obtains each mean of a run from the nodes of one grid.
 
     `rounds` is None if the run's length is unknown. `precision` is the most that rounding has moved
-    a parameter of any masked mean so far.
+    a parameter of any masked mean so far. `present` has the nodes that stayed in the latest sum,
+    even if it failed.
     """
 
     def __init__(
@@ -57,6 +58,8 @@ class SecureMeans:
     ) -> None:
         self.grid = grid
         self.precision = 0.0
+        self.learned = Learned()
+        self.present: Set[int] = frozenset()
         self._settings = settings
         self._participation = settings.participation(timeout)
         # Keys for each round's two means, the class counts, and wider plans. Without a known end,
@@ -68,12 +71,26 @@ class SecureMeans:
         self._class_shares: tuple[float, ...] = ()
         self._last_means: dict[Task, _LastMean] = {}
         self._last_weight_per_client = 0.0
-        self._client_sets: set[frozenset[int]] = set()
+        self._may_have_read_sum = False
 
     @property
-    def clients_changed(self) -> bool:
-        """Whether the means have covered different clients."""
-        return len(self._client_sets) > 1
+    def timeout(self) -> float:
+        """How many seconds an exchange waits for the nodes."""
+        return self._participation.timeout
+
+    def use_timeout(self, timeout: float) -> None:
+        """Change how long an exchange waits. A session keeps its own, so that takes new keys."""
+        participation = self._settings.participation(timeout)
+        if participation == self._participation:
+            return
+        self._participation = participation
+        self.forget_keys()
+        if self._encrypted_sums:
+            self._encrypted_sums.timeout = self.timeout
+
+    def forget_keys(self) -> None:
+        """Have the next masked sum set up new keys."""
+        self._masked_sums.start_anew(self._participation)
 
     def prepare(self) -> None:
         """Do once what all rounds need: pool the class counts, and have a Paillier key dealt.
@@ -136,26 +153,27 @@ class SecureMeans:
             raise InputError(str(error)) from None
         plan = self._first_plan(order.task, shapes, len(messages))
         order = structs.replace(order, nonce=os.urandom(orders.NONCE_BYTES))
-        for _ in range(_PLANS_TRIED):
-            contents = self._contents(messages, structs.replace(order, plan=plan))
-            total, included = self._masked_sums.add_up(contents, plan.length, needs_all)
-            wider_plan = plan.widened(total, shapes)
-            if wider_plan is None:
-                break
-            plan = wider_plan
-        else:
-            raise ProtocolError("the clients' replies keep changing their arrays or metrics")
+        try:
+            plan, total, included = self._sum_that_fits(messages, order, plan, shapes, needs_all)
+            mean = plan.decode(total, sent)
+        except ProtocolError:
+            if self._may_have_read_sum:
+                self.learned.unused_sums += 1
+                self._note_masked_sum(self.present)
+            raise
 
-        self._note_clients(included)
-        mean = plan.decode(total, sent)
+        self.learned.tasks.add(order.task)
+        self._note_masked_sum(included)
         self._last_means[order.task] = _LastMean(shapes, plan)
         self.precision = max(self.precision, mean.error)
         if order.task == "train":
             self._last_weight_per_client = mean.weight / len(included)
         return mean, included
 
-    def encrypted(self, messages: Mapping[int, Message], order: Work) -> ArrayRecord:
-        """Return the encrypted sum of the nodes' models, which only they can turn into a mean."""
+    def encrypted(
+        self, messages: Mapping[int, Message], order: Work
+    ) -> tuple[ArrayRecord, set[int]]:
+        """Return the encrypted sum of the nodes' models, and the nodes that it covers."""
         if self._encrypted_sums is None:
             raise InputError("no Paillier key has been dealt")
         fewest = self._participation.quorum(len(messages)).fewest
@@ -168,9 +186,13 @@ class SecureMeans:
             outline_room=_EMPTY_OUTLINE_ROOM,
         )
         contents = self._contents(messages, structs.replace(order, plan=plan))
-        model, included = self._encrypted_sums.add_up(contents, fewest)
+        try:
+            model, included = self._encrypted_sums.add_up(contents, fewest)
+        finally:
+            self.present = self._encrypted_sums.present
+        self.learned.has_encrypted_mean = True
         self._note_clients(included)
-        return model
+        return model, included
 
     def close(self) -> None:
         """End the run at the nodes, which forget their keys."""
@@ -178,22 +200,54 @@ class SecureMeans:
         if self._encrypted_sums:
             self._encrypted_sums.close()
 
+    def _sum_that_fits(
+        self,
+        messages: Mapping[int, Message],
+        order: Work,
+        plan: Averaging,
+        sent: Shapes,
+        needs_all: bool,
+    ) -> tuple[Averaging, Counts, set[int]]:
+        """Widen the plan until the replies fit. Return it, their sum, and the nodes in the sum."""
+        sums = self._masked_sums
+        for _ in range(_PLANS_TRIED):
+            contents = self._contents(messages, structs.replace(order, plan=plan))
+            try:
+                total, included = sums.add_up(contents, plan.length, needs_all)
+            finally:
+                self.present = sums.present
+                self._may_have_read_sum = sums.may_be_open
+            self._may_have_read_sum = not plan.is_noise(total)
+            wider_plan = plan.widened(total, sent)
+            if wider_plan is None:
+                return plan, total, included
+            plan = wider_plan
+        raise ProtocolError("the clients' replies keep changing their arrays or metrics")
+
+    def _note_masked_sum(self, included: Set[int]) -> None:
+        if self._masked_sums.is_bound:
+            self.learned.bound_sums += 1
+        else:
+            self.learned.unbound_sums += 1
+        self._note_clients(included)
+
     def _pool_class_shares(self, nodes: list[int]) -> tuple[float, ...]:
         if self._cohorts:
             nodes = self._cohorts.sample(nodes, len(nodes))
         contents = dict.fromkeys(nodes, orders.attach(orders.CountClasses()))
         totals, included = self._masked_sums.add_up(contents, MAX_CLASSES)
+        self.learned.has_class_counts = True
         self._note_clients(included)
         if not totals.any():
             raise InputError("no client has any example in class_counts")
         in_use: Counts = np.trim_zeros(totals, "b")
         return tuple((in_use / totals.sum()).tolist())
 
-    def _note_clients(self, included: set[int]) -> None:
+    def _note_clients(self, included: Set[int]) -> None:
         """Remember whom a sum covered, and warn at the first sum that covers others."""
-        had_changed = self.clients_changed
-        self._client_sets.add(frozenset(included))
-        if self.clients_changed and not had_changed and self._cohorts is None:
+        had_changed = self.learned.clients_changed
+        self.learned.client_sets.add(frozenset(included))
+        if self.learned.clients_changed and not had_changed and self._cohorts is None:
             log(WARNING, "%s", CLIENTS_CHANGED)
 
     def _first_plan(self, task: Task, sent: Shapes, clients: int) -> Averaging:

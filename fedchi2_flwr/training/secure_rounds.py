@@ -4,7 +4,7 @@ Flower's loop has a strategy make messages (`configure_train`), sends them, and 
 (`aggregate_train`). A secure mean takes several exchanges, so it does not fit between the two. It
 runs where the messages are made, and leaves Flower nothing to send. The strategy then gets the mean
 as if one client had replied with it, and the average of one reply is that reply. Evaluation goes
-the same way.
+the same way. A strategy with a loop of its own comes here through `own_loop`.
 
 Under Paillier the encrypted sum is itself the next model, and the strategy aggregates nothing. In
 clear, Flower sends the messages as usual, and only the weights are changed.
@@ -12,35 +12,53 @@ clear, Flower sends the messages as usual, and only the weights are changed.
 A round that gives no mean is skipped, and the model is kept.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import fields
-from logging import INFO, WARNING
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from logging import INFO, WARNING, LogRecord, getLogger
+from typing import Any
 
-from flwr.app import ArrayRecord, Error, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, Message, MetricRecord
 from flwr.common import log
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg, Result, Strategy
+from flwr.serverapp.strategy import FedAvg, Strategy
 from msgspec import structs
 
 from fedchi2_flwr.errors import InputError, ProtocolError, RefusalError
-from fedchi2_flwr.flower.internals import KEY_NORM_BIT, aggregate_arrayrecords, make_message
-from fedchi2_flwr.flower.mod import CLIENT_FAILED
+from fedchi2_flwr.flower.forwarding_grid import innermost
+from fedchi2_flwr.flower.internals import KEY_NORM_BIT
 from fedchi2_flwr.limits import MIN_CLIENTS
-from fedchi2_flwr.training import array_records, compatibility, orders
-from fedchi2_flwr.training.averaging import BoundError, Mean
+from fedchi2_flwr.training import compatibility, in_clear, orders
+from fedchi2_flwr.training.averaging import BoundError
 from fedchi2_flwr.training.compatibility import ADAPTIVE_CLIPPING, FIXED_CLIPPING
-from fedchi2_flwr.training.masked import NOT_WRAPPED_HINT, NobodyAnswersError
+from fedchi2_flwr.training.masked import NobodyAnswersError
 from fedchi2_flwr.training.mean_settings import MeanSettings
 from fedchi2_flwr.training.orders import Task, Work
-from fedchi2_flwr.training.result import TrainingResult, disclosure
+from fedchi2_flwr.training.patient_grid import PatientGrid
+from fedchi2_flwr.training.result import TrainingResult, completed
 from fedchi2_flwr.training.secure_means import SecureMeans
+from fedchi2_flwr.training.step import RoundStep
 
 # What `aggregate_train` returns: the next model and the round's metrics.
 Trained = tuple[ArrayRecord | None, MetricRecord | None]
 
-_DEFAULT_TIMEOUT = 3600  # seconds, as in Flower
+# As in Flower.
+_DEFAULT_TIMEOUT = 3600  # seconds
+_DEFAULT_ROUNDS = 3
 # These come of the setup, and would strike every round. They end a run that has not trained yet.
 _SETUP_ERRORS = (RefusalError, BoundError, NobodyAnswersError, InputError)
+
+
+@dataclass
+class _Run:
+    """One run on one grid. `facts` gathers what its result adds to Flower's."""
+
+    grid: PatientGrid
+    means: SecureMeans
+    facts: TrainingResult = field(default_factory=TrainingResult)
+    has_trained: bool = False
+    has_warned_of_config: bool = False
 
 
 class SecureRounds:
@@ -49,17 +67,12 @@ class SecureRounds:
     Flower calls `owner`. The strategies in `layers` decide, and the outermost comes first.
     """
 
-    # What waits between the making of a round's messages and the aggregation of its replies.
-    _replies: list[Message]
-    _mean: Mean | None
-    _encrypted_model: ArrayRecord | None
-
     def __init__(self, owner: Strategy, layers: Sequence[Strategy], settings: MeanSettings) -> None:
-        innermost = layers[-1] if layers else None
-        if not isinstance(innermost, FedAvg):
+        fedavg = layers[-1] if layers else None
+        if not isinstance(fedavg, FedAvg):
             raise InputError("the strategy must be FedAvg, derive from it, or wrap one that does")
         self._owner = owner
-        self._fedavg = innermost
+        self._fedavg = fedavg
         self._settings = settings
 
         # What Flower's wrappers for differential privacy need, if any is among the layers.
@@ -76,192 +89,239 @@ class SecureRounds:
         if settings.is_secure or settings.favour:
             compatibility.check_inside(layers, settings.aggregation)
         if settings.is_secure:
-            compatibility.check_metrics(innermost)
-        _raise_minimums(innermost, settings)
-        self._reset(None)
+            compatibility.check_metrics(fedavg)
+        _raise_minimums(fedavg, settings)
 
-    def run(
-        self,
-        grid: Grid,
-        rounds: int,
-        timeout: float,
-        reads_model: bool,
-        start: Callable[[], Result],
-    ) -> TrainingResult:
-        """Run Flower's loop, which is `start`, and then have the nodes forget their keys.
+        self._run: _Run | None = None
+        # It waits between the making of its messages and the aggregation of its replies.
+        self._step: RoundStep | None = None
 
-        `reads_model` says whether the app evaluates the model at the server.
+    def run(self, grid: Grid, arguments: Mapping[str, Any], loop: Callable[[Grid], Any]) -> Any:
+        """Run a `loop` of rounds, and then have the nodes forget their keys.
+
+        `arguments` are those of the strategy's `start`, under Flower's names.
         """
-        if reads_model and self._settings.aggregation == "paillier":
+        if arguments.get("evaluate_fn") and self._settings.aggregation == "paillier":
             raise InputError(
                 "under Paillier the server cannot read the model, so it has no evaluate_fn"
             )
-        means = SecureMeans(grid, self._settings, timeout, rounds)
-        self._reset(means)
+        timeout = arguments.get("timeout")
+        rounds = arguments.get("num_rounds") or _DEFAULT_ROUNDS
+        run = self._begin(grid, _DEFAULT_TIMEOUT if timeout is None else timeout, rounds)
         try:
-            result = start()
+            returned = loop(run.grid)
         finally:
-            means.close()
-        learned = disclosure(self._settings, means.clients_changed, self._clips_adaptively)
-        log(INFO, "%s", " ".join(learned))
-        flowers_fields = {field.name: getattr(result, field.name) for field in fields(result)}
-        return TrainingResult(
-            **flowers_fields, skipped=self._skipped, disclosure=learned, precision=means.precision
+            self._run = None
+            self._step = None
+            run.means.close()
+        facts = run.facts
+        facts.precision = run.means.precision
+        facts.disclosure = run.means.learned.sentences(
+            self._settings, self._clips_adaptively, has_skipped=bool(facts.skipped)
         )
+        log(INFO, "%s", " ".join(facts.disclosure))
+        return completed(returned, facts, arguments.get("initial_arrays"))
 
-    def send_training(
-        self, server_round: int, messages: Iterable[Message], grid: Grid
+    def sampling_grid(self, grid: Grid) -> Grid:
+        """Return the grid on which the strategy is to choose its nodes."""
+        return self._run_on(grid).grid
+
+    def send(
+        self, server_round: int, task: Task, messages: Iterable[Message], grid: Grid
     ) -> list[Message]:
-        """Obtain a round's secure mean. Return the messages that Flower still has to send."""
+        """Obtain a step's secure mean. Return the messages that Flower still has to send."""
         messages = list(messages)
-        self._replies = []
-        self._encrypted_model = None
+        run = self._run_on(grid)
+        run.grid.note_progress()
+        self._step = None
         if not messages:
             return []
-        means = self._means_on(grid)
-        is_noised_outside = self._settings.is_secure and compatibility.check_outside(
+        is_secure = self._settings.is_secure
+        is_noised_outside = is_secure and compatibility.check_outside(
             self._owner, self._settings.aggregation
         )
+        step = RoundStep(server_round, task, {each.metadata.dst_node_id: each for each in messages})
+        self._step = step
         try:
-            means.prepare()
-            order = structs.replace(
-                means.order("train", self._fedavg.weighted_by_key),
-                counted=KEY_NORM_BIT if self._clips_adaptively else None,
-                is_unweighted=self._has_accountant,
-            )
-            if not self._settings.is_secure:
-                return [_with_order(order, message) for message in messages]
-            asked = means.addressed(messages)
-            if self._settings.aggregation == "paillier":
-                self._encrypted_model = means.encrypted(asked, order)
-            else:
-                # Flower's DP would discard a mean that lacks a client, and send the model again.
-                # The two means would then differ by that client's update.
-                needs_all = self._clips or is_noised_outside
-                self._mean, included = means.masked(asked, order, needs_all)
-                self._replies = self._as_training_replies(self._mean, asked, included)
-            self._has_trained = True
+            if run.grid.shortage:
+                step.dropouts = step.asked.keys() - set(run.means.grid.get_node_ids())
+                raise run.grid.shortage
+            if not is_secure:
+                return self._in_clear(run, task, messages)
+            self._obtain_mean(run, step, messages, is_noised_outside)
         except (ProtocolError, InputError) as error:
-            if isinstance(error, _SETUP_ERRORS) and not self._has_trained:
+            if task == "train" and isinstance(error, _SETUP_ERRORS) and not run.has_trained:
                 raise
-            self._skip(server_round, "train", str(error))
-            if self._clips:
-                # Flower's DP wrappers skip a round when they are told that its clients failed.
-                self._replies = [_failure_in_reply_to(message) for message in messages]
+            step.skipped = str(error)
+        self._record(run, step)
         return []
 
     def trained(
-        self,
-        server_round: int,
-        replies: Iterable[Message],
-        aggregate: Callable[[list[Message]], Trained],
+        self, replies: Iterable[Message], aggregate: Callable[[list[Message]], Trained]
     ) -> Trained:
         """Return the round's model and metrics. `aggregate` is the inner strategy's own method."""
+        step = self._step
+        self._step = None
         if not self._settings.is_secure:
-            self._has_trained = True
-            return aggregate(self._reweighted(list(replies)))
+            return aggregate(self._received_in_clear(step, replies))
         if self._settings.aggregation == "paillier":
-            return self._encrypted_model, None
+            return (step.encrypted_model if step else None), None
 
-        arrays, metrics = aggregate(self._replies)
-        mean = self._mean
-        self._replies = []
-        self._mean = None
-        if mean is None:
+        with _without_flowers_count():
+            arrays, metrics = aggregate(self._stand_ins(step, from_all=self._clips))
+        if step is None or step.mean is None or self._run is None:
             return arrays, metrics
         if arrays is None:
-            self._skip(server_round, "train", "the strategy made no model of the mean")
-        if metrics and self._clips_adaptively and KEY_NORM_BIT in mean.metrics:
+            step.skipped = "the strategy made no model of the mean"
+            self._record_skip(self._run, step)
+        if metrics and self._clips_adaptively and KEY_NORM_BIT in step.mean.metrics:
             # The replies had equal weights. Like any metric, this one is to be a weighted mean.
-            metrics[KEY_NORM_BIT] = mean.metrics[KEY_NORM_BIT]
+            metrics[KEY_NORM_BIT] = step.mean.metrics[KEY_NORM_BIT]
         return arrays, metrics
 
-    def send_evaluation(
-        self, server_round: int, messages: Iterable[Message], grid: Grid
-    ) -> list[Message]:
-        """Obtain the mean of an evaluation. Return the messages that Flower still has to send.
+    def evaluated(
+        self, replies: Iterable[Message], aggregate: Callable[[list[Message]], MetricRecord | None]
+    ) -> MetricRecord | None:
+        """Return the round's evaluation. `aggregate` is the inner strategy's own method."""
+        step = self._step
+        self._step = None
+        if not self._settings.is_secure:
+            return aggregate(self._received_in_clear(step, replies))
+        with _without_flowers_count():
+            return aggregate(self._stand_ins(step, from_all=False))
 
-        Metrics go through a secure sum too, since `num-examples` would show a weight.
-        """
-        messages = list(messages)
-        self._replies = []
-        if not self._settings.is_secure or not messages:
-            return messages
-        means = self._means_on(grid)
+    def exchange(
+        self,
+        server_round: int,
+        task: Task,
+        messages: Sequence[Message],
+        grid: Grid,
+        timeout: float | None,
+    ) -> list[Message]:
+        """Do a whole step for a strategy's own loop, and return a reply for each node."""
+        means = self._run_on(grid).means
+        if timeout is not None:
+            means.use_timeout(timeout)
+        unsent = self.send(server_round, task, messages, grid)
+        step = self._step
+        self._step = None
+        if self._settings.is_secure:
+            return self._stand_ins(step, from_all=True)
+        replies = grid.send_and_receive(unsent, timeout=means.timeout) if unsent else []
+        return self._received_in_clear(step, replies)
+
+    def forget_keys(self) -> None:
+        """Set up new keys for the next mean, since the nodes have lost theirs."""
+        if self._run:
+            self._run.means.forget_keys()
+
+    def _begin(self, grid: Grid, timeout: float, rounds: int | None) -> _Run:
+        means = SecureMeans(grid, self._settings, timeout, rounds)
+        self._run = _Run(PatientGrid(grid, self._fedavg, timeout), means)
+        self._step = None
+        return self._run
+
+    def _run_on(self, grid: Grid) -> _Run:
+        """Return the run in hand, or a new one: inside another wrapper, `run` is never called."""
+        if self._run is None or innermost(self._run.grid) is not innermost(grid):
+            return self._begin(grid, _DEFAULT_TIMEOUT, rounds=None)
+        return self._run
+
+    def _order(self, run: _Run, task: Task) -> Work:
+        run.means.prepare()
+        order = run.means.order(task, self._fedavg.weighted_by_key)
+        if task == "evaluate":
+            return order
+        counted = KEY_NORM_BIT if self._clips_adaptively else None
+        return structs.replace(order, counted=counted, is_unweighted=self._has_accountant)
+
+    def _obtain_mean(
+        self, run: _Run, step: RoundStep, messages: Sequence[Message], is_noised_outside: bool
+    ) -> None:
+        """Metrics of an evaluation go through a secure sum too, as `num-examples` is a weight."""
+        if len(step.asked) < len(messages):
+            raise InputError("a mean takes one message for each node, and some node has two")
+        means = run.means
+        order = self._order(run, step.task)
+        step.asked = means.addressed(messages)
         try:
-            means.prepare()
-            asked = means.addressed(messages)
-            order = means.order("evaluate", self._fedavg.weighted_by_key)
-            mean, included = means.masked(asked, order)
-            content = RecordDict({"metrics": self._metrics_of(mean)})
-            self._replies = [Message(content, reply_to=asked[min(included)])]
-        except (ProtocolError, InputError) as error:
-            self._skip(server_round, "evaluate", str(error))
-        return []
+            if step.task == "train" and self._settings.aggregation == "paillier":
+                step.encrypted_model, step.participants = means.encrypted(step.asked, order)
+            else:
+                # Flower's DP would discard a mean that lacks a client, and send the model again.
+                # The two means would then differ by that client's update.
+                needs_all = step.task == "train" and (self._clips or is_noised_outside)
+                step.mean, step.participants = means.masked(step.asked, order, needs_all)
+        except ProtocolError:
+            step.dropouts = step.asked.keys() - means.present
+            raise
+        step.dropouts = step.asked.keys() - step.participants
+        if step.task == "train":
+            run.has_trained = True
+        if step.mean and step.mean.had_config and not run.has_warned_of_config:
+            run.has_warned_of_config = True
+            log(WARNING, "%s", orders.CONFIG_DROPPED)
 
-    def evaluations(self, replies: Iterable[Message]) -> Iterable[Message]:
-        """Return the replies that the strategy is to aggregate, given those that Flower has."""
-        return self._replies if self._settings.is_secure else replies
+    def _stand_ins(self, step: RoundStep | None, from_all: bool) -> list[Message]:
+        """Return the replies that stand for a step's mean."""
+        if step is None:
+            return []
+        if from_all:
+            return step.as_replies_from_all(self._fedavg, self._clips_adaptively)
+        return step.as_one_reply(self._fedavg)
 
-    def _reset(self, means: SecureMeans | None) -> None:
-        self._means = means
-        self._has_trained = False
-        self._skipped: dict[tuple[int, str], str] = {}
-        self._replies = []
-        self._mean = None
-        self._encrypted_model = None
+    def _record(self, run: _Run, step: RoundStep) -> None:
+        name = (step.round, step.task)
+        run.facts.participants[name] = tuple(sorted(step.participants))
+        run.facts.dropouts[name] = tuple(sorted(step.dropouts))
+        log(INFO, "%s", step.attendance())
+        if step.skipped:
+            self._record_skip(run, step)
 
-    def _means_on(self, grid: Grid) -> SecureMeans:
-        """Return the run's means, or new ones: inside another wrapper, `run` is never called."""
-        if self._means is None or self._means.grid is not grid:
-            self._means = SecureMeans(grid, self._settings, _DEFAULT_TIMEOUT, rounds=None)
-        return self._means
+    def _record_skip(self, run: _Run, step: RoundStep) -> None:
+        run.facts.skipped[step.round, step.task] = step.skipped
+        outcome = "keeps the model" if step.task == "train" else "has no evaluation"
+        log(WARNING, "Round %d %s: %s", step.round, outcome, step.skipped)
 
-    def _skip(self, server_round: int, task: Task, reason: str) -> None:
-        self._skipped[server_round, task] = reason
-        outcome = "keeps the model" if task == "train" else "has no evaluation"
-        log(WARNING, "Round %d %s: %s", server_round, outcome, reason)
+    def _in_clear(self, run: _Run, task: Task, messages: list[Message]) -> list[Message]:
+        if task == "evaluate":
+            return messages
+        order = self._order(run, task)
+        return [in_clear.with_order(order, message) for message in messages]
 
-    def _as_training_replies(
-        self, mean: Mean, asked: dict[int, Message], included: set[int]
+    def _received_in_clear(
+        self, step: RoundStep | None, replies: Iterable[Message]
     ) -> list[Message]:
-        """Return the mean as one reply or, for Flower's DP wrappers, as one from each client.
+        """Note who replied, and return the replies that the strategy is to aggregate."""
+        replies = list(replies)
+        run = self._run
+        if step is None or run is None or step.skipped:
+            return replies
+        step.participants = {each.metadata.src_node_id for each in replies if not each.has_error()}
+        step.dropouts = step.asked.keys() - step.participants
+        if step.participants:
+            run.means.learned.tasks.add(step.task)
+        self._record(run, step)
+        if step.task == "evaluate":
+            return replies
+        run.has_trained = True
+        return in_clear.reweighted(replies, self._fedavg, bool(self._settings.favour))
 
-        Those wrappers count the replies, and adaptive clipping counts the clipped updates too. If
-        the sum says that 3 of 8 clients clipped, the first three replies say so.
-        """
-        model = array_records.from_numpy(mean.arrays)
-        senders = sorted(included) if self._clips else [min(included)]
-        replies = []
-        for place, node in enumerate(senders):
-            metrics = self._metrics_of(mean)
-            if self._clips_adaptively:
-                metrics[KEY_NORM_BIT] = int(place < mean.count)
-            content = RecordDict({self._fedavg.arrayrecord_key: model, "metrics": metrics})
-            replies.append(Message(content, reply_to=asked[node]))
-        return replies
 
-    def _metrics_of(self, mean: Mean) -> MetricRecord:
-        """Return the mean's metrics as those of a client with one example."""
-        return MetricRecord({**mean.metrics, self._fedavg.weighted_by_key: 1})
+@contextmanager
+def _without_flowers_count() -> Iterator[None]:
+    """Drop Flower's "Received 1 results and 0 failures", which counts stand-ins and not clients."""
+    thread = threading.get_ident()
 
-    def _reweighted(self, replies: list[Message]) -> list[Message]:
-        """In clear, give every reply the model that the homogeneity weights make.
+    def is_true(record: LogRecord) -> bool:
+        return record.thread != thread or record.funcName != "_check_and_log_replies"
 
-        The strategy then gets that model however it weights the replies, and its metrics keep their
-        usual weights.
-        """
-        contents = [reply.content for reply in replies if not reply.has_error()]
-        records = [record for content in contents for record in content.metric_records.values()]
-        if any(orders.WEIGHT_METRIC not in record for record in records):
-            raise ProtocolError(f"a client sent no weight; {NOT_WRAPPED_HINT}")
-        if self._settings.favour and contents:
-            self._fedavg._check_and_log_replies(replies, is_train=True)
-            model = aggregate_arrayrecords(contents, orders.WEIGHT_METRIC)
-            replies = [_with_model(model, reply) for reply in replies]
-        for record in records:
-            del record[orders.WEIGHT_METRIC]
-        return replies
+    logger = getLogger("flwr")
+    logger.addFilter(is_true)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_true)
 
 
 def _raise_minimums(fedavg: FedAvg, settings: MeanSettings) -> None:
@@ -271,20 +331,3 @@ def _raise_minimums(fedavg: FedAvg, settings: MeanSettings) -> None:
         fedavg.min_train_nodes = max(fedavg.min_train_nodes, MIN_CLIENTS)
     if settings.is_secure and fedavg.min_evaluate_nodes:
         fedavg.min_evaluate_nodes = max(fedavg.min_evaluate_nodes, MIN_CLIENTS)
-
-
-def _with_order(order: Work, message: Message) -> Message:
-    own_order = structs.replace(order, message_type=message.metadata.message_type)
-    message.content = orders.attach(own_order, message.content)
-    return message
-
-
-def _with_model(model: ArrayRecord, reply: Message) -> Message:
-    if reply.has_error():
-        return reply
-    models = dict.fromkeys(reply.content.array_records, model)
-    return make_message(reply.metadata, RecordDict({**reply.content, **models}))
-
-
-def _failure_in_reply_to(message: Message) -> Message:
-    return Message(Error(CLIENT_FAILED, "not in the secure sum"), reply_to=message)

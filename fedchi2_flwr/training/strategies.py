@@ -2,21 +2,27 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from logging import WARNING
 from typing import Any, ClassVar, cast
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Strategy
 from typing_extensions import override
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.secagg.paillier import MIN_KEY_BITS
-from fedchi2_flwr.training import compatibility
+from fedchi2_flwr.training import compatibility, own_loop
 from fedchi2_flwr.training.averaging import DEFAULT_BOUND
 from fedchi2_flwr.training.mean_settings import MeanSettings
 from fedchi2_flwr.training.orders import Favour, checked_aggregation
 from fedchi2_flwr.training.result import TrainingResult
 from fedchi2_flwr.training.secure_rounds import SecureRounds, Trained
+
+_STEPS = ("configure_train", "aggregate_train", "configure_evaluate", "aggregate_evaluate")
+_EQUAL_REPLIES = "In %s.start, every client's reply holds the mean, and none holds its own values."
+_START_NOT_RUN = "%s.start does not run, since it would skip %s.%s. Move that method to %s."
 
 
 class _Secured(Strategy):
@@ -40,45 +46,50 @@ class _Secured(Strategy):
     ) -> TrainingResult:
         """Train as Flower does. `timeout` applies to each exchange.
 
-        The result also has `skipped`, `disclosure` and `precision`; see `docs/training.md`.
+        The result also says who took part, what was skipped and what the server learned; see
+        `docs/training.md`.
         """
-        flowers_loop = partial(
-            super().start,
-            grid,
-            initial_arrays,
-            num_rounds,
-            timeout,
-            train_config,
-            evaluate_config,
-            evaluate_fn,
-        )
-        reads_model = bool(evaluate_fn)
-        return self._rounds.run(grid, num_rounds, timeout, reads_model, flowers_loop)
+        arguments = {
+            "initial_arrays": initial_arrays,
+            "num_rounds": num_rounds,
+            "timeout": timeout,
+            "train_config": train_config,
+            "evaluate_config": evaluate_config,
+            "evaluate_fn": evaluate_fn,
+        }
+        flowers_loop: Callable[..., Any] = super().start
+
+        def loop(sampling_grid: Grid) -> Any:
+            return flowers_loop(sampling_grid, *arguments.values())
+
+        return cast(TrainingResult, self._rounds.run(grid, arguments, loop))
 
     @override
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        grid = self._rounds.sampling_grid(grid)
         messages = self._inner.configure_train(server_round, arrays, config, grid)
-        return self._rounds.send_training(server_round, messages, grid)
+        return self._rounds.send(server_round, "train", messages, grid)
 
     @override
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Trained:
-        aggregate = partial(self._inner.aggregate_train, server_round)
-        return self._rounds.trained(server_round, replies, aggregate)
+        return self._rounds.trained(replies, partial(self._inner.aggregate_train, server_round))
 
     @override
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        grid = self._rounds.sampling_grid(grid)
         messages = self._inner.configure_evaluate(server_round, arrays, config, grid)
-        return self._rounds.send_evaluation(server_round, messages, grid)
+        return self._rounds.send(server_round, "evaluate", messages, grid)
 
     @override
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        return self._inner.aggregate_evaluate(server_round, self._rounds.evaluations(replies))
+        aggregate = partial(self._inner.aggregate_evaluate, server_round)
+        return self._rounds.evaluated(replies, aggregate)
 
     @override
     def summary(self) -> None:
@@ -87,6 +98,9 @@ class _Secured(Strategy):
 
 class SecureAggregation(_Secured):
     """Wrap a Flower strategy, so that the server gets the clients' weighted mean and no update.
+
+    The strategy stays itself. Its own `start` runs if it has one, and its other methods and
+    attributes can be read and set on the wrapper.
 
     Parameters
     ----------
@@ -147,13 +161,58 @@ class SecureAggregation(_Secured):
             weight_bytes=weight_bytes,
             cohort_size=cohort_size,
         )
-        self.strategy = strategy
         self.aggregation = settings.aggregation
         self._rounds = SecureRounds(self, layers, settings)
+        self.strategy = strategy
+
+    def __getattr__(self, name: str) -> Any:
+        # Python's own hooks, such as those for copying, are the wrapper's business.
+        if "strategy" not in vars(self) or name.startswith("__"):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self.strategy, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_own = "strategy" not in vars(self) or name in vars(self) or hasattr(type(self), name)
+        # A subclass keeps its own attributes, which must not overwrite the strategy's.
+        is_subclasses = type(self) is not SecureAggregation and not hasattr(self, name)
+        if is_own or is_subclasses:
+            super().__setattr__(name, value)
+        else:
+            setattr(self.strategy, name, value)
+
+    @override
+    def start(self, grid: Grid, *args: Any, **kwargs: Any) -> TrainingResult:
+        """Run the strategy's `start`, with its own arguments. `timeout` applies to each exchange.
+
+        The result also says who took part, what was skipped and what the server learned; see
+        `docs/training.md`.
+        """
+        if not self._runs_own_start():
+            return super().start(grid, *args, **kwargs)
+        own_start = self.strategy.start
+        arguments = own_loop.arguments_of(own_start, grid, *args, **kwargs)
+        if self.aggregation != "clear":
+            log(WARNING, _EQUAL_REPLIES, type(self.strategy).__name__)
+
+        def loop(sampling_grid: Grid) -> Any:
+            return own_start(own_loop.AveragingGrid(sampling_grid, self._rounds), *args, **kwargs)
+
+        return cast(TrainingResult, self._rounds.run(grid, arguments, loop))
 
     @property
     def _inner(self) -> Strategy:
         return self.strategy
+
+    def _runs_own_start(self) -> bool:
+        """A loop calls the steps of one object, so a subclass with its own steps keeps Flower's."""
+        if not own_loop.has_own_start(self.strategy):
+            return False
+        for step in _STEPS:
+            if getattr(type(self), step) is not getattr(SecureAggregation, step):
+                inner_name = type(self.strategy).__name__
+                log(WARNING, _START_NOT_RUN, inner_name, type(self).__name__, step, inner_name)
+                return False
+        return True
 
 
 class SecureFedAvg(_Secured, FedAvg):

@@ -169,7 +169,7 @@ def test_a_paillier_server_sees_neither_the_key_nor_the_mean(monkeypatch):
 def test_a_server_cannot_talk_a_client_down(client):
     grid = grid_for(client)
     for strategy in (FedAvg(), SecureFedAvg(aggregation="clear")):
-        assert not train(strategy, grid).arrays
+        assert train(strategy, grid).train_metrics_clientapp == {}
     with pytest.raises(ProtocolError, match=f"only with aggregation='{client}'"):
         train(SecureFedAvg(aggregation="paillier" if client == "masked" else "masked"), grid)
     for kind in ("get_parameters", "train.finetune", "evaluate"):
