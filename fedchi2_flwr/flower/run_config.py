@@ -20,7 +20,7 @@ PACKED_ORIGIN = "packed-origin"
 # The settings of a run that is given none.
 DEMO: dict[str, Any] = {"method": "sketch", "dropout": 0.1}
 # The keys that are not settings of a study.
-APP_KEYS = ("data", "study", "output")
+APP_KEYS = ("data", "study", "output", "verbose")
 _LIST_SETTINGS = ("missing", "keepers", "columns", "numeric", "strata", *READING_LISTS)
 
 
@@ -59,6 +59,7 @@ def settings_of(run_config: UserConfig, run_id: int) -> tuple[Origin, RawSetting
         key.replace("-", "_"): value for key, value in run_config.items() if value != ""
     }
     settings.pop("output", None)
+    settings.pop("verbose", None)
     settings = _with_lists(settings) or dict(DEMO)
     data = settings.pop("data", "demo")
     study_file = settings.pop("study", None)

@@ -5,6 +5,7 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from fedchi2_flwr.callers import Caller, errors_worded_for
 from fedchi2_flwr.engine.session import Progress
 from fedchi2_flwr.engine.study import Study
 from fedchi2_flwr.errors import FedChi2Error
@@ -18,6 +19,8 @@ from fedchi2_flwr.results.files import check_writable, write_result
 from fedchi2_flwr.results.kinds import AnyResult
 from fedchi2_flwr.simulation import centralized
 from fedchi2_flwr.study.origin import Origin
+from fedchi2_flwr.study.settings import converted
+from fedchi2_flwr.text import for_stdout
 
 app = ServerApp()
 
@@ -33,7 +36,7 @@ def main(grid: Grid, context: Context) -> None:
         else:
             _run_for_user(grid, context)
     except FedChi2Error as error:
-        print(run_log.error_line(error) if packed else f"Error: {error}", flush=True)
+        print(run_log.error_line(error) if packed else for_stdout(f"Error: {error}"), flush=True)
         # Flower 1.42 marks a run as failed only if its ServerApp raises.
         raise error.with_traceback(None) from None
 
@@ -45,11 +48,13 @@ def _run_for_launcher(grid: Grid, study: Study, origin: Origin) -> None:
     print(run_log.result_lines(result), end="", flush=True)
 
 
+@errors_worded_for(Caller.RUN_CONFIG)
 def _run_for_user(grid: Grid, context: Context) -> None:
     """Print the progress and the result as plain text, and write the `output` file."""
     origin, given = run_config.settings_of(context.run_config, context.run_id)
     prepared = PreparedStudy.of(given, origin)
     output = str(context.run_config.get("output", ""))
+    verbose = converted("verbose", bool, context.run_config.get("verbose") or False)
     if output:
         check_writable(Path(output))
     participation = prepared.study.common.participation
@@ -60,11 +65,11 @@ def _run_for_user(grid: Grid, context: Context) -> None:
         return start_on_fleet(strategy, grid, fleet_of(origin))
 
     result = prepared.run(run_on_grid, clients)
-    print(f"\n{result}\n", flush=True)
+    print(f"\n{result.text_for(Caller.RUN_CONFIG, verbose)}\n", flush=True)
     if origin.data == "demo":
         answers = centralized.centralized(prepared.study, origin, clients, result.fleet)
         if answers:
-            print(centralized.described(answers), flush=True)
+            print(for_stdout(centralized.described(answers)), flush=True)
     if output:
         write_result(result, Path(output))
 

@@ -4,15 +4,17 @@ import ast
 import io
 import re
 import tomllib
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from flwr.app import Context, RecordDict
 from scipy import stats
 
-from fedchi2_flwr import InputError, run_study, screen
+from fedchi2_flwr import InputError, LocalGrid, run_study, screen
 from fedchi2_flwr.callers import Caller, reworded
+from fedchi2_flwr.flower import client_app, server_app
 from fedchi2_flwr.flower.run_config import settings_of
 from fedchi2_flwr.keywords import StudyKeywords
 from tests.results.samples import SAMPLES, sample
@@ -153,3 +155,39 @@ def test_labels_are_escaped_only_where_they_must_be():
     assert text.startswith("chi² test of independence: Größe × ill")
     assert "\\u8776" in text
     assert "蝶" in printed_in("utf-8", lambda: print(result))
+
+
+def bundled_app(config):
+    def run():
+        grid = LocalGrid(client_app.app, 3, run_config=config)
+        with suppress(InputError):
+            server_app.main(grid, Context(1, 0, {}, RecordDict(), config))
+
+    return printed_in("cp1252", run)
+
+
+def test_the_bundled_app_advises_run_configs_on_any_stream(tmp_path):
+    counts = pd.DataFrame({"a": list("ЖЖ??"), "b": list("uvuv"), "件数": [30, 10, 12, 28]})
+    files = [str(tmp_path / f"{name}.csv") for name in "abc"]
+    for file in files:
+        counts.to_csv(file, index=False)
+    config = {"data": ",".join(files), "x": "a", "y": "b"}
+
+    refusal = bundled_app(config)
+    assert refusal.startswith("Error:")
+    # TOML reads the escapes that stand for the column's name.
+    config |= tomllib.loads(advised(refusal)[0])
+    short = bundled_app(config)
+    expected = stats.chi2_contingency([[90, 30], [36, 84]]).statistic
+    assert float(re.search(r"statistic +([\d.]+)", short)[1]) == pytest.approx(expected, abs=2e-4)
+    assert not OPTION.findall(refusal + short)
+    assert "traffic" not in short
+
+    more = tomllib.loads(re.search(r"set (\S+) in the run config", short)[1])
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    assert more.keys() <= project["tool"]["flwr"]["app"]["config"].keys()
+    assert "traffic" in bundled_app(config | more)
+
+
+def test_the_bundled_demo_prints_on_any_stream():
+    assert "SciPy" in bundled_app({"x": "sex", "y": "income"})

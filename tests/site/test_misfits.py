@@ -1,5 +1,6 @@
 """Each refusal's advice, followed to the letter, gives the right answer."""
 
+import ast
 import json
 import re
 import shlex
@@ -111,8 +112,10 @@ def test_a_comma_under_a_named_point_is_advised_its_own_mark():
 
 def test_an_unclear_decimal_mark_is_settled_for_its_file_alone(cli):
     write(dose=SITE["dose"].map("{:.3f}".format).str.replace(".", ","))
-    option = shlex.split(re.search("--file '[^']*,'", refusal())[0])
+    files = ast.literal_eval(re.search("`files=(.*?)`", refusal())[1])
+    assert means(files=files) == pytest.approx(MEANS)
     command = ["table1", *FILES, "-y", "arm", "--numeric", "dose", "--columns", "dose", "--json"]
+    option = shlex.split(re.search("--file '[^']*,'", cli(*command).stderr)[0])
     (row,) = json.loads(cli(*command, *option).stdout)["rows"]
     assert row["mean"] == pytest.approx(MEANS)
 
