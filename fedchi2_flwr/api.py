@@ -392,6 +392,7 @@ def run_study(
     (('North', 'East', 'West'), 1.0)
     """
     progress = settings.pop("progress", None)
+    fleet = settings.pop("fleet", None)
     given = RawSettings(study, settings)
     held = HeldSites.of(sites, given)
     parsed, notes = with_default_columns(
@@ -406,7 +407,7 @@ def run_study(
 
     sources = [RecordSource.holding(records) for records in loaded]
     leaving = leaving_at_last_upload(dropped)
-    result = run_sources(parsed.without_ledger(), sources, leaving, progress)
+    result = run_sources(parsed.without_ledger(), sources, leaving, progress, fleet=fleet)
     return finished(of_local_data(result, names, held.reading, held.files), parsed, notes)
 
 
@@ -488,9 +489,10 @@ def run_counts(
     keywords = {**settings, "shape": shape, "clients": len(suppliers)}
     path = keywords.pop("study", None)
     progress = keywords.pop("progress", None)
+    fleet = keywords.pop("fleet", None)
     study = study_from(RawSettings(path, keywords))
     sources = [ArraySource(supplier) for supplier in suppliers]
-    return run_sources(study, sources, leaving_at_last_upload(dropped), progress)
+    return run_sources(study, sources, leaving_at_last_upload(dropped), progress, fleet=fleet)
 
 
 def _run_arrays(

@@ -156,6 +156,7 @@ class RecordKeywords(ReadingKeywords, total=False):
     site_column: str | None
     files: Mapping[str, ReadingKeywords]
     progress: Callable[[Any], None] | None
+    fleet: Any
 
 
 class StudyKeywords(RecordKeywords, total=False):
@@ -194,6 +195,7 @@ class ContingencyKeywords(TypedDict, total=False):
     unsafe_sharing: Sequence[int] | None
     study: str | PathLike[str] | None
     progress: Callable[[Any], None] | None
+    fleet: Any
 
 
 class FitKeywords(TypedDict, total=False):
@@ -227,6 +229,7 @@ class FitKeywords(TypedDict, total=False):
     seed: int | None
     study: str | PathLike[str] | None
     progress: Callable[[Any], None] | None
+    fleet: Any
 
 
 class CompareKeywords(TypedDict, total=False):
@@ -251,6 +254,7 @@ class CompareKeywords(TypedDict, total=False):
     seed: int | None
     study: str | PathLike[str] | None
     progress: Callable[[Any], None] | None
+    fleet: Any
 
 
 class ScreenKeywords(TypedDict, total=False):
@@ -289,3 +293,4 @@ class ScreenKeywords(TypedDict, total=False):
     seed: int | None
     study: str | PathLike[str] | None
     progress: Callable[[Any], None] | None
+    fleet: Any

@@ -33,7 +33,8 @@ from typing import Any, Literal, TypedDict
 
 from numpy.typing import ArrayLike
 '''
-_PROGRESS = {"progress": "Callable[[Any], None] | None"}
+# A `Fleet` is in a layer above the keywords, which cannot name it.
+_IN_PROCESS = {"progress": "Callable[[Any], None] | None", "fleet": "Any"}
 _FOR_LOCAL_DATA = {name: EVERY_SETTING[name] for name in ("site_column", "files")}
 _STUDY_FILE = {"study": "str | PathLike[str] | None"}
 _NAMED_BY_CHI2_CONTINGENCY = [
@@ -102,7 +103,7 @@ def _keywords_module() -> str:
         _typed_dict(
             "Record",
             "one analysis of records",
-            _annotations(declared(*ANALYSES, StudyWideSettings) | _FOR_LOCAL_DATA) | _PROGRESS,
+            _annotations(declared(*ANALYSES, StudyWideSettings) | _FOR_LOCAL_DATA) | _IN_PROCESS,
             base="ReadingKeywords",
         ),
         _typed_dict(
@@ -132,7 +133,7 @@ def _for_arrays(family: str, own_parameters: Iterable[str] = ()) -> dict[str, st
     annotations = _annotations(declared(*analyses, StudyWideSettings))
     left_out = {*own_parameters, *_ONLY_FOR_RECORDS, "shape"}
     kept = {name: annotation for name, annotation in annotations.items() if name not in left_out}
-    return kept | _STUDY_FILE | _PROGRESS
+    return kept | _STUDY_FILE | _IN_PROCESS
 
 
 def _annotations(settings: Mapping[str, Declared]) -> dict[str, str]:

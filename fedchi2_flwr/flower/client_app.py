@@ -25,25 +25,34 @@ def client_fn(context: Context) -> Client:
         raise SiteError(
             'a real site answers only from its own data; set data="sites" in the run config'
         )
-    from fedchi2_flwr.simulation import virtual_sites
+    from fedchi2_flwr.simulation import metering, virtual_sites
 
     client = int(context.node_config["partition-id"])
     clients = int(context.node_config["num-partitions"])
-    origin = origin_of(context.run_config, context.run_id)
+    with metering.uncharged():
+        origin = origin_of(context.run_config, context.run_id)
     return client_of(virtual_sites.source(origin, client, clients)).to_client()
 
 
-def _failures_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-    """Apply the run's dropouts and delay to a virtual client. A real site ignores them."""
+def _simulation_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """Apply the run's dropouts, delay and fleet to a virtual client. A real site ignores them."""
     if not is_virtual(context):
         return call_next(message, context)
+    from fedchi2_flwr.flower.fleet import answer_as_device, fleet_of
     from fedchi2_flwr.flower.run_config import origin_of
     from fedchi2_flwr.flower.simulated_failures import failures_mod
     from fedchi2_flwr.simulation import virtual_sites
 
     origin = origin_of(context.run_config, context.run_id)
     leaving = virtual_sites.leaving(origin, int(context.node_config["num-partitions"]))
-    return failures_mod(leaving, origin.delay)(message, context, call_next)
+    failures = failures_mod(leaving, origin.delay)
+
+    def answer(message: Message, context: Context) -> Message:
+        return failures(message, context, call_next)
+
+    if fleet := fleet_of(origin):
+        return answer_as_device(fleet, message, context, answer)
+    return answer(message, context)
 
 
-app = ClientApp(client_fn, mods=[_failures_mod, secure_sum_mod])
+app = ClientApp(client_fn, mods=[_simulation_mod, secure_sum_mod])

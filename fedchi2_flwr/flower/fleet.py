@@ -5,8 +5,8 @@
 """
 
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from flwr.app import Context, Error, Message, RecordDict
@@ -16,7 +16,7 @@ from flwr.clientapp.typing import ClientAppCallable
 from flwr.serverapp import Grid
 
 from fedchi2_flwr.flower.fleet_grid import FleetGrid, MeterReading
-from fedchi2_flwr.flower.nodes import is_virtual
+from fedchi2_flwr.flower.nodes import IN_PROCESS, is_virtual
 from fedchi2_flwr.simulation import metering
 from fedchi2_flwr.simulation.devices import Device, Positive, dealt, profiles_of, shares_of
 from fedchi2_flwr.study.origin import DEFAULT_DEADLINE, Origin
@@ -31,7 +31,8 @@ class Fleet:
     """Modelled devices for a simulation, whose slow members really miss the deadline.
 
     Each client's measured CPU and real bytes are charged to a simulated clock, so nothing sleeps.
-    Wrap the ClientApp in `client_app`, and the grid in `grid`.
+    Pass a fleet to a test as `fleet=`, and read `result.fleet`. In a Flower app, wrap the ClientApp
+    in `client_app` and the grid in `grid`. `docs/reference/fleets.md` describes the model.
 
     Parameters
     ----------
@@ -53,6 +54,16 @@ class Fleet:
     ------
     InputError
         If a kind of device is unknown, or a figure is missing or out of range.
+
+    Examples
+    --------
+    No phone can answer within a twentieth of a second, so the test covers the six servers.
+
+    >>> from fedchi2_flwr import Fleet, chi2_contingency
+    >>> fleet = Fleet("server=6, weak-phone=2", deadline=0.05, cpu_clock=lambda: 0.0)
+    >>> result = chi2_contingency([[[8, 3], [4, 7]]] * 8, fleet=fleet)
+    >>> result.n, len(result.fleet.finishers)
+    (132, 6)
     """
 
     def __init__(
@@ -123,8 +134,9 @@ def answer_as_device(
         return answer(message, context)
     client = int(context.node_config["partition-id"])
     clients = int(context.node_config["num-partitions"])
+    device = fleet._devices_for(clients)[client]
 
-    with metering.metered(fleet._client_clock) as meter:
+    with _configured_as(device, context), metering.metered(fleet._client_clock) as meter:
         try:
             reply = answer(message, context)
         except Exception as error:
@@ -140,6 +152,19 @@ def answer_as_device(
         failure = None
     reading = MeterReading(client, clients, meter.cpu_seconds, meter.peak_bytes, failure)
     return Message(reading.added_to(content), reply_to=message)
+
+
+@contextmanager
+def _configured_as(device: Device, context: Context) -> Iterator[None]:
+    """Let a virtual node decline to be a keeper as a real one does: in its node config."""
+    own_config = context.node_config
+    if not device.profile.keeper:
+        # A node under Ray is known as virtual by its config's keys, so with more it needs the mark.
+        context.node_config = {**own_config, "keeper": False, IN_PROCESS: True}
+    try:
+        yield
+    finally:
+        context.node_config = own_config
 
 
 def _no_client(context: Context) -> Client:

@@ -30,8 +30,10 @@ from typing_extensions import override
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.flower.envelope import is_ours, unpack
-from fedchi2_flwr.flower.internals import Run, make_message, message_to_proto
+from fedchi2_flwr.flower.forwarding_grid import ForwardingGrid
+from fedchi2_flwr.flower.internals import make_message, message_to_proto
 from fedchi2_flwr.results.fleet_report import FleetReport, KindReport
+from fedchi2_flwr.secagg.sealing import MIN_KEEPERS
 from fedchi2_flwr.simulation.devices import Device
 from fedchi2_flwr.simulation.metering import CpuClock
 from fedchi2_flwr.wire import codec
@@ -105,7 +107,7 @@ class _Sent:
     size: int
 
 
-class FleetGrid(Grid):
+class FleetGrid(ForwardingGrid):
     """Passes messages on to another grid, and charges each to the device of its client.
 
     `Fleet.grid` makes one. Its clock starts with the first message, so use a new one for each run.
@@ -118,7 +120,7 @@ class FleetGrid(Grid):
         deadline: float,
         server_clock: CpuClock,
     ) -> None:
-        self._grid = grid
+        super().__init__(grid)
         self._devices_for = devices_for
         self._deadline = deadline
         self._exchanges: list[_Exchange] = []
@@ -133,41 +135,17 @@ class FleetGrid(Grid):
         self._server_resumed_at: float | None = None
 
     @override
-    def set_run(self, run: Run) -> None:
-        self._grid.set_run(run)
-
-    @property
-    @override
-    def run(self) -> Run:
-        return self._grid.run
-
-    @override
-    def create_message(
-        self,
-        content: RecordDict,
-        message_type: str,
-        dst_node_id: int,
-        group_id: str,
-        ttl: float | None = None,
-    ) -> Message:
-        return self._grid.create_message(content, message_type, dst_node_id, group_id, ttl)
-
-    @override
-    def get_node_ids(self) -> Iterable[int]:
-        return self._grid.get_node_ids()
-
-    @override
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         messages = list(messages)
         with self._server_paused():
-            ids = list(self._grid.push_messages(messages))
+            ids = list(self.behind.push_messages(messages))
             self._begin_exchange(messages)
         return ids
 
     @override
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
         with self._server_paused():
-            replies = iter(self._grid.pull_messages(message_ids))
+            replies = iter(self.behind.pull_messages(message_ids))
         while True:
             # A `LocalGrid` runs a client only when its reply is asked for.
             with self._server_paused():
@@ -184,7 +162,7 @@ class FleetGrid(Grid):
         """Leave out the replies of silent devices, as Flower does when its timeout passes."""
         messages = list(messages)
         with self._server_paused():
-            replies = list(self._grid.send_and_receive(messages, timeout=timeout))
+            replies = list(self.behind.send_and_receive(messages, timeout=timeout))
             self._begin_exchange(messages)
             judged = map(self._as_seen, replies)
             return [seen for seen, loss in judged if loss not in (_Loss.LATE, _Loss.LEFT)]
@@ -204,20 +182,22 @@ class FleetGrid(Grid):
                 kinds=tuple(self._kind_report(kind, finishers, keepers) for kind in kinds),
             )
 
-    def losses(self) -> str:
-        """Say why devices are missing, to explain a run that lost too many."""
-        losses = Counter(account.loss for account in self._accounts.values())
-        causes = [f"{losses[loss]} {loss.value}" for loss in _Loss if losses[loss]]
-        if not causes:
-            return ""
-        sentence = f"Of the modelled devices, {', '.join(causes)}"
+    def explanations(self) -> Iterator[str]:
+        """Say what about the fleet may have stopped a run, and which setting changes that."""
+        accounts = self._accounts.values()
+        losses = Counter(account.loss for account in accounts)
+        if causes := [f"{losses[loss]} {loss.value}" for loss in _Loss if losses[loss]]:
+            yield f"Of the modelled devices, {', '.join(causes)}"
         if losses[_Loss.LATE]:
-            slowest = max(account.slowest_reply_seconds for account in self._accounts.values())
-            sentence += (
-                f"; raise deadline, which is {self._deadline:g} s, while the slowest reply so far "
-                f"took {slowest:.3g} s"
+            slowest = max(account.slowest_reply_seconds for account in accounts)
+            yield (
+                f"Raise deadline, which is {self._deadline:g} s: the slowest reply so far took "
+                f"{slowest:.3g} s"
             )
-        return sentence
+        present = [account.device for account in accounts if account.loss is None]
+        declining = [device.kind for device in present if not device.profile.keeper]
+        if declining and len(present) - len(declining) < MIN_KEEPERS:
+            yield f"In a fleet, devices says who is willing, as in '{declining[0]}: keeper=true'"
 
     @contextmanager
     def _server_paused(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from flwr.serverapp import Grid
 
 from fedchi2_flwr.engine.runner import gathered
-from fedchi2_flwr.errors import DropoutError
+from fedchi2_flwr.errors import DropoutError, RefusalError
 from fedchi2_flwr.flower.fleet import Fleet
 from fedchi2_flwr.flower.strategy import FedChi2Strategy
 from fedchi2_flwr.results.kinds import AnyResult
@@ -20,10 +20,9 @@ def start_on_fleet(
     timed = fleet.grid(grid)
     try:
         result = strategy.start(timed)
-    except DropoutError as error:
+    except (DropoutError, RefusalError) as error:
         # To the session, a late device is just one more that went offline.
-        if losses := timed.losses():
-            raise DropoutError(f"{error}. {losses}") from None
+        error.args = (". ".join([str(error), *timed.explanations()]),)
         raise
     report = timed.report()
     return gathered([replace(part, fleet=report) for part in result.parts])

@@ -1,6 +1,7 @@
 """Kinds of device for a simulated fleet, and which virtual client is which.
 
-The figures are a model.
+The figures are a model. `docs/reference/fleets.md` gives the source of each built-in one, or says
+that it is an assumption.
 """
 
 import math
@@ -44,6 +45,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     spread
         How much such devices differ. With 2, each has a CPU and a link that are between half and
         twice as fast as the figures say.
+    keeper
+        Whether it is willing to be a keeper.
     """
 
     slowdown: Positive
@@ -53,6 +56,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     memory_mb: Positive
     leaving: Annotated[float, Meta(ge=0, le=1)] = 0.0
     spread: Annotated[float, Meta(ge=1, le=100)] = 1.0
+    keeper: bool = True
 
 
 BUILT_IN = {
@@ -64,6 +68,7 @@ BUILT_IN = {
         memory_mb=500,
         leaving=0.1,
         spread=2,
+        keeper=False,
     ),
     "mid-phone": Profile(
         slowdown=4,

@@ -3,9 +3,12 @@
 import builtins
 import gc
 import json
+import re
 import runpy
+import shlex
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +24,11 @@ from fedchi2_flwr import (
     Fleet,
     InputError,
     LocalGrid,
+    ProtocolError,
     SecureAggregation,
+    chi2_contingency,
     result_from_json,
+    run_study,
     with_averaging,
     with_fedchi2,
 )
@@ -193,6 +199,20 @@ def test_a_device_that_needs_more_memory_than_it_has_fails(clock):
     assert len(report.finishers) == 12
 
 
+def test_weak_phones_decline_to_be_keepers_unless_their_profile_is_changed(clock):
+    mix = {"weak-phone": 9, "server": 3}
+    fleet = Fleet(mix, devices="weak-phone: leaving=0", cpu_clock=clock)
+    result, report = chi2_on(fleet, counting_app(clock), method="exact")
+    assert (kinds(report)["weak-phone"].keepers, kinds(report)["server"].keepers) == (0, 3)
+    assert result.statistic == pytest.approx(scipy_test(TABLES.sum(axis=0)).statistic, abs=2e-4)
+
+    fleet = Fleet("weak-phone", devices="weak-phone: leaving=0", cpu_clock=clock)
+    with pytest.raises(ProtocolError, match="keeper"):
+        chi2_on(fleet, counting_app(clock), method="exact")
+    fleet = Fleet("weak-phone", devices="weak-phone: leaving=0, keeper=true", cpu_clock=clock)
+    assert chi2_on(fleet, counting_app(clock), method="exact")[1].kinds[0].keepers == 5
+
+
 def test_an_exception_reaches_the_server_and_is_counted(clock):
     app = training_app(lambda context: 1 / context.node_id)
     mean, report = averaged_on(Fleet("server", cpu_clock=clock), app)
@@ -305,13 +325,35 @@ def test_the_command_reports_the_fleet_in_text_and_json(cli):
     assert "far: 0 of 2 finished" in result.to_html()
 
 
+@pytest.mark.parametrize("on_records", [False, True])
+def test_the_functions_take_a_fleet(clock, on_records):
+    devices = {"far": {"like": "server", "latency_ms": 20_000}}
+    fleet = Fleet({"server": 10, "far": 2}, devices=devices, deadline=10, cpu_clock=clock)
+    if on_records:
+        result = run_study(site_files(TABLES), x="colour", y="size", fleet=fleet)
+    else:
+        result = chi2_contingency(TABLES, fleet=fleet)
+    pooled = TABLES[list(result.fleet.finishers)].sum(axis=0)
+    assert result.clients_finished == 10
+    assert result.statistic == pytest.approx(scipy_test(pooled).statistic, abs=2e-4)
+    with pytest.raises(InputError, match="must be a Fleet"):
+        chi2_contingency(TABLES, fleet="server")
+
+
 def test_too_many_late_devices_get_advice_that_works(cli):
     command = ["test", *site_files(TABLES[:4]), *COLUMNS, "--fleet", "server"]
     command += ["--devices", "server: latency-ms=900000"]
     failed = cli(*command)
     assert failed.returncode == 1
-    assert "4 missed the deadline; raise deadline, which is 120 s" in failed.stderr
+    assert "4 missed the deadline. Raise deadline, which is 120 s" in failed.stderr
     assert cli(*command, "--deadline", "2000").returncode == 0
+
+
+def test_a_fleet_without_keepers_gets_advice_that_works(cli):
+    command = ["test", *site_files(TABLES[:4]), *COLUMNS, "--fleet", "weak-phone", "--devices"]
+    failed = cli(*command, "weak-phone: leaving=0")
+    assert "as in 'weak-phone: keeper=true'" in failed.stderr
+    assert cli(*command, "weak-phone: leaving=0, keeper=true").returncode == 0
 
 
 def test_a_ledger_and_several_analyses_keep_the_report(cli):
@@ -323,6 +365,63 @@ def test_a_ledger_and_several_analyses_keep_the_report(cli):
     assert result_from_json(finished.stdout).fleet.finishers == (0, 1, 2)
 
 
+def test_the_page_runs_as_typed(cli, capsys):
+    page = (ROOT / "docs" / "reference" / "fleets.md").read_text("utf-8")
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
+    exec(blocks["python"], {})
+    assert "mid-phone: " in capsys.readouterr().out
+    own = tomllib.loads(blocks["toml"])
+    Fleet(own["fleet"], devices=own["devices"])
+    _, *words = shlex.split(blocks["sh"])
+    assert "weak-phone: " in cli(*words, "--pvalue", "asymptotic", "--seed", "1").stdout
+
+
+@pytest.mark.flower
+@pytest.mark.slow
+def test_500_mixed_clients_through_flwr_run_give_scipys_answer_on_those_that_finished(tmp_path):
+    """Each client has a file's rows with its own number, so the test knows whose records count."""
+    tables = random_tables(500, (4, 5), mean=3)
+    lines = ["device,colour,size"]
+    for (client, row, column), count in np.ndenumerate(tables):
+        lines += [f"d{client:03},r{row},c{column}"] * count
+    data = tmp_path / "records.csv"
+    data.write_text("\n".join(lines) + "\n")
+    output = tmp_path / "result.json"
+    config = tomllib.loads((ROOT / "configs" / "fleet.toml").read_text())
+    # Discovering the levels would take a larger upload than any phone can make by the deadline.
+    study = tmp_path / "study.toml"
+    study.write_text(
+        'x = "colour"\ny = "size"\n'
+        '[variables.colour]\nlevels = ["r0", "r1", "r2", "r3"]\n'
+        '[variables.size]\nlevels = ["c0", "c1", "c2", "c3", "c4"]\n'
+    )
+    config |= {"data": str(data), "site-column": "device", "study": str(study)}
+    config |= {"clients": 500, "output": str(output)}
+    pairs = " ".join(f"{key}={json.dumps(value)}" for key, value in config.items())
+
+    with flower_tools.simulation() as flower:
+        log = flower.run(ROOT, 500, pairs)
+    assert output.exists(), log
+    result = result_from_json(output.read_text())
+    by_kind = kinds(result.fleet)
+    assert [by_kind[kind].devices for kind in ("weak-phone", "mid-phone", "server")] == [
+        100,
+        350,
+        50,
+    ]
+    assert by_kind["weak-phone"].late > 0
+    assert by_kind["weak-phone"].finished > 0
+    assert by_kind["weak-phone"].keepers == 0
+
+    pooled = tables[list(result.fleet.finishers)].sum(axis=0)
+    expected = scipy_test(pooled)
+    assert len(result.fleet.finishers) == result.clients_finished < 500
+    assert (result.n, result.dof) == (pooled.sum(), expected.dof)
+    assert result.statistic == pytest.approx(expected.statistic, abs=2e-4)
+    assert result.pvalue == pytest.approx(expected.pvalue, abs=1e-4)
+    assert "The devices are modelled" in log
+
+
 @pytest.mark.flower
 @pytest.mark.slow
 def test_the_example_compares_the_tests_with_fedavg_through_flwr_run():
@@ -332,4 +431,3 @@ def test_the_example_compares_the_tests_with_fedavg_through_flwr_run():
         assert flower.last_status() == "finished:completed", log
     for name in (*runpy.run_path(str(folder / "fleet_app.py"))["TESTS"], "FedAvg"):
         assert f"\n{name}\nThe devices are modelled" in log
-    print(log)
