@@ -123,8 +123,9 @@ def assert_the_log_is_right(log, example, partitions):
 @pytest.mark.flower
 @pytest.mark.slow
 def test_the_example_runs_as_typed_and_prints_what_the_guide_shows(example):
-    commands = re.search(r"```bash\n(.*?)```", GUIDE, re.DOTALL)[1].splitlines()
-    endings = re.findall(r"```log\n(.*?)```", GUIDE, re.DOTALL)
+    text = GUIDE + (EXAMPLE / "README.md").read_text("utf-8")
+    commands = re.findall(r"```bash\n(.*?)\n```", text, re.DOTALL)
+    endings = re.findall(r"```log\n(.*?)```", text, re.DOTALL)
     with flower_tools.simulation() as flower:
         (flower.home / "examples").symlink_to(ROOT / "examples")
         for command, ending, kind in zip(commands, endings, ["dirichlet", "iid"], strict=True):
