@@ -36,6 +36,7 @@ from simulations.common import (
 DEFAULT_COMMIT = "cc6886d"
 ROOT = Path(__file__).resolve().parents[2]
 FEDERATION = "federation"
+MESSAGES = "messages"
 # These take minutes for one turn, so they run only when they are named.
 LONG = ("reuters", "many-clients")
 
@@ -56,6 +57,8 @@ def compare(names: Sequence[str], commit: str, turns: int, options: Options) -> 
             compileall.compile_dir(tree / _PACKAGE, quiet=1)
         if in_process:
             numbers |= _in_process(in_process, earlier, Path(scratch), turns, options)
+        if MESSAGES in names:
+            numbers |= _on_a_stock_node(earlier, Path(scratch), turns)
         if FEDERATION in names:
             numbers |= _in_a_federation(earlier, turns)
     return numbers
@@ -157,6 +160,35 @@ def _prepared(names: Sequence[str], folder: Path, options: Options) -> Path:
     return folder
 
 
+def _on_a_stock_node(earlier: Path, scratch: Path, turns: int) -> Numbers:
+    """Compare the CPU of each message, in a new process, with and without the package's bytecode.
+
+    An app bundle has no bytecode. A SuperNode's first message leaves some for the later ones,
+    unless PYTHONDONTWRITEBYTECODE is set.
+    """
+    copies = scratch / "our-bundle", scratch / "earlier-bundle"
+    for tree, copy in zip((ROOT, earlier), copies, strict=True):
+        without_bytecode = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(tree / _PACKAGE, copy / _PACKAGE, ignore=without_bytecode)
+    ours, peer = (partial(_message_costs, copy) for copy in copies)
+    numbers = {f"{MESSAGES}, no bytecode, ms": compared(ours, peer, turns)}
+    for copy in copies:
+        compileall.compile_dir(copy, quiet=1)
+    return numbers | {f"{MESSAGES}, cached bytecode, ms": compared(ours, peer, turns)}
+
+
+def _message_costs(tree: Path) -> Numbers:
+    command = [sys.executable, "-P", "-m", "simulations.benchmarks.messages"]
+    environment = _using(tree, os.environ) | {"PYTHONDONTWRITEBYTECODE": "1"}
+    environment.pop("PYTHONPYCACHEPREFIX", None)
+    # The site's log starts empty each time.
+    with tempfile.TemporaryDirectory() as folder:
+        answer = json.loads(subprocess.check_output(command, cwd=folder, env=environment))
+    if not Path(answer["package"]).is_relative_to(tree):
+        raise RuntimeError(f"the worker for {tree} imported {answer['package']}")
+    return dict(answer["ms"])
+
+
 def _in_a_federation(earlier: Path, turns: int) -> Numbers:
     """Each version sets up and serves a federation of its own, and one is asked at a time."""
     print("Setting up two federations", file=sys.stderr)
@@ -215,7 +247,7 @@ def _rounded(value: float) -> str:
 
 def main() -> None:
     """Compare the workloads that the command line names, or all but the long ones."""
-    known = [*WORKLOADS, FEDERATION]
+    known = [*WORKLOADS, MESSAGES, FEDERATION]
     parser = argument_parser(__doc__)
     parser.add_argument("--commit", default=DEFAULT_COMMIT, help="default: %(default)s")
     parser.add_argument("--turns", type=int, help="default: 5, or 1 with --quick")

@@ -10,7 +10,6 @@ import json
 import logging
 import runpy
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -30,14 +29,6 @@ from simulations.benchmarks import reading, secure_sum, training
 from simulations.common import Numbers, Options, data_folder
 
 ADULT = "adult.csv.gz"
-
-_CLIENT_IMPORT = """
-import time
-import flwr.clientapp
-start = time.process_time()
-from fedchi2_flwr import FedChi2Client, secure_sum_mod, with_averaging
-print(time.process_time() - start)
-"""
 
 
 @dataclass(frozen=True)
@@ -213,12 +204,6 @@ def _paillier(folder: Path, options: Options) -> Numbers:
     return {"CPU s": time.process_time() - start}
 
 
-def _client_import(folder: Path, options: Options) -> Numbers:
-    """What the package adds to Flower's imports. A stock SuperNode pays it for each message."""
-    output = subprocess.check_output([sys.executable, "-P", "-c", _CLIENT_IMPORT])
-    return {"CPU s": float(output)}
-
-
 WORKLOADS = {
     "small-studies": Workload(_small_studies),
     "exact": Workload(_exact),
@@ -232,7 +217,6 @@ WORKLOADS = {
     "training": Workload(_training),
     "training-4-bytes": Workload(_training_in_four_bytes),
     "paillier": Workload(_paillier),
-    "client-import": Workload(_client_import),
     "reuters": Workload(_reuters, _write_reuters),
     "many-clients": Workload(_many_clients),
 }
