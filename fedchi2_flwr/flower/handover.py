@@ -8,16 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
 from fedchi2_flwr.errors import SiteError
-from fedchi2_flwr.releases.catalog import CustomSum
-from fedchi2_flwr.releases.rounds import Round
-from fedchi2_flwr.secagg.fixedpoint import encode_integers
-from fedchi2_flwr.secagg.vectors import Vectors
-from fedchi2_flwr.site.gate import Permit
-from fedchi2_flwr.site.participant import SumTerms
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.releases.rounds import Round
+    from fedchi2_flwr.secagg.vectors import Vectors
+    from fedchi2_flwr.site.gate import Permit
+    from fedchi2_flwr.site.participant import SumTerms
 
 
 @dataclass
@@ -34,12 +35,12 @@ class Handover:
         The answer, still unmasked.
     """
 
-    permit: Permit
-    terms: SumTerms
-    vectors: Vectors | None = None
+    permit: "Permit"
+    terms: "SumTerms"
+    vectors: "Vectors | None" = None
 
     @property
-    def round(self) -> Round:
+    def round(self) -> "Round":
         """What the site's policy has allowed."""
         return self.permit.round
 
@@ -48,7 +49,7 @@ _HANDOVER: ContextVar[Handover] = ContextVar("fedchi2_slot")
 
 
 @contextmanager
-def opened(permit: Permit, terms: SumTerms) -> Iterator[Handover]:
+def opened(permit: "Permit", terms: "SumTerms") -> Iterator[Handover]:
     """Open a handover for as long as the app runs."""
     handover = Handover(permit, terms)
     token = _HANDOVER.set(handover)
@@ -90,6 +91,11 @@ def contribute(values: ArrayLike) -> None:
     Traceback (most recent call last):
     fedchi2_flwr.errors.SiteError: refusing to answer outside a secure sum: add secure_sum_mod
     """
+    # An app imports this function for all its messages, and calls it only inside a sum.
+    from fedchi2_flwr.releases.catalog import CustomSum
+    from fedchi2_flwr.secagg.fixedpoint import encode_integers
+    from fedchi2_flwr.secagg.vectors import Vectors
+
     handover = current()
     release = handover.round.releases[0]
     if not isinstance(release, CustomSum):

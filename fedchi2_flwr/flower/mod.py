@@ -3,6 +3,9 @@
 It answers the protocol's messages itself, through `site.participant`. The app is called only when
 the gate has allowed a round, and hands its values over in memory (`handover`). So nothing that the
 app returns or raises can reach the server.
+
+A stock SuperNode imports this module anew for every message, and most of an app's messages may not
+be ours. So the site's code is imported only to answer one that is.
 """
 
 import logging
@@ -11,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from functools import partial
+from typing import TYPE_CHECKING
 
 from flwr.app import Context, Error, Message, MessageType
 from flwr.clientapp.typing import ClientAppCallable, Mod
@@ -21,13 +25,15 @@ from fedchi2_flwr.flower import handover, saved_state
 from fedchi2_flwr.flower.envelope import is_ours, pack, unpack, without_envelope
 from fedchi2_flwr.flower.internals import fitins_to_recorddict, make_message
 from fedchi2_flwr.flower.nodes import node_of
-from fedchi2_flwr.secagg.vectors import Vectors
-from fedchi2_flwr.site.gate import Permit
-from fedchi2_flwr.site.node import Node
-from fedchi2_flwr.site.participant import Binding, Participant, SumTerms
 from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire import messages as m
 from fedchi2_flwr.wire.codec import Envelope
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.secagg.vectors import Vectors
+    from fedchi2_flwr.site.gate import Permit
+    from fedchi2_flwr.site.node import Node
+    from fedchi2_flwr.site.participant import Binding, SumTerms
 
 CLIENT_FAILED = 2  # Flower's code for a ClientApp that raised
 _logger = logging.getLogger("fedchi2")
@@ -88,7 +94,7 @@ def answer_step(
     message: Message,
     context: Context,
     call_next: ClientAppCallable,
-    binding: Binding | None = None,
+    binding: "Binding | None" = None,
     keeper: KeeperChoice = True,
 ) -> Message:
     """Return the reply to a message of the secure sum. `call_next` supplies the client's input."""
@@ -120,14 +126,16 @@ def _answer_once(
     message: Message,
     context: Context,
     call_next: ClientAppCallable,
-    node: Node,
-    binding: Binding | None,
+    node: "Node",
+    binding: "Binding | None",
     keeper: KeeperChoice,
 ) -> bytes:
     """Return the encoded reply. An instruction that comes twice is never worked out again.
 
     A second computation could put other values under the same mask.
     """
+    from fedchi2_flwr.site.participant import Participant
+
     envelope = unpack(message.content)
     fingerprint = saved_state.fingerprint(envelope)
     earlier_reply = saved_state.earlier_reply(context, fingerprint)
@@ -154,7 +162,7 @@ def _app_may_keep(keeper: KeeperChoice, context: Context) -> bool:
     return bool(answer)
 
 
-def _refusal(error: SiteError | MessageError, node: Node) -> m.Refused:
+def _refusal(error: SiteError | MessageError, node: "Node") -> m.Refused:
     reason = error.reason if isinstance(error, SiteError) else str(error)
     # A log that cannot be written may be the very reason for the refusal.
     with suppress(SiteError):
@@ -168,9 +176,9 @@ def _count(
     message: Message,
     context: Context,
     call_next: ClientAppCallable,
-    permit: Permit,
-    terms: SumTerms,
-) -> Vectors:
+    permit: "Permit",
+    terms: "SumTerms",
+) -> "Vectors":
     """Run the inner app, which hands its values over in memory. Its own reply is dropped."""
     metadata = message.metadata
     content = without_envelope(message.content)

@@ -5,12 +5,15 @@ on the node. A message can be delivered twice, and must then get the very same r
 """
 
 import hashlib
+from typing import TYPE_CHECKING
 
 from flwr.app import ConfigRecord, Context
 
-from fedchi2_flwr.site.participant import SAVED, Saved
 from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire.codec import Envelope
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.site.participant import Saved
 
 STATE_RECORD = "fedchi2.state"
 # Stands for a reply that was too large to keep. Otherwise a simulation would hold every client's
@@ -24,8 +27,11 @@ _last_replies: dict[tuple[int, int], tuple[bytes, bytes]] = {}
 _MOST_LAST_REPLIES = 64
 
 
-def saved_in(context: Context) -> Saved | None:
+def saved_in(context: Context) -> "Saved | None":
     """Return the node's secrets, if it is in the middle of a session."""
+    # `forget_other_runs` sees every message, and one that is not ours needs no code of the site.
+    from fedchi2_flwr.site.participant import SAVED
+
     record = context.state.get(STATE_RECORD)
     data = None if record is None else record.get("saved")
     return codec.decode(SAVED, data) if isinstance(data, bytes) else None
@@ -64,7 +70,7 @@ def earlier_reply(context: Context, asked: bytes) -> bytes | None:
     return reply if last_asked == asked and isinstance(reply, bytes) else None
 
 
-def keep(context: Context, saved: Saved | None, asked: bytes, reply: bytes) -> None:
+def keep(context: Context, saved: "Saved | None", asked: bytes, reply: bytes) -> None:
     """Store the node's secrets, if it still has any, and its reply to the instruction `asked`."""
     if len(reply) > _LARGEST_REPLY:
         reply = NOT_KEPT
