@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from fedchi2_flwr.selector import FedChi2Selector
     from fedchi2_flwr.stats.weights import homogeneity_weights
     from fedchi2_flwr.training.strategies import HWFedAvg, NWFedAvg, SecureAggregation, SecureFedAvg
-    from fedchi2_flwr.training.trainer import with_averaging
+    from fedchi2_flwr.training.wrapping import with_averaging
 
 __version__ = VERSION
 
@@ -102,7 +102,7 @@ _HOMES = {
     "selector": ("FedChi2Selector",),
     "stats.weights": ("homogeneity_weights",),
     "training.strategies": ("HWFedAvg", "NWFedAvg", "SecureAggregation", "SecureFedAvg"),
-    "training.trainer": ("with_averaging",),
+    "training.wrapping": ("with_averaging",),
 }
 
 

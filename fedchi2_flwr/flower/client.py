@@ -5,7 +5,7 @@ data. So the code that reads and counts is imported where it is used.
 """
 
 from collections.abc import Callable
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from flwr.app import Context, Message
 from flwr.client import NumPyClient
@@ -20,9 +20,10 @@ from fedchi2_flwr.flower.envelope import MESSAGE_TYPE
 from fedchi2_flwr.flower.mod import secure_sum_mod_with
 from fedchi2_flwr.flower.nodes import node_of
 from fedchi2_flwr.keywords import ReadingKeywords
-from fedchi2_flwr.study.origin import Reading
-from fedchi2_flwr.study.question import Source
-from fedchi2_flwr.study.settings import parse
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.study.origin import Reading
+    from fedchi2_flwr.study.question import Source
 
 
 class FedChi2Client(NumPyClient):
@@ -42,7 +43,7 @@ class FedChi2Client(NumPyClient):
     """
 
     _counts: Callable[[], ArrayLike] | None = None
-    _source: Source | None = None
+    _source: "Source | None" = None
 
     def __init__(self, counts: Callable[[], ArrayLike] | None = None) -> None:
         self._counts = counts
@@ -53,6 +54,9 @@ class FedChi2Client(NumPyClient):
 
         `reading` takes `weight`, `separator` and the like.
         """
+        from fedchi2_flwr.study.origin import Reading
+        from fedchi2_flwr.study.settings import parse
+
         return _client_reading(data, parse(Reading, reading))
 
     @classmethod
@@ -106,7 +110,7 @@ class FedChi2Client(NumPyClient):
         return [], 0, {}
 
 
-def _client_reading(data: object, reading: Reading) -> FedChi2Client:
+def _client_reading(data: object, reading: "Reading") -> FedChi2Client:
     """Return a client that reads its records only when the gate has allowed a round."""
     from fedchi2_flwr.reading.reader import read_at_site
     from fedchi2_flwr.reading.records import Records, Wanted
@@ -118,7 +122,7 @@ def _client_reading(data: object, reading: Reading) -> FedChi2Client:
     return client_of(RecordSource(load))
 
 
-def client_of(source: Source) -> FedChi2Client:
+def client_of(source: "Source") -> FedChi2Client:
     """Return a client that answers from a source of counts that is ready made."""
     client = FedChi2Client()
     client._source = source

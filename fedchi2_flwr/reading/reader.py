@@ -5,15 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedchi2_flwr.errors import Fault, InputError, RecordsError, SiteError
-from fedchi2_flwr.reading import (
-    delimited,
-    frames,
-    hugging_face,
-    polars_frames,
-    statistical,
-    totals,
-    workbook,
-)
+from fedchi2_flwr.reading import delimited, frames, hugging_face, polars_frames, statistical, totals
 from fedchi2_flwr.reading.count_column import weighted
 from fedchi2_flwr.reading.layout import ParsedColumns, ReadRequest, TooManyLevelsError
 from fedchi2_flwr.reading.mapping import SiteMapping, names_of
@@ -119,6 +111,9 @@ def _read_file(path: Path, request: ReadRequest) -> Records:
         if start.startswith(_PARQUET):
             return polars_frames.read_parquet(path, request)
         if start.startswith((_ZIPPED_WORKBOOK, _BINARY_WORKBOOK)):
+            # Its XML parsers would be imported for nothing by every site that has a CSV.
+            from fedchi2_flwr.reading import workbook
+
             return workbook.read(path, request)
         if file_format := statistical.format_of(path, start):
             return statistical.read(path, file_format, request)

@@ -19,6 +19,9 @@ Summand                      open  sealed  suppressed  blurred  noisy
 
 Stored approvals and logs hold the hash of an encoded plan. So a release's tag, and the names, order
 and defaults of its fields, must never change. Its Python name is free.
+
+A stock SuperNode imports this module anew for every message, and needs only the summands of the
+plan in hand. So the summand of a statistic is imported where its release is composed.
 """
 
 from typing import TYPE_CHECKING, Annotated
@@ -46,16 +49,7 @@ from fedchi2_flwr.releases.summands.cells import CellCounts, ClassTotals
 from fedchi2_flwr.releases.summands.discovery import LabelUnion
 from fedchi2_flwr.releases.summands.goodness_of_fit import Distributions, FitStatistic
 from fedchi2_flwr.releases.summands.margins import MARGINALS, MarginalCounts, consistent_marginals
-from fedchi2_flwr.releases.summands.orthogonal_sketch import OrthogonalSketch
-from fedchi2_flwr.releases.summands.pearson import PearsonStatistic
-from fedchi2_flwr.releases.summands.scores import ScoreProducts
-from fedchi2_flwr.releases.summands.sealed_strata import CmhStatistic
-from fedchi2_flwr.releases.summands.site_comparison import SiteDeviation
-from fedchi2_flwr.releases.summands.site_odds import DiagonalProducts, SiteOdds
-from fedchi2_flwr.releases.summands.site_strata import SiteStrata
 from fedchi2_flwr.releases.summands.sketching import KnownMarginals, check_marginals
-from fedchi2_flwr.releases.summands.stable_projection import StableProjection
-from fedchi2_flwr.releases.summands.table1_sums import Table1Sums
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import Block, Question, Table
 from fedchi2_flwr.study.study_wide import LevelCount, MinCell, Resolution, Seed
@@ -119,6 +113,8 @@ class OpenTable1(Release, tag="Summary", frozen=True, kw_only=True):
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.table1_sums import Table1Sums
+
         return OpenSum(Table1Sums(self.tables))
 
 
@@ -132,6 +128,8 @@ class SuppressedTable1(Release, tag="CheckedSummary", frozen=True, kw_only=True)
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.table1_sums import Table1Sums
+
         return Suppressed(Table1Sums(self.tables), self.min_cell)
 
 
@@ -148,6 +146,8 @@ class SealedPearson(Release, tag="SealedCells", frozen=True, kw_only=True):
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.pearson import PearsonStatistic
+
         return SealedSum(PearsonStatistic(self.tables, resolution=self.resolution))
 
 
@@ -162,6 +162,8 @@ class SuppressedPearson(Release, tag="CheckedStatistic", frozen=True, kw_only=Tr
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.pearson import PearsonStatistic
+
         statistic = PearsonStatistic(self.tables, resolution=self.resolution)
         return SuppressedAndSealed(statistic, self.min_cell)
 
@@ -215,6 +217,8 @@ class SealedStrata(Release, tag="SealedStrata", frozen=True, kw_only=True):
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.sealed_strata import CmhStatistic
+
         return SealedSum(CmhStatistic(self.tables, resolution=self.resolution))
 
 
@@ -230,6 +234,8 @@ class SuppressedStrata(Release, tag="CheckedStrata", frozen=True, kw_only=True):
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.sealed_strata import CmhStatistic
+
         statistic = CmhStatistic(self.tables, resolution=self.resolution)
         return SuppressedAndSealed(statistic, self.min_cell)
 
@@ -244,6 +250,8 @@ class OpenScores(Release, tag="ScoreSum", frozen=True, kw_only=True):
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.scores import ScoreProducts
+
         return OpenSum(ScoreProducts(self.tables))
 
 
@@ -315,6 +323,8 @@ class SealedSketch(_SketchRelease, tag="SealedSketch", frozen=True, kw_only=True
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.orthogonal_sketch import OrthogonalSketch
+
         sketch = OrthogonalSketch(
             self.tables,
             size=self.size,
@@ -332,6 +342,8 @@ class OpenStableSketch(_SketchRelease, tag="StableSketch", frozen=True, kw_only=
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.stable_projection import StableProjection
+
         sketch = StableProjection(
             self.tables, size=self.size, seed=self.seed, known_marginals=self.marginals
         )
@@ -353,6 +365,8 @@ class NoisyStableSketch(_SketchRelease, tag="NoisyStableSketch", frozen=True, kw
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.stable_projection import StableProjection
+
         sketch = StableProjection(
             self.tables, size=self.size, seed=self.seed, known_marginals=self.marginals
         )
@@ -427,6 +441,8 @@ class BlurredStrata(Release, tag="Strata", frozen=True, kw_only=True):
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.site_strata import SiteStrata
+
         return Blurred(SiteStrata(self.tables))
 
 
@@ -438,6 +454,8 @@ class BlurredCommonOdds(Release, tag="CommonOdds", frozen=True, kw_only=True):
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.site_odds import DiagonalProducts
+
         return Blurred(DiagonalProducts(self.tables))
 
 
@@ -446,6 +464,8 @@ class BlurredStrataWithOdds(BlurredStrata, tag="StrataWithOdds", frozen=True, kw
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.site_odds import SiteOdds
+
         return Blurred(SiteOdds(self.tables))
 
     @property
@@ -482,6 +502,8 @@ class BlurredDeviations(Release, tag="Deviations", frozen=True, kw_only=True):
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.site_comparison import SiteDeviation
+
         return Blurred(SiteDeviation(self.tables, resolution=self.resolution))
 
     @property

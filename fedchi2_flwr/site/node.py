@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 from fedchi2_flwr.errors import InputError, SiteError
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.secagg.primitives import KEY_BYTES
-from fedchi2_flwr.site.history import History
 from fedchi2_flwr.site.policy import DEFAULT, UNRESTRICTED, Policy, read_policy
 from fedchi2_flwr.study.origin import READING_LISTS, Reading
 from fedchi2_flwr.study.settings import build
 
 if TYPE_CHECKING:
     from fedchi2_flwr.journal import Journal
+    from fedchi2_flwr.site.history import History
 
 DEFAULT_LOG = "fedchi2-log.jsonl"
 
@@ -118,8 +118,11 @@ class Node:
         with self.log_locked():
             return self._journal.entries() if self._journal else []
 
-    def history(self, plan: Plan, me: int) -> History:
+    def history(self, plan: Plan, me: int) -> "History":
         """Return the site's earlier answers, as they bear on a plan. `me` is its id in the sum."""
+        # Only the gate asks for this, and a keeper's steps do without both.
+        from fedchi2_flwr.site.history import History
+
         with self.log_locked():
             return History(self.entries(), self.policy, plan, me)
 

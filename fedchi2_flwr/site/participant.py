@@ -20,7 +20,7 @@ later that the site did not see at the start.
 import hashlib
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -29,11 +29,13 @@ from fedchi2_flwr.errors import InputError, MessageError, SiteError
 from fedchi2_flwr.releases.rounds import OFFERS, REQUESTS, Offer, Round
 from fedchi2_flwr.secagg import sum_client
 from fedchi2_flwr.secagg.vectors import Vectors
-from fedchi2_flwr.site.gate import Gate, Permit
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire import messages as m
 from fedchi2_flwr.wire.codec import Envelope, Ids, Opaque
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.site.gate import Gate, Permit
 
 # What the log calls each of a keeper's replies.
 _RELEASED = {
@@ -103,7 +105,7 @@ class Participant:
         self,
         node: Node,
         me: int,
-        count: Callable[[Permit, SumTerms], Vectors],
+        count: Callable[["Permit", SumTerms], Vectors],
         binding: Binding | None = None,
         app_may_keep: Callable[[], bool] = lambda: True,
     ) -> None:
@@ -136,7 +138,10 @@ class Participant:
             return self._unmask(saved, step)
         return self._keep(saved, step)
 
-    def _gate(self, encoded_offer: bytes) -> Gate:
+    def _gate(self, encoded_offer: bytes) -> "Gate":
+        # A keeper's steps pass no gate, so they need not import the rules of a policy.
+        from fedchi2_flwr.site.gate import Gate
+
         return Gate(self._node, _offer(encoded_offer), self._me)
 
     def _set_up(self, step: m.Setup, encoded_offer: bytes) -> Outcome:
@@ -175,7 +180,7 @@ class Participant:
         _check_turn(saved, step, current)
         digest = self._digest(step)
 
-        def count(permit: Permit) -> Vectors:
+        def count(permit: "Permit") -> Vectors:
             common = sum_client.key_in_common(saved.state, step)
             return self._count(permit, SumTerms(common, step.is_bound))
 

@@ -6,8 +6,9 @@ Where to start reading:
   strategy's messages and its replies, and `secure_means` obtains that mean, through `masked` or
   `encrypted`. `own_loop` serves a strategy with its own `start`, and `patient_grid` limits the wait
   for nodes. `step`, `learned` and `result` say what happened.
-- The client. `trainer` wraps a ClientApp, `weighing` finds its weight, `same_message` hashes what
-  it was sent, and `paillier_keys` holds its Paillier key.
+- The client. `wrapping` wraps a ClientApp and sorts its messages, by the names in `addressing`.
+  `trainer` obeys orders, `weighing` finds its weight, `same_message` hashes what it was sent, and
+  `paillier_keys` holds its Paillier key.
 - Between them. `orders` are what the server asks. `averaging` lays a reply out as the 64-bit words
   that are summed, with the help of `codes`, `metrics` and `outline`.
 

@@ -36,7 +36,7 @@ from fedchi2_flwr.limits import MIN_CLIENTS
 from fedchi2_flwr.secagg.key_sharing import Parcel
 from fedchi2_flwr.secagg.paillier import PublicKey
 from fedchi2_flwr.text import printable
-from fedchi2_flwr.training import array_records, orders
+from fedchi2_flwr.training import addressing, array_records, orders
 from fedchi2_flwr.training.averaging import Averaging, BoundError
 from fedchi2_flwr.training.masked import NOT_WRAPPED_HINT, NobodyAnswersError
 from fedchi2_flwr.wire import codec
@@ -160,7 +160,7 @@ class EncryptedSums:
 
     def _ask(self, contents: Mapping[int, RecordDict]) -> Iterator[tuple[int, RecordDict]]:
         """Yield each node's answer as it comes. A failure is logged, and the last one is kept."""
-        replies = grid_transport.deliver(self._grid, contents, orders.MESSAGE_TYPE, self.timeout)
+        replies = grid_transport.deliver(self._grid, contents, addressing.MESSAGE_TYPE, self.timeout)
         for node, reply in replies:
             if reply.has_error():
                 self._last_error = printable(reply.error.reason or "")[:_LONGEST_ERROR]

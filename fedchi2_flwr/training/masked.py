@@ -28,7 +28,7 @@ from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.rounds import Request, Round
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.study_wide import Participation
-from fedchi2_flwr.training import orders
+from fedchi2_flwr.training import addressing
 from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire.codec import Envelope
 from fedchi2_flwr.wire.messages import Close
@@ -75,7 +75,7 @@ class MaskedSums:
         self._expected_sums = expected_sums
         # The transport reads this dictionary, and sends a node its entry when it asks for an input.
         self._contents: dict[int, RecordDict] = {}
-        self._transport = GridTransport(grid, orders.MESSAGE_TYPE, self._contents)
+        self._transport = GridTransport(grid, addressing.MESSAGE_TYPE, self._contents)
         self._series: _Series | None = None
         self._holding_secrets: set[int] = set()
 

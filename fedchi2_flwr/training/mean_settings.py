@@ -9,7 +9,8 @@ from fedchi2_flwr.limits import MIN_CLIENTS
 from fedchi2_flwr.secagg import paillier
 from fedchi2_flwr.study.settings import parse
 from fedchi2_flwr.study.study_wide import Participation
-from fedchi2_flwr.training.orders import KEY_BITS_STEP, Aggregation, Favour
+from fedchi2_flwr.training.addressing import Aggregation
+from fedchi2_flwr.training.orders import KEY_BITS_STEP, Favour
 
 _LONGEST_TIMEOUT = 86_400  # seconds
 _KEY_SIZES = range(paillier.MIN_KEY_BITS, paillier.MAX_KEY_BITS + 1, KEY_BITS_STEP)

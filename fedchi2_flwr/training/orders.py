@@ -5,25 +5,23 @@ comes with the secure sum's request for an input. `OfferKey`, `DealKey`, `CheckT
 serve Paillier alone; `encrypted` says how they follow each other.
 """
 
-from typing import Annotated, Literal, cast, get_args
+from typing import Annotated, Literal
 
 import msgspec
 from flwr.app import ConfigRecord, RecordDict
 from msgspec import Meta
 
-from fedchi2_flwr.errors import InputError, MessageError
+from fedchi2_flwr.errors import MessageError
 from fedchi2_flwr.secagg.key_sharing import Parcel
 from fedchi2_flwr.secagg.paillier import MAX_KEY_BITS, MIN_KEY_BITS
+from fedchi2_flwr.training.addressing import RECORD, Aggregation
 from fedchi2_flwr.training.averaging import Averaging
 from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire.codec import PROTOCOL_VERSION, Key
 
-Aggregation = Literal["clear", "masked", "paillier"]
 Favour = Literal["homogeneous", "heterogeneous"]
 Task = Literal["train", "evaluate"]
 
-MESSAGE_TYPE = "train.fedchi2_averaging"
-RECORD = "fedchi2.averaging"
 # The metric in which a client that replies in clear states its weight.
 WEIGHT_METRIC = "fedchi2-weight"
 REFUSED = 6  # Flower's code for a mod whose precondition failed
@@ -119,14 +117,6 @@ class Work(_Order, frozen=True, tag="work", kw_only=True):
 
 Order = CountClasses | OfferKey | DealKey | CheckTotal | Work | Finish
 _ORDERS: msgspec.msgpack.Decoder[Order] = msgspec.msgpack.Decoder(Order)
-
-
-def checked_aggregation(aggregation: str) -> Aggregation:
-    """Return an app's choice of aggregation, or raise InputError if there is no such one."""
-    known = get_args(Aggregation)
-    if aggregation not in known:
-        raise InputError(f"aggregation must be one of {', '.join(known)}")
-    return cast(Aggregation, aggregation)
 
 
 def attach(value: object, content: RecordDict | None = None) -> RecordDict:

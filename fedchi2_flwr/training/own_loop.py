@@ -21,7 +21,7 @@ from typing_extensions import override
 from fedchi2_flwr.flower import envelope
 from fedchi2_flwr.flower.forwarding_grid import ForwardingGrid
 from fedchi2_flwr.flower.mod import CLIENT_FAILED
-from fedchi2_flwr.training import array_records, orders
+from fedchi2_flwr.training import addressing, array_records
 from fedchi2_flwr.training.orders import Task
 from fedchi2_flwr.training.secure_rounds import SecureRounds
 
@@ -136,7 +136,7 @@ def _sorted_out(messages: Iterable[Message]) -> tuple[list[Message], list[Messag
 def _task_of(message: Message) -> Task | None:
     """Return what a message asks the app to do, unless it is a query or one of our own."""
     category, _, _ = message.metadata.message_type.partition(".")
-    is_ours = envelope.is_ours(message.content) or orders.RECORD in message.content
+    is_ours = envelope.is_ours(message.content) or addressing.RECORD in message.content
     return category if category in _TASKS and not is_ours else None
 
 

@@ -22,7 +22,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord
 from msgspec import structs
 
 from fedchi2_flwr.flower.envelope import without_envelope
-from fedchi2_flwr.training import orders
+from fedchi2_flwr.training import addressing, orders
 from fedchi2_flwr.training.orders import Order, Work
 from fedchi2_flwr.wire import codec
 
@@ -66,7 +66,7 @@ class Received:
             order = structs.replace(order, plan=None)
         content = without_envelope(self._message.content)
         records = [
-            (name, _described(record)) for name, record in content.items() if name != orders.RECORD
+            (name, _described(record)) for name, record in content.items() if name != addressing.RECORD
         ]
         run_config = sorted(self._context.run_config.items())
         parts = (records, order, self._message.metadata.group_id, run_config)

@@ -14,9 +14,10 @@ from typing_extensions import override
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.secagg.paillier import MIN_KEY_BITS
 from fedchi2_flwr.training import compatibility, own_loop
+from fedchi2_flwr.training.addressing import checked_aggregation
 from fedchi2_flwr.training.averaging import DEFAULT_BOUND
 from fedchi2_flwr.training.mean_settings import MeanSettings
-from fedchi2_flwr.training.orders import Favour, checked_aggregation
+from fedchi2_flwr.training.orders import Favour
 from fedchi2_flwr.training.result import TrainingResult
 from fedchi2_flwr.training.secure_rounds import SecureRounds, Trained
 

@@ -1,16 +1,4 @@
-"""The client's side of averaging, wrapped around an ordinary ClientApp.
-
-Theory of operation
--------------------
-The wrapper sees every message first, and sorts it into one of four kinds:
-
-1. A step of a secure sum goes to `secure_sum_mod`, which judges it against the site's policy. When
-   the sum asks for an input, the app trains or evaluates, and its reply reaches the mod in memory
-   as words (`averaging`). Only masked words leave.
-2. Any other order is for training in clear or under Paillier (`encrypted`). The client obeys it
-   only if it was itself set to that aggregation, so a server cannot talk it down.
-3. A query or a χ² test goes straight to the app. What a query's handler returns is not protected.
-4. Anything else might return the model in clear, and is refused unless the client is set to clear.
+"""How a client obeys the orders of averaging. `wrapping` decides which messages come here.
 
 To train or evaluate, the app gets the message that the strategy made, without the order and
 decrypted. Unless the client is set to clear, the text of the app's exceptions is never sent.
@@ -22,7 +10,6 @@ See that module for the difference, and `docs/training.md` for what the server l
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
-from functools import partial
 from logging import WARNING
 from typing import TypeVar
 
@@ -33,19 +20,17 @@ from flwr.app import (
     Context,
     Error,
     Message,
-    MessageType,
     MetricRecord,
     RecordDict,
 )
 from flwr.clientapp import ClientApp
 from flwr.common import log
 from msgspec import structs
-from numpy.typing import ArrayLike
 
-from fedchi2_flwr.errors import InputError, MessageError, SiteError
-from fedchi2_flwr.flower import envelope, handover
+from fedchi2_flwr.errors import MessageError, SiteError
+from fedchi2_flwr.flower import handover
 from fedchi2_flwr.flower.internals import make_message
-from fedchi2_flwr.flower.mod import answer_step, failure
+from fedchi2_flwr.flower.mod import failure
 from fedchi2_flwr.flower.nodes import node_of
 from fedchi2_flwr.limits import MAX_RECORDS_PER_CLIENT
 from fedchi2_flwr.releases.fault_flags import flag_count
@@ -54,14 +39,20 @@ from fedchi2_flwr.secagg.fixedpoint import encode_integers
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.site.judging import judge_training
 from fedchi2_flwr.site.node import Node
-from fedchi2_flwr.site.participant import Binding
 from fedchi2_flwr.stats.tables import Counts
-from fedchi2_flwr.training import array_records, held_reply, orders, paillier_keys, weighing
+from fedchi2_flwr.training import (
+    addressing,
+    array_records,
+    held_reply,
+    orders,
+    paillier_keys,
+    weighing,
+)
+from fedchi2_flwr.training.addressing import Aggregation
 from fedchi2_flwr.training.averaging import Arrays, Averaging, Update, shapes_of
 from fedchi2_flwr.training.orders import (
     CONFIG_DROPPED,
     MAX_CLASSES,
-    Aggregation,
     CheckTotal,
     CountClasses,
     DealKey,
@@ -71,7 +62,6 @@ from fedchi2_flwr.training.orders import (
     Work,
 )
 from fedchi2_flwr.training.same_message import Received
-from fedchi2_flwr.training.wrapping import WrappedApp
 
 FlowerRecord = TypeVar("FlowerRecord", ArrayRecord, MetricRecord)
 SaveModel = Callable[[ArrayRecord, Context], object] | None
@@ -79,61 +69,7 @@ SaveModel = Callable[[ArrayRecord, Context], object] | None
 LAST_MODEL = "fedchi2.model"
 
 
-def with_averaging(
-    app: ClientApp,
-    class_counts: Callable[[Context], ArrayLike] | None = None,
-    aggregation: str = "masked",
-    save_model: Callable[[ArrayRecord, Context], object] | None = None,
-    *,
-    same_message: bool = False,
-) -> ClientApp:
-    """Return a ClientApp that serves `SecureAggregation`, `SecureFedAvg` and its weighted kinds.
-
-    Parameters
-    ----------
-    app : ClientApp
-        An app written for Flower's `FedAvg`. Its handlers see ordinary messages and arrays. They
-        can also be registered later, on the app that is returned.
-    class_counts : callable, optional
-        Returns this client's number of training examples in each class. The weighted strategies
-        need it. It leaves the client only in a secure sum, though a weight that is sent in clear
-        can give it away.
-    aggregation : {"masked", "paillier", "clear"}
-        The client refuses to train or evaluate in any other way,
-        so a server cannot talk it down. Unless it is "clear", only queries and χ² tests still
-        reach `app` directly.
-    save_model : callable, optional
-        Under Paillier, it gets the last model and the context when the run ends. Without it, the
-        model goes into `context.state["fedchi2.model"]`.
-    same_message : bool
-        Make this client's upload cancel only with those of clients that were sent the same model
-        and config. A strategy that treats them differently then gets no mean. It needs "masked".
-
-    Returns
-    -------
-    ClientApp
-        The app to name in `pyproject.toml`.
-
-    Raises
-    ------
-    InputError
-        If `aggregation` is none of the three, or does not go with `same_message`.
-
-    Examples
-    --------
-    >>> app = with_averaging(ClientApp(), lambda context: [40, 60], aggregation="masked")
-    """
-    checked = orders.checked_aggregation(aggregation)
-    if same_message and checked != "masked":
-        raise InputError(
-            f"same_message works through the masks, and aggregation={aggregation!r} trains "
-            "without them; use aggregation='masked'"
-        )
-    trainer = _Trainer(app, class_counts, checked, save_model, bool(same_message))
-    return WrappedApp(app, trainer.handle)
-
-
-class _Trainer:
+class Trainer:
     """Answers a node's messages. All that lasts between them is in the node's `Context`."""
 
     def __init__(
@@ -142,35 +78,22 @@ class _Trainer:
         class_counts: weighing.ClassCounts,
         aggregation: Aggregation,
         save_model: SaveModel,
-        same_message: bool,
     ) -> None:
         self._app = app
         self._class_counts = class_counts
         self._aggregation = aggregation
         self._save_model = save_model
-        self._same_message = same_message
 
     def handle(self, message: Message, context: Context) -> Message:
-        """Return the reply to any message."""
-        held_reply.drop_if_stale(message, context)
-        message_type = message.metadata.message_type
-        if message_type == orders.MESSAGE_TYPE and envelope.is_ours(message.content):
-            received = Received(message, context)
-            binding = Binding(received.digest, insists=self._same_message)
-            return answer_step(message, context, partial(self._contribute, received), binding)
-        has_order = orders.RECORD in message.content
-        is_query = _category(message_type) == MessageType.QUERY
-        if not has_order and (is_query or message_type == envelope.MESSAGE_TYPE):
-            return self._app(message, context)
-
+        """Return the reply to a message that is neither a step of a sum nor the app's own."""
         node = node_of(context)
         try:
-            if has_order:
+            if addressing.RECORD in message.content:
                 return Message(self._obey(message, context, node), reply_to=message)
             # Any other handler, `get_parameters` for one, might return the model in clear.
             if self._aggregation != "clear":
                 raise self._wrong_aggregation()
-            _admit(node, "clear", message_type)
+            _admit(node, "clear", message.metadata.message_type)
             return self._app(message, context)
         except (SiteError, MessageError) as error:
             reason = error.reason if isinstance(error, SiteError) else str(error)
@@ -182,7 +105,7 @@ class _Trainer:
                 raise
             return failure(error, message)
 
-    def _contribute(self, received: Received, message: Message, context: Context) -> Message:
+    def contribute(self, received: Received, message: Message, context: Context) -> Message:
         """Hand the secure sum this client's input. The mod discards the reply."""
         order = received.order
         handed = handover.current()
@@ -305,9 +228,9 @@ class _Trainer:
         """Hand the app the message that the strategy made, and return its reply's content."""
         if order.aggregation != self._aggregation:
             raise self._wrong_aggregation()
-        if _category(order.message_type) != order.task:
+        if addressing.category(order.message_type) != order.task:
             raise MessageError(f"a message to {order.task} must have that type")
-        records = {name: each for name, each in message.content.items() if name != orders.RECORD}
+        records = {name: each for name, each in message.content.items() if name != addressing.RECORD}
         content = RecordDict(records)
         for name, record in list(content.array_records.items()):
             if array_records.is_encrypted(record):
@@ -338,12 +261,6 @@ class _Trainer:
 
     def _wrong_aggregation(self) -> SiteError:
         return SiteError(f"this client takes part only with aggregation={self._aggregation!r}")
-
-
-def _category(message_type: str) -> str:
-    """Return "train" for "train.finetune", and so on."""
-    category, _, _ = message_type.partition(".")
-    return category
 
 
 def _is_masked(order: Work) -> bool:

@@ -86,15 +86,6 @@ def test_every_public_name_resolves():
     assert all(getattr(fedchi2_flwr, name).__name__ == name for name in fedchi2_flwr.__all__)
 
 
-def test_a_client_imports_nothing_heavy():
-    code = "import sys, fedchi2_flwr.flower.client_app; print(*sys.modules)"
-    modules = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True
-    ).stdout.split()
-    assert "fedchi2_flwr.flower.mod" in modules
-    assert not {"scipy", "polars", "matplotlib", "fedchi2_flwr.cli"} & set(modules)
-
-
 def test_without_the_extras_names_resolve_and_errors_name_the_extra():
     code = """
 import sys

@@ -10,7 +10,7 @@ from msgspec import structs
 from fedchi2_flwr import InputError, LocalGrid, ProtocolError, SecureAggregation, with_averaging
 from fedchi2_flwr.flower.envelope import pack, unpack
 from fedchi2_flwr.secagg.sum_server import Server
-from fedchi2_flwr.training import orders
+from fedchi2_flwr.training import addressing, orders
 from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire import messages as m
 from tests.support.training import Clients, assert_same
@@ -140,7 +140,7 @@ def not_told_to_bind(message, context):
 )
 def test_any_difference_that_a_server_can_make_gives_noise(change, totals):
     def tamper(message, context):
-        if context.node_id != VICTIM and orders.RECORD in message.content:
+        if context.node_id != VICTIM and addressing.RECORD in message.content:
             change(message, context)
 
     run(FedAvg(fraction_evaluate=0), fleet({VICTIM}, tamper))
@@ -149,7 +149,7 @@ def test_any_difference_that_a_server_can_make_gives_noise(change, totals):
 
 def test_a_client_that_insists_refuses_a_sum_that_is_not_bound():
     def tamper(message, context):
-        if context.node_id == VICTIM and orders.RECORD in message.content:
+        if context.node_id == VICTIM and addressing.RECORD in message.content:
             not_told_to_bind(message, context)
 
     with pytest.raises(ProtocolError, match="node 2 refused: this client has set same_message"):
@@ -161,7 +161,7 @@ def test_a_reply_that_is_held_from_an_unequal_message_is_not_sent_under_an_equal
 ):
     # Forty metrics do not fit the first plan, so each client holds its reply for a wider one.
     def tamper(message, context):
-        is_first_sum = len(totals) == 0 and orders.RECORD in message.content
+        is_first_sum = len(totals) == 0 and addressing.RECORD in message.content
         if is_first_sum and context.node_id != VICTIM:
             message.content["config"] = ConfigRecord({"lr": 0, "server-round": 1})
 
