@@ -4,15 +4,23 @@ An encrypted model is a record of two arrays of bytes: the ciphertexts, and the 
 client decodes them. So a strategy can hold it and send it out like any other model.
 """
 
+import math
+from io import BytesIO
+from typing import Any
+
 import msgspec
 import numpy as np
 from flwr.app import Array, ArrayRecord, RecordDict
+from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 from fedchi2_flwr.training.averaging import Arrays, Averaging
 from fedchi2_flwr.wire import codec
 
 _CIPHERTEXT = "fedchi2.ciphertext"
 _PLAN = "fedchi2.plan"
+# Flower's name for an array whose bytes are those of a .npy file.
+_NUMPY = "numpy.ndarray"
 
 PLANS = msgspec.msgpack.Decoder(Averaging)
 
@@ -20,6 +28,16 @@ PLANS = msgspec.msgpack.Decoder(Averaging)
 def to_numpy(record: ArrayRecord) -> Arrays:
     """Return a record's arrays by name, in its order."""
     return {name: array.numpy() for name, array in record.items()}
+
+
+def view_of(array: Array) -> NDArray[Any]:
+    """Return an array's values for reading only, which spares the copy that Flower would make."""
+    file = BytesIO(array.data)
+    if array.stype != _NUMPY or npy.read_magic(file) != (1, 0):
+        return array.numpy()
+    shape, is_fortran_order, dtype = npy.read_array_header_1_0(file)
+    values = np.frombuffer(array.data, dtype, math.prod(shape), offset=file.tell())
+    return values.reshape(shape, order="F" if is_fortran_order else "C")
 
 
 def from_numpy(arrays: Arrays) -> ArrayRecord:

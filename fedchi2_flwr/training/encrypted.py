@@ -160,7 +160,9 @@ class EncryptedSums:
 
     def _ask(self, contents: Mapping[int, RecordDict]) -> Iterator[tuple[int, RecordDict]]:
         """Yield each node's answer as it comes. A failure is logged, and the last one is kept."""
-        replies = grid_transport.deliver(self._grid, contents, addressing.MESSAGE_TYPE, self.timeout)
+        replies = grid_transport.deliver(
+            self._grid, contents, addressing.MESSAGE_TYPE, self.timeout
+        )
         for node, reply in replies:
             if reply.has_error():
                 self._last_error = printable(reply.error.reason or "")[:_LONGEST_ERROR]

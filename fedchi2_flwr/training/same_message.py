@@ -66,7 +66,9 @@ class Received:
             order = structs.replace(order, plan=None)
         content = without_envelope(self._message.content)
         records = [
-            (name, _described(record)) for name, record in content.items() if name != addressing.RECORD
+            (name, _described(record))
+            for name, record in content.items()
+            if name != addressing.RECORD
         ]
         run_config = sorted(self._context.run_config.items())
         parts = (records, order, self._message.metadata.group_id, run_config)

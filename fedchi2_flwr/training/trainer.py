@@ -178,7 +178,7 @@ class Trainer:
         if plan is None or plan.is_encrypted or not plan.halved <= plan.relative <= set(model):
             raise MessageError("the order has no plan that fits the message")
         # Read before the app runs, since it may empty the record that it is sent.
-        sent = {name: model[name].numpy() for name in plan.relative}
+        sent = {name: array_records.view_of(model[name]) for name in plan.relative}
 
         content = held_reply.take(work_id, context)
         if content is None:
@@ -230,7 +230,9 @@ class Trainer:
             raise self._wrong_aggregation()
         if addressing.category(order.message_type) != order.task:
             raise MessageError(f"a message to {order.task} must have that type")
-        records = {name: each for name, each in message.content.items() if name != addressing.RECORD}
+        records = {
+            name: each for name, each in message.content.items() if name != addressing.RECORD
+        }
         content = RecordDict(records)
         for name, record in list(content.array_records.items()):
             if array_records.is_encrypted(record):
@@ -247,7 +249,8 @@ class Trainer:
         metrics = _only(MetricRecord, content)
         arrays: Arrays = {}
         if order.task == "train":
-            arrays = array_records.to_numpy(_only(ArrayRecord, content))
+            record = _only(ArrayRecord, content)
+            arrays = {name: array_records.view_of(array) for name, array in record.items()}
         if order.counted and order.counted not in metrics:
             raise SiteError("adaptive clipping needs Flower's adaptiveclipping_mod on the client")
         has_clipped = order.counted and metrics[order.counted]
