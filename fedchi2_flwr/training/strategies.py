@@ -1,5 +1,6 @@
 """Flower strategies that see only a secure mean. Their clients are wrapped by `with_averaging`."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from functools import partial
 from logging import WARNING
@@ -199,6 +200,9 @@ class SecureAggregation(_Secured):
             return own_start(own_loop.AveragingGrid(sampling_grid, self._rounds), *args, **kwargs)
 
         return cast(TrainingResult, self._rounds.run(grid, arguments, loop))
+
+    # `help` and `inspect` are to show Flower's parameters, which are those of most strategies.
+    vars(start)["__signature__"] = inspect.signature(_Secured.start)
 
     @property
     def _inner(self) -> Strategy:
