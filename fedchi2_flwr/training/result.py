@@ -6,6 +6,7 @@ from typing import Any
 from flwr.app import ArrayRecord
 from flwr.serverapp.strategy import Result
 
+from fedchi2_flwr.text import for_stdout
 from fedchi2_flwr.training import array_records
 
 # A round's number, and "train" or "evaluate".
@@ -38,6 +39,9 @@ class TrainingResult(Result):
     precision: float = 0.0
     participants: dict[StepName, tuple[int, ...]] = field(default_factory=dict)
     dropouts: dict[StepName, tuple[int, ...]] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return for_stdout(repr(self))
 
 
 def completed(returned: Any, ours: TrainingResult, initial_arrays: ArrayRecord | None) -> Any:

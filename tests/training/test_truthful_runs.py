@@ -1,6 +1,8 @@
 """A run never hangs, and its log and result say what happened."""
 
+import io
 import logging
+import sys
 import time
 
 import pytest
@@ -163,3 +165,11 @@ def test_a_config_record_in_a_reply_gets_a_warning(aggregation, has_config, capl
     assert result.skipped == {}
     assert caplog.text.count("held a ConfigRecord") == has_config
     assert "4711" not in caplog.text
+
+
+def test_a_result_prints_to_a_stream_that_lacks_a_metrics_letters(monkeypatch):
+    result, _ = said(lambda node, number, arrays, metrics: metrics.update({"χ": 1.0}))
+    stream = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", stream)
+    print(result)
+    assert b"'chi': '1.0000e+00'" in stream.buffer.getvalue()
