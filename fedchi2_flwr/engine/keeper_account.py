@@ -4,12 +4,14 @@ A sum that is repeated has new keepers. Those of the first attempt may have seen
 the result names them all.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.results.kinds import AnalysisResult
 from fedchi2_flwr.secagg.duties import KeeperDraw
+from fedchi2_flwr.secagg.graph import Quorum
 from fedchi2_flwr.text import joined
 
 # A draw among all clients stays below this, with the default share of colluders.
@@ -17,16 +19,16 @@ _USUAL_CHANCE = 0.05
 
 _FEW_WILLING = Template(
     "few-willing-keepers",
-    "Only {willing:,} of {present:,} nodes were willing to be keepers. If {colluders:,} nodes "
-    "collude, as `colluding` allows, and all of them are willing, the chance that two were drawn "
-    "is {chance:.1%}. Two keepers can learn the pooled counts. Name `keepers` whom you trust, or "
-    "make more nodes willing.",
+    "The keepers were drawn {times} among as few as {willing:,} of the {started:,} nodes, those "
+    "that were there and willing. If {colluders:,} nodes collude, as `colluding` allows, and all "
+    "were among them, the chance that two were drawn together is {chance:.1%}. Two keepers can "
+    "learn the pooled counts. Name `keepers` whom you trust, or make more nodes willing.",
     exposure=True,
 )
 
 
 def with_keepers(
-    result: AnalysisResult, draws: Sequence[KeeperDraw], colluders: int
+    result: AnalysisResult, draws: Sequence[KeeperDraw], quorum: Quorum
 ) -> AnalysisResult:
     """Return the result with its keepers named, and a warning if too few nodes were willing."""
     if not draws:
@@ -38,7 +40,7 @@ def with_keepers(
         willing_keepers=min((draw.willing for draw in random_draws), default=None),
         disclosure=f"{result.disclosure}\n{_who_kept(draws)}",
     )
-    return named.with_notices(_about_collusion(random_draws, colluders))
+    return named.with_notices(_about_collusion(random_draws, quorum))
 
 
 def _who_kept(draws: Sequence[KeeperDraw]) -> str:
@@ -58,17 +60,19 @@ def _described(draw: KeeperDraw) -> str:
     return f"{nodes}, drawn from {draw.willing:,} willing nodes"
 
 
-def _about_collusion(draws: Sequence[KeeperDraw], colluders: int) -> list[Notice]:
-    """Warn of the riskiest draw, if nodes that declined made it riskier than the manual says."""
-    narrowed = [draw for draw in draws if draw.willing < draw.present]
-    if not narrowed:
+def _about_collusion(draws: Sequence[KeeperDraw], quorum: Quorum) -> list[Notice]:
+    """Warn if declining, dropouts or repeats made the draws riskier than the manual says."""
+    willing = min((draw.willing for draw in draws), default=quorum.started)
+    if willing == quorum.started and len(draws) < 2:
         return []
-    worst = max(narrowed, key=lambda draw: draw.chance_of_two(colluders))
-    chance = worst.chance_of_two(colluders)
+    chance = 1 - math.prod(1 - draw.chance_of_two(quorum.colluders) for draw in draws)
     if chance <= _USUAL_CHANCE:
         return []
-    return [
-        _FEW_WILLING(
-            willing=worst.willing, present=worst.present, colluders=colluders, chance=chance
-        )
-    ]
+    warning = _FEW_WILLING(
+        times="once" if len(draws) == 1 else f"{len(draws)} times",
+        willing=willing,
+        started=quorum.started,
+        colluders=quorum.colluders,
+        chance=chance,
+    )
+    return [warning]

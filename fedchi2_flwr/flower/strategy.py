@@ -348,6 +348,6 @@ def _with_traffic(runner: Runner, session: Session) -> AnyResult:
             bytes_up=session.bytes_up,
             bytes_down=session.bytes_down,
         )
-        kept = with_keepers(measured, session.keeper_draws, session.quorum.colluders)
+        kept = with_keepers(measured, session.keeper_draws, session.quorum)
         parts.append(kept.with_notices(notices))
     return gathered(parts)

@@ -1,7 +1,7 @@
 """A key that all clients of a session have, and the server lacks.
 
-Masked training derives from it the secret factor that blurs a sum's total weight. The privacy of
-a client's input does not rest on it.
+Masked training derives from it the secret factor that blurs a sum's total weight. A server that
+knows the key learns that total, and no more.
 
 Theory of operation
 -------------------
@@ -13,9 +13,10 @@ Theory of operation
 3. The server passes on the boxes of the first dealer that answers, and drops the others.
 4. Each client opens the one box that it gets (`accept`), with a key from `box_keys`.
 
-The server is assumed to relay public keys unchanged, and to give all clients the same dealer's
-boxes: they cannot check either. It then sees only ciphertexts. Every client learns the key, so one
-who helps the server can give it away. See "Training" in `docs/internals/protocol.md`.
+The server is assumed to relay public keys unchanged, and then sees only ciphertexts. It must also
+give all clients the same dealer's boxes, or one client would get a weight of its own in the mean.
+Only a sum that is bound (`same_message`) enforces that. Every client learns the key, so one who
+helps the server can give it away. See "Training" in `docs/internals/protocol.md`.
 """
 
 import os

@@ -7,9 +7,9 @@ That has a price. Two keepers together can open a seal, and a client that collud
 never declines. So all C colluders count as being among the W willing, and the chance that k keepers
 include two of them is P[Hyp(W, C, k) ≥ 2]. Of 100 clients, let 5 collude:
 
->>> round(KeeperDraw((1, 2, 3, 4, 5), willing=100, present=100).chance_of_two(colluders=5), 3)
+>>> round(KeeperDraw((1, 2, 3, 4, 5), willing=100).chance_of_two(colluders=5), 3)
 0.019
->>> round(KeeperDraw((1, 2, 3, 4, 5), willing=20, present=100).chance_of_two(colluders=5), 3)
+>>> round(KeeperDraw((1, 2, 3, 4, 5), willing=20).chance_of_two(colluders=5), 3)
 0.366
 
 Who deals the common key does not matter in that way, since every client learns the key.
@@ -35,13 +35,12 @@ _HOW_TO_BE_WILLING = "`keeper` in the node config or in with_fedchi2"
 class KeeperDraw:
     """The keepers of one set of keys, and among whom they were chosen.
 
-    Of the clients that were `present`, so many were `willing`. If the analyst named the keepers,
+    So many clients were there and `willing`. If the analyst named the keepers,
     nothing was left to chance.
     """
 
     keepers: Ids
     willing: int
-    present: int
     is_named: bool = False
 
     def chance_of_two(self, colluders: int) -> float:
@@ -65,7 +64,7 @@ def choose_keepers(
     else:
         _check_enough_willing(len(present), len(willing), started)
         keepers = draw(sorted(willing), MAX_KEEPERS)
-    return KeeperDraw(tuple(sorted(keepers)), len(willing), len(present), is_named=bool(named))
+    return KeeperDraw(tuple(sorted(keepers)), len(willing), is_named=bool(named))
 
 
 def choose_dealers(present: Set[int], willing: Set[int]) -> list[int]:

@@ -57,6 +57,7 @@ class Use(bytes, Enum):
     TO_SITE = b"to-site"
     TO_ANALYST = b"to-analyst"
     # Training.
+    BOUND_DIGEST = b"bound-digest"
     BOUND_PAIR = b"bound-pair"
     COMMON_BOX = b"common-box"
     COMMON_KEY = b"common-key"

@@ -291,6 +291,15 @@ def self_mask_key(seed: bytes, salt: bytes, index: int, owner: int) -> bytes:
     return p.derive(seed, salt, Use.SELF_MASK, index, owner)
 
 
+def digest_to_bind(state: State, message: m.Collect, received: bytes) -> bytes:
+    """Return what a client's pair masks depend on, given the hash of what it has `received`.
+
+    The key in common goes in too. A client that had another would scale its values by another
+    secret factor, and so stand out from a mean of the same clients.
+    """
+    return p.derive(key_in_common(state, message) + received, state.salt, Use.BOUND_DIGEST)
+
+
 def bound_keys(pair_keys: dict[int, bytes], salt: bytes, digest: bytes) -> dict[int, bytes]:
     """Return the keys of a client's pair masks, made to depend on `digest` if there is one."""
     if not digest:

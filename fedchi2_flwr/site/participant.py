@@ -178,7 +178,7 @@ class Participant:
     def _collect(self, saved: Saved, step: m.Collect, request: bytes) -> Outcome:
         current = round_of(saved.offer, request)
         _check_turn(saved, step, current)
-        digest = self._digest(step)
+        digest = self._digest(saved.state, step)
 
         def count(permit: "Permit") -> Vectors:
             common = sum_client.key_in_common(saved.state, step)
@@ -189,7 +189,7 @@ class Participant:
         self._node.log("released", what="masked values", bytes=len(masked.values))
         return structs.replace(saved, state=state, request=request), masked
 
-    def _digest(self, step: m.Collect) -> bytes:
+    def _digest(self, state: sum_client.State, step: m.Collect) -> bytes:
         """Return what the site's pair masks are to be bound to, which is nothing in most sums."""
         if not step.is_bound:
             if self._insists:
@@ -197,7 +197,7 @@ class Participant:
             return b""
         if self._binding is None:
             raise MessageError("only a sum of training can be bound")
-        return self._binding.digest()
+        return sum_client.digest_to_bind(state, step, self._binding.digest())
 
     def _unmask(self, saved: Saved, step: m.Unmask) -> Outcome:
         """The policy is not asked again: the upload is out, and the others could unmask it."""

@@ -10,6 +10,11 @@ _NO_REPLY = "No client replied, so the server saw no model and no metrics."
 _WHO = "The server learned which clients took part in each round"
 _NO_MEAN = "No round gave the server a mean. It learned which clients replied."
 _CLIENTS_DECRYPTED = "The clients learned each round's model and total weight."
+_OTHER_REPLIES = (
+    "The strategy also sent messages of its own, such as queries. This does not cover their "
+    "replies."
+)
+_WEIGHT_SHOWS_CLASSES = "A client's weight can give away its own class counts."
 _WHY_SKIPPED = "It learned why steps were skipped, such as NaN in an array at some client."
 _UNUSED_SUMS = (
     "In {count} skipped step(s), the clients had already been asked to take their masks off. The "
@@ -24,16 +29,16 @@ _PARTLY_BOUND = "Some means had such a client, and some did not."
 _BOUND = (
     "Every mean covered clients that were sent the same model and config, as same_message demands. "
     "A strategy could still single out a client by sending one model to two samples, with a model "
-    "built for that, or through what clients keep between rounds."
+    "built for that, through what clients keep between rounds, or by inventing clients."
 )
 _TRUSTED_UNDER_PAILLIER = (
     "The strategy was trusted to send all clients the same model and config. Otherwise a mean "
     "could be one client's own."
 )
 _TOTAL_WEIGHT = (
-    "A secret factor blurred each sum's total weight. The server can still work the total out from "
-    "an integer buffer, a metric such as an accuracy, a value that it can predict, or many "
-    "rounds. A client can also give it away."
+    "A secret factor blurred each masked sum's total weight. The server can still work the total "
+    "out from an integer buffer, a metric such as an accuracy, a value that it can predict, or "
+    "many rounds. A client can also give it away."
 )
 CLIENTS_CHANGED = (
     "The clients changed between sums. If the server works out their total weights, subtraction "
@@ -51,6 +56,8 @@ class Learned:
         The tasks of which the server has read a mean or, in clear, a reply.
     has_encrypted_mean, has_class_counts
         Whether the clients have a sum under Paillier, and whether the class counts were pooled.
+    has_other_replies
+        Whether the strategy used the grid for anything but its rounds.
     unused_sums
         How many sums gave no mean, although they were not noise and their masks may be off.
     bound_sums, unbound_sums
@@ -62,6 +69,7 @@ class Learned:
     tasks: set[Task] = field(default_factory=set)
     has_encrypted_mean: bool = False
     has_class_counts: bool = False
+    has_other_replies: bool = False
     unused_sums: int = 0
     bound_sums: int = 0
     unbound_sums: int = 0
@@ -79,7 +87,11 @@ class Learned:
         sentences = [self._means_seen(settings)]
         if self.has_class_counts:
             sentences.append("It learned the pooled class counts, once.")
+        if self.has_other_replies:
+            sentences.append(_OTHER_REPLIES)
         if not settings.is_secure:
+            if self.has_class_counts and "train" in self.tasks:
+                sentences.append(_WEIGHT_SHOWS_CLASSES)
             return tuple(sentences)
         if counts_clipping and "train" in self.tasks:
             sentences.append("It learned how many clients clipped their update.")
@@ -95,7 +107,7 @@ class Learned:
         if settings.cohort_size:
             sentences.append(
                 f"Every sum covered whole cohorts of at least {settings.cohort_size} clients, so "
-                "no combination of sums shows fewer."
+                "no combination of sums covers fewer. A client without examples counts as one too."
             )
         elif self.clients_changed:
             sentences.append(CLIENTS_CHANGED)

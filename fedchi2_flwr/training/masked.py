@@ -60,6 +60,8 @@ class MaskedSums:
     ----------
     present
         The nodes that stayed to the end of the latest sum, or to its failure.
+    included
+        Those whose uploads are in it, if it got as far as unmasking.
     is_bound
         Whether that sum's masks were bound to what the nodes were sent.
     may_be_open
@@ -68,6 +70,7 @@ class MaskedSums:
 
     def __init__(self, grid: Grid, participation: Participation, expected_sums: int) -> None:
         self.present: frozenset[int] = frozenset()
+        self.included: frozenset[int] = frozenset()
         self.is_bound = False
         self.may_be_open = False
         self._grid = grid
@@ -106,6 +109,7 @@ class MaskedSums:
         finally:
             self._contents.clear()
             self.present = session.present
+            self.included = frozenset(session.included)
             self.is_bound = session.is_bound
             self.may_be_open = session.unmaskings > unmaskings_before
         series.sums_done += 1

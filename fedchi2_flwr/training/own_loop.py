@@ -5,7 +5,7 @@ strategy's own `configure_train` and `aggregate_train`, so nothing can be put be
 grid. The strategy is not altered. It gets a reply for each message, as it does in clear: an error
 for a node that is not in the mean, and the mean itself for every other.
 
-Nothing can leave a client in clear by way of this grid, or past it. The client's wrapper refuses.
+This grid protects nobody: it is the client's wrapper that refuses to train or evaluate in clear.
 """
 
 import inspect
@@ -69,7 +69,6 @@ class AveragingGrid(ForwardingGrid):
         averaged, others = _sorted_out(messages)
         replies = self._replies_to(averaged, timeout)
         if others:
-            self._prepare_for(others)
             replies += super().send_and_receive(others, timeout=timeout)
         return replies
 
@@ -88,7 +87,6 @@ class AveragingGrid(ForwardingGrid):
             self._unpulled[message_id] = _in_reply_to(message, reply)
             ids.append(message_id)
         if others:
-            self._prepare_for(others)
             ids += super().push_messages(others)
         return ids
 
@@ -109,11 +107,6 @@ class AveragingGrid(ForwardingGrid):
                 number = self._round_of(task, of_task[0])
                 replies += self._rounds.exchange(number, task, of_task, self.behind, timeout)
         return replies
-
-    def _prepare_for(self, others: Sequence[Message]) -> None:
-        if any(envelope.is_ours(message.content) for message in others):
-            # A node keeps the keys of one session, so a χ² test between rounds replaces ours.
-            self._rounds.forget_keys()
 
     def _round_of(self, task: Task, message: Message) -> int:
         """Return the round that the message names. Failing that, each training begins a new one."""

@@ -13,7 +13,7 @@ wait a second time unless the nodes have come back in between.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from logging import INFO
 
@@ -33,13 +33,19 @@ _ASKS_OF_A_LOOP = 5
 
 
 class PatientGrid(ForwardingGrid):
-    """Waits up to `timeout` seconds for as many nodes as `fedavg` is set to need."""
+    """Waits up to `timeout` seconds for as many nodes as `fedavg` is set to need.
 
-    def __init__(self, behind: Grid, fedavg: FedAvg, timeout: float) -> None:
+    `on_send` is shown all messages that the strategy sends past the secure means.
+    """
+
+    def __init__(
+        self, behind: Grid, fedavg: FedAvg, timeout: float, on_send: Callable[[list[Message]], None]
+    ) -> None:
         super().__init__(behind)
         self.shortage: DropoutError | None = None
         self._fedavg = fedavg
         self._timeout = timeout
+        self._on_send = on_send
         self._last_enough: list[int] = []
         self._times_asked: list[float] = []
 
@@ -63,19 +69,23 @@ class PatientGrid(ForwardingGrid):
 
     @override
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        self.note_progress()
-        return super().push_messages(messages)
+        return super().push_messages(self._noted(messages))
 
     @override
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterable[Message]:
-        self.note_progress()
-        return super().send_and_receive(messages, timeout=timeout)
+        return super().send_and_receive(self._noted(messages), timeout=timeout)
 
     def note_progress(self) -> None:
         """Note that the strategy has something to send, and so is no longer waiting."""
         self._times_asked.clear()
+
+    def _noted(self, messages: Iterable[Message]) -> list[Message]:
+        messages = list(messages)
+        self.note_progress()
+        self._on_send(messages)
+        return messages
 
     def _wait_for(self, needed: int) -> list[int]:
         if not self._last_enough and node_wait.is_flowers_simulation(self.behind):

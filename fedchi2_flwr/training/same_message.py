@@ -10,9 +10,10 @@ So if any client of a sum sets `same_message`, all of them derive their pair mas
 of what they were sent (`secagg.sum_client`). Two masks cancel only if both ends had the same
 digest. Otherwise the total is uniformly random, whatever the server makes of it.
 
-The digest covers all that the server chooses and the app can read: every record, the order, the
-message's group and the run config. It cannot show that the one message is harmless, and it does not
-compare rounds. "Equal messages" in `docs/internals/security.md` has the argument and its limits.
+The digest covers every record, the order, the run config, and the message's group and time to live.
+It leaves out the ids and the time of making, which differ between honest messages. It cannot show
+that the one message is harmless, and it does not compare rounds. "Equal messages" in
+`docs/internals/security.md` has the argument and its limits.
 """
 
 import hashlib
@@ -71,7 +72,8 @@ class Received:
             if name != addressing.RECORD
         ]
         run_config = sorted(self._context.run_config.items())
-        parts = (records, order, self._message.metadata.group_id, run_config)
+        metadata = self._message.metadata
+        parts = (records, order, metadata.group_id, metadata.ttl, run_config)
         return hashlib.sha256(codec.encode(parts)).digest()
 
 

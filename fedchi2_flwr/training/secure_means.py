@@ -19,7 +19,7 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from msgspec import structs
 
-from fedchi2_flwr.errors import InputError, ProtocolError, SiteError
+from fedchi2_flwr.errors import DropoutError, InputError, ProtocolError, SiteError
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.training import array_records, orders
 from fedchi2_flwr.training.averaging import Arrays, Averaging, Mean, shapes_of
@@ -36,6 +36,10 @@ _PLANS_TRIED = 3
 # Under Paillier there are no metrics, and each client puts its shapes into the plan itself. So
 # the outline is empty, which takes fewer bytes than this.
 _EMPTY_OUTLINE_ROOM = 16
+_SAME_NODES_AGAIN = (
+    "the sum of class counts broke off while it was being unmasked. It is repeated only with the "
+    "same nodes, since the difference would show the others' counts"
+)
 
 
 class _LastMean(NamedTuple):
@@ -69,6 +73,7 @@ class SecureMeans:
         self._encrypted_sums: EncryptedSums | None = None
         self._cohorts = Cohorts(settings.cohort_size) if settings.cohort_size else None
         self._class_shares: tuple[float, ...] = ()
+        self._counted_nodes: frozenset[int] = frozenset()
         self._last_means: dict[Task, _LastMean] = {}
         self._last_weight_per_client = 0.0
         self._may_have_read_sum = False
@@ -159,7 +164,7 @@ class SecureMeans:
         except ProtocolError:
             if self._may_have_read_sum:
                 self.learned.unused_sums += 1
-                self._note_masked_sum(self.present)
+                self._note_masked_sum(self._masked_sums.included)
             raise
 
         self.learned.tasks.add(order.task)
@@ -232,12 +237,25 @@ class SecureMeans:
         self._note_clients(included)
 
     def _pool_class_shares(self, nodes: list[int]) -> tuple[float, ...]:
-        if self._cohorts:
+        """A sum that failed may still be open, so a second must cover the very same nodes."""
+        counted_before = self._counted_nodes
+        if counted_before:
+            nodes = sorted(counted_before)
+        elif self._cohorts:
             nodes = self._cohorts.sample(nodes, len(nodes))
         contents = dict.fromkeys(nodes, orders.attach(orders.CountClasses()))
-        totals, included = self._masked_sums.add_up(contents, MAX_CLASSES)
-        self.learned.has_class_counts = True
-        self._note_clients(included)
+        sums = self._masked_sums
+        try:
+            totals, _ = sums.add_up(contents, MAX_CLASSES, needs_all=bool(counted_before))
+        except DropoutError as error:
+            if not counted_before:
+                raise
+            raise DropoutError(f"{_SAME_NODES_AGAIN}: {error}") from None
+        finally:
+            if sums.may_be_open:
+                self._counted_nodes = sums.included
+                self.learned.has_class_counts = True
+                self._note_clients(sums.included)
         if not totals.any():
             raise InputError("no client has any example in class_counts")
         in_use: Counts = np.trim_zeros(totals, "b")

@@ -26,6 +26,7 @@ from flwr.serverapp.strategy import FedAvg, Strategy
 from msgspec import structs
 
 from fedchi2_flwr.errors import InputError, ProtocolError, RefusalError
+from fedchi2_flwr.flower import envelope
 from fedchi2_flwr.flower.forwarding_grid import innermost
 from fedchi2_flwr.flower.internals import KEY_NORM_BIT
 from fedchi2_flwr.limits import MIN_CLIENTS
@@ -210,14 +211,17 @@ class SecureRounds:
         replies = grid.send_and_receive(unsent, timeout=means.timeout) if unsent else []
         return self._received_in_clear(step, replies)
 
-    def forget_keys(self) -> None:
-        """Set up new keys for the next mean, since the nodes have lost theirs."""
-        if self._run:
-            self._run.means.forget_keys()
-
     def _begin(self, grid: Grid, timeout: float, rounds: int | None) -> _Run:
         means = SecureMeans(grid, self._settings, timeout, rounds)
-        self._run = _Run(PatientGrid(grid, self._fedavg, timeout), means)
+
+        def on_send(messages: list[Message]) -> None:
+            if messages and self._settings.is_secure:
+                means.learned.has_other_replies = True
+            # A node keeps the keys of one session, so a χ² test between rounds replaces ours.
+            if any(envelope.is_ours(message.content) for message in messages):
+                means.forget_keys()
+
+        self._run = _Run(PatientGrid(grid, self._fedavg, timeout, on_send), means)
         self._step = None
         return self._run
 

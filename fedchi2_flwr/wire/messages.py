@@ -134,8 +134,8 @@ class Collect(Opaque, frozen=True, tag="collect"):
 class Masked(Opaque, frozen=True, tag="masked"):
     """A client's values under all its masks. On their own they are uniformly random.
 
-    In a bound sum it names the `digest` that its masks depend on. That covers only what the server
-    has sent.
+    In a bound sum it names the `digest` that its masks depend on. That tells nothing of the
+    client's data.
     """
 
     values: bytes

@@ -60,3 +60,12 @@ def test_a_strategys_own_start_writes_the_clear_runs_checkpoints(flower, masked_
         assert np.abs(clear).max() > 0.1
         # The stated precision is that of one round's mean, and these steps contract.
         assert np.abs(masked - clear).max() <= number * precision
+
+
+def test_real_nodes_agree_on_what_they_were_sent(masked_app, tmp_path):
+    with flower_tools.deployment(f"partition-id={site}" for site in range(3)) as flower:
+        config = f'nodes=3 folder="{tmp_path}"'
+        log = flower.cli("run", masked_app, "hospitals", "--stream", "--run-config", config)
+    assert "Round 3, train: 3 of 3 nodes took part" in log, log
+    assert "Every mean covered clients that were sent the same model and config" in log
+    assert len(list(tmp_path.glob("round-*.npy"))) == 3

@@ -14,10 +14,12 @@ from fedchi2_flwr import (
     result_from_json,
     with_fedchi2,
 )
+from fedchi2_flwr.engine.keeper_account import _about_collusion
 from fedchi2_flwr.errors import DropoutError, RefusalError
 from fedchi2_flwr.flower.envelope import unpack
 from fedchi2_flwr.flower.simulated_failures import failures_mod
 from fedchi2_flwr.secagg.duties import KeeperDraw
+from fedchi2_flwr.secagg.graph import Quorum
 from fedchi2_flwr.simulation.virtual_sites import LAST_UPLOAD
 from fedchi2_flwr.wire import messages as m
 from tests.support.federation import Federation, records
@@ -195,7 +197,7 @@ def test_a_repeat_without_enough_willing_fails_clearly(stage):
 @pytest.mark.parametrize("colluders", [0, 1, 2, 5, 25])
 def test_the_chance_of_two_colluding_keepers(willing, colluders):
     drawn = min(5, willing)
-    draw = KeeperDraw(tuple(range(drawn)), willing, present=500)
+    draw = KeeperDraw(tuple(range(drawn)), willing)
     expected = stats.hypergeom.sf(1, willing, min(colluders, willing), drawn)
     assert draw.chance_of_two(colluders) == pytest.approx(expected, abs=1e-12)
 
@@ -211,6 +213,18 @@ def test_a_small_pool_is_a_warning_with_its_chance():
     assert not warnings(12)
     # One colluder cannot be two keepers.
     assert not warnings(3, colluding=0.05)
+
+
+def test_dropouts_and_repeats_count_towards_that_chance():
+    quorum = Quorum(started=21, fewest=14, colluders=2)
+
+    def chances(*pools):
+        draws = [KeeperDraw(tuple(range(5)), willing) for willing in pools]
+        return [notice.values["chance"] for notice in _about_collusion(draws, quorum)]
+
+    assert chances(21) == []
+    assert chances(14) == pytest.approx([stats.hypergeom.sf(1, 14, 2, 5)])
+    assert chances(21, 21) == pytest.approx([1 - stats.hypergeom.cdf(1, 21, 2, 5) ** 2])
 
 
 def test_a_result_names_its_keepers_on_either_protocol(deploy):

@@ -145,6 +145,7 @@ def test_it_may_run_a_test_and_a_query_between_rounds():
     strategy = SecureAggregation(Testing())
     result = strategy.start(LocalGrid(app, CLIENTS), record(START), 2)
     assert (strategy.n, strategy.answer.has_content(), result.skipped) == (22 * CLIENTS, True, {})
+    assert "also sent messages of its own" in " ".join(result.disclosure)
     assert_same(result, clients.clear(SavingAvg(), 2))
 
 

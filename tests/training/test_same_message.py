@@ -13,6 +13,7 @@ from fedchi2_flwr.secagg.sum_server import Server
 from fedchi2_flwr.training import addressing, orders
 from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire import messages as m
+from tests.support.grids import RecordingGrid
 from tests.support.training import Clients, assert_same
 
 NODES = 5
@@ -125,6 +126,10 @@ def other_group(message, context):
     message.metadata.group_id = "1000"
 
 
+def other_ttl(message, context):
+    message.metadata.ttl = 60.0
+
+
 def other_run_config(message, context):
     context.run_config = {"local-epochs": 0}
 
@@ -136,7 +141,16 @@ def not_told_to_bind(message, context):
 
 
 @pytest.mark.parametrize(
-    "change", [other_model, no_weight, other_plan, other_group, other_run_config, not_told_to_bind]
+    "change",
+    [
+        other_model,
+        no_weight,
+        other_plan,
+        other_group,
+        other_ttl,
+        other_run_config,
+        not_told_to_bind,
+    ],
 )
 def test_any_difference_that_a_server_can_make_gives_noise(change, totals):
     def tamper(message, context):
@@ -203,3 +217,21 @@ def test_honest_strategies_work_with_dropouts_and_a_wider_plan(strategy):
 def test_it_needs_masks(aggregation):
     with pytest.raises(InputError, match="same_message works through the masks"):
         with_averaging(ClientApp(), aggregation=aggregation, same_message=True)
+
+
+def test_a_client_that_is_given_another_dealers_key_does_not_cancel():
+    class OtherDealer(RecordingGrid):
+        def push_messages(self, messages):
+            dealt = {node: boxes.common for node, boxes in self.steps(m.Boxes)}
+            for message in messages:
+                envelope = unpack(message.content)
+                step = m.INSTRUCTIONS.decode(envelope.step)
+                if message.metadata.dst_node_id == VICTIM and isinstance(step, m.Collect):
+                    other = next(d for d in dealt if dealt[d] and d not in step.boxes.common)
+                    boxes = structs.replace(step.boxes, common={other: dealt[other][VICTIM]})
+                    step = codec.encode(structs.replace(step, boxes=boxes))
+                    message.content.update(pack(codec.Envelope(step, envelope.request)))
+            return super().push_messages(messages)
+
+    with pytest.raises(ProtocolError, match="masks do not cancel"):
+        Clients().secure(SecureAggregation(FedAvg()), 1, OtherDealer, same_message=True)

@@ -11,12 +11,16 @@ from flwr.serverapp.strategy import FedAvg
 
 from fedchi2_flwr import (
     FedChi2Strategy,
+    HWFedAvg,
     LocalGrid,
     ProtocolError,
     SecureAggregation,
     SecureFedAvg,
     with_averaging,
 )
+from fedchi2_flwr.flower.envelope import unpack
+from fedchi2_flwr.wire import messages as m
+from tests.support.grids import RecordingGrid
 from tests.support.training import CLIENTS, START, Clients, arrays_of, assert_same, record
 
 
@@ -142,6 +146,7 @@ def test_a_sum_that_was_unmasked_and_not_used_is_disclosed():
 
 def test_the_disclosure_says_what_a_strategy_could_do():
     assert "a learning rate of zero" in said(None)[1]
+    assert "messages of its own" not in said(None)[1]
     bound = said(None, same_message=True)[1]
     assert "learning rate" not in bound
     assert "Every mean covered clients that were sent the same model and config" in bound
@@ -173,3 +178,44 @@ def test_a_result_prints_to_a_stream_that_lacks_a_metrics_letters(monkeypatch):
     monkeypatch.setattr(sys, "stdout", stream)
     print(result)
     assert b"'chi': '1.0000e+00'" in stream.buffer.getvalue()
+
+
+def failing_to_unmask(nodes, sum_number, gone=()):
+    """Return a grid whose `nodes` fail in one sum's unmasking, after which some stay `gone`."""
+
+    class Failing(RecordingGrid):
+        unmaskings = 0
+
+        def push_messages(self, messages):
+            if not messages:
+                return []
+            step = m.INSTRUCTIONS.decode(unpack(messages[0].content).step)
+            self.is_unmasking = isinstance(step, m.Unmask)
+            self.unmaskings += self.is_unmasking
+            failing = gone if self.unmaskings >= sum_number else ()
+            if self.is_unmasking and self.unmaskings == sum_number:
+                failing = nodes
+            return super().push_messages(
+                [each for each in messages if each.metadata.dst_node_id not in failing]
+            )
+
+    return Failing
+
+
+@pytest.mark.parametrize("gone", [(), (7,)])
+def test_class_counts_that_may_be_open_are_pooled_again_only_over_the_same_nodes(gone):
+    clients = Clients()
+    result = clients.secure(HWFedAvg(fraction_evaluate=0), 2, failing_to_unmask((5, 6, 7), 1, gone))
+    assert "It learned the pooled class counts, once." in result.disclosure
+    if gone:
+        assert "only with the same nodes" in result.skipped[2, "train"]
+        assert clients.grid.unmaskings == 1
+    else:
+        assert list(result.skipped) == [(1, "train")]
+
+
+def test_a_sum_that_fails_in_unmasking_covers_all_who_uploaded():
+    grid = failing_to_unmask((5, 6, 7), 2)
+    sentences = " ".join(Clients().secure(SecureFedAvg(fraction_evaluate=0), 2, grid).disclosure)
+    assert "In 1 skipped step(s)" in sentences
+    assert "The clients changed" not in sentences
