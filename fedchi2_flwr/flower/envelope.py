@@ -4,8 +4,9 @@ A Flower message carries one record, with the protocol's `version` and an `Envel
 `request`. The request ends in a checksum of both. A large step travels in a record of its own.
 """
 
-import zlib
-
+from cryptography.hazmat.primitives.ciphers import Cipher
+from cryptography.hazmat.primitives.ciphers.algorithms import AES
+from cryptography.hazmat.primitives.ciphers.modes import GCM
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from fedchi2_flwr.errors import MessageError
@@ -20,7 +21,9 @@ _BULK = "fedchi2.bulk"
 _BULK_FROM_BYTES = 2**21
 # What a message may have on top of its values, such as keys and lists of clients.
 _FRAMING_BYTES = 2**20
-_CHECKSUM_BYTES = 4
+_CHECKSUM_BYTES = 16
+# The key is public: the checksum finds damage, and does not stop a forger.
+_CHECKSUM_CIPHER = Cipher(AES(bytes(16)), GCM(bytes(12)))
 
 
 def pack(envelope: Envelope, may_chunk: bool = True) -> RecordDict:
@@ -85,5 +88,13 @@ def _check_version(version: object) -> None:
 
 
 def _checksum(step: bytes, request: bytes) -> bytes:
-    """Any bytes are a valid masked value, so damage to them would give a wrong sum."""
-    return zlib.crc32(request, zlib.crc32(step)).to_bytes(_CHECKSUM_BYTES)
+    """Any bytes are a valid masked value, so damage to them would give a wrong sum.
+
+    This is GMAC, the tag of AES-GCM with nothing to encrypt. It misses far less than a CRC-32 does,
+    and on most processors it reads a model faster than zlib's.
+    """
+    gmac = _CHECKSUM_CIPHER.encryptor()
+    gmac.authenticate_additional_data(step)
+    gmac.authenticate_additional_data(request)
+    gmac.finalize()
+    return gmac.tag

@@ -110,7 +110,7 @@ def apply_masks(
     streams += [(stream_of(key), np.subtract, wide.subtract_from) for key in subtract]
 
     words = min(2 * BLOCK, vectors.layout.bytes // PLAIN_BYTES)
-    buffer = _aligned_words(words + _SPARE_WORDS)
+    buffer = aligned_zeros(words + _SPARE_WORDS)
     output = buffer.view(np.uint8).data
 
     for start in range(0, len(vectors.plain), BLOCK):
@@ -130,9 +130,9 @@ def apply_masks(
             combine_wide(block, mask)
 
 
-def _aligned_words(count: int) -> Words:
-    """Return room that starts on a cache line, so that no wide load or store straddles two."""
-    room = np.empty(count + _CACHE_LINE_BYTES // PLAIN_BYTES, "<u8")
+def aligned_zeros(count: int) -> Words:
+    """Return words that start on a cache line, so that no wide load or store straddles two."""
+    room = np.zeros(count + _CACHE_LINE_BYTES // PLAIN_BYTES, "<u8")
     address: int = room.__array_interface__["data"][0]
     start = -address % _CACHE_LINE_BYTES // PLAIN_BYTES
     return room[start : start + count]

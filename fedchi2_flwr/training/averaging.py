@@ -50,6 +50,7 @@ from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import ProtocolError, SiteError
 from fedchi2_flwr.limits import MAX_CLIENTS, MIN_CLIENTS
+from fedchi2_flwr.secagg.vectors import aligned_zeros
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.text import listing
 from fedchi2_flwr.training import metrics as metric_words
@@ -197,7 +198,7 @@ class Averaging(
         An update that cannot be added becomes noise, with flags that say why but not whose it is.
         One that merely does not fit the plan becomes noise too, and its outline asks for more room.
         """
-        words = np.zeros(leading_zeros + self.length, np.int64)
+        words = aligned_zeros(leading_zeros + self.length).view("<i8")
         sections = self._sections(words[leading_zeros:])
         sections.head[_CLIENTS] = 1
         if update.had_config:
