@@ -1,5 +1,6 @@
 """Flower's result of a run, with who took part, what was skipped and what the server learned."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -17,7 +18,8 @@ StepName = tuple[int, str]
 class TrainingResult(Result):
     """A `flwr.serverapp.strategy.Result` with five more attributes.
 
-    A *step* is a round's training or its evaluation, named as in `(3, "train")`.
+    A *step* is a round's training or its evaluation, named as in `(3, "train")`. If an app's own
+    loop does that step again, the next is `(3, "train 2")`.
 
     Attributes
     ----------
@@ -42,6 +44,16 @@ class TrainingResult(Result):
 
     def __str__(self) -> str:
         return for_stdout(repr(self))
+
+
+def unused_name(server_round: int, task: str, taken: Container[StepName]) -> StepName:
+    """Return a step's name, so that one which is repeated does not erase the first."""
+    name = (server_round, task)
+    times = 1
+    while name in taken:
+        times += 1
+        name = (server_round, f"{task} {times}")
+    return name
 
 
 def completed(returned: Any, ours: TrainingResult, initial_arrays: ArrayRecord | None) -> Any:

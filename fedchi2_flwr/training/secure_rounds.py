@@ -37,7 +37,7 @@ from fedchi2_flwr.training.masked import NobodyAnswersError
 from fedchi2_flwr.training.mean_settings import MeanSettings
 from fedchi2_flwr.training.orders import Task, Work
 from fedchi2_flwr.training.patient_grid import PatientGrid
-from fedchi2_flwr.training.result import TrainingResult, completed
+from fedchi2_flwr.training.result import TrainingResult, completed, unused_name
 from fedchi2_flwr.training.secure_means import SecureMeans
 from fedchi2_flwr.training.step import RoundStep
 
@@ -74,7 +74,7 @@ class SecureRounds:
             raise InputError("the strategy must be FedAvg, derive from it, or wrap one that does")
         self._owner = owner
         self._fedavg = fedavg
-        self._settings = settings
+        self.settings = settings
 
         # What Flower's wrappers for differential privacy need, if any is among the layers.
         self._clips_adaptively = any(isinstance(layer, ADAPTIVE_CLIPPING) for layer in layers)
@@ -97,12 +97,16 @@ class SecureRounds:
         # It waits between the making of its messages and the aggregation of its replies.
         self._step: RoundStep | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An app may pickle its strategy as a checkpoint. The grid and the keys stay behind."""
+        return vars(self) | {"_run": None, "_step": None}
+
     def run(self, grid: Grid, arguments: Mapping[str, Any], loop: Callable[[Grid], Any]) -> Any:
         """Run a `loop` of rounds, and then have the nodes forget their keys.
 
         `arguments` are those of the strategy's `start`, under Flower's names.
         """
-        if arguments.get("evaluate_fn") and self._settings.aggregation == "paillier":
+        if arguments.get("evaluate_fn") and self.settings.aggregation == "paillier":
             raise InputError(
                 "under Paillier the server cannot read the model, so it has no evaluate_fn"
             )
@@ -118,7 +122,7 @@ class SecureRounds:
         facts = run.facts
         facts.precision = run.means.precision
         facts.disclosure = run.means.learned.sentences(
-            self._settings, self._clips_adaptively, has_skipped=bool(facts.skipped)
+            self.settings, self._clips_adaptively, has_skipped=bool(facts.skipped)
         )
         log(INFO, "%s", " ".join(facts.disclosure))
         return completed(returned, facts, arguments.get("initial_arrays"))
@@ -137,9 +141,9 @@ class SecureRounds:
         self._step = None
         if not messages:
             return []
-        is_secure = self._settings.is_secure
+        is_secure = self.settings.is_secure
         is_noised_outside = is_secure and compatibility.check_outside(
-            self._owner, self._settings.aggregation
+            self._owner, self.settings.aggregation
         )
         step = RoundStep(server_round, task, {each.metadata.dst_node_id: each for each in messages})
         self._step = step
@@ -163,9 +167,9 @@ class SecureRounds:
         """Return the round's model and metrics. `aggregate` is the inner strategy's own method."""
         step = self._step
         self._step = None
-        if not self._settings.is_secure:
+        if not self.settings.is_secure:
             return aggregate(self._received_in_clear(step, replies))
-        if self._settings.aggregation == "paillier":
+        if self.settings.aggregation == "paillier":
             return (step.encrypted_model if step else None), None
 
         with _without_flowers_count():
@@ -186,7 +190,7 @@ class SecureRounds:
         """Return the round's evaluation. `aggregate` is the inner strategy's own method."""
         step = self._step
         self._step = None
-        if not self._settings.is_secure:
+        if not self.settings.is_secure:
             return aggregate(self._received_in_clear(step, replies))
         with _without_flowers_count():
             return aggregate(self._stand_ins(step, from_all=False))
@@ -206,16 +210,18 @@ class SecureRounds:
         unsent = self.send(server_round, task, messages, grid)
         step = self._step
         self._step = None
-        if self._settings.is_secure:
+        if self.settings.is_secure:
             return self._stand_ins(step, from_all=True)
         replies = grid.send_and_receive(unsent, timeout=means.timeout) if unsent else []
         return self._received_in_clear(step, replies)
 
     def _begin(self, grid: Grid, timeout: float, rounds: int | None) -> _Run:
-        means = SecureMeans(grid, self._settings, timeout, rounds)
+        # The app may have lowered them since.
+        _raise_minimums(self._fedavg, self.settings)
+        means = SecureMeans(grid, self.settings, timeout, rounds)
 
         def on_send(messages: list[Message]) -> None:
-            if messages and self._settings.is_secure:
+            if messages and self.settings.is_secure:
                 means.learned.has_other_replies = True
             # A node keeps the keys of one session, so a χ² test between rounds replaces ours.
             if any(envelope.is_ours(message.content) for message in messages):
@@ -249,7 +255,7 @@ class SecureRounds:
         order = self._order(run, step.task)
         step.asked = means.addressed(messages)
         try:
-            if step.task == "train" and self._settings.aggregation == "paillier":
+            if step.task == "train" and self.settings.aggregation == "paillier":
                 step.encrypted_model, step.participants = means.encrypted(step.asked, order)
             else:
                 # Flower's DP would discard a mean that lacks a client, and send the model again.
@@ -275,15 +281,15 @@ class SecureRounds:
         return step.as_one_reply(self._fedavg)
 
     def _record(self, run: _Run, step: RoundStep) -> None:
-        name = (step.round, step.task)
-        run.facts.participants[name] = tuple(sorted(step.participants))
-        run.facts.dropouts[name] = tuple(sorted(step.dropouts))
+        step.name = unused_name(step.round, step.task, run.facts.participants)
+        run.facts.participants[step.name] = tuple(sorted(step.participants))
+        run.facts.dropouts[step.name] = tuple(sorted(step.dropouts))
         log(INFO, "%s", step.attendance())
         if step.skipped:
             self._record_skip(run, step)
 
     def _record_skip(self, run: _Run, step: RoundStep) -> None:
-        run.facts.skipped[step.round, step.task] = step.skipped
+        run.facts.skipped[step.name] = step.skipped
         outcome = "keeps the model" if step.task == "train" else "has no evaluation"
         log(WARNING, "Round %d %s: %s", step.round, outcome, step.skipped)
 
@@ -309,7 +315,7 @@ class SecureRounds:
         if step.task == "evaluate":
             return replies
         run.has_trained = True
-        return in_clear.reweighted(replies, self._fedavg, bool(self._settings.favour))
+        return in_clear.reweighted(replies, self._fedavg, bool(self.settings.favour))
 
 
 @contextmanager

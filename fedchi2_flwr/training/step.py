@@ -11,6 +11,7 @@ from fedchi2_flwr.flower.mod import CLIENT_FAILED
 from fedchi2_flwr.training import array_records
 from fedchi2_flwr.training.averaging import Mean
 from fedchi2_flwr.training.orders import Task
+from fedchi2_flwr.training.result import StepName
 
 _MOST_NODES_LISTED = 25
 
@@ -29,6 +30,8 @@ class RoundStep:
         The outcome of a masked sum, or of one under Paillier.
     skipped
         Why there is no mean, if there is none.
+    name
+        Its key in the result, once it is recorded there.
     """
 
     round: int
@@ -39,6 +42,7 @@ class RoundStep:
     mean: Mean | None = None
     encrypted_model: ArrayRecord | None = field(default=None, repr=False)
     skipped: str = ""
+    name: StepName = field(init=False, repr=False)
 
     def attendance(self) -> str:
         """Return the line for the log that says who took part."""

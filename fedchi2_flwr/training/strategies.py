@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import partial
+from dataclasses import fields
+from functools import partial, wraps
 from logging import WARNING
 from typing import Any, ClassVar, cast
 
@@ -25,6 +26,27 @@ from fedchi2_flwr.training.secure_rounds import SecureRounds, Trained
 _STEPS = ("configure_train", "aggregate_train", "configure_evaluate", "aggregate_evaluate")
 _EQUAL_REPLIES = "In %s.start, every client's reply holds the mean, and none holds its own values."
 _START_NOT_RUN = "%s.start does not run, since it would skip %s.%s. Move that method to %s."
+_OPTIONS = {field.name for field in fields(MeanSettings)}
+
+
+def _as_secure_run(start: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a subclass's `start`, made to end its keys and complete its result as ours does."""
+
+    @wraps(start)
+    def secure_start(self: "_Secured", *args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(start).bind(self, *args, **kwargs)
+        if not isinstance(grid := call.arguments.get("grid"), Grid):
+            return start(self, *args, **kwargs)
+
+        arguments = own_loop.arguments_of(partial(start, self), *args, **kwargs)
+
+        def loop(sampling_grid: Grid) -> Any:
+            call.arguments["grid"] = sampling_grid
+            return start(*call.args, **call.kwargs)
+
+        return self._rounds.run(grid, arguments, loop)
+
+    return secure_start
 
 
 class _Secured(Strategy):
@@ -32,9 +54,26 @@ class _Secured(Strategy):
 
     _rounds: SecureRounds
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """An app's subclass with a loop of its own would never reach `_Secured.start`."""
+        super().__init_subclass__(**kwargs)
+        start = vars(cls).get("start")
+        if inspect.isfunction(start) and not compatibility.calls(start, "start"):
+            cls.start = _as_secure_run(start)  # type: ignore[method-assign]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._refuse_late_option(name)
+        super().__setattr__(name, value)
+
     @property
     def _inner(self) -> Strategy:
         raise NotImplementedError
+
+    def _refuse_late_option(self, name: str) -> None:
+        """Such an option would be ignored. To an app's own subclass, the name may mean anything."""
+        is_built = "_rounds" in vars(self)
+        if name in _OPTIONS and is_built and type(self).__module__ == __name__:
+            raise InputError(f"{name} cannot be changed; pass it to {type(self).__name__}(...)")
 
     def start(
         self,
@@ -180,6 +219,8 @@ class SecureAggregation(_Secured):
         if is_own or is_subclasses:
             super().__setattr__(name, value)
         else:
+            if not hasattr(self.strategy, name):
+                self._refuse_late_option(name)
             setattr(self.strategy, name, value)
 
     @override

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import pickle
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from fedchi2_flwr import (
     InputError,
     LocalGrid,
     SecureAggregation,
+    SecureFedAvg,
     with_averaging,
     with_fedchi2,
 )
@@ -182,3 +184,56 @@ def test_a_subclass_of_the_wrapper_keeps_its_own_steps(caplog):
         Clients().secure(strategy, 2)
     assert (strategy.last_round, hasattr(strategy.strategy, "last_round")) == (2, False)
     assert "SavingAvg.start does not run" in caplog.text
+
+
+def test_a_subclass_of_securefedavg_with_its_own_loop_gets_the_same_record():
+    class Saving(SecureFedAvg):
+        def start(self, grid, initial_arrays, num_rounds):
+            arrays = initial_arrays
+            for number in range(1, num_rounds + 1):
+                messages = self.configure_train(number, arrays, ConfigRecord(), grid)
+                arrays, _ = self.aggregate_train(number, grid.send_and_receive(messages))
+            return Result(arrays)
+
+    clients = Clients(leaving)
+    result = clients.secure(Saving(), 2)
+    assert (result.dropouts[2, "train"], len(result.disclosure) > 1) == ((1, 5), True)
+    assert not any(context.state for context in clients.grid._contexts.values())
+    expected = arrays_of(clients.clear(FedAvg(), 2))["weight"]
+    assert arrays_of(result)["weight"] == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_round_number_that_comes_twice_erases_nothing():
+    class InPhases(FedAvg):
+        def start(self, grid, initial_arrays, phases):
+            for _ in range(phases):
+                result = super().start(grid, initial_arrays, num_rounds=1)
+            return result
+
+    def fails_once(node, number, arrays, metrics):
+        if node == 4 and clients.calls[4, 1] == 1:
+            raise ConnectionError
+
+    clients = Clients(fails_once)
+    result = clients.secure(SecureAggregation(InPhases(fraction_evaluate=0)), 2)
+    assert result.dropouts == {(1, "train"): (4,), (1, "train 2"): ()}
+
+
+@pytest.mark.parametrize("make", [SecureFedAvg, lambda: SecureAggregation(FedAdam())])
+def test_a_strategy_can_be_pickled_in_the_middle_of_a_run_and_resumed(make):
+    strategy, saved = make(), []
+    grid = LocalGrid(with_averaging(Clients().app), CLIENTS)
+    strategy.start(
+        grid, record(START), 1, evaluate_fn=lambda *_: saved.append(pickle.dumps(strategy))
+    )
+    assert pickle.loads(saved[-1]).start(grid, record(START), 1).skipped == {}
+
+
+@pytest.mark.parametrize("make", [SecureFedAvg, lambda: SecureAggregation(FedAvg())])
+def test_an_option_of_the_wrapper_that_is_set_too_late_is_refused(make):
+    strategy = make()
+    for option in ("cohort_size", "max_dropout", "aggregation"):
+        with pytest.raises(InputError, match=f"{option} cannot be changed; pass it to Secure"):
+            setattr(strategy, option, 4)
+    strategy.fraction_train, strategy.min_train_nodes = 0.1, 2
+    assert len(Clients().secure(strategy, 1).participants[1, "train"]) == 3
