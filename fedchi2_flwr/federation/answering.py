@@ -10,20 +10,35 @@ A message is one of two kinds.
 - An *encrypted step* continues a run. The gate judges again before each upload and each step of a
   keeper, so a policy that is tightened or an approval that is revoked takes effect at once.
 
-Whatever goes wrong, the site signs a refusal, forgets the run, and lives on.
+A site *accepts* a request when it logs its nonce, and a step when it decrypts under the run's next
+key. Either can happen only once, and only an accepted message is worked on:
+
+    the message                         the reply                    the run    the log
+    is accepted                         the answer, or a refusal     goes on,   has it
+                                                                     or ends
+    came before, and its reply is kept  the same bytes               unchanged  unchanged
+    came before, or may have            a refusal                    unchanged  unchanged
+    is anything else                    a refusal                    unchanged  has it
+
+So a sender may repeat whatever was not answered, and only a run's own analyst can end it.
+docs/internals/security.md has the argument. Whatever goes wrong, the node lives on.
 """
 
 import hashlib
+import threading
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from fedchi2_flwr.errors import FedChi2Error, InputError, MessageError, SiteError
 from fedchi2_flwr.federation import signing
 from fedchi2_flwr.federation.approval_gate import ApprovalGate
+from fedchi2_flwr.federation.kept_replies import KeptReplies
 from fedchi2_flwr.federation.member_keys import MemberKeys
 from fedchi2_flwr.federation.roster import Roster
 from fedchi2_flwr.federation.site_folder import Site
-from fedchi2_flwr.federation.site_run import SiteRun
+from fedchi2_flwr.federation.site_run import SiteRun, patience_with
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.reading.records import Records, Wanted
 from fedchi2_flwr.releases.rounds import Round
@@ -41,6 +56,7 @@ from fedchi2_flwr.wire.federation_messages import (
     Signed,
     Statement,
     Status,
+    Step,
     StudyRequest,
 )
 
@@ -49,10 +65,36 @@ _MOST_REQUEST_BYTES = 4 * 2**20
 # How many more columns than the policy allows a plan may name, and still be logged in full.
 _MOST_COLUMNS_UNASKED = 100
 _MOST_LETTERS_OF_A_TYPE = 80
+_NO_SUCH_RUN = "the site has no such study in progress: it is over, or the node has restarted"
+# Who sent a message that was not accepted, and how long its refusal is kept. No member's name is
+# empty.
+_STRANGER = ""
+_STRANGER_SECONDS = 60
+
+
+class _StaleError(MessageError):
+    """A message that the site may have answered before, so that it must not be logged again."""
+
+
+class _Reply(NamedTuple):
+    """A reply, whom it is for, and for how many seconds they may ask for it again."""
+
+    message: Signed | Encrypted
+    sender: str
+    seconds: float
+
+
+class _Turn(NamedTuple):
+    """The hash of the message in hand, and the site's files as they were when it came."""
+
+    message_hash: bytes
+    roster: Roster
+    keys: MemberKeys
+    node: Node
 
 
 class Responder:
-    """A site that serves its federation.
+    """A site that serves its federation. It answers one message at a time, from any thread.
 
     `tell` gets a line for the operator about each study and each refusal.
     """
@@ -60,24 +102,28 @@ class Responder:
     def __init__(self, site: Site, tell: Callable[[str], None] = lambda _: None) -> None:
         self._site = site
         self._tell = tell
+        self._lock = threading.RLock()
         # By the hash of the request that began each.
         self._runs: dict[bytes, SiteRun] = {}
+        self._replies: defaultdict[str, KeptReplies] = defaultdict(KeptReplies)
 
     def answer(self, data: bytes, run_id: int) -> bytes:
-        """Return the reply to one message. `run_id` is Flower's, and serves only the log."""
-        roster = self._site.roster()
-        keys = self._site.keys(roster)
-        node = self._site.node(run_id)
-        self.forget_stale()
-        try:
-            message = codec.decode(ON_THE_WIRE, data)
-            if isinstance(message, Encrypted):
-                return codec.encode(self._continue(message, roster, keys, node))
-            reply = self._begin(message, _hash(data), roster, node)
-        except Exception as error:
-            # Whatever went wrong, the node must live on, and say nothing of its records.
-            reply = self._refusal(error, node)
-        return codec.encode(self._signed(keys, _hash(data), reply))
+        """Return the reply to one message, and the same again if the message is repeated.
+
+        `run_id` is Flower's, and serves only the log.
+        """
+        message_hash = hashlib.sha256(data).digest()
+        with self._lock:
+            self.forget_stale()
+            for replies in self._replies.values():
+                if kept := replies.get(message_hash):
+                    return kept
+            roster = self._site.roster()
+            turn = _Turn(message_hash, roster, self._site.keys(roster), self._site.node(run_id))
+            reply = self._reply_to(data, turn)
+            encoded = codec.encode(reply.message)
+            self._replies[reply.sender].keep(message_hash, encoded, reply.seconds)
+            return encoded
 
     def note_foreign(self, kind: str, run_id: int) -> None:
         """Log a Flower message that is not part of this protocol, and gets no answer."""
@@ -86,19 +132,74 @@ class Responder:
         self._site.node(run_id).log("foreign", type=kind)
 
     def forget_stale(self) -> None:
-        """Drop the secrets and records of runs that were abandoned, and of the oldest if many."""
-        live = [(run_hash, run) for run_hash, run in self._runs.items() if not run.is_over]
-        self._runs = dict(live[-_MOST_RUNS_AT_ONCE:])
+        """Drop the secrets and records of abandoned runs, and the replies that nobody awaits.
 
-    def _begin(self, signed: Signed, run_hash: bytes, roster: Roster, node: Node) -> Statement:
-        request = _verified_request(signed, roster)
+        This never waits. A thread that is busy answering has just done the same.
+        """
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            live = [(run_hash, run) for run_hash, run in self._runs.items() if not run.is_over]
+            self._runs = dict(live[-_MOST_RUNS_AT_ONCE:])
+            for replies in self._replies.values():
+                replies.drop_expired()
+        finally:
+            self._lock.release()
+
+    def _reply_to(self, data: bytes, turn: _Turn) -> _Reply:
+        try:
+            message = codec.decode(ON_THE_WIRE, data)
+            if isinstance(message, Encrypted):
+                return self._reply_to_step(message, turn)
+            return self._reply_to_request(message, turn)
+        except Exception as error:
+            # Whatever went wrong, the node must live on, and say nothing of its records.
+            self._record_refusal(error, turn.node)
+            return _Reply(
+                self._signed(turn, m.Refused(_reason(error))), _STRANGER, _STRANGER_SECONDS
+            )
+
+    def _reply_to_request(self, signed: Signed, turn: _Turn) -> _Reply:
+        """Accept a request and reply to it. An exception means that it was not accepted."""
+        request = _verified_request(signed, turn.roster)
         terms = None
-        about = {"purpose": request.purpose, "analyst": signed.signer}
-        if request.terms is None:
-            node.admit(request.key.hex(), **about)
+        about: dict[str, object] = {"purpose": request.purpose, "analyst": signed.signer}
+        if request.terms is not None:
+            terms = _verified_terms(request.terms, signed.signer, turn.roster)
+            about |= {"study": terms.digest, "sites": terms.sites}
+        with turn.node.log_locked():
+            if turn.node.has_received(request.key.hex()):
+                raise _StaleError("the site has seen this request before, and refuses a replay")
+            turn.node.log("received", **about, nonce=request.key.hex())
+        try:
+            reply = self._signed(turn, self._begin(request, terms, turn))
+        except Exception as error:
+            reply = self._refusal(error, turn)
+        return _Reply(reply, signed.signer, patience_with(request))
+
+    def _reply_to_step(self, message: Encrypted, turn: _Turn) -> _Reply:
+        """Accept a step and reply to it. An exception means that it was not accepted."""
+        run = self._runs.get(message.run)
+        if run is None:
+            raise _StaleError(_NO_SUCH_RUN)
+        try:
+            content = run.channel.decrypt(message)
+        except MessageError as error:
+            raise _StaleError(str(error)) from None
+        # Taken out first, so that any failure ends the site's part for good.
+        del self._runs[message.run]
+        reply: Signed | Encrypted
+        try:
+            reply = self._continue(run, codec.decode(STEPS, content), turn)
+        except Exception as error:
+            reply = self._refusal(error, turn)
         else:
-            terms = _verified_terms(request.terms, signed.signer, roster)
-            node.admit(request.key.hex(), **about, study=terms.digest, sites=terms.sites)
+            if not run.is_over:
+                self._runs[message.run] = run
+        return _Reply(reply, run.terms.analyst, run.patience)
+
+    def _begin(self, request: StudyRequest, terms: StudyTerms | None, turn: _Turn) -> Statement:
+        node = turn.node
         if request.purpose == "status" or terms is None:
             return self._status(terms, node.run_id)
 
@@ -108,8 +209,8 @@ class Responder:
         if len(set(terms.columns)) <= most_columns:
             gate.log_plan()
         gate.judge()
-        run = SiteRun(roster, request, terms, run_hash, self._site.name)
-        self._runs[run_hash] = run
+        run = SiteRun(turn.roster, request, terms, turn.message_hash, self._site.name)
+        self._runs[turn.message_hash] = run
         self._tell(f"Taking part in study {terms.id}, for {terms.analyst}")
         return run.hello
 
@@ -121,16 +222,10 @@ class Responder:
             return Status(VERSION, _reason(error))
         return Status(VERSION, None)
 
-    def _continue(
-        self, message: Encrypted, roster: Roster, keys: MemberKeys, node: Node
-    ) -> Encrypted:
-        # Taken out first, so that any failure ends the site's part for good.
-        run = self._runs.pop(message.run, None)
-        if run is None or run.federation != roster.digest:
-            raise MessageError(
-                "the site has no such study in progress: it is over, or the node has restarted"
-            )
-        step = run.channel.receive(message, STEPS)
+    def _continue(self, run: SiteRun, step: Step, turn: _Turn) -> Encrypted:
+        node = turn.node
+        if run.federation != turn.roster.digest:
+            raise MessageError(_NO_SUCH_RUN)
         if run.round and step.name not in ("collect", "close"):
             # A keeper's steps open counts too, so they end with the approval.
             ApprovalGate(self._site, run.terms, node.run_id).judge(run.round)
@@ -141,9 +236,8 @@ class Responder:
         else:
             what = "masked values" if step.name == "collect" else f"keeper's {step.name}"
             node.log("released", what=what, bytes=len(codec.encode(reply)))
-        if not run.is_over:
-            self._runs[message.run] = run
-        return run.channel.send(self._signed(keys, run.transcript.context, reply))
+        signed = signing.sign(self._site.name, turn.keys.signing, run.transcript.context, reply)
+        return run.channel.send(signed)
 
     def _contribute(self, run: SiteRun, run_id: int, current: Round) -> Vectors:
         site = self._site
@@ -162,25 +256,26 @@ class Responder:
 
         return gate.contribute(current, count, tell)
 
-    def _refusal(self, error: Exception, node: Node) -> m.Refused:
-        reason = _reason(error)
+    def _refusal(self, error: Exception, turn: _Turn) -> Signed:
+        self._record_refusal(error, turn.node)
+        return self._signed(turn, m.Refused(_reason(error)))
+
+    def _record_refusal(self, error: Exception, node: Node) -> None:
         # The text of an exception that is not ours could quote the records.
         detail = type(error).__name__
         if isinstance(error, FedChi2Error):
             detail = str(error)[: m.MAX_REASON_LENGTH]
         self._tell(f"Refused: {detail}")
+        if isinstance(error, _StaleError):
+            return
         try:
-            node.log("refused", reason=reason, detail=detail)
+            node.log("refused", reason=_reason(error), detail=detail)
         except SiteError as failure:
             self._tell(f"Error: {failure}")
-        return m.Refused(reason)
 
-    def _signed(self, keys: MemberKeys, context: bytes, statement: Statement) -> Signed:
-        return signing.sign(self._site.name, keys.signing, context, statement)
-
-
-def _hash(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()
+    def _signed(self, turn: _Turn, statement: Statement) -> Signed:
+        """Sign a statement in clear, as the reply to the very message in hand."""
+        return signing.sign(self._site.name, turn.keys.signing, turn.message_hash, statement)
 
 
 def _verified_request(signed: Signed, roster: Roster) -> StudyRequest:

@@ -12,7 +12,8 @@ for a study, pass on what the sites sign, and add up their uploads:
     the keepers'       all uploads, and then the keepers'    see `secagg.keeper_steps`
                        replies to the step before
 
-Every site must finish. If one refuses or is silent there is no result, and nothing is repeated.
+Every site must finish. If one refuses or is silent there is no result. A transport may send the
+same bytes again, but no step is ever made anew.
 `site_run` is the other side.
 """
 
@@ -47,6 +48,7 @@ from fedchi2_flwr.wire.federation_messages import (
     ON_THE_WIRE,
     SIGNED,
     Encrypted,
+    Hello,
     Purpose,
     Signed,
     Step,
@@ -145,7 +147,7 @@ class Inquiry:
         runner = Runner(self._study, self.terms.quorum)
         try:
             runner.run(self._add_up)
-        except FedChi2Error:
+        except (FedChi2Error, KeyboardInterrupt):
             self._close()
             raise
         return gathered([self._with_run_details(result) for result in runner.results])
@@ -198,9 +200,18 @@ class Inquiry:
     def _invite(self) -> None:
         """Send the request, and open a channel to each site with the key in its reply."""
         self._evidence = self._exchange("setup", dict.fromkeys(self.terms.sites, self._request))
-        for site, key in self._transcript.fresh_keys(self._evidence).items():
-            secret = p.agree(self._key, key)
-            self._channels[site] = Channel.at_analyst(secret, self._run_hash, site)
+        for site in self._transcript.fresh_keys(self._evidence):
+            if site not in self._channels:
+                raise MessageError(f"{site} sent a key that cannot be used")
+
+    def _open_channels(self, hellos: Mapping[str, Signed]) -> None:
+        """Open one to each site that takes part, so that it can be told even if another refuses."""
+        for site, signed in hellos.items():
+            # A reply that is no valid key ends the run anyway, in `_invite` at the latest.
+            with suppress(MessageError):
+                (hello,) = self._transcript.verified([signed], [site], Hello)
+                secret = p.agree(self._key, hello.key)
+                self._channels[site] = Channel.at_analyst(secret, self._run_hash, site)
 
     def _open_sealed(self, current: Round, uploads: list[Signed], total: Vectors) -> Total:
         """Take the keepers through their steps. Each builds its own instructions."""
@@ -253,9 +264,13 @@ class Inquiry:
                 replies[site] = reply
             else:
                 refusals[site] = reply
+        if stage == "setup":
+            self._open_channels(replies)
 
-        # A site that gave no reply has forgotten the run, or would not answer `close` either.
-        for site in messages.keys() - replies.keys():
+        # A site that refused has forgotten the run, and one that is gone would not answer `close`.
+        # Once a site has gone offline the others are not waited for, so they may well be there.
+        gone = [offline] if offline else awaited
+        for site in [*refusals, *gone]:
             self._channels.pop(site, None)
         if refusals:
             raise RefusalError(_by_reason(refusals))

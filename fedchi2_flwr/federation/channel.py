@@ -49,17 +49,22 @@ class Channel:
     def send(self, content: Opaque) -> Encrypted:
         """Encrypt the next message to the other end."""
         key = self._next_key(self._sending)
+        self._messages_so_far[self._sending] += 1
         return Encrypted(self._run, p.encrypt(key, codec.encode(content)))
 
     def receive(self, message: Encrypted, decoder: "msgspec.msgpack.Decoder[T]") -> T:
         """Read the next message from the other end, and refuse any other."""
-        key = self._next_key(self._receiving)
+        return codec.decode(decoder, self.decrypt(message))
+
+    def decrypt(self, message: Encrypted) -> bytes:
+        """Return the next message's content. Any other is refused, and changes nothing here."""
         try:
-            return codec.decode(decoder, p.decrypt(key, message.box))
+            content = p.decrypt(self._next_key(self._receiving), message.box)
         except MessageError:
             raise MessageError("a message was replayed, altered or sent out of turn") from None
+        self._messages_so_far[self._receiving] += 1
+        return content
 
     def _next_key(self, direction: Use) -> bytes:
-        self._messages_so_far[direction] += 1
-        number = self._messages_so_far[direction]
+        number = self._messages_so_far[direction] + 1
         return p.derive(self._secret, self._run, direction, self._site, number)

@@ -48,6 +48,11 @@ _TIMEOUTS_TO_WAIT = 3
 _MOST_SECONDS = 3600
 
 
+def patience_with(request: StudyRequest) -> float:
+    """Return for how many seconds after a reply the analyst may still send something."""
+    return min(_TIMEOUTS_TO_WAIT * request.timeout, _MOST_SECONDS)
+
+
 class SiteRun:
     """All that a site holds for one run. It lives in memory only.
 
@@ -57,6 +62,8 @@ class SiteRun:
     ----------
     hello
         The site's fresh public key, to be sent to the analyst.
+    patience
+        How many seconds it waits for the next step.
     round
         The latest round that it was asked for.
     records
@@ -72,7 +79,7 @@ class SiteRun:
         self._shared_secrets: dict[int, bytes] = {}
         self._keeping: Keeping | None = None
         self._is_closed = False
-        self._patience = min(_TIMEOUTS_TO_WAIT * request.timeout, _MOST_SECONDS)
+        self.patience = patience_with(request)
         self._last_heard = time.monotonic()
 
         self.terms = terms
@@ -86,7 +93,7 @@ class SiteRun:
     @property
     def is_over(self) -> bool:
         """Whether the site has taken its last step, or has waited too long for the next."""
-        return self._step_due is None or time.monotonic() - self._last_heard > self._patience
+        return self._step_due is None or time.monotonic() - self._last_heard > self.patience
 
     def take(self, step: Step, contribute: Callable[[Round], Vectors]) -> Statement:
         """Return the reply to a step. `contribute` gives the site's values for a round."""

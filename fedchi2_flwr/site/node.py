@@ -126,12 +126,9 @@ class Node:
         with self.log_locked():
             return History(self.entries(), self.policy, plan, me)
 
-    def admit(self, nonce: str, **details: Any) -> None:
-        """Record a signed request, unless the log shows that it has come before."""
-        with self.log_locked():
-            if any(entry.get("nonce") == nonce for entry in self.entries()):
-                raise SiteError("the site has seen this request before, and refuses a replay")
-            self.log("received", **details, nonce=nonce)
+    def has_received(self, nonce: str) -> bool:
+        """Say whether the log has a signed request with this nonce."""
+        return any(entry.get("nonce") == nonce for entry in self.entries())
 
     @contextmanager
     def log_locked(self) -> Iterator[None]:

@@ -128,24 +128,6 @@ def test_no_message_can_be_replayed_even_after_a_restart(sites):
     assert sites.released() == before
 
 
-def test_a_message_that_is_repeated_within_a_run_ends_it(sites):
-    relay, reasons = sites.relay, []
-
-    def twice(site, data):
-        reply = relay(site, data)
-        if site == "Aarau" and len(sites.traffic) == 4:
-            reasons.append(
-                sites.analyst().refusal(site, data, codec.decode(SIGNED, relay(site, data)))
-            )
-        return reply
-
-    sites.relay = twice
-    with pytest.raises(ProtocolError, match="Aarau refused"):
-        sites.run()
-    assert reasons == ["a message was replayed, altered or sent out of turn"]
-    assert sites.released().count("masked values") == 4
-
-
 def test_sites_that_were_sent_different_studies_do_not_upload(sites):
     sites.approve(), sites.approve(method="table")
     first, second = sites.inquiry(), sites.inquiry(method="table")

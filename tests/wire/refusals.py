@@ -271,7 +271,6 @@ REFUSALS = [
         _terms(lambda terms: terms | {"keepers": terms["sites"][:3]}),
         "keepers are not those",
     ),
-    Refusal("a request that came before", _FEDERATION, "collect", _message_of("setup"), "replay"),
     Refusal(
         "an unknown run",
         _FEDERATION,
@@ -281,7 +280,6 @@ REFUSALS = [
     ),
     Refusal("a site left out", _FEDERATION, "collect", _evidence(lambda e: e[:-1]), _WRONG_SITES),
     Refusal("an altered key", _FEDERATION, "collect", _evidence(_with_last_altered), "signature"),
-    Refusal("a replayed step", _FEDERATION, "square", _message_of("collect"), "replayed"),
     Refusal("an altered upload", _FEDERATION, "square", _evidence(_with_last_altered), "signature"),
     Refusal(
         "a step out of order", _FEDERATION, "square", _step(lambda _: Step("tag")), _OUT_OF_ORDER
