@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from flwr.app.message import make_message as make_message
     from flwr.app.message import remove_content_from_message as remove_content_from_message
     from flwr.cli.build import build_fab_from_files as build_fab_from_files
+    from flwr.common.constant import TIMESTAMP_HEADER as TIMESTAMP_HEADER
     from flwr.common.serde import message_from_proto as message_from_proto
     from flwr.common.serde import message_to_proto as message_to_proto
     from flwr.compat.common.recorddict_compat import fitins_to_recorddict as fitins_to_recorddict
@@ -26,6 +27,24 @@ if TYPE_CHECKING:
     )
     from flwr.serverapp.strategy.strategy_utils import (
         aggregate_metricrecords as aggregate_metricrecords,
+    )
+    from flwr.supercore.auth.superexec import (
+        compute_request_body_sha256 as compute_request_body_sha256,
+    )
+    from flwr.supercore.auth.superexec import (
+        compute_superexec_signature as compute_superexec_signature,
+    )
+    from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER as FLEET_HTTP_PUBLIC_KEY_HEADER
+    from flwr.supercore.constant import FLEET_HTTP_SIGNATURE_HEADER as FLEET_HTTP_SIGNATURE_HEADER
+    from flwr.supercore.constant import (
+        SUPEREXEC_AUTH_BODY_SHA256_HEADER as SUPEREXEC_AUTH_BODY_SHA256_HEADER,
+    )
+    from flwr.supercore.constant import SUPEREXEC_AUTH_NONCE_HEADER as SUPEREXEC_AUTH_NONCE_HEADER
+    from flwr.supercore.constant import (
+        SUPEREXEC_AUTH_SIGNATURE_HEADER as SUPEREXEC_AUTH_SIGNATURE_HEADER,
+    )
+    from flwr.supercore.constant import (
+        SUPEREXEC_AUTH_TIMESTAMP_HEADER as SUPEREXEC_AUTH_TIMESTAMP_HEADER,
     )
     from flwr.supercore.constant import TaskType as TaskType
     from flwr.supercore.control.control_http_client import ControlHttpClient as ControlHttpClient
@@ -61,6 +80,7 @@ if TYPE_CHECKING:
     from flwr.supercore.interceptors import (
         SuperExecAuthHttpInterceptor as SuperExecAuthHttpInterceptor,
     )
+    from flwr.supercore.primitives.asymmetric import sign_message as sign_message
     from flwr.supercore.protobuf.client import ProtobufClient as ProtobufClient
     from flwr.supercore.run import Run as Run
     from flwr.supercore.runtime import RuntimeHttpClient as RuntimeHttpClient
@@ -74,14 +94,27 @@ if TYPE_CHECKING:
 HOMES = {
     "flwr.app.message": ("make_message", "remove_content_from_message"),
     "flwr.cli.build": ("build_fab_from_files",),
+    "flwr.common.constant": ("TIMESTAMP_HEADER",),
     "flwr.common.serde": ("message_from_proto", "message_to_proto"),
     "flwr.compat.common.recorddict_compat": ("fitins_to_recorddict",),
     "flwr.proto": ("control_pb2", "fab_pb2", "fleet_pb2", "heartbeat_pb2", "runtime_pb2"),
     "flwr.proto.node_pb2": ("Node",),
     "flwr.server.compat.grid_client_proxy": ("GridClientProxy",),
     "flwr.serverapp.strategy.strategy_utils": ("aggregate_arrayrecords", "aggregate_metricrecords"),
+    "flwr.supercore.auth.superexec": (
+        "compute_request_body_sha256",
+        "compute_superexec_signature",
+    ),
     "flwr.supercore.differential_privacy": ("KEY_NORM_BIT",),
-    "flwr.supercore.constant": ("TaskType",),
+    "flwr.supercore.constant": (
+        "FLEET_HTTP_PUBLIC_KEY_HEADER",
+        "FLEET_HTTP_SIGNATURE_HEADER",
+        "SUPEREXEC_AUTH_BODY_SHA256_HEADER",
+        "SUPEREXEC_AUTH_NONCE_HEADER",
+        "SUPEREXEC_AUTH_SIGNATURE_HEADER",
+        "SUPEREXEC_AUTH_TIMESTAMP_HEADER",
+        "TaskType",
+    ),
     "flwr.supercore.control.control_http_client": ("ControlHttpClient",),
     "flwr.supercore.inflatable.inflatable_object": (
         "get_all_nested_objects",
@@ -104,6 +137,7 @@ HOMES = {
         "RuntimeVersionHttpInterceptor",
         "SuperExecAuthHttpInterceptor",
     ),
+    "flwr.supercore.primitives.asymmetric": ("sign_message",),
     "flwr.supercore.protobuf.client": ("ProtobufClient",),
     "flwr.supercore.run": ("Run",),
     "flwr.supercore.runtime": ("RuntimeHttpClient",),

@@ -6,9 +6,8 @@ Ours have three objects: the message, its content, and the one record in that. T
 the announcement before the objects are there, and they may never come.
 """
 
-import ipaddress
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,6 +18,8 @@ from fedchi2_flwr.errors import MessageError, ProtocolError
 from fedchi2_flwr.federation.roster import Roster, host_and_port
 from fedchi2_flwr.flower import internals as flower
 from fedchi2_flwr.flower.envelope import RECORD, pack, unpack
+from fedchi2_flwr.flower.link import link_clock, route
+from fedchi2_flwr.flower.link.obstacles import obstacle_of
 from fedchi2_flwr.wire.codec import Envelope
 
 MESSAGE_TYPE = "query.fedchi2"
@@ -26,7 +27,6 @@ HEARTBEAT_SECONDS = 10
 # The error with which a node of any version answers a message that it cannot read. It is Flower's
 # `ErrorCode.UNKNOWN`, which the SuperLink does not use for a node that is gone.
 TURNED_AWAY_CODE = 0
-_REQUEST_SECONDS = 30
 _MOST_OBJECTS = 3
 _CHARACTERS_QUOTED = 200
 # Among other causes, a SuperLink gives these answers when it does not know a key or a node.
@@ -48,6 +48,8 @@ def client(
 
     `bound` is the address at which the SuperLink listens. It is for the coordinator, whose own
     machine may not know the SuperLink by the public name in its certificate.
+
+    An interceptor that signs the time is made to sign the SuperLink's.
     """
     tls = roster.tls()
     address = roster.address
@@ -55,14 +57,23 @@ def client(
         host, port = host_and_port(bound)
         address = f"{_LOOPBACK_FOR[host]}:{port}" if host in _LOOPBACK_FOR else bound
         tls.check_hostname = False
-    may_use_proxy = not bound and not _is_loopback(address)
-    flower_client = kind(f"https://{address}", interceptors=interceptors, verify=tls)
-    # Flower 1.42 follows redirects, with which a SuperLink could aim a node at its own network.
-    flower_client._client.close()
-    flower_client._client = httpx.Client(
-        verify=tls, timeout=_REQUEST_SECONDS, trust_env=may_use_proxy
-    )
+    proxy = None if bound else route.proxy_for(address)
+    clock = link_clock.clock_at(roster.address)
+    timely = [link_clock.in_superlink_time(interceptor, clock) for interceptor in interceptors]
+    # Flower 1.42's constructor takes no settings for its connections. It would follow redirects,
+    # and quote a malformed proxy variable with its password. So its four fields are set here.
+    flower_client = kind.__new__(kind)
+    flower_client._base_url = f"https://{address}"
+    flower_client._interceptors = tuple(timely)
+    flower_client._retry_invoker = None
+    flower_client._client = route.http_client(tls, proxy)
+    flower_client._client.event_hooks = {"response": [clock.learn]}
     return flower_client
+
+
+def superlink_now(roster: Roster) -> float:
+    """Return the time by the SuperLink's clock, against which it checks a message's age."""
+    return link_clock.clock_at(roster.address).now()
 
 
 @contextmanager
@@ -76,7 +87,10 @@ def talking_to(roster: Roster) -> Iterator[None]:
         if status in _NOT_RECOGNISED:
             answer += ". It may be restarting, or have a federation file without these keys"
         raise LinkError(f"the SuperLink at {roster.address} answered {answer}") from None
-    except (httpx.HTTPError, flower.ObjectPushError) as error:
+    except httpx.HTTPError as error:
+        obstacle = obstacle_of(error, roster, route.proxy_for(roster.address))
+        raise LinkError(f"cannot reach the SuperLink at {roster.address}: {obstacle}") from None
+    except flower.ObjectPushError as error:
         raise LinkError(f"cannot reach the SuperLink at {roster.address}: {error}") from None
 
 
@@ -140,10 +154,3 @@ class IncomingMessage:
             # The bytes are a stranger's, and Flower promises no particular exception for them.
             raise MessageError("a message is malformed") from None
         return unpack(content).step
-
-
-def _is_loopback(address: str) -> bool:
-    host, _ = host_and_port(address)
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
