@@ -91,6 +91,10 @@ class Transport(Protocol):
     def run_id(self) -> int:
         """The id of Flower's run, to which all keys are bound."""
 
+    @property
+    def hint(self) -> str:
+        """What to ask the user if nodes have failed and none has answered. It may be empty."""
+
     def nodes(self) -> Iterable[int]:
         """Return the nodes that are connected now."""
 
@@ -101,10 +105,7 @@ class Transport(Protocol):
 
 
 class Session:
-    """The rounds of one plan over one set of nodes.
-
-    `hint` is added to the error if nodes fail at the very first message.
-    """
+    """The rounds of one plan over one set of nodes."""
 
     def __init__(
         self,
@@ -112,7 +113,6 @@ class Session:
         nodes: Iterable[int],
         participation: Participation,
         progress: Reporter | None = None,
-        hint: str = "does the ClientApp have secure_sum_mod?",
     ) -> None:
         participation.refuse_named_sites()
         self.nodes = frozenset(nodes)
@@ -129,7 +129,6 @@ class Session:
         self._transport = transport
         self._participation = participation
         self._progress = progress
-        self._hint = hint
         self._server: Server | None = None
         # How often discovery had to start again, each time under fresh keys.
         self._growth = 0
@@ -401,8 +400,9 @@ class Session:
         if self._silent:
             causes.append(f"{self._silent} did not reply within {self._participation.timeout:g} s")
         if self._errors:
-            hint = f"; {self._hint}" if self.exchanges == 1 else ""
-            causes.append(f"{self._errors} failed or went offline{hint}")
+            causes.append(f"{self._errors} failed or went offline")
+            if not self.bytes_up and self._transport.hint:
+                causes.append(self._transport.hint)
         return f" ({'; '.join(causes)})" if causes else ""
 
     def _report(self, stage: str, replies: int, asked: int) -> None:

@@ -17,7 +17,7 @@ The bundled app, for `flwr run`
     `run_log` brings the result back. `simulated_failures` makes virtual clients drop out.
 Modelled devices
     `fleet` measures each virtual client, and `fleet_grid` charges that to a simulated clock.
-    `fleet_study` runs a study on them.
+    `fleet_accounts` records who counted in each round, and `fleet_study` runs a study on them.
 Starting a study
     `prepared_study` checks it, and hands it to one of the `launchers`. These start Flower's
     programs with `processes`, or stay `in_process`, on the `local_grid`.

@@ -5,20 +5,21 @@
 """
 
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Annotated, Any
 
 from flwr.app import Context, Error, Message, RecordDict
-from flwr.client import Client
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.serverapp import Grid
+from msgspec import Meta
+from typing_extensions import override
 
 from fedchi2_flwr.flower.fleet_grid import FleetGrid, MeterReading
-from fedchi2_flwr.flower.nodes import IN_PROCESS, is_virtual
+from fedchi2_flwr.flower.nodes import as_device, is_virtual
 from fedchi2_flwr.simulation import metering
-from fedchi2_flwr.simulation.devices import Device, Positive, dealt, profiles_of, shares_of
+from fedchi2_flwr.simulation.devices import Device, checked, dealt, profiles_of, shares_of
 from fedchi2_flwr.study.origin import DEFAULT_DEADLINE, Origin
 from fedchi2_flwr.study.settings import converted
 from fedchi2_flwr.study.study_wide import Seed
@@ -26,13 +27,17 @@ from fedchi2_flwr.study.study_wide import Seed
 # Flower's `ErrorCode.CLIENT_APP_RAISED_EXCEPTION`.
 _CLIENT_APP_RAISED = 2
 
+_Seconds = Annotated[float, Meta(gt=0, le=1e12)]
+_Rounds = Annotated[int, Meta(ge=1)]
+
 
 class Fleet:
     """Modelled devices for a simulation, whose slow members really miss the deadline.
 
     Each client's measured CPU and real bytes are charged to a simulated clock, so nothing sleeps.
-    Pass a fleet to a test as `fleet=`, and read `result.fleet`. In a Flower app, wrap the ClientApp
-    in `client_app` and the grid in `grid`. `docs/reference/fleets.md` describes the model.
+    Pass a fleet to `chi2_contingency` or `run_study` as `fleet=`, and read `result.fleet`. In a
+    Flower app, wrap the ClientApp in `client_app` and the grid in `grid`.
+    `docs/reference/fleets.md` describes the model.
 
     Parameters
     ----------
@@ -77,7 +82,7 @@ class Fleet:
     ) -> None:
         self._profiles = profiles_of(devices or {})
         self._shares = shares_of(mix, self._profiles)
-        self._deadline = converted("deadline", Positive, deadline)
+        self._deadline = checked("deadline", _Seconds, deadline, "seconds, above 0 and up to 1e12")
         self._seed = converted("seed", Seed, seed)
         # A client's libraries may compute in threads of their own. The ServerApp's other threads
         # are the simulation's.
@@ -88,17 +93,19 @@ class Fleet:
     def client_app(self, app: ClientApp) -> ClientApp:
         """Return an app that runs `app` and measures it. On a real node it only runs it.
 
-        Wrap the finished app, outside `with_fedchi2` and `with_averaging`, so that masking counts.
+        Put it outside `with_fedchi2` and `with_averaging`, so that masking counts. Handlers can
+        also be registered later, on the app that is returned.
         """
+        return _MeasuredApp(self, app)
 
-        def measure(message: Message, context: Context, _: ClientAppCallable) -> Message:
-            return answer_as_device(self, message, context, app)
+    def grid(self, grid: Grid, *, rounds: int | None = None) -> FleetGrid:
+        """Return a grid for one run on the fleet. Afterwards, call its `report()`.
 
-        return ClientApp(_no_client, mods=[measure])
-
-    def grid(self, grid: Grid) -> FleetGrid:
-        """Return a grid for one run on the fleet. Afterwards, call its `report()`."""
-        return FleetGrid(grid, self._devices_for, self._deadline, self._server_clock)
+        For training, give the number of `rounds`, over which the devices' leaving is spread.
+        Without it they leave in the first. A test knows its own length.
+        """
+        rounds = checked("rounds", _Rounds | None, rounds, "a whole number of 1 or more")
+        return FleetGrid(grid, self._devices_for, self._deadline, self._server_clock, rounds)
 
     @staticmethod
     def uncharged() -> AbstractContextManager[None]:
@@ -109,6 +116,35 @@ class Fleet:
         if clients not in self._dealt:
             self._dealt[clients] = dealt(self._shares, self._profiles, clients, self._seed)
         return self._dealt[clients]
+
+
+class _MeasuredApp(ClientApp):
+    """Stands in for `app`, and answers each message as the node's device."""
+
+    def __init__(self, fleet: Fleet, app: ClientApp) -> None:
+        super().__init__()
+        self._fleet = fleet
+        self._app = app
+
+    @override
+    def __call__(self, message: Message, context: Context) -> Message:
+        return answer_as_device(self._fleet, message, context, self._app)
+
+    @override
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        return self._app.train(*args, **kwargs)
+
+    @override
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        return self._app.evaluate(*args, **kwargs)
+
+    @override
+    def query(self, *args: Any, **kwargs: Any) -> Any:
+        return self._app.query(*args, **kwargs)
+
+    @override
+    def lifespan(self) -> Any:
+        return self._app.lifespan()
 
 
 def fleet_of(origin: Origin) -> Fleet | None:
@@ -136,7 +172,7 @@ def answer_as_device(
     clients = int(context.node_config["num-partitions"])
     device = fleet._devices_for(clients)[client]
 
-    with _configured_as(device, context), metering.metered(fleet._client_clock) as meter:
+    with as_device(keeper=device.profile.keeper), metering.metered(fleet._client_clock) as meter:
         try:
             reply = answer(message, context)
         except Exception as error:
@@ -152,21 +188,3 @@ def answer_as_device(
         failure = None
     reading = MeterReading(client, clients, meter.cpu_seconds, meter.peak_bytes, failure)
     return Message(reading.added_to(content), reply_to=message)
-
-
-@contextmanager
-def _configured_as(device: Device, context: Context) -> Iterator[None]:
-    """Let a virtual node decline to be a keeper as a real one does: in its node config."""
-    own_config = context.node_config
-    if not device.profile.keeper:
-        # A node under Ray is known as virtual by its config's keys, so with more it needs the mark.
-        context.node_config = {**own_config, "keeper": False, IN_PROCESS: True}
-    try:
-        yield
-    finally:
-        context.node_config = own_config
-
-
-def _no_client(context: Context) -> Client:
-    """Only an app with a `client_fn` shows its mods every message. This one's mod answers all."""
-    raise NotImplementedError

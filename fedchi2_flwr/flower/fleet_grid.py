@@ -8,32 +8,39 @@ used. The grid takes the reading off, and works out when the client's device wou
     latency + bytes down / bandwidth + CPU × slowdown + bytes up / bandwidth
 
 The messages that are pushed together make one exchange, and all start at the same moment. The
-exchange lasts as long as its slowest reply. If any reply is missing it lasts until the deadline,
-since a server cannot tell a device that has left from one that is slow.
+exchange lasts as long as its slowest reply or error. If any reply is missing it lasts until the
+deadline, since a server cannot tell a device that has left from one that is slow.
 
 The strategy never sees a reply that was late, or whose device left or ran out of memory. Where it
 polls for replies, it gets an error in that place, as it does from a SuperLink for a node that is
 gone. So it takes its real path for dropouts, and nothing waits on the real clock.
+
+The messages do not show whether a secure sum came out, or what it was for. So the code that runs
+one says so, through `fleet_round`. Any other exchange is a round by itself. `fleet_accounts` keeps
+the record of the rounds.
+
+A device that leaves has a moment between 0 and 1. The run's rounds share that span equally, and so
+do the five stages of a round. In a test of two sums, 0.75 is the second sum's upload. The device is
+silent from then on, which costs the server one deadline, and after that it is no longer listed.
 """
 
-from collections import Counter
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from enum import Enum
-from statistics import median
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
 
 import msgspec
-from flwr.app import ConfigRecord, Error, Message, RecordDict
+from flwr.app import ConfigRecord, Error, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 from typing_extensions import override
 
-from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.flower.envelope import is_ours, unpack
+from fedchi2_flwr.errors import DropoutError, InputError, RefusalError
+from fedchi2_flwr.flower.envelope import MESSAGE_TYPE, is_ours, unpack
+from fedchi2_flwr.flower.fleet_accounts import Account, Accounts, FleetRound, Loss, Purpose
 from fedchi2_flwr.flower.forwarding_grid import ForwardingGrid
 from fedchi2_flwr.flower.internals import make_message, message_to_proto
-from fedchi2_flwr.results.fleet_report import FleetReport, KindReport
-from fedchi2_flwr.secagg.sealing import MIN_KEEPERS
+from fedchi2_flwr.results.fleet_report import FleetReport
 from fedchi2_flwr.simulation.devices import Device
 from fedchi2_flwr.simulation.metering import CpuClock
 from fedchi2_flwr.wire import codec
@@ -44,6 +51,17 @@ _READING_RECORD = "fedchi2.meter"
 _RESTING_MB = 80
 # Flower's `ErrorCode.NODE_UNAVAILABLE`.
 _NODE_UNAVAILABLE = 5
+
+# The last stage is all that follows the unmasking: the keepers' steps, or an evaluation.
+_STAGE_OF: dict[type, int] = {m.Setup: 0, m.Peers: 1, m.Collect: 2, m.Unmask: 3}
+_LAST_STAGE = 4
+_STAGES = 5
+
+# A strategy that pauses before each of so many requests for the nodes, for so long in all, and
+# sends nothing, is waiting for more. Flower's ask once a second.
+_ASKS_OF_A_WAIT = 5
+_SECONDS_OF_A_WAIT = 4.0
+_SHORTEST_PAUSE_SECONDS = 0.05
 
 
 class MeterReading(msgspec.Struct, frozen=True):
@@ -65,36 +83,26 @@ class MeterReading(msgspec.Struct, frozen=True):
         return RecordDict({**content, _READING_RECORD: record})
 
 
-class _Loss(Enum):
-    """Why the server got no answer."""
-
-    LATE = "missed the deadline"
-    LEFT = "left"
-    OUT_OF_MEMORY = "ran out of memory"
-    FAILED = "failed"
-
-
-@dataclass
-class _Account:
-    """What one device has used so far, and why its latest answer is missing, if it is."""
-
-    client: int
-    device: Device
-    bytes_up: int = 0
-    bytes_down: int = 0
-    cpu_seconds: float = 0.0
-    slowest_reply_seconds: float = 0.0
-    peak_memory_mb: float = 0.0
-    loss: _Loss | None = None
-
-
 @dataclass
 class _Exchange:
-    """Messages that were pushed together. `step` is the first, if they belong to a secure sum."""
+    """Messages that were pushed together.
 
-    step: m.Instruction | None
-    asked: list[int] = field(default_factory=list)
-    answered: list[int] = field(default_factory=list)
+    Attributes
+    ----------
+    round
+        The round that they belong to. The report never sees that of a `Close`.
+    is_plain
+        Whether they are the whole round, so that a reply counts as soon as it arrives.
+    moment
+        The share of the run that is over when they are answered.
+    missing
+        How many have had neither a reply nor an error in time.
+    """
+
+    round: FleetRound
+    is_plain: bool
+    moment: float
+    missing: int
     slowest_seconds: float = 0.0
 
 
@@ -119,20 +127,42 @@ class FleetGrid(ForwardingGrid):
         devices_for: Callable[[int], Sequence[Device]],
         deadline: float,
         server_clock: CpuClock,
+        rounds: int | None,
     ) -> None:
         super().__init__(grid)
         self._devices_for = devices_for
         self._deadline = deadline
         self._exchanges: list[_Exchange] = []
         self._sent: dict[str, _Sent] = {}
-        # By node id. Under `flwr run` those are random, and only a reply says which client it is.
-        self._accounts: dict[int, _Account] = {}
-        self._devices: Sequence[Device] = ()
+        self._accounts = Accounts()
+        self._planned_rounds = rounds
+        self._open_round: FleetRound | None = None
+
+        # When the strategy last asked for the nodes, and its pauses since it began to wait.
+        self._listed_at: float | None = None
+        self._pauses: list[float] = []
 
         # Whatever this thread computes between two calls of the grid is the server's own work.
         self._server_clock = server_clock
         self._server_seconds = 0.0
         self._server_resumed_at: float | None = None
+
+    @override
+    def get_node_ids(self) -> list[int]:
+        """List no device that has left, as a SuperLink lists no node that is offline."""
+        gone = self._accounts.gone()
+        nodes = [node for node in self.behind.get_node_ids() if node not in gone]
+        if gone and self._is_waiting():
+            raise DropoutError(
+                f"the strategy waits for more than the {len(nodes)} nodes that are still there. "
+                f"{self.departures()}"
+            )
+        return nodes
+
+    @override
+    def get_nodes(self) -> list[Any]:
+        listed = set(self.get_node_ids())
+        return [node for node in self.behind.get_nodes() if node.node_id in listed]
 
     @override
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
@@ -165,39 +195,75 @@ class FleetGrid(ForwardingGrid):
             replies = list(self.behind.send_and_receive(messages, timeout=timeout))
             self._begin_exchange(messages)
             judged = map(self._as_seen, replies)
-            return [seen for seen, loss in judged if loss not in (_Loss.LATE, _Loss.LEFT)]
+            return [seen for seen, loss in judged if loss not in (Loss.LATE, Loss.LEFT)]
 
     def report(self) -> FleetReport:
-        """Return the time to the answer, who finished, and what each kind of device used."""
+        """Return the time that the run took, who finished, and what each kind of device used."""
         with self._server_paused():
-            finishers, keepers = self._finishers_and_keepers()
-            kinds = sorted({device.kind for device in self._devices})
+            accounts = self._accounts
+            finishers = [accounts.by_node[node].client for node in accounts.finishers()]
+            kinds = sorted({device.kind for device in accounts.devices})
             exchange_seconds = tuple(map(self._seconds_of, self._exchanges))
+            outlasted_plan = len(accounts.work) > 1 and self._planned_rounds is None
             return FleetReport(
                 seconds=sum(exchange_seconds) + self._server_seconds,
+                has_answer=accounts.has_answer(),
                 server_seconds=self._server_seconds,
                 exchange_seconds=exchange_seconds,
                 deadline=self._deadline,
-                finishers=tuple(sorted(self._accounts[node].client for node in finishers)),
-                kinds=tuple(self._kind_report(kind, finishers, keepers) for kind in kinds),
+                finishers=tuple(sorted(finishers)),
+                kinds=tuple(map(accounts.kind_report, kinds)),
+                left_at_once=outlasted_plan and bool(accounts.gone()),
             )
 
-    def explanations(self) -> Iterator[str]:
-        """Say what about the fleet may have stopped a run, and which setting changes that."""
-        accounts = self._accounts.values()
-        losses = Counter(account.loss for account in accounts)
-        if causes := [f"{losses[loss]} {loss.value}" for loss in _Loss if losses[loss]]:
-            yield f"Of the modelled devices, {', '.join(causes)}"
-        if losses[_Loss.LATE]:
-            slowest = max(account.slowest_reply_seconds for account in accounts)
-            yield (
-                f"Raise deadline, which is {self._deadline:g} s: the slowest reply so far took "
-                f"{slowest:.3g} s"
-            )
-        present = [account.device for account in accounts if account.loss is None]
-        declining = [device.kind for device in present if not device.profile.keeper]
-        if declining and len(present) - len(declining) < MIN_KEEPERS:
-            yield f"In a fleet, devices says who is willing, as in '{declining[0]}: keeper=true'"
+    def departures(self) -> str:
+        """Say how many devices have left and what to do about it, or nothing if none has."""
+        gone = self._accounts.gone()
+        if not gone:
+            return ""
+        return (
+            f"Of the modelled devices, {len(gone)} left. Lower leaving in devices, or simulate "
+            "more nodes"
+        )
+
+    def caused_all_losses(self) -> bool:
+        """Whether the round in hand lost devices to the model alone, and none to their app."""
+        losses = self._open_round.all_losses() if self._open_round else {}
+        return bool(losses) and Loss.FAILED not in losses.values()
+
+    @contextmanager
+    def _round(
+        self, purpose: Purpose, asked: set[int], name: bytes, of: int | None
+    ) -> Iterator[set[int]]:
+        self._planned_rounds = self._planned_rounds or of
+        current = self._accounts.begin(purpose, asked, name)
+        self._open_round = current
+        counted: set[int] = set()
+        try:
+            yield counted
+        except (DropoutError, RefusalError) as error:
+            # To the protocol, a late device is just one more that went offline.
+            advice: list[str] = []
+            if isinstance(error, DropoutError):
+                advice += self._accounts.advice_on_losses(current, self._deadline)
+            if "keeper" in str(error):
+                advice += self._accounts.advice_on_keepers(current)
+            error.args = (". ".join([str(error), *advice]),)
+            raise
+        finally:
+            self._open_round = None
+        current.counted = counted
+
+    def _is_waiting(self) -> bool:
+        """Flower's strategies wait for nodes without a timeout, and no device comes back."""
+        now = time.monotonic()
+        pause = 0.0 if self._listed_at is None else now - self._listed_at
+        self._listed_at = now
+        if pause < _SHORTEST_PAUSE_SECONDS:
+            self._pauses.clear()
+            return False
+        self._pauses.append(pause)
+        return len(self._pauses) >= _ASKS_OF_A_WAIT and sum(self._pauses) > _SECONDS_OF_A_WAIT
 
     @contextmanager
     def _server_paused(self) -> Iterator[None]:
@@ -212,52 +278,91 @@ class FleetGrid(ForwardingGrid):
         """Note messages that were pushed already, which is when they get their ids."""
         if not messages:
             return
-        exchange = _Exchange(_step_of(messages[0]))
+        self._listed_at = None
+        nodes = {message.metadata.dst_node_id for message in messages}
+        exchange = self._exchange_of(messages, nodes)
+        exchange.round.awaited |= nodes
         self._exchanges.append(exchange)
         for message in messages:
             node = message.metadata.dst_node_id
-            exchange.asked.append(node)
             self._sent[message.metadata.message_id] = _Sent(exchange, node, _size_of(message))
 
-    def _as_seen(self, reply: Message) -> tuple[Message, _Loss | None]:
+    def _exchange_of(self, messages: Sequence[Message], nodes: set[int]) -> _Exchange:
+        """Find the round that the messages belong to, and their moment in the run."""
+        step = _step_of(messages[0])
+        message_type = messages[0].metadata.message_type
+        current = self._open_round
+        is_plain = current is None
+        if current is None:
+            # The types of all our own messages begin alike. Outside a round they only end a run.
+            if step is not None or message_type.startswith(MESSAGE_TYPE):
+                return _Exchange(FleetRound("other", nodes), False, 0.0, len(messages))
+            is_training = message_type.partition(".")[0] == MessageType.TRAIN
+            current = self._accounts.begin("train" if is_training else "other", nodes)
+        if isinstance(step, m.Unmask):
+            current.keepers = set(step.dealers)
+
+        stage = _LAST_STAGE
+        if current.purpose != "other":
+            stage = _STAGE_OF.get(type(step), _LAST_STAGE)
+        rounds_over = len(self._accounts.work) - 1 + (stage + 1) / _STAGES
+        moment = rounds_over / (self._planned_rounds or 1)
+        return _Exchange(current, is_plain, moment, len(messages))
+
+    def _as_seen(self, reply: Message) -> tuple[Message, Loss | None]:
         """Return what the server gets of a reply, and why that is no answer, if it is none."""
         sent = self._sent.pop(reply.metadata.reply_to_message_id)
         if reply.has_error():
             # This is the simulation's own failure, such as that of a Ray actor.
-            if sent.node in self._accounts:
-                self._accounts[sent.node].loss = _Loss.FAILED
-            return reply, _Loss.FAILED
+            self._note(sent, Loss.FAILED)
+            return reply, Loss.FAILED
 
         reading, bare = _taken_apart(reply)
         account = self._account_of(sent.node, reading)
-        account.loss = self._charge(account, sent, reading, _size_of(bare))
-        if account.loss is None:
-            sent.exchange.answered.append(sent.node)
-        if account.loss is None or account.loss is _Loss.FAILED:
-            return bare, account.loss
-        error = Error(_NODE_UNAVAILABLE, f"the modelled device {account.loss.value}")
-        return make_message(reply.metadata, error=error), account.loss
+        loss = self._charge(account, sent, reading, _size_of(bare))
+        self._note(sent, loss)
+        if loss is None or loss is Loss.FAILED:
+            return bare, loss
+        error = Error(_NODE_UNAVAILABLE, f"the modelled device {loss.value}")
+        return make_message(reply.metadata, error=error), loss
 
-    def _account_of(self, node: int, reading: MeterReading) -> _Account:
-        if not self._devices:
-            self._devices = self._devices_for(reading.clients)
-        if node not in self._accounts:
-            self._accounts[node] = _Account(reading.client, self._devices[reading.client])
-        return self._accounts[node]
+    def _note(self, sent: _Sent, loss: Loss | None) -> None:
+        exchange = sent.exchange
+        exchange.round.awaited.discard(sent.node)
+        if loss not in (Loss.LATE, Loss.LEFT):
+            exchange.missing -= 1
+        if loss is not None:
+            exchange.round.losses.setdefault(sent.node, loss)
+        elif exchange.is_plain:
+            exchange.round.counted.add(sent.node)
+
+    def _account_of(self, node: int, reading: MeterReading) -> Account:
+        accounts = self._accounts
+        if not accounts.devices:
+            accounts.devices = self._devices_for(reading.clients)
+        if node not in accounts.by_node:
+            accounts.by_node[node] = Account(reading.client, accounts.devices[reading.client])
+        return accounts.by_node[node]
 
     def _charge(
-        self, account: _Account, sent: _Sent, reading: MeterReading, bytes_up: int
-    ) -> _Loss | None:
+        self, account: Account, sent: _Sent, reading: MeterReading, bytes_up: int
+    ) -> Loss | None:
         """Charge a message and its reply to a device. Return why the reply is lost, if it is."""
         device = account.device
-        if account.loss is _Loss.LEFT or _leaves_now(device, sent.exchange.step):
-            return _Loss.LEFT
+        exchange = sent.exchange
+        if account.left_in is None and _leaves(device, exchange, reading):
+            account.left_in = len(self._accounts.work) - 1
+        if account.left_in is not None:
+            return Loss.LEFT
 
         # The measured peak includes the reply, unless that fitted into memory freed earlier.
         memory_mb = _RESTING_MB + (sent.size + max(reading.peak_bytes, bytes_up)) / 1e6
         account.peak_memory_mb = max(account.peak_memory_mb, memory_mb)
         if memory_mb > device.profile.memory_mb:
-            return _Loss.OUT_OF_MEMORY
+            # The error comes once the message has arrived.
+            seconds = device.link_seconds(sent.size, 0)
+            exchange.slowest_seconds = max(exchange.slowest_seconds, seconds)
+            return Loss.OUT_OF_MEMORY
 
         cpu_seconds = device.cpu_seconds(reading.cpu_seconds)
         seconds = cpu_seconds + device.link_seconds(sent.size, bytes_up)
@@ -265,49 +370,39 @@ class FleetGrid(ForwardingGrid):
         account.bytes_up += bytes_up
         account.cpu_seconds += cpu_seconds
         account.slowest_reply_seconds = max(account.slowest_reply_seconds, seconds)
-        sent.exchange.slowest_seconds = max(sent.exchange.slowest_seconds, seconds)
-        if reading.error:
-            return _Loss.FAILED
-        return _Loss.LATE if seconds > self._deadline else None
+        exchange.slowest_seconds = max(exchange.slowest_seconds, seconds)
+        if seconds > self._deadline:
+            return Loss.LATE
+        return Loss.FAILED if reading.error else None
 
     def _seconds_of(self, exchange: _Exchange) -> float:
-        is_complete = len(exchange.answered) == len(exchange.asked)
-        return exchange.slowest_seconds if is_complete else self._deadline
+        if exchange.missing:
+            return self._deadline
+        return min(exchange.slowest_seconds, self._deadline)
 
-    def _finishers_and_keepers(self) -> tuple[set[int], set[int]]:
-        """Return the nodes of the last secure sum or plain round.
 
-        A secure sum holds the values of exactly those who are asked to unmask it, whether or not
-        they then reply.
-        """
-        for exchange in reversed(self._exchanges):
-            if exchange.step is None:
-                return set(exchange.answered), set()
-            if isinstance(exchange.step, m.Unmask):
-                return set(exchange.asked), set(exchange.step.dealers)
-        return set(), set()
+def fleet_behind(grid: Grid) -> FleetGrid | None:
+    """Return the fleet through which a grid reaches its nodes, if there is one."""
+    while isinstance(grid, ForwardingGrid):
+        if isinstance(grid, FleetGrid):
+            return grid
+        grid = grid.behind
+    return None
 
-    def _kind_report(self, kind: str, finishers: set[int], keepers: set[int]) -> KindReport:
-        accounts = {node: each for node, each in self._accounts.items() if each.device.kind == kind}
-        finished = [each for node, each in accounts.items() if node in finishers]
-        losses = Counter(each.loss for node, each in accounts.items() if node not in finishers)
-        return KindReport(
-            kind=kind,
-            devices=sum(device.kind == kind for device in self._devices),
-            finished=len(finished),
-            late=losses[_Loss.LATE],
-            left=losses[_Loss.LEFT],
-            out_of_memory=losses[_Loss.OUT_OF_MEMORY],
-            failed=losses[_Loss.FAILED],
-            keepers=len(keepers & accounts.keys()),
-            bytes_up=_median([each.bytes_up for each in finished]),
-            bytes_down=_median([each.bytes_down for each in finished]),
-            cpu_seconds=_median([each.cpu_seconds for each in finished]),
-            slowest_reply_seconds=max(
-                (each.slowest_reply_seconds for each in accounts.values()), default=0.0
-            ),
-            peak_memory_mb=max((each.peak_memory_mb for each in accounts.values()), default=0.0),
-        )
+
+def fleet_round(
+    grid: Grid, purpose: Purpose, asked: Iterable[int], *, name: bytes = b"", of: int | None = None
+) -> AbstractContextManager[set[int]]:
+    """Tell a fleet that the block's exchanges are one round. On any other grid, do nothing.
+
+    The block adds the nodes whose values counted to the set that it is given. If it raises, none
+    did, and the error gains the fleet's reasons. A block with the `name` of the one before is
+    another attempt at that round. `of` is the number of rounds in the run, where that is known.
+    """
+    fleet = fleet_behind(grid)
+    if fleet is None:
+        return nullcontext(set())
+    return fleet._round(purpose, set(asked), name, of)
 
 
 def _taken_apart(reply: Message) -> tuple[MeterReading, Message]:
@@ -332,16 +427,12 @@ def _step_of(message: Message) -> m.Instruction | None:
     return codec.decode(m.INSTRUCTIONS, unpack(message.content).step)
 
 
-def _leaves_now(device: Device, step: m.Instruction | None) -> bool:
-    """A plain round has only one stage, so a device that leaves at all leaves there."""
-    if step is None:
-        return device.leaves_at is not None
-    return device.leaves_at == type(step).__name__
+def _leaves(device: Device, exchange: _Exchange, reading: MeterReading) -> bool:
+    """The settings `dropout` and `flaky` make a client leave too, by a SuperLink's error."""
+    if reading.error and reading.error[0] == _NODE_UNAVAILABLE:
+        return True
+    return device.leaves_at is not None and device.leaves_at < exchange.moment
 
 
 def _size_of(message: Message) -> int:
     return int(message_to_proto(message).ByteSize())
-
-
-def _median(values: Sequence[float]) -> float | None:
-    return float(median(values)) if values else None

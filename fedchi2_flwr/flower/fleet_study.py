@@ -5,7 +5,6 @@ from dataclasses import replace
 from flwr.serverapp import Grid
 
 from fedchi2_flwr.engine.runner import gathered
-from fedchi2_flwr.errors import DropoutError, RefusalError
 from fedchi2_flwr.flower.fleet import Fleet
 from fedchi2_flwr.flower.strategy import FedChi2Strategy
 from fedchi2_flwr.results.kinds import AnyResult
@@ -18,11 +17,6 @@ def start_on_fleet(
     if fleet is None:
         return strategy.start(grid)
     timed = fleet.grid(grid)
-    try:
-        result = strategy.start(timed)
-    except (DropoutError, RefusalError) as error:
-        # To the session, a late device is just one more that went offline.
-        error.args = (". ".join([str(error), *timed.explanations()]),)
-        raise
+    result = strategy.start(timed)
     report = timed.report()
     return gathered([replace(part, fleet=report) for part in result.parts])

@@ -8,6 +8,7 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedchi2_flwr.flower.envelope import MESSAGE_TYPE, pack, unpack
+from fedchi2_flwr.flower.fleet_grid import fleet_behind
 from fedchi2_flwr.wire.codec import Envelope, encode
 from fedchi2_flwr.wire.messages import Refused
 
@@ -28,17 +29,23 @@ class GridTransport:
     """A session's `Transport` over a Flower grid.
 
     `contents` holds, by node, the records for the node's own handler. They travel with each request
-    for its masked values.
+    for its masked values. `setup_hint` asks about the likely fault of an app that never answers.
     """
 
     grid: Grid
     message_type: str = MESSAGE_TYPE
     contents: Mapping[int, RecordDict] | None = None
+    setup_hint: str = "does the ClientApp have secure_sum_mod?"
 
     @property
     def run_id(self) -> int:
         """The id of Flower's run, to which all keys are bound."""
         return self.grid.run.run_id
+
+    @property
+    def hint(self) -> str:
+        """What to ask the user if nodes have failed and none has answered."""
+        return "" if is_fleets_doing(self.grid) else self.setup_hint
 
     def nodes(self) -> Iterable[int]:
         """Return the nodes that are connected now."""
@@ -54,6 +61,12 @@ class GridTransport:
                 packed.update(self.contents[node])
         for node, reply in deliver(self.grid, contents, self.message_type, timeout):
             yield node, _envelope_of(reply)
+
+
+def is_fleets_doing(grid: Grid) -> bool:
+    """Return whether a modelled fleet, and not the app, caused every loss of this round."""
+    fleet = fleet_behind(grid)
+    return fleet is not None and fleet.caused_all_losses()
 
 
 def _envelope_of(reply: Message) -> Envelope | None:

@@ -24,7 +24,7 @@ from fedchi2_flwr.errors import InputError, MessageError, SiteError
 from fedchi2_flwr.flower import handover, saved_state
 from fedchi2_flwr.flower.envelope import is_ours, pack, unpack, without_envelope
 from fedchi2_flwr.flower.internals import fitins_to_recorddict, make_message
-from fedchi2_flwr.flower.nodes import node_of
+from fedchi2_flwr.flower.nodes import device_may_keep, node_of
 from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire import messages as m
 from fedchi2_flwr.wire.codec import Envelope
@@ -159,7 +159,7 @@ def _app_may_keep(keeper: KeeperChoice, context: Context) -> bool:
     # Tested by equality, so that NumPy's booleans pass, and None or "false" do not.
     if answer not in (True, False):
         raise SiteError("the ClientApp's `keeper` function must return True or False")
-    return bool(answer)
+    return bool(answer) and device_may_keep()
 
 
 def _refusal(error: SiteError | MessageError, node: "Node") -> m.Refused:

@@ -9,6 +9,7 @@ import time
 from flwr.serverapp import Grid
 
 from fedchi2_flwr.errors import DropoutError, InputError
+from fedchi2_flwr.flower.fleet_grid import fleet_behind
 from fedchi2_flwr.flower.forwarding_grid import innermost
 from fedchi2_flwr.flower.local_grid import LocalGrid
 from fedchi2_flwr.limits import MIN_CLIENTS
@@ -50,6 +51,8 @@ def nodes_once_there_are(needed: int, grid: Grid, timeout: float) -> list[int]:
 
 def too_few(connected: int, needed: int, grid: Grid, timeout: float) -> DropoutError:
     """Return the error for a wait that ended with too few nodes."""
+    if departures := _departures(grid):
+        return DropoutError(f"only {connected} of {needed} nodes are still there. {departures}")
     waited = "" if _is_simulated(grid) else f" within {timeout:g} s"
     return DropoutError(
         f"only {connected} of {needed} nodes connected{waited}. In a simulation, pass "
@@ -68,11 +71,19 @@ def _is_simulated(grid: Grid) -> bool:
     return is_flowers_simulation(grid) or isinstance(innermost(grid), LocalGrid)
 
 
+def _departures(grid: Grid) -> str:
+    fleet = fleet_behind(grid)
+    return fleet.departures() if fleet else ""
+
+
 def _poll(grid: Grid, needed: int | None, timeout: float, patience: float) -> list[int]:
     """Stop at `needed` nodes, at the timeout, or when some came and then none for `patience`."""
     last_change = time.monotonic()
     deadline = last_change + timeout
     nodes = list(grid.get_node_ids())
+    if _departures(grid):
+        # The fleet's run is under way, and a device that has left does not come back.
+        return nodes
     while needed is None or len(nodes) < needed:
         now = time.monotonic()
         has_settled = bool(nodes) and now - last_change > patience

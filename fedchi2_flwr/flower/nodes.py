@@ -1,6 +1,9 @@
 """A Flower context as a site's node."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from flwr.app import Context
@@ -11,6 +14,8 @@ if TYPE_CHECKING:
 # Set by the in-process grid. An operator who sets it gives up the site's protections.
 IN_PROCESS = "fedchi2-in-process"
 
+_DEVICE_MAY_KEEP = ContextVar("fedchi2_device_may_keep", default=True)
+
 
 def node_of(context: Context) -> "Node":
     """Return the site's policy and log, as its node config names them."""
@@ -18,6 +23,25 @@ def node_of(context: Context) -> "Node":
     from fedchi2_flwr.site.node import Node
 
     return Node(context.node_config, context.run_id, is_virtual(context))
+
+
+@contextmanager
+def as_device(*, keeper: bool) -> Iterator[None]:
+    """Say whether the modelled device that answers in this block is willing to be a keeper.
+
+    A fleet wraps an app whose mod is made already. The node config is no way in either, since the
+    app reads it, and `is_virtual` knows a simulated node by its keys.
+    """
+    token = _DEVICE_MAY_KEEP.set(keeper)
+    try:
+        yield
+    finally:
+        _DEVICE_MAY_KEEP.reset(token)
+
+
+def device_may_keep() -> bool:
+    """Return False on a modelled device that declines to be a keeper, and otherwise True."""
+    return _DEVICE_MAY_KEEP.get()
 
 
 def is_virtual(context: Context) -> bool:

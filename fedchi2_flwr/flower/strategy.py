@@ -29,6 +29,7 @@ from fedchi2_flwr.engine.runner import Runner, gathered
 from fedchi2_flwr.engine.session import Reporter, Session
 from fedchi2_flwr.engine.study import Study, study_from
 from fedchi2_flwr.errors import ProtocolError
+from fedchi2_flwr.flower.fleet_grid import fleet_round
 from fedchi2_flwr.flower.grid_transport import GridTransport
 from fedchi2_flwr.flower.internals import GridClientProxy
 from fedchi2_flwr.flower.node_wait import wait_for_nodes
@@ -79,6 +80,7 @@ class TotalRes(FitRes):
 class _Running:
     """A study that has begun: the session that runs its sums, and the runner that plans them."""
 
+    grid: Grid
     session: Session
     runner: Runner
 
@@ -300,7 +302,7 @@ class FedChi2Strategy(Strategy, _Gives[ResultT]):
         nodes = wait_for_nodes(grid, self.federation.clients, self.federation.timeout)
         session = Session(GridTransport(grid), nodes, self.federation, self._progress)
         runner = Runner(self._study, session.quorum)
-        self._running = _Running(session, runner)
+        self._running = _Running(grid, session, runner)
         self._next_round = runner.round
         return session
 
@@ -324,7 +326,8 @@ class FedChi2Strategy(Strategy, _Gives[ResultT]):
             raise ProtocolError("configure_fit must return the instructions of FedChi2Strategy")
         # A round that fails is never asked again.
         self._next_round = None
-        with session.closing_on_failure():
+        on_fleet = fleet_round(self._running.grid, "sum", session.nodes, of=self._most_rounds)
+        with session.closing_on_failure(), on_fleet as counted:
             summed = TotalRes(
                 status=Status(Code.OK, ""),
                 parameters=_NO_PARAMETERS,
@@ -335,6 +338,7 @@ class FedChi2Strategy(Strategy, _Gives[ResultT]):
             )
             finishers = [proxy for proxy, _ in addressed if proxy.node_id in session.included]
             self.aggregate_fit(server_round, [(proxy, summed) for proxy in finishers], [])
+            counted.update(session.included)
 
 
 def _with_traffic(runner: Runner, session: Session) -> AnyResult:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fedchi2_flwr.engine.session import Reporter, Session
 from fedchi2_flwr.flower import grid_transport, node_wait
+from fedchi2_flwr.flower.fleet_grid import fleet_round
 from fedchi2_flwr.keywords import ParticipationKeywords
 from fedchi2_flwr.releases.catalog import CustomSum, Positive
 from fedchi2_flwr.releases.plan import Plan
@@ -116,9 +117,10 @@ class SecureSumWorkflow:
         session = Session(transport, nodes, self.federation, self.progress)
         plan = Plan(releases=(CustomSum(length=length, bound=bound),))
         only_round = Round(plan, session.quorum, Request())
-        with session.closing_on_failure():
+        with session.closing_on_failure(), fleet_round(grid, "sum", nodes) as counted:
             total = session.add_up(only_round)
             (opened,) = only_round.split(total)
+            counted.update(session.included)
         return SecureSum(opened.plain, tuple(sorted(session.included)))
 
     def wait_for_nodes(self, grid: Grid) -> list[int]:

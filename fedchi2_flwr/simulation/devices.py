@@ -14,12 +14,11 @@ import numpy as np
 from msgspec import Meta, structs
 
 from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.simulation.virtual_sites import STAGES
 from fedchi2_flwr.study.settings import converted
 from fedchi2_flwr.text import LONGEST_QUOTE, suggestion
 
 # The bounds keep out infinity and NaN, which no clock can add up.
-Positive = Annotated[float, Meta(ge=1e-6, le=1e12)]
+_Positive = Annotated[float, Meta(ge=1e-6, le=1e12)]
 _NotNegative = Annotated[float, Meta(ge=0, le=1e12)]
 
 # Added to the seed, so that a client's device is independent of its records and of `dropout`.
@@ -49,15 +48,27 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
         Whether it is willing to be a keeper.
     """
 
-    slowdown: Positive
-    down_mbps: Positive
-    up_mbps: Positive
+    slowdown: _Positive
+    down_mbps: _Positive
+    up_mbps: _Positive
     latency_ms: _NotNegative
-    memory_mb: Positive
+    memory_mb: _Positive
     leaving: Annotated[float, Meta(ge=0, le=1)] = 0.0
     spread: Annotated[float, Meta(ge=1, le=100)] = 1.0
     keeper: bool = True
 
+
+# What an error says that each figure must be.
+_RULES = {
+    "slowdown": "a factor from 1e-6 to 1e12, such as 4",
+    "down-mbps": "megabits a second, from 1e-6 to 1e12",
+    "up-mbps": "megabits a second, from 1e-6 to 1e12",
+    "latency-ms": "milliseconds, from 0 to 1e12",
+    "memory-mb": "megabytes, from 1e-6 to 1e12",
+    "leaving": "a chance from 0 to 1, such as 0.1 for 10%",
+    "spread": "a factor from 1 to 100",
+    "keeper": "true or false",
+}
 
 BUILT_IN = {
     "weak-phone": Profile(
@@ -94,14 +105,14 @@ class Device:
     cpu_factor, link_factor
         How many times longer it takes than the profile says, within the profile's `spread`.
     leaves_at
-        The stage of a secure sum at which it leaves, or None if it stays.
+        The share of the run that is over when it leaves, or None if it stays.
     """
 
     kind: str
     profile: Profile
     cpu_factor: float
     link_factor: float
-    leaves_at: str | None
+    leaves_at: float | None
 
     def cpu_seconds(self, measured: float) -> float:
         """Return how long it takes for work that took the simulating machine `measured` seconds."""
@@ -124,14 +135,14 @@ def dealt(
     order = rng.permutation(clients).tolist()
     exponents = rng.uniform(-1, 1, (clients, 2)).tolist()
     luck = rng.random(clients).tolist()
-    stages = rng.choice(STAGES, clients).tolist()
+    moments = rng.random(clients).tolist()
 
     devices = []
     for client in range(clients):
         kind = kinds[order[client]]
         profile = profiles[kind]
         cpu_factor, link_factor = (profile.spread**exponent for exponent in exponents[client])
-        leaves_at = stages[client] if luck[client] < profile.leaving else None
+        leaves_at = moments[client] if luck[client] < profile.leaving else None
         devices.append(Device(kind, profile, cpu_factor, link_factor, leaves_at))
     return devices
 
@@ -159,7 +170,9 @@ def shares_of(mix: object, profiles: Mapping[str, Profile]) -> dict[str, float]:
     shares = {}
     for kind, share in converted("fleet", dict[str, Any], mix).items():
         _check_kind("fleet", kind, profiles)
-        shares[kind] = converted(f"fleet: {kind}", _NotNegative, share)
+        shares[kind] = checked(
+            f"fleet: {kind}", _NotNegative, share, "a share of 0 or more, such as 20"
+        )
     if not any(shares.values()):
         raise InputError(f"fleet: give some kind of device a share above 0, as in {_MIX_EXAMPLE!r}")
     return shares
@@ -182,22 +195,33 @@ def profiles_of(devices: object) -> dict[str, Profile]:
 def _profile(kind: str, figures: Mapping[str, Any], known: Mapping[str, Profile]) -> Profile:
     """Figures that are not given come from the kind that it is `like`, or that has its name."""
     place = f"devices: {kind[:LONGEST_QUOTE]}"
-    given = {name.replace("-", "_"): value for name, value in figures.items()}
+    given = {name.replace("_", "-"): value for name, value in figures.items()}
     model = kind
     if "like" in given:
         model = str(given.pop("like"))
         _check_kind(place, model, known)
     values = structs.asdict(known[model]) if model in known else {}
 
-    fields = {field.name: field for field in structs.fields(Profile)}
+    fields = {field.name.replace("_", "-"): field for field in structs.fields(Profile)}
     for name, value in given.items():
         if name not in fields:
             advice = suggestion(name, [*fields, "like"])
             raise InputError(f"{place}: unknown figure {name[:LONGEST_QUOTE]!r}. {advice}")
-        values[name] = converted(f"{place}: {name}", fields[name].type, value)
-    if absent := [name for name, field in fields.items() if field.required and name not in values]:
+        field = fields[name]
+        values[field.name] = checked(f"{place}: {name}", field.type, value, _RULES[name])
+    absent = [name for name, each in fields.items() if each.required and each.name not in values]
+    if absent:
         raise InputError(f"{place}: give {', '.join(absent)}, or take them from like=mid-phone")
     return Profile(**values)
+
+
+def checked(name: str, annotation: Any, value: object, rule: str) -> Any:
+    """Return a value as the annotated type, or raise an InputError that gives the rule in words."""
+    try:
+        return converted(name, annotation, value)
+    except InputError:
+        shown = f"{value:g}" if isinstance(value, float) else repr(value)[:LONGEST_QUOTE]
+        raise InputError(f"{name} must be {rule}; got {shown}") from None
 
 
 def _check_kind(place: str, kind: str, profiles: Mapping[str, Profile]) -> None:

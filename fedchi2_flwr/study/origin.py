@@ -203,7 +203,7 @@ class Origin(Settings, frozen=True):
         ),
     ] = None
     deadline: Annotated[
-        Annotated[float, Meta(ge=1e-6, le=1e12)] | None,
+        Annotated[float, Meta(gt=0, le=1e12)] | None,
         Setting(
             Section.SIMULATION,
             "Seconds on the fleet's clock that the server waits in each exchange.",

@@ -32,6 +32,7 @@ from flwr.serverapp import Grid
 
 from fedchi2_flwr.errors import DropoutError, MessageError, ProtocolError, RefusalError
 from fedchi2_flwr.flower import grid_transport
+from fedchi2_flwr.flower.fleet_grid import fleet_round
 from fedchi2_flwr.limits import MIN_CLIENTS
 from fedchi2_flwr.secagg.key_sharing import Parcel
 from fedchi2_flwr.secagg.paillier import PublicKey
@@ -67,7 +68,8 @@ class EncryptedSums:
         self._last_error = ""
         self._last_was_refusal = False
         self._last_model: ArrayRecord | None = None
-        self.parcels = self._have_key_dealt(self._collect_offers(nodes), bits)
+        with fleet_round(grid, "other", nodes):
+            self.parcels = self._have_key_dealt(self._collect_offers(nodes), bits)
         any_parcel = next(iter(self.parcels.values()))
         self._public_key = PublicKey(int.from_bytes(any_parcel.modulus))
 
@@ -78,6 +80,14 @@ class EncryptedSums:
 
         Ciphertexts are multiplied as they come, so memory does not grow with the clients.
         """
+        with fleet_round(self._grid, "train", contents) as counted:
+            model, included = self._checked_sum(contents, fewest)
+            counted.update(included)
+        return model, included
+
+    def _checked_sum(
+        self, contents: Mapping[int, RecordDict], fewest: int
+    ) -> tuple[ArrayRecord, set[int]]:
         total = b""
         first_plan: Averaging | None = None
         included: set[int] = set()
@@ -128,9 +138,10 @@ class EncryptedSums:
         for node, reply in self._ask(dict.fromkeys(nodes, content)):
             offers[node] = codec.decode(_PUBLIC_KEYS, orders.attached(reply))
         if not offers:
-            raise NobodyAnswersError(
-                f"no client offered a key ({self._last_error}); {NOT_WRAPPED_HINT}"
-            )
+            problem = f"no client offered a key ({self._last_error})"
+            if not grid_transport.is_fleets_doing(self._grid):
+                problem += f"; {NOT_WRAPPED_HINT}"
+            raise NobodyAnswersError(problem)
         self._require(len(offers), MIN_CLIENTS)
         return offers
 

@@ -14,21 +14,22 @@ forget what is left. See "Training" in `docs/internals/protocol.md`, and "The se
 """
 
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
 
 from flwr.app import RecordDict
 from flwr.serverapp import Grid
 
 from fedchi2_flwr.engine.session import CLOSE_SECONDS, Session
 from fedchi2_flwr.errors import DropoutError, FedChi2Error, ProtocolError
+from fedchi2_flwr.flower.fleet_grid import fleet_round
 from fedchi2_flwr.flower.grid_transport import GridTransport
 from fedchi2_flwr.releases.catalog import SumSeries
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.rounds import Request, Round
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.study_wide import Participation
-from fedchi2_flwr.training import addressing
+from fedchi2_flwr.training import addressing, orders
 from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire.codec import Envelope
 from fedchi2_flwr.wire.messages import Close
@@ -78,7 +79,9 @@ class MaskedSums:
         self._expected_sums = expected_sums
         # The transport reads this dictionary, and sends a node its entry when it asks for an input.
         self._contents: dict[int, RecordDict] = {}
-        self._transport = GridTransport(grid, addressing.MESSAGE_TYPE, self._contents)
+        self._transport = GridTransport(
+            grid, addressing.MESSAGE_TYPE, self._contents, NOT_WRAPPED_HINT
+        )
         self._series: _Series | None = None
         self._holding_secrets: set[int] = set()
 
@@ -100,7 +103,9 @@ class MaskedSums:
         self._holding_secrets |= contents.keys()
         unmaskings_before = session.unmaskings
         try:
-            (opened,) = current.split(session.add_up(current, needs_all))
+            with self._fleet_round(contents) as counted:
+                (opened,) = current.split(session.add_up(current, needs_all))
+                counted.update(session.included)
         except ProtocolError as error:
             self._series = None
             if session.bytes_up == 0:
@@ -112,6 +117,9 @@ class MaskedSums:
             self.included = frozenset(session.included)
             self.is_bound = session.is_bound
             self.may_be_open = session.unmaskings > unmaskings_before
+            if session.bytes_up:
+                # So the app is wrapped, whatever goes wrong in a later session.
+                self._transport = replace(self._transport, setup_hint="")
         series.sums_done += 1
         return opened.plain, session.included
 
@@ -133,9 +141,16 @@ class MaskedSums:
         with suppress(FedChi2Error):
             list(self._transport.deliver("close", envelopes, timeout))
 
+    def _fleet_round(self, contents: Mapping[int, RecordDict]) -> AbstractContextManager[set[int]]:
+        order = orders.order_in(next(iter(contents.values())))
+        if isinstance(order, orders.Work) and order.task == "train":
+            # A sum under a wider plan has the same nonce, and asks for the same updates.
+            return fleet_round(self._grid, "train", contents, name=order.nonce)
+        return fleet_round(self._grid, "other", contents)
+
     def _new_series(self, contents: Mapping[int, RecordDict]) -> _Series:
         # The next round will draw another sample, so keys for many sums would be wasted on it.
         is_sample = len(contents) < len(list(self._grid.get_node_ids()))
         count = min(self._expected_sums, _SUMS_FOR_A_SAMPLE if is_sample else _MOST_SUMS)
-        session = Session(self._transport, contents, self._participation, hint=NOT_WRAPPED_HINT)
+        session = Session(self._transport, contents, self._participation)
         return _Series(session, Plan(releases=(SumSeries(count=count),)))

@@ -165,7 +165,7 @@ def test_the_finishers_are_those_in_the_answer_whenever_the_others_leave(clock, 
     assert result.statistic == pytest.approx(scipy_test(pooled).statistic, abs=2e-4)
     restless = kinds(report)["restless"]
     assert restless.left + restless.finished == 2
-    assert 120 in report.exchange_seconds
+    assert report.exchange_seconds.count(120) >= bool(restless.left)
 
 
 @pytest.mark.parametrize("masked", [False, True])
@@ -294,15 +294,17 @@ def test_nodes_that_are_not_measured_are_refused(clock):
         (["--fleet", "server=1,server=2"], "server is given twice"),
         (["--fleet", "server=0"], "a share above 0"),
         (["--fleet", ""], "a share above 0"),
-        (["--fleet", "server=-1"], "fleet: server: expected float >= 0"),
-        (["--fleet", "server=nan"], "fleet: server: expected float"),
-        (["--fleet", "server", "--deadline", "0"], "deadline: expected float"),
+        (["--fleet", "server=-1"], "fleet: server must be a share of 0 or more"),
+        (["--fleet", "server=nan"], "such as 20; got nan"),
+        (["--fleet", "server", "--deadline", "0"], "deadline: expected float > 0"),
         (["--deadline", "5"], "set fleet too"),
         (["--fleet", "pi", "--devices", "pi slowdown=2"], "cannot read 'pi slowdown=2'"),
-        (["--fleet", "pi", "--devices", "pi: slowdown=2"], "give down_mbps, up_mbps"),
+        (["--fleet", "pi", "--devices", "pi: slowdown=2"], "give down-mbps, up-mbps"),
         (["--fleet", "pi", "--devices", "pi: like=cake"], "no kind of device 'cake'"),
         (["--fleet", "server", "--devices", "server: slowdwn=2"], "slowdown"),
-        (["--fleet", "server", "--devices", "server: leaving=2"], "leaving: expected float <= 1"),
+        (["--fleet", "server", "--devices", "server: leaving=2"], "0.1 for 10%; got 2"),
+        (["--fleet", "server", "--devices", "server: keeper=no"], "true or false; got 'no'"),
+        (["--fleet", "server", "--devices", "server: up_mbps=0"], "up-mbps must be megabits"),
     ],
 )
 def test_bad_input_is_named(cli, options, message):
@@ -368,8 +370,11 @@ def test_a_ledger_and_several_analyses_keep_the_report(cli):
 def test_the_page_runs_as_typed(cli, capsys):
     page = (ROOT / "docs" / "reference" / "fleets.md").read_text("utf-8")
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
-    exec(blocks["python"], {})
-    assert "mid-phone: " in capsys.readouterr().out
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(code, names)
+        assert "mid-phone: " in capsys.readouterr().out
+    assert names["grid"].report().kinds[0].updates_counted
     own = tomllib.loads(blocks["toml"])
     Fleet(own["fleet"], devices=own["devices"])
     _, *words = shlex.split(blocks["sh"])
