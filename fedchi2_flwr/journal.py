@@ -8,9 +8,10 @@ cut short. Any other line that cannot be read is damage, and is an error.
 import json
 import os
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from filelock import FileLock
 
@@ -21,7 +22,7 @@ _LOCK_SECONDS = 30
 # Every entry begins like this.
 _START = b'{"format": '
 # Ends a line that a crash cut short.
-_TORN = b" (cut short)"
+TORN = b" (cut short)"
 
 
 class Journal:
@@ -32,19 +33,17 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.lock = FileLock(f"{os.path.realpath(path)}.lock", timeout=_LOCK_SECONDS)
+        self.real_path = os.path.realpath(path)
+        self.lock = FileLock(f"{self.real_path}.lock", timeout=_LOCK_SECONDS)
 
     def append(self, **entry: Any) -> None:
         """Add an entry, and return only when it is on disk."""
-        time = datetime.now(UTC).isoformat(timespec="seconds")
-        line = json.dumps({"format": JOURNAL_FORMAT, "time": time, **entry}).encode() + b"\n"
+        line = line_of(**entry)
         with self.lock, open(self.path, "a+b", opener=_open_privately) as file:
-            file.seek(max(file.tell() - 1, 0))
-            last_byte = file.read(1)
-            if last_byte not in (b"", b"\n"):
-                line = self._ending_of_last_line() + line
-            file.write(line)
-            file.flush()
+            if file.tell() == 0:
+                sync_folder(os.path.dirname(self.real_path))
+            self._end_last_line(file)
+            self._write(file, line)
             os.fsync(file.fileno())
 
     def entries(self) -> list[dict[str, Any]]:
@@ -52,8 +51,9 @@ class Journal:
         lines = self._lines()
         entries = []
         for number, line in enumerate(lines, 1):
-            entry = _parsed(line)
-            if entry is None and _can_be_skipped(line, is_last=number == len(lines)):
+            entry = parsed(line)
+            is_last = number == len(lines)
+            if entry is None and (is_void(line) or (is_last and is_unfinished(line))):
                 continue
             if entry is None or entry.get("format") != JOURNAL_FORMAT:
                 raise InputError(
@@ -63,23 +63,51 @@ class Journal:
             entries.append(entry)
         return entries
 
-    def _ending_of_last_line(self) -> bytes:
-        """A last line without a line break can still be a whole entry, which must keep counting."""
-        is_whole = _parsed(self._lines()[-1]) is not None
-        return b"\n" if is_whole else _TORN + b"\n"
+    def _write(self, file: IO[bytes], line: bytes) -> None:
+        file.write(line)
+        file.flush()
+
+    def _end_last_line(self, file: IO[bytes]) -> None:
+        """Mark a line that a crash cut short. A whole entry keeps counting, and damage stays so."""
+        file.seek(max(file.tell() - 1, 0))
+        if file.read(1) in (b"", b"\n"):
+            return
+        last = self._lines()[-1]
+        is_torn = parsed(last) is None and is_unfinished(last)
+        file.write(TORN + b"\n" if is_torn else b"\n")
 
     def _lines(self) -> list[bytes]:
         return re.split(rb"\r\n?|\n", self.path.read_bytes()) if self.path.exists() else []
 
 
-def _can_be_skipped(line: bytes, is_last: bool) -> bool:
-    """Whether a line that is no entry is blank, or is what a crash left of one."""
-    if not line.strip() or line.rstrip().endswith(_TORN):
-        return True
-    return is_last and _START.startswith(line[: len(_START)])
+def line_of(**entry: Any) -> bytes:
+    """Return the line that stores an entry, with the present time."""
+    time = datetime.now(UTC).isoformat(timespec="seconds")
+    return json.dumps({"format": JOURNAL_FORMAT, "time": time, **entry}).encode() + b"\n"
 
 
-def _parsed(line: bytes) -> dict[str, Any] | None:
+def sync_folder(folder: str | os.PathLike[str]) -> None:
+    """Make a file's new name outlast a power cut, where the system has a way to ask for that."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def is_void(line: bytes) -> bool:
+    """Say whether a line is blank, or has been marked as cut short."""
+    return not line.strip() or line.rstrip().endswith(TORN)
+
+
+def is_unfinished(line: bytes) -> bool:
+    """Say whether a line begins as an entry does, and has no end."""
+    return _START.startswith(line[: len(_START)]) and not line.endswith((b"\n", b"\r"))
+
+
+def parsed(line: bytes) -> dict[str, Any] | None:
+    """Return the JSON object on a line, if there is one."""
     try:
         entry = json.loads(line)
     except (ValueError, RecursionError):

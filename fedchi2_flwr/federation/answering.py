@@ -20,6 +20,9 @@ key. Either can happen only once, and only an accepted message is worked on:
     came before, or may have            a refusal                    unchanged  unchanged
     is anything else                    a refusal                    unchanged  has it
 
+A request beyond its analyst's `allowance` is not accepted yet: the reply says when to send it
+again. The last two kinds are reported only within an allowance of their own.
+
 So a sender may repeat whatever was not answered, and only a run's own analyst can end it.
 docs/internals/security.md has the argument. Whatever goes wrong, the node lives on.
 """
@@ -28,11 +31,13 @@ import hashlib
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from fedchi2_flwr.errors import FedChi2Error, InputError, MessageError, SiteError
-from fedchi2_flwr.federation import signing
+from fedchi2_flwr.federation import allowance, signing
+from fedchi2_flwr.federation.allowance import Allowance
 from fedchi2_flwr.federation.approval_gate import ApprovalGate
 from fedchi2_flwr.federation.kept_replies import KeptReplies
 from fedchi2_flwr.federation.member_keys import MemberKeys
@@ -53,6 +58,7 @@ from fedchi2_flwr.wire.federation_messages import (
     ON_THE_WIRE,
     STEPS,
     Encrypted,
+    Later,
     Signed,
     Statement,
     Status,
@@ -60,7 +66,6 @@ from fedchi2_flwr.wire.federation_messages import (
     StudyRequest,
 )
 
-_MOST_RUNS_AT_ONCE = 16
 _MOST_REQUEST_BYTES = 4 * 2**20
 # How many more columns than the policy allows a plan may name, and still be logged in full.
 _MOST_COLUMNS_UNASKED = 100
@@ -70,6 +75,10 @@ _NO_SUCH_RUN = "the site has no such study in progress: it is over, or the node 
 # empty.
 _STRANGER = ""
 _STRANGER_SECONDS = 60
+# When to ask again for a place among the runs, and the least that is worth waiting.
+_SECONDS_FOR_A_PLACE = 1.0
+_LEAST_WAIT_SECONDS = 0.05
+_SECONDS_BETWEEN_NOTES_OF_SLOWING = 3600
 
 
 class _StaleError(MessageError):
@@ -93,6 +102,17 @@ class _Turn(NamedTuple):
     node: Node
 
 
+class _Account:
+    """What one analyst may still ask. Polling the status does not slow its studies."""
+
+    def __init__(self) -> None:
+        self.requests = {
+            purpose: Allowance(allowance.REQUESTS_AT_ONCE, allowance.SECONDS_PER_REQUEST)
+            for purpose in ("run", "status")
+        }
+        self.notes_of_slowing = Allowance(1, _SECONDS_BETWEEN_NOTES_OF_SLOWING)
+
+
 class Responder:
     """A site that serves its federation. It answers one message at a time, from any thread.
 
@@ -106,6 +126,13 @@ class Responder:
         # By the hash of the request that began each.
         self._runs: dict[bytes, SiteRun] = {}
         self._replies: defaultdict[str, KeptReplies] = defaultdict(KeptReplies)
+        self._accounts: defaultdict[str, _Account] = defaultdict(_Account)
+        self._reports = Allowance(allowance.REPORTS_AT_ONCE, allowance.SECONDS_PER_REPORT)
+        self._unreported = 0
+        # Reading a long log takes a moment, which should not fall on the first question.
+        with suppress(InputError):
+            site.node().past()
+            site.approvals.entries()
 
     def answer(self, data: bytes, run_id: int) -> bytes:
         """Return the reply to one message, and the same again if the message is repeated.
@@ -122,14 +149,17 @@ class Responder:
             turn = _Turn(message_hash, roster, self._site.keys(roster), self._site.node(run_id))
             reply = self._reply_to(data, turn)
             encoded = codec.encode(reply.message)
-            self._replies[reply.sender].keep(message_hash, encoded, reply.seconds)
+            if reply.seconds:
+                self._replies[reply.sender].keep(message_hash, encoded, reply.seconds)
             return encoded
 
     def note_foreign(self, kind: str, run_id: int) -> None:
         """Log a Flower message that is not part of this protocol, and gets no answer."""
+        if not self._may_report():
+            return
         kind = kind[:_MOST_LETTERS_OF_A_TYPE]
         self._tell(f"Ignored a message of type {kind!r} from run {run_id}")
-        self._site.node(run_id).log("foreign", type=kind)
+        self._site.node(run_id).log("foreign", type=kind, **self._omitted())
 
     def forget_stale(self) -> None:
         """Drop the secrets and records of abandoned runs, and the replies that nobody awaits.
@@ -139,8 +169,7 @@ class Responder:
         if not self._lock.acquire(blocking=False):
             return
         try:
-            live = [(run_hash, run) for run_hash, run in self._runs.items() if not run.is_over]
-            self._runs = dict(live[-_MOST_RUNS_AT_ONCE:])
+            self._runs = {key: run for key, run in self._runs.items() if not run.is_over}
             for replies in self._replies.values():
                 replies.drop_expired()
         finally:
@@ -154,7 +183,8 @@ class Responder:
             return self._reply_to_request(message, turn)
         except Exception as error:
             # Whatever went wrong, the node must live on, and say nothing of its records.
-            self._record_refusal(error, turn.node)
+            if self._may_report():
+                self._record_refusal(error, turn.node, was_accepted=False)
             return _Reply(
                 self._signed(turn, m.Refused(_reason(error))), _STRANGER, _STRANGER_SECONDS
             )
@@ -168,8 +198,12 @@ class Responder:
             terms = _verified_terms(request.terms, signed.signer, turn.roster)
             about |= {"study": terms.digest, "sites": terms.sites}
         with turn.node.log_locked():
-            if turn.node.has_received(request.key.hex()):
+            if request.key.hex() in turn.node.past().nonces:
                 raise _StaleError("the site has seen this request before, and refuses a replay")
+            # Only now is it known to be the analyst's doing, and not that of someone who replays.
+            if seconds := self._charge(signed, request, turn.node):
+                later = Later(max(seconds, _LEAST_WAIT_SECONDS))
+                return _Reply(self._signed(turn, later), signed.signer, seconds=0)
             turn.node.log("received", **about, nonce=request.key.hex())
         try:
             reply = self._signed(turn, self._begin(request, terms, turn))
@@ -197,6 +231,47 @@ class Responder:
             if not run.is_over:
                 self._runs[message.run] = run
         return _Reply(reply, run.terms.analyst, run.patience)
+
+    def _charge(self, signed: Signed, request: StudyRequest, node: Node) -> float:
+        """Count a request against its analyst's allowance, or return how long it must wait."""
+        analyst = signed.signer
+        account = self._accounts[analyst]
+        requests = account.requests[request.purpose]
+        seconds = requests.seconds_to_wait()
+        if not seconds and request.purpose == "run" and not self._make_place_for(analyst):
+            seconds = _SECONDS_FOR_A_PLACE
+        if not seconds:
+            requests.take(1 + len(signed.body) // allowance.BYTES_PER_REQUEST)
+        elif account.notes_of_slowing.take():
+            self._tell(f"{analyst} asks more than the rate limit allows, and has to wait")
+            node.log("slowed", analyst=analyst)
+        return seconds
+
+    def _make_place_for(self, analyst: str) -> bool:
+        """Say whether the analyst may begin a run, if need be in place of one that it has left."""
+        own = {key: run for key, run in self._runs.items() if run.terms.analyst == analyst}
+        if len(own) < allowance.RUNS_AT_ONCE:
+            return True
+        stalest = max(own, key=lambda key: own[key].seconds_overdue)
+        if not own[stalest].seconds_overdue:
+            return False
+        del self._runs[stalest]
+        return True
+
+    def _may_report(self) -> bool:
+        """Say whether a message that was not accepted may be reported, or else count it."""
+        if self._reports.take():
+            return True
+        if not self._unreported:
+            self._tell("Too many stray messages: they are turned away, and only some are reported")
+        self._unreported += 1
+        return False
+
+    def _omitted(self) -> dict[str, int]:
+        """Return the field that tells the log how many reports it has missed since the last."""
+        omitted = self._unreported
+        self._unreported = 0
+        return {"omitted": omitted} if omitted else {}
 
     def _begin(self, request: StudyRequest, terms: StudyTerms | None, turn: _Turn) -> Statement:
         node = turn.node
@@ -257,10 +332,10 @@ class Responder:
         return gate.contribute(current, count, tell)
 
     def _refusal(self, error: Exception, turn: _Turn) -> Signed:
-        self._record_refusal(error, turn.node)
+        self._record_refusal(error, turn.node, was_accepted=True)
         return self._signed(turn, m.Refused(_reason(error)))
 
-    def _record_refusal(self, error: Exception, node: Node) -> None:
+    def _record_refusal(self, error: Exception, node: Node, was_accepted: bool) -> None:
         # The text of an exception that is not ours could quote the records.
         detail = type(error).__name__
         if isinstance(error, FedChi2Error):
@@ -268,8 +343,9 @@ class Responder:
         self._tell(f"Refused: {detail}")
         if isinstance(error, _StaleError):
             return
+        omitted = {} if was_accepted else self._omitted()
         try:
-            node.log("refused", reason=_reason(error), detail=detail)
+            node.log("refused", reason=_reason(error), detail=detail, **omitted)
         except SiteError as failure:
             self._tell(f"Error: {failure}")
 

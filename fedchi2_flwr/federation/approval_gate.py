@@ -31,6 +31,10 @@ _NOT_APPROVED = {
     "ended": "the site's approval of study {id} ended when a member was removed",
     "revoked": "the site has revoked or declined study {id}",
 }
+_LIST_IS_FULL = (
+    "the site has not approved study {id}, and has no room for more of this analyst's studies on "
+    "its waiting list. Send its operator the study file, or ask again once they have decided others"
+)
 
 
 class ApprovalGate(Gate):
@@ -59,7 +63,7 @@ class ApprovalGate(Gate):
     def allowed_checks(self, question: Question) -> AllowedChecks:
         """Withhold a check that the operator was not told of when approving the study."""
         allowed = super().allowed_checks(question)
-        approval = self._site.approvals.entries().get(self._terms.digest)
+        approval = self._site.approvals.entry(self._terms)
         if self.node.policy.approved and not (approval and approval.covers_scale_check):
             return allowed._replace(scale=False)
         return allowed
@@ -86,21 +90,25 @@ class ApprovalGate(Gate):
         if state == "approved":
             return
         if self._may_wait and state is None:
-            approvals.note(self._terms)
+            if not approvals.note(self._terms):
+                raise SiteError(_LIST_IS_FULL.format(id=self._terms.id))
             state = "waiting"
         raise SiteError(_NOT_APPROVED[state].format(id=self._terms.id))
 
     def _needs_no_approval(self) -> bool:
         """Whether the policy lets this study run on its say alone."""
         terms = self._terms
-        policy = self._site.node().policy
+        node = self._site.node()
+        policy = node.policy
         # A formula that is not pinned is the analyst's own, even if all its columns are.
         if policy.require_approval or advice.unpinned(policy, terms.plan.question.names):
             return False
+        # After a repair the log may lack an answer, which only a person can weigh.
+        if node.past().has_gap:
+            return False
         # A revoked study must not come back with some harmless setting changed.
-        for revoked in self._site.approvals.in_state("revoked"):
-            if revoked.analyst == terms.analyst and set(revoked.columns) <= set(terms.columns):
-                return False
+        if self._site.approvals.has_revoked_a_part_of(terms):
+            return False
         # Fewer sites or another min_cell would bind later studies, so they need a person's say.
         has_usual_min_cell = not policy.checks_cells or terms.plan.min_cell in (0, policy.min_cell)
         return has_usual_min_cell and len(terms.sites) == len(self._site.roster().sites)

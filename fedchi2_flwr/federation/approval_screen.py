@@ -57,6 +57,11 @@ def sections(site: Site, terms: StudyTerms) -> list[ScreenSection]:
         *advice.beyond_the_plan(plan),
         *_other_runs(node.policy, terms, len(related), absent),
     ]
+    if node.past().has_gap:
+        cautions.append(
+            "The site's log was repaired, and may lack an earlier answer. So the site cannot tell "
+            "whether this study and an earlier one together show a small count or one site's part."
+        )
     return [
         ScreenSection("Who asks", [terms.analyst]),
         ScreenSection("Who takes part", list(_participants(terms, absent))),

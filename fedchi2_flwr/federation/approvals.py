@@ -16,22 +16,29 @@ A study is known by the digest of its terms, so any change to them makes it anot
 
 An approval also says which edition of the screen the operator read, since it can cover only the
 checks on the data that this screen named.
+
+A line whose terms cannot be read back harms only its own study, which is then not approved. Any
+other damage could hide any revocation, and approves nothing until `repair` has run.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.federation.terms import StudyTerms
-from fedchi2_flwr.journal import Journal
+from fedchi2_flwr.site.site_journal import SiteJournal
 
 ApprovalState = Literal["waiting", "approved", "expired", "revoked", "ended"]
 _ApprovalEvent = Literal["waiting", "approved", "revoked", "ended"]
 _SHORTEST_ID = 6
+# How much each analyst can put on the waiting list.
+MOST_WAITING = 100
+_MOST_WAITING_LETTERS = 16 * 2**20
 # The first edition's lines have no number. The second names the check of scale.
 _FIRST_SCREEN = 1
 _SCREEN_WITH_SCALE = 2
@@ -54,11 +61,21 @@ class Approval:
     """Where one study stands at a site, and since when. `until` is the end of an approval."""
 
     digest: str
-    state: ApprovalState
+    event: _ApprovalEvent
     since: datetime
     until: datetime | None
     encoded_terms: str
     screen: int
+
+    @property
+    def state(self) -> ApprovalState:
+        """Where the study stands now."""
+        if self.event != "approved":
+            return self.event
+        # An approval without a clear end must not last for ever.
+        if self.until is None or self.until.tzinfo is None:
+            return "expired"
+        return "approved" if datetime.now(UTC) < self.until else "expired"
 
     @property
     def covers_scale_check(self) -> bool:
@@ -68,32 +85,79 @@ class Approval:
     @property
     def terms(self) -> StudyTerms:
         """All that the study asks, as it was stored."""
-        return _decoded(self.encoded_terms, self.digest)
+        if self.stored_terms is None or not self.is_intact:
+            raise InputError(f"the entry of study {self.digest} is damaged")
+        return self.stored_terms
+
+    @cached_property
+    def stored_terms(self) -> StudyTerms | None:
+        """What the line holds, which after damage can be nothing, or another study's terms."""
+        return _decoded(self.encoded_terms)
+
+    @cached_property
+    def is_intact(self) -> bool:
+        """Whether the stored terms are those of the study that the line names."""
+        return self.stored_terms is not None and self.stored_terms.digest == self.digest
+
+
+class Decisions:
+    """The latest line on each study, by its digest, and the same sorted by their event."""
+
+    def __init__(self) -> None:
+        self.latest: dict[str, Approval] = {}
+        self.by_event: dict[str, dict[str, Approval]] = {
+            event: {} for event in get_args(_ApprovalEvent)
+        }
+
+    def add(self, entry: dict[str, Any]) -> None:
+        """Take in the file's next line, or raise if it is damaged."""
+        line = msgspec.convert(entry, _Line)
+        approval = Approval(line.study, line.event, line.time, line.until, line.terms, line.screen)
+        # The damage may be in the digest, and then the line was meant for the study in its terms.
+        is_withdrawal = line.event != "approved"
+        if is_withdrawal and approval.stored_terms and not approval.is_intact:
+            meant = approval.stored_terms.digest
+            if line.event != "waiting" or meant in self.by_event["approved"]:
+                self._put(replace(approval, digest=meant))
+        self._put(approval)
+
+    def _put(self, approval: Approval) -> None:
+        if earlier := self.latest.get(approval.digest):
+            del self.by_event[earlier.event][approval.digest]
+        self.latest[approval.digest] = approval
+        self.by_event[approval.event][approval.digest] = approval
 
 
 class Approvals:
-    """The file of a site's approvals. Each call reads it afresh, so a revocation acts at once."""
+    """The file of a site's approvals. Each call looks at it anew, so a revocation acts at once."""
 
     def __init__(self, path: Path) -> None:
-        self._journal = Journal(path)
+        self._journal = SiteJournal(path)
 
     def entries(self) -> dict[str, Approval]:
-        """Return the latest word on each study, by its digest."""
-        try:
-            lines = msgspec.convert(self._journal.entries(), list[_Line])
-        except (msgspec.ValidationError, OSError) as error:
-            raise InputError(f"{self._journal.path} is damaged or unreadable: {error}") from None
-        return {
-            line.study: Approval(
-                line.study, _state(line), line.time, line.until, line.terms, line.screen
-            )
-            for line in lines
-        }
+        """Return the latest word on each study whose terms can be read, by its digest."""
+        latest = dict(self._decisions().latest)
+        return {digest: entry for digest, entry in latest.items() if entry.is_intact}
+
+    def entry(self, terms: StudyTerms) -> Approval | None:
+        """Return the latest word on a study. Of a damaged one, only a revocation counts."""
+        entry = self._decisions().latest.get(terms.digest)
+        return entry if entry and (entry.is_intact or entry.event == "revoked") else None
 
     def state(self, terms: StudyTerms) -> ApprovalState | None:
         """Return where the study stands, or None if the file has never heard of it."""
-        entry = self.entries().get(terms.digest)
+        entry = self.entry(terms)
         return entry.state if entry else None
+
+    def has_revoked_a_part_of(self, terms: StudyTerms) -> bool:
+        """Say whether a study of this analyst's on some of these columns is revoked, or may be."""
+        columns = set(terms.columns)
+        for entry in self._with_event("revoked"):
+            if not entry.is_intact:
+                return True
+            if entry.terms.analyst == terms.analyst and set(entry.terms.columns) <= columns:
+                return True
+        return False
 
     def in_state(self, state: ApprovalState) -> list[StudyTerms]:
         """Return the terms of all studies that are now in this state."""
@@ -110,11 +174,21 @@ class Approvals:
             raise InputError(f"several studies begin with {prefix}; name one of {digests}")
         return found[0] if found else None
 
-    def note(self, terms: StudyTerms) -> None:
-        """Put a study on the waiting list, unless the operator has already had a say."""
+    def note(self, terms: StudyTerms) -> bool:
+        """Put a study on the waiting list, unless the operator has already had a say.
+
+        Return False if its analyst has no room left there.
+        """
         with self._journal.lock:
-            if self.state(terms) is None:
-                self._append("waiting", terms)
+            if self.state(terms) is not None:
+                return True
+            waiting = [entry for entry in self._with_event("waiting") if entry.is_intact]
+            own = [entry for entry in waiting if entry.terms.analyst == terms.analyst]
+            letters = sum(len(entry.encoded_terms) for entry in own)
+            if len(own) >= MOST_WAITING or letters >= _MOST_WAITING_LETTERS:
+                return False
+            self._append("waiting", terms)
+            return True
 
     def approve(self, terms: StudyTerms, days: float) -> datetime:
         """Allow the study for so many days from now, and return when that ends."""
@@ -130,28 +204,32 @@ class Approvals:
         """End an approval that no longer fits the federation. Unlike revoking, it blames nobody."""
         self._append("ended", terms)
 
+    def _decisions(self) -> Decisions:
+        try:
+            return self._journal.summary(Decisions)
+        except OSError as error:
+            raise InputError(f"cannot read {self._journal.path}: {error.strerror}") from None
+
+    def _with_event(self, event: _ApprovalEvent) -> list[Approval]:
+        return list(self._decisions().by_event[event].values())
+
     def _append(self, event: _ApprovalEvent, terms: StudyTerms, **more: str | int) -> None:
         encoded = msgspec.json.encode(terms).decode()
         # The file is never rewritten, so an entry that could not be read back would stay for good.
-        if _decoded(encoded, terms.digest).digest != terms.digest:
+        read_back = _decoded(encoded)
+        if read_back is None or read_back.digest != terms.digest:
             raise InputError("the study holds a value that cannot be stored")
+        # In a damaged file an approval would have no effect, and the operator must hear of that.
+        if event == "approved":
+            self._decisions()
         try:
             self._journal.append(event=event, study=terms.digest, **more, terms=encoded)
         except OSError as error:
             raise InputError(f"cannot write {self._journal.path}: {error}") from None
 
 
-def _decoded(encoded_terms: str, digest: str) -> StudyTerms:
+def _decoded(encoded_terms: str) -> StudyTerms | None:
     try:
         return msgspec.json.decode(encoded_terms, type=StudyTerms)
-    except (msgspec.DecodeError, RecursionError):
-        raise InputError(f"the entry of study {digest} is damaged") from None
-
-
-def _state(line: _Line) -> ApprovalState:
-    if line.event != "approved":
-        return line.event
-    # An approval without a clear end must not last for ever.
-    if line.until is None or line.until.tzinfo is None:
-        return "expired"
-    return "approved" if datetime.now(UTC) < line.until else "expired"
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None

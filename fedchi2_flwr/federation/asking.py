@@ -18,6 +18,8 @@ same bytes again, but no step is ever made anew.
 """
 
 import hashlib
+import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -49,6 +51,7 @@ from fedchi2_flwr.wire.federation_messages import (
     SIGNED,
     Encrypted,
     Hello,
+    Later,
     Purpose,
     Signed,
     Step,
@@ -105,12 +108,48 @@ class Analyst:
 
     def refusal(self, site: str, sent: bytes, reply: Signed) -> str | None:
         """Return the site's reason, if the reply is its refusal of the very message `sent`."""
+        statement = self._statement_on(site, sent, reply)
+        if isinstance(statement, Later):
+            return (
+                "this analyst has reached the site's rate limit; ask again in "
+                f"{math.ceil(statement.seconds)} s, and run fewer studies at once"
+            )
+        return printable(statement.reason) if isinstance(statement, m.Refused) else None
+
+    def deliver_request(
+        self, transport: SiteTransport, messages: Mapping[str, bytes], timeout: float
+    ) -> Iterator[tuple[str, bytes | None]]:
+        """Deliver a signed request, and again to the sites that say to come back later.
+
+        If that would take longer than the timeout, what they said is yielded as their reply.
+        """
+        deadline = time.monotonic() + timeout
+        while messages:
+            waits = {}
+            for site, data in transport.deliver(messages, timeout):
+                seconds = self._seconds_to_wait(site, messages[site], data)
+                if seconds and time.monotonic() + seconds < deadline:
+                    waits[site] = seconds
+                else:
+                    yield site, data
+            messages = {site: messages[site] for site in waits}
+            if waits:
+                time.sleep(max(waits.values()))
+
+    def _seconds_to_wait(self, site: str, sent: bytes, data: bytes | None) -> float:
+        try:
+            statement = self._statement_on(site, sent, codec.decode(SIGNED, data or b""))
+        except MessageError:
+            return 0
+        return statement.seconds if isinstance(statement, Later) else 0
+
+    def _statement_on(self, site: str, sent: bytes, reply: Signed) -> object:
+        """Return what the site signed in reply to the very message `sent`, if it did."""
         context = hashlib.sha256(sent).digest()
         try:
-            refused = signing.verified(reply, self.roster.sites[site], context, m.Refused)
+            return signing.verified(reply, self.roster.sites[site], context, object)
         except MessageError:
             return None
-        return printable(refused.reason)
 
 
 class Inquiry:
@@ -252,7 +291,11 @@ class Inquiry:
         awaited = list(messages)
         self._report(stage, awaited, len(messages))
 
-        for site, data in self._transport.deliver(messages, self._timeout):
+        if stage == "setup":
+            delivery = self._analyst.deliver_request(self._transport, messages, self._timeout)
+        else:
+            delivery = self._transport.deliver(messages, self._timeout)
+        for site, data in delivery:
             awaited.remove(site)
             self._report(stage, awaited, len(messages))
             if data is None:

@@ -8,6 +8,7 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.federation.member_keys import MemberKeys
 from fedchi2_flwr.federation.roster import ROSTER, Card, Role, Roster, read_card, read_roster
 from fedchi2_flwr.federation.storage import make_folder, write_stored
+from fedchi2_flwr.site.parsed_files import Parsed
 
 CARD = "card.toml"
 KEYS = "private.key"
@@ -25,6 +26,8 @@ class Member:
     def __init__(self, folder: str | os.PathLike[str], role: Role) -> None:
         self.folder = Path(folder)
         self.role = role
+        self._roster: Parsed[Roster] = Parsed(self.folder / ROSTER)
+        self._keys: Parsed[MemberKeys] = Parsed(self.folder / KEYS, self.folder / _NEXT_KEYS)
         if not (self.folder / CARD).is_file() or self.card.role != role:
             commands = f"`fedchi2 {role} init`"
             if role == "analyst":
@@ -55,11 +58,11 @@ class Member:
         """Read the federation file that the member has joined."""
         if not self.has_joined:
             raise InputError(f"{self.folder} has no federation yet; run `fedchi2 {self.role} join`")
-        return read_roster(self.folder / ROSTER)
+        return self._roster.get(lambda: read_roster(self.folder / ROSTER))
 
     def keys(self, roster: Roster) -> MemberKeys:
         """Read those of the member's keys that this federation file lists, or refuse."""
-        return MemberKeys.read(self._listed_keys(roster))
+        return self._keys.get(lambda: MemberKeys.read(self._listed_keys(roster)), roster)
 
     def renew(self) -> Card:
         """Make new keys and a new card. A renewal that the federation has yet to list is kept."""

@@ -80,6 +80,7 @@ class SiteRun:
         self._keeping: Keeping | None = None
         self._is_closed = False
         self.patience = patience_with(request)
+        self._timeout = request.timeout
         self._last_heard = time.monotonic()
 
         self.terms = terms
@@ -94,6 +95,11 @@ class SiteRun:
     def is_over(self) -> bool:
         """Whether the site has taken its last step, or has waited too long for the next."""
         return self._step_due is None or time.monotonic() - self._last_heard > self.patience
+
+    @property
+    def seconds_overdue(self) -> float:
+        """For how much longer than the analyst's own timeout it has been silent, or else 0."""
+        return max(time.monotonic() - self._last_heard - self._timeout, 0)
 
     def take(self, step: Step, contribute: Callable[[Round], Vectors]) -> Statement:
         """Return the reply to a step. `contribute` gives the site's values for a round."""

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ import msgspec
 import tomli_w
 
 from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.journal import sync_folder
 from fedchi2_flwr.study.toml_files import read_versioned
 
 FORMAT = 1
@@ -40,18 +42,23 @@ def write_stored(path: Path, value: Stored | Mapping[str, Any]) -> None:
 
 
 def write(path: Path, data: bytes, private: bool = False) -> None:
-    """Replace a file in one step. Only its owner can read a `private` one."""
+    """Replace a file in one step, and for good. Only its owner can read a `private` one."""
+    name = None
     try:
         # The temporary file is readable by its owner alone from the start.
         descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
         with open(descriptor, "wb") as file:
             file.write(data)
             file.flush()
+            os.chmod(name, _PRIVATE_FILE if private else _PUBLIC_FILE)
             os.fsync(descriptor)
-        os.chmod(name, _PRIVATE_FILE if private else _PUBLIC_FILE)
         os.replace(name, path)
     except OSError as error:
+        if name:
+            with suppress(OSError):
+                os.unlink(name)
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+    sync_folder(path.parent)
 
 
 def read_private(path: Path) -> bytes:
@@ -73,6 +80,7 @@ def make_folder(folder: Path, *names: str) -> None:
         folder.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}") from None
+    sync_folder(folder.parent)
 
 
 def stamp(*paths: Path) -> list[int]:

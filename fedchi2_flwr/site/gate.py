@@ -237,12 +237,9 @@ class Gate:
         policy = self.node.policy
         if not self.node.keeps_log or policy.total_epsilon is None:
             return
-        epsilon = sum(budget.epsilon for budget in budgets)
-        delta = sum(budget.delta for budget in budgets)
-        for entry in self.node.entries():
-            if entry.get("event") == "spent":
-                epsilon += entry["epsilon"]
-                delta += entry["delta"]
+        past = self.node.past()
+        epsilon = past.epsilon + sum(budget.epsilon for budget in budgets)
+        delta = past.delta + sum(budget.delta for budget in budgets)
         judging.judge_spending(policy, epsilon, delta)
 
     def _permit(self, current: Round, tell: Callable[[str], None]) -> Permit:

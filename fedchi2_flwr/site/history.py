@@ -18,13 +18,13 @@ approved studies of nearly the same subgroup, can still be subtracted; see `smal
 """
 
 import hashlib
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from fedchi2_flwr.errors import InputError, SiteError
+from fedchi2_flwr.errors import SiteError
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.site.judging import too_close
@@ -36,6 +36,8 @@ from fedchi2_flwr.text import listing
 
 # The `event` of an answer's entry in the log.
 EVENT = "answered"
+# That of the entry which a repair leaves for damaged lines.
+LOST = "lost"
 # These stand for the column of a plan that names none. Logs store them, so they cannot change.
 _OWN_ARRAY = "(the site's own array)"
 _CUSTOM_SUM = "(another app's sum)"
@@ -107,30 +109,104 @@ class _Axis(NamedTuple):
     cut: str
 
 
-class History:
-    """A site's earlier answers, as they bear on a plan.
+class _Spent(msgspec.Struct):
+    epsilon: Annotated[float, msgspec.Meta(ge=0)]
+    delta: Annotated[float, msgspec.Meta(ge=0)]
 
-    `entries` is the site's whole log, and `me` is its id in the present run.
+
+class _Sum(NamedTuple):
+    """The sites in a sum, and the id that this site had in it."""
+
+    node: int
+    sites: frozenset[int]
+
+
+# A side of a table as an answer has it: the variable's name, its real columns, and whether it had a
+# mean, if the entry says.
+_Side = tuple[str, tuple[str, ...], bool | None]
+
+
+class _Known:
+    """All that the rules need of the answers on one column, each fact once."""
+
+    def __init__(self) -> None:
+        self.plans: set[str] = set()
+        self.sums: set[_Sum] = set()
+        self.min_cells: set[int] = set()
+        self.every_cell: set[tuple[str, bool]] = set()
+        self.checked: set[tuple[_Side, ...]] = set()
+        self.equations: dict[str, set[str]] = {}
+
+
+class Past:
+    """A site's log, boiled down so that no look-up grows with the number of questions.
+
+    Attributes
+    ----------
+    nonces
+        Those of the signed requests that it has received.
+    epsilon, delta
+        The privacy budget that it has spent.
+    has_gap
+        Whether damaged lines were taken out, so that an answer may be missing.
     """
 
-    def __init__(
-        self, entries: Iterable[Mapping[str, Any]], policy: Policy, plan: Plan, me: int
-    ) -> None:
+    def __init__(self) -> None:
+        self.nonces: set[str] = set()
+        self.epsilon = 0.0
+        self.delta = 0.0
+        self.has_gap = False
+        self.sums: set[_Sum] = set()
+        self.by_column: defaultdict[str, _Known] = defaultdict(_Known)
+
+    def add(self, entry: dict[str, Any]) -> None:
+        """Take in the log's next entry, or raise ValueError if it is damaged."""
+        event = entry.get("event")
+        if event == EVENT:
+            self._add_answer(msgspec.convert(entry, Answer))
+        elif event == "spent":
+            spent = msgspec.convert(entry, _Spent)
+            self.epsilon += spent.epsilon
+            self.delta += spent.delta
+        elif event == LOST:
+            self.has_gap = True
+        if isinstance(nonce := entry.get("nonce"), str):
+            self.nonces.add(nonce)
+
+    def _add_answer(self, answer: Answer) -> None:
+        sums = {_Sum(answer.node, frozenset(answer.sites))} if answer.sites else set()
+        checked = {_sides(answer, table) for table in answer.checked}
+        self.sums |= sums
+        for column in answer.columns:
+            known = self.by_column[column]
+            known.plans.add(answer.plan)
+            known.sums |= sums
+            known.min_cells.add(answer.min_cell)
+            known.every_cell.update(answer.every_cell.items())
+            known.checked |= checked
+            for table, equations in answer.equations.items():
+                known.equations.setdefault(table, set()).update(equations)
+
+
+class History:
+    """A site's earlier answers, as they bear on a plan. `me` is its id in the present run."""
+
+    def __init__(self, past: Past, policy: Policy, plan: Plan, me: int) -> None:
         self._policy = policy
         self._plan = plan
         self._asked = Answer.to(plan, me, ())
-        answers = _answers_in(entries)
-        columns = set(self._asked.columns)
-        self._related = [answer for answer in answers if not columns.isdisjoint(answer.columns)]
+        columns = self._asked.columns
+        self._related = [past.by_column[name] for name in columns if name in past.by_column]
         # Sums over other columns still differ by a site's number of records. An operator who
         # approves the study is told so, and can accept it.
-        compared = self._related if policy.approved else answers
-        self._sums = [answer for answer in compared if answer.sites]
+        self._sums = set(past.sums)
+        if policy.approved:
+            self._sums = set().union(*(known.sums for known in self._related))
 
     @property
     def related_plans(self) -> set[str]:
         """The digests of the plans that the site has answered on any of these columns."""
-        return {answer.plan for answer in self._related}
+        return set().union(*(known.plans for known in self._related))
 
     def judge(self) -> None:
         """Refuse the plan if, with earlier answers, it would show counts that the policy hides."""
@@ -162,12 +238,12 @@ class History:
         """
         now = frozenset(sites)
         me = self._asked.node
-        earlier = {frozenset(answer.sites) for answer in self._sums if answer.node == me}
+        earlier = {then.sites for then in self._sums if then.node == me}
         differences = {len(now ^ then) for then in earlier}
         # Node ids can change when nodes restart. Then only the number of sites can be compared.
-        for answer in self._sums:
-            if answer.node != me:
-                differences.add(abs(len(now) - len(answer.sites)))
+        for other in self._sums:
+            if other.node != me:
+                differences.add(abs(len(now) - len(other.sites)))
 
         may_leave = len(sites)
         all_sums = earlier | {now}
@@ -192,17 +268,17 @@ class History:
         (140, 10). The difference is (80, 4).
         """
         asked = self._asked
-        other_thresholds = {answer.min_cell for answer in self._related} - {asked.min_cell, 0}
+        thresholds = set().union(*(known.min_cells for known in self._related))
+        other_thresholds = thresholds - {asked.min_cell, 0}
         if asked.min_cell and other_thresholds:
             raise refusal(
                 f"has used min_cell {min(other_thresholds)} on these columns, and keeps to it"
             )
         # For a large table's statistic only the marginals are checked, so fewer rows are withheld.
-        checks = set(_checks_of_large_tables(self._plan))
-        for answer in self._related:
-            checks.update(answer.every_cell.items())
+        checks = [set(_checks_of_large_tables(self._plan))]
+        checks += [known.every_cell for known in self._related]
         for table, every_cell in asked.every_cell.items():
-            if (table, not every_cell) in checks:
+            if any((table, not every_cell) in made for made in checks):
                 raise refusal(
                     "opens a large table's statistic or its cells, but not both, since together "
                     "they would show the withheld rows"
@@ -225,11 +301,8 @@ class History:
         # An operator who approves a study has been told of the earlier ones.
         if self._policy.approved:
             return
-        earlier = {
-            self._as_remembered(table)
-            for answer in self._related
-            for table in self._checked_tables(answer)
-        }
+        checked = set().union(*(known.checked for known in self._related))
+        earlier = {self._as_remembered(self._axes(sides)) for sides in checked}
         others = earlier - set(map(self._as_remembered, asked))
         at_risk = _reused_rows([*asked, *others]) & set(_uses(asked))
         if at_risk:
@@ -295,21 +368,20 @@ class History:
         return " by ".join(listing([variables[axis].name]) for axis in table)
 
     def _axes_asked(self, table: Table) -> tuple[_Axis, ...]:
-        return self._axes(self._asked, _names_of(self._plan.question, table))
+        return self._axes(_sides(self._asked, _names_of(self._plan.question, table)))
 
     def _checked_tables(self, answer: Answer) -> set[tuple[_Axis, ...]]:
         """Return an answer's tables whose rows could be withheld, by their real columns."""
-        return {self._axes(answer, table) for table in answer.checked}
+        return {self._axes(_sides(answer, table)) for table in answer.checked}
 
-    def _axes(self, answer: Answer, names: Iterable[str]) -> tuple[_Axis, ...]:
-        # An entry that does not say is taken to have used a name as the present study does.
-        numeric = (self._asked if answer.numeric is None else answer).numeric or ()
-
-        def axis(name: str) -> _Axis:
-            use = _Use(answer.sources.get(name, (name,)), is_mean=name in numeric)
-            return _Axis(use, cut="" if use.is_mean else name)
-
-        return tuple(map(axis, names))
+    def _axes(self, sides: Iterable[_Side]) -> tuple[_Axis, ...]:
+        axes = []
+        for name, columns, is_mean in sides:
+            # An entry that does not say is taken to have used a name as the present study does.
+            if is_mean is None:
+                is_mean = name in (self._asked.numeric or ())
+            axes.append(_Axis(_Use(columns, is_mean), cut="" if is_mean else name))
+        return tuple(axes)
 
     def _as_remembered(self, table: tuple[_Axis, ...]) -> tuple[_Axis, ...]:
         """Forget the names that are not pinned.
@@ -336,8 +408,8 @@ class History:
                     continue
                 name = _table_name(question, table)
                 opened: set[str] = set()
-                for answer in self._related:
-                    opened.update(answer.equations.get(name, ()))
+                for known in self._related:
+                    opened.update(known.equations.get(name, ()))
                 new = set(self._asked.equations[name]) - opened
                 if new and len(opened) + len(new) > most:
                     raise refusal(
@@ -357,11 +429,12 @@ class History:
         return policy.columns is not None and len(policy.columns) <= 1
 
 
-def _answers_in(entries: Iterable[Mapping[str, Any]]) -> list[Answer]:
-    try:
-        return [msgspec.convert(entry, Answer) for entry in entries if entry.get("event") == EVENT]
-    except msgspec.ValidationError as error:
-        raise InputError(f"an entry of the log is damaged: {error}") from None
+def _sides(answer: Answer, names: Iterable[str]) -> tuple[_Side, ...]:
+    numeric = answer.numeric
+    return tuple(
+        (name, answer.sources.get(name, (name,)), None if numeric is None else name in numeric)
+        for name in names
+    )
 
 
 def _sizes_of_inseparable_sets(sums: Collection[frozenset[int]]) -> set[int]:

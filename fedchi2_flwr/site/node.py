@@ -6,7 +6,7 @@ They are named in its node config, which the server cannot change. `gate` applie
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +18,12 @@ from fedchi2_flwr.study.origin import READING_LISTS, Reading
 from fedchi2_flwr.study.settings import build
 
 if TYPE_CHECKING:
-    from fedchi2_flwr.journal import Journal
-    from fedchi2_flwr.site.history import History
+    from fedchi2_flwr.site.history import History, Past
+    from fedchi2_flwr.site.parsed_files import Parsed
+    from fedchi2_flwr.site.site_journal import SiteJournal
 
 DEFAULT_LOG = "fedchi2-log.jsonl"
+_MOST_POLICIES_REMEMBERED = 256
 
 
 class Node:
@@ -54,7 +56,7 @@ class Node:
     def policy(self) -> Policy:
         """The rules in the site's policy file, or the default ones if it names none."""
         if path := self._config.get("policy-path"):
-            policy = read_policy(str(path))
+            policy = _parsed_policy(str(path)).get(partial(read_policy, str(path)))
             return policy.with_approval() if self._approved else policy
         return UNRESTRICTED if self.virtual else DEFAULT
 
@@ -95,14 +97,15 @@ class Node:
             return None
         path = self._log_path.with_name(f"{self._log_path.name}.key")
         with self.log_locked():
-            with open(path, "a+b", opener=partial(os.open, mode=0o600)) as file:
-                is_new = file.tell() == 0
-                if is_new:
-                    file.write(os.urandom(KEY_BYTES))
-                file.seek(0)
-                secret = file.read()
-            if len(secret) != KEY_BYTES:
-                raise InputError(f"{path} is damaged")
+            if not path.exists() or path.stat().st_size == 0:
+                _make_secret(path)
+            secret = path.read_bytes()
+            # A power cut can leave NUL bytes, which would be a key that everyone knows.
+            if len(secret) != KEY_BYTES or not any(secret):
+                raise InputError(
+                    f"{path} is damaged; put back a copy of it. If there is none, delete it: a "
+                    "repeated study then gets new noise once, which it can average with the old"
+                )
         return secret
 
     def log(self, event: str, **details: Any) -> None:
@@ -113,22 +116,20 @@ class Node:
         except OSError as error:
             raise SiteError("the site cannot write its log", f"{self._log_path}: {error}") from None
 
-    def entries(self) -> list[dict[str, Any]]:
-        """Return everything in the log, oldest first."""
+    def past(self) -> "Past":
+        """Return what the log says that bears on new requests. It holds while the log is locked."""
+        # Only the gate asks for this, and a keeper's steps do without both.
+        from fedchi2_flwr.site.history import Past
+
         with self.log_locked():
-            return self._journal.entries() if self._journal else []
+            return self._journal.summary(Past) if self._journal else Past()
 
     def history(self, plan: Plan, me: int) -> "History":
         """Return the site's earlier answers, as they bear on a plan. `me` is its id in the sum."""
-        # Only the gate asks for this, and a keeper's steps do without both.
         from fedchi2_flwr.site.history import History
 
         with self.log_locked():
-            return History(self.entries(), self.policy, plan, me)
-
-    def has_received(self, nonce: str) -> bool:
-        """Say whether the log has a signed request with this nonce."""
-        return any(entry.get("nonce") == nonce for entry in self.entries())
+            return History(self.past(), self.policy, plan, me)
 
     @contextmanager
     def log_locked(self) -> Iterator[None]:
@@ -146,13 +147,13 @@ class Node:
             raise SiteError(reason, str(error)) from None
 
     @cached_property
-    def _journal(self) -> "Journal | None":
+    def _journal(self) -> "SiteJournal | None":
         if self._log_path is None:
             return None
         # Virtual clients keep no log, and should not pay for importing the lock.
-        from fedchi2_flwr.journal import Journal
+        from fedchi2_flwr.site.site_journal import SiteJournal
 
-        return Journal(self._log_path)
+        return SiteJournal(self._log_path)
 
     @cached_property
     def _log_path(self) -> Path | None:
@@ -161,3 +162,24 @@ class Node:
         if policy := self._config.get("policy-path"):
             return Path(str(policy)).with_name(DEFAULT_LOG)
         return None if self.virtual else Path(DEFAULT_LOG)
+
+
+@lru_cache(_MOST_POLICIES_REMEMBERED)
+def _parsed_policy(path: str) -> "Parsed[Policy]":
+    from fedchi2_flwr.site.parsed_files import Parsed
+
+    return Parsed(path)
+
+
+def _make_secret(path: Path) -> None:
+    """Write a new secret, which is whole and on disk before anything can use it."""
+    from fedchi2_flwr.journal import sync_folder
+
+    path = path.resolve()
+    draft = path.with_name(f"{path.name}.new")
+    with open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
+        file.write(os.urandom(KEY_BYTES))
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(draft, path)
+    sync_folder(path.parent)

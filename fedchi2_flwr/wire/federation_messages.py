@@ -8,8 +8,8 @@ Every later one is encrypted from end to end, so the SuperLink that relays it re
 
     Encrypted(Step) -> Encrypted(Signed(Upload, or a keeper's reply))
 
-A site may answer anything with Signed(Refused). Sites sign their replies so that the analyst can
-pass them on to other sites, and cannot alter them.
+A site may answer anything with Signed(Refused), and a request with Signed(Later). Sites sign their
+replies so that the analyst can pass them on to other sites, and cannot alter them.
 """
 
 from typing import Annotated, Literal
@@ -75,6 +75,12 @@ class Status(Opaque, frozen=True, tag="status"):
     refusal: Reason | None
 
 
+class Later(Opaque, frozen=True, tag="later"):
+    """The analyst asks too much at once. The site has done nothing, and says when to ask again."""
+
+    seconds: Annotated[float, Meta(gt=0, le=_SECONDS_IN_A_DAY)]
+
+
 class Hello(Opaque, frozen=True, tag="hello"):
     """A site takes part, with a fresh public key for this run alone."""
 
@@ -95,7 +101,7 @@ class Upload(Opaque, frozen=True, tag="upload"):
     seeds: dict[Count, bytes]
 
 
-Statement = StudyRequest | Status | Hello | Upload | KeeperReply | Close | Refused
+Statement = StudyRequest | Status | Later | Hello | Upload | KeeperReply | Close | Refused
 
 # Decoding as a union checks the tag, so no kind of statement can stand for another.
 STATEMENTS: msgspec.msgpack.Decoder[Statement] = msgspec.msgpack.Decoder(Statement)

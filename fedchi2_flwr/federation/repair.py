@@ -1,0 +1,125 @@
+"""Making a site's damaged log or approvals usable again, on the worst guess at what was lost.
+
+    the damage is in  it may hide          so the repair
+    the approvals     a revocation         withdraws every approval
+    the log           a spent budget       spends all that is left
+    the log           a remembered answer  withdraws every approval, and warns on each later one
+
+Either way the operator decides anew, so the policy must require an approval for every study. Each
+file is replaced in one step, the approvals first. A repair that is cut short can be run again.
+"""
+
+import hashlib
+from collections.abc import Callable, Sequence
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.federation import storage
+from fedchi2_flwr.federation.approvals import Decisions
+from fedchi2_flwr.federation.site_folder import APPROVALS, POLICY, Site
+from fedchi2_flwr.journal import line_of
+from fedchi2_flwr.site.history import LOST, Past
+from fedchi2_flwr.site.node import DEFAULT_LOG
+from fedchi2_flwr.site.policy import Policy
+from fedchi2_flwr.site.site_journal import SiteJournal
+
+_LETTERS_OF_A_COPY = 8
+
+
+def repair(site: Site, confirm: Callable[[Sequence[str]], None]) -> bool:
+    """Repair the site's files, and return whether any was damaged.
+
+    `confirm` is told what that will cost before anything changes, and may raise.
+    """
+    costs = _Repair(site).costs()
+    if not costs:
+        return False
+    confirm(costs)
+    # The locks are not held while a person thinks, so the files are read again.
+    repairing = _Repair(site)
+    with repairing.log.lock, repairing.approvals.lock:
+        repairing.read()
+        repairing.carry_out()
+    return True
+
+
+class _Repair:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.log = SiteJournal(site.folder / DEFAULT_LOG)
+        self.approvals = SiteJournal(site.folder / APPROVALS)
+
+    def read(self) -> None:
+        self._past = Past()
+        self._decisions = Decisions()
+        try:
+            self._log_lines = self.log.salvage(self._past)
+            self._approval_lines = self.approvals.salvage(self._decisions)
+        except OSError as error:
+            raise InputError(f"{error.filename}: {error.strerror}") from None
+
+    def costs(self) -> list[str]:
+        self.read()
+        files = {self.log.path: self._log_lines, self.approvals.path: self._approval_lines}
+        costs = [
+            f"Damaged lines in {path}: {lines.count(None)}. A copy of the file is kept beside it."
+            for path, lines in files.items()
+            if None in lines
+        ]
+        if not costs:
+            return []
+        policy = self._policy()
+        costs.append("Every approved study goes back to waiting, for you to approve again.")
+        if None in self._approval_lines:
+            costs.append(
+                "A revocation may be lost. Before you ever set require-approval = false, revoke "
+                "again each study that you had revoked."
+            )
+        if None in self._log_lines:
+            costs.append(
+                "An earlier answer may be lost, and the site cannot compare new studies with it. "
+                "So from now on every study needs your approval, whatever the policy says."
+            )
+            if policy.total_epsilon is not None:
+                costs.append(
+                    "All of the privacy budget counts as spent. To grant more, raise total-epsilon "
+                    "and total-delta by that much."
+                )
+        return costs
+
+    def carry_out(self) -> None:
+        policy = self._policy()
+        withdrawals = [
+            line_of(event="waiting", study=approval.digest, terms=approval.encoded_terms)
+            for approval in self._decisions.by_event["approved"].values()
+        ]
+        _rewrite(self.approvals, self._approval_lines, withdrawals)
+        if None not in self._log_lines:
+            return
+        added = [line_of(run=0, event=LOST, lines=self._log_lines.count(None))]
+        if policy.total_epsilon is not None:
+            epsilon = max(policy.total_epsilon - self._past.epsilon, 0)
+            delta = max(policy.total_delta - self._past.delta, 0)
+            added.append(line_of(run=0, event="spent", epsilon=epsilon, delta=delta))
+        _rewrite(self.log, self._log_lines, added)
+
+    def _policy(self) -> Policy:
+        policy = self._site.node().policy
+        if not policy.require_approval:
+            raise InputError(
+                "the damage may hide a revocation or an earlier answer, so no study can run on the "
+                f"policy alone. Set require-approval = true in {self._site.folder / POLICY}, and "
+                "repair again"
+            )
+        return policy
+
+
+def _rewrite(journal: SiteJournal, lines: Sequence[bytes | None], added: Sequence[bytes]) -> None:
+    """Replace a journal by its sound lines and some new ones."""
+    path = journal.path.resolve()
+    if None in lines:
+        damaged = path.read_bytes()
+        mark = hashlib.sha256(damaged).hexdigest()[:_LETTERS_OF_A_COPY]
+        storage.write(path.with_name(f"{path.name}.damaged-{mark}"), damaged, private=True)
+    sound = [line + b"\n" for line in lines if line is not None]
+    storage.write(path, b"".join([*sound, *added]), private=True)
+    journal.note_length()
