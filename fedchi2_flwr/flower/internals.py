@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from flwr.app.message import make_message as make_message
-    from flwr.app.message import remove_content_from_message as remove_content_from_message
-    from flwr.cli.build import build_fab_from_files as build_fab_from_files
     from flwr.common.constant import TIMESTAMP_HEADER as TIMESTAMP_HEADER
     from flwr.common.serde import message_from_proto as message_from_proto
     from flwr.common.serde import message_to_proto as message_to_proto
@@ -19,6 +17,7 @@ if TYPE_CHECKING:
     from flwr.proto import fab_pb2 as fab_pb2
     from flwr.proto import fleet_pb2 as fleet_pb2
     from flwr.proto import heartbeat_pb2 as heartbeat_pb2
+    from flwr.proto import message_pb2 as message_pb2
     from flwr.proto import runtime_pb2 as runtime_pb2
     from flwr.proto.node_pb2 import Node as Node
     from flwr.server.compat.grid_client_proxy import GridClientProxy as GridClientProxy
@@ -49,28 +48,6 @@ if TYPE_CHECKING:
     from flwr.supercore.constant import TaskType as TaskType
     from flwr.supercore.control.control_http_client import ControlHttpClient as ControlHttpClient
     from flwr.supercore.differential_privacy import KEY_NORM_BIT as KEY_NORM_BIT
-    from flwr.supercore.inflatable.inflatable_object import (
-        get_all_nested_objects as get_all_nested_objects,
-    )
-    from flwr.supercore.inflatable.inflatable_object import get_object_tree as get_object_tree
-    from flwr.supercore.inflatable.inflatable_object import (
-        iterate_object_tree as iterate_object_tree,
-    )
-    from flwr.supercore.inflatable.inflatable_protobuf_utils import (
-        make_confirm_message_received_fn_protobuf as make_confirm_message_received_fn_protobuf,
-    )
-    from flwr.supercore.inflatable.inflatable_protobuf_utils import (
-        make_pull_object_fn_protobuf as make_pull_object_fn_protobuf,
-    )
-    from flwr.supercore.inflatable.inflatable_protobuf_utils import (
-        make_push_object_fn_protobuf as make_push_object_fn_protobuf,
-    )
-    from flwr.supercore.inflatable.inflatable_utils import ObjectPullError as ObjectPullError
-    from flwr.supercore.inflatable.inflatable_utils import ObjectPushError as ObjectPushError
-    from flwr.supercore.inflatable.inflatable_utils import (
-        ObjectUnavailableError as ObjectUnavailableError,
-    )
-    from flwr.supercore.inflatable.inflatable_utils import push_objects as push_objects
     from flwr.supercore.interceptors import (
         RuntimeTokenHttpInterceptor as RuntimeTokenHttpInterceptor,
     )
@@ -92,12 +69,18 @@ if TYPE_CHECKING:
 
 # The module of each name. The imports above say the same to type checkers.
 HOMES = {
-    "flwr.app.message": ("make_message", "remove_content_from_message"),
-    "flwr.cli.build": ("build_fab_from_files",),
+    "flwr.app.message": ("make_message",),
     "flwr.common.constant": ("TIMESTAMP_HEADER",),
     "flwr.common.serde": ("message_from_proto", "message_to_proto"),
     "flwr.compat.common.recorddict_compat": ("fitins_to_recorddict",),
-    "flwr.proto": ("control_pb2", "fab_pb2", "fleet_pb2", "heartbeat_pb2", "runtime_pb2"),
+    "flwr.proto": (
+        "control_pb2",
+        "fab_pb2",
+        "fleet_pb2",
+        "heartbeat_pb2",
+        "message_pb2",
+        "runtime_pb2",
+    ),
     "flwr.proto.node_pb2": ("Node",),
     "flwr.server.compat.grid_client_proxy": ("GridClientProxy",),
     "flwr.serverapp.strategy.strategy_utils": ("aggregate_arrayrecords", "aggregate_metricrecords"),
@@ -116,22 +99,6 @@ HOMES = {
         "TaskType",
     ),
     "flwr.supercore.control.control_http_client": ("ControlHttpClient",),
-    "flwr.supercore.inflatable.inflatable_object": (
-        "get_all_nested_objects",
-        "get_object_tree",
-        "iterate_object_tree",
-    ),
-    "flwr.supercore.inflatable.inflatable_protobuf_utils": (
-        "make_confirm_message_received_fn_protobuf",
-        "make_pull_object_fn_protobuf",
-        "make_push_object_fn_protobuf",
-    ),
-    "flwr.supercore.inflatable.inflatable_utils": (
-        "ObjectPullError",
-        "ObjectPushError",
-        "ObjectUnavailableError",
-        "push_objects",
-    ),
     "flwr.supercore.interceptors": (
         "RuntimeTokenHttpInterceptor",
         "RuntimeVersionHttpInterceptor",

@@ -1,27 +1,24 @@
-"""A node that is killed at one of its replies: before it, or between its head and its body."""
+"""A node that is killed just before its reply to one of a study's messages."""
 
 import os
 import signal
 import sys
 
+from fedchi2_flwr.federation.answering import Responder
 from fedchi2_flwr.federation.site_folder import Site
-from fedchi2_flwr.flower import internals
-from fedchi2_flwr.flower.link import site_service, superlink_client
+from fedchi2_flwr.flower.link import site_service
 
 
-def main(folder, exchange, moment):
-    owner, name = (
-        (internals, "push_objects") if moment == "mid-upload" else (superlink_client, "announced")
-    )
-    original, calls = getattr(owner, name), []
+def main(folder, exchange):
+    original, replies = Responder.answer, []
 
-    def step(*arguments, **keywords):
-        calls.append(name)
-        if len(calls) == int(exchange):
+    def answer(*arguments, **keywords):
+        replies.append(original(*arguments, **keywords))
+        if len(replies) == int(exchange):
             os.kill(os.getpid(), signal.SIGKILL)
-        return original(*arguments, **keywords)
+        return replies[-1]
 
-    setattr(owner, name, step)
+    Responder.answer = answer
     site_service.serve(Site(folder), print)
 
 

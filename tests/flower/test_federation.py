@@ -16,7 +16,7 @@ from fedchi2_flwr.federation.asking import TURNED_AWAY
 from fedchi2_flwr.federation.coordinator import Coordinator
 from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.flower import envelope, internals, processes
-from fedchi2_flwr.flower.link import superlink_client
+from fedchi2_flwr.flower.link import packets, superlink_client
 from fedchi2_flwr.flower.link.link_transport import LinkTransport
 from fedchi2_flwr.journal import Journal
 from tests.support import ROOT
@@ -192,7 +192,7 @@ def test_a_submitted_app_runs_nowhere(servers, federation, tmp_path):
 def test_a_node_logs_a_foreign_message_and_turns_it_away(servers, federation, monkeypatch):
     assert_answers(federation)
     hub = Coordinator(servers.root / "hub")
-    monkeypatch.setattr(superlink_client, "MESSAGE_TYPE", "train")
+    monkeypatch.setattr(packets, "MESSAGE_TYPE", "train")
     with closing(
         LinkTransport(hub.roster(), (hub.folder / "superlink.secret").read_bytes())
     ) as courier:
@@ -219,9 +219,8 @@ def test_a_node_follows_no_redirect(servers):
         assert not client._client.follow_redirects
 
 
-@pytest.mark.parametrize("moment", ["before its reply", "mid-upload"])
 @pytest.mark.parametrize("exchange", ["1", "2", "3"])
-def test_a_killed_node_is_named_and_the_next_question_works(servers, federation, exchange, moment):
+def test_a_killed_node_is_named_and_the_next_question_works(servers, federation, exchange):
     def restart(*command):
         log = servers.root / "north.log"
         before = log.read_text().count("is online")
@@ -229,9 +228,7 @@ def test_a_killed_node_is_named_and_the_next_question_works(servers, federation,
         wait_until(lambda: log.read_text().count("is online") > before)
 
     servers.kill("north")
-    restart(
-        sys.executable, str(Path(__file__).with_name("dying_node.py")), "north", exchange, moment
-    )
+    restart(sys.executable, str(Path(__file__).with_name("dying_node.py")), "north", exchange)
     stages = []
     with pytest.raises(ProtocolError, match=r"^north did not reply within 4 s"):
         federation.run(**STUDY, timeout=4, progress=stages.append)

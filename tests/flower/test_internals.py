@@ -15,17 +15,13 @@ PARAMETERS = {
     "RuntimeTokenHttpInterceptor": "token",
     "RuntimeVersionHttpInterceptor": "component_name",
     "SuperExecAuthHttpInterceptor": "master_secret protected_methods",
-    "make_confirm_message_received_fn_protobuf": "node run_id",
     "make_message": "metadata content",
-    "make_pull_object_fn_protobuf": "node run_id",
-    "make_push_object_fn_protobuf": "node run_id session_id",
-    "push_objects": "objects push_object_fn object_ids_to_push",
 }
-OBJECT_CALLS = "PullMessages PushMessages PullObject PushObject ConfirmMessageReceived"
+MESSAGE_CALLS = "PullMessages PushMessages PushObject"
 CALLS = {
-    "ControlHttpClient": "ListNodes RegisterNode StartRun",
-    "FleetHttpClient": f"ActivateNode DeactivateNode SendNodeHeartbeat {OBJECT_CALLS}",
-    "RuntimeHttpClient": f"AcquireTask GetNodes PullTaskInput PushTaskOutput {OBJECT_CALLS}",
+    "ControlHttpClient": "ListNodes ListRuns RegisterNode StartRun StopRun",
+    "FleetHttpClient": f"ActivateNode DeactivateNode SendNodeHeartbeat {MESSAGE_CALLS}",
+    "RuntimeHttpClient": f"AcquireTask GetNodes PullTaskInput PushTaskOutput {MESSAGE_CALLS}",
 }
 
 

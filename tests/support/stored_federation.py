@@ -20,7 +20,7 @@ class _DirectTransport:
     def __init__(self, folders):
         self._responders = {site.name: Responder(site) for site in map(Site, folders)}
 
-    def online(self):
+    def online(self, seconds=0):
         return set(self._responders)
 
     def deliver(self, messages, timeout):

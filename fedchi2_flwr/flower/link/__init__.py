@@ -9,7 +9,9 @@ operator installed, so it uses the SuperLink as a mailbox and nothing more:
 Flower passes messages only within a run. So the analyst starts a run of an app that has no code,
 and takes the place of its ServerApp. A site's node speaks to the SuperLink as a SuperNode would.
 
-`analyst` holds the public `Federation`, and `superlink_client` what all three parties need. To this
-package a message is just bytes: `fedchi2_flwr.federation` makes and checks them. Flower 1.42 has no
-public interface for any of this, so the calls come from `flower.internals`.
+`analyst` holds the public `Federation`, `empty_run` its run, and `superlink_client` what all three
+parties need. A message travels as `pieces`, inside Flower's `packets`, and `pacing` says when.
+
+To this package a message is just bytes: `fedchi2_flwr.federation` makes and checks them. Flower
+1.42 has no public interface for any of this, so the calls come from `flower.internals`.
 """

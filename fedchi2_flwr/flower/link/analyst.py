@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import NamedTuple, Self, Unpack
 
@@ -14,15 +16,13 @@ from fedchi2_flwr.federation.asking import Analyst, Inquiry
 from fedchi2_flwr.federation.member import Member
 from fedchi2_flwr.federation.roster import Roster
 from fedchi2_flwr.federation.status import SiteStatus, status_of
-from fedchi2_flwr.flower.link.link_transport import LinkTransport
-from fedchi2_flwr.flower.link.superlink_client import LinkError
+from fedchi2_flwr.flower.link.link_transport import CONNECT_SECONDS, LinkTransport
+from fedchi2_flwr.flower.link.superlink_client import LinkError, TurnedDownError
 from fedchi2_flwr.keywords import StudyKeywords
 from fedchi2_flwr.results.kinds import AnyResult
 from fedchi2_flwr.study.raw_settings import RawSettings
 from fedchi2_flwr.text import joined
 
-# Long enough for a SuperLink that is restarting.
-_CONNECT_SECONDS = 15
 _RETRY_SECONDS = 0.25
 
 
@@ -36,7 +36,8 @@ class _RosterAndTransport(NamedTuple):
 class Federation:
     """Ask a federation's sites any number of questions, on one connection.
 
-    It connects at the first question, and again by itself if the SuperLink has restarted.
+    It connects at the first question. If the connection is lost or the SuperLink restarts, even
+    in the middle of a study, it goes on as soon as it can, within the study's `timeout`.
 
     Parameters
     ----------
@@ -76,8 +77,8 @@ class Federation:
         terms = None
         if study or settings:
             terms = analyst.terms(study_from(RawSettings(study, settings)))
-        transport, _ = self._connect(analyst, _CONNECT_SECONDS)
-        return status_of(analyst, transport, terms)
+        with self._advising():
+            return status_of(analyst, self._transport(analyst), terms)
 
     def close(self) -> None:
         """End the connection. A later question opens a new one."""
@@ -98,14 +99,27 @@ class Federation:
         self.close()
 
     def _ask(self, study: Study, progress: Reporter | None) -> AnyResult:
+        with self._advising():
+            return self._run_when_online(study, progress)
+
+    @contextmanager
+    def _advising(self) -> Iterator[None]:
+        try:
+            yield
+        except LinkError as error:
+            advice = f"For details, run `fedchi2 analyst diagnose {self._member.folder}`"
+            raise LinkError(f"{error}. {advice}") from None
+
+    def _run_when_online(self, study: Study, progress: Reporter | None) -> AnyResult:
         """Wait until all the study's sites are online, and then run it."""
         analyst = self._analyst()
         timeout = study.common.participation.timeout
         sites = analyst.terms(study).sites
         deadline = time.monotonic() + timeout
+        transport = self._transport(analyst)
         reported: tuple[str, ...] = ()
         while True:
-            transport, online = self._connect(analyst, min(timeout, _CONNECT_SECONDS))
+            online = _online_by(deadline, transport)
             offline = tuple(site for site in sites if site not in online)
             if not offline:
                 return Inquiry(analyst, transport, study, progress).run()
@@ -121,27 +135,26 @@ class Federation:
         roster = self._member.roster()
         return Analyst(self._member.name, self._member.keys(roster), roster)
 
-    def _connect(self, analyst: Analyst, seconds: float) -> tuple[LinkTransport, set[str]]:
-        """Return a working transport and the sites that are online, trying for `seconds`."""
+    def _transport(self, analyst: Analyst) -> LinkTransport:
+        """Return the transport for the analyst's current federation file."""
         roster = analyst.roster
-        deadline = time.monotonic() + seconds
         if self._connection is not None and self._connection.roster != roster:
             self.close()
-        while True:
-            try:
-                if self._connection is None:
-                    secret = access.unboxed(roster.access[analyst.name], analyst.keys)
-                    self._connection = _RosterAndTransport(roster, LinkTransport(roster, secret))
-                transport = self._connection.transport
-                return transport, transport.online()
-            except LinkError as error:
-                self.close()
-                if time.monotonic() > deadline:
-                    raise LinkError(
-                        f"{error}. Is `fedchi2 federation serve` running, and is this the current "
-                        "federation file?"
-                    ) from None
-                time.sleep(_RETRY_SECONDS)
+        if self._connection is None:
+            secret = access.unboxed(roster.access[analyst.name], analyst.keys)
+            self._connection = _RosterAndTransport(roster, LinkTransport(roster, secret))
+        return self._connection.transport
+
+
+def _online_by(deadline: float, transport: LinkTransport) -> set[str]:
+    """Return the sites that are online: none, while the SuperLink may yet come within reach."""
+    try:
+        return transport.online(min(deadline - time.monotonic(), CONNECT_SECONDS))
+    except LinkError as error:
+        # A wrong certificate or password is not mended by waiting out the timeout.
+        if isinstance(error, TurnedDownError) or time.monotonic() >= deadline:
+            raise
+        return set()
 
 
 def ask(folder: str, study: Study, progress: Reporter | None) -> AnyResult:

@@ -1,225 +1,211 @@
-"""The analyst's process as the ServerApp of an empty run, so the SuperLink sees no result.
+"""Getting each site's reply to a message, over a network that loses things.
 
-The analyst submits an app with no code. The SuperLink launches nothing itself, and keeps the run's
-task for whoever proves to have its secret. The analyst does so, and gets a token with which to send
-messages to the nodes. Heartbeats keep the run alive until `close`.
+Theory of operation
+-------------------
+The analyst takes turns: it sends the calls that are due, and fetches the answers that have come.
+A turn that fails is simply taken again, since every loss shows in a later one:
+
+    what was lost                        how that shows                       so the analyst
+    its own push, or a fetched answer    the SuperLink has no such message    calls again at once
+    a node, for a while                  the SuperLink says that it is gone   calls when it is back
+    the SuperLink, or the run            the run's token is refused           calls in a new run
+    a call as the node fetched it        no answer comes                      calls after a wait
+
+In the last case the site may only be busy, or its link slow. So the waits grow, and a repeated call
+carries only the smallest piece. Its answer says how far the site has got.
 """
 
-import hashlib
-import threading
 import time
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from typing import Any
-
-import httpx
-from flwr.app import Message, Metadata
 
 from fedchi2_flwr.errors import MessageError
 from fedchi2_flwr.federation.asking import TURNED_AWAY
-from fedchi2_flwr.federation.member_keys import node_pem
 from fedchi2_flwr.federation.roster import Roster
-from fedchi2_flwr.flower import internals as flower
-from fedchi2_flwr.flower.link import superlink_client
-from fedchi2_flwr.flower.link.superlink_client import IncomingMessage
+from fedchi2_flwr.flower.link import pacing, packets
+from fedchi2_flwr.flower.link.empty_run import EmptyRun
+from fedchi2_flwr.flower.link.pacing import PieceSize, Polling
+from fedchi2_flwr.flower.link.packets import Packet
+from fedchi2_flwr.flower.link.pieces import ANSWERS, SMALLEST_PIECE, Answer, Call, Transfer
+from fedchi2_flwr.flower.link.superlink_client import LinkError
 
-_EMPTY_APP = b"""\
-[project]
-name = "fedchi2-federation"
-version = "1.0.0"
-description = "Holds no code"
-license = "Apache-2.0"
-[tool.flwr.app]
-publisher = "fedchi2"
-[tool.flwr.app.components]
-serverapp = "none:none"
-clientapp = "none:none"
-"""
-_POLL_SECONDS = 0.03
-_ACQUIRE_SECONDS = 20
-_PARALLEL_PULLS = 8
-# A message outlives its timeout by this much, to allow for clocks that differ.
-_TTL_MARGIN_SECONDS = 600
-# In Flower, a ServerApp sends under the SuperLink's node id.
-_SUPERLINK_NODE = 1
-# What Flower 1.42 returns in place of the id of a message that it did not accept.
-_NOT_ACCEPTED = ""
+# Long enough for a SuperLink that is restarting.
+CONNECT_SECONDS = 15
+_CLOSE_SECONDS = 2
+# The SuperLink keeps a small record of each message until its run ends.
+_MOST_CALLS_IN_A_RUN = 5000
+
+
+class _Delivery:
+    """One message's way to one site and back: which call is due, and when."""
+
+    def __init__(self, site: str, message: bytes, piece_size: PieceSize) -> None:
+        self.site = site
+        self.piece_size = piece_size
+        self.due_at = 0.0
+        # The calls made since the last answer. They all ask the same, so one answer is enough.
+        self.calls: list[Call] = []
+        self._first_called_at = 0.0
+        self._transfer = Transfer(message)
+
+    def next_call(self) -> Call:
+        if self.calls:
+            call = self._transfer.call(SMALLEST_PIECE)
+        else:
+            call = self._transfer.call(self.piece_size.bytes)
+            self._first_called_at = time.monotonic()
+        self.calls.append(call)
+        return call
+
+    def await_answer(self) -> None:
+        self.due_at = time.monotonic() + pacing.resend_seconds(len(self.calls))
+
+    def awaits(self, call: Call) -> bool:
+        return any(call is own for own in self.calls)
+
+    def take(self, call: Call, answer: Answer) -> bytes | None:
+        """Move on by the answer to one of `calls`. Return the reply once it is whole."""
+        first = self.calls[0]
+        reply_left = answer.piece.size - first.reply_offset if answer.piece else 0
+        carried = max(len(first.piece.data), min(reply_left, first.reply_bytes))
+        if call is first:
+            self.piece_size.note_answer(carried, time.monotonic() - self._first_called_at)
+        else:
+            # A node answers in order, so the first call or its answer was lost.
+            self.piece_size.note_loss(carried)
+        self.calls = []
+        self.due_at = 0.0
+        return self._transfer.take(answer)
+
+
+@dataclass(frozen=True)
+class _Posted:
+    """A call that the SuperLink may hold."""
+
+    delivery: _Delivery
+    call: Call
 
 
 class LinkTransport:
-    """Carries messages to sites by name, for as many studies as the run lasts."""
+    """Carries messages to sites by name, for any number of studies. It connects when first used."""
 
     def __init__(self, roster: Roster, secret: bytes) -> None:
-        self._roster = roster
-        self._sites_by_key = {node_pem(card): name for name, card in roster.sites.items()}
+        self._run = EmptyRun(roster, secret)
+        self._piece_sizes = {site: PieceSize() for site in roster.sites}
+        # The rest is about the current run. Only the nodes that are thought to be online are here.
         self._node_ids: dict[str, int] = {}
-        self._closed = threading.Event()
-        with superlink_client.talking_to(roster):
-            self._runtime, self._task = self._acquire(secret, self._start_empty_run())
-            # The input is of no use here, but Flower 1.42 starts a task only when it is pulled.
-            self._runtime.PullTaskInput(flower.runtime_pb2.PullTaskInputRequest())
-        threading.Thread(target=self._keep_beating, daemon=True).start()
+        # By message id, in the order of sending. Spare calls stay until their answers are fetched.
+        self._posted: dict[str, _Posted] = {}
+        self._calls_in_run = 0
 
-    def online(self) -> set[str]:
-        """Return the names of the sites that are connected. `deliver` can reach only those seen."""
-        with superlink_client.talking_to(self._roster):
-            nodes = self._runtime.GetNodes(flower.runtime_pb2.GetNodesRequest()).nodes
-        connected = {
-            self._sites_by_key[node.public_key]: node.node_id
-            for node in nodes
-            if node.public_key in self._sites_by_key
-        }
-        self._node_ids |= connected
-        return set(connected)
+    def online(self, seconds: float = CONNECT_SECONDS) -> set[str]:
+        """Return the sites that are connected, busy or not. Try the SuperLink for `seconds`."""
+        pacing.retrying(seconds)(self._look_for_nodes)
+        return set(self._node_ids)
 
     def deliver(
         self, messages: Mapping[str, bytes], timeout: float
     ) -> Iterator[tuple[str, bytes | None]]:
-        """Yield each site's reply, or None for one that failed. A silent site yields nothing."""
+        """Yield each site's reply once, or None for one that failed. A silent site yields nothing.
+
+        A site that is offline is waited for, and has failed if it still is at the end.
+        """
         deadline = time.monotonic() + timeout
-        with superlink_client.talking_to(self._roster), ThreadPoolExecutor(_PARALLEL_PULLS) as pool:
-            # A site is awaited, under its message's id, until it announces a reply. That reply is
-            # then arriving, under the site's name, until all its objects are here.
-            awaited = dict(zip(self._send(messages, timeout), messages, strict=True))
-            arriving: dict[str, IncomingMessage] = {}
-            if unreachable_site := awaited.pop(_NOT_ACCEPTED, None):
-                yield unreachable_site, None
-            while (awaited or arriving) and time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS)
-                for message_id, reply in self._announced_replies(list(awaited)):
-                    site = awaited.pop(message_id, None)
-                    if site and reply:
-                        arriving[site] = reply
-                    elif site:
-                        yield site, TURNED_AWAY
-                polls = {site: pool.submit(self._poll, reply) for site, reply in arriving.items()}
-                for site, poll in polls.items():
-                    is_settled, data = poll.result()
-                    if is_settled:
-                        del arriving[site]
-                        yield site, data
+        awaited = {
+            site: _Delivery(site, message, self._piece_sizes[site])
+            for site, message in messages.items()
+        }
+        polling = Polling()
+        while awaited and (seconds_left := deadline - time.monotonic()) > 0:
+            heads = pacing.retrying(seconds_left)(self._take_turn, awaited, timeout, polling)
+            for message_id in [own for own in self._posted if own in heads]:
+                posted = self._posted.pop(message_id)
+                site = posted.delivery.site
+                if awaited.get(site) is not posted.delivery:
+                    continue
+                is_settled, reply = self._read(posted, heads[message_id])
+                if is_settled:
+                    del awaited[site]
+                    yield site, reply
+        for site in awaited:
+            if site not in self._node_ids:
+                yield site, None
 
     def close(self) -> None:
-        """Stop the heartbeats, and end the run."""
-        self._closed.set()
-        _end_task(self._runtime, "completed")
+        """End the run. If the SuperLink is out of reach, it does so itself within a minute."""
+        with closing(self._run), suppress(LinkError):
+            pacing.retrying(_CLOSE_SECONDS)(self._run.stop)
 
-    def _start_empty_run(self) -> str:
-        """Submit the app that has no code, and return the hash of its bundle."""
-        bundle = flower.build_fab_from_files({"pyproject.toml": _EMPTY_APP})[0]
-        fab_hash = hashlib.sha256(bundle).hexdigest()
-        fab = flower.fab_pb2.Fab(hash_str=fab_hash, content=bundle)
-        with closing(superlink_client.client(flower.ControlHttpClient, self._roster)) as control:
-            control.StartRun(flower.control_pb2.StartRunRequest(fab=fab))
-        return fab_hash
+    def _look_for_nodes(self) -> None:
+        # No question is under way, so this is the time to have the SuperLink free what is left.
+        if self._posted or self._calls_in_run > _MOST_CALLS_IN_A_RUN:
+            self._run.stop()
+        if not self._run.is_open:
+            self._open_run()
+        self._node_ids = self._run.connected_nodes()
 
-    def _acquire(self, secret: bytes, fab_hash: str) -> tuple["flower.RuntimeHttpClient", Any]:
-        """Take over a run of the empty app. Return a client that holds its token, and its task.
+    def _open_run(self) -> None:
+        self._node_ids = {}
+        self._posted = {}
+        self._calls_in_run = 0
+        self._run.open()
 
-        Flower 1.42 lets anyone submit a run, and hands out whichever is pending. So the run of any
-        other app is ended, unread.
-        """
-        signer = flower.SuperExecAuthHttpInterceptor(
-            master_secret=secret, protected_methods={"/flwr.proto.Runtime/AcquireTask"}
-        )
-        request = flower.runtime_pb2.AcquireTaskRequest(
-            supported_task_types=[flower.TaskType.SERVER_APP]
-        )
-        deadline = time.monotonic() + _ACQUIRE_SECONDS
-        executor = superlink_client.client(flower.RuntimeHttpClient, self._roster, signer)
-        with closing(executor):
-            while time.monotonic() < deadline:
-                acquired = executor.AcquireTask(request)
-                if not acquired.token:
-                    time.sleep(_POLL_SECONDS)
-                    continue
-                token = flower.RuntimeTokenHttpInterceptor(token=acquired.token)
-                runtime = superlink_client.client(flower.RuntimeHttpClient, self._roster, token)
-                if acquired.task.fab_hash == fab_hash:
-                    return runtime, acquired.task
-                _end_task(runtime, "failed")
-        raise superlink_client.LinkError(
-            "the SuperLink did not hand over a run; was it `federation serve`?"
-        )
+    def _take_turn(
+        self, awaited: Mapping[str, _Delivery], timeout: float, polling: Polling
+    ) -> dict[str, Any]:
+        """Send the calls that are due, and return the replies that have come."""
+        if not self._run.is_open:
+            self._open_run()
+            for delivery in awaited.values():
+                delivery.due_at = 0.0
+        if awaited.keys() - self._node_ids.keys():
+            self._node_ids = self._run.connected_nodes()
+        now = time.monotonic()
+        due = [own for own in awaited.values() if own.due_at <= now and own.site in self._node_ids]
+        if any(not delivery.calls for delivery in due):
+            polling.note_event()
+        while due:
+            self._push_some(due, timeout)
+        polling.wait()
+        return self._run.pull(list(self._posted)) if self._posted else {}
 
-    def _send(self, messages: Mapping[str, bytes], timeout: float) -> list[str]:
-        """Announce and upload the messages, and return their ids in the same order."""
-        heads, trees, objects = superlink_client.announced(
-            [self._message(site, data, timeout) for site, data in messages.items()]
-        )
-        request = flower.runtime_pb2.PushAppMessagesRequest(
-            messages_list=heads, message_object_trees=trees
-        )
-        pushed = self._runtime.PushMessages(request)
-        push = flower.make_push_object_fn_protobuf(
-            self._runtime.PushObject, _superlink_node(), self._task.run_id, pushed.session_id
-        )
-        flower.push_objects(objects, push, object_ids_to_push=set(pushed.objects_to_push))
-        return list(pushed.message_ids)
-
-    def _message(self, site: str, data: bytes, timeout: float) -> Message:
-        # Flower 1.42's `Message(content, node, type)` needs ids that are set for a whole process.
-        metadata = Metadata(
-            run_id=self._task.run_id,
-            message_id="",
-            src_node_id=_SUPERLINK_NODE,
-            dst_node_id=self._node_ids[site],
-            reply_to_message_id="",
-            group_id="",
-            created_at=time.time(),
-            ttl=timeout + _TTL_MARGIN_SECONDS,
-            message_type=superlink_client.MESSAGE_TYPE,
-            src_task_id=self._task.task_id,
-        )
-        return flower.make_message(metadata, superlink_client.content_of(data))
-
-    def _announced_replies(
-        self, message_ids: list[str]
-    ) -> Iterator[tuple[str, IncomingMessage | None]]:
-        """Yield each newly announced reply, with the id of the message that it answers.
-
-        The reply is None if the node turned the message away.
-        """
-        if not message_ids:
-            return
-        request = flower.runtime_pb2.PullAppMessagesRequest(message_ids=message_ids)
-        pulled = self._runtime.PullMessages(request)
-        pull = flower.make_pull_object_fn_protobuf(
-            self._runtime.PullObject, _superlink_node(), self._task.run_id
-        )
-        for head, tree in zip(pulled.messages_list, pulled.message_object_trees, strict=True):
-            is_error = head.HasField("error")
-            turned_away = is_error and head.error.code == superlink_client.TURNED_AWAY_CODE
-            reply = None if turned_away else IncomingMessage(tree, pull)
-            yield head.metadata.reply_to_message_id, reply
-
-    def _poll(self, reply: IncomingMessage) -> tuple[bool, bytes | None]:
-        """Return whether the reply is settled, and its payload unless the node failed."""
+    def _push_some(self, due: list[_Delivery], timeout: float) -> None:
+        """Take calls off `due`, and send them in one request of about one piece's size."""
+        room = due[0].piece_size.bytes
+        batch: list[Packet] = []
+        deliveries = []
+        while due and room > 0:
+            delivery = due.pop(0)
+            call = delivery.next_call()
+            packet = self._run.packet(call, self._node_ids[delivery.site], timeout)
+            # Noted first: the push may take effect even if it seems to fail.
+            self._posted[packet.id] = _Posted(delivery, call)
+            self._calls_in_run += 1
+            batch.append(packet)
+            deliveries.append(delivery)
+            room -= len(call.piece.data)
         try:
-            data = reply.poll()
+            self._run.push(batch)
+        finally:
+            for delivery in deliveries:
+                delivery.await_answer()
+
+    def _read(self, posted: _Posted, head: Any) -> tuple[bool, bytes | None]:
+        """Return whether a reply settles its delivery, and if so what to yield for the site."""
+        delivery = posted.delivery
+        if not delivery.awaits(posted.call):
+            return False, None
+        if head.metadata.src_node_id == packets.SUPERLINK_NODE:
+            # The message or the node is gone. The next turn finds out which.
+            self._node_ids.pop(delivery.site, None)
+            delivery.due_at = 0.0
+            return False, None
+        if head.HasField("error"):
+            return True, TURNED_AWAY if head.error.code == packets.TURNED_AWAY_CODE else None
+        try:
+            reply = delivery.take(posted.call, packets.content_of(head, ANSWERS))
         except MessageError:
             return True, None
-        if data is None:
-            return False, None
-        # The SuperLink keeps a message's objects until their receipt is confirmed.
-        call: Any = self._runtime.ConfirmMessageReceived
-        confirm = flower.make_confirm_message_received_fn_protobuf(
-            call, _superlink_node(), self._task.run_id
-        )
-        confirm(reply.id)
-        return True, data
-
-    def _keep_beating(self) -> None:
-        while not self._closed.wait(superlink_client.HEARTBEAT_SECONDS):
-            with suppress(httpx.HTTPError, RuntimeError):
-                self._runtime.SendTaskHeartbeat(flower.runtime_pb2.SendTaskHeartbeatRequest())
-
-
-def _superlink_node() -> "flower.Node":
-    return flower.Node(node_id=_SUPERLINK_NODE)
-
-
-def _end_task(runtime: "flower.RuntimeHttpClient", outcome: str) -> None:
-    with closing(runtime), suppress(httpx.HTTPError):
-        runtime.PushTaskOutput(flower.runtime_pb2.PushTaskOutputRequest(sub_status=outcome))
+        return reply is not None, reply

@@ -1,33 +1,26 @@
-"""Talking to a SuperLink: an HTTP client for it, and messages as its object store holds them.
+"""Talking to a SuperLink: an HTTP client for it, and the errors that its requests end in."""
 
-Flower 1.42 sends a message in two steps. The sender first announces it, with its head (the
-metadata) and a tree of the ids of its objects. Then it uploads each object in a request of its own.
-Ours have three objects: the message, its content, and the one record in that. The receiver can see
-the announcement before the objects are there, and they may never come.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from http import HTTPStatus
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import httpx
-from flwr.app import ConfigRecord, Message, RecordDict
 
-from fedchi2_flwr.errors import MessageError, ProtocolError
+from fedchi2_flwr.errors import ProtocolError
 from fedchi2_flwr.federation.roster import Roster, host_and_port
 from fedchi2_flwr.flower import internals as flower
-from fedchi2_flwr.flower.envelope import RECORD, pack, unpack
 from fedchi2_flwr.flower.link import link_clock, route
 from fedchi2_flwr.flower.link.obstacles import obstacle_of
-from fedchi2_flwr.wire.codec import Envelope
+from fedchi2_flwr.flower.link.pieces import LARGEST_PIECE
 
-MESSAGE_TYPE = "query.fedchi2"
 HEARTBEAT_SECONDS = 10
-# The error with which a node of any version answers a message that it cannot read. It is Flower's
-# `ErrorCode.UNKNOWN`, which the SuperLink does not use for a node that is gone.
-TURNED_AWAY_CODE = 0
-_MOST_OBJECTS = 3
+# A connection that carries nothing for this long is taken for dead. The SuperLink holds no request
+# back, and pieces are cut to take a few seconds.
+REQUEST_SECONDS = 10
+# What a response may have for each piece, on top of the piece itself.
+_FRAMING_BYTES = 2**20
 _CHARACTERS_QUOTED = 200
 # Among other causes, a SuperLink gives these answers when it does not know a key or a node.
 _NOT_RECOGNISED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.PRECONDITION_FAILED)
@@ -41,13 +34,22 @@ class LinkError(ProtocolError):
     """The SuperLink cannot be reached, or turned a request down."""
 
 
+class TurnedDownError(LinkError):
+    """The network works, and a key, a password or a certificate was not accepted."""
+
+
 def client(
-    kind: type[HttpClient], roster: Roster, *interceptors: Any, bound: str | None = None
+    kind: type[HttpClient],
+    roster: Roster,
+    *interceptors: Any,
+    bound: str | None = None,
+    pieces: int = 1,
 ) -> HttpClient:
     """Make one of Flower's HTTP clients, which trusts the federation's authority alone.
 
     `bound` is the address at which the SuperLink listens. It is for the coordinator, whose own
-    machine may not know the SuperLink by the public name in its certificate.
+    machine may not know the SuperLink by the public name in its certificate. A response may be as
+    long as `pieces` pieces of a message.
 
     An interceptor that signs the time is made to sign the SuperLink's.
     """
@@ -60,14 +62,29 @@ def client(
     proxy = None if bound else route.proxy_for(address)
     clock = link_clock.clock_at(roster.address)
     timely = [link_clock.in_superlink_time(interceptor, clock) for interceptor in interceptors]
+    http = route.http_client(tls, proxy)
+    http.timeout = httpx.Timeout(REQUEST_SECONDS)
+    http.headers["accept-encoding"] = "identity"
+    limit_size = partial(_limit_size, pieces * (LARGEST_PIECE + _FRAMING_BYTES))
+    http.event_hooks = {"response": [clock.learn, limit_size]}
+    return _assembled(kind, f"https://{address}", timely, http)
+
+
+def beside(other: "flower.ProtobufClient", kind: type[HttpClient]) -> HttpClient:
+    """Make a client for another API on the same connections, which saves their handshakes."""
+    return _assembled(kind, other._base_url, [], other._client)
+
+
+def _assembled(
+    kind: type[HttpClient], url: str, interceptors: list[Any], http: httpx.Client
+) -> HttpClient:
     # Flower 1.42's constructor takes no settings for its connections. It would follow redirects,
     # and quote a malformed proxy variable with its password. So its four fields are set here.
     flower_client = kind.__new__(kind)
-    flower_client._base_url = f"https://{address}"
-    flower_client._interceptors = tuple(timely)
+    flower_client._base_url = url
+    flower_client._interceptors = tuple(interceptors)
     flower_client._retry_invoker = None
-    flower_client._client = route.http_client(tls, proxy)
-    flower_client._client.event_hooks = {"response": [clock.learn]}
+    flower_client._client = http
     return flower_client
 
 
@@ -86,71 +103,38 @@ def talking_to(roster: Roster) -> Iterator[None]:
         answer = f"{status} {error.response.text[:_CHARACTERS_QUOTED]}"
         if status in _NOT_RECOGNISED:
             answer += ". It may be restarting, or have a federation file without these keys"
-        raise LinkError(f"the SuperLink at {roster.address} answered {answer}") from None
+        kind = TurnedDownError if error.response.is_client_error else LinkError
+        raise kind(f"the SuperLink at {roster.address} answered {answer}") from None
     except httpx.HTTPError as error:
         obstacle = obstacle_of(error, roster, route.proxy_for(roster.address))
-        raise LinkError(f"cannot reach the SuperLink at {roster.address}: {obstacle}") from None
-    except flower.ObjectPushError as error:
-        raise LinkError(f"cannot reach the SuperLink at {roster.address}: {error}") from None
+        # A proxy's error begins with its status, and one in the 400s is a refusal.
+        proxy_refused = isinstance(error, httpx.ProxyError) and str(error).startswith("4")
+        is_lasting = proxy_refused or obstacle.step in ("certificate", "clock")
+        kind = TurnedDownError if is_lasting else LinkError
+        raise kind(f"cannot reach the SuperLink at {roster.address}: {obstacle}") from None
 
 
-def content_of(data: bytes) -> RecordDict:
-    """Wrap bytes as a message's content, in the single record that `IncomingMessage` reads."""
-    return pack(Envelope(data), may_chunk=False)
+def _limit_size(most_bytes: int, response: httpx.Response) -> None:
+    """Have a response fail as it grows too long, so that no sender can fill the memory."""
+    if "content-encoding" in response.headers:
+        # A SuperLink compresses nothing, and a few compressed bytes can stand for very many.
+        raise httpx.DecodingError("a response is compressed")
+    assert isinstance(response.stream, httpx.SyncByteStream)
+    response.stream = _LimitedStream(response.stream, most_bytes)
 
 
-class Announcement(NamedTuple):
-    """Messages taken apart for sending: their heads and trees go first, and the objects follow."""
+class _LimitedStream(httpx.SyncByteStream):
+    def __init__(self, stream: httpx.SyncByteStream, most_bytes: int) -> None:
+        self._stream = stream
+        self._most_bytes = most_bytes
 
-    heads: list[Any]
-    trees: list[Any]
-    objects: dict[str, Any]
+    def __iter__(self) -> Iterator[bytes]:
+        size = 0
+        for data in self._stream:
+            size += len(data)
+            if size > self._most_bytes:
+                raise httpx.ReadError("a response is too long")
+            yield data
 
-
-def announced(messages: Sequence[Message]) -> Announcement:
-    """Give each message its id, and take the messages apart for sending."""
-    announcement = Announcement(heads=[], trees=[], objects={})
-    for message in messages:
-        # Flower 1.42 has no setter for the id. Its own senders assign it in the same way.
-        message.metadata.__dict__["_message_id"] = message.object_id
-        announcement.objects.update(flower.get_all_nested_objects(message))
-        head = flower.remove_content_from_message(message)
-        announcement.heads.append(flower.message_to_proto(head))
-        announcement.trees.append(flower.get_object_tree(message))
-    return announcement
-
-
-class IncomingMessage:
-    """A message that has been announced. Its sender may never finish the upload.
-
-    Flower 1.42's `pull_messages` would then block for 180 s, so the objects are pulled here.
-    """
-
-    def __init__(self, tree: Any, pull: Callable[[str], bytes]) -> None:
-        self.id: str = tree.object_id
-        self._object_ids = {branch.object_id for branch in flower.iterate_object_tree(tree)}
-        leaf = tree
-        while leaf.children:
-            leaf = leaf.children[0]
-        self._record_id: str = leaf.object_id
-        self._pull = pull
-        self._objects: dict[str, bytes] = {}
-
-    def poll(self) -> bytes | None:
-        """Return the payload once all of it is there. This never waits for the sender."""
-        if len(self._object_ids) > _MOST_OBJECTS:
-            raise MessageError("a message is malformed")
-        try:
-            for object_id in self._object_ids - self._objects.keys():
-                self._objects[object_id] = self._pull(object_id)
-        except flower.ObjectUnavailableError:
-            return None
-        except flower.ObjectPullError:
-            raise MessageError("a message was lost on its way") from None
-        try:
-            # Only the record: an array can name one chunk many times, and so fill the memory.
-            content = RecordDict({RECORD: ConfigRecord.inflate(self._objects[self._record_id])})
-        except Exception:
-            # The bytes are a stranger's, and Flower promises no particular exception for them.
-            raise MessageError("a message is malformed") from None
-        return unpack(content).step
+    def close(self) -> None:
+        self._stream.close()
