@@ -21,6 +21,7 @@ from simulations.common import Numbers, Options
 _QUESTION = 'x = "smoking"\ny = "cough"\n'
 _VARIABLES = '[variables]\nsmoking = ["never", "former", "current"]\ncough = ["no", "yes"]\n'
 STUDIES = {"exact": _QUESTION + _VARIABLES, "min-cell": _QUESTION + "min-cell = 5\n" + _VARIABLES}
+UNDER_DEFAULT_POLICY = "min-cell"
 TO_FEDERATION = ("--federation", "hub")
 _TO_STOCK = ("--superlink", "stock")
 
@@ -37,7 +38,7 @@ def run(options: Options) -> Numbers:
         with Machine(home, environment) as machine:
             nodes = start_federation(machine)
             ours = {study: _timed(machine, study, TO_FEDERATION, repeats) for study in STUDIES}
-            idle = _idle_percent(nodes, options.size(20, 2))
+            idle = idle_percent(nodes, options.size(20, 2))
         with Machine(home, environment) as machine:
             _start_stock(machine)
             stock = {study: _timed(machine, study, _TO_STOCK, repeats) for study in STUDIES}
@@ -90,32 +91,41 @@ class Machine(ExitStack):
 
 
 def start_federation(machine: Machine) -> list[psutil.Process]:
-    """Set up the sites, approve the studies, and see that all answer. Return their processes."""
+    """Start a federation that answers all the `STUDIES`, and return its sites' processes."""
+    port = free_port()
+    nodes = serve_federation(machine, f"127.0.0.1:{port}", port, default_policy=False)
+    machine.ask("exact", *TO_FEDERATION)
+    return nodes
+
+
+def serve_federation(
+    machine: Machine, address: str, port: int, default_policy: bool
+) -> list[psutil.Process]:
+    """Set up sites that reach the SuperLink on `port` at `address`. Return their processes."""
     for path in _FILES:
         options = ("--name", path.stem, "--data", path, "--columns", "smoking,cough")
         machine.do(*_FEDCHI2, "site", "init", path.stem, *options)
-        # A site that sets its own min-cell would refuse the study that has none.
-        policy = machine.home / path.stem / "policy.toml"
-        policy.write_text(policy.read_text().replace("min-cell = 5", ""))
+        if not default_policy:
+            # A site that sets its own min-cell would refuse the study that has none.
+            policy = machine.home / path.stem / "policy.toml"
+            policy.write_text(policy.read_text().replace("min-cell = 5", ""))
     sites = [path.stem for path in _FILES]
     cards = [f"{site}/card.toml" for site in sites]
-    address = f"127.0.0.1:{_free_port()}"
     machine.do(*_FEDCHI2, "federation", "init", "hub", "--address", address, *cards)
-    machine.start(*_FEDCHI2, "federation", "serve", "hub")
+    machine.start(*_FEDCHI2, "federation", "serve", "hub", "--listen", f"127.0.0.1:{port}")
     nodes = []
     for site in sites:
         machine.do(*_FEDCHI2, "site", "join", site, "hub/federation.toml", "--yes")
-        for study in STUDIES:
+        for study in [UNDER_DEFAULT_POLICY] if default_policy else STUDIES:
             machine.do(*_FEDCHI2, "site", "approve", site, f"{study}.toml", "--yes")
         nodes.append(machine.start(*_FEDCHI2, "site", "serve", site))
-    machine.ask("exact", *TO_FEDERATION)
     return nodes
 
 
 def _start_stock(machine: Machine) -> None:
     """Start Flower's own SuperLink and a SuperNode for each site, with TLS and authentication."""
     make_credentials = (sys.executable, _EXAMPLES / "deployment" / "make_credentials.py")
-    port = _free_port()
+    port = free_port()
     machine.do(*make_credentials, "server", "127.0.0.1")
     machine.start(
         *("flower-superlink", "--host", "127.0.0.1", "--port", port, "--enable-supernode-auth"),
@@ -131,7 +141,7 @@ def _start_stock(machine: Machine) -> None:
     for path in _FILES:
         machine.do(*make_credentials, "node", path.stem)
         machine.do("flwr", "supernode", "register", f"{path.stem}.pub", "stock")
-        own_port = _free_port()
+        own_port = free_port()
         machine.start(
             *("flower-supernode", "--superlink", f"127.0.0.1:{port}", "--port", own_port),
             *("--root-certificates", "ca.crt", "--auth-supernode-private-key", f"{path.stem}.key"),
@@ -149,7 +159,8 @@ def _timed(machine: Machine, study: str, where: Sequence[str], repeats: int) -> 
     return {"seconds": statistics.median(times), "exchanges": result["exchanges"]}
 
 
-def _idle_percent(nodes: list[psutil.Process], seconds: int) -> float:
+def idle_percent(nodes: list[psutil.Process], seconds: int) -> float:
+    """Return the median share of a core that the nodes use, while nothing is asked."""
     time.sleep(5)  # A node polls quickly for a moment after a question.
     for node in nodes:
         node.cpu_percent()
@@ -157,7 +168,8 @@ def _idle_percent(nodes: list[psutil.Process], seconds: int) -> float:
     return float(statistics.median(node.cpu_percent() for node in nodes))
 
 
-def _free_port() -> int:
+def free_port() -> int:
+    """Return a port on loopback that nothing is using now."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
 

@@ -1,0 +1,72 @@
+"""A question to four sites under the default policy, over TLS, with a delay each way or none.
+
+`baseline` compares two versions with it. Run as a program in a federation's folder, this prints the
+time of an exchange: that of a question on an open connection, over its number of exchanges.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from fedchi2_flwr import Federation
+from simulations.benchmarks import deployment
+from simulations.common import Numbers
+from tests.support.relay import Relay
+
+_STUDY = deployment.UNDER_DEFAULT_POLICY
+# An earlier version loses some studies on a slow link. Only those that finish are timed.
+_ATTEMPTS = 6
+
+
+class Deployed:
+    """A running federation, which ends with its machine."""
+
+    def __init__(self, machine: deployment.Machine, delay: float) -> None:
+        self._machine = machine
+        port = deployment.free_port()
+        address = f"127.0.0.1:{port}"
+        if delay:
+            address = machine.enter_context(Relay(port, delay)).address
+        self._nodes = deployment.serve_federation(machine, address, port, default_policy=True)
+        _when_it_works(self._time_command)
+
+    def ask(self) -> Numbers:
+        """Time a whole command, and then an exchange."""
+        return _when_it_works(self._time_command) | _when_it_works(self._time_exchange)
+
+    def idle(self, seconds: int) -> Numbers:
+        """Measure what a node uses while nothing is asked."""
+        return {"idle node, % of a core": deployment.idle_percent(self._nodes, seconds)}
+
+    def _time_command(self) -> Numbers:
+        start = time.perf_counter()
+        result = self._machine.ask(_STUDY, *deployment.TO_FEDERATION)
+        return {"whole question, s": time.perf_counter() - start, "exchanges": result["exchanges"]}
+
+    def _time_exchange(self) -> Numbers:
+        # With -P, the machine's own version of the package is the first on the path.
+        return dict(json.loads(self._machine.do(sys.executable, "-P", "-m", __name__)))
+
+
+def _when_it_works(measure: Callable[[], Numbers]) -> Numbers:
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(RuntimeError):
+            return measure()
+        print("A study failed, and is asked again", file=sys.stderr)
+    return measure()
+
+
+def main() -> None:
+    """Ask twice. The first question connects, and loads what is imported on first use."""
+    with Federation("hub") as federation:
+        federation.run(f"{_STUDY}.toml")
+        start = time.perf_counter()
+        result = federation.run(f"{_STUDY}.toml")
+        seconds = time.perf_counter() - start
+    print(json.dumps({"exchange, ms": 1000 * seconds / result.exchanges}))
+
+
+if __name__ == "__main__":
+    main()
