@@ -11,6 +11,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext
+from cryptography.hazmat.primitives.ciphers.algorithms import AES
+from cryptography.hazmat.primitives.ciphers.modes import CTR
 from flwr.common import FitRes, Parameters, Scalar
 from flwr.server.client_proxy import ClientProxy
 from numpy.typing import ArrayLike, NDArray
@@ -108,13 +111,20 @@ def record_view(tables: Iterable[ArrayLike], dropped: Iterable[int] = (), **sett
     return View(result, values.astype(np.float64))
 
 
-def add_mask(values: NDArray[np.uint64], key: bytes, aes: bool = False) -> None:
+def add_mask(
+    values: NDArray[np.uint64], key: bytes, aes: bool = False, *, as_in_sum: bool = False
+) -> None:
     """Add to `values`, in place, the mask that a 32-byte key expands to.
 
-    It is ChaCha20's keystream or, as in the secure sum, that of AES-192 in counter mode.
+    It is ChaCha20's keystream or, with `aes`, that of AES-128 in counter mode. Those never change.
+    With `as_in_sum` it is the secure sum's own mask, which can change with the protocol.
     """
-    stream = mask_stream if aes else keystream
-    apply_masks(Vectors(values, wide.zeros(0)), [key], (), stream)
+    stream = _aes_128_stream if aes else keystream
+    apply_masks(Vectors(values, wide.zeros(0)), [key], (), mask_stream if as_in_sum else stream)
+
+
+def _aes_128_stream(key: bytes) -> CipherContext:
+    return Cipher(AES(key[:16]), CTR(key[16:])).encryptor()
 
 
 def _study_of(

@@ -83,5 +83,5 @@ def masking(options: Options) -> Numbers:
         for mode in (CTR(bytes(16)), GCM(bytes(12)))
         for block_bytes in (2**15, 2**17, values.nbytes)
     )
-    ours = 1e3 * median_seconds(lambda: add_mask(values, key, aes=True), 100)
+    ours = 1e3 * median_seconds(lambda: add_mask(values, key, as_in_sum=True), 100)
     return {"ours ms": ours, "cipher ms": alone, "ratio": ours / alone}

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from fedchi2_flwr import research
 from fedchi2_flwr.errors import InputError, MessageError, SiteError
 from fedchi2_flwr.secagg import fixedpoint, graph, primitives, shamir, wide
 from fedchi2_flwr.secagg.vectors import BLOCK, Layout, Vectors, apply_masks
@@ -140,3 +141,11 @@ def test_fixed_point_refuses_rather_than_clips(value):
 def test_fixed_point_refuses_a_bound_without_room():
     with pytest.raises(InputError, match="overflow"):
         fixedpoint.FixedPoint.for_sum(2.0**61, 3)
+
+
+def test_the_research_mask_with_aes_keeps_its_released_bytes():
+    # The first block of CTR-AES128 in NIST SP 800-38A, F.5.1.
+    key = bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c f0f1f2f3f4f5f6f7f8f9fafbfcfdfeff")
+    values = np.zeros(2, np.uint64)
+    research.add_mask(values, key, aes=True)
+    assert values.tobytes().hex() == "ec8cdf7398607cb0f2d21675ea9ea1e4"
