@@ -188,7 +188,8 @@ class Session:
         try:
             return self._attempt_round(current, needs_all)
         except DropoutError as error:
-            raise DropoutError(f"{error}{self._causes()}") from None
+            error.args = (f"{error}{self._causes()}",)
+            raise
 
     @contextmanager
     def closing_on_failure(self) -> Iterator[None]:

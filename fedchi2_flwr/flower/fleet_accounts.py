@@ -50,8 +50,6 @@ class FleetRound:
 
     Attributes
     ----------
-    name
-        If it has one, a round of the same name that follows is another attempt at this one.
     counted
         Those whose values are in the unmasked sum, or whose plain reply arrived in time.
     awaited
@@ -62,7 +60,6 @@ class FleetRound:
 
     purpose: Purpose
     asked: set[int]
-    name: bytes = b""
     counted: set[int] = field(default_factory=set)
     keepers: set[int] = field(default_factory=set)
     awaited: set[int] = field(default_factory=set)
@@ -83,12 +80,9 @@ class Accounts:
         self.rounds: list[FleetRound] = []
         self.work: list[FleetRound] = []
 
-    def begin(self, purpose: Purpose, asked: set[int], name: bytes = b"") -> FleetRound:
-        """Begin a round. Another attempt at the latest one takes the place of its outcome."""
-        if name and self.rounds and self.rounds[-1].name == name:
-            self.rounds[-1].counted.clear()
-            return self.rounds[-1]
-        begun = FleetRound(purpose, asked, name)
+    def begin(self, purpose: Purpose, asked: set[int]) -> FleetRound:
+        """Begin a round."""
+        begun = FleetRound(purpose, asked)
         self.rounds.append(begun)
         if purpose != "other":
             self.work.append(begun)

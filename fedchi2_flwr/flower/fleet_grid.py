@@ -41,6 +41,7 @@ from fedchi2_flwr.flower.fleet_accounts import Account, Accounts, FleetRound, Lo
 from fedchi2_flwr.flower.forwarding_grid import ForwardingGrid
 from fedchi2_flwr.flower.internals import make_message, message_to_proto
 from fedchi2_flwr.results.fleet_report import FleetReport
+from fedchi2_flwr.secagg.duties import FewWillingError, FewWillingLeftError
 from fedchi2_flwr.simulation.devices import Device
 from fedchi2_flwr.simulation.metering import CpuClock
 from fedchi2_flwr.wire import codec
@@ -232,11 +233,9 @@ class FleetGrid(ForwardingGrid):
         return bool(losses) and Loss.FAILED not in losses.values()
 
     @contextmanager
-    def _round(
-        self, purpose: Purpose, asked: set[int], name: bytes, of: int | None
-    ) -> Iterator[set[int]]:
+    def _round(self, purpose: Purpose, asked: set[int], of: int | None) -> Iterator[set[int]]:
         self._planned_rounds = self._planned_rounds or of
-        current = self._accounts.begin(purpose, asked, name)
+        current = self._accounts.begin(purpose, asked)
         self._open_round = current
         counted: set[int] = set()
         try:
@@ -246,7 +245,7 @@ class FleetGrid(ForwardingGrid):
             advice: list[str] = []
             if isinstance(error, DropoutError):
                 advice += self._accounts.advice_on_losses(current, self._deadline)
-            if "keeper" in str(error):
+            if isinstance(error, FewWillingError | FewWillingLeftError):
                 advice += self._accounts.advice_on_keepers(current)
             error.args = (". ".join([str(error), *advice]),)
             raise
@@ -391,18 +390,18 @@ def fleet_behind(grid: Grid) -> FleetGrid | None:
 
 
 def fleet_round(
-    grid: Grid, purpose: Purpose, asked: Iterable[int], *, name: bytes = b"", of: int | None = None
+    grid: Grid, purpose: Purpose, asked: Iterable[int], *, of: int | None = None
 ) -> AbstractContextManager[set[int]]:
     """Tell a fleet that the block's exchanges are one round. On any other grid, do nothing.
 
     The block adds the nodes whose values counted to the set that it is given. If it raises, none
-    did, and the error gains the fleet's reasons. A block with the `name` of the one before is
-    another attempt at that round. `of` is the number of rounds in the run, where that is known.
+    did, and the error gains the fleet's reasons. `of` is the number of rounds in the run, where
+    that is known.
     """
     fleet = fleet_behind(grid)
     if fleet is None:
         return nullcontext(set())
-    return fleet._round(purpose, set(asked), name, of)
+    return fleet._round(purpose, set(asked), of)
 
 
 def _taken_apart(reply: Message) -> tuple[MeterReading, Message]:

@@ -31,6 +31,14 @@ _FEWEST_WILLING_DEALERS = 3
 _HOW_TO_BE_WILLING = "`keeper` in the node config or in with_fedchi2"
 
 
+class FewWillingError(RefusalError):
+    """Too few of the nodes are willing to be keepers."""
+
+
+class FewWillingLeftError(DropoutError):
+    """Too few of the nodes that are still there are willing to be keepers."""
+
+
 @dataclass(frozen=True)
 class KeeperDraw:
     """The keepers of one set of keys, and among whom they were chosen.
@@ -103,11 +111,11 @@ def _check_enough_willing(present: int, willing: int, started: int) -> None:
     need = f"willing to be keepers, and this study needs {MIN_KEEPERS}"
     if present < started:
         # Those who are gone may have been willing, so the same study could work another time.
-        raise DropoutError(
+        raise FewWillingLeftError(
             f"{willing} of the {present:,} nodes that are left are {need}; run it again, or make "
             f"more nodes willing, by {_HOW_TO_BE_WILLING}"
         )
-    raise RefusalError(
+    raise FewWillingError(
         f"{willing} of the {present:,} nodes are {need}; make at least {MIN_KEEPERS - willing} "
         f"more willing, by {_HOW_TO_BE_WILLING}"
     )

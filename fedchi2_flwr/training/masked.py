@@ -14,7 +14,7 @@ forget what is left. See "Training" in `docs/internals/protocol.md`, and "The se
 """
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from flwr.app import RecordDict
@@ -22,14 +22,13 @@ from flwr.serverapp import Grid
 
 from fedchi2_flwr.engine.session import CLOSE_SECONDS, Session
 from fedchi2_flwr.errors import DropoutError, FedChi2Error, ProtocolError
-from fedchi2_flwr.flower.fleet_grid import fleet_round
 from fedchi2_flwr.flower.grid_transport import GridTransport
 from fedchi2_flwr.releases.catalog import SumSeries
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.rounds import Request, Round
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.study_wide import Participation
-from fedchi2_flwr.training import addressing, orders
+from fedchi2_flwr.training import addressing
 from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire.codec import Envelope
 from fedchi2_flwr.wire.messages import Close
@@ -103,9 +102,7 @@ class MaskedSums:
         self._holding_secrets |= contents.keys()
         unmaskings_before = session.unmaskings
         try:
-            with self._fleet_round(contents) as counted:
-                (opened,) = current.split(session.add_up(current, needs_all))
-                counted.update(session.included)
+            (opened,) = current.split(session.add_up(current, needs_all))
         except ProtocolError as error:
             self._series = None
             if session.bytes_up == 0:
@@ -140,13 +137,6 @@ class MaskedSums:
         # The run has its outcome by now, and a failure here must not take its place.
         with suppress(FedChi2Error):
             list(self._transport.deliver("close", envelopes, timeout))
-
-    def _fleet_round(self, contents: Mapping[int, RecordDict]) -> AbstractContextManager[set[int]]:
-        order = orders.order_in(next(iter(contents.values())))
-        if isinstance(order, orders.Work) and order.task == "train":
-            # A sum under a wider plan has the same nonce, and asks for the same updates.
-            return fleet_round(self._grid, "train", contents, name=order.nonce)
-        return fleet_round(self._grid, "other", contents)
 
     def _new_series(self, contents: Mapping[int, RecordDict]) -> _Series:
         # The next round will draw another sample, so keys for many sums would be wasted on it.

@@ -20,6 +20,8 @@ from flwr.serverapp import Grid
 from msgspec import structs
 
 from fedchi2_flwr.errors import DropoutError, InputError, ProtocolError, SiteError
+from fedchi2_flwr.flower.fleet_accounts import Purpose
+from fedchi2_flwr.flower.fleet_grid import fleet_round
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.training import array_records, orders
 from fedchi2_flwr.training.averaging import Arrays, Averaging, Mean, shapes_of
@@ -158,9 +160,14 @@ class SecureMeans:
             raise InputError(str(error)) from None
         plan = self._first_plan(order.task, shapes, len(messages))
         order = structs.replace(order, nonce=os.urandom(orders.NONCE_BYTES))
+        purpose: Purpose = "train" if order.task == "train" else "other"
         try:
-            plan, total, included = self._sum_that_fits(messages, order, plan, shapes, needs_all)
-            mean = plan.decode(total, sent)
+            with fleet_round(self.grid, purpose, messages) as counted:
+                plan, total, included = self._sum_that_fits(
+                    messages, order, plan, shapes, needs_all
+                )
+                mean = plan.decode(total, sent)
+                counted.update(included)
         except ProtocolError:
             if self._may_have_read_sum:
                 self.learned.unused_sums += 1
@@ -246,7 +253,9 @@ class SecureMeans:
         contents = dict.fromkeys(nodes, orders.attach(orders.CountClasses()))
         sums = self._masked_sums
         try:
-            totals, _ = sums.add_up(contents, MAX_CLASSES, needs_all=bool(counted_before))
+            with fleet_round(self.grid, "other", contents) as counted:
+                totals, included = sums.add_up(contents, MAX_CLASSES, bool(counted_before))
+                counted.update(included)
         except DropoutError as error:
             if not counted_before:
                 raise

@@ -282,3 +282,10 @@ def test_an_error_that_comes_at_once_does_not_cost_the_deadline():
     assert (run.kinds()["server"].failed, run.kinds()["tiny"].out_of_memory) == (1, 2)
     # One second of training, a round trip of 4 ms, and a few hundred bytes.
     assert run.grid.report().exchange_seconds == (pytest.approx(1.005, abs=0.002),)
+
+
+def test_a_sum_that_is_unmasked_and_gives_no_mean_counts_no_update():
+    run = Run("server", work=lambda number, _: {"num-examples": 0} if number == 2 else {})
+    assert list(run.train(2).skipped) == [(2, "train")]
+    server = run.kinds()["server"]
+    assert (server.updates_counted, server.updates_asked) == (NODES, 2 * NODES)
