@@ -40,7 +40,7 @@ _OTHERS = (
 _LISTS = ("confirm", "fill-down", "missing", "totals")
 
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-_VALUE = rf"(?:\d+\b|{_QUOTED})"
+_VALUE = rf"(?:\d+(?:\.\d+)?(?:e[+-]?\d+)?\b|{_QUOTED})"
 _WORD = rf"[a-z-]+(?::{_QUOTED})?"
 _FOR_ONE_FILE = r"""(?:'[^']*'|"'")+|\S+:[a-z-]+=(?:\w+|[.,])"""
 _MENTION = re.compile(
@@ -105,9 +105,10 @@ def _setting(option: str, values: Sequence[object], caller: Caller) -> str:
 
 
 def _list_item(value: object) -> str:
-    """Quote an item of a run config's list, if it would otherwise be split."""
+    """Quote an item of a run config's list, if it would otherwise be split, trimmed or unquoted."""
     text = str(value)
-    return '"' + text.replace('"', '""') + '"' if "," in text else text
+    needs_quotes = "," in text or text != text.strip() or text.startswith('"')
+    return '"' + text.replace('"', '""') + '"' if needs_quotes else text
 
 
 def _literal(value: object, caller: Caller) -> str:

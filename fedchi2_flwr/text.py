@@ -2,20 +2,23 @@
 
 import csv
 import difflib
+import re
 import sys
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 
 # A message quotes at most this many characters of a name or a label.
 LONGEST_QUOTE = 60
 _MOST_CANDIDATES_SHOWN = 12
-# Each symbol that results use, in ASCII.
-_SPELT_OUT = {
-    "χ": "chi",
-    "ε": "epsilon",
-    "δ": "delta",
-    "²": "2",
-    "é": "e",
+# Where results use a letter beyond ASCII. In a label, the same letter is escaped.
+_OWN_WORDS = re.compile("χ²|Cramér|[εδ] = | × ")
+_LETTERS = {"χ": "chi", "ε": "epsilon", "δ": "delta", "²": "2", "é": "e"}
+# A word, which may begin with a comparison, as the label "≥ 65" does.
+_WORD = re.compile(r"""(?:[<>≤≥]=? )?[^\s,;:'"()]+""")
+_BULLET = re.compile(r"^ *- (?=\S)", re.MULTILINE)
+# The signs that results use, in ASCII.
+_SIGNS = {
     "×": "x",
     "±": "+/-",
     "≤": "<=",
@@ -104,13 +107,25 @@ def joined_clauses(parts: Iterable[str]) -> str:
 def for_stdout(text: str) -> str:
     r"""Replace what standard output cannot encode, as when Windows redirects it to a file.
 
-    Our own symbols are spelt out, so χ² becomes chi². Any other character is escaped, as in
-    \u0416, since question marks would make different labels look the same.
+    Our own words and signs are spelt out, so χ² becomes chi². Any other character is escaped, as in
+    \u0416. So is a sign whose spelling would make two labels look the same, as ≤5 beside <=5.
     """
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    stand_ins = {
+    letters = _stand_ins(_LETTERS, encoding)
+    signs = _stand_ins(_SIGNS, encoding)
+    text = _OWN_WORDS.sub(lambda word: word[0].translate(letters | signs), text)
+    words = set(_WORD.findall(_BULLET.sub("", text)))
+    spellings = {word: word.translate(signs) for word in words}
+    uses = Counter(spellings.values())
+    safe = {word: spelt for word, spelt in spellings.items() if uses[spelt] == 1}
+    text = _WORD.sub(lambda word: safe.get(word[0], word[0]), text)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _stand_ins(spellings: dict[str, str], encoding: str) -> dict[int, str]:
+    """Return a table for `str.translate`, with the symbols that the encoding lacks."""
+    return {
         ord(symbol): spelt
-        for symbol, spelt in _SPELT_OUT.items()
+        for symbol, spelt in spellings.items()
         if not symbol.encode(encoding, "ignore")
     }
-    return text.translate(stand_ins).encode(encoding, "backslashreplace").decode(encoding)

@@ -17,6 +17,7 @@ from fedchi2_flwr.callers import Caller, reworded
 from fedchi2_flwr.flower import client_app, server_app
 from fedchi2_flwr.flower.run_config import settings_of
 from fedchi2_flwr.keywords import StudyKeywords
+from fedchi2_flwr.text import for_stdout, split_names
 from tests.results.samples import SAMPLES, sample
 from tests.support import ROOT
 from tests.support.tables import random_tables
@@ -38,6 +39,8 @@ def keywords(setting):
     ("option", "expected"),
     [
         ("--skip-rows 1", {"skip_rows": 1}),
+        ("--resolution 0.01", {"resolution": 0.01}),
+        ("--resolution 1e-05", {"resolution": 1e-5}),
         ("--pad-rows", {"pad_rows": True}),
         ("--no-value-labels", {"value_labels": False}),
         ("--weight ''", {"weight": ""}),
@@ -57,6 +60,12 @@ def test_an_option_becomes_a_run_config():
     config = tomllib.loads("\n".join(advised(reworded(text, Caller.RUN_CONFIG))))
     reading = settings_of(config | {"data": "a.csv"}, 1)[0].reading
     assert (reading.skip_rows, reading.value_labels, reading.totals) == (1, False, ("a, b", "c"))
+
+
+@pytest.mark.parametrize("label", [" x", '"a', 'a"b', "a,b"])
+def test_a_label_in_a_run_config_keeps_its_spelling(label):
+    (setting,) = re.findall("`(.*)`", reworded(f"pass --missing {label!r}", Caller.RUN_CONFIG))
+    assert split_names(tomllib.loads(setting)["missing"]) == [label]
 
 
 def test_an_option_for_one_file():
@@ -155,6 +164,14 @@ def test_labels_are_escaped_only_where_they_must_be():
     assert text.startswith("chi² test of independence: Größe × ill")
     assert "\\u8776" in text
     assert "蝶" in printed_in("utf-8", lambda: print(result))
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1251", "cp1252", "cp932"])
+def test_different_labels_never_print_alike(encoding):
+    labels = ["10²", "102", "rosé", "rose", "δ", "delta", "≤5", "<=5", "≥ 6", ">= 6", "1–4", "1-4"]
+    lines = "\n".join(f"{label} (12)" for label in labels)
+    text = printed_in(encoding, lambda: print(for_stdout(lines)))
+    assert len(set(text.splitlines())) == len(labels)
 
 
 def bundled_app(config):
