@@ -26,11 +26,15 @@ from fedchi2_flwr.study.study_wide import DEFAULT_RESOLUTION
 
 # With no more degrees of freedom, few enough tables fit the statistic to warrant a warning.
 _FEW_DOF = 4
+# On a sparse table, the skew is not given if one record could account for more of it than this.
+_MOST_SKEW_OF_ONE_RECORD = 0.2
 
 _CONSERVATIVE = Template(
     "shares-of-leavers",
     "Clients left after the class shares were fixed. The statistic compares the rest with the "
-    "shares of all, n counts all, and the p-value is conservative.",
+    "shares of all, n counts all, and the p-value is conservative. The records of those that "
+    "left are in no term of the statistic, but they are in the shares. So a small p-value may mean "
+    "only that they differed from the rest.",
 )
 _SPARSE = Template(
     "sparse-sites",
@@ -104,7 +108,8 @@ class Heterogeneity(Analysis, frozen=True):
             result,
             dof=dof,
             cramers_v=min(cramers_v, 1),
-            skew=cramers_v_beyond_chance(statistic, n, sites, classes),
+            # After dropouts, the statistic would mix the rest's skew with that of those that left.
+            skew=None if run.opened.dropouts else _skew(compared, is_sparse=bool(unreliable)),
             pvalue_bound=self._pvalue_bound(compared, run.opened.dropouts) if unreliable else None,
             resolution=self.resolution,
             marginals=(marginal,),
@@ -120,3 +125,20 @@ class Heterogeneity(Analysis, frozen=True):
         most_rows = min(compared.sites_with_records + dropouts, int(totals.sum()))
         row_counts = range(compared.sites_with_records, most_rows + 1)
         return max(tail_bound_for_any_rows(rows, totals, least_statistic) for rows in row_counts)
+
+
+def _skew(compared: SiteComparison, is_sparse: bool) -> float | None:
+    """Return how far the sites differ beyond chance, unless that may rest on a single record.
+
+    A record of a class with the total C can add about N / C to χ². So among 9,000 records of two
+    classes that are dealt out at random, a site with one record of a third would give 0.71. Nothing
+    that is opened tells that table from one whose sites all differ.
+    """
+    totals = compared.class_totals[compared.class_totals > 0]
+    n = int(totals.sum())
+    shape = compared.sites_with_records, len(totals)
+    skew = cramers_v_beyond_chance(compared.statistic, n, *shape)
+    if skew is None or not is_sparse:
+        return skew
+    without_one = cramers_v_beyond_chance(compared.statistic - n / int(totals.min()), n, *shape)
+    return skew if skew - (without_one or 0) <= _MOST_SKEW_OF_ONE_RECORD else None

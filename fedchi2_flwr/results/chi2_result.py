@@ -33,7 +33,7 @@ _KEPT_OUT = Template("not-in-ledger", "The p-value is unreliable, so it stays ou
 _FLOOR = Template(
     "floor-above-level", "The simulation's floor is above the level; raise `simulations` next time."
 )
-_SCALE_OF_SKEW = "0 if records were dealt out at random, 1 if sorted by class"
+_SCALE_OF_SKEW = "near 0 if records were dealt out at random, 1 if sorted by class"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -58,7 +58,8 @@ class Chi2Result(ResultPart):
         Cramér's V, from the uncorrected statistic.
     skew
         In a comparison of sites, Cramér's V beyond what chance gives. It is near 0 if the records
-        were dealt out at random, and 1 if no two sites share a class or each has only one.
+        were dealt out at random, and 1 if no two sites share a class or each has only one. It is
+        None if sites left between the two sums, or if much of it could be due to one record.
     pvalue_bound
         In a comparison of sites that is not `reliable`, the most that the exact p-value can be.
     tested, reference_dof
@@ -276,6 +277,11 @@ class Chi2Result(ResultPart):
     def _is_at_floor(self) -> bool:
         return self.simulation is not None and self.pvalue <= self.simulation.floor
 
+    @property
+    def _counts_sites_that_left(self) -> bool:
+        """Whether this compares sites of which some left after the class shares were fixed."""
+        return self.analysis == "heterogeneity" and self.reference_dof > self.dof
+
     def _conclusion(self) -> str:
         if math.isnan(self.pvalue):
             return "There is no test, because too much of the table is withheld."
@@ -284,10 +290,18 @@ class Chi2Result(ResultPart):
             claim = f"{subject} are related within strata of {joined(self.stratified_by)}"
         else:
             claim = self.words.claim.replace("{subject}", subject or self.words.unnamed_subject)
+        sites = f"{self.clients_finished:,} sites"
+        if self._counts_sites_that_left:
+            sites += " and those that left"
+        if self.pvalue <= self.alpha < (self.pvalue_bound or 0):
+            return (
+                f"At the {phrases.percent(self.alpha)} level, {self.n:,} records from {sites} "
+                f"leave it undecided whether {claim}, since some expected counts are too small."
+            )
         strength = "evidence" if self.pvalue <= self.alpha else "no clear evidence"
         conclusion = (
             f"At the {phrases.percent(self.alpha)} level, {self.n:,} records from "
-            f"{self.clients_finished:,} sites give {strength} that {claim} "
+            f"{sites} give {strength} that {claim} "
             f"({phrases.pvalue_clause(self.pvalue, self._is_at_floor)})."
         )
         if self.method == "paper":
@@ -312,6 +326,8 @@ class Chi2Result(ResultPart):
         yield from effect_sizes
         if self.skew is not None:
             yield Fact("skew", f"{self.skew:.2f} ({_SCALE_OF_SKEW})")
+        elif self.pvalue_bound is not None and not self._counts_sites_that_left:
+            yield Fact("skew", "unknown (much of it could be due to one record)")
         if self.homogeneity:
             yield _homogeneity_fact(self.homogeneity)
         if self.online:
@@ -375,7 +391,7 @@ class Chi2Result(ResultPart):
         if self.z is not None:
             row["z"] = self.z
         row["excluded"] = self.excluded
-        if self.skew is not None:
+        if self.skew is not None or self.pvalue_bound is not None:
             row |= {"skew": self.skew, "pvalue_bound": self.pvalue_bound}
         # An opened table has each effect in the row of its cell.
         if not self.table:

@@ -170,11 +170,14 @@ def cramers_v(statistic: float, n: int, rows: Counts, columns: Counts) -> float:
     return min(math.sqrt(statistic / (n * (smaller - 1))), 1.0)
 
 
-def cramers_v_beyond_chance(statistic: float, n: int, row_count: int, column_count: int) -> float:
+def cramers_v_beyond_chance(
+    statistic: float, n: int, row_count: int, column_count: int
+) -> float | None:
     """Return Cramér's V on a scale whose 0 is what chance gives, and not perfect agreement.
 
     Under independence the statistic has the mean μ = N dof / (N - 1), and its greatest value is
     M = N (min(r, c) - 1). V is √(χ² / M), and this is √((χ² - μ) / (M - μ)), or 0 below μ.
+    It is None if M = μ, as when no two records share a column: chance then sorts them perfectly.
 
     Deal 1,500 records of 100 classes to 10 sites at random, and χ² is near its 891 dof:
 
@@ -183,7 +186,9 @@ def cramers_v_beyond_chance(statistic: float, n: int, row_count: int, column_cou
     """
     by_chance = n * (row_count - 1) * (column_count - 1) / (n - 1)
     greatest = n * (min(row_count, column_count) - 1)
-    if min(statistic, greatest) <= by_chance:
+    if max(row_count, column_count) >= n:
+        return None
+    if statistic <= by_chance:
         return 0.0
     return min(math.sqrt((statistic - by_chance) / (greatest - by_chance)), 1.0)
 

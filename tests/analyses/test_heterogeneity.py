@@ -37,7 +37,8 @@ def test_the_skew_is_zero_by_chance_and_one_when_sorted():
     assert by_chance.cramers_v == pytest.approx(stats.contingency.association(table))
     assert by_chance.skew < 0.08 < 0.24 < by_chance.cramers_v
     assert compare_sites(20 * np.eye(4, dtype=int)).skew == pytest.approx(1, abs=1e-5)
-    assert compare_sites([[1, 0], [0, 1], [1, 0]]).skew == 0
+    assert compare_sites([[1, 0], [0, 1], [1, 0]]).skew is None
+    assert compare_sites(np.kron(np.eye(3, dtype=int), [1, 1, 1])).skew is None
 
 
 def test_the_skew_of_a_table_worked_by_hand():
@@ -66,3 +67,40 @@ def test_small_and_very_skewed_sites_get_a_firm_answer():
     assert not result.reliable
     assert result.pvalue_bound < 0.05
     assert f"the exact one is at most {result.pvalue_bound:.4g}" in str(result)
+
+
+@pytest.mark.parametrize(("sites", "classes"), [(9, 2), (2, 10), (9, 10)])
+def test_one_odd_record_gives_no_skew(sites, classes):
+    table = np.zeros((sites + 1, classes + 1), int)
+    table[:-1, :-1] = 100
+    table[-1, -1] = 1
+    result = compare_sites(table)
+    assert result.cramers_v == pytest.approx(stats.contingency.association(table))
+    assert result.skew is None
+    assert "due to one record" in str(result)
+    assert result.sheet_rows()[0]["pvalue_bound"] == result.pvalue_bound
+
+
+def test_a_rare_class_does_not_hide_a_wide_skew():
+    table = 100 * np.eye(10, 11, dtype=int) + np.eye(10, 11, 10, dtype=int)
+    assert compare_sites(table).skew == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("table", "verdict"),
+    [
+        ([[1, 0], [4, 26], [3, 27]], "leave it undecided"),
+        ([[140, 60, 2], [100, 100, 1], [125, 75, 0]], "leave it undecided"),
+        ([[1, 0], [14, 16], [15, 15]], "give no clear evidence"),
+        (4 * np.eye(6, dtype=int), "give evidence"),
+    ],
+)
+def test_a_small_pvalue_on_a_sparse_table_needs_a_small_bound(table, verdict):
+    assert verdict in compare_sites(table).to_html()
+
+
+def test_sites_that_stayed_are_not_said_to_differ_because_of_one_that_left():
+    result = compare_sites([[3000, 0, 0], *[[100, 100, 100]] * 9], dropped=[0])
+    assert result.skew is None
+    assert "may mean only that they differed from the rest" in result.warnings[0]
+    assert "5,700 records from 9 sites and those that left" in result.to_html()

@@ -14,6 +14,10 @@ CORRECTIONS = {
     "if the table is small, their marginals too.": "if the table is small or a variable has few "
     "levels, their marginals too. It may also see roughly how many had a rare level.",
     "show how many records left.": "show how many records left, and something of their marginals.",
+    # The sites that stayed could be alike, and the p-value tiny.
+    "and the p-value is conservative.": "and the p-value is conservative. The records of those "
+    "that left are in no term of the statistic, but they are in the shares. So a small p-value may "
+    "mean only that they differed from the rest.",
     # An unreliable p-value could reject.
     "and the error rate holds only if they are right.": "and never reject.",
     # The warning quoted a label that one person has.
