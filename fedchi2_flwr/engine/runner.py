@@ -158,6 +158,10 @@ class Runner:
             analysis.check_tables(question, tables)
         for variable in question.variables:
             if variable.name in found:
+                # The plan's own question does not have the levels that were found.
+                asked = self.plan.question
+                spelt_out = asked.spelt_out(asked.definition(variable.name))
+                data_warnings.refuse_mixed_classes(variable, spelt_out)
                 data_warnings.refuse_twins(variable)
 
     def _shared_fields(self, request: Request, total: Total) -> dict[str, Any]:
@@ -218,6 +222,8 @@ class Runner:
             notices += data_warnings.about_labels(variable)
             if variable.name in found and canonical(variable.name) == grouping:
                 notices += data_warnings.about_groups(variable)
+            if variable.name in found and analysis.family == "heterogeneity":
+                notices += data_warnings.about_unlabelled(variable)
         if self._checks:
             notices += data_warnings.about_checks(self._checks, run.question, set(axes), result)
         if self.plan.discovery and self.plan.min_cell:

@@ -4,7 +4,8 @@ A stock SuperNode imports this module anew for every message, and only one messa
 data. So the code that reads and counts is imported where it is used.
 """
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Unpack
 
 from flwr.app import Context, Message
@@ -14,7 +15,7 @@ from flwr.clientapp.typing import ClientAppCallable
 from flwr.common import NDArrays, Scalar
 from numpy.typing import ArrayLike
 
-from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.errors import RecordsError, SiteError
 from fedchi2_flwr.flower import handover
 from fedchi2_flwr.flower.envelope import MESSAGE_TYPE
 from fedchi2_flwr.flower.mod import secure_sum_mod_with
@@ -22,8 +23,11 @@ from fedchi2_flwr.flower.nodes import node_of
 from fedchi2_flwr.keywords import ReadingKeywords
 
 if TYPE_CHECKING:
+    from fedchi2_flwr.reading.records import Records, Wanted
     from fedchi2_flwr.study.origin import Reading
     from fedchi2_flwr.study.question import Source
+
+_logger = logging.getLogger("fedchi2")
 
 
 class FedChi2Client(NumPyClient):
@@ -44,6 +48,7 @@ class FedChi2Client(NumPyClient):
 
     _counts: Callable[[], ArrayLike] | None = None
     _source: "Source | None" = None
+    _logs_faults = True
 
     def __init__(self, counts: Callable[[], ArrayLike] | None = None) -> None:
         self._counts = counts
@@ -60,11 +65,17 @@ class FedChi2Client(NumPyClient):
         return _client_reading(data, parse(Reading, reading))
 
     @classmethod
-    def from_labels(cls, data: object, column: str = "label") -> "FedChi2Client":
+    def from_labels(
+        cls, data: object, column: str = "label", *, classes: Collection[object] | None = None
+    ) -> "FedChi2Client":
         """Count the classes of this node's training examples.
 
-        The server learns which classes exist at some node. `from_records` refuses a column whose
-        values nearly all differ, and this does not. So never pass labels that name people.
+        A class is an exact value, so "a" and "A" are two. A `ClassLabel` counts by its names.
+        Examples without a label are left out.
+
+        The server learns which classes exist at some node. So labels that nearly all differ are
+        refused, as by `from_records`, unless all are public: whole numbers up to 1,000, the names
+        of a `ClassLabel`, or among `classes`.
 
         Parameters
         ----------
@@ -73,15 +84,17 @@ class FedChi2Client(NumPyClient):
             Datasets partition, a DataFrame or a dict that has them in `column`.
         column
             What the labels are called, which the strategy names as `x`.
+        classes
+            The task's classes, which anyone may know. Never take them from the node's own data.
         """
         from fedchi2_flwr.reading.class_labels import read_classes
         from fedchi2_flwr.reading.records import Records, Wanted
-        from fedchi2_flwr.site.counting import RecordSource
 
         def load(wanted: Wanted) -> Records:
-            return read_classes(data, column, wanted, handover.current().permit.own_columns)
+            at_site = handover.current().permit.own_columns is not None
+            return read_classes(data, column, classes, wanted, at_site)
 
-        return client_of(RecordSource(load))
+        return _client_loading(load)
 
     @classmethod
     def from_node_config(cls, context: Context) -> "FedChi2Client":
@@ -103,29 +116,54 @@ class FedChi2Client(NumPyClient):
         from fedchi2_flwr.site.counting import ArraySource
 
         handed = handover.current()
-        if self._source is None:
-            handed.vectors = handed.permit.count(ArraySource(self.counts))
-        else:
-            handed.vectors = handed.permit.count_records(self._source)
+        try:
+            if self._source is None:
+                handed.vectors = handed.permit.count(ArraySource(self.counts))
+            else:
+                handed.vectors = handed.permit.count_records(self._source)
+        except RecordsError as fault:
+            # The details can quote records. Only a simulated node without a policy has no secrets,
+            # and it has no log file to put them in.
+            if self._logs_faults and handed.permit.own_columns is None:
+                _show(fault)
+            raise
         return [], 0, {}
+
+
+def _show(fault: RecordsError) -> None:
+    """Tell the app's developer what a real site would write to its log."""
+    from fedchi2_flwr.callers import Caller, reworded
+
+    _logger.error("fedchi2: a node's data do not fit: %s", reworded(str(fault), Caller.PYTHON))
 
 
 def _client_reading(data: object, reading: "Reading") -> FedChi2Client:
     """Return a client that reads its records only when the gate has allowed a round."""
     from fedchi2_flwr.reading.reader import read_at_site
     from fedchi2_flwr.reading.records import Records, Wanted
-    from fedchi2_flwr.site.counting import RecordSource
 
     def load(wanted: Wanted) -> Records:
         return read_at_site(data, reading, wanted, handover.current().permit.own_columns)
 
-    return client_of(RecordSource(load))
+    return _client_loading(load)
+
+
+def _client_loading(load: Callable[["Wanted"], "Records"]) -> FedChi2Client:
+    from fedchi2_flwr.site.counting import RecordSource
+
+    client = FedChi2Client()
+    client._source = RecordSource(load)
+    return client
 
 
 def client_of(source: "Source") -> FedChi2Client:
-    """Return a client that answers from a source of counts that is ready made."""
+    """Return a client that answers from a source of counts that is ready made.
+
+    It serves this package's own simulations, which check the data first and report any fault once.
+    """
     client = FedChi2Client()
     client._source = source
+    client._logs_faults = False
     return client
 
 

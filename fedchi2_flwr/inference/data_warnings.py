@@ -15,7 +15,7 @@ from fedchi2_flwr.results.base import Result, ResultPart
 from fedchi2_flwr.study import lookalikes
 from fedchi2_flwr.study.data_issues import IssueKind
 from fedchi2_flwr.study.derivations import inputs_of
-from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.labels import as_written, canonical, is_exact
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.study.subgroups import meant_as_list
 from fedchi2_flwr.study.variables import Variable
@@ -44,6 +44,11 @@ _SAME_LETTERS = Template(
     "same-letters",
     "In {column!r}, {labels:list} counted as separate levels, but some differ only in accents. If "
     "they are the same, join them with aliases in a study file.",
+)
+_SIMILAR_CLASSES = Template(
+    "similar-classes",
+    "In {column!r}, {labels:list} counted as separate classes. If some are one class in two "
+    "spellings, the result is wrong: give it one name at every client.",
 )
 _CODED_APART = Template(
     "coded-apart",
@@ -89,8 +94,24 @@ def refuse_twins(variable: Variable) -> None:
     """Refuse levels that were found in the data, if two of them almost surely are one."""
     if variable.verbatim:
         return
-    if twins := lookalikes.twins(variable.labels):
+    if twins := lookalikes.twins([label for label in variable.labels if not is_exact(label)]):
         raise InputError(lookalikes.spelt_in_several_ways(variable.name, twins))
+
+
+def refuse_mixed_classes(variable: Variable, spelt_out: Collection[str]) -> None:
+    """Refuse named classes beside other levels that were found, unless the study spells those out.
+
+    Nothing says whether one client's 0 is another's "cat", or even its "0": a `ClassLabel` may have
+    given "0" any code.
+    """
+    known = set(map(variable.key, spelt_out))
+    has_names = any(map(is_exact, variable.labels))
+    if has_names and not all(is_exact(label) or label in known for label in variable.labels):
+        raise InputError(
+            f"in column {variable.name!r}, some classes are names, and others are numbers or were "
+            "read by from_records, so they cannot be matched. Have every client pass names to "
+            "from_labels, or every client numbers. A ClassLabel counts as names"
+        )
 
 
 def about_labels(variable: Variable) -> list[Notice]:
@@ -98,7 +119,9 @@ def about_labels(variable: Variable) -> list[Notice]:
     if variable.holds_numbers:
         return []
     suspects = [(_LOOKS_MISSING, _like_missing(variable))]
-    if not variable.verbatim:
+    if any(map(is_exact, variable.labels)):
+        suspects.append((_SIMILAR_CLASSES, _similar_classes(variable.labels)))
+    elif not variable.verbatim:
         suspects.append((_SAME_NUMBER, _with_same_number(variable.labels)))
         suspects.append((_SAME_LETTERS, _with_same_letters(variable.labels)))
     return [warning(column=variable.name, labels=labels) for warning, labels in suspects if labels]
@@ -112,6 +135,15 @@ def about_groups(variable: Variable) -> list[Notice]:
     warned_of = lookalikes.like_missing(labels)
     suspects = [label for label in lookalikes.like_no_answer(labels) if label not in warned_of]
     return [_GROUP_LOOKS_MISSING(column=variable.name, labels=suspects)] if suspects else []
+
+
+def about_unlabelled(variable: Variable) -> list[Notice]:
+    """Warn of -1 beside classes that are numbered from 0, where it usually marks no class."""
+    labels = variable.labels
+    negative = [label for label in labels if label.startswith("-")]
+    if negative == ["-1"] and "0" in labels and "-1" not in _like_missing(variable):
+        return [_GROUP_LOOKS_MISSING(column=variable.name, labels=negative)]
+    return []
 
 
 def about_checks(
@@ -199,8 +231,23 @@ def _about_scales(checks: CheckResults, question: Question, used: set[str]) -> l
 
 
 def _like_missing(variable: Variable) -> list[str]:
+    if any(map(is_exact, variable.labels)):
+        # A study must name a class exactly to leave it out, so the warning does too.
+        names = list(map(as_written, variable.labels))
+        marks = lookalikes.like_missing(list(map(canonical, names)))
+        return [name for name in names if canonical(name) in marks]
     suspects = lookalikes.like_missing([canonical(label) for label in variable.labels])
     return [label for label in suspects if label != canonical(variable.other or "")]
+
+
+def _similar_classes(labels: Sequence[str]) -> list[str]:
+    """Return the names that would be joined, refused or warned of in a file of records."""
+    names = list(map(as_written, labels))
+    keys = list(dict.fromkeys(map(canonical, names)))
+    twins = lookalikes.twins(keys)
+    similar = {*twins, *twins.values(), *_with_same_number(keys), *_with_same_letters(keys)}
+    similar.update(canonical(group[0]) for group in lookalikes.alike(names, canonical))
+    return sorted((name for name in names if canonical(name) in similar), key=canonical)
 
 
 def _with_same_number(labels: Sequence[str]) -> list[str]:
@@ -237,7 +284,7 @@ def _about_coding(
         yield IssueKind.MERGED_SPELLINGS.notice(variable.name, levels=levels)
     groups = []
     for group in coding.groups or ():
-        labels = [variable.labels[level] for level in group]
+        labels = [as_written(variable.labels[level]) for level in group]
         if len(labels) > 1 or totals.get((variable.name, labels[0]), 0) >= _FEWEST_IN_A_GROUP:
             groups.append(labels)
     # If each site has a single level, as each phone has one owner, there is nothing to tell.

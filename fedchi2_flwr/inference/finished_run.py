@@ -10,6 +10,7 @@ from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.releases.release import Opened
 from fedchi2_flwr.results.finding import Marginal
 from fedchi2_flwr.stats.tables import Counts
+from fedchi2_flwr.study.labels import as_written
 from fedchi2_flwr.study.question import Question, Table
 from fedchi2_flwr.study.study_wide import StudyWideSettings
 
@@ -78,6 +79,8 @@ class FinishedRun:
 def _marginal(name: str, labels: Iterable[str], totals: Counts) -> Marginal:
     return Marginal(
         name=name,
-        levels=tuple(label for label, total in zip(labels, totals, strict=True) if total),
+        levels=tuple(
+            as_written(label) for label, total in zip(labels, totals, strict=True) if total
+        ),
         totals=tuple(totals[totals > 0].tolist()),
     )

@@ -20,12 +20,17 @@ def is_dataset(source: object) -> bool:
     return hasattr(type(source), "with_format") and hasattr(type(source), "select_columns")
 
 
+def refuse_relatives(dataset: object, origin: str) -> None:
+    """Refuse a `DatasetDict` or an `IterableDataset`, and say how to get a Dataset from it."""
+    if hasattr(dataset, "keys"):
+        raise unreadable(origin, "it holds splits; pass one, such as dataset['train']")
+    if not hasattr(dataset, "__len__"):
+        raise unreadable(origin, "it is streamed; pass Dataset.from_list(list(dataset))")
+
+
 def read(dataset: Any, request: ReadRequest) -> Records:
     """Read the columns of single values. Images, sounds and lists are never decoded."""
-    if hasattr(dataset, "keys"):
-        raise unreadable(request.origin, "it holds splits; pass one, such as dataset['train']")
-    if not hasattr(dataset, "__len__"):
-        raise unreadable(request.origin, "it is streamed; pass Dataset.from_list(list(dataset))")
+    refuse_relatives(dataset, request.origin)
     wanted = set(map(canonical, request.wanted.names or ()))
     features = {}
     for name, feature in dataset.features.items():

@@ -174,8 +174,9 @@ class Records:
         The columns that were not read because they have too many values.
     is_tallied
         Whether rows that the source has several times are held once, with their number as weight.
-    holds_classes
-        Whether the site's app has said that its one column has the classes of a model.
+    public_classes
+        If the one column has the classes of a model, the labels that are known without seeing any
+        record, such as a `ClassLabel`'s names. It is empty for all other records.
     """
 
     origin: str
@@ -191,7 +192,12 @@ class Records:
     totals: Sequence[TotalLabel] = field(default=(), repr=False)
     skipped_columns: tuple[str, ...] = ()
     is_tallied: bool = False
-    holds_classes: bool = False
+    public_classes: frozenset[str] = field(default=frozenset(), repr=False)
+
+    @property
+    def holds_classes(self) -> bool:
+        """Whether the records came from `class_labels`."""
+        return bool(self.public_classes)
 
     @property
     def all_columns(self) -> tuple[Column, ...]:

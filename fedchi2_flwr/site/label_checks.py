@@ -81,7 +81,12 @@ def spellings(frame: TypedFrame, variable: Variable) -> dict[int, set[str]]:
     # In a level that merges values, a rare spelling would show that its record exists.
     merges_values = any(use.aliases or use.other is not None for use in uses)
     fewest_records = _FEWEST_WITH_A_SPELLING if merges_values else 1
-    found: dict[int, set[str]] = {}
+    # Clients with one list of classes code them alike, even if no two hold the same class.
+    found: dict[int, set[str]] = {
+        level: set()
+        for level, label in enumerate(variable.labels)
+        if levels.is_public_class(label, frame.records)
+    }
     for value, level in zip(column.values, value_levels.tolist(), strict=True):
         if value not in counts or level == MISSING:
             continue

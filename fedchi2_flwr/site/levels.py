@@ -30,7 +30,7 @@ from fedchi2_flwr.reading.values import StoredNumber
 from fedchi2_flwr.site.measurements import times
 from fedchi2_flwr.site.typed_values import MISSING, Labels
 from fedchi2_flwr.stats.tables import Counts
-from fedchi2_flwr.study.labels import canonical, is_digits
+from fedchi2_flwr.study.labels import canonical, exact, is_digits
 from fedchi2_flwr.study.lookalikes import TOTAL_WORDS
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.study.variables import Variable
@@ -131,11 +131,14 @@ def fit_to_release(counts: dict[str, int], records: Records, name: str, most: in
         return RecordsError(Fault.UNRELEASABLE, detail, name)
 
     # By their counts alone, 150 examples of 100 classes cannot be told from the visits of patients.
-    if not records.holds_classes and looks_like_identifier(counts):
+    is_public = all(is_public_class(label, records) for label in counts)
+    if not is_public and looks_like_identifier(counts):
+        advice = "To test it, cut it at edges or declare its levels in a study file"
+        if records.holds_classes:
+            advice = "If these are classes that anyone may know, pass all of them as `classes`"
         raise refusal(
             f"looks like an identifier or a measurement ({len(counts):,} values in "
-            f"{record_count:,} records). To test it, cut it at edges or declare its levels in a "
-            "study file"
+            f"{record_count:,} records). {advice}"
         )
     if "totals" not in records.confirmed:
         for label in TOTAL_WORDS & counts.keys():
@@ -150,6 +153,11 @@ def fit_to_release(counts: dict[str, int], records: Records, name: str, most: in
     if any(len(label.encode()) > MAX_LABEL_BYTES for label in counts):
         raise refusal(f"has a label of more than {MAX_LABEL_BYTES} bytes")
     return set(counts)
+
+
+def is_public_class(label: str, records: Records) -> bool:
+    """Say whether a label is a class that is known without seeing any of these records."""
+    return label in records.public_classes or exact(label) in records.public_classes
 
 
 def looks_like_identifier(counts: dict[str, int]) -> bool:

@@ -34,7 +34,7 @@ from fedchi2_flwr.site.typed_values import MISSING, Dated, Labels, Measured, Rea
 from fedchi2_flwr.stats.tables import Counts, Reals
 from fedchi2_flwr.study.data_issues import DataIssue, IssueKind
 from fedchi2_flwr.study.derivations import inputs_of
-from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.labels import as_written, canonical, exact
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.study.variables import Variable
 
@@ -260,11 +260,23 @@ class TypedFrame:
     def _column(self, variable: Variable) -> Column:
         """Return the cells behind a variable: a real column's, or the results of a formula."""
         if variable.formula is None:
+            if self.records.holds_classes:
+                return self._of(variable, self._with_classes_as_named)
             column = self.records.column(variable.name)
             return self._of(variable, self._with_labels_as_named) if column.order else column
         if source := self._passed_through(variable):
             return self._column(source)
         return self._of(variable, self._derived_column)
+
+    def _with_classes_as_named(self, variable: Variable) -> Column:
+        """Let a study name a class, as in missing=["NA"]. That means "NA" alone, and not "na"."""
+        column = self.records.column(variable.name)
+        if column.is_stored_numbers:
+            return column
+        named = self.question.spelt_out(variable)
+        # A class that was discovered is among the levels as an exact label, and stays one.
+        plain = {exact(name): name for name in named if exact(name) not in named}
+        return column.recoded(plain.get(value, value) for value in column.values)
 
     def _with_labels_as_named(self, variable: Variable) -> Column:
         """Let a study name a label that several codes share, and mark a labelled code missing."""
@@ -315,7 +327,8 @@ class TypedFrame:
 
     def _cells(self, variable: Variable, is_chosen: Truths) -> list[str]:
         """Return the distinct values of some rows, as the source spells them."""
-        return list(self._column(variable).take(np.flatnonzero(is_chosen)).values)
+        values = self._column(variable).take(np.flatnonzero(is_chosen)).values
+        return list(map(as_written, values) if self.records.holds_classes else values)
 
     def _written(self, variable: Variable) -> Written:
         # This outlasts the question, which changes between rounds as levels are discovered.

@@ -2,6 +2,9 @@
 
 Sites export the same value in different ways. Each turns its labels into a canonical spelling on
 its own, so that equal values meet in one level without anybody comparing the files.
+
+The names of a model's classes are the exception, since "a", "A" and " " may be three of them. They
+travel as `exact` labels, which are never respelt.
 """
 
 import re
@@ -31,6 +34,8 @@ _NARROW = {0x2212: "-"} | {wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0x
 _SAS_ZERO = 16.0**-65
 # Names and labels come up again and again. Free text does not, and would only take up memory.
 _LONGEST_REMEMBERED = 100
+# This begins an exact label. Unicode reserves it for a program's own use, so no export has it.
+_EXACT = "\ufdd0"
 
 
 def canonical(text: str, verbatim: bool = False) -> str:
@@ -44,7 +49,7 @@ def canonical(text: str, verbatim: bool = False) -> str:
     >>> [canonical(text, verbatim=True) for text in (" Stage  II", "1.50", "TRUE")]
     ['Stage II', '1.50', 'True']
     """
-    if is_digits(text):
+    if is_digits(text) or is_exact(text):
         return str(text)
     if len(text) <= _LONGEST_REMEMBERED:
         return _remembered(text, verbatim)
@@ -65,6 +70,25 @@ def _canonical(text: str, verbatim: bool) -> str:
 
 
 _remembered = lru_cache(maxsize=2**15)(_canonical)
+
+
+def exact(name: str) -> str:
+    """Return a label that equals no other spelling of this name. `as_written` undoes it.
+
+    >>> as_written(canonical(exact("Cat ")))
+    'Cat '
+    """
+    return _EXACT + name
+
+
+def is_exact(label: str) -> bool:
+    """Whether the label was made by `exact`."""
+    return label.startswith(_EXACT)
+
+
+def as_written(label: str) -> str:
+    """Return a label as a reader should see it, which for an exact one is its name."""
+    return label.removeprefix(_EXACT)
 
 
 def telling_spelling(text: str) -> str:

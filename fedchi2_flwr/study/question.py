@@ -151,6 +151,15 @@ class Question(
         """The `conditions`, and then each comparison in a formula that is read as they are."""
         return *self.conditions, *self.derivations.conditions
 
+    def spelt_out(self, variable: Variable) -> set[str]:
+        """Return the values of a variable that the study itself names, as it writes them."""
+        values = {*variable.levels, *variable.aliases, *variable.aliases.values()}
+        values.update(variable.missing, self.missing)
+        for condition in self.comparisons:
+            if canonical(condition.variable.name) == canonical(variable.name):
+                values.update(condition.values)
+        return set(map(str, values))
+
     @cached_property
     def derivations(self) -> Derivations:
         """The formulas, as steps that a site can follow."""

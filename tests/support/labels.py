@@ -8,9 +8,9 @@ from scipy import stats
 from fedchi2_flwr import FedChi2Client, FedChi2Strategy, LocalGrid, with_fedchi2
 
 
-def compared(data, column="label", node_configs=None, **settings):
+def compared(data, column="label", node_configs=None, classes=None, **settings):
     def client(context):
-        return FedChi2Client.from_labels(data[context.node_id], column)
+        return FedChi2Client.from_labels(data[context.node_id], column, classes=classes)
 
     grid = LocalGrid(with_fedchi2(ClientApp(), client), len(data), node_configs)
     settings = {"analysis": "heterogeneity", "x": column, "clients": len(data)} | settings
