@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedchi2_flwr import LocalGrid
+from fedchi2_flwr import InputError, LocalGrid, ProtocolError, compare_sites
 from tests.support import ROOT
 from tests.support import flower as flower_tools
 from tests.support.labels import assert_equals_scipy, compared
@@ -50,12 +50,12 @@ def test_partitions_give_scipys_statistic(classes, kind, partitioner):
     if kind == "ClassLabel":
         dataset = dataset.cast_column("label", datasets.ClassLabel(num_classes=classes))
     partitions = partitions_of(dataset, PARTITIONERS[partitioner]())
-    result = compared(partitions)
+    names = [f"class {number}" for number in range(classes)]
+    result = compared(partitions, classes=names if kind == "string" else None)
     assert_equals_scipy(result, labels_in(partitions))
     assert {notice.code for notice in result.notices if not notice.is_note} <= {
         "sparse-sites",
         "empty-site",
-        "coded-apart",
     }
 
 
@@ -84,6 +84,43 @@ def test_images_transforms_and_names_of_classes_do_not_matter(prepared):
     assert_equals_scipy(result, labels_in(partitions, "character"))
 
 
+def with_names(names, codes):
+    features = datasets.Features(label=datasets.ClassLabel(num_classes=len(names)))
+    dataset = datasets.Dataset.from_dict({"label": codes}, features)
+    # The constructor refuses a name that is there twice, but assigning the names does not.
+    dataset.info.features["label"].names = names
+    return dataset
+
+
+@pytest.mark.parametrize("names", [["cat", "dog", "Dog", "emu"], ["0", "1", "10", "2"]])
+def test_clients_that_each_numbered_their_classes_are_compared_by_name(names):
+    labels = [names[:2] * 50, names[1:3] * 50, names[2:] * 50]
+    partitions = [
+        datasets.Dataset.from_dict({"label": own}).class_encode_column("label") for own in labels
+    ]
+    assert_equals_scipy(compared(partitions), labels)
+    assert_equals_scipy(compared([*partitions[:2], labels[2]]), labels)
+    with pytest.raises(InputError, match="A ClassLabel counts as names"):
+        compared([*partitions[:2], [0, 1] * 50])
+
+
+def test_every_code_of_a_class_label_is_a_class():
+    names = ["crane", "crane", "", "long " * 40 + "a", "long " * 40 + "b"]
+    codes = np.random.default_rng(0).integers(-1, len(names), size=(3, 100))
+    result = compared([with_names(names, own) for own in codes])
+    assert_equals_scipy(result, [own[own >= 0] for own in codes])
+    assert result.excluded == (codes < 0).sum()
+    assert {"crane (0)", "crane (1)"} < set(result.marginals[0].levels)
+
+
+def test_a_simulated_node_names_what_is_wrong_with_its_dataset(caplog):
+    dataset = with_names(["a", "b"], [0, 1] * 9)
+    with pytest.raises(ProtocolError):
+        compared([dataset, dataset, datasets.DatasetDict(train=dataset)], "lable")
+    assert "Did you mean 'label'?" in caplog.text
+    assert "it holds splits" in caplog.text
+
+
 @pytest.fixture
 def example(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLE)
@@ -98,51 +135,90 @@ def own_partitions(example, kind, alpha):
     return [partitioner.load_partition(i) for i in range(CLIENTS)]
 
 
-def clear_fedavg_accuracy(example, partitions):
+def clear_fedavg_line(example, partitions):
+    """Search the step and score it as the example does, without Flower or masks."""
     task = example.task
-    right = []
-    for seed in range(example.config["num-seeds"]):
+
+    def accuracy(step, seed, split):
         weights = task.initial_weights(seed)
         for number in range(1, example.config["num-server-rounds"] + 1):
             models = [
                 task.train(weights, partition, np.random.default_rng([seed, number, i]))
                 for i, partition in enumerate(partitions)
             ]
-            weights = np.average(models, axis=0, weights=list(map(len, partitions)))
-        right.append(task.is_right(weights))
-    return np.mean(right)
+            mean = np.average(models, axis=0, weights=list(map(len, partitions)))
+            weights = weights + step * (mean - weights)
+        return task.is_right(weights, split).mean()
+
+    step = max(example.server_app.STEPS, key=lambda step: accuracy(step, 0, "validation"))
+    scores = [accuracy(step, seed + 1, "test") for seed in range(example.config["num-seeds"])]
+    return f"FedAvg (step {step:g}) {np.mean(scores):.1%}"
+
+
+def squeezed(text):
+    return " ".join(text.split())
 
 
 def assert_the_log_is_right(log, example, partitions):
     table = [np.bincount(labels, minlength=10) for labels in labels_in(partitions) if labels]
     statistic = float(re.search(r"statistic +([\d.]+)", log)[1])
-    assert statistic == pytest.approx(stats.chi2_contingency(table).statistic, abs=2e-4)
-    assert f"FedAvg   {clear_fedavg_accuracy(example, partitions):.1%}" in log
+    # The example's resolution, and the printout's rounding.
+    assert statistic == pytest.approx(stats.chi2_contingency(table).statistic, abs=0.0101)
+    assert clear_fedavg_line(example, partitions) in squeezed(log)
+
+
+def command_and_ending(page):
+    (command,) = re.findall(r"```bash\nflwr (.*?)\n```", page, re.DOTALL)
+    (ending,) = re.findall(r"```log\n(.*?)```", page, re.DOTALL)
+    return shlex.split(command), squeezed(ending)
+
+
+def printed_in_process(example, capsys):
+    grid = LocalGrid(example.client_app.app, CLIENTS, run_config=example.config)
+    example.server_app.main(grid, SimpleNamespace(run_config=example.config))
+    return capsys.readouterr().out
 
 
 @pytest.mark.flower
 @pytest.mark.slow
 def test_the_example_runs_as_typed_and_prints_what_the_guide_shows(example):
-    text = GUIDE + (EXAMPLE / "README.md").read_text("utf-8")
-    commands = re.findall(r"```bash\n(.*?)\n```", text, re.DOTALL)
-    endings = re.findall(r"```log\n(.*?)```", text, re.DOTALL)
+    command, ending = command_and_ending(GUIDE)
     with flower_tools.simulation() as flower:
         (flower.home / "examples").symlink_to(ROOT / "examples")
-        for command, ending, kind in zip(commands, endings, ["dirichlet", "iid"], strict=True):
-            log = flower.cli(*shlex.split(command.removeprefix("flwr ")), timeout=900)
-            assert flower.last_status() == "finished:completed", log
-            assert " ".join(ending.split()) in " ".join(log.split())
-            partitions = own_partitions(example, kind, example.config["alpha"])
-            assert_the_log_is_right(log, example, partitions)
+        log = flower.cli(*command, timeout=900)
+        assert flower.last_status() == "finished:completed", log
+    assert ending in squeezed(log)
+    partitions = own_partitions(example, "dirichlet", example.config["alpha"])
+    assert_the_log_is_right(log, example, partitions)
+
+
+@pytest.mark.slow
+def test_the_example_prints_what_its_readme_shows_for_iid_partitions(example, capsys):
+    command, ending = command_and_ending((EXAMPLE / "README.md").read_text("utf-8"))
+    assert command[:-1] == [*command_and_ending(GUIDE)[0], "--run-config"]
+    example.config |= tomllib.loads(command[-1])
+    log = printed_in_process(example, capsys)
+    assert ending in squeezed(log)
+    assert_the_log_is_right(log, example, own_partitions(example, "iid", example.config["alpha"]))
+
+
+@pytest.mark.parametrize(
+    ("table", "verdict"),
+    [
+        ([[140, 60, 2], [100, 100, 1], [125, 75, 0]], "undecided"),
+        ([*[[500, 500, 0]] * 9, [0, 0, 1]], "cannot say by how much"),
+        ([[50, 50]] * 3, "no evidence"),
+    ],
+)
+def test_the_example_claims_no_more_than_the_test_shows(example, table, verdict):
+    assert verdict in example.verdicts.on_classes(compare_sites(table))
 
 
 def test_the_example_copes_with_empty_partitions(example, capsys):
     example.config |= {"alpha": 0.02, "num-seeds": 2, "num-server-rounds": 2}
     partitions = own_partitions(example, "dirichlet", 0.02)
     assert min(map(len, partitions)) == 0
-    grid = LocalGrid(example.client_app.app, CLIENTS, run_config=example.config)
-    example.server_app.main(grid, SimpleNamespace(run_config=example.config))
-    log = capsys.readouterr().out
+    log = printed_in_process(example, capsys)
     assert "strongly non-IID" in log
     assert_the_log_is_right(log, example, partitions)
 

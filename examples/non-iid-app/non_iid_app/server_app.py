@@ -3,13 +3,19 @@
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context
 from flwr.serverapp import Grid, ServerApp
-from flwr.serverapp.strategy import FedAdam, FedAvg, FedAvgM
+from flwr.serverapp.strategy import FedAdam, FedAvgM
 
 from fedchi2_flwr import FedChi2Strategy, SecureAggregation
 from non_iid_app import task, verdicts
 
-# These settings are not tuned. Tune yours before you trust their ranking.
-STRATEGIES = {FedAvg: {}, FedAvgM: {"server_momentum": 0.5}, FedAdam: {}}
+# Each strategy, with its name for the server's step size. FedAvgM without momentum is FedAvg.
+STRATEGIES = {
+    "FedAvg": (FedAvgM, "server_learning_rate", {}),
+    "FedAvgM": (FedAvgM, "server_learning_rate", {"server_momentum": 0.5}),
+    "FedAdam": (FedAdam, "eta", {}),
+}
+# Untuned, the strategy whose default happens to suit the task would win.
+STEPS = (0.5, 1.0, 2.0)
 
 app = ServerApp()
 
@@ -17,23 +23,31 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     """Print how far the classes are from IID, and which strategy wins."""
-    nodes = context.run_config["num-nodes"]
-    classes = FedChi2Strategy(analysis="heterogeneity", x="label", clients=nodes).start(grid)
+    nodes, rounds = context.run_config["num-nodes"], context.run_config["num-server-rounds"]
+    # A real site's default policy allows no finer resolution.
+    test = FedChi2Strategy(analysis="heterogeneity", x="label", clients=nodes, resolution=0.01)
+    classes = test.start(grid)
 
-    def outcome(kind: type[FedAvg], seed: int) -> np.ndarray:
-        strategy = kind(fraction_evaluate=0, min_available_nodes=nodes, **STRATEGIES[kind])
+    def outcome(name: str, step: float, seed: int, split: str) -> np.ndarray:
+        kind, step_option, options = STRATEGIES[name]
+        options = options | {step_option: step}
+        strategy = kind(fraction_evaluate=0, min_available_nodes=nodes, **options)
         result = SecureAggregation(strategy, max_dropout=0).start(
             grid,
             ArrayRecord([task.initial_weights(seed)]),
-            num_rounds=context.run_config["num-server-rounds"],
+            num_rounds=rounds,
             train_config=ConfigRecord({"seed": seed}),
         )
         if result.skipped:
-            raise RuntimeError(f"{kind.__name__} lost rounds, which is unfair: {result.skipped}")
-        return task.is_right(*result.arrays.to_numpy_ndarrays())
+            raise RuntimeError(f"{name} lost rounds, which is unfair: {result.skipped}")
+        return task.is_right(*result.arrays.to_numpy_ndarrays(), split)
 
-    seeds = range(context.run_config["num-seeds"])
+    # The search has a seed and images of its own, so its luck does not carry over to the test.
+    seeds = range(1, context.run_config["num-seeds"] + 1)
     right = {}
-    for kind in STRATEGIES:
-        right[kind.__name__] = np.array([outcome(kind, seed) for seed in seeds])
+    for name in STRATEGIES:
+        scores = [outcome(name, step, 0, "validation").mean() for step in STEPS]
+        best = STEPS[np.argmax(scores)]
+        right[f"{name} (step {best:g})"] = np.array([outcome(name, best, s, "test") for s in seeds])
     print(classes, verdicts.on_classes(classes), verdicts.on_strategies(right), sep="\n\n")
+    print(f"That holds only for these partitions, {rounds} rounds and steps among {STEPS}.")

@@ -17,10 +17,12 @@ LEARNING_RATE = 0.5
 
 @cache
 def load_splits() -> DatasetDict:
-    """Return 1,797 images of 8×8 pixels, of which the server keeps a third to test on."""
+    """Return 1,797 images of 8×8 pixels, of which the server keeps a third to judge by."""
     images, labels = load_digits(return_X_y=True)
     dataset = Dataset.from_dict({"image": images / 16, "label": labels})
-    return dataset.train_test_split(test_size=1 / 3, seed=0).with_format("numpy")
+    train, kept = dataset.train_test_split(test_size=1 / 3, seed=0).values()
+    validation, test = kept.train_test_split(test_size=2 / 3, seed=0).values()
+    return DatasetDict(train=train, validation=validation, test=test).with_format("numpy")
 
 
 @cache
@@ -54,7 +56,7 @@ def train(weights: np.ndarray, partition: Dataset, rng: np.random.Generator) -> 
     return weights
 
 
-def is_right(weights: np.ndarray) -> np.ndarray:
-    """Say of each test image whether the model names its class."""
-    examples = load_splits()["test"][:]
+def is_right(weights: np.ndarray, split: str) -> np.ndarray:
+    """Say of each image of a split whether the model names its class."""
+    examples = load_splits()[split][:]
     return (examples["image"] @ weights).argmax(axis=1) == examples["label"]
