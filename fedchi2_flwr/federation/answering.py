@@ -56,6 +56,8 @@ from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire import messages as m
 from fedchi2_flwr.wire.federation_messages import (
     ON_THE_WIRE,
+    SIGNED,
+    STATEMENTS,
     STEPS,
     Encrypted,
     Later,
@@ -352,6 +354,14 @@ class Responder:
     def _signed(self, turn: _Turn, statement: Statement) -> Signed:
         """Sign a statement in clear, as the reply to the very message in hand."""
         return signing.sign(self._site.name, turn.keys.signing, turn.message_hash, statement)
+
+
+def is_for_now(reply: bytes) -> bool:
+    """Say whether a site's own reply is `Later`, which a transport must not keep and repeat."""
+    try:
+        return isinstance(codec.decode(STATEMENTS, codec.decode(SIGNED, reply).body), Later)
+    except MessageError:
+        return False
 
 
 def _verified_request(signed: Signed, roster: Roster) -> StudyRequest:
