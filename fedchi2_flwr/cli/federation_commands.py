@@ -1,6 +1,7 @@
 """`fedchi2 federation` and `fedchi2 analyst`: the coordinator's and the analysts' commands."""
 
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -57,11 +58,15 @@ def status(
     study: Annotated[Path | None, typer.Option(help="Ask whether each would accept it.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
-    """Show which sites are online, and on which version. No record is read."""
+    """Show which sites are online or busy, and on which version. No record is read."""
     from fedchi2_flwr.flower.link.analyst import Federation
+    from fedchi2_flwr.flower.link.link_clock import served_lifetime
 
     with Federation(folder) as federation:
         sites = federation.status(study)
+    lifetime = served_lifetime(Member(folder, "analyst").roster())
+    if lifetime and lifetime.is_near_its_end:
+        print(f"Warning: {lifetime}.", file=sys.stderr)
     if as_json:
         print(json.dumps(list(map(asdict, sites))))
         return
@@ -101,7 +106,10 @@ def renew(
     """Renew the SuperLink's key and certificate."""
     coordinator = Coordinator(folder)
     coordinator.renew(authority, address)
-    say(f"The certificate is valid until {coordinator.expiry():%Y-%m-%d}.")
+    lifetime = coordinator.lifetime()
+    say(f"The certificate is valid until {lifetime.end:%Y-%m-%d}.")
+    if lifetime.is_near_its_end:
+        say(f"Warning: {lifetime}.")
     if authority or address:
         _show(coordinator)
 
@@ -118,6 +126,12 @@ def join_analyst(folder: Folder, federation_file: Path, yes: Yes = False) -> Non
     members.join(Member(folder, "analyst"), federation_file, yes)
 
 
+@analyst_app.command("diagnose")
+def diagnose_analyst(folder: Folder) -> None:
+    """Say which step of connecting fails, and what to change. No site is asked anything."""
+    members.diagnose(Member(folder, "analyst"))
+
+
 @analyst_app.command("renew")
 def renew_analyst(folder: Folder) -> None:
     """Make new keys, and a new card for the coordinator."""
@@ -125,6 +139,8 @@ def renew_analyst(folder: Folder) -> None:
 
 
 def _status_text(site: "SiteStatus") -> str:
+    if site.busy:
+        return f"busy     {site.reason}"
     state = f"online   {site.version or '?':<8}" if site.online else "offline"
     verdicts = {True: "would accept", False: "would refuse: ", None: ""}
     return f"{state}  {verdicts[site.accepts]}{site.reason or ''}"

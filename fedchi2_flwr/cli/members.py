@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.errors import InputError, ProtocolError
 from fedchi2_flwr.federation.member import CARD, Member
 from fedchi2_flwr.federation.roster import Roster, read_roster
 from fedchi2_flwr.text import printable
@@ -87,3 +87,18 @@ def renew(member: Member) -> None:
     member.renew()
     show_card(member)
     say("The old keys stay in use until you join a federation file that lists the new card.")
+
+
+def diagnose(member: Member) -> None:
+    """Print how each step of a member's connection goes, and raise ProtocolError if one fails."""
+    # Flower is slow to import, and the other commands do without it.
+    from fedchi2_flwr.flower.link import diagnosis
+
+    say(f"{member.name}, connecting to {member.roster().address}")
+    for outcome in diagnosis.diagnose(member):
+        say(f"  {outcome.step:<12}  {outcome.verdict:<7}  {outcome.seen}")
+        if outcome.remedy:
+            say(f"  {'':<12}  {'':<7}  {outcome.remedy}.")
+        if outcome.verdict == "FAILED":
+            raise ProtocolError(f"the connection fails at the step {outcome.step!r}")
+    say("The connection works.")

@@ -13,6 +13,7 @@ from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.errors import InputError, SiteError
 from fedchi2_flwr.federation import approval_screen
 from fedchi2_flwr.federation.approvals import Approval
+from fedchi2_flwr.federation.member import Member
 from fedchi2_flwr.federation.site_folder import DEFAULT_MIN_CELL, POLICY, Site
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.notices import worded
@@ -120,6 +121,12 @@ def serve(folder: Folder) -> None:
     from fedchi2_flwr.flower.link import site_service
 
     site_service.serve(Site(folder), members.tell)
+
+
+@app.command()
+def diagnose(folder: Folder) -> None:
+    """Say which step of connecting fails, and what to change. No record is read."""
+    members.diagnose(Member(folder, "site"))
 
 
 @app.command()

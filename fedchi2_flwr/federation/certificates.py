@@ -5,7 +5,9 @@ SuperLink's certificate can be renewed without anyone joining again.
 """
 
 import ipaddress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Self
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -13,11 +15,61 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 
 CertificateKey = ec.EllipticCurvePrivateKey
-_AUTHORITY_NAME = "Federation authority"
+AUTHORITY_NAME = "Federation authority"
 _AUTHORITY_DAYS = 3650
 _SERVER_DAYS = 365
 # A new certificate must also be valid for a member whose clock is behind.
 _BACKDATING = timedelta(days=1)
+_WARNING_TIME = timedelta(days=30)
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """How long members can go on connecting, as seen at the time `now`."""
+
+    server_end: datetime
+    authority_end: datetime
+    now: datetime
+
+    @classmethod
+    def of(cls, server: bytes, authority: bytes, now: datetime) -> Self:
+        """Read the SuperLink's and the authority's certificates, in PEM."""
+        return cls(expiry(server), expiry(authority), now)
+
+    @property
+    def end(self) -> datetime:
+        """When the first of the two certificates expires."""
+        return min(self.server_end, self.authority_end)
+
+    @property
+    def is_near_its_end(self) -> bool:
+        """Whether it is time to renew, or past it."""
+        return self.end - self.now < _WARNING_TIME
+
+    @property
+    def statement(self) -> str:
+        """When it ends, as a clause."""
+        if self.end < self.now:
+            return f"the certificate has expired, on {self.end:%Y-%m-%d}"
+        return f"the certificate expires on {self.end:%Y-%m-%d}, and then no member can connect"
+
+    @property
+    def remedy(self) -> str:
+        """How to renew. A new certificate from an authority that is ending would gain nothing."""
+        return renewal_advice(self.authority_end - self.now < _WARNING_TIME)
+
+    def __str__(self) -> str:
+        return f"{self.statement}. {self.remedy}"
+
+
+def renewal_advice(of_authority: bool) -> str:
+    """Say how to renew the SuperLink's certificate, or the authority with it."""
+    if of_authority:
+        return (
+            "The coordinator must run `fedchi2 federation renew DIR --authority`, and every member "
+            "must then join the new federation file"
+        )
+    return "The coordinator must run `fedchi2 federation renew DIR`"
 
 
 def fresh_key() -> CertificateKey:
@@ -38,7 +90,7 @@ def for_authority(authority: CertificateKey) -> bytes:
         encipher_only=False,
         decipher_only=False,
     )
-    return _issued(authority, _AUTHORITY_NAME, authority, signs_certificates, _AUTHORITY_DAYS)
+    return _issued(authority, AUTHORITY_NAME, authority, signs_certificates, _AUTHORITY_DAYS)
 
 
 def for_server(authority: CertificateKey, key: CertificateKey, host: str) -> bytes:
@@ -68,7 +120,7 @@ def _issued(
     issuer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.public_key())
     builder = (
         x509.CertificateBuilder()
-        .issuer_name(x509.Name.from_rfc4514_string(f"CN={_AUTHORITY_NAME}"))
+        .issuer_name(x509.Name.from_rfc4514_string(f"CN={AUTHORITY_NAME}"))
         .subject_name(x509.Name.from_rfc4514_string(f"CN={name}"))
         .public_key(owner.public_key())
         .serial_number(x509.random_serial_number())

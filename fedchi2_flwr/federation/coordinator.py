@@ -6,7 +6,7 @@ when its operator joins the new file. The folder is also that of the federation'
 
 import secrets
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
@@ -71,11 +71,12 @@ class Coordinator:
         """Read the federation file as it is now, which members may not have joined yet."""
         return read_roster(self.folder / ROSTER)
 
-    def expiry(self) -> datetime:
-        """Return when the first of the authority's and the SuperLink's certificates expires."""
-        paths = self.folder / AUTHORITY, self.folder / CERTIFICATE
+    def lifetime(self) -> certificates.Lifetime:
+        """Read how long the certificates last, and so whether to renew."""
         try:
-            return min(certificates.expiry(path.read_bytes()) for path in paths)
+            server = (self.folder / CERTIFICATE).read_bytes()
+            authority = (self.folder / AUTHORITY).read_bytes()
+            return certificates.Lifetime.of(server, authority, datetime.now(UTC))
         except (OSError, ValueError):
             raise InputError("a certificate is damaged; run `fedchi2 federation renew`") from None
 

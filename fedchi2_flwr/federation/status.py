@@ -12,6 +12,7 @@ from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire.federation_messages import SIGNED, Status
 
 _TIMEOUT_SECONDS = 10
+_NO_REPLY = f"connected, and no reply within {_TIMEOUT_SECONDS} s"
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,8 @@ class SiteStatus:
     """Whether a site is there, and whether it would take part in a study.
 
     `accepts` is None if the site was not asked about a study, or did not say. `reason` says why it
-    would refuse, or what was wrong with its reply.
+    would refuse, or what was wrong with its reply. A `busy` site is online, and gave no reply in
+    time: it may be counting for another study.
     """
 
     name: str
@@ -27,6 +29,7 @@ class SiteStatus:
     version: str | None = None
     accepts: bool | None = None
     reason: str | None = None
+    busy: bool = False
 
 
 def status_of(
@@ -37,8 +40,16 @@ def status_of(
     names = terms.sites if terms else sorted(analyst.roster.sites)
     messages = dict.fromkeys(transport.online().intersection(names), sent)
     replies = dict(transport.deliver(messages, _TIMEOUT_SECONDS)) if messages else {}
+    silent = messages.keys() - replies.keys()
+    # A node that has just died still counted as connected when it was asked.
+    busy = silent & transport.online() if silent else set()
     about_study = terms is not None
-    return [_status(analyst, name, sent, replies.get(name), about_study) for name in names]
+    return [
+        SiteStatus(name, online=True, reason=_NO_REPLY, busy=True)
+        if name in busy
+        else _status(analyst, name, sent, replies.get(name), about_study)
+        for name in names
+    ]
 
 
 def _status(

@@ -1,6 +1,7 @@
 """Starting Flower's programs so that they contact no outside host, and ending all of them."""
 
 import os
+import shutil
 import site
 import socket
 import subprocess
@@ -77,8 +78,10 @@ def running(
     command: Sequence[str], environment: Mapping[str, str], cwd: Path, output: IO[bytes] | int
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Run a program for the length of the block, and then end it with all that it started."""
+    # Windows would search this process's PATH for the program, and not that of `environment`.
+    program = shutil.which(command[0], path=environment.get("PATH")) or command[0]
     with subprocess.Popen(
-        command,
+        [program, *command[1:]],
         env=environment,
         cwd=cwd,
         stdin=subprocess.DEVNULL,

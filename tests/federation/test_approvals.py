@@ -121,6 +121,22 @@ def test_a_stock_node_cannot_use_a_policy_that_requires_approval():
     assert "requires approval" in outcome
 
 
+def test_status_tells_a_busy_site_from_one_that_has_gone(sites, monkeypatch):
+    deliver = sites.deliver
+
+    def without_two(messages, timeout):
+        del sites.responders["Davos"]
+        return deliver({name: messages[name] for name in sites.online() - {"Basel"}}, timeout)
+
+    monkeypatch.setattr(sites, "deliver", without_two)
+    states = {
+        site.name: (site.online, site.busy) for site in status_of(sites.analyst(), sites, None)
+    }
+    assert states.pop("Basel") == (True, True)
+    assert states.pop("Davos") == (False, False)
+    assert set(states.values()) == {(True, False)}
+
+
 def test_status_asks_for_a_verdict_and_reads_no_record(sites):
     terms = sites.approve(**SETTINGS)
     sites.sites["Basel"].approvals.revoke(terms)

@@ -179,12 +179,12 @@ def test_a_submitted_app_runs_nowhere(servers, federation, tmp_path):
     assert_answers(federation)
     assert status() == ["finished:failed"]
     started = [
-        child.cmdline()[1]
+        child.cmdline()[2]
         for process in servers.running.values()
         for child in psutil.Process(process.pid).children(recursive=True)
     ]
     assert ([Path(program).name for program in started], mark.exists()) == (
-        ["flower-superlink"],
+        ["tether.py"],
         False,
     )
 

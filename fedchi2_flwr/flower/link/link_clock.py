@@ -12,6 +12,7 @@ since a coordinator must not be able to prolong one.
 """
 
 import secrets
+import ssl
 import time
 from base64 import b64encode
 from collections.abc import Callable
@@ -23,6 +24,8 @@ from typing import Any
 
 import httpx
 
+from fedchi2_flwr.federation.certificates import Lifetime
+from fedchi2_flwr.federation.roster import Roster
 from fedchi2_flwr.flower import internals as flower
 
 # Two estimates can differ by this much without either clock having changed.
@@ -37,6 +40,8 @@ class LinkClock:
     def __init__(self) -> None:
         # The seconds by which this machine's clock is fast. They are negative if it is slow.
         self.error = 0.0
+        # The certificate that vouched for the time, in DER.
+        self.certificate: bytes | None = None
 
     def now(self) -> float:
         """Return the SuperLink's time, in seconds since 1970."""
@@ -44,6 +49,7 @@ class LinkClock:
 
     def learn(self, response: httpx.Response) -> None:
         """Set this clock by a response of the SuperLink."""
+        self.certificate = certificate_of(response) or self.certificate
         try:
             sent = parsedate_to_datetime(response.headers["date"]).timestamp()
         except (KeyError, ValueError, OverflowError):
@@ -55,6 +61,23 @@ class LinkClock:
 def clock_at(address: str) -> LinkClock:
     """Return the clock that all of this process's connections to an address share."""
     return LinkClock()
+
+
+def certificate_of(response: httpx.Response) -> bytes | None:
+    """Return the certificate of the server that sent a response, in DER."""
+    stream = response.extensions.get("network_stream")
+    tls = stream.get_extra_info("ssl_object") if stream else None
+    certificate: bytes | None = tls.getpeercert(True) if tls else None
+    return certificate
+
+
+def served_lifetime(roster: Roster) -> Lifetime | None:
+    """Return how long the SuperLink's certificate lasts, if this process has heard from it."""
+    clock = clock_at(roster.address)
+    if clock.certificate is None:
+        return None
+    server = ssl.DER_cert_to_PEM_cert(clock.certificate).encode()
+    return Lifetime.of(server, roster.authority.encode(), datetime.fromtimestamp(clock.now(), UTC))
 
 
 def error_in_words(seconds: float) -> str:

@@ -4,17 +4,20 @@ import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
 import httpx
 
+from fedchi2_flwr.federation import certificates
 from fedchi2_flwr.federation.roster import Roster, host_and_port
 from fedchi2_flwr.flower.link import route
 from fedchi2_flwr.flower.link.link_clock import LinkClock, error_in_words
 from fedchi2_flwr.flower.link.route import NamedProxy
 from fedchi2_flwr.text import printable
 
+UNTRUSTED = "the certificate that was shown is not from the federation's authority"
 # OpenSSL's X509_V_ERR codes, and its X509_V_FLAG_NO_CHECK_TIME. Python has no names for them.
 _NOT_YET_VALID = 9
 _EXPIRED = 10
@@ -131,8 +134,7 @@ def _bad_certificate(
     )
     if proxy and proxy.scheme == "https":
         remedy += ". If the proxy's own certificate is at fault, name its issuer in SSL_CERT_FILE"
-    cause = "the certificate that was shown is not from the federation's authority"
-    return Obstacle("certificate", cause, remedy)
+    return Obstacle("certificate", UNTRUSTED, remedy)
 
 
 def _wrong_dates(has_expired: bool, roster: Roster, proxy: NamedProxy | None) -> Obstacle:
@@ -146,7 +148,9 @@ def _wrong_dates(has_expired: bool, roster: Roster, proxy: NamedProxy | None) ->
             f"the certificate {state}"
         )
         return Obstacle("clock", cause, "Set the clock, or tell the coordinator if it is right")
-    remedy = "The coordinator must run `fedchi2 federation renew DIR`"
+    now = datetime.now(UTC)
+    authority_has_expired = certificates.expiry(roster.authority.encode()) < now
+    remedy = certificates.renewal_advice(authority_has_expired)
     if not has_expired:
         remedy += ", once the clocks of both machines are right"
     return Obstacle("certificate", f"its certificate {state}", remedy)
