@@ -1,5 +1,6 @@
 """`fedchi2 site`: everything that a site's operator does in a federation."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from fedchi2_flwr.errors import InputError, SiteError
 from fedchi2_flwr.federation import approval_screen
 from fedchi2_flwr.federation.approvals import Approval
 from fedchi2_flwr.federation.member import Member
+from fedchi2_flwr.federation.repair import repair as repair_files
 from fedchi2_flwr.federation.site_folder import DEFAULT_MIN_CELL, POLICY, Site
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.notices import worded
@@ -88,7 +90,7 @@ def approve(
 
 @app.command()
 def revoke(folder: Folder, study: StudyArgument, analyst: AnalystOption = None) -> None:
-    """Withdraw an approval, or decline a study that waits. The site sends nothing more for it."""
+    """Withdraw an approval, or decline a study that waits. The site sends nothing new for it."""
     site = Site(folder)
     terms = _terms(site, study, analyst)
     # Where approval is optional, a study that was never listed can run, and so can be revoked.
@@ -127,6 +129,18 @@ def serve(folder: Folder) -> None:
 def diagnose(folder: Folder) -> None:
     """Say which step of connecting fails, and what to change. No record is read."""
     members.diagnose(Member(folder, "site"))
+
+
+@app.command()
+def repair(folder: Folder, yes: Yes = False) -> None:
+    """Make a damaged log or file of approvals usable again. No approval or budget comes back."""
+
+    def confirm(costs: Sequence[str]) -> None:
+        say(*bullets(costs))
+        members.confirm("Repair?", yes)
+
+    was_damaged = repair_files(Site(folder), confirm)
+    say("Repaired." if was_damaged else "The log and the approvals are sound. Nothing was changed.")
 
 
 @app.command()

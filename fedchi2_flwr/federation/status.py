@@ -39,7 +39,7 @@ def status_of(
     sent, _ = analyst.request("status", terms, _TIMEOUT_SECONDS)
     names = terms.sites if terms else sorted(analyst.roster.sites)
     messages = dict.fromkeys(transport.online().intersection(names), sent)
-    replies = dict(transport.deliver(messages, _TIMEOUT_SECONDS)) if messages else {}
+    replies = dict(analyst.deliver_request(transport, messages, _TIMEOUT_SECONDS))
     silent = messages.keys() - replies.keys()
     # A node that has just died still counted as connected when it was asked.
     busy = silent & transport.online() if silent else set()
