@@ -94,7 +94,7 @@ def test_a_study_runs_after_a_power_cut_and_no_budget_returns(sites, has_note):
         sites.run(epsilon=4)
 
 
-def test_a_revocation_that_was_wiped_out_does_not_bring_the_approval_back(sites):
+def test_a_revocation_that_was_wiped_out_does_not_bring_the_approval_back(sites, cli):
     chur = sites.sites["Chur"]
     other = sites.approve(method="table")
     chur.approvals.revoke(sites.approve())
@@ -104,8 +104,8 @@ def test_a_revocation_that_was_wiped_out_does_not_bring_the_approval_back(sites)
     with pytest.raises(InputError, match="fedchi2 site repair Chur"):
         chur.approvals.approve(other, 1)
 
-    assert repair(chur, lambda _: None)
-    assert not repair(chur, lambda _: None)
+    assert "goes back to waiting" in cli("site", "repair", "Chur", "--yes").stdout
+    assert "Nothing was changed" in cli("site", "repair", "Chur").stdout
     with pytest.raises(ProtocolError, match=r"Chur refused: .* waits"):
         sites.inquiry().run()
     sites.run(method="table")
