@@ -2,16 +2,19 @@
 
 import json
 import random
+import sys
 import threading
 from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
 
 from fedchi2_flwr import Federation
+from fedchi2_flwr.federation.asking import TURNED_AWAY
 from fedchi2_flwr.flower import internals
 from fedchi2_flwr.flower.link import packets
-from fedchi2_flwr.flower.link.pieces import LARGEST_PIECE
+from fedchi2_flwr.flower.link.pieces import LARGEST_PIECE, Call, Piece
 from tests.support import bad_network
 from tests.support.relay import Loss
 from tests.support.relayed_federation import NAMES, RelayedFederation, assert_right, wait_until
@@ -110,22 +113,6 @@ def test_a_study_outlasts_a_restart_of_the_superlink_and_lost_activations(networ
     assert all(loss.happened.is_set() for loss in losses)
 
 
-def test_a_message_of_many_pieces_loses_only_a_piece_to_each_loss(network):
-    message = random.Random(0).randbytes(12 * LARGEST_PIECE)
-    losses = [
-        network.relay.lose(Loss("runtime/push-messages", "request", after=6)),
-        network.relay.lose(Loss("fleet/pull-messages", "response", after=10)),
-        network.relay.lose(Loss("runtime/pull-messages", "response", after=14)),
-    ]
-    carried_before = network.relay.bytes_carried
-    with network.transport() as transport:
-        ((_, reply),) = transport.deliver({"west": message}, 60)
-    assert ARRIVED in reply
-    assert all(loss.happened.is_set() for loss in losses)
-    # Every byte passes the relay twice: to the SuperLink, and from it.
-    assert network.relay.bytes_carried - carried_before < 2 * (len(message) + 3 * LARGEST_PIECE)
-
-
 def test_a_site_that_stalls_is_connected_and_is_not_flooded(network):
     node = psutil.Process(network.pid("west"))
     with network.transport() as transport:
@@ -142,20 +129,71 @@ def test_a_site_that_stalls_is_connected_and_is_not_flooded(network):
         assert dict(transport.deliver({"west": b"again"}, 30))["west"] != replies[0][1]
 
 
-def test_what_an_unanswered_call_left_in_the_superlink_is_freed(network):
+@pytest.mark.parametrize("ending", ["failed", "abandoned"])
+def test_what_an_unanswered_call_left_in_the_superlink_is_freed(network, ending):
     node = psutil.Process(network.pid("west"))
     with network.transport() as transport, network.transport() as witness:
         witness.online()
         transport.online()
         node.suspend()
         try:
-            assert list(transport.deliver({"west": b"never read"}, 0.3)) == []
+            assert list(transport.deliver({"west": b"never read"}, 0.5)) == []
             (message_id,) = transport._posted
             request = internals.message_pb2.PullObjectRequest(
                 node=internals.Node(node_id=packets.SUPERLINK_NODE), object_id=message_id
             )
+            if ending == "abandoned":
+                # This leaves the run as a minute without heartbeats would.
+                failed = internals.runtime_pb2.PushTaskOutputRequest(sub_status="failed")
+                transport._run._runtime.PushTaskOutput(failed)
             assert witness._run._runtime.PullObject(request).object_found
-            transport.online()
-            assert not witness._run._runtime.PullObject(request).object_found
+            if ending == "abandoned":
+                with network.transport() as next_analyst:
+                    next_analyst.online()
+            else:
+                transport.online()
+            wait_until(lambda: not witness._run._runtime.PullObject(request).object_found, 5)
         finally:
             node.resume()
+
+
+def test_a_node_does_not_read_an_oversized_message_and_goes_on(network):
+    call = Call(Piece(bytes(32), 2**23, 0, bytes(2**23)), 0, 1)
+    with network.transport() as transport:
+        transport.online()
+        before = logged(network)
+        transport._run.push([transport._run.packet(call, transport._node_ids["west"], 30)])
+        assert ARRIVED in dict(transport.deliver({"west": b"after it"}, 30))["west"]
+    assert ("west", "foreign") not in logged(network) - before
+
+
+def test_an_earlier_versions_message_is_turned_away(network, monkeypatch):
+    monkeypatch.setattr(packets, "MESSAGE_TYPE", packets.EARLIER_MESSAGE_TYPE)
+    with network.transport() as transport:
+        assert list(transport.deliver({"west": b"hello"}, 30)) == [("west", TURNED_AWAY)]
+    assert "earlier version" in network.output("west")
+
+
+@pytest.fixture(scope="module")
+def echoing(network):
+    """From here on, north answers no study."""
+    network.kill("north")
+    network.start("north", [sys.executable, str(Path(__file__).with_name("echoing_node.py"))])
+    return "north"
+
+
+def test_a_message_of_many_pieces_loses_only_a_piece_to_each_loss(network, echoing):
+    message = random.Random(0).randbytes(8 * LARGEST_PIECE)
+    losses = [
+        network.relay.lose(Loss("runtime/push-messages", "request", after=6)),
+        network.relay.lose(Loss("fleet/pull-messages", "response", after=10)),
+        network.relay.lose(Loss("fleet/push-messages", "request", after=17)),
+        network.relay.lose(Loss("runtime/pull-messages", "response", after=20)),
+    ]
+    carried_before = network.relay.bytes_carried
+    with network.transport() as transport:
+        assert dict(transport.deliver({echoing: message}, 60)) == {echoing: message[::-1]}
+    assert all(loss.happened.is_set() for loss in losses)
+    # Each byte passes the relay four times, and a piece that is lost passes at most twice.
+    most_bytes = 4 * len(message) + 2 * len(losses) * LARGEST_PIECE
+    assert network.relay.bytes_carried - carried_before < most_bytes

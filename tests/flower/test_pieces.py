@@ -50,6 +50,15 @@ def test_a_node_that_has_dropped_a_message_is_sent_it_again(forgotten_at):
     assert reply == 2 * message[::-1]
 
 
+def test_a_reply_that_says_to_come_back_is_not_repeated():
+    inbox = Inbox(is_for_now=lambda reply: reply == b"later")
+    replies = iter([b"later", b"hello"])
+    for expected in (b"later", b"hello", b"hello"):
+        transfer = Transfer(b"request")
+        answer = inbox.answer(transfer.call(10), lambda _: next(replies), 0)
+        assert transfer.take(answer) == expected
+
+
 def test_a_damaged_message_is_never_answered():
     call = Transfer(b"abcd").call(10)
     for data in (b"abcx", b"abcde"):

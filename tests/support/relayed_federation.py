@@ -67,8 +67,8 @@ class RelayedFederation(ExitStack):
         if self._read_requests:
             self.relay.read_requests(self.hub)
 
-    def start(self, name):
-        command = ["fedchi2", "site", "serve", name]
+    def start(self, name, program=("fedchi2", "site", "serve")):
+        command = [*program, name]
         if name == "hub":
             command = ["fedchi2", "federation", "serve", "hub", "--listen", self._listen]
         log = self.enter_context((self.root / f"{name}.log").open("ab"))

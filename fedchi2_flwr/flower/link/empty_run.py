@@ -12,7 +12,7 @@ import io
 import threading
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http import HTTPStatus
 from typing import Any
 
@@ -39,6 +39,7 @@ serverapp = "none:none"
 clientapp = "none:none"
 """
 _ZIP_MADE_ON_UNIX = 3
+_RUNS_LISTED = 50
 # A message outlives its timeout by this much, so that it never expires while it is awaited.
 _TTL_MARGIN_SECONDS = 600
 
@@ -86,6 +87,7 @@ class EmptyRun:
             # The input is of no use here, but Flower 1.42 starts a task only when it is pulled.
             self._runtime.PullTaskInput(flower.runtime_pb2.PullTaskInputRequest())
         self._task = task
+        threading.Thread(target=self._free_abandoned_runs, daemon=True).start()
 
     def stop(self) -> None:
         """End the run. Unlike finishing its task, this makes the SuperLink free its messages."""
@@ -170,6 +172,16 @@ class EmptyRun:
                 if error.response.status_code == HTTPStatus.UNAUTHORIZED:
                     self._task = None
                 raise
+
+    def _free_abandoned_runs(self) -> None:
+        """Clear up after analysts that were killed or cut off, whose runs have since expired.
+
+        Flower 1.42 frees a finished run's objects whenever it lists the run. This has a connection
+        of its own, so that no study waits for it.
+        """
+        control = superlink_client.client(flower.ControlHttpClient, self._roster)
+        with closing(control), suppress(httpx.HTTPError):
+            control.ListRuns(flower.control_pb2.ListRunsRequest(limit=_RUNS_LISTED))
 
     def _keep_beating(self) -> None:
         """The SuperLink waits a minute for a heartbeat, so the next one makes up for a lost one."""

@@ -9,7 +9,8 @@ from fedchi2_flwr.flower.link.superlink_client import LinkError
 
 _FIRST_BACKOFF_SECONDS = 0.05
 _LONGEST_BACKOFF_SECONDS = 3
-_SHORTEST_POLL_SECONDS = 0.012
+# An empty poll costs the SuperLink as much as a message does, so polling faster slows a study down.
+_SHORTEST_POLL_SECONDS = 0.05
 _LONGEST_POLL_SECONDS = 0.4
 # Polling adds at most this share to a wait, between the two limits above.
 _POLL_SHARE = 1 / 6
@@ -43,6 +44,7 @@ class Polling:
     def note_event(self) -> None:
         """Note that a message was just sent, so that the next is likely to come soon."""
         self._last_event = time.monotonic()
+        self._last_poll = self._last_event
 
     def wait(self) -> None:
         """Sleep until the next poll is due. On a slow link, the last one has taken that long."""

@@ -145,9 +145,13 @@ class _Held:
 
 
 class Inbox:
-    """A node's end: the messages that are arriving, and the replies that may yet be called for."""
+    """A node's end: the messages that are arriving, and the replies that may yet be called for.
 
-    def __init__(self) -> None:
+    `is_for_now` tells a reply that only says to come back later.
+    """
+
+    def __init__(self, is_for_now: Callable[[bytes], bool] = lambda _: False) -> None:
+        self._is_for_now = is_for_now
         # By the message's hash and size, with the one that was last called at the end.
         self._held: dict[tuple[bytes, int], _Held] = {}
 
@@ -166,7 +170,12 @@ class Inbox:
         if isinstance(content, _Assembly):
             message = content.add(piece)
             if message is not None:
-                content = _Whole(reply_to(message))
+                reply = reply_to(message)
+                content = _Whole(reply)
+                if self._is_for_now(reply):
+                    # The site will be asked again, and may then reply otherwise. So nothing is
+                    # held, and the reply, which is short, goes in one piece.
+                    return Answer(piece.size, content.piece(0, content.size))
         self._held[name] = _Held(content, now)
         while len(self._held) > _MOST_HELD or self.size > _MOST_BYTES_HELD:
             del self._held[next(iter(self._held))]

@@ -21,7 +21,7 @@ from filelock import FileLock, Timeout
 
 from fedchi2_flwr.errors import FedChi2Error, InputError, MessageError
 from fedchi2_flwr.federation import storage
-from fedchi2_flwr.federation.answering import Responder
+from fedchi2_flwr.federation.answering import Responder, is_for_now
 from fedchi2_flwr.federation.member_keys import node_pem
 from fedchi2_flwr.federation.roster import ROSTER
 from fedchi2_flwr.federation.site_folder import Site
@@ -57,7 +57,7 @@ def serve(site: Site, tell: Callable[[str], None]) -> NoReturn:
 
 def _stay_connected(site: Site, responder: Responder, tell: Callable[[str], None]) -> NoReturn:
     """Connect again whenever the connection ends. A lasting problem is reported only once."""
-    inbox = Inbox()
+    inbox = Inbox(is_for_now)
     last_problem = ""
     while True:
         try:
