@@ -12,7 +12,7 @@ import typer
 
 from fedchi2_flwr.analyses import ANALYSES
 from fedchi2_flwr.analyses.analysis import Analysis
-from fedchi2_flwr.cli import federation_commands, rehearsal, site_commands
+from fedchi2_flwr.cli.groups import TopGroup
 from fedchi2_flwr.cli.options import (
     DRAFT,
     ENGINE,
@@ -57,17 +57,16 @@ _DEMO_SETTINGS = {
     "deadline",
 }
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _EXIT_RUN_FAILED = 1
 _EXIT_BAD_INPUT = 2
 # As in a shell, the exit code after a signal is this plus the signal's number.
 _EXIT_SIGNALLED = 128
 
 # Tracebacks with local variables would print a site's values.
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-federation_commands.app.command()(rehearsal.rehearse)
-app.add_typer(site_commands.app, name="site")
-app.add_typer(federation_commands.app, name="federation")
-app.add_typer(federation_commands.analyst_app, name="analyst")
+app = typer.Typer(
+    cls=TopGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 
 
 @app.callback(invoke_without_command=True)
@@ -159,10 +158,12 @@ def report(result: Path, page: Path) -> None:
 
 
 def _analyse(files: list[Path] | None, options: dict[str, Any]) -> None:
-    from fedchi2_flwr.cli.expected import expected
     from fedchi2_flwr.cli.running import analyse
 
     if "expected" in options:
+        # This loads the readers of files, which a question to real sites does without.
+        from fedchi2_flwr.cli.expected import expected
+
         options |= expected(options["expected"])
     analyse(files, options)
 
@@ -179,6 +180,8 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # Python's last search for garbage, among all imported modules, takes longer than most studies.
     atexit.register(gc.freeze)
+    # By default it also searches again and again while Flower and SciPy load, and finds nothing.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         app()
     except InputError as error:

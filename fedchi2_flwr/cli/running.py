@@ -1,4 +1,8 @@
-"""What every analysis command does: prepare the study, run it, and write the outputs."""
+"""What every analysis command does: prepare the study, run it, and write the outputs.
+
+Each way to run imports its own machinery. A question to a federation would otherwise wait for the
+simulator, the readers of files and all that a site does.
+"""
 
 import json
 import os
@@ -9,22 +13,25 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import progress as bars
 from rich.console import Console
 from rich.markup import escape
 
 from fedchi2_flwr.callers import Caller
+from fedchi2_flwr.engine.finishing import finished, open_ledger
 from fedchi2_flwr.engine.session import Progress, Reporter
+from fedchi2_flwr.engine.study import Study, study_from
 from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.flower import launchers
-from fedchi2_flwr.flower.prepared_study import PreparedStudy
 from fedchi2_flwr.results.files import check_writable, write_report, write_result
 from fedchi2_flwr.results.kinds import AnyResult
 from fedchi2_flwr.results.ledger import NOT_RECORDED
 from fedchi2_flwr.study.origin import Reading
 from fedchi2_flwr.study.raw_settings import RawSettings
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.flower.prepared_study import PreparedStudy
 
 # The options that name a file to read, which no output may overwrite.
 _INPUT_OPTIONS = ("study", "vocabulary", "mapping")
@@ -110,8 +117,12 @@ def analyse(files: Sequence[Path] | None, options: dict[str, Any]) -> None:
     outputs.write(result)
 
 
-def simulate(given: RawSettings, data: object, outputs: Outputs) -> tuple[AnyResult, PreparedStudy]:
+def simulate(
+    given: RawSettings, data: object, outputs: Outputs
+) -> tuple[AnyResult, "PreparedStudy"]:
     """Run a study on virtual sites that hold `data`. Return its result, and what was run."""
+    from fedchi2_flwr.flower import launchers
+
     on_ray = given.keywords.pop("engine", None) == "flower"
     launch = launchers.run_on_ray if on_ray else launchers.run_in_process
     prepared = _prepare(given, data, outputs)
@@ -149,16 +160,24 @@ def _run_federated(
 
     if other := options.keys() & {"superlink", "engine"}:
         raise InputError(f"--federation and --{min(other)} exclude each other")
-    prepared = _prepare(RawSettings(options.pop("study", None), options), "sites", outputs)
-    if files or prepared.origin.reading != Reading():
+    given = RawSettings(options.pop("study", None), options)
+    origin = given.take_origin("sites", secrets.randbits(_SEED_BITS))
+    study = study_from(given)
+    # This refuses a study that cannot be planned, before any site is asked.
+    study.planned()
+    _check_ledger(study, outputs)
+    if files or origin.reading != Reading():
         raise InputError("with --federation each site names and reads its own file; pass none here")
+    open_ledger(study)
     with _progress() as report:
-        return prepared.run(lambda study, _: ask(folder, study, report))
+        return finished(ask(folder, study.without_ledger(), report), study)
 
 
 def _run_deployed(
     connection: str, files: Sequence[Path] | None, options: dict[str, Any], outputs: Outputs
 ) -> AnyResult:
+    from fedchi2_flwr.flower import launchers
+
     engine = options.pop("engine", "flower")
     prepared = _prepare(RawSettings(options.pop("study", None), options), "sites", outputs)
     if files or prepared.origin.reading != Reading() or engine != "flower":
@@ -172,12 +191,18 @@ def _run_deployed(
         )
 
 
-def _prepare(given: RawSettings, data: object, outputs: Outputs) -> PreparedStudy:
+def _prepare(given: RawSettings, data: object, outputs: Outputs) -> "PreparedStudy":
+    from fedchi2_flwr.flower.prepared_study import PreparedStudy
+
     prepared = PreparedStudy.of(given, given.take_origin(data, secrets.randbits(_SEED_BITS)))
-    ledger = prepared.study.common.error_rate.ledger
+    _check_ledger(prepared.study, outputs)
+    return prepared
+
+
+def _check_ledger(study: Study, outputs: Outputs) -> None:
+    ledger = study.common.error_rate.ledger
     if ledger and os.path.realpath(ledger) in map(os.path.realpath, outputs.files):
         raise InputError(f"an output would overwrite the ledger {ledger}")
-    return prepared
 
 
 @contextmanager

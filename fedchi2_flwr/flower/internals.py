@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from flwr.supercore.auth.superexec import (
         compute_superexec_signature as compute_superexec_signature,
     )
+    from flwr.supercore.auth.superexec import derive_auth_secret as derive_auth_secret
     from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER as FLEET_HTTP_PUBLIC_KEY_HEADER
     from flwr.supercore.constant import FLEET_HTTP_SIGNATURE_HEADER as FLEET_HTTP_SIGNATURE_HEADER
     from flwr.supercore.constant import (
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from flwr.supercore.constant import (
         SUPEREXEC_AUTH_TIMESTAMP_HEADER as SUPEREXEC_AUTH_TIMESTAMP_HEADER,
     )
+    from flwr.supercore.constant import TASK_TOKEN_HEADER as TASK_TOKEN_HEADER
     from flwr.supercore.constant import TaskType as TaskType
     from flwr.supercore.control.control_http_client import ControlHttpClient as ControlHttpClient
     from flwr.supercore.differential_privacy import KEY_NORM_BIT as KEY_NORM_BIT
@@ -87,6 +89,7 @@ HOMES = {
     "flwr.supercore.auth.superexec": (
         "compute_request_body_sha256",
         "compute_superexec_signature",
+        "derive_auth_secret",
     ),
     "flwr.supercore.differential_privacy": ("KEY_NORM_BIT",),
     "flwr.supercore.constant": (
@@ -96,6 +99,7 @@ HOMES = {
         "SUPEREXEC_AUTH_NONCE_HEADER",
         "SUPEREXEC_AUTH_SIGNATURE_HEADER",
         "SUPEREXEC_AUTH_TIMESTAMP_HEADER",
+        "TASK_TOKEN_HEADER",
         "TaskType",
     ),
     "flwr.supercore.control.control_http_client": ("ControlHttpClient",),

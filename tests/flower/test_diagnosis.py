@@ -264,9 +264,7 @@ def test_a_clock_that_is_ten_minutes_slow_is_only_a_warning(setting):
 def test_a_refused_signature_is_repeated_once_in_the_superlinks_time(setting):
     setting.server.seconds_ahead = 600
     setting.server.answer = 401, b""
-    signer = internals.SuperExecAuthHttpInterceptor(
-        master_secret=b"secret", protected_methods={"/flwr.proto.Runtime/AcquireTask"}
-    )
+    signer = link_clock.AnalystSigner(b"secret")
     roster = setting.hub.roster()
     with (
         superlink_client.client(internals.RuntimeHttpClient, roster, signer) as runtime,

@@ -14,4 +14,8 @@ parties need. A message travels as `pieces`, inside Flower's `packets`, and `pac
 
 To this package a message is just bytes: `fedchi2_flwr.federation` makes and checks them. Flower
 1.42 has no public interface for any of this, so the calls come from `flower.internals`.
+
+`route` finds the proxy, and `link_clock` the SuperLink's time. `obstacles` words a failed request,
+and `diagnosis` tries each step in turn, with the `serving_label` that the coordinator writes.
+The SuperLink runs on a `tether`, and writes to `superlink_log`.
 """

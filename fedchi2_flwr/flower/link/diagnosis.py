@@ -198,9 +198,7 @@ def _registration(
 
 def _accepts_secret(roster: Roster, secret: bytes) -> bool:
     """Ask for a task of no type at all, which proves the secret and takes nobody's run."""
-    signer = flower.SuperExecAuthHttpInterceptor(
-        master_secret=secret, protected_methods={"/flwr.proto.Runtime/AcquireTask"}
-    )
+    signer = link_clock.AnalystSigner(secret)
     with closing(superlink_client.client(flower.RuntimeHttpClient, roster, signer)) as runtime:
         try:
             runtime.AcquireTask(flower.runtime_pb2.AcquireTaskRequest())

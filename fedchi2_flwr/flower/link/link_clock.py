@@ -89,12 +89,24 @@ def error_in_words(seconds: float) -> str:
     return f"{round(abs(seconds))} seconds {direction}"
 
 
+class AnalystSigner:
+    """Given to `superlink_client.client`, this proves the SuperLink's secret when a task is taken.
+
+    It has the fields of Flower's `SuperExecAuthHttpInterceptor`, whose package imports FastAPI, and
+    so would keep each question waiting.
+    """
+
+    def __init__(self, secret: bytes) -> None:
+        self._auth_secret = flower.derive_auth_secret(secret)
+        self._protected_methods = {"/flwr.proto.Runtime/AcquireTask"}
+
+
 def in_superlink_time(interceptor: Any, clock: LinkClock) -> Any:
-    """Replace an interceptor of Flower's that signs the time by one that signs `clock`'s.
+    """Replace an interceptor that signs the time by one that signs `clock`'s.
 
     Flower 1.42's own read the machine's clock, and take no other. Any other interceptor is kept.
     """
-    if isinstance(interceptor, flower.SuperExecAuthHttpInterceptor):
+    if hasattr(interceptor, "_auth_secret"):
         return _TimeSigner(interceptor, _analyst_headers, clock)
     if isinstance(interceptor, flower.NodeAuthHttpInterceptor):
         return _TimeSigner(interceptor, _node_headers, clock)
