@@ -280,7 +280,8 @@ class Chi2Result(ResultPart):
     @property
     def _counts_sites_that_left(self) -> bool:
         """Whether this compares sites of which some left after the class shares were fixed."""
-        return self.analysis == "heterogeneity" and self.reference_dof > self.dof
+        compares_sites = self.pvalue_bound is not None
+        return compares_sites and self.reference_dof > self.dof
 
     def _conclusion(self) -> str:
         if math.isnan(self.pvalue):

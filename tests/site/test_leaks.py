@@ -358,10 +358,11 @@ def test_training_obeys_the_policy_and_is_logged(aggregation, strategy):
     client = trainer([[5, 5]] * 3, aggregation)
     sites = Federation(FILES[:3], "require-privacy = true", client)
     with suppress(ProtocolError):
-        assert not train(strategy(), sites.grid()).arrays
+        assert not train(strategy(), sites.grid()).train_metrics_clientapp
     assert "requires differential privacy" in sites.log()[-1]["reason"]
     assert "released" not in [entry["event"] for entry in sites.log()]
-    assert train(strategy(), Federation(FILES[:3], None, client).grid()).arrays
+    trained = train(strategy(), Federation(FILES[:3], None, client).grid())
+    assert any(array.any() for array in trained.arrays.to_numpy_ndarrays())
     assert "released" in [entry["event"] for entry in sites.log()]
 
 
