@@ -280,8 +280,7 @@ class Chi2Result(ResultPart):
     @property
     def _counts_sites_that_left(self) -> bool:
         """Whether this compares sites of which some left after the class shares were fixed."""
-        compares_sites = self.pvalue_bound is not None
-        return compares_sites and self.reference_dof > self.dof
+        return any(notice.code == "shares-of-leavers" for notice in self.notices)
 
     def _conclusion(self) -> str:
         if math.isnan(self.pvalue):
