@@ -106,9 +106,10 @@ def in_superlink_time(interceptor: Any, clock: LinkClock) -> Any:
 
     Flower 1.42's own read the machine's clock, and take no other. Any other interceptor is kept.
     """
+    # They are known by their fields, since naming Flower's classes would import FastAPI.
     if hasattr(interceptor, "_auth_secret"):
         return _TimeSigner(interceptor, _analyst_headers, clock)
-    if isinstance(interceptor, flower.NodeAuthHttpInterceptor):
+    if hasattr(interceptor, "_private_key"):
         return _TimeSigner(interceptor, _node_headers, clock)
     return interceptor
 
