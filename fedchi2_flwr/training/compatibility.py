@@ -7,9 +7,9 @@ it, as server-side clipping around `SecureFedAvg()` would be.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from logging import WARNING
-from typing import Any, cast
+from typing import cast
 
 from flwr.common import log
 from flwr.serverapp import strategy as flower
@@ -100,12 +100,6 @@ def check_outside(inner: Strategy, aggregation: str) -> bool:
     return adds_noise
 
 
-def calls(method: Callable[..., Any], name: str) -> bool:
-    """Return whether a method calls one of this name, going by the names in its bytecode."""
-    bytecode = getattr(inspect.unwrap(method), "__code__", None)
-    return bytecode is not None and name in bytecode.co_names
-
-
 def _refuse_single_updates(kind: type) -> None:
     needs_only_the_mean = (
         kind in _NEED_ONLY_THE_MEAN if _is_from("flwr", kind) else _hands_replies_on(kind)
@@ -118,8 +112,13 @@ def _refuse_single_updates(kind: type) -> None:
 
 
 def _hands_replies_on(kind: type) -> bool:
-    """Return whether an app's own `aggregate_train` calls another, as one for checkpoints does."""
-    return calls(vars(kind)["aggregate_train"], "aggregate_train")
+    """Return whether an app's own `aggregate_train` calls another, as one that saves models does.
+
+    It is a heuristic: the method's bytecode must use that name.
+    """
+    method = inspect.unwrap(vars(kind)["aggregate_train"])
+    bytecode = getattr(method, "__code__", None)
+    return bytecode is not None and "aggregate_train" in bytecode.co_names
 
 
 def _wrappers_around(inner: Strategy) -> Iterator[Strategy]:

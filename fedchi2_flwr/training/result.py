@@ -56,6 +56,17 @@ def unused_name(server_round: int, task: str, taken: Container[StepName]) -> Ste
     return name
 
 
+def take_over(outer: TrainingResult, inner: TrainingResult) -> None:
+    """Add the steps of a run to those of the run that it was a part of."""
+    outer.precision = max(outer.precision, inner.precision)
+    for name, participants in inner.participants.items():
+        outer_name = unused_name(*name, outer.participants)
+        outer.participants[outer_name] = participants
+        outer.dropouts[outer_name] = inner.dropouts[name]
+        if name in inner.skipped:
+            outer.skipped[outer_name] = inner.skipped[name]
+
+
 def completed(returned: Any, ours: TrainingResult, initial_arrays: ArrayRecord | None) -> Any:
     """Return what a strategy's `start` returned, with the attributes that only `ours` has.
 

@@ -10,6 +10,7 @@ plan and asks again. The clients then send the same update, without training aga
 
 import os
 from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from logging import WARNING
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from msgspec import structs
 
-from fedchi2_flwr.errors import DropoutError, InputError, ProtocolError, SiteError
+from fedchi2_flwr.errors import DropoutError, InputError, ProtocolError, RefusalError, SiteError
 from fedchi2_flwr.flower.fleet_accounts import Purpose
 from fedchi2_flwr.flower.fleet_grid import fleet_round
 from fedchi2_flwr.stats.tables import Counts
@@ -51,6 +52,25 @@ class _LastMean(NamedTuple):
     plan: Averaging
 
 
+@dataclass
+class Lasting:
+    """What a strategy keeps from one `start` to the next, and in a pickle.
+
+    Pooling the class counts again, or drawing new cohorts, would give sums that can be subtracted.
+    `counted_nodes` are those whose class counts may be open.
+    """
+
+    cohorts: Cohorts | None
+    class_shares: tuple[float, ...] = ()
+    counted_nodes: frozenset[int] = frozenset()
+    learned: Learned = field(default_factory=Learned)
+
+    @classmethod
+    def new(cls, settings: MeanSettings) -> "Lasting":
+        """Return that of a strategy which has not run."""
+        return cls(Cohorts(settings.cohort_size) if settings.cohort_size else None)
+
+
 class SecureMeans:
     """Obtains each mean of a run from the nodes of one grid.
 
@@ -60,11 +80,17 @@ class SecureMeans:
     """
 
     def __init__(
-        self, grid: Grid, settings: MeanSettings, timeout: float, rounds: int | None
+        self,
+        grid: Grid,
+        settings: MeanSettings,
+        timeout: float,
+        rounds: int | None,
+        lasting: Lasting,
     ) -> None:
         self.grid = grid
         self.precision = 0.0
-        self.learned = Learned()
+        self.learned = lasting.learned
+        self._lasting = lasting
         self.present: Set[int] = frozenset()
         self._settings = settings
         self._participation = settings.participation(timeout)
@@ -73,9 +99,7 @@ class SecureMeans:
         expected_sums = 2 * (rounds + _PLANS_TRIED) if rounds else 1
         self._masked_sums = MaskedSums(grid, self._participation, expected_sums)
         self._encrypted_sums: EncryptedSums | None = None
-        self._cohorts = Cohorts(settings.cohort_size) if settings.cohort_size else None
-        self._class_shares: tuple[float, ...] = ()
-        self._counted_nodes: frozenset[int] = frozenset()
+        self._cohorts = lasting.cohorts
         self._last_means: dict[Task, _LastMean] = {}
         self._last_weight_per_client = 0.0
         self._may_have_read_sum = False
@@ -105,8 +129,12 @@ class SecureMeans:
         The class counts are not pooled again, since sums over changing samples would expose them.
         """
         nodes = list(self.grid.get_node_ids())
-        if self._settings.favour and not self._class_shares:
-            self._class_shares = self._pool_class_shares(nodes)
+        if self._lasting.counted_nodes.isdisjoint(nodes):
+            # No node was counted before, as when a pickled strategy meets another federation.
+            self._lasting.counted_nodes = frozenset()
+            self._lasting.class_shares = ()
+        if self._settings.favour and not self._lasting.class_shares:
+            self._lasting.class_shares = self._pool_class_shares(nodes)
         if self._settings.aggregation == "paillier" and self._encrypted_sums is None:
             self._encrypted_sums = EncryptedSums(
                 self.grid, nodes, self._settings.key_bits, self._participation.timeout
@@ -119,7 +147,7 @@ class SecureMeans:
             aggregation=self._settings.aggregation,
             weighted_by=weighted_by,
             favour=self._settings.favour or "homogeneous",
-            class_shares=self._class_shares if task == "train" else (),
+            class_shares=self._lasting.class_shares if task == "train" else (),
         )
 
     def addressed(self, messages: Sequence[Message]) -> dict[int, Message]:
@@ -245,7 +273,7 @@ class SecureMeans:
 
     def _pool_class_shares(self, nodes: list[int]) -> tuple[float, ...]:
         """A sum that failed may still be open, so a second must cover the very same nodes."""
-        counted_before = self._counted_nodes
+        counted_before = self._lasting.counted_nodes
         if counted_before:
             nodes = sorted(counted_before)
         elif self._cohorts:
@@ -259,10 +287,10 @@ class SecureMeans:
         except DropoutError as error:
             if not counted_before:
                 raise
-            raise DropoutError(f"{_SAME_NODES_AGAIN}: {error}") from None
+            raise RefusalError(f"{_SAME_NODES_AGAIN}: {error}") from None
         finally:
             if sums.may_be_open:
-                self._counted_nodes = sums.included
+                self._lasting.counted_nodes = sums.included
                 self.learned.has_class_counts = True
                 self._note_clients(sums.included)
         if not totals.any():

@@ -13,6 +13,7 @@ A round that gives no mean is skipped, and the model is kept.
 """
 
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -37,8 +38,8 @@ from fedchi2_flwr.training.masked import NobodyAnswersError
 from fedchi2_flwr.training.mean_settings import MeanSettings
 from fedchi2_flwr.training.orders import Task, Work
 from fedchi2_flwr.training.patient_grid import PatientGrid
-from fedchi2_flwr.training.result import TrainingResult, completed, unused_name
-from fedchi2_flwr.training.secure_means import SecureMeans
+from fedchi2_flwr.training.result import TrainingResult, completed, take_over, unused_name
+from fedchi2_flwr.training.secure_means import Lasting, SecureMeans
 from fedchi2_flwr.training.step import RoundStep
 
 # What `aggregate_train` returns: the next model and the round's metrics.
@@ -53,11 +54,15 @@ _SETUP_ERRORS = (RefusalError, BoundError, NobodyAnswersError, InputError)
 
 @dataclass
 class _Run:
-    """One run on one grid. `facts` gathers what its result adds to Flower's."""
+    """One run on one grid. `facts` gathers what its result adds to Flower's.
+
+    One that `is_managed` was begun by `run`, which also ends it.
+    """
 
     grid: PatientGrid
     means: SecureMeans
     facts: TrainingResult = field(default_factory=TrainingResult)
+    is_managed: bool = False
     has_trained: bool = False
     has_warned_of_config: bool = False
 
@@ -93,18 +98,21 @@ class SecureRounds:
             compatibility.check_metrics(fedavg)
         _raise_minimums(fedavg, settings)
 
+        self._lasting = Lasting.new(settings)
+        self._last_grid: weakref.ref[Grid] | None = None
         self._run: _Run | None = None
         # It waits between the making of its messages and the aggregation of its replies.
         self._step: RoundStep | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """An app may pickle its strategy as a checkpoint. The grid and the keys stay behind."""
-        return vars(self) | {"_run": None, "_step": None}
+        return vars(self) | {"_last_grid": None, "_run": None, "_step": None}
 
     def run(self, grid: Grid, arguments: Mapping[str, Any], loop: Callable[[Grid], Any]) -> Any:
         """Run a `loop` of rounds, and then have the nodes forget their keys.
 
-        `arguments` are those of the strategy's `start`, under Flower's names.
+        `arguments` are those of the strategy's `start`, under Flower's names. A subclass's `start`
+        may call another, so one run can be inside another.
         """
         if arguments.get("evaluate_fn") and self.settings.aggregation == "paillier":
             raise InputError(
@@ -112,19 +120,27 @@ class SecureRounds:
             )
         timeout = arguments.get("timeout")
         rounds = arguments.get("num_rounds") or _DEFAULT_ROUNDS
+        outer = self._run if self._run and self._run.is_managed else None
+        if outer and grid is outer.grid:
+            grid = outer.grid.behind
         run = self._begin(grid, _DEFAULT_TIMEOUT if timeout is None else timeout, rounds)
+        run.is_managed = True
         try:
             returned = loop(run.grid)
         finally:
-            self._run = None
+            self._run = outer
             self._step = None
             run.means.close()
         facts = run.facts
-        facts.precision = run.means.precision
+        facts.precision = max(facts.precision, run.means.precision)
         facts.disclosure = run.means.learned.sentences(
             self.settings, self._clips_adaptively, has_skipped=bool(facts.skipped)
         )
-        log(INFO, "%s", " ".join(facts.disclosure))
+        if outer:
+            outer.means.forget_keys()
+            take_over(outer.facts, facts)
+        else:
+            log(INFO, "%s", " ".join(facts.disclosure))
         return completed(returned, facts, arguments.get("initial_arrays"))
 
     def sampling_grid(self, grid: Grid) -> Grid:
@@ -218,7 +234,10 @@ class SecureRounds:
     def _begin(self, grid: Grid, timeout: float, rounds: int | None) -> _Run:
         # The app may have lowered them since.
         _raise_minimums(self._fedavg, self.settings)
-        means = SecureMeans(grid, self.settings, timeout, rounds)
+        if self._last_grid and self._last_grid() is not innermost(grid):
+            self._lasting = Lasting.new(self.settings)
+        self._last_grid = weakref.ref(innermost(grid))
+        means = SecureMeans(grid, self.settings, timeout, rounds, self._lasting)
 
         def on_send(messages: list[Message]) -> None:
             if messages and self.settings.is_secure:

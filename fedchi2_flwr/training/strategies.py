@@ -55,24 +55,29 @@ class _Secured(Strategy):
     _rounds: SecureRounds
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        """An app's subclass with a loop of its own would never reach `_Secured.start`."""
+        """An app's subclass with a loop of its own would never reach `_Secured.start`.
+
+        A `start` from this module, which includes one that is wrapped already, needs nothing.
+        """
         super().__init_subclass__(**kwargs)
-        start = vars(cls).get("start")
-        if inspect.isfunction(start) and not compatibility.calls(start, "start"):
+        start = inspect.getattr_static(cls, "start")
+        if inspect.isfunction(start) and start.__globals__ is not globals():
             cls.start = _as_secure_run(start)  # type: ignore[method-assign]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._refuse_late_option(name)
+        self._refuse_late_option(name, value)
         super().__setattr__(name, value)
 
     @property
     def _inner(self) -> Strategy:
         raise NotImplementedError
 
-    def _refuse_late_option(self, name: str) -> None:
-        """Such an option would be ignored. To an app's own subclass, the name may mean anything."""
-        is_built = "_rounds" in vars(self)
-        if name in _OPTIONS and is_built and type(self).__module__ == __name__:
+    def _refuse_late_option(self, name: str, value: object) -> None:
+        """Such an option would be ignored. A subclass may keep a copy, or a `bound` of its own."""
+        if name not in _OPTIONS or "_rounds" not in vars(self):
+            return
+        is_subclasses_own = name == "bound" and type(self).__module__ != __name__
+        if not is_subclasses_own and value != getattr(self._rounds.settings, name):
             raise InputError(f"{name} cannot be changed; pass it to {type(self).__name__}(...)")
 
     def start(
@@ -220,7 +225,7 @@ class SecureAggregation(_Secured):
             super().__setattr__(name, value)
         else:
             if not hasattr(self.strategy, name):
-                self._refuse_late_option(name)
+                self._refuse_late_option(name, value)
             setattr(self.strategy, name, value)
 
     @override

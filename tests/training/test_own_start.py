@@ -229,7 +229,9 @@ def test_a_strategy_can_be_pickled_in_the_middle_of_a_run_and_resumed(make):
     assert pickle.loads(saved[-1]).start(grid, record(START), 1).skipped == {}
 
 
-@pytest.mark.parametrize("make", [SecureFedAvg, lambda: SecureAggregation(FedAvg())])
+@pytest.mark.parametrize(
+    "make", [SecureFedAvg, type("Secure", (SecureFedAvg,), {}), lambda: SecureAggregation(FedAvg())]
+)
 def test_an_option_of_the_wrapper_that_is_set_too_late_is_refused(make):
     strategy = make()
     for option in ("cohort_size", "max_dropout", "aggregation"):
@@ -237,3 +239,20 @@ def test_an_option_of_the_wrapper_that_is_set_too_late_is_refused(make):
             setattr(strategy, option, 4)
     strategy.fraction_train, strategy.min_train_nodes = 0.1, 2
     assert len(Clients().secure(strategy, 1).participants[1, "train"]) == 3
+
+
+def test_a_mixins_loop_that_runs_ours_in_phases_gets_the_record_of_all(caplog):
+    class InPhases:
+        def start(self, grid, initial_arrays, phases):
+            for _ in range(phases):
+                initial_arrays = super().start(grid, initial_arrays, 1).arrays
+            return Result(initial_arrays)
+
+    class Phased(InPhases, SecureFedAvg):
+        pass
+
+    with caplog.at_level(logging.INFO, "flwr"):
+        result = Clients().secure(Phased(fraction_evaluate=0), 2)
+    assert list(result.participants) == [(1, "train"), (1, "train 2")]
+    assert caplog.text.count("the weighted means of their models") == 1
+    assert "messages of its own" not in caplog.text

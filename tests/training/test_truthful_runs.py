@@ -2,6 +2,7 @@
 
 import io
 import logging
+import pickle
 import sys
 import time
 
@@ -19,6 +20,8 @@ from fedchi2_flwr import (
     with_averaging,
 )
 from fedchi2_flwr.flower.envelope import unpack
+from fedchi2_flwr.training.addressing import RECORD
+from fedchi2_flwr.training.orders import CountClasses, order_in
 from fedchi2_flwr.wire import messages as m
 from tests.support.grids import RecordingGrid
 from tests.support.training import CLIENTS, START, Clients, arrays_of, assert_same, record
@@ -177,7 +180,7 @@ def test_a_result_prints_to_a_stream_that_lacks_a_metrics_letters(monkeypatch):
     stream = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
     monkeypatch.setattr(sys, "stdout", stream)
     print(result)
-    assert b"'chi': '1.0000e+00'" in stream.buffer.getvalue()
+    assert rb"'\u03c7': '1.0000e+00'" in stream.buffer.getvalue()
 
 
 def failing_to_unmask(nodes, sum_number, gone=()):
@@ -202,16 +205,33 @@ def failing_to_unmask(nodes, sum_number, gone=()):
     return Failing
 
 
-@pytest.mark.parametrize("gone", [(), (7,)])
-def test_class_counts_that_may_be_open_are_pooled_again_only_over_the_same_nodes(gone):
+def test_class_counts_that_may_be_open_are_pooled_again_only_over_the_same_nodes():
     clients = Clients()
-    result = clients.secure(HWFedAvg(fraction_evaluate=0), 2, failing_to_unmask((5, 6, 7), 1, gone))
+    result = clients.secure(HWFedAvg(fraction_evaluate=0), 2, failing_to_unmask((5, 6, 7), 1))
     assert "It learned the pooled class counts, once." in result.disclosure
-    if gone:
-        assert "only with the same nodes" in result.skipped[2, "train"]
-        assert clients.grid.unmaskings == 1
-    else:
-        assert list(result.skipped) == [(1, "train")]
+    assert list(result.skipped) == [(1, "train")]
+    with pytest.raises(ProtocolError, match="only with the same nodes"):
+        clients.secure(HWFedAvg(fraction_evaluate=0), 2, failing_to_unmask((5, 6, 7), 1, (7,)))
+    assert clients.grid.unmaskings == 1
+
+
+def test_a_second_start_and_a_pickle_keep_the_class_counts_and_the_cohorts():
+    app = with_averaging(Clients().app, lambda context: [3, 4])
+    strategy = HWFedAvg(fraction_train=0.5, fraction_evaluate=0, cohort_size=4)
+    grid = RecordingGrid(app, CLIENTS)
+    results = [strategy.start(grid, record(START), 2) for _ in range(3)]
+    again = RecordingGrid(app, CLIENTS)
+    results.append(pickle.loads(pickle.dumps(strategy)).start(again, record(START), 2))
+    assert len({nodes for result in results for nodes in result.participants.values()}) <= 2
+
+    def countings(grid):
+        ordered = [each.content for each in grid.sent if RECORD in each.content]
+        return sum(isinstance(order_in(content), CountClasses) for content in ordered)
+
+    assert (countings(grid), countings(again)) == (CLIENTS, 0)
+    other = RecordingGrid(app, CLIENTS)
+    strategy.start(other, record(START), 1)
+    assert countings(other) == CLIENTS
 
 
 def test_a_sum_that_fails_in_unmasking_covers_all_who_uploaded():
