@@ -37,10 +37,9 @@ DEFAULT_COMMIT = "cc6886d"
 ROOT = Path(__file__).resolve().parents[2]
 FEDERATION = "federation"
 MESSAGES = "messages"
-# A federation under the default policy, by the seconds that its network takes each way.
-NETWORKS = {"loopback": 0.0, "slow-link": 0.15}
+EXCHANGE = "exchange"
 # These take minutes for one turn, so they run only when they are named.
-LONG = ("reuters", "many-clients", "slow-link")
+LONG = ("reuters", "many-clients")
 
 _PACKAGE = "fedchi2_flwr"
 _LOG_TAIL = 2000
@@ -63,9 +62,8 @@ def compare(names: Sequence[str], commit: str, turns: int, options: Options) -> 
             numbers |= _on_a_stock_node(earlier, Path(scratch), turns)
         if FEDERATION in names:
             numbers |= _in_a_federation(earlier, turns)
-        for name in NETWORKS:
-            if name in names:
-                numbers |= _over_a_network(name, earlier, turns, options)
+        if EXCHANGE in names:
+            numbers[EXCHANGE] = _an_exchange(earlier, turns)
     return numbers
 
 
@@ -211,8 +209,8 @@ def _in_a_federation(earlier: Path, turns: int) -> Numbers:
         }
 
 
-def _over_a_network(name: str, earlier: Path, turns: int, options: Options) -> Numbers:
-    """As above, under the default policy, with the time of an exchange and an idle node's cost."""
+def _an_exchange(earlier: Path, turns: int) -> Numbers:
+    """As above, under the default policy, with the time of an exchange."""
     print("Setting up two federations", file=sys.stderr)
     with offline_flower() as (home, environment), ExitStack() as stack:
         federations = []
@@ -220,13 +218,9 @@ def _over_a_network(name: str, earlier: Path, turns: int, options: Options) -> N
             folder = home / side
             folder.mkdir()
             machine = stack.enter_context(deployment.Machine(folder, _using(tree, environment)))
-            federations.append(network.Deployed(machine, NETWORKS[name]))
+            federations.append(network.Deployed(machine, delay=0))
         ours, peer = federations
-        seconds = options.size(20, 5)
-        return {
-            name: compared(ours.ask, peer.ask, turns)
-            | compared(partial(ours.idle, seconds), partial(peer.idle, seconds), 1)
-        }
+        return compared(ours.ask, peer.ask, turns)
 
 
 def _ask(machine: deployment.Machine, sites: list[psutil.Process], study: str) -> Numbers:
@@ -270,7 +264,7 @@ def _rounded(value: float) -> str:
 
 def main() -> None:
     """Compare the workloads that the command line names, or all but the long ones."""
-    known = [*WORKLOADS, MESSAGES, FEDERATION, *NETWORKS]
+    known = [*WORKLOADS, MESSAGES, FEDERATION, EXCHANGE]
     parser = argument_parser(__doc__)
     parser.add_argument("--commit", default=DEFAULT_COMMIT, help="default: %(default)s")
     parser.add_argument("--turns", type=int, help="default: 5, or 1 with --quick")
@@ -279,7 +273,7 @@ def main() -> None:
         nargs="+",
         choices=known,
         default=[name for name in known if name not in LONG],
-        help=f"default: all but {', '.join(LONG)}",
+        help=f"default: all but {' and '.join(LONG)}",
     )
     arguments = parser.parse_args()
     if arguments.turns is not None and arguments.turns < 1:

@@ -5,19 +5,35 @@ time of an exchange: that of a question on an open connection, over its number o
 """
 
 import json
+import statistics
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from pathlib import Path
 
 from fedchi2_flwr import Federation
+from fedchi2_flwr.research import offline_flower
 from simulations.benchmarks import deployment
-from simulations.common import Numbers
+from simulations.common import Numbers, Options
 from tests.support.relay import Relay
 
 _STUDY = deployment.UNDER_DEFAULT_POLICY
-# An earlier version loses some studies on a slow link. Only those that finish are timed.
-_ATTEMPTS = 6
+_ROOT = Path(__file__).resolve().parents[2]
+_DELAYS = {"loopback": 0.0, "150 ms each way": 0.15}
+
+
+def run(options: Options) -> Numbers:
+    """Return the median time of a question and of an exchange, and an idle node's cost."""
+    numbers: Numbers = {}
+    for name, delay in _DELAYS.items():
+        with (
+            offline_flower() as (home, environment),
+            deployment.Machine(home, environment | {"PYTHONPATH": str(_ROOT)}) as machine,
+        ):
+            federation = Deployed(machine, delay)
+            turns = [federation.ask() for _ in range(options.size(3, 1))]
+            medians = {key: statistics.median(turn[key] for turn in turns) for key in turns[0]}
+            numbers[name] = medians | federation.idle(options.size(20, 10))
+    return numbers
 
 
 class Deployed:
@@ -30,11 +46,11 @@ class Deployed:
         if delay:
             address = machine.enter_context(Relay(port, delay)).address
         self._nodes = deployment.serve_federation(machine, address, port, default_policy=True)
-        _when_it_works(self._time_command)
+        self._time_command()
 
     def ask(self) -> Numbers:
         """Time a whole command, and then an exchange."""
-        return _when_it_works(self._time_command) | _when_it_works(self._time_exchange)
+        return self._time_command() | self._time_exchange()
 
     def idle(self, seconds: int) -> Numbers:
         """Measure what a node uses while nothing is asked."""
@@ -48,14 +64,6 @@ class Deployed:
     def _time_exchange(self) -> Numbers:
         # With -P, the machine's own version of the package is the first on the path.
         return dict(json.loads(self._machine.do(sys.executable, "-P", "-m", __name__)))
-
-
-def _when_it_works(measure: Callable[[], Numbers]) -> Numbers:
-    for _ in range(_ATTEMPTS - 1):
-        with suppress(RuntimeError):
-            return measure()
-        print("A study failed, and is asked again", file=sys.stderr)
-    return measure()
 
 
 def main() -> None:

@@ -16,7 +16,9 @@ import httpx
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.federation.roster import host_and_port
 
-_REQUEST_SECONDS = 30
+# A connection that carries nothing for this long is taken for dead. The SuperLink holds no request
+# back, and pieces are cut to take a few seconds.
+REQUEST_SECONDS = 10
 # The SuperLink's uvicorn closes a connection that has been idle for 5 s. A request sent just before
 # that, or over a slow link, would meet a closed connection. So the client gives one up earlier.
 _KEEP_ALIVE_SECONDS = 3
@@ -67,7 +69,7 @@ def http_client(tls: ssl.SSLContext, proxy: NamedProxy | None) -> httpx.Client:
         through = httpx.Proxy(f"{proxy.scheme}://{proxy.address}", auth=proxy.credentials)
     try:
         return httpx.Client(
-            verify=tls, proxy=through, timeout=_REQUEST_SECONDS, limits=_LIMITS, trust_env=False
+            verify=tls, proxy=through, timeout=REQUEST_SECONDS, limits=_LIMITS, trust_env=False
         )
     except ImportError:
         raise InputError(

@@ -26,7 +26,7 @@ from fedchi2_flwr.federation.member_keys import node_pem
 from fedchi2_flwr.federation.roster import ROSTER
 from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.flower import internals as flower
-from fedchi2_flwr.flower.link import pacing, packets, superlink_client
+from fedchi2_flwr.flower.link import pacing, packets, route, superlink_client
 from fedchi2_flwr.flower.link.packets import Packet
 from fedchi2_flwr.flower.link.pieces import CALLS, Inbox
 from fedchi2_flwr.flower.link.superlink_client import LinkError
@@ -35,7 +35,7 @@ _LOCK_FILE = ".serve.lock"
 # Less than a request's timeout, so a piece that is too large for the link is not sent twice.
 _RETRY_SECONDS = 5
 # Two requests may time out before the node calls itself offline.
-_POLL_RETRY_SECONDS = _RETRY_SECONDS + superlink_client.REQUEST_SECONDS
+_POLL_RETRY_SECONDS = _RETRY_SECONDS + route.REQUEST_SECONDS
 _RECONNECT_SECONDS = 1
 
 

@@ -16,9 +16,6 @@ from fedchi2_flwr.flower.link.obstacles import obstacle_of
 from fedchi2_flwr.flower.link.pieces import LARGEST_PIECE
 
 HEARTBEAT_SECONDS = 10
-# A connection that carries nothing for this long is taken for dead. The SuperLink holds no request
-# back, and pieces are cut to take a few seconds.
-REQUEST_SECONDS = 10
 # What a response may have for each piece, on top of the piece itself.
 _FRAMING_BYTES = 2**20
 _CHARACTERS_QUOTED = 200
@@ -63,7 +60,6 @@ def client(
     clock = link_clock.clock_at(roster.address)
     timely = [link_clock.in_superlink_time(interceptor, clock) for interceptor in interceptors]
     http = route.http_client(tls, proxy)
-    http.timeout = httpx.Timeout(REQUEST_SECONDS)
     http.headers["accept-encoding"] = "identity"
     limit_size = partial(_limit_size, pieces * (LARGEST_PIECE + _FRAMING_BYTES))
     http.event_hooks = {"response": [clock.learn, limit_size]}
