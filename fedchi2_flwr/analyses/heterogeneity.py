@@ -26,8 +26,10 @@ from fedchi2_flwr.study.study_wide import DEFAULT_RESOLUTION
 
 # With no more degrees of freedom, few enough tables fit the statistic to warrant a warning.
 _FEW_DOF = 4
-# On a sparse table, the skew is not given if one record could account for more of it than this.
-_MOST_SKEW_OF_ONE_RECORD = 0.2
+# On a sparse table, the skew is not given if a few records could account for more of it than this.
+_MOST_SKEW_OF_A_FEW = 0.2
+# A class is rare if its total is below this share of the mean total.
+_RARE_SHARE = 0.1
 
 _CONSERVATIVE = Template(
     "shares-of-leavers",
@@ -128,11 +130,12 @@ class Heterogeneity(Analysis, frozen=True):
 
 
 def _skew(compared: SiteComparison, is_sparse: bool) -> float | None:
-    """Return how far the sites differ beyond chance, unless that may rest on a single record.
+    """Return how far the sites differ beyond chance, unless that may rest on a few records.
 
-    A record of a class with the total C can add about N / C to χ². So among 9,000 records of two
-    classes that are dealt out at random, a site with one record of a third would give 0.71. Nothing
-    that is opened tells that table from one whose sites all differ.
+    A record of a class with the total C can add about N / C to χ², and the whole class N, however
+    small it is. Among 9,000 records of two classes that are dealt out at random, a site with only
+    three records of a third would give 0.71. Nothing that is opened tells that table from one whose
+    sites all differ. So the few are all records of the rare classes, and at least one record.
     """
     totals = compared.class_totals[compared.class_totals > 0]
     n = int(totals.sum())
@@ -140,5 +143,7 @@ def _skew(compared: SiteComparison, is_sparse: bool) -> float | None:
     skew = cramers_v_beyond_chance(compared.statistic, n, *shape)
     if skew is None or not is_sparse:
         return skew
-    without_one = cramers_v_beyond_chance(compared.statistic - n / int(totals.min()), n, *shape)
-    return skew if skew - (without_one or 0) <= _MOST_SKEW_OF_ONE_RECORD else None
+    rare_classes = int((totals < _RARE_SHARE * totals.mean()).sum())
+    due_to_a_few = max(n * rare_classes, n / int(totals.min()))
+    without_them = cramers_v_beyond_chance(compared.statistic - due_to_a_few, n, *shape)
+    return skew if skew - (without_them or 0) <= _MOST_SKEW_OF_A_FEW else None

@@ -59,7 +59,7 @@ class Chi2Result(ResultPart):
     skew
         In a comparison of sites, Cramér's V beyond what chance gives. It is near 0 if the records
         were dealt out at random, and 1 if no two sites share a class or each has only one. It is
-        None if sites left between the two sums, or if much of it could be due to one record.
+        None if sites left between the two sums, or if much of it could be due to a few records.
     pvalue_bound
         In a comparison of sites that is not `reliable`, the most that the exact p-value can be.
     tested, reference_dof
@@ -327,7 +327,7 @@ class Chi2Result(ResultPart):
         if self.skew is not None:
             yield Fact("skew", f"{self.skew:.2f} ({_SCALE_OF_SKEW})")
         elif self.pvalue_bound is not None and not self._counts_sites_that_left:
-            yield Fact("skew", "unknown (much of it could be due to one record)")
+            yield Fact("skew", "unknown (much of it could be due to a few records)")
         if self.homogeneity:
             yield _homogeneity_fact(self.homogeneity)
         if self.online:

@@ -70,14 +70,15 @@ def test_small_and_very_skewed_sites_get_a_firm_answer():
 
 
 @pytest.mark.parametrize(("sites", "classes"), [(9, 2), (2, 10), (9, 10)])
-def test_one_odd_record_gives_no_skew(sites, classes):
+@pytest.mark.parametrize("odd", [1, 3, 12])
+def test_a_few_odd_records_give_no_skew(sites, classes, odd):
     table = np.zeros((sites + 1, classes + 1), int)
     table[:-1, :-1] = 100
-    table[-1, -1] = 1
+    table[-1, -1] = odd
     result = compare_sites(table)
     assert result.cramers_v == pytest.approx(stats.contingency.association(table))
     assert result.skew is None
-    assert "due to one record" in str(result)
+    assert "due to a few records" in str(result)
     assert result.sheet_rows()[0]["pvalue_bound"] == result.pvalue_bound
 
 
