@@ -68,6 +68,7 @@ def judge(policy: Policy, offer: Offer, plan: Plan) -> None:
     _judge_subgroup_bounds(policy, plan.question)
     _judge_levels(policy, plan)
     _judge_records_left_out(policy, plan)
+    _judge_marks_on_pins(policy, plan)
     formula_rules.judge_counting_the_missing(policy, plan.question)
     if not (policy.permits("subgroups") or _has_capped_noise(policy, plan)):
         formula_rules.judge_formulas_and_ranges(policy, plan.question)
@@ -364,6 +365,21 @@ def _judge_records_left_out(policy: Policy, plan: Plan) -> None:
     drops_undeclared = question.drop_undeclared or question.is_private
     if drops_undeclared and not policy.drop_undeclared and not is_private:
         raise refusal("does not allow drop_undeclared")
+
+
+def _judge_marks_on_pins(policy: Policy, plan: Plan) -> None:
+    """Refuse the analyst's own marks where they would part values that a pin's aliases join."""
+    if policy.missing is None or _has_capped_noise(policy, plan):
+        return
+    for variable in plan.question.columns:
+        if not policy.pinned(variable.name):
+            continue
+        listed = set(map(variable.key, policy.missing))
+        if pins.split_by(plan.question.missing, variable) - listed:
+            raise refusal(
+                f"allows only whole levels of column {variable.name!r} to be marked as missing. "
+                "Put a mark that is meant for another column under that column's `missing`"
+            )
 
 
 def _allows_marks(policy: Policy, question: Question) -> bool:

@@ -16,7 +16,7 @@ numeric = true, or a range      age is present                        age, age >
 A site allows any other formula by pinning it too. `judging` turns these answers into refusals.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import structs
 
@@ -80,6 +80,20 @@ def recut_by(policy: Policy, question: Question, derived: Variable) -> Iterator[
     for reading in _readings(question.derivations.steps(derived)):
         if policy.pinned(reading.variable.name) and not _keeps_to_definition(reading):
             yield reading.variable
+
+
+def split_by(marks: Iterable[str], variable: Variable) -> set[str]:
+    """Return the marks for missing values that leave out only part of a level with aliases.
+
+    If HIV is an alias of the level flu, the mark HIV shows how many it stands for. So does the mark
+    flu, which leaves only those. The two together leave out the whole level.
+    """
+    values_of = {level: {level} for level in variable.places}
+    for alias, level in variable.aliases.items():
+        if target := variable.key(level):
+            values_of.setdefault(target, {target}).add(variable.key(alias))
+    marked = set(map(variable.key, marks)) - {""}
+    return {mark for values in values_of.values() if values - marked for mark in values & marked}
 
 
 def _meaning(variable: Variable) -> tuple[object, ...]:

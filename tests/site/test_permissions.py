@@ -57,6 +57,22 @@ def test_a_subgroup_cannot_cut_through_a_pinned_level(deploy):
     assert sites.outcome(where="age < 65", **study) == RESULT
 
 
+def test_a_mark_cannot_part_what_a_pin_joins(deploy):
+    records = patients().assign(illness=["hiv"] * 3 + ["flu", "cold", "cough"] * 299)
+    illness = {"levels": ["flu", "cold", "cough"], "aliases": {"HIV": "flu"}}
+    pin = '[variables.illness]\nlevels = ["flu", "cold", "cough"]\naliases = {HIV = "flu"}'
+    study = {"x": "illness", "y": "died", "variables": {"illness": illness}}
+    sites = deploy(as_files(records), "subgroups = true\n" + pin)
+    for mark in ("hiv", "flu"):
+        assert "only whole levels" in sites.outcome(missing=[mark], **study)
+    assert sites.run(missing=["hiv", "flu", "NA"], **study).n == 2 * 299
+    study["variables"]["died"] = {"missing": ["hiv"]}
+    assert sites.run(**study).n == len(records)
+
+    listing = deploy(as_files(records), 'subgroups = true\nmissing = ["HIV"]\n' + pin)
+    assert listing.run(missing=["HIV"], **study).n == 3 * 299
+
+
 @pytest.mark.parametrize("where", ["age in 30,31,103", "age != 103"])
 def test_without_discovery_only_an_approved_subgroup_tells_whether_a_value_exists(deploy, where):
     sites = deploy(PATIENTS, "subgroups = true\ndiscovery = false")
