@@ -71,7 +71,8 @@ class FedChi2Client(NumPyClient):
         """Count the classes of this node's training examples.
 
         A class is an exact value, so "a" and "A" are two. A `ClassLabel` counts by its names.
-        Examples without a label are left out.
+        Examples without a label are left out. A study may declare classes or mark them as missing.
+        For `where`, aliases and formulas, use `from_records`.
 
         The server learns which classes exist at some node. So labels that nearly all differ are
         refused, as by `from_records`, unless all are public: whole numbers up to 1,000, the names
@@ -94,7 +95,7 @@ class FedChi2Client(NumPyClient):
             at_site = handover.current().permit.own_columns is not None
             return read_classes(data, column, classes, wanted, at_site)
 
-        return _client_loading(load)
+        return _client_loading(load, holds_classes=True)
 
     @classmethod
     def from_node_config(cls, context: Context) -> "FedChi2Client":
@@ -148,11 +149,13 @@ def _client_reading(data: object, reading: "Reading") -> FedChi2Client:
     return _client_loading(load)
 
 
-def _client_loading(load: Callable[["Wanted"], "Records"]) -> FedChi2Client:
+def _client_loading(
+    load: Callable[["Wanted"], "Records"], holds_classes: bool = False
+) -> FedChi2Client:
     from fedchi2_flwr.site.counting import RecordSource
 
     client = FedChi2Client()
-    client._source = RecordSource(load)
+    client._source = RecordSource(load, holds_classes)
     return client
 
 

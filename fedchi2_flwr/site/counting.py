@@ -13,7 +13,7 @@ from fedchi2_flwr.errors import Fault, InputError, RecordsError, SiteError
 from fedchi2_flwr.limits import MAX_LEVELS
 from fedchi2_flwr.reading.records import Records, Wanted
 from fedchi2_flwr.releases.plan import Plan
-from fedchi2_flwr.site import inspection, moments
+from fedchi2_flwr.site import class_rules, inspection, moments
 from fedchi2_flwr.site.levels import fit_to_release, looks_like_identifier
 from fedchi2_flwr.site.typed_frame import TypedFrame
 from fedchi2_flwr.site.typed_values import MISSING, Labels
@@ -44,10 +44,14 @@ def wanted_by(question: Question) -> Wanted:
 
 
 class RecordSource:
-    """Answers questions from records, which it loads when they are asked for."""
+    """Answers questions from records, which it loads when they are asked for.
 
-    def __init__(self, load: Callable[[Wanted], Records]) -> None:
+    With `holds_classes`, they are a model's classes, of which only some questions can be asked.
+    """
+
+    def __init__(self, load: Callable[[Wanted], Records], holds_classes: bool = False) -> None:
         self._load = load
+        self._holds_classes = holds_classes
 
     @classmethod
     def holding(cls, records: Records) -> "RecordSource":
@@ -56,17 +60,17 @@ class RecordSource:
 
     def for_one_round(self) -> "RecordSource":
         """Return a source that loads the records once, so that a round sees one state of them."""
-        return RecordSource(cache(self._load))
+        return RecordSource(cache(self._load), self._holds_classes)
 
     def report_issues(self, question: Question, coded: Collection[int]) -> DataReport:
         """Check the records against the question, as `inspection.report_issues` describes."""
-        return inspection.report_issues(self._load(wanted_by(question)), question, coded)
+        return inspection.report_issues(self._records(question), question, coded)
 
     def tables(self, question: Question, tables: Sequence[Table]) -> list[Counts]:
         """Count each table, from the records in the subgroup that have all its variables."""
         if not question.variables:
             raise SiteError("the site holds records, so the study must name columns")
-        frame = TypedFrame(self._load(wanted_by(question)), question)
+        frame = TypedFrame(self._records(question), question)
         codes = {
             axis: frame.counted_levels(variable)
             for axis, variable in enumerate(question.variables)
@@ -76,7 +80,7 @@ class RecordSource:
 
     def labels(self, question: Question, most: int) -> list[set[str]]:
         """Return each variable's labels at this site, or none if its levels are declared."""
-        records = self._load(wanted_by(question))
+        records = self._records(question)
         return [
             set() if variable.labels else found_labels(records, variable, question, most)
             for variable in question.variables
@@ -84,9 +88,15 @@ class RecordSource:
 
     def sums(self, question: Question, table: Table, min_cell: int) -> list[GuardedSums]:
         """Sum the table's first variable, which is numeric, in each level of its second."""
-        frame = TypedFrame(self._load(wanted_by(question)), question)
+        frame = TypedFrame(self._records(question), question)
         numeric, grouping = (question.variables[axis] for axis in table)
         return moments.sums_by_group(frame, numeric, grouping, min_cell)
+
+    def _records(self, question: Question) -> Records:
+        # This comes first, or a site that did not refuse would be known to have faulty records.
+        if self._holds_classes:
+            class_rules.refuse_inexact(question)
+        return self._load(wanted_by(question))
 
 
 class ArraySource:

@@ -34,7 +34,7 @@ from fedchi2_flwr.site.typed_values import MISSING, Dated, Labels, Measured, Rea
 from fedchi2_flwr.stats.tables import Counts, Reals
 from fedchi2_flwr.study.data_issues import DataIssue, IssueKind
 from fedchi2_flwr.study.derivations import inputs_of
-from fedchi2_flwr.study.labels import as_written, canonical, exact
+from fedchi2_flwr.study.labels import as_ordinary, as_written, canonical, exact, is_exact
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.study.variables import Variable
 
@@ -376,6 +376,11 @@ class TypedFrame:
             return labels.renamed(lambda label: meaning(variable.key(label)))
         column = self._column(variable)
         raw_labels = levels.spelt(column, variable, self._style(variable), marks)
+        if not self.records.holds_classes:
+            raw_labels = [
+                variable.key(as_ordinary(label)) if is_exact(label) else label
+                for label in raw_labels
+            ]
         return Labels.merging(map(meaning, raw_labels), column.codes)
 
 

@@ -91,6 +91,11 @@ def as_written(label: str) -> str:
     return label.removeprefix(_EXACT)
 
 
+def as_ordinary(text: str) -> str:
+    """Return text that cannot pass for an exact label, even if a file's cell begins like one."""
+    return text.lstrip(_EXACT)
+
+
 def telling_spelling(text: str) -> str:
     """Return the spelling where it could tell two codes apart, as in 22K or 345.10, or else "".
 

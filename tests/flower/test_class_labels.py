@@ -118,14 +118,62 @@ def test_a_study_names_a_class_by_its_exact_spelling():
     assert "'NA'" in compared(labels).warnings[0]
     assert_equals_scipy(compared(labels, missing=["NA"]), labelled)
 
-    joined = [[label.replace("cat", "Cat") for label in own] for own in labels]
-    assert_equals_scipy(compared(labels, variables={"label": {"aliases": {"cat": "Cat"}}}), joined)
-
     declared = {"label": ["Cat", "Dog", "NA"]}
     with pytest.raises(ProtocolError, match="not among its levels"):
         compared(labels, variables=declared)
     kept = [[label for label in own if label in declared["label"]] for own in labels]
     assert_equals_scipy(compared(labels, variables=declared, drop_undeclared=True), kept)
+
+
+TWINS = [["a", "b", "c"] * 50, ["A", "b", "c"] * 50, ["a", "b", "b"] * 50]
+
+
+def from_records(labels, **settings):
+    def client(context):
+        return FedChi2Client.from_records({"label": labels[context.node_id]})
+
+    grid = LocalGrid(with_fedchi2(ClientApp(), client), 3)
+    return FedChi2Strategy(analysis="heterogeneity", x="label", clients=3, **settings).start(grid)
+
+
+@pytest.mark.parametrize("labels", [TWINS, LABELS, [np.eye(3)] * 3])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"where": "label in ('a', 'A', 'b')"},
+        {"variables": {"label": {"aliases": {"b": "a", "c": "A"}}}},
+        {"x": "z", "variables": {"z": {"formula": "round(label * 10)"}}},
+    ],
+)
+def test_what_could_join_classes_is_refused_whatever_the_labels(labels, settings):
+    with pytest.raises(ProtocolError, match=f"{len(labels)} nodes refused.*use from_records"):
+        compared(labels, **settings)
+
+
+def test_classes_that_differ_in_case_can_be_chosen():
+    def only(*classes):
+        return [[label for label in own if label in classes] for own in TWINS]
+
+    declared = {"label": {"levels": ["a", "A", "b"], "verbatim": True}}
+    chosen = only("a", "A", "b")
+    assert_equals_scipy(compared(TWINS, variables=declared, drop_undeclared=True), chosen)
+    assert_equals_scipy(compared(TWINS, missing=["c"]), chosen)
+    assert_equals_scipy(from_records(TWINS, where="label != a"), only("b", "c"))
+
+    levels = ["a", "b", "c"]
+    with pytest.raises(ProtocolError, match="differ only in spelling"):
+        compared(TWINS, variables={"label": levels}, missing=["A"])
+    for settings in (
+        {"missing": ["A"]},
+        {"missing": ["A"], "variables": {"label": {"levels": levels, "verbatim": True}}},
+        {"variables": {"label": levels}, "drop_undeclared": True},
+    ):
+        assert_equals_scipy(compared(TWINS, **settings), only(*levels))
+
+
+def test_no_cell_of_a_file_passes_for_a_class():
+    labels = [["a", "b"] * 9, ["a", "b", "b"] * 9, ["a", "b"] * 9]
+    assert_equals_scipy(from_records([*labels[:2], ["\ufdd0A", "b"] * 9]), labels)
 
 
 def test_named_classes_fit_expected_shares():
