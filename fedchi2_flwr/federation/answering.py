@@ -72,7 +72,9 @@ _MOST_REQUEST_BYTES = 4 * 2**20
 # How many more columns than the policy allows a plan may name, and still be logged in full.
 _MOST_COLUMNS_UNASKED = 100
 _MOST_LETTERS_OF_A_TYPE = 80
-_NO_SUCH_RUN = "the site has no such study in progress: it is over, or the node has restarted"
+_NO_SUCH_RUN = (
+    "the site has no such study in progress: it is over, or the node has restarted; ask again"
+)
 # Who sent a message that was not accepted, and how long its refusal is kept. No member's name is
 # empty.
 _STRANGER = ""
@@ -278,7 +280,7 @@ class Responder:
     def _begin(self, request: StudyRequest, terms: StudyTerms | None, turn: _Turn) -> Statement:
         node = turn.node
         if request.purpose == "status" or terms is None:
-            return self._status(terms, node.run_id)
+            return self._status(terms, node)
 
         gate = ApprovalGate(self._site, terms, node.run_id, may_wait=True)
         # A plan with far more columns than the site allows is refused, and must not fill the log.
@@ -291,11 +293,14 @@ class Responder:
         self._tell(f"Taking part in study {terms.id}, for {terms.analyst}")
         return run.hello
 
-    def _status(self, terms: StudyTerms | None, run_id: int) -> Status:
+    def _status(self, terms: StudyTerms | None, node: Node) -> Status:
         try:
             if terms:
-                ApprovalGate(self._site, terms, run_id).judge()
+                ApprovalGate(self._site, terms, node.run_id).judge()
         except InputError as error:
+            if not isinstance(error, SiteError):
+                # One of the site's own files is at fault, and the analyst is pointed to the log.
+                self._record_refusal(error, node, was_accepted=True)
             return Status(VERSION, _reason(error))
         return Status(VERSION, None)
 

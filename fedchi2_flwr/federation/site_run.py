@@ -42,15 +42,14 @@ from fedchi2_flwr.wire.federation_messages import (
     Upload,
 )
 
-# How many of the analyst's timeouts a site waits for its next step, and at most how long. A keeper
-# can sit out an exchange, and the analyst needs time between two.
+# How many of the analyst's timeouts a site waits for its next step. A keeper can sit out an
+# exchange, and the analyst needs time between two.
 _TIMEOUTS_TO_WAIT = 3
-_MOST_SECONDS = 3600
 
 
 def patience_with(request: StudyRequest) -> float:
     """Return for how many seconds after a reply the analyst may still send something."""
-    return min(_TIMEOUTS_TO_WAIT * request.timeout, _MOST_SECONDS)
+    return _TIMEOUTS_TO_WAIT * request.timeout
 
 
 class SiteRun:

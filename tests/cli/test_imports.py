@@ -32,4 +32,4 @@ def test_a_question_to_a_federation_loads_nothing_that_only_sites_and_servers_ne
     ours = {name.removeprefix("fedchi2_flwr.") for name in loaded}
     assert "flower.link.analyst" in ours
     assert not {"reading", "simulation", "site.counting", "flower.launchers"} & ours
-    assert not {"jinja2", "pandas", "polars", "ray", "scipy.stats"} & loaded
+    assert not {"fastapi", "jinja2", "pandas", "polars", "ray", "scipy.stats"} & loaded

@@ -4,12 +4,14 @@ import json
 import os
 import shlex
 import socket
+import ssl
 import time
 from base64 import b64encode
 from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
+import httpx
 import pytest
 
 from fedchi2_flwr.federation import certificates
@@ -17,7 +19,7 @@ from fedchi2_flwr.federation.coordinator import Coordinator
 from fedchi2_flwr.federation.member import Member
 from fedchi2_flwr.federation.member_keys import MemberKeys, node_pem
 from fedchi2_flwr.flower import internals
-from fedchi2_flwr.flower.link import analyst, link_clock, route, superlink_client
+from fedchi2_flwr.flower.link import analyst, link_clock, obstacles, route, superlink_client
 from fedchi2_flwr.flower.link.serving_label import ServingLabel
 from tests.support.stand_ins import HOST, StandIn, issuing_days_ago, local_resolver
 
@@ -251,6 +253,28 @@ def test_a_clock_that_puts_the_certificate_out_of_date_is_named(setting, days, w
         setting.hub.renew(authority=False, address=None)
     assert words in setting.diagnosis("clock")
     assert words in setting.error()
+
+
+def test_a_member_signs_no_time_that_is_days_ahead_and_names_the_clock(setting):
+    setting.server.seconds_ahead = 30 * DAY
+    assert "30 days slow" in setting.diagnosis("clock")
+    assert abs(superlink_client.superlink_now(setting.hub.roster()) - time.time()) < 5
+    setting.server.answer = 401, b""
+    assert "clock is 30 days slow" in setting.error()
+
+
+def test_a_client_keeps_no_cookie():
+    with route.http_client(ssl.create_default_context(), None) as client:
+        request = httpx.Request("GET", "https://superlink.example/")
+        response = httpx.Response(200, headers={"set-cookie": "a=b"}, request=request)
+        client.cookies.extract_cookies(response)
+        assert not client.cookies
+
+
+def test_a_proxys_malformed_reply_is_not_quoted(setting):
+    proxy = route.NamedProxy("HTTPS_PROXY", "http", "127.0.0.1:3128", ("u", PASSWORD))
+    error = httpx.RemoteProtocolError(f"illegal header line: {PASSWORD}")
+    assert PASSWORD not in str(obstacles.obstacle_of(error, setting.hub.roster(), proxy))
 
 
 def test_a_clock_that_is_ten_minutes_slow_is_only_a_warning(setting):

@@ -7,7 +7,7 @@ import pytest
 
 from fedchi2_flwr.errors import MessageError
 from fedchi2_flwr.flower.link import pacing, pieces
-from fedchi2_flwr.flower.link.pieces import Answer, Inbox, Transfer
+from fedchi2_flwr.flower.link.pieces import CallAnswer, Inbox, Transfer
 from fedchi2_flwr.wire import codec
 
 
@@ -71,10 +71,21 @@ def test_a_damaged_message_is_never_answered():
 
 def test_a_node_cannot_claim_more_than_was_sent():
     with pytest.raises(MessageError, match="malformed"):
-        Transfer(b"abcd").take(Answer(5, None))
+        Transfer(b"abcd").take(CallAnswer(5, None))
+
+
+def test_calls_without_data_take_no_place_from_a_message_that_is_arriving(monkeypatch):
+    monkeypatch.setattr(pieces, "_MOST_HELD", 2)
+    inbox = Inbox()
+    inbox.answer(Transfer(bytes(1000)).call(10), pytest.fail, 0)
+    for number in range(1, 5):
+        empty = pieces.Piece(bytes([number]) * 32, size=1000, offset=0, data=b"")
+        inbox.answer(pieces.Call(empty, 0, 10), pytest.fail, 0)
+    assert inbox.size == 10
 
 
 def test_unfinished_messages_cannot_fill_a_node(monkeypatch):
+    monkeypatch.setattr(pieces, "_MOST_HELD", 32)
     inbox = Inbox()
     for number in range(100):
         inbox.answer(Transfer(bytes([number]) * 1000).call(10), pytest.fail, 0)

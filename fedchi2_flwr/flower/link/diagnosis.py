@@ -130,7 +130,7 @@ def _route_before(step: str, roster: Roster, proxy: NamedProxy | None) -> Iterat
         passed = {"proxy": f"{proxy} connects to {roster.address}"}
     else:
         passed = {
-            "proxy": "none is used for this address",
+            "proxy": "none is used: none is set, or the address is loopback or in NO_PROXY",
             "name": f"{host} resolves",
             "port": f"{port} accepts connections",
         }
@@ -149,7 +149,10 @@ def _certificate(roster: Roster) -> StepOutcome:
 
 
 def _clock(roster: Roster) -> StepOutcome:
-    error = link_clock.clock_at(roster.address).error
+    clock = link_clock.clock_at(roster.address)
+    if clock.is_too_far_off:
+        raise _StoppedError(obstacles.obstacle_of_clock(clock))
+    error = clock.error
     if abs(error) <= _RIGHT_WITHIN_SECONDS:
         return StepOutcome("clock", "ok", "agrees with the SuperLink's")
     seen = f"about {link_clock.error_in_words(error)} against the SuperLink's"
@@ -193,6 +196,8 @@ def _registration(
     if label and label.file_digest != roster.digest.hex():
         cause = "the coordinator serves another federation file than the one that you joined"
         raise _StoppedError(Obstacle("registration", cause, join))
+    if member.role == "site" and "online" not in states:
+        seen += f". If `fedchi2 site serve {member.folder}` is running, restart it"
     return StepOutcome("registration", "ok", seen)
 
 

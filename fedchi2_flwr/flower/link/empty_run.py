@@ -21,7 +21,7 @@ import httpx
 from fedchi2_flwr.federation.member_keys import node_pem
 from fedchi2_flwr.federation.roster import Roster
 from fedchi2_flwr.flower import internals as flower
-from fedchi2_flwr.flower.link import packets, superlink_client
+from fedchi2_flwr.flower.link import link_clock, packets, superlink_client
 from fedchi2_flwr.flower.link.packets import Packet
 from fedchi2_flwr.flower.link.pieces import Call
 from fedchi2_flwr.flower.link.superlink_client import LinkError
@@ -54,9 +54,7 @@ class EmptyRun:
         self._roster = roster
         self._sites_by_key = {node_pem(card): name for name, card in roster.sites.items()}
         self._token = _Token()
-        signer = flower.SuperExecAuthHttpInterceptor(
-            master_secret=secret, protected_methods={"/flwr.proto.Runtime/AcquireTask"}
-        )
+        signer = link_clock.AnalystSigner(secret)
         self._runtime = superlink_client.client(
             flower.RuntimeHttpClient, roster, signer, self._token, pieces=len(roster.sites)
         )
@@ -199,9 +197,9 @@ class _Token:
 
     def intercept(self, context: Any, call_next: Any) -> Any:
         token = self.value
-        if not token:
-            return call_next(context)
-        return flower.RuntimeTokenHttpInterceptor(token=token).intercept(context, call_next)
+        if token:
+            context.request.headers[flower.TASK_TOKEN_HEADER] = token
+        return call_next(context)
 
 
 def _empty_bundle() -> bytes:

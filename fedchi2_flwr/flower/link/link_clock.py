@@ -8,7 +8,9 @@ The header is in whole seconds, and a second or two old when it arrives. The est
 little behind and never ahead, which is the side on which Flower leaves room.
 
 This time is only for what the SuperLink itself checks. An approval ends by the site's own clock,
-since a coordinator must not be able to prolong one.
+since a coordinator must not be able to prolong one. And it is followed only within a day of the
+member's own: a node's signature covers nothing but the time, so whoever got one for a later time
+could use it then.
 """
 
 import secrets
@@ -30,6 +32,7 @@ from fedchi2_flwr.flower import internals as flower
 
 # Two estimates can differ by this much without either clock having changed.
 _JITTER_SECONDS = 3
+_LARGEST_ERROR_SECONDS = 86400
 _NONCE_BYTES = 16
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60))
 
@@ -44,8 +47,13 @@ class LinkClock:
         self.certificate: bytes | None = None
 
     def now(self) -> float:
-        """Return the SuperLink's time, in seconds since 1970."""
-        return time.time() - self.error
+        """Return the SuperLink's time in seconds since 1970, unless that is too far off."""
+        return time.time() - (0 if self.is_too_far_off else self.error)
+
+    @property
+    def is_too_far_off(self) -> bool:
+        """Whether the two clocks differ by more than a member makes up for."""
+        return abs(self.error) > _LARGEST_ERROR_SECONDS
 
     def learn(self, response: httpx.Response) -> None:
         """Set this clock by a response of the SuperLink."""

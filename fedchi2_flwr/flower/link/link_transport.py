@@ -28,7 +28,7 @@ from fedchi2_flwr.flower.link import pacing, packets
 from fedchi2_flwr.flower.link.empty_run import EmptyRun
 from fedchi2_flwr.flower.link.pacing import PieceSize, Polling
 from fedchi2_flwr.flower.link.packets import Packet
-from fedchi2_flwr.flower.link.pieces import ANSWERS, SMALLEST_PIECE, Answer, Call, Transfer
+from fedchi2_flwr.flower.link.pieces import ANSWERS, SMALLEST_PIECE, Call, CallAnswer, Transfer
 from fedchi2_flwr.flower.link.superlink_client import LinkError
 
 # Long enough for a SuperLink that is restarting.
@@ -65,7 +65,7 @@ class _Delivery:
     def awaits(self, call: Call) -> bool:
         return any(call is own for own in self.calls)
 
-    def take(self, call: Call, answer: Answer) -> bytes | None:
+    def take(self, call: Call, answer: CallAnswer) -> bytes | None:
         """Move on by the answer to one of `calls`. Return the reply once it is whole."""
         first = self.calls[0]
         reply_left = answer.piece.size - first.reply_offset if answer.piece else 0

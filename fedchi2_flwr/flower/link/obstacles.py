@@ -54,6 +54,12 @@ def obstacle_of(error: Exception, roster: Roster, proxy: NamedProxy | None) -> O
     return _no_connection(error, roster, proxy)
 
 
+def obstacle_of_clock(clock: LinkClock) -> Obstacle:
+    """Explain that the SuperLink refuses a member whose clock is too far off."""
+    cause = f"this machine's clock is {error_in_words(clock.error)} against the SuperLink's"
+    return Obstacle("clock", cause, "Set the clock, or tell the coordinator if it is right")
+
+
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
@@ -104,6 +110,9 @@ def _no_connection(error: Exception, roster: Roster, proxy: NamedProxy | None) -
         seen = "no answer came in time"
     elif any(isinstance(cause, ConnectionRefusedError) for cause in _causes(error)):
         seen = "the connection was refused"
+    elif proxy and isinstance(error, httpx.ProtocolError):
+        # Its text can quote the proxy's reply, which could repeat a password.
+        seen = "the connection broke off, or the reply was not HTTP"
     else:
         seen = f"the connection failed ({printable(str(error)[:_CHARACTERS_QUOTED])})"
     if proxy:

@@ -16,7 +16,7 @@ from flwr.app import Error, Message, Metadata
 from fedchi2_flwr.errors import MessageError
 from fedchi2_flwr.flower import internals as flower
 from fedchi2_flwr.flower.envelope import pack, unpack
-from fedchi2_flwr.flower.link.pieces import Answer, Call
+from fedchi2_flwr.flower.link.pieces import Call, CallAnswer
 from fedchi2_flwr.wire import codec
 from fedchi2_flwr.wire.codec import Envelope
 
@@ -63,7 +63,7 @@ def calling(call: Call, task: Any, node_id: int, created_at: float, ttl: float) 
     return _carrying(call, metadata)
 
 
-def answering(answer: Answer, head: Any) -> Packet:
+def answering(answer: CallAnswer, head: Any) -> Packet:
     """Return the reply that carries an answer to the message with this head."""
     return _carrying(answer, _in_reply_to(head))
 
@@ -104,7 +104,7 @@ def _in_reply_to(head: Any) -> Metadata:
     )
 
 
-def _carrying(content: Call | Answer, metadata: Metadata) -> Packet:
+def _carrying(content: Call | CallAnswer, metadata: Metadata) -> Packet:
     records = pack(Envelope(codec.encode(content)), may_chunk=False)
     return _packet(flower.make_message(metadata, records))
 

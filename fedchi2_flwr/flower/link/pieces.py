@@ -2,8 +2,8 @@
 
 Theory of operation
 -------------------
-The analyst makes a `Call`, and the node gives one `Answer` to each. A call holds the next piece of
-the message, and asks for the next piece of the reply. Most messages and replies are one piece:
+The analyst makes a `Call`, and the node gives one `CallAnswer` to each. A call holds the next piece
+of the message, and asks for the next piece of the reply. Most messages and replies are one piece:
 
     the analyst calls                            the node answers
     bytes 0-99 of 100; reply from 0              100 received; bytes 0-49 of 50
@@ -35,7 +35,7 @@ LARGEST_PIECE = 4 * 2**20
 # A message has keys and signatures on top of its values.
 _LARGEST_MESSAGE = MAX_MESSAGE_BYTES + 2**20
 # A sender can begin messages and never finish them. These bound what a node holds, and how long.
-_MOST_HELD = 32
+_MOST_HELD = 1024
 _MOST_BYTES_HELD = 2 * _LARGEST_MESSAGE
 _SECONDS_HELD = 600
 
@@ -59,7 +59,7 @@ class Call(Opaque, frozen=True, tag="call"):
     reply_bytes: Annotated[int, Meta(gt=0, le=LARGEST_PIECE)]
 
 
-class Answer(Opaque, frozen=True, tag="answer"):
+class CallAnswer(Opaque, frozen=True, tag="answer"):
     """How many bytes of the message a node has and, once that is all, a piece of its reply."""
 
     received: Position
@@ -67,7 +67,7 @@ class Answer(Opaque, frozen=True, tag="answer"):
 
 
 CALLS = msgspec.msgpack.Decoder(Call)
-ANSWERS = msgspec.msgpack.Decoder(Answer)
+ANSWERS = msgspec.msgpack.Decoder(CallAnswer)
 
 
 class _Whole:
@@ -117,7 +117,7 @@ class Transfer:
         reply_offset = len(self._reply.data) if self._reply else 0
         return Call(self._message.piece(self._received, piece_bytes), reply_offset, piece_bytes)
 
-    def take(self, answer: Answer) -> bytes | None:
+    def take(self, answer: CallAnswer) -> bytes | None:
         """Move on by the answer to the call that was due. Return the reply once it is whole."""
         if answer.received > self._message.size:
             raise MessageError("a message is malformed")
@@ -160,7 +160,7 @@ class Inbox:
         """How many bytes are held."""
         return sum(held.size for held in self._held.values())
 
-    def answer(self, call: Call, reply_to: Callable[[bytes], bytes], now: float) -> Answer:
+    def answer(self, call: Call, reply_to: Callable[[bytes], bytes], now: float) -> CallAnswer:
         """Return the answer to a call. `reply_to` gets the message when its last piece is here."""
         piece = call.piece
         name = (piece.digest, piece.size)
@@ -175,14 +175,15 @@ class Inbox:
                 if self._is_for_now(reply):
                     # The site will be asked again, and may then reply otherwise. So nothing is
                     # held, and the reply, which is short, goes in one piece.
-                    return Answer(piece.size, content.piece(0, content.size))
-        self._held[name] = _Held(content, now)
+                    return CallAnswer(piece.size, content.piece(0, content.size))
+        if isinstance(content, _Whole) or content.data:
+            self._held[name] = _Held(content, now)
         while len(self._held) > _MOST_HELD or self.size > _MOST_BYTES_HELD:
             del self._held[next(iter(self._held))]
 
         if isinstance(content, _Assembly):
-            return Answer(len(content.data), None)
-        return Answer(piece.size, content.piece(call.reply_offset, call.reply_bytes))
+            return CallAnswer(len(content.data), None)
+        return CallAnswer(piece.size, content.piece(call.reply_offset, call.reply_bytes))
 
     def forget_stale(self, now: float) -> None:
         """Drop whatever nobody has called for in a long while."""

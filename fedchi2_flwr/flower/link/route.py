@@ -8,6 +8,7 @@ import re
 import ssl
 from contextlib import suppress
 from dataclasses import dataclass, field
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from urllib.parse import unquote
 from urllib.request import getproxies
 
@@ -67,9 +68,16 @@ def http_client(tls: ssl.SSLContext, proxy: NamedProxy | None) -> httpx.Client:
     through = None
     if proxy:
         through = httpx.Proxy(f"{proxy.scheme}://{proxy.address}", auth=proxy.credentials)
+    # Each response could set new cookies, which would fill the memory.
+    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
     try:
         return httpx.Client(
-            verify=tls, proxy=through, timeout=REQUEST_SECONDS, limits=_LIMITS, trust_env=False
+            verify=tls,
+            proxy=through,
+            cookies=no_cookies,
+            timeout=REQUEST_SECONDS,
+            limits=_LIMITS,
+            trust_env=False,
         )
     except ImportError:
         raise InputError(
@@ -82,7 +90,7 @@ def _parsed(variable: str, url: str) -> NamedProxy:
     # The value is not quoted, since there is no telling which part of it is the password.
     malformed = InputError(f"{variable} must be http://HOST:PORT or http://USER:PASSWORD@HOST:PORT")
     match = _PROXY_URL.fullmatch(url.strip())
-    if not match:
+    if not match or not url.strip().isprintable():
         raise malformed
     scheme = (match["scheme"] or "http").lower()
     if scheme not in _DEFAULT_PORTS:

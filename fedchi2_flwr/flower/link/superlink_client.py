@@ -12,7 +12,7 @@ from fedchi2_flwr.errors import ProtocolError
 from fedchi2_flwr.federation.roster import Roster, host_and_port
 from fedchi2_flwr.flower import internals as flower
 from fedchi2_flwr.flower.link import link_clock, route
-from fedchi2_flwr.flower.link.obstacles import obstacle_of
+from fedchi2_flwr.flower.link.obstacles import obstacle_of, obstacle_of_clock
 from fedchi2_flwr.flower.link.pieces import LARGEST_PIECE
 
 HEARTBEAT_SECONDS = 10
@@ -97,7 +97,10 @@ def talking_to(roster: Roster) -> Iterator[None]:
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
         answer = f"{status} {error.response.text[:_CHARACTERS_QUOTED]}"
-        if status in _NOT_RECOGNISED:
+        clock = link_clock.clock_at(roster.address)
+        if status == HTTPStatus.UNAUTHORIZED and clock.is_too_far_off:
+            answer = f"{status}, as {obstacle_of_clock(clock)}"
+        elif status in _NOT_RECOGNISED:
             answer += ". It may be restarting, or have a federation file without these keys"
         kind = TurnedDownError if error.response.is_client_error else LinkError
         raise kind(f"the SuperLink at {roster.address} answered {answer}") from None
