@@ -37,14 +37,23 @@ class Journal:
         self.lock = FileLock(f"{self.real_path}.lock", timeout=_LOCK_SECONDS)
 
     def append(self, **entry: Any) -> None:
-        """Add an entry, and return only when it is on disk."""
+        """Add an entry, and return only when it is on disk. If that fails, take it back."""
         line = line_of(**entry)
-        with self.lock, open(self.path, "a+b", opener=_open_privately) as file:
-            if file.tell() == 0:
-                sync_folder(os.path.dirname(self.real_path))
-            self._end_last_line(file)
-            self._write(file, line)
-            os.fsync(file.fileno())
+        with self.lock:
+            with open(self.path, "a+b", opener=open_privately) as file:
+                if file.tell() == 0:
+                    sync_folder(os.path.dirname(self.real_path))
+                self._end_last_line(file)
+                length = file.seek(0, os.SEEK_END)
+            try:
+                with open(self.path, "ab", opener=open_privately) as file:
+                    self._write(file, line)
+                    os.fsync(file.fileno())
+            except Exception:
+                # Only now, since closing the file tries once more to write what is left.
+                with suppress(OSError):
+                    os.truncate(self.path, length)
+                raise
 
     def entries(self) -> list[dict[str, Any]]:
         """Return every whole entry. Damage anywhere but in an unfinished line is an error."""
@@ -115,6 +124,6 @@ def parsed(line: bytes) -> dict[str, Any] | None:
     return entry if isinstance(entry, dict) else None
 
 
-def _open_privately(path: str, flags: int) -> int:
+def open_privately(path: str, flags: int) -> int:
     """Open a file so that, if it is new, only its owner can read it."""
     return os.open(path, flags, 0o600)

@@ -208,7 +208,8 @@ class Approvals:
         try:
             return self._journal.summary(Decisions)
         except OSError as error:
-            raise InputError(f"cannot read {self._journal.path}: {error.strerror}") from None
+            reason = error.strerror or error
+            raise InputError(f"cannot read {self._journal.path}: {reason}") from None
 
     def _with_event(self, event: _ApprovalEvent) -> list[Approval]:
         return list(self._decisions().by_event[event].values())

@@ -7,6 +7,7 @@
 
 Either way the operator decides anew, so the policy must require an approval for every study. Each
 file is replaced in one step, the approvals first. A repair that is cut short can be run again.
+A policy without `total-epsilon` has no budget to spend. Once it has one, a second repair does that.
 """
 
 import hashlib
@@ -17,12 +18,16 @@ from fedchi2_flwr.federation import storage
 from fedchi2_flwr.federation.approvals import Decisions
 from fedchi2_flwr.federation.site_folder import APPROVALS, POLICY, Site
 from fedchi2_flwr.journal import line_of
-from fedchi2_flwr.site.history import LOST, Past
+from fedchi2_flwr.site.history import LOST, Past, spending
 from fedchi2_flwr.site.node import DEFAULT_LOG
 from fedchi2_flwr.site.policy import Policy
 from fedchi2_flwr.site.site_journal import SiteJournal
 
 _LETTERS_OF_A_COPY = 8
+_COST_TO_THE_BUDGET = (
+    "All of the privacy budget counts as spent. To grant more, raise total-epsilon and "
+    "total-delta by that much."
+)
 
 
 def repair(site: Site, confirm: Callable[[Sequence[str]], None]) -> bool:
@@ -61,12 +66,12 @@ class _Repair:
         self.read()
         files = {self.log.path: self._log_lines, self.approvals.path: self._approval_lines}
         costs = [
-            f"Damaged lines in {path}: {lines.count(None)}. A copy of the file is kept beside it."
+            f"Damaged lines in {path}: {lines.count(None)}. What is left of it is kept as a copy."
             for path, lines in files.items()
             if None in lines
         ]
         if not costs:
-            return []
+            return [_COST_TO_THE_BUDGET] if self._charge() else []
         policy = self._policy()
         costs.append("Every approved study goes back to waiting, for you to approve again.")
         if None in self._approval_lines:
@@ -79,28 +84,40 @@ class _Repair:
                 "An earlier answer may be lost, and the site cannot compare new studies with it. "
                 "So from now on every study needs your approval, whatever the policy says."
             )
-            if policy.total_epsilon is not None:
+            if policy.total_epsilon is None:
                 costs.append(
-                    "All of the privacy budget counts as spent. To grant more, raise total-epsilon "
-                    "and total-delta by that much."
+                    "Spent privacy budget may be lost. If you ever set total-epsilon, repair again."
                 )
+        if self._charge():
+            costs.append(_COST_TO_THE_BUDGET)
         return costs
 
     def carry_out(self) -> None:
-        policy = self._policy()
-        withdrawals = [
-            line_of(event="waiting", study=approval.digest, terms=approval.encoded_terms)
-            for approval in self._decisions.by_event["approved"].values()
-        ]
-        _rewrite(self.approvals, self._approval_lines, withdrawals)
-        if None not in self._log_lines:
-            return
-        added = [line_of(run=0, event=LOST, lines=self._log_lines.count(None))]
-        if policy.total_epsilon is not None:
-            epsilon = max(policy.total_epsilon - self._past.epsilon, 0)
-            delta = max(policy.total_delta - self._past.delta, 0)
-            added.append(line_of(run=0, event="spent", epsilon=epsilon, delta=delta))
-        _rewrite(self.log, self._log_lines, added)
+        if None in self._log_lines or None in self._approval_lines:
+            self._policy()
+            withdrawals = [
+                line_of(event="waiting", study=approval.digest, terms=approval.encoded_terms)
+                for approval in self._decisions.by_event["approved"].values()
+            ]
+            _rewrite(self.approvals, self._approval_lines, withdrawals)
+        added = []
+        if None in self._log_lines:
+            added.append(line_of(run=0, event=LOST, lines=self._log_lines.count(None)))
+        if charge := self._charge():
+            added.append(charge)
+        if added:
+            _rewrite(self.log, self._log_lines, added)
+
+    def _charge(self) -> bytes | None:
+        """Return the line that spends what is left of the budget, if lost lines call for one."""
+        if None not in self._log_lines and not self._past.has_uncharged_gap:
+            return None
+        policy = self._site.node().policy
+        if policy.total_epsilon is None:
+            return None
+        epsilon = max(policy.total_epsilon - self._past.epsilon, 0)
+        delta = max(policy.total_delta - self._past.delta, 0)
+        return line_of(run=0, event="spent", **spending(epsilon, delta), for_lost=True)
 
     def _policy(self) -> Policy:
         policy = self._site.node().policy
@@ -116,10 +133,15 @@ class _Repair:
 def _rewrite(journal: SiteJournal, lines: Sequence[bytes | None], added: Sequence[bytes]) -> None:
     """Replace a journal by its sound lines and some new ones."""
     path = journal.path.resolve()
-    if None in lines:
+    if None in lines and path.exists():
         damaged = path.read_bytes()
         mark = hashlib.sha256(damaged).hexdigest()[:_LETTERS_OF_A_COPY]
         storage.write(path.with_name(f"{path.name}.damaged-{mark}"), damaged, private=True)
     sound = [line + b"\n" for line in lines if line is not None]
-    storage.write(path, b"".join([*sound, *added]), private=True)
-    journal.note_length()
+    data = b"".join([*sound, *added])
+    storage.write(path, data, private=True)
+    # The note comes last. After a crash before it, the file is whole or still counts as damaged.
+    try:
+        journal.note_length(len(data))
+    except OSError as error:
+        raise InputError(f"cannot write {path}.end: {error.strerror}") from None

@@ -11,7 +11,6 @@ be ours. So the site's code is imported only to answer one that is.
 import logging
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING
@@ -164,9 +163,11 @@ def _app_may_keep(keeper: KeeperChoice, context: Context) -> bool:
 
 def _refusal(error: SiteError | MessageError, node: "Node") -> m.Refused:
     reason = error.reason if isinstance(error, SiteError) else str(error)
-    # A log that cannot be written may be the very reason for the refusal.
-    with suppress(SiteError):
+    try:
         node.log("refused", reason=reason, detail=str(error))
+    except SiteError as failure:
+        # This may be the very reason for the refusal, and the operator has nowhere else to read it.
+        _logger.warning("fedchi2 cannot write its log: %s", failure)
     if not node.virtual:
         _logger.warning("fedchi2 refused a request: %s", reason)
     return m.Refused(reason[: m.MAX_REASON_LENGTH])

@@ -39,7 +39,7 @@ from fedchi2_flwr.secagg.sum_client import check_size
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.site import judging
 from fedchi2_flwr.site.advice import unbound_columns
-from fedchi2_flwr.site.history import EVENT, Answer
+from fedchi2_flwr.site.history import EVENT, Answer, spending
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.study.data_issues import DataReport
 from fedchi2_flwr.study.question import Question, Source
@@ -230,7 +230,7 @@ class Gate:
     def _spend(self, budget: Budget) -> None:
         with self.node.log_locked():
             self._judge_spending([budget])
-            self.node.log("spent", epsilon=budget.epsilon, delta=budget.delta)
+            self.node.log("spent", **spending(budget.epsilon, budget.delta))
 
     def _judge_spending(self, budgets: Sequence[Budget]) -> None:
         """Refuse if these budgets, on top of all in the log, pass the policy's total."""
@@ -238,6 +238,11 @@ class Gate:
         if not self.node.keeps_log or policy.total_epsilon is None:
             return
         past = self.node.past()
+        if past.has_uncharged_gap:
+            raise SiteError(
+                "the site cannot tell how much of its privacy budget is left, since its log was "
+                "damaged. Its operator must run `fedchi2 site repair` again"
+            )
         epsilon = past.epsilon + sum(budget.epsilon for budget in budgets)
         delta = past.delta + sum(budget.delta for budget in budgets)
         judging.judge_spending(policy, epsilon, delta)

@@ -18,9 +18,10 @@ approved studies of nearly the same subgroup, can still be subtracted; see `smal
 """
 
 import hashlib
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Final, Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -34,8 +35,25 @@ from fedchi2_flwr.study.question import Question, Table
 from fedchi2_flwr.study.variables import Variable
 from fedchi2_flwr.text import listing
 
+# Every `event` that any release has logged. Another one may be a damaged "spent" or "answered".
+LogEvent = Literal[
+    "answered",
+    "asked",
+    "closed",
+    "foreign",
+    "lost",
+    "noticed",
+    "received",
+    "refused",
+    "released",
+    "slowed",
+    "spent",
+    "started",
+    "unbound",
+]
+_LOG_EVENTS = get_args(LogEvent)
 # The `event` of an answer's entry in the log.
-EVENT = "answered"
+EVENT: Final = "answered"
 # That of the entry which a repair leaves for damaged lines.
 LOST = "lost"
 # These stand for the column of a plan that names none. Logs store them, so they cannot change.
@@ -112,6 +130,20 @@ class _Axis(NamedTuple):
 class _Spent(msgspec.Struct):
     epsilon: Annotated[float, msgspec.Meta(ge=0)]
     delta: Annotated[float, msgspec.Meta(ge=0)]
+    # Earlier releases wrote none.
+    checksum: int | None = None
+    # Whether a repair has charged this for the lines that it took out.
+    for_lost: bool = False
+
+    def __post_init__(self) -> None:
+        if self.checksum not in (None, spending(self.epsilon, self.delta)["checksum"]):
+            raise ValueError("the budget is not the one that was written")
+
+
+def spending(epsilon: float, delta: float) -> dict[str, Any]:
+    """Return the details of a `spent` entry, with a checksum that shows a changed digit."""
+    checksum = zlib.crc32(f"{float(epsilon).hex()} {float(delta).hex()}".encode())
+    return {"epsilon": epsilon, "delta": delta, "checksum": checksum}
 
 
 class _Sum(NamedTuple):
@@ -149,6 +181,8 @@ class Past:
         The privacy budget that it has spent.
     has_gap
         Whether damaged lines were taken out, so that an answer may be missing.
+    has_uncharged_gap
+        Whether no budget has been charged for such lines yet, since the policy had no cap.
     """
 
     def __init__(self) -> None:
@@ -156,20 +190,26 @@ class Past:
         self.epsilon = 0.0
         self.delta = 0.0
         self.has_gap = False
+        self.has_uncharged_gap = False
         self.sums: set[_Sum] = set()
         self.by_column: defaultdict[str, _Known] = defaultdict(_Known)
 
     def add(self, entry: dict[str, Any]) -> None:
         """Take in the log's next entry, or raise ValueError if it is damaged."""
         event = entry.get("event")
+        if event not in _LOG_EVENTS:
+            raise ValueError("the event is unknown")
         if event == EVENT:
             self._add_answer(msgspec.convert(entry, Answer))
         elif event == "spent":
             spent = msgspec.convert(entry, _Spent)
             self.epsilon += spent.epsilon
             self.delta += spent.delta
+            if spent.for_lost:
+                self.has_uncharged_gap = False
         elif event == LOST:
             self.has_gap = True
+            self.has_uncharged_gap = True
         if isinstance(nonce := entry.get("nonce"), str):
             self.nonces.add(nonce)
 

@@ -18,7 +18,7 @@ from fedchi2_flwr.study.origin import READING_LISTS, Reading
 from fedchi2_flwr.study.settings import build
 
 if TYPE_CHECKING:
-    from fedchi2_flwr.site.history import History, Past
+    from fedchi2_flwr.site.history import History, LogEvent, Past
     from fedchi2_flwr.site.parsed_files import Parsed
     from fedchi2_flwr.site.site_journal import SiteJournal
 
@@ -108,11 +108,13 @@ class Node:
                 )
         return secret
 
-    def log(self, event: str, **details: Any) -> None:
+    def log(self, event: "LogEvent", **details: Any) -> None:
         """Write the entry, or refuse: nothing leaves a site unrecorded."""
         try:
             if self._journal:
                 self._journal.append(run=self.run_id, event=event, **details)
+        except InputError as error:
+            raise SiteError("the site cannot write its log", str(error)) from None
         except OSError as error:
             raise SiteError("the site cannot write its log", f"{self._log_path}: {error}") from None
 

@@ -14,10 +14,14 @@ Each append therefore sets the time of modification back by a hair, which any la
 The times of a file that was written in another way count only once they are two seconds old.
 
 *Telling a power cut from damage.* Both can leave NUL bytes or half a line at the end. But a power
-cut can only tear an entry that was never acknowledged, and damage may hide a revocation. So once an
-entry is on disk, the file's length is noted beside it, in `NAME.end`. A broken last line that
-begins at or after that length is skipped. One that begins before it is damage. The note need not
-reach the disk: one that lags behind still never calls a torn entry damage.
+cut can only tear an entry that nobody has acted on, and damage may hide a revocation. So before an
+append or a reading returns, its entries are on disk, and their length is noted in `NAME.end`:
+
+    a broken last line after that length    was torn by a crash, and is skipped
+    anything broken or missing before it    is damage
+
+Earlier releases wrote no note. Their file gets one when it is first used, and until then any NUL
+byte in it is damage. What they append to a file that has one is covered from its next use on.
 """
 
 import hashlib
@@ -25,7 +29,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, Protocol, TypeVar, cast
@@ -87,7 +91,8 @@ class SiteJournal(journal.Journal):
 
     def summary(self, kind: type[T]) -> T:
         """Return a `kind` that has taken in every entry. The caller must not change it."""
-        with self._memory.lock:
+        # The lock keeps out an entry whose append may yet fail.
+        with self.lock if self._is_writable() else nullcontext(), self._memory.lock:
             progress = self._memory.progress
             if progress is None or type(progress.summary) is not kind:
                 progress = _Progress(kind())
@@ -97,25 +102,40 @@ class SiteJournal(journal.Journal):
     def append(self, **entry: Any) -> None:
         """Add an entry, and return only when it is on disk."""
         with self.lock, self._memory.lock:
+            # New entries would fill the place of the missing ones, and so hide the loss.
+            self._refuse_if_shortened()
             super().append(**entry)
-            self.note_length()
+            with suppress(OSError):
+                self.note_length(self._size())
 
-    def note_length(self) -> None:
-        """Note that all of the file is on disk. Without the note, the entries count as ever."""
-        with suppress(OSError):
-            length = b"%0*d\n" % (_DIGITS_OF_A_LENGTH, self.path.stat().st_size)
-            # Overwritten in place, so that it is never empty in between.
-            with open(os.open(self._end_path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                file.write(length)
+    def note_length(self, length: int) -> None:
+        """Note that so much of the file is on disk, and must be found there from now on."""
+        is_new = not os.path.exists(self._end_path)
+        # Overwritten in place, so that it is never empty in between.
+        with open(journal.open_privately(self._end_path, os.O_WRONLY | os.O_CREAT), "wb") as file:
+            file.write(b"%0*d\n" % (_DIGITS_OF_A_LENGTH, length))
+            file.flush()
+            os.fsync(file.fileno())
+        if is_new:
+            journal.sync_folder(os.path.dirname(self._end_path))
 
     def salvage(self, summary: Tally) -> list[bytes | None]:
-        """Add each sound entry to `summary`. Return their lines, with None for each damaged one."""
+        """Add each sound entry to `summary`. Return their lines, with None for each damaged one.
+
+        A missing end counts as one damaged line.
+        """
+        noted_length = self._noted_length()
         data = self.path.read_bytes() if self.path.exists() else b""
-        whole = data[: self._start_of_torn_line(data, 0, self._noted_length())]
-        return [line for _, line in _added(whole, summary)]
+        whole = data[: self._start_of_torn_line(data, 0, noted_length)]
+        lines = [line for _, line in _added(whole, summary)]
+        if len(data) < (noted_length or 0) and lines[-1:] != [None]:
+            lines.append(None)
+        return lines
 
     @override
     def _write(self, file: IO[bytes], line: bytes) -> None:
+        # Without a note before it, a tear of this entry could not be told from damage.
+        self._settle(self._size())
         if self._memory.progress:
             # A damaged file still takes entries, such as the refusals that it causes.
             with suppress(InputError):
@@ -152,13 +172,14 @@ class SiteJournal(journal.Journal):
         try:
             status = self.path.stat()
         except FileNotFoundError:
+            self._refuse_if_shortened()
             return _Progress(type(progress.summary)())
         if _stamp(status) == progress.stamp:
             self._memory.progress = progress
             return progress
 
+        self._refuse_if_shortened()
         stamp = _stamp(status) if _shows_any_later_write(status) else None
-        # Read before the file, or an append that is under way could pass for damage.
         noted_length = self._noted_length()
         with open(self.path, "rb") as file:
             if not _begins_as_before(file, progress):
@@ -167,10 +188,41 @@ class SiteJournal(journal.Journal):
             new = file.read()
         whole = new[: self._start_of_torn_line(new, progress.size, noted_length)]
         self._take_in(whole, progress)
+        self._settle(progress.size)
         if whole == new and new[-1:] in (b"", b"\n"):
             progress.stamp = stamp
             self._memory.progress = progress
         return progress
+
+    def _settle(self, length: int) -> None:
+        """Put so much of the file on disk, and note it. Its writer may have been killed."""
+        noted_length = self._noted_length()
+        if (noted_length is not None and length <= noted_length) or not self._is_writable():
+            return
+        # Windows flushes only a file that is open for writing.
+        with open(self.path, "rb" if os.name == "posix" else "r+b") as file:
+            os.fsync(file.fileno())
+        # A full disk must not stop a reader, and the entries count without the note.
+        with suppress(OSError):
+            self.note_length(length)
+
+    def _refuse_if_shortened(self) -> None:
+        if self._size() >= (self._noted_length() or 0):
+            return
+        fault = "has lost its last entries" if self.path.exists() else "is missing"
+        raise InputError(
+            f"{self.path} {fault}. If you deleted, moved or shortened it on purpose, delete "
+            f"{self._end_path} too: the site then forgets what those entries held, such as spent "
+            "budget or a revocation. Otherwise put the whole file back, or in a federation run "
+            f"`fedchi2 site repair {self.path.parent}`"
+        )
+
+    def _size(self) -> int:
+        return self.path.stat().st_size if self.path.exists() else 0
+
+    def _is_writable(self) -> bool:
+        """Whether a lock and a note can be made. A backup may be open for reading only."""
+        return os.access(os.path.dirname(self.real_path), os.W_OK)
 
     def _take_in(self, data: bytes, progress: _Progress) -> None:
         for number, line in _added(data, progress.summary):
@@ -178,7 +230,9 @@ class SiteJournal(journal.Journal):
                 raise InputError(
                     f"line {progress.lines + number} of {self.path} is damaged, or is not an entry "
                     f"in format {journal.JOURNAL_FORMAT}. Do not delete it or put back an older "
-                    f"copy. In a federation, run `fedchi2 site repair {self.path.parent}`"
+                    f"copy. In a federation, run `fedchi2 site repair {self.path.parent}`. "
+                    "Elsewhere, mend the line from a copy that has it, or start anew, with all "
+                    f"history and spent budget forgotten: move the file and {self._end_path} away"
                 )
         progress.hash.update(data)
         progress.size += len(data)
@@ -192,9 +246,8 @@ class SiteJournal(journal.Journal):
         start = data.rfind(b"\n", 0, len(data) - 1) + 1
         line = data[start:]
         if noted_length is None:
-            # A file from before there were notes. NUL bytes after a whole entry may hide others.
-            text = line.rstrip(b"\0")
-            is_torn = journal.is_unfinished(text) and not journal.parsed(text)
+            # A file from before there were notes. NUL bytes may hide any number of entries.
+            is_torn = b"\0" not in line and journal.is_unfinished(line) and not journal.parsed(line)
         elif offset + start < noted_length:
             is_torn = False
         else:

@@ -54,6 +54,7 @@ def run(options: Options) -> Numbers:
         sites = [path.parent for path in home.glob(f"*/{_APPROVALS}")]
         for site in sites:
             (site / _LOG).unlink()
+            (site / f"{_LOG}.end").unlink()
             with (site / "policy.toml").open("a") as policy:
                 policy.write("min-cell = 5\n")
         _ask(machine, nodes, 1)
@@ -62,6 +63,7 @@ def run(options: Options) -> Numbers:
             for kind, turns in used.items():
                 for site in sites:
                     for name, text in files[site][kind].items():
+                        (site / f"{name}.end").unlink(missing_ok=True)
                         (site / name).write_text(text, "utf-8")
                 turns.append(_ask(machine, nodes, options.size(8, 2)))
 

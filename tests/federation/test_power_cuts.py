@@ -8,9 +8,11 @@ import pytest
 
 from fedchi2_flwr import InputError, ProtocolError
 from fedchi2_flwr.federation import approval_screen
+from fedchi2_flwr.federation.answering import Responder
 from fedchi2_flwr.federation.repair import repair
 from fedchi2_flwr.journal import Journal, line_of
 from fedchi2_flwr.site.history import Past
+from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.site_journal import SiteJournal
 from tests.support.consortium import OPEN_POLICY, Consortium
 from tests.support.federation import pinning
@@ -35,6 +37,19 @@ def zero_the_last_line(path):
     data = path.read_bytes()
     start = data.rindex(b"\n", 0, -1) + 1
     path.write_bytes(data[:start].ljust(len(data), b"\0"))
+
+
+def cut_the_last_line(path):
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:-1]))
+
+
+def zero_the_last_line_of_an_earlier_release(path):
+    Path(f"{path}.end").unlink()
+    zero_the_last_line(path)
+
+
+def fail_to_sync(_):
+    raise OSError(5, "Input/output error")
 
 
 def test_every_tear_of_an_unacknowledged_entry_recovers():
@@ -69,6 +84,7 @@ def test_the_summary_follows_each_change_of_the_file_at_once():
     for number in np.random.default_rng(0).integers(0, len(changes), 60):
         for change in (lambda: journal.append(**SPENT), changes[number]):
             change()
+            Path("log.end").unlink(missing_ok=True)
             in_full = sum(entry["epsilon"] for entry in Journal(path).entries())
             assert journal.summary(Past).epsilon == in_full
 
@@ -82,23 +98,30 @@ def test_a_question_parses_only_what_is_new(sites, monkeypatch):
     assert len(added) == sum(len(sites.log(name)) for name in sites.sites) - before
 
 
-@pytest.mark.parametrize("has_note", [True, False])
-def test_a_study_runs_after_a_power_cut_and_no_budget_returns(sites, has_note):
+@pytest.mark.parametrize("is_upgraded", [True, False])
+def test_a_study_runs_after_a_power_cut_and_no_budget_returns(sites, is_upgraded):
     sites.run(epsilon=4)
+    if is_upgraded:
+        for path in (LOG, APPROVALS):
+            Path(f"{path}.end").unlink()
+            path.touch()
+        Responder(sites.sites["Chur"], print)
     for path in (LOG, APPROVALS):
         add(path, bytes(300))
-        if not has_note:
-            Path(f"{path}.end").unlink()
     sites.inquiry(epsilon=4).run()
     with pytest.raises(ProtocolError, match=r"Chur refused: .*privacy budget"):
         sites.run(epsilon=4)
 
 
-def test_a_revocation_that_was_wiped_out_does_not_bring_the_approval_back(sites, cli):
+@pytest.mark.parametrize(
+    "wipe",
+    [zero_the_last_line, zero_the_last_line_of_an_earlier_release, cut_the_last_line, Path.unlink],
+)
+def test_a_revocation_that_was_wiped_out_does_not_bring_the_approval_back(sites, cli, wipe):
     chur = sites.sites["Chur"]
     other = sites.approve(method="table")
     chur.approvals.revoke(sites.approve())
-    zero_the_last_line(APPROVALS)
+    wipe(APPROVALS)
     with pytest.raises(ProtocolError, match="Chur refused"):
         sites.inquiry().run()
     with pytest.raises(InputError, match="fedchi2 site repair Chur"):
@@ -111,10 +134,14 @@ def test_a_revocation_that_was_wiped_out_does_not_bring_the_approval_back(sites,
     sites.run(method="table")
 
 
-def test_a_damaged_spend_does_not_bring_the_budget_back(sites):
+@pytest.mark.parametrize(
+    "damage",
+    [(b'"epsilon": 1', b'"epsi\0on": 1'), (b'"epsilon": 1', b'"epsilon": 0'), (b"spent", b"spenu")],
+)
+def test_a_damaged_spend_does_not_bring_the_budget_back(sites, damage):
     chur = sites.sites["Chur"]
     sites.run(epsilon=1)
-    LOG.write_bytes(LOG.read_bytes().replace(b'"epsilon": 1', b'"epsi\0on": 1'))
+    LOG.write_bytes(LOG.read_bytes().replace(*damage))
     with pytest.raises(ProtocolError, match="Chur refused: the site cannot use its log"):
         sites.run()
     policy = Path("Chur/policy.toml")
@@ -134,6 +161,64 @@ def test_a_damaged_spend_does_not_bring_the_budget_back(sites):
     sites.run(epsilon=1)
 
 
+def test_a_cap_that_is_set_after_a_repair_is_charged_for_the_lost_lines(sites):
+    chur = sites.sites["Chur"]
+    policy = Path("Chur/policy.toml")
+    sites.run(epsilon=1)
+    LOG.write_bytes(b"")
+    policy.write_text(OPEN_POLICY.replace("total-epsilon = 10", ""))
+    repair(chur, lambda _: None)
+    policy.write_text(OPEN_POLICY)
+    with pytest.raises(ProtocolError, match="site repair` again"):
+        sites.run(epsilon=1)
+    assert repair(chur, lambda _: None)
+    assert not repair(chur, lambda _: None)
+    assert chur.node().past().epsilon == 10
+    policy.write_text(OPEN_POLICY.replace("= 10", "= 11\ntotal-delta = 0.002"))
+    sites.run(epsilon=1)
+
+
+@pytest.mark.parametrize(("remedy", "spent"), [("put back", 2), ("delete the note", 1)])
+def test_a_log_that_was_moved_away_says_what_to_do(remedy, spent):
+    node = Node({"log-path": "log"}, 0, virtual=False)
+    node.log(**SPENT)
+    os.rename("log", "archive")
+    for use in (node.past, lambda: node.log(**SPENT)):
+        with pytest.raises(InputError, match=r"on purpose, delete \S*log\.end"):
+            use()
+    if remedy == "put back":
+        os.rename("archive", "log")
+    else:
+        os.unlink("log.end")
+    node.log(**SPENT)
+    assert node.past().epsilon == spent
+
+
+def test_a_tear_of_the_very_first_entry_recovers(monkeypatch):
+    def tear(journal, *_):
+        add(journal.path, bytes(90))
+        raise SystemExit
+
+    monkeypatch.setattr(Journal, "_write", tear)
+    with pytest.raises(SystemExit):
+        SiteJournal(Path("log")).append(**SPENT)
+    assert SiteJournal(Path("log")).summary(Past).epsilon == 0
+
+
+def test_an_approval_that_did_not_reach_the_disk_does_not_hold(sites, monkeypatch):
+    approvals = sites.sites["Chur"].approvals
+    terms = sites.approve()
+    approvals.revoke(terms)
+    monkeypatch.setattr(os, "fsync", fail_to_sync)
+    with pytest.raises(InputError, match="cannot write"):
+        approvals.approve(terms, 1)
+    assert approvals.state(terms) == "revoked"
+    # As if its writer had been killed before it could sync.
+    add(APPROVALS, APPROVALS.read_bytes().splitlines(keepends=True)[0])
+    with pytest.raises(InputError, match="cannot read"):
+        approvals.state(terms)
+
+
 def test_terms_that_cannot_be_decoded_harm_only_their_own_study(sites):
     chur = sites.sites["Chur"]
     damaged = sites.approve()
@@ -150,9 +235,8 @@ def test_a_damaged_revocation_still_revokes(part):
     terms = sites.approve()
     sites.sites["Chur"].approvals.revoke(terms)
     approved, revoked = APPROVALS.read_text().splitlines(keepends=True)
-    APPROVALS.write_text(
-        approved + revoked.replace("keepers" if part == "terms" else terms.id, "0")
-    )
+    text = "keepers" if part == "terms" else terms.id
+    APPROVALS.write_text(approved + revoked.replace(text, "0" * len(text)))
     with pytest.raises(ProtocolError, match="Chur refused: the site has revoked"):
         sites.inquiry().run()
 

@@ -149,6 +149,7 @@ def test_earlier_sums_and_spending_still_rule_a_study_out(federation, name, reop
     # Nothing but the logs stood in its way.
     for folder in folders:
         (folder / "fedchi2-log.jsonl").unlink()
+        (folder / "fedchi2-log.jsonl.end").unlink()
     run(federation, name)
 
 

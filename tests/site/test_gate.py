@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fedchi2_flwr import ProtocolError
 from fedchi2_flwr.federation.keeping import Keeping
 from fedchi2_flwr.federation.member_keys import MemberKeys
 from fedchi2_flwr.federation.status import status_of
@@ -145,3 +146,15 @@ def test_a_site_that_has_finished_is_not_told_to_close(deploy, monkeypatch):
     just_before(monkeypatch, Gate, "contribute", lambda: sites.policy_path(1).unlink())
     assert "Site1 refused" in sites.outcome(variables=LEVELS, method="table")
     assert [sites.log(site)[-1]["event"] for site in (0, 2, 3)] == ["released"] * 3
+
+
+def test_the_operator_is_told_what_to_do_about_a_deleted_log(deploy, caplog):
+    sites = deploy(FILES)
+    sites.run(variables=LEVELS)
+    sites.log_path(0).unlink()
+    with pytest.raises(ProtocolError, match=r"the site cannot (use|write) its log"):
+        sites.run(variables=LEVELS)
+    if not isinstance(sites, Federated):
+        assert "on purpose, delete" in caplog.text
+    Path(f"{sites.log_path(0)}.end").unlink()
+    sites.run(variables=LEVELS)
