@@ -139,8 +139,10 @@ def repair(folder: Folder, yes: Yes = False) -> None:
         say(*bullets(costs))
         members.confirm("Repair?", yes)
 
-    was_damaged = repair_files(Site(folder), confirm)
-    say("Repaired." if was_damaged else "The log and the approvals are sound. Nothing was changed.")
+    if repair_files(Site(folder), confirm):
+        say(f"Repaired. To see what waits for your approval, run `fedchi2 site studies {folder}`.")
+    else:
+        say("The log and the approvals are sound. Nothing was changed.")
 
 
 @app.command()

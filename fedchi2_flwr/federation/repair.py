@@ -76,6 +76,10 @@ class _Repair:
         costs.append("Every approved study goes back to waiting, for you to approve again.")
         if None in self._approval_lines:
             costs.append(
+                "A study whose own line is damaged may leave the list. Approve it from its file, "
+                "or once its analyst has asked again."
+            )
+            costs.append(
                 "A revocation may be lost. Before you ever set require-approval = false, revoke "
                 "again each study that you had revoked."
             )

@@ -127,7 +127,10 @@ def test_a_revocation_that_was_wiped_out_does_not_bring_the_approval_back(sites,
     with pytest.raises(InputError, match="fedchi2 site repair Chur"):
         chur.approvals.approve(other, 1)
 
-    assert "goes back to waiting" in cli("site", "repair", "Chur", "--yes").stdout
+    said = " ".join(cli("site", "repair", "Chur", "--yes").stdout.split())
+    for words in ("goes back to waiting", "may leave the list", "fedchi2 site studies Chur"):
+        assert words in said
+    cli("site", "studies", "Chur")
     assert "Nothing was changed" in cli("site", "repair", "Chur").stdout
     with pytest.raises(ProtocolError, match=r"Chur refused: .* waits"):
         sites.inquiry().run()
