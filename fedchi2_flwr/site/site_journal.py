@@ -172,7 +172,6 @@ class SiteJournal(journal.Journal):
         try:
             status = self.path.stat()
         except FileNotFoundError:
-            self._refuse_if_shortened()
             return _Progress(type(progress.summary)())
         if _stamp(status) == progress.stamp:
             self._memory.progress = progress
@@ -209,9 +208,8 @@ class SiteJournal(journal.Journal):
     def _refuse_if_shortened(self) -> None:
         if self._size() >= (self._noted_length() or 0):
             return
-        fault = "has lost its last entries" if self.path.exists() else "is missing"
         raise InputError(
-            f"{self.path} {fault}. If you deleted, moved or shortened it on purpose, delete "
+            f"{self.path} has lost its last entries. If you shortened it on purpose, delete "
             f"{self._end_path} too: the site then forgets what those entries held, such as spent "
             "budget or a revocation. Otherwise put the whole file back, or in a federation run "
             f"`fedchi2 site repair {self.path.parent}`"
@@ -232,7 +230,7 @@ class SiteJournal(journal.Journal):
                     f"in format {journal.JOURNAL_FORMAT}. Do not delete it or put back an older "
                     f"copy. In a federation, run `fedchi2 site repair {self.path.parent}`. "
                     "Elsewhere, mend the line from a copy that has it, or start anew, with all "
-                    f"history and spent budget forgotten: move the file and {self._end_path} away"
+                    f"history and spent budget forgotten: move the file away"
                 )
         progress.hash.update(data)
         progress.size += len(data)
@@ -256,6 +254,9 @@ class SiteJournal(journal.Journal):
         return start if is_torn and not journal.is_void(line) else len(data)
 
     def _noted_length(self) -> int | None:
+        if not self._size():
+            # An operator who removes or empties the file starts a new one. No crash does that.
+            return None
         try:
             with open(self._end_path, "rb") as file:
                 return int(file.read(_DIGITS_OF_A_LENGTH))

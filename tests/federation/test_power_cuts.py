@@ -115,7 +115,7 @@ def test_a_study_runs_after_a_power_cut_and_no_budget_returns(sites, is_upgraded
 
 @pytest.mark.parametrize(
     "wipe",
-    [zero_the_last_line, zero_the_last_line_of_an_earlier_release, cut_the_last_line, Path.unlink],
+    [zero_the_last_line, zero_the_last_line_of_an_earlier_release, cut_the_last_line],
 )
 def test_a_revocation_that_was_wiped_out_does_not_bring_the_approval_back(sites, cli, wipe):
     chur = sites.sites["Chur"]
@@ -168,7 +168,7 @@ def test_a_cap_that_is_set_after_a_repair_is_charged_for_the_lost_lines(sites):
     chur = sites.sites["Chur"]
     policy = Path("Chur/policy.toml")
     sites.run(epsilon=1)
-    LOG.write_bytes(b"")
+    LOG.write_bytes(LOG.read_bytes().splitlines(keepends=True)[0])
     policy.write_text(OPEN_POLICY.replace("total-epsilon = 10", ""))
     repair(chur, lambda _: None)
     policy.write_text(OPEN_POLICY)
@@ -181,20 +181,27 @@ def test_a_cap_that_is_set_after_a_repair_is_charged_for_the_lost_lines(sites):
     sites.run(epsilon=1)
 
 
-@pytest.mark.parametrize(("remedy", "spent"), [("put back", 2), ("delete the note", 1)])
-def test_a_log_that_was_moved_away_says_what_to_do(remedy, spent):
+@pytest.mark.parametrize("renew", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_new_log_starts_the_total_from_zero(renew):
     node = Node({"log-path": "log"}, 0, virtual=False)
+    for _ in range(3):
+        node.log(**SPENT)
+    renew(Path("log"))
+    assert node.past().epsilon == 0
     node.log(**SPENT)
-    os.rename("log", "archive")
+    assert node.past().epsilon == 1
+
+
+def test_a_log_that_was_shortened_says_what_to_do():
+    node = Node({"log-path": "log"}, 0, virtual=False)
+    for _ in range(3):
+        node.log(**SPENT)
+    cut_the_last_line(Path("log"))
     for use in (node.past, lambda: node.log(**SPENT)):
         with pytest.raises(InputError, match=r"on purpose, delete \S*log\.end"):
             use()
-    if remedy == "put back":
-        os.rename("archive", "log")
-    else:
-        os.unlink("log.end")
-    node.log(**SPENT)
-    assert node.past().epsilon == spent
+    os.unlink("log.end")
+    assert node.past().epsilon == 2
 
 
 def test_a_tear_of_the_very_first_entry_recovers(monkeypatch):

@@ -122,7 +122,6 @@ def test_an_old_log_counts_against_the_totals(too_much):
     run_deployed("private", study=DECLARED, **too_much)
     for log in Path().glob("log?.jsonl"):
         log.unlink()
-        Path(f"{log}.end").unlink()
     shutil.copyfile(OLD_LOG, "log0.jsonl")
     with pytest.raises(ProtocolError):
         run_deployed("private", study=DECLARED, **too_much)

@@ -149,7 +149,6 @@ def test_earlier_sums_and_spending_still_rule_a_study_out(federation, name, reop
     # Nothing but the logs stood in its way.
     for folder in folders:
         (folder / "fedchi2-log.jsonl").unlink()
-        (folder / "fedchi2-log.jsonl.end").unlink()
     run(federation, name)
 
 

@@ -197,7 +197,7 @@ def _registration(
         cause = "the coordinator serves another federation file than the one that you joined"
         raise _StoppedError(Obstacle("registration", cause, join))
     if member.role == "site" and "online" not in states:
-        seen += f". If `fedchi2 site serve {member.folder}` is running, restart it"
+        seen += ". Start it, or restart it if it is running"
     return StepOutcome("registration", "ok", seen)
 
 
