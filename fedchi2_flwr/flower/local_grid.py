@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from flwr.app import (
@@ -58,6 +59,8 @@ class LocalGrid(Grid):
         _ensure_task_identity()
         self._app = app
         self._run = Run.create_empty(_RUN_ID)
+        # All local runs have one id, so this is what tells them apart.
+        self._run.pending_at = datetime.now(UTC).isoformat()
         self._pending: dict[str, Message] = {}
         self._message_ids = map(str, itertools.count())
         self._contexts: dict[int, Context] = {}

@@ -369,7 +369,7 @@ def _judge_records_left_out(policy: Policy, plan: Plan) -> None:
 
 def _judge_marks_on_pins(policy: Policy, plan: Plan) -> None:
     """Refuse the analyst's own marks where they would part values that a pin's aliases join."""
-    if policy.missing is None or _has_capped_noise(policy, plan):
+    if policy.missing is None or policy.approved or _has_capped_noise(policy, plan):
         return
     for variable in plan.question.columns:
         if not policy.pinned(variable.name):

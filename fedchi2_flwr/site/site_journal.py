@@ -219,7 +219,15 @@ class SiteJournal(journal.Journal):
         return self.path.stat().st_size if self.path.exists() else 0
 
     def _is_writable(self) -> bool:
-        """Whether a lock and a note can be made. A backup may be open for reading only."""
+        """Whether a lock and a note can be made. A backup may be open for reading only.
+
+        Root may read a site's files, but the site could not open a lock or a note of root's.
+        """
+        is_anothers = (
+            os.name == "posix" and self._size() and self.path.stat().st_uid != os.geteuid()
+        )
+        if is_anothers:
+            return False
         return os.access(os.path.dirname(self.real_path), os.W_OK)
 
     def _take_in(self, data: bytes, progress: _Progress) -> None:

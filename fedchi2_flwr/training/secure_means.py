@@ -129,10 +129,6 @@ class SecureMeans:
         The class counts are not pooled again, since sums over changing samples would expose them.
         """
         nodes = list(self.grid.get_node_ids())
-        if self._lasting.counted_nodes.isdisjoint(nodes):
-            # No node was counted before, as when a pickled strategy meets another federation.
-            self._lasting.counted_nodes = frozenset()
-            self._lasting.class_shares = ()
         if self._settings.favour and not self._lasting.class_shares:
             self._lasting.class_shares = self._pool_class_shares(nodes)
         if self._settings.aggregation == "paillier" and self._encrypted_sums is None:

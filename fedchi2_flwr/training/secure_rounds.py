@@ -13,7 +13,6 @@ A round that gives no mean is skipped, and the model is kept.
 """
 
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -99,14 +98,14 @@ class SecureRounds:
         _raise_minimums(fedavg, settings)
 
         self._lasting = Lasting.new(settings)
-        self._last_grid: weakref.ref[Grid] | None = None
+        self._last_flower_run: tuple[int, str] | None = None
         self._run: _Run | None = None
         # It waits between the making of its messages and the aggregation of its replies.
         self._step: RoundStep | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """An app may pickle its strategy as a checkpoint. The grid and the keys stay behind."""
-        return vars(self) | {"_last_grid": None, "_run": None, "_step": None}
+        return vars(self) | {"_last_flower_run": None, "_run": None, "_step": None}
 
     def run(self, grid: Grid, arguments: Mapping[str, Any], loop: Callable[[Grid], Any]) -> Any:
         """Run a `loop` of rounds, and then have the nodes forget their keys.
@@ -234,13 +233,17 @@ class SecureRounds:
     def _begin(self, grid: Grid, timeout: float, rounds: int | None) -> _Run:
         # The app may have lowered them since.
         _raise_minimums(self._fedavg, self.settings)
-        if self._last_grid and self._last_grid() is not innermost(grid):
+        # Every wrapper of a grid has the same run. Another run has other nodes, or other data.
+        flower_run = (grid.run.run_id, grid.run.pending_at)
+        if self._last_flower_run not in (None, flower_run):
             self._lasting = Lasting.new(self.settings)
-        self._last_grid = weakref.ref(innermost(grid))
+        self._last_flower_run = flower_run
         means = SecureMeans(grid, self.settings, timeout, rounds, self._lasting)
 
         def on_send(messages: list[Message]) -> None:
-            if messages and self.settings.is_secure:
+            # The messages of a run inside this one are no strategy's own.
+            is_current = self._run is not None and self._run.means is means
+            if messages and self.settings.is_secure and is_current:
                 means.learned.has_other_replies = True
             # A node keeps the keys of one session, so a χ² test between rounds replaces ours.
             if any(envelope.is_ours(message.content) for message in messages):

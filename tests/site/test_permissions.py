@@ -62,9 +62,10 @@ def test_a_mark_cannot_part_what_a_pin_joins(deploy):
     illness = {"levels": ["flu", "cold", "cough"], "aliases": {"HIV": "flu"}}
     pin = '[variables.illness]\nlevels = ["flu", "cold", "cough"]\naliases = {HIV = "flu"}'
     study = {"x": "illness", "y": "died", "variables": {"illness": illness}}
-    sites = deploy(as_files(records), "subgroups = true\n" + pin)
+    sites = deploy(as_files(records), "subgroups = true\n" + pin, approving=False)
     for mark in ("hiv", "flu"):
-        assert "only whole levels" in sites.outcome(missing=[mark], **study)
+        assert sites.unless_approved("only whole levels") in sites.outcome(missing=[mark], **study)
+    sites.approving = True
     assert sites.run(missing=["hiv", "flu", "NA"], **study).n == 2 * 299
     study["variables"]["died"] = {"missing": ["hiv"]}
     assert sites.run(**study).n == len(records)

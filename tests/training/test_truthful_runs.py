@@ -215,11 +215,32 @@ def test_class_counts_that_may_be_open_are_pooled_again_only_over_the_same_nodes
     assert clients.grid.unmaskings == 1
 
 
+class OwnWrapper:
+    def __init__(self, grid):
+        self.grid = grid
+
+    def __getattr__(self, name):
+        return getattr(self.grid, name)
+
+
+def test_class_counts_are_pooled_once_whoever_is_online():
+    clients = Clients()
+
+    class Shifting(RecordingGrid):
+        def get_node_ids(self):
+            rounds_done = len({number for _, number in clients.calls})
+            return [[0, 1, 2, 3], [4, 5, 6], [0, 1, 2]][min(rounds_done, 2)]
+
+    assert clients.secure(HWFedAvg(fraction_evaluate=0), 3, Shifting).skipped == {}
+    ordered = [each.content for each in clients.grid.sent if RECORD in each.content]
+    assert sum(isinstance(order_in(content), CountClasses) for content in ordered) == 4
+
+
 def test_a_second_start_and_a_pickle_keep_the_class_counts_and_the_cohorts():
     app = with_averaging(Clients().app, lambda context: [3, 4])
     strategy = HWFedAvg(fraction_train=0.5, fraction_evaluate=0, cohort_size=4)
     grid = RecordingGrid(app, CLIENTS)
-    results = [strategy.start(grid, record(START), 2) for _ in range(3)]
+    results = [strategy.start(OwnWrapper(grid), record(START), 2) for _ in range(3)]
     again = RecordingGrid(app, CLIENTS)
     results.append(pickle.loads(pickle.dumps(strategy)).start(again, record(START), 2))
     assert len({nodes for result in results for nodes in result.participants.values()}) <= 2

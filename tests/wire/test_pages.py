@@ -7,7 +7,7 @@ import msgspec
 
 from fedchi2_flwr import limits
 from fedchi2_flwr.federation.roster import Card, Roster
-from fedchi2_flwr.flower.link.pieces import Answer, Call
+from fedchi2_flwr.flower.link.pieces import Call, CallAnswer
 from fedchi2_flwr.releases import scale_check, slots
 from fedchi2_flwr.releases.protections.suppressed.table1_suppression import COUNT_ROWS
 from fedchi2_flwr.secagg.primitives import Use
@@ -44,7 +44,7 @@ def fields_of(kind):
 
 
 def test_every_message_is_listed_with_its_fields_in_order():
-    defined = [*vars(messages).values(), *vars(federation_messages).values(), Call, Answer]
+    defined = [*vars(messages).values(), *vars(federation_messages).values(), Call, CallAnswer]
     kinds = [kind for kind in defined if isinstance(kind, type) and Opaque in kind.__bases__]
     in_code = {kind.__struct_config__.tag: fields_of(kind) for kind in kinds}
     assert fields_by_name(rows(WIRE_FORMAT, "Tag", "Fields")) == in_code
