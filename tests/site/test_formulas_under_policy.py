@@ -350,6 +350,8 @@ def drop_keys(path, *keys):
     entries = [json.loads(line) for line in path.read_text().splitlines()]
     kept = [{key: value for key, value in entry.items() if key not in keys} for entry in entries]
     path.write_text("".join(f"{json.dumps(entry)}\n" for entry in kept))
+    # Such a release noted no length either.
+    Path(f"{path}.end").unlink()
 
 
 def test_the_scale_of_a_column_pinned_in_intervals_is_checked_only_with_an_approval(deploy):

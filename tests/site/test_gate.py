@@ -148,10 +148,11 @@ def test_a_site_that_has_finished_is_not_told_to_close(deploy, monkeypatch):
     assert [sites.log(site)[-1]["event"] for site in (0, 2, 3)] == ["released"] * 3
 
 
-def test_the_operator_is_told_what_to_do_about_a_deleted_log(deploy, caplog):
+def test_the_operator_is_told_what_to_do_about_a_shortened_log(deploy, caplog):
     sites = deploy(FILES)
     sites.run(variables=LEVELS)
-    sites.log_path(0).unlink()
+    first_entry, *_ = sites.log_path(0).read_bytes().splitlines(keepends=True)
+    sites.log_path(0).write_bytes(first_entry)
     with pytest.raises(ProtocolError, match=r"the site cannot (use|write) its log"):
         sites.run(variables=LEVELS)
     if not isinstance(sites, Federated):
