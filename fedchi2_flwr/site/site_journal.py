@@ -268,6 +268,11 @@ class SiteJournal(journal.Journal):
         try:
             with open(self._end_path, "rb") as file:
                 return int(file.read(_DIGITS_OF_A_LENGTH))
+        except PermissionError:
+            # Without the note, a lost revocation would go unseen.
+            raise InputError(
+                f"{self._end_path} cannot be read; give it the owner of {self.path}"
+            ) from None
         except (OSError, ValueError):
             return None
 

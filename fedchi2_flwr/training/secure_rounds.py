@@ -241,9 +241,7 @@ class SecureRounds:
         means = SecureMeans(grid, self.settings, timeout, rounds, self._lasting)
 
         def on_send(messages: list[Message]) -> None:
-            # The messages of a run inside this one are no strategy's own.
-            is_current = self._run is not None and self._run.means is means
-            if messages and self.settings.is_secure and is_current:
+            if messages and self.settings.is_secure:
                 means.learned.has_other_replies = True
             # A node keeps the keys of one session, so a χ² test between rounds replaces ours.
             if any(envelope.is_ours(message.content) for message in messages):

@@ -260,3 +260,16 @@ def test_a_lasting_secret_of_nul_bytes_is_not_used(sites):
         node.secret()
     key.unlink()
     assert any(node.secret())
+
+
+def test_a_note_that_cannot_be_read_is_not_taken_for_none(monkeypatch):
+    def guarded_open(path, *arguments, **keywords):
+        if str(path).endswith(".end"):
+            raise PermissionError(path)
+        return open(path, *arguments, **keywords)
+
+    journal = SiteJournal(Path("log"))
+    journal.append(**SPENT)
+    monkeypatch.setattr("fedchi2_flwr.site.site_journal.open", guarded_open, raising=False)
+    with pytest.raises(InputError, match=r"log\.end cannot be read; give it the owner"):
+        journal.summary(Past)

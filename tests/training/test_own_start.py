@@ -256,3 +256,14 @@ def test_a_mixins_loop_that_runs_ours_in_phases_gets_the_record_of_all(caplog):
     assert list(result.participants) == [(1, "train"), (1, "train 2")]
     assert caplog.text.count("the weighted means of their models") == 1
     assert "messages of its own" not in caplog.text
+
+
+def test_a_query_from_within_an_inner_run_is_disclosed():
+    class Asking(SecureFedAvg):
+        def start(self, grid, initial_arrays, rounds):
+            def ask(number, arrays):
+                grid.send_and_receive([Message(RecordDict(), 0, "query")])
+
+            return super().start(grid, initial_arrays, rounds, evaluate_fn=ask)
+
+    assert "messages of its own" in " ".join(Clients().secure(Asking(), 1).disclosure)
