@@ -271,7 +271,7 @@ class SiteJournal(journal.Journal):
         except PermissionError:
             # Without the note, a lost revocation would go unseen.
             raise InputError(
-                f"{self._end_path} cannot be read; give it the owner of {self.path}"
+                f"{self._end_path} cannot be read; give it the owner and permissions of {self.path}"
             ) from None
         except (OSError, ValueError):
             return None
