@@ -7,6 +7,7 @@ column, which the others imply. `stats.mantel_haenszel` computes them.
 Given each stratum's marginals, d has mean 0 and covariance V under the null, and tends to normal as
 the records or the strata grow in number. So the reference is χ² with the rank of V as its degrees
 of freedom. The p-value is never simulated, and on a sparse table it is marked as unreliable.
+`stats.sparse_strata` has the rule.
 
 For example, in the stratum [[6, 4], [4, 6]] the first cell is 1 above its expected 5, and has the
 variance 10⁴ / (20² · 19) = 1.316. Two such strata give 2² / 2.632:
@@ -25,8 +26,6 @@ References
    of Disease".
 .. [2] Landis, Heyman and Koch, "Average Partial Association in Three-Way Contingency Tables: A
    Review and Discussion of Alternative Tests".
-.. [3] Mantel and Fleiss, "Minimum Expected Cell Size Requirements for the Mantel-Haenszel
-   One-Degree-of-Freedom Chi-Square Test and a Related Rapid Procedure".
 """
 
 import math
@@ -37,19 +36,18 @@ import numpy as np
 from typing_extensions import override
 
 from fedchi2_flwr.inference import suppressed_tables
-from fedchi2_flwr.inference.pvalues import Measurement
+from fedchi2_flwr.inference.pvalues import Inference, Measurement
+from fedchi2_flwr.planning.shared_settings import PValues
 from fedchi2_flwr.releases.summands.sealed_strata import CmhValues
 from fedchi2_flwr.releases.summands.site_strata import StrataSums
 from fedchi2_flwr.results.finding import Finding
-from fedchi2_flwr.stats import mantel_haenszel, tables
+from fedchi2_flwr.stats import mantel_haenszel, sparse_strata, tables
 from fedchi2_flwr.stats.tables import Counts, Reals
 
 # A generous bound on the relative floating-point error of an eigenvalue.
 _FLOATING_POINT_ERROR = 1e-12
-# How far a 2×2 table's first cell must be free to move each way from its expected count [3].
-_LEAST_ROOM = 5
-# The statistic at which χ² with one degree of freedom gives p = 0.001.
-_FAR_OUT = 10.83
+# The share of each cell's variance that strata must keep for the pooled table to speak for them.
+_LEAST_SHARE_KEPT = 0.75
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,6 +59,10 @@ class StratifiedTable(Measurement):
     columns: Counts
     # The least variance under the null of any cell or contrast that varies. For 2×2, it is V.
     least_variance: float
+    # Each cell's variance under the null, summed over the strata. It is 0 if the cell cannot vary.
+    cell_variances: Reals
+    # Whether the p-value gets the continuity correction. `infer` sets it.
+    is_corrected: bool = False
     # The marginals with one line for each stratum. With sites as the strata they are secret.
     by_stratum: tuple[Counts, Counts] | None = None
     is_withheld: bool = False
@@ -71,13 +73,15 @@ class StratifiedTable(Measurement):
     def of_sums(cls, sums: StrataSums, **more: Any) -> Self:
         """Measure a table from d and V."""
         statistic, rank = _quadratic_form(sums)
+        least_variance, cell_variances = _variances(sums)
         return cls(
             n=int(sums.rows.sum()),
             dof=rank,
             statistic=statistic,
             rows=sums.rows,
             columns=sums.columns,
-            least_variance=_least_variance(sums),
+            least_variance=least_variance,
+            cell_variances=cell_variances,
             more=more,
         )
 
@@ -95,7 +99,7 @@ class StratifiedTable(Measurement):
         expected = mantel_haenszel.expected(values.rows, values.columns)
         # V needs only the marginals. The expected counts stand in for the cells, and d goes unused.
         sums = strata_sums(values.rows, values.columns, expected)
-        variance = _least_variance(sums)
+        variance, cell_variances = _variances(sums)
         statistic = values.statistic
         if values.dof == 1 and tables.degrees_of_freedom(sums.rows, sums.columns) == 1:
             first_cell = (np.flatnonzero(sums.rows)[0], np.flatnonzero(sums.columns)[0])
@@ -108,6 +112,7 @@ class StratifiedTable(Measurement):
             rows=sums.rows,
             columns=sums.columns,
             least_variance=variance,
+            cell_variances=cell_variances,
             by_stratum=(values.rows, values.columns),
             is_withheld=values.is_withheld,
         )
@@ -119,49 +124,48 @@ class StratifiedTable(Measurement):
 
     @override
     def expected(self) -> Reals:
-        """Return the counts expected without strata, which serve only to judge sparseness.
+        """Return the pooled expected counts, cut down as the strata cut down the cells' variances.
 
-        Strata that cannot vary are left out where they are known. The stratum [[7, 33], [33, 1227]]
-        expects 1.2 in its first cell, and is sparse. Pooled with [[500, 0], [0, 0]] it would expect
-        162 there, though those 500 records add nothing to the statistic.
+        They serve only to judge skewness. The stratum [[7, 33], [33, 1227]] expects 1.2 in its
+        first cell. Pooled with [[500, 0], [0, 0]] it would expect 162 there, though those 500
+        records add nothing to the statistic.
         """
-        varying = _marginals_that_vary(*self.by_stratum) if self.by_stratum else None
-        rows, columns = varying or (self.rows, self.columns)
-        return tables.expected_counts(rows[rows > 0], columns[columns > 0])
+        expected, share_kept = self._pooled()
+        return (expected * np.minimum(share_kept, 1))[share_kept > 0]
 
     @override
     def is_sparse(self) -> bool:
-        """Apply Mantel and Fleiss's rule [3] to a 2×2 table if it can be, and otherwise Cochran's.
+        """Apply the rule of `sparse_strata`, unless the strata are so alike that Cochran's will do.
 
-        A 2×2 table by site that falls back on Cochran's rule must pass `_may_lack_room` too.
-
-        Besides, no cell or contrast may have a variance below 1. The strata [[500, 0], [0, 0]],
-        [[0, 0], [0, 500]] and [[1, 0], [0, 1]] hold 1,002 records, but only the last can vary, and
-        V is 1/4.
+        That rule assumes the worst skewness, so it would fail a small but balanced table. Such a
+        table is judged as it would be without strata, if those keep most of every cell's variance.
         """
-        if self.least_variance < 1:
+        if self.least_variance < sparse_strata.LEAST_VARIANCE:
             return True
-        if self.table_dof != 1:
-            return super().is_sparse()
-        if self.by_stratum:
-            return _room(*self.by_stratum) < _LEAST_ROOM
-        # The room is never less than V, so this meets the rule whatever the marginals are.
-        if self.least_variance >= _LEAST_ROOM:
+        varying = self.cell_variances[self.cell_variances > 0]
+        if sparse_strata.varies_enough(self.least_variance, varying, self.is_corrected):
             return False
-        return super().is_sparse() or self._may_lack_room()
+        expected, share_kept = self._pooled()
+        return not (share_kept.min() >= _LEAST_SHARE_KEPT and tables.meets_cochran(expected))
 
-    def _may_lack_room(self) -> bool:
-        """Stand in for Mantel and Fleiss's rule where the strata's marginals are secret.
+    def _pooled(self) -> tuple[Reals, Reals]:
+        """Return the counts expected without strata, and the share of each variance that is kept.
 
-        The pooled table vouches for the strata only if they keep at least half of its variance. If
-        they do not, an uncorrected p-value below 0.001 is not trusted: that is where a lack of room
-        makes it far too small. This is a rule of thumb, which can err either way.
+        Strata that cannot vary are left out where they are known.
         """
-        rows = self.rows[self.rows > 0] / self.n
-        columns = self.columns[self.columns > 0] / self.n
-        pooled_variance = self.n * float(rows.prod() * columns.prod())
-        is_in_doubt = self.least_variance < pooled_variance / 2
-        return is_in_doubt and self.statistic > _FAR_OUT
+        varying = _marginals_that_vary(*self.by_stratum) if self.by_stratum else None
+        rows, columns = varying or (self.rows, self.columns)
+        variances = self.cell_variances[np.ix_(rows > 0, columns > 0)]
+        rows = rows[rows > 0]
+        columns = columns[columns > 0]
+        expected = tables.expected_counts(rows, columns)
+        pooled_variances = expected * np.outer(1 - rows / rows.sum(), 1 - columns / columns.sum())
+        return expected, variances / pooled_variances
+
+    @override
+    def infer(self, rules: PValues, *arguments: Any, **keywords: Any) -> Inference:
+        table = replace(self, is_corrected=rules.correction and self.table_dof == 1)
+        return Measurement.infer(table, rules, *arguments, **keywords)
 
     @override
     def corrected(self) -> float | None:
@@ -198,24 +202,6 @@ def _marginals_that_vary(rows: Counts, columns: Counts) -> tuple[Counts, Counts]
     return rows[can_vary].sum(axis=0), columns[can_vary].sum(axis=0)
 
 
-def _room(rows: Counts, columns: Counts) -> float:
-    """Return how far a 2×2 table's first cell can move from its expected count, the lesser way.
-
-    Both are summed over the strata. For a single stratum it is the smallest expected count.
-
-    >>> round(_room(np.array([[50, 1250], [302, 3]]), np.array([[50, 1250], [303, 2]])), 2)
-    1.94
-    """
-    first_row = rows[:, rows.any(axis=0)][:, 0]
-    first_column = columns[:, columns.any(axis=0)][:, 0]
-    sizes = rows.sum(axis=1)
-    expected = (first_row * (first_column / np.maximum(sizes, 1))).sum()
-    least = np.maximum(first_row + first_column - sizes, 0).sum()
-    most = np.minimum(first_row, first_column).sum()
-    # Rounded, so that floating-point error cannot take a room of exactly 5 below it.
-    return round(float(min(expected - least, most - expected)), 6)
-
-
 def _nearest_attainable(statistic: float, expected: float, variance: float) -> float:
     """Remove the keepers' noise from a 2×2 statistic, (v - E)² / V, where v is a whole number."""
     deviation = math.sqrt(statistic * variance)
@@ -245,15 +231,17 @@ def _quadratic_form(sums: StrataSums) -> tuple[float, int]:
     return float((scores**2 / eigenvalues[is_positive]).sum()), int(is_positive.sum())
 
 
-def _least_variance(sums: StrataSums) -> float:
-    """Return the least variance of any cell, or any contrast of unit length, that varies at all."""
+def _variances(sums: StrataSums) -> tuple[float, Reals]:
+    """Return the least variance of any cell or unit contrast that varies, and that of each cell."""
     # The last row and column may be the rare ones, so V is first extended to all cells.
     to_all_cells = np.kron(_to_all_levels(len(sums.rows)), _to_all_levels(len(sums.columns)))
     covariance = to_all_cells @ sums.covariance @ to_all_cells.T
     variances = np.append(np.diag(covariance), np.linalg.eigvalsh(covariance))
     largest = variances.max()
     error = sums.rounding * len(covariance) ** 2 + _FLOATING_POINT_ERROR * largest
-    return float(variances[variances > error].min(initial=largest))
+    least = float(variances[variances > error].min(initial=largest))
+    of_cells = np.diag(covariance).reshape(len(sums.rows), len(sums.columns))
+    return least, np.where(of_cells > error, of_cells, 0.0)
 
 
 def _to_all_levels(levels: int) -> Reals:

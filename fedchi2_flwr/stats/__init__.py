@@ -5,6 +5,7 @@
 `cellwise`          Residuals, the Cressie-Read statistics and Fisher's test
 `effects`           Odds ratio, risk ratio and risk difference, with intervals
 `mantel_haenszel`   The Cochran-Mantel-Haenszel test, the common odds ratio, Breslow and Day's test
+`sparse_strata`     When the p-values of those two tests can be trusted
 `means`             Means, Welch's tests and standardised differences
 `montecarlo`        P-values by simulation, for sparse tables
 `fdr`               Multiple testing: Benjamini-Hochberg, Holm and SAFFRON
