@@ -3,18 +3,14 @@
 Theory of operation
 -------------------
 Take any three keepers, a *trio*, and call them a, b and c in the order of their ids. (These need
-not be their roles in `range_check`.) With z and the masks r_j of `sealing`, the pooled values are
-the sum of three pieces:
+not be their roles in `range_check`.) A keeper who takes every mask that it knows off the total z of
+`sealing` is left with the pooled values under its own mask: a has v + r_a, and b has v + r_b. The
+square of v then falls into three terms, so it needs no talk among the keepers:
 
-    v = x_a + x_b + x_c,   x_a = -r_a,   x_b = -r_b,   x_c = z - all masks but r_a and r_b.
+    v^2 = (v + r_a)^2  -  r_a (2 (v + r_b) + r_a)  +  2 r_a r_b
+          known to a      known to b                  known to c
 
-Each keeper lacks the piece with its own letter, and knows the other two. That is a replicated
-sharing, and such a sharing can be squared without any talk among the keepers:
-
-    v^2 = x_b (x_b + 2 x_c)  +  x_c (x_c + 2 x_a)  +  x_a (x_a + 2 x_b)
-          known to a            known to b            known to c
-
-For example, the pieces -4, -1 and 8 stand for v = 3. The three terms are -15, 0 and 24, which add
+For example, take v = 3, r_a = 4 and r_b = 1. The three terms are 49, -48 and 8, which add
 up to 9. Each keeper weights its terms and sums them, and adds two things before it replies:
 
 - A share of zero. It makes the reply uniformly random on its own, and cancels within the trio.
@@ -29,7 +25,6 @@ value, which shows nothing more and lets the server check them against each othe
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import combinations
 from typing import Any
 
@@ -46,8 +41,6 @@ from fedchi2_flwr.wire import messages as m
 from fedchi2_flwr.wire.codec import Ids, encode
 
 Trio = tuple[int, int, int]
-# Gives the two factors of a product, for one stretch of the values.
-_Factors = Callable[[slice], tuple[Words, Words]]
 # An output stays below 2^126. Five noise terms of this many bits still fit beside it.
 _MOST_NOISE_BITS = 123
 
@@ -117,12 +110,12 @@ def shares(seal: Seal, request: m.Square, z: Words, forms: Sequence[Form]) -> m.
     """Return a keeper's share of every form's outputs, once for each trio that it is in."""
     bits = np.concatenate([form.noise_bits for form in forms])
     noise = {keeper: _noise(seal, keeper, bits) for keeper in seal.secrets.channels}
-    term_in = _terms(seal, z, forms)
+    terms = _terms(seal, z, forms, request.keepers)
     view = _view(seal, request)
 
     by_trio = []
     for trio in _trios(request.keepers, seal.me):
-        share = term_in(trio).copy()
+        share = terms[trio].copy()
         for keeper in _noise_due(seal, trio):
             wide.add_to(share, noise[keeper])
         wide.add_to(share, _share_of_zero(seal, trio, view, len(bits)))
@@ -151,7 +144,7 @@ def combine(asked: Ids, replies: Mapping[int, m.SquareShares], outputs: int) -> 
 def shares_in_clear(forms: Sequence[Form], values: Words) -> list[m.SquareShares]:
     """Return three replies that add up to the outputs without noise, for values that are known."""
     own = _prepared(forms, values, is_total=True)
-    outputs = _weighted(forms, lambda stretch: (own[:, stretch], own[:, stretch]))
+    (outputs,) = _weighted(forms, own, [own])
     nothing = _reply(np.zeros_like(outputs))
     return [_reply(outputs), nothing, nothing]
 
@@ -164,60 +157,42 @@ def _trios(keepers: Ids, member: int) -> list[Trio]:
     return [trio for trio in combinations(sorted(keepers), 3) if member in trio]
 
 
-def _terms(seal: Seal, z: Words, forms: Sequence[Form]) -> Callable[[Trio], Words]:
-    """Return a function that gives the keeper's weighted term of v^2 in a trio.
+def _terms(seal: Seal, z: Words, forms: Sequence[Form], keepers: Ids) -> dict[Trio, Words]:
+    """Return the keeper's weighted term of v^2, for each of its trios among the `keepers`.
 
-    The formulas are those of the module's docstring, written in the masks and in `rest`, which is
-    z less every mask that this keeper knows. Many trios give the same term, so each is kept.
+    Weighting is the costly part. So the terms are gathered by the factor that they weight, which
+    is r_a for both b and c, and a term that serves several trios is computed once.
     """
-    masks = {}
-    rest = _prepared(forms, z, is_total=True).copy()
-    for keeper in seal.secrets.channels:
-        masks[keeper] = _prepared(forms, seal.mask(keeper, z.shape[1]), is_total=False)
-        wide.subtract_from(rest, masks[keeper])
+    me = seal.me
+    lower = sorted(keeper for keeper in keepers if keeper < me)
+    higher = sorted(keeper for keeper in keepers if keeper > me)
+    masks = {
+        keeper: _prepared(forms, seal.mask(keeper, z.shape[1]), is_total=False)
+        for keeper in seal.secrets.channels
+    }
+    # This is v + r_me. The last keeper is c in all its trios, and does without.
+    own = wide.zeros(0)
+    if higher:
+        own = _prepared(forms, z, is_total=True).copy()
+        for mask in masks.values():
+            wide.subtract_from(own, mask)
 
-    @cache
-    def term_of_a(b: int) -> Words:
-        # To a, x_c is rest + r_b. So x_b (x_b + 2 x_c) is -r_b (r_b + 2 rest).
-        product = _weighted(forms, _times_plus_twice(masks[b], rest))
-        return wide.subtract_from(np.zeros_like(product), product)
-
-    @cache
-    def term_of_b(a: int) -> Words:
-        # To b, x_c is rest + r_a. So x_c (x_c + 2 x_a) is (rest + r_a) (rest - r_a).
-        return _weighted(forms, _sum_times_difference(rest, masks[a]))
-
-    def term_in(trio: Trio) -> Words:
-        a, b, _ = trio
-        if seal.me == a:
-            return term_of_a(b)
-        if seal.me == b:
-            return term_of_b(a)
-        # x_a (x_a + 2 x_b) is r_a (r_a + 2 r_b).
-        return _weighted(forms, _times_plus_twice(masks[a], masks[b]))
-
-    return term_in
-
-
-def _times_plus_twice(x: Words, y: Words) -> _Factors:
-    """Stand for x (x + 2 y)."""
-
-    def factors(stretch: slice) -> tuple[Words, Words]:
-        second = wide.add_to(x[:, stretch].copy(), y[:, stretch])
-        return x[:, stretch], wide.add_to(second, y[:, stretch])
-
-    return factors
-
-
-def _sum_times_difference(x: Words, y: Words) -> _Factors:
-    """Stand for (x + y) (x - y)."""
-
-    def factors(stretch: slice) -> tuple[Words, Words]:
-        total = wide.add_to(x[:, stretch].copy(), y[:, stretch])
-        difference = wide.subtract_from(x[:, stretch].copy(), y[:, stretch])
-        return total, difference
-
-    return factors
+    terms: dict[Trio, Words] = {}
+    if len(higher) > 1:
+        (square,) = _weighted(forms, own, [own])
+        terms |= {(me, b, c): square for b, c in combinations(higher, 2)}
+    for a in lower:
+        between = [b for b in lower if b > a]
+        partners = [masks[b] for b in between]
+        if higher:
+            partners.append(wide.add_to(wide.add_to(masks[a].copy(), own), own))
+        products = _weighted(forms, masks[a], partners)
+        for b, product in zip(between, products, strict=False):
+            terms[a, b, me] = wide.add_to(product.copy(), product)
+        if higher:
+            negated = wide.subtract_from(np.zeros_like(products[-1]), products[-1])
+            terms |= {(a, me, c): negated for c in higher}
+    return terms
 
 
 def _prepared(forms: Sequence[Form], sealed: Words, is_total: bool) -> Words:
@@ -226,26 +201,30 @@ def _prepared(forms: Sequence[Form], sealed: Words, is_total: bool) -> Words:
     return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
-def _weighted(forms: Sequence[Form], factors: _Factors) -> Words:
-    """Return every form's outputs, for products whose factors are laid out as in `_prepared`."""
-    outputs = []
+def _weighted(forms: Sequence[Form], x: Words, partners: Sequence[Words]) -> list[Words]:
+    """Return every form's sums of w * x * y for each partner y, all laid out as in `_prepared`."""
+    if not partners:
+        return []
+    by_form = []
     offset = 0
     for form in forms:
         *weightings, length = form.weights.shape
-        sums = np.zeros((*weightings, len(form.starts)), np.uint64)
+        sums = np.zeros((len(partners), *weightings, len(form.starts)), np.uint64)
         # A block at a time, so that the work stays in the processor's cache.
         for start in range(0, length, wide.BLOCK):
             end = min(start + wide.BLOCK, length)
-            products = wide.multiply(*factors(slice(offset + start, offset + end)))
-            weighted = wide.multiply(form.weights[..., start:end], products)
+            stretch = slice(offset + start, offset + end)
+            weighted = wide.multiply(form.weights[..., start:end], x[:, stretch])
             # The first segment that reaches into this block may have begun in an earlier one.
             after_first, after_last = np.searchsorted(form.starts, [start + 1, end])
             segments = slice(after_first - 1, after_last)
             starts = np.maximum(form.starts[segments] - start, 0)
-            wide.add_to(sums[..., segments], wide.segment_sums(weighted, starts))
-        outputs.append(sums.reshape(2, -1))
+            for own_sums, y in zip(sums, partners, strict=True):
+                products = wide.inner_products(weighted, y[:, stretch], starts)
+                wide.add_to(own_sums[..., segments], products)
+        by_form.append(sums.reshape(len(partners), 2, -1))
         offset += length
-    return np.hstack(outputs)
+    return list(np.concatenate(by_form, axis=2))
 
 
 def _noise(seal: Seal, keeper: int, bits: NDArray[np.int64]) -> Words:

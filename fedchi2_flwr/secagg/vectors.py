@@ -8,7 +8,7 @@ A mask is a key expanded to one uniformly random integer for each value. Whoever
 take the mask off again, and to anybody else a masked value is uniformly random too.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.ciphers import CipherContext
 from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import MessageError
-from fedchi2_flwr.secagg import wide
+from fedchi2_flwr.secagg import heap, wide
 from fedchi2_flwr.secagg.primitives import mask_stream
 from fedchi2_flwr.secagg.wide import Words
 
@@ -58,13 +58,16 @@ class Vectors:
     @classmethod
     def zeros(cls, layout: Layout) -> "Vectors":
         """Return the total of no clients."""
+        heap.make_room(SEALED_BYTES * layout.sealed)
         return cls(np.zeros(layout.plain, np.uint64), wide.zeros(layout.sealed))
 
     @classmethod
     def of(cls, plain: NDArray[np.int64], sealed: NDArray[np.int64] | None = None) -> "Vectors":
         """Copy signed integers into the two rings."""
-        hidden = wide.zeros(0) if sealed is None else wide.from_signed(sealed)
-        return cls(plain.astype(np.uint64), hidden)
+        if sealed is None:
+            return cls(plain.astype(np.uint64), wide.zeros(0))
+        heap.make_room(SEALED_BYTES * sealed.size)
+        return cls(plain.astype(np.uint64), wide.from_signed(sealed))
 
     @classmethod
     def joined(cls, parts: Sequence["Vectors"]) -> "Vectors":
@@ -104,30 +107,32 @@ def apply_masks(
     stream_of: Callable[[bytes], CipherContext] = mask_stream,
 ) -> None:
     """Add or subtract, in place, the mask that each key expands to."""
-    # Each stream goes with what is done to the plain values, and what to the sealed ones.
-    streams: list[tuple[CipherContext, np.ufunc, Callable[[Words, Words], Words]]]
-    streams = [(stream_of(key), np.add, wide.add_to) for key in add]
-    streams += [(stream_of(key), np.subtract, wide.subtract_from) for key in subtract]
-
+    added = [stream_of(key) for key in add]
+    subtracted = [stream_of(key) for key in subtract]
     words = min(2 * BLOCK, vectors.layout.bytes // PLAIN_BYTES)
     buffer = aligned_zeros(words + _SPARE_WORDS)
     output = buffer.view(np.uint8).data
 
+    def masks_for(block: Words, streams: list[CipherContext]) -> Iterator[Words]:
+        zeros = _ZEROS[: block.nbytes]
+        mask = buffer[: block.size].reshape(block.shape)
+        for stream in streams:
+            stream.update_into(zeros, output)
+            yield mask
+
     for start in range(0, len(vectors.plain), BLOCK):
         block = vectors.plain[start : start + BLOCK]
-        zeros = _ZEROS[: block.nbytes]
-        mask = buffer[: block.size]
-        for stream, combine, _ in streams:
-            stream.update_into(zeros, output)
-            combine(block, mask, out=block)
+        for mask in masks_for(block, added):
+            block += mask
+        for mask in masks_for(block, subtracted):
+            block -= mask
 
     for start in range(0, vectors.sealed.shape[1], BLOCK):
         block = vectors.sealed[:, start : start + BLOCK]
-        zeros = _ZEROS[: block.nbytes]
-        mask = buffer[: block.size].reshape(2, -1)
-        for stream, _, combine_wide in streams:
-            stream.update_into(zeros, output)
-            combine_wide(block, mask)
+        if added:
+            wide.accumulate(block, masks_for(block, added))
+        if subtracted:
+            wide.accumulate(block, masks_for(block, subtracted), subtract=True)
 
 
 def aligned_zeros(count: int) -> Words:

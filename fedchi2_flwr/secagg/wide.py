@@ -15,6 +15,7 @@ The square of 2^64 + 7 is 2^128 + 14 · 2^64 + 49, whose first term wraps away:
 [[25, 49, 1], [0, 14, 0]]
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,17 @@ from numpy.typing import NDArray
 Words = NDArray[np.uint64]
 
 # Arithmetic on this many values at a time stays in the cache, and reuses its memory.
-BLOCK = 4096
+BLOCK = 8192
 
 _WORD_MASK = 2**64 - 1
 _HALF_BITS = np.uint64(32)
 _HALF_MASK = np.uint64(2**32 - 1)
+# A byte can count this many carries.
+_MOST_CARRIES = 255
+# An inner product of this many values or more is faster as a product of matrices.
+_LONG_SEGMENT = 1024
+_DIGIT_BITS = 16
+_DIGITS = 4
 
 
 def zeros(length: int) -> Words:
@@ -37,7 +44,10 @@ def zeros(length: int) -> Words:
 
 def from_signed(values: NDArray[np.int64]) -> Words:
     """Widen signed 64-bit integers, by filling the high word with copies of the sign bit."""
-    return np.stack([values, values >> 63]).view(np.uint64)
+    words = np.empty((2, *values.shape), np.int64)
+    words[0] = values
+    np.right_shift(values, 63, out=words[1])
+    return words.view(np.uint64)
 
 
 def from_integers(values: NDArray[Any]) -> Words:
@@ -69,6 +79,27 @@ def subtract_from(a: Words, b: Words) -> Words:
     a[1] -= borrow
     a -= b
     return a
+
+
+def accumulate(a: Words, terms: Iterable[Words], subtract: bool = False) -> None:
+    """Add many terms to `a` in place, or subtract them. They may all come in the same buffer.
+
+    Widening the carries to words takes as long as the addition, so they are counted in bytes.
+    """
+    combine = np.subtract if subtract else np.add
+    low, high = a
+    carries = np.zeros(low.shape, np.uint8)
+    for count, term in enumerate(terms, 1):
+        if subtract:
+            carries += (low < term[0]).view(np.uint8)
+            a -= term
+        else:
+            a += term
+            carries += (low < term[0]).view(np.uint8)
+        if count % _MOST_CARRIES == 0:
+            combine(high, carries, out=high)
+            carries[:] = 0
+    combine(high, carries, out=high)
 
 
 def multiply(a: Words, b: Words) -> Words:
@@ -144,3 +175,22 @@ def segment_sums(a: Words, starts: NDArray[np.int64]) -> Words:
     high_words = np.add.reduceat(a[1], starts, axis=-1)
     top_in_place = np.stack([top_halves << _HALF_BITS, top_halves >> _HALF_BITS])
     return add_to(np.stack([bottom_halves, high_words]), top_in_place)
+
+
+def inner_products(a: Words, b: Words, starts: NDArray[np.int64]) -> Words:
+    """Return `segment_sums` of a * b, for rows `a` and one row `b` of at most `BLOCK` values."""
+    if len(starts) > 1 or b.shape[1] < _LONG_SEGMENT:
+        return segment_sums(multiply(a, b), starts)
+    # The low words are multiplied in digits of 16 bits, as floats. A sum of their products is a
+    # whole number below 2^53, so it is exact in whichever order the machine adds.
+    by_digits = (_digits(a[0]).swapaxes(1, 2) @ _digits(b[0])).astype(np.int64).astype(object)
+    places = 1 << _DIGIT_BITS * np.arange(_DIGITS).astype(object)
+    sums = from_integers(by_digits @ places @ places)
+    sums[1] += a[0] @ b[1] + a[1] @ b[0]
+    return sums[..., None]
+
+
+def _digits(words: Words) -> NDArray[np.float64]:
+    """Return the words' digits along a new last axis, the lowest first."""
+    digits = np.ascontiguousarray(words, "<u8").view("<u2")
+    return digits.reshape(*words.shape, _DIGITS).astype(np.float64)

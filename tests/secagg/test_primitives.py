@@ -149,3 +149,24 @@ def test_the_research_mask_with_aes_keeps_its_released_bytes():
     values = np.zeros(2, np.uint64)
     research.add_mask(values, key, aes=True)
     assert values.tobytes().hex() == "ec8cdf7398607cb0f2d21675ea9ea1e4"
+
+
+@pytest.mark.parametrize("length", [5, wide.BLOCK])
+@pytest.mark.parametrize("is_extreme", [False, True])
+def test_inner_products_are_those_of_python_integers(length, is_extreme):
+    words = np.random.default_rng(0).integers(0, 2**64, (2, 3, length), np.uint64)
+    if is_extreme:
+        words[:] = 2**64 - 1
+    rows, row = words[:, :2], words[:, 2]
+    expected = wide.from_integers(wide.to_integers(rows) @ wide.to_integers(row))
+    actual = wide.inner_products(rows, row, np.array([0]))
+    assert np.array_equal(actual[..., 0], expected)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_more_carries_than_a_byte_holds_are_all_counted(sign):
+    terms = np.random.default_rng(0).integers(0, 2**64, (600, 2, 4), np.uint64)
+    terms[:, 0, 0] = 2**64 - 1
+    total = wide.zeros(4)
+    wide.accumulate(total, terms, subtract=sign < 0)
+    assert np.array_equal(total, wide.from_integers(sign * sum(map(wide.to_integers, terms))))
