@@ -189,7 +189,7 @@ def _odds_of_sites(
     return {
         "odds_ratio": ratio,
         "effects": tuple(labelled),
-        "homogeneity": contrasts.homogeneity(terms),
+        "homogeneity": contrasts.homogeneity(terms, run),
     }
 
 
@@ -224,7 +224,7 @@ def _of_cells(
         if concordant and discordant:
             ratio = concordant / discordant
             terms = mantel_haenszel.odds_terms(filled, ratio)
-            estimates["homogeneity"] = contrasts.homogeneity(terms)
+            estimates["homogeneity"] = contrasts.homogeneity(terms, run)
             # The effect, if there is one, is this ratio in the direction that the analyst chose.
             directed = estimates["effects"]
             estimates["odds_ratio"] = directed[0].estimate if directed else ratio

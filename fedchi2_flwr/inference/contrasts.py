@@ -27,7 +27,7 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.inference.two_way import Pearson, TwoWay
 from fedchi2_flwr.notices import Template
-from fedchi2_flwr.stats import effects, mantel_haenszel
+from fedchi2_flwr.stats import effects, mantel_haenszel, sparse_strata
 from fedchi2_flwr.stats.effects import Effect, Homogeneity, Interval, Measure
 from fedchi2_flwr.stats.mantel_haenszel import OddsTerms
 from fedchi2_flwr.stats.tables import Counts
@@ -53,6 +53,12 @@ _NEEDS_TABLE = Template(
 NO_COMMON_ODDS = Template(
     "no-common-odds",
     "An odds ratio is left out, because zero cells in every stratum make it 0 or infinite.",
+)
+_SPARSE_FOR_HOMOGENEITY = Template(
+    "sparse-homogeneity",
+    "A Breslow–Day test is left out, because some strata have too few records in some cell for its "
+    "p-value to hold. The common odds ratio and its test do not need that.",
+    informs=True,
 )
 
 
@@ -189,15 +195,18 @@ def common_odds_ratio(confidence: float, run: FinishedRun) -> Estimator:
     return estimate
 
 
-def homogeneity(terms: OddsTerms) -> Homogeneity | None:
+def homogeneity(terms: OddsTerms, run: FinishedRun) -> Homogeneity | None:
     """Test that all strata have one odds ratio, by Breslow and Day's test with Tarone's correction.
 
     The reference is χ² with one degree of freedom fewer than the strata that have no empty margin.
-    It needs every such stratum to be well filled, which is not checked. One stratum gives None.
+    One such stratum gives None. So do strata that are too sparse for χ², with a note.
     """
     # The sites add up the number of strata in fixed point, like the other terms.
     dof = round(terms.strata) - 1
     if dof < 1:
+        return None
+    if terms.sparseness > sparse_strata.most_sparseness(dof):
+        run.warn(_SPARSE_FOR_HOMOGENEITY())
         return None
     pvalue = float(scipy.special.chdtrc(dof, terms.homogeneity))
     return Homogeneity(statistic=terms.homogeneity, pvalue=pvalue, dof=dof)

@@ -104,8 +104,8 @@ def beyond_the_plan(plan: Plan) -> Iterator[str]:
     yield "A group or subgroup that only one site has shows that site's own counts."
     if any(release.kind is Kind.PER_SITE_SUMS for release in releases):
         yield (
-            "Each site blurs its part of the sums over sites. Two analyses with such sums can "
-            "cancel the blur, and leave only a few candidates for each site's own table."
+            "Each site blurs its part of the sums over sites. Several different analyses of the "
+            "same records can still leave only a few candidates for each site's own table."
         )
     for name in _recoded_for_means(plan.question):
         yield (

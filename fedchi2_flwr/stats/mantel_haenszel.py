@@ -28,6 +28,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fedchi2_flwr.stats.sparse_strata import SIZE_WEIGHT
 from fedchi2_flwr.stats.tables import Counts, Reals
 
 # An array of Python integers, which never overflow.
@@ -50,6 +51,7 @@ class OddsTerms(NamedTuple):
     deviation: float  # Σ (a - A)
     variance: float  # Σ W
     strata: float  # how many strata added to the sums
+    sparseness: float  # how far they are from large, as `sparse_strata` defines it
 
     def log_variance(self, concordant: float, odds_ratio: float) -> float:
         """Return the variance of log ψ by Robins, Breslow and Greenland [3], given Σ ad/n.
@@ -176,6 +178,11 @@ def odds_terms(stack: Counts, odds_ratio: float) -> OddsTerms:
     fitted_cells = (fitted, row - fitted, column - fitted, d - a + fitted)
     variance = 1 / sum(1 / cell for cell in fitted_cells)
 
+    # The third cumulant is the slope of W in log ψ. A rises at the rate W, and so does the last
+    # cell, while the other two fall.
+    first, second, third, last = (cell**-2 for cell in fitted_cells)
+    squared_skewness = variance**3 * (first - second - third + last) ** 2
+
     spread_terms = (a + d + psi * (b + c)) * (a * d + psi * b * c) / n**2
     return OddsTerms(
         spread=float(spread_terms.sum() / (1 + psi)),
@@ -183,4 +190,5 @@ def odds_terms(stack: Counts, odds_ratio: float) -> OddsTerms:
         deviation=float((a - fitted).sum()),
         variance=float(np.sum(variance)),
         strata=len(varying),
+        sparseness=float((squared_skewness + SIZE_WEIGHT / (n - 1)).sum()),
     )

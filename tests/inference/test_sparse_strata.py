@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from scipy import stats
+from statsmodels.stats.contingency_tables import StratifiedTable
 
-from fedchi2_flwr import chi2_contingency
+from fedchi2_flwr import chi2_contingency, run_study
 
 # Two sites that fill the pooled table, and add nothing to the test.
 CORNERS = [[[900, 0], [0, 0]], [[0, 0], [0, 900]]]
@@ -44,3 +45,36 @@ def test_sites_that_cannot_vary_do_not_fill_a_larger_table():
 )
 def test_an_ordinary_larger_table_stays_reliable(table):
     assert chi2_contingency([table] * 4, stratify_by_site=True).reliable
+
+
+def by_site(stack):
+    return chi2_contingency(stack, stratify_by_site=True)
+
+
+def by_column(stack):
+    rows = np.array([place for place, count in np.ndenumerate(stack) for _ in range(count)])
+    sites = [dict(zip("sxy", rows[site::3].T.tolist(), strict=True)) for site in range(3)]
+    return run_study(sites, x="x", y="y", strata=["s"], method="table")
+
+
+FULL = [[[60, 40], [40, 60]]] * 3
+
+
+@pytest.mark.parametrize("test", [by_site, by_column])
+@pytest.mark.parametrize(
+    "sparse",
+    [[[[1, 1], [1, 200]]], [[[1, 0], [0, 1]], [[0, 1], [1, 0]]] * 10],
+    ids=["one rare cell", "matched pairs"],
+)
+def test_sparse_strata_beside_full_ones_get_no_test_of_homogeneity(test, sparse):
+    stack = np.array([*FULL, *sparse])
+    result = test(stack)
+    assert (result.homogeneity, result.reliable, len(result.effects)) == (None, True, 1)
+    assert "sparse-homogeneity" in {notice.code for notice in result.notices}
+
+
+@pytest.mark.parametrize("test", [by_site, by_column])
+def test_a_small_but_balanced_stratum_keeps_the_test_of_homogeneity(test):
+    stack = np.array([*FULL, [[2, 3], [3, 2]]])
+    expected = StratifiedTable(list(stack)).test_equal_odds(adjust=True)
+    assert test(stack).homogeneity.pvalue == pytest.approx(expected.pvalue, rel=0.01)

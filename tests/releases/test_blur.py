@@ -7,9 +7,12 @@ from fedchi2_flwr.releases.summands.site_strata import two_by_two_terms
 SECRET = bytes(32)
 
 
-def test_the_noise_of_a_two_by_two_table_does_not_cancel_when_its_rows_are_swapped():
-    table = np.array([[31, 50], [44, 62]])
-    first, second = (two_by_two_terms(t, 3, Blur(SECRET, t)) for t in (table, table[::-1]))
+@pytest.mark.parametrize(
+    "cells", [[[31, 50], [44, 62]], [[6, 9], [14, 21]]], ids=["any", "ad = bc"]
+)
+def test_the_noise_of_a_two_by_two_table_does_not_cancel_when_its_rows_are_swapped(cells):
+    table = np.array(cells)
+    first, second = (two_by_two_terms(t, Blur(SECRET, t)) for t in (table, table[::-1]))
     assert second == pytest.approx([-first[0], first[1], first[3], first[2]], rel=1e-12)
 
 

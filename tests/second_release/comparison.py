@@ -28,6 +28,10 @@ CORRECTIONS = {
     "opens no count below": "withholds counts below",
     # The keepers now decide whether a column has too few different numbers for its mean.
     KEEPERS_ON_MEANS: "",
+    # The sites now say whether their strata are too sparse for that test.
+    "its interval and for the Breslow–Day test": (
+        "its interval and for the Breslow–Day test, with a rough score of how sparse the strata are"
+    ),
     # A result in Python named an option of the command line.
     "See --verbose.": "See to_text(verbose=True).",
     "name it with --missing": "name it with `missing=...`",

@@ -109,7 +109,9 @@ NOT_APPROVED = {
 }
 
 # The sites add noise to these, which they derive from the keys beside their logs.
-LASTING_NOISE = "by-site", "by-site-odds", "compare"
+LASTING_NOISE = ("by-site",)
+# So they do to these, but with other draws than the release, which used one draw at several sizes.
+REDRAWN_NOISE = "by-site-odds", "compare"
 # The results of local runs pin these texts and settings, and they are long.
 _NOT_KEPT = "disclosure", "summary", "wording", "study", "warnings"
 _STARTUP_SECONDS = 120

@@ -14,12 +14,14 @@ from tests.second_release.comparison import (
     differences,
     within_keepers_noise,
     within_rounding,
+    within_sites_noise,
     without_note_on_scale,
 )
 from tests.second_release.federations import (
     ANSWERED,
     LASTING_NOISE,
     NOT_APPROVED,
+    REDRAWN_NOISE,
     RULED_OUT,
     log_of,
     numbers,
@@ -65,6 +67,8 @@ def assert_gives_the_recorded_numbers(federation, name):
     old = recorded(federation)[name]["result"]
     new = without_note_on_scale(numbers(federation, name))
     close = within_rounding if name in LASTING_NOISE else within_keepers_noise
+    if name in REDRAWN_NOISE:
+        close = within_sites_noise
     assert differences(old, new, close, federations.random_fields(name)) == []
 
 

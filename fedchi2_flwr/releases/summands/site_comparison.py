@@ -13,6 +13,7 @@ from typing_extensions import override
 from fedchi2_flwr.errors import Fault, InputError, MessageError, RecordsError, TooFewRecordsError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.composition import Decoded
+from fedchi2_flwr.releases.protections.blurred.blur import BlurredTerm
 from fedchi2_flwr.releases.protections.blurred.blurred_sum import BlurFor, BlurredSummand
 from fedchi2_flwr.releases.protections.sealed.sealed_sum import STATISTIC
 from fedchi2_flwr.releases.scope import Scope, Subtotal
@@ -84,7 +85,8 @@ class SiteDeviation(BlurredSummand):
         term = np.atleast_1d(pearson(own[:, filled], expected))
         encoding = self._fixed_point(scope)
         half_a_step = 2.0 ** (-encoding.bits - 1)
-        (encoded,) = encoding.encode(blur_for(own).within(term, half_a_step))
+        blur = blur_for(own).apart(BlurredTerm.COMPARISON, size=encoding.bits)
+        (encoded,) = encoding.encode(blur.within(term, half_a_step))
         return np.array([encoded, 1, (expected < 5).sum(), (expected < 1).sum()])
 
     @override

@@ -3,6 +3,9 @@
 A site's terms of both depend on the common odds ratio, Σ ad/n over Σ bc/n. So there are two rounds.
 The prelude, `DiagonalProducts`, opens those two sums, and the server announces them. `SiteOdds`
 then sends all that `SiteStrata` does, followed by the `OddsTerms` of each 2×2 table.
+
+The last two terms share a word. The number of strata is its whole part, and their sparseness, which
+is rounded to a few steps, is in its lowest bits.
 """
 
 import math
@@ -15,17 +18,19 @@ from typing_extensions import override
 from fedchi2_flwr import limits
 from fedchi2_flwr.errors import MessageError
 from fedchi2_flwr.notices import Notice, Template
-from fedchi2_flwr.releases.protections.blurred.blur import Blur
+from fedchi2_flwr.releases.protections.blurred.blur import Blur, BlurredTerm
 from fedchi2_flwr.releases.protections.blurred.blurred_sum import BlurFor, BlurredSummand
 from fedchi2_flwr.releases.scope import Scope, Subtotal
 from fedchi2_flwr.releases.summands.site_strata import (
     SiteStrata,
     StrataSums,
+    deviation_noise,
     fixed_point,
     informative_strata,
     two_by_two_terms,
 )
-from fedchi2_flwr.stats.mantel_haenszel import OddsTerms, diagonals, odds_terms
+from fedchi2_flwr.stats.mantel_haenszel import OddsTerms, odds_terms
+from fedchi2_flwr.stats.sparse_strata import most_sparseness
 from fedchi2_flwr.stats.tables import Counts, Reals
 from fedchi2_flwr.study.question import Question, SiteCounts, Table
 
@@ -36,7 +41,11 @@ _NOISE = 1e-3
 _AMPLE_RECORDS_BY_SITES = {3: 250, 4: 60, 5: 25}
 ROUGH_NOISE = 0.15
 
+# A site rounds its sparseness to a multiple of this, so that the digits say little of its table.
+_SPARSENESS_STEP = 1 / 8
+
 _TERM_COUNT = len(OddsTerms._fields)
+_WORD_COUNT = _TERM_COUNT - 1
 _PRELUDE_COUNT = 3
 
 _ODDS_AND_RECORDS = Template(
@@ -46,7 +55,8 @@ _ODDS_AND_RECORDS = Template(
 )
 _ODDS_TERMS = Template(
     "odds-terms",
-    "five sums for its interval and for the Breslow–Day test",
+    "five sums for its interval and for the Breslow–Day test, with a rough score of how sparse the "
+    "strata are",
     brief="sums over the sites",
 )
 
@@ -71,7 +81,7 @@ class DiagonalProducts(BlurredSummand):
         for stack in site.stacks(_two_by_two_tables(scope)):
             products = np.zeros(2)
             for stratum in informative_strata(stack):
-                products += two_by_two_terms(stratum, 1, blur_for(stratum))[2:]
+                products += two_by_two_terms(stratum, blur_for(stratum))[2:]
             values += [stack.sum(), *fixed_point(scope.quorum.started).encode(products)]
         return np.array(values, np.int64)
 
@@ -85,34 +95,30 @@ class SiteOdds(SiteStrata):
 
     @override
     def length(self, scope: Scope) -> int:
-        return super().length(scope) + _TERM_COUNT * len(_two_by_two_tables(scope))
+        return super().length(scope) + _WORD_COUNT * len(_two_by_two_tables(scope))
 
     @override
     def blurred_values(self, scope: Scope, site: SiteCounts, blur_for: BlurFor) -> Counts:
         parts = [super().blurred_values(scope, site, blur_for)]
-        bound = limits.MAX_RECORDS_PER_STRATUM
         for table, common in _announced_odds(scope).items():
             (stack,) = site.stacks([table])
-            strata_in_all = scope.clients * len(stack)
             # A virtual site has no secret, and nothing to hide from the analyst.
             in_full = common.has_ample_records or site.secret is None
             terms = np.zeros(_TERM_COUNT)
             if common.ratio:
                 for stratum in informative_strata(stack):
-                    blur = blur_for(stratum)
-                    terms += _blurred_terms(stratum, common.ratio, in_full, strata_in_all, blur)
-            parts.append(fixed_point(scope.clients).encode(terms.clip(-bound, bound)))
+                    terms += _blurred_terms(stratum, common.ratio, in_full, blur_for(stratum))
+            parts.append(_encoded(OddsTerms(*terms), scope.clients, len(stack)))
         return np.concatenate(parts)
 
     @override
     def decode(self, total: Subtotal) -> list[StrataSums]:
         scope = total.scope
         sums = dict(zip(scope.tables, super().decode(total), strict=True))
-        reals = fixed_point(scope.clients).decode(total.plain[super().length(scope) :])
-        lines = reals.reshape(-1, _TERM_COUNT).tolist()
-        for (table, common), terms in zip(_announced_odds(scope).items(), lines, strict=True):
+        lines = total.plain[super().length(scope) :].reshape(-1, _WORD_COUNT)
+        for (table, common), words in zip(_announced_odds(scope).items(), lines, strict=True):
             if common.ratio:
-                sums[table] = replace(sums[table], odds_terms=OddsTerms(*terms))
+                sums[table] = replace(sums[table], odds_terms=_decoded(words, scope.clients))
         return list(sums.values())
 
 
@@ -138,22 +144,37 @@ def _announced_odds(scope: Scope) -> dict[Table, _AnnouncedOdds]:
     }
 
 
-def _blurred_terms(
-    stratum: Counts, ratio: float, in_full: bool, strata_in_all: int, blur: Blur
-) -> Reals:
+def _blurred_terms(stratum: Counts, ratio: float, in_full: bool, blur: Blur) -> Reals:
     """Return one stratum's `OddsTerms`. Unless `in_full`, all but the interval's term are zero."""
-    # The first numbers of this stream went into the test's own terms, so they are skipped.
-    two_by_two_terms(stratum, strata_in_all, blur)
     terms = odds_terms(stratum[None], ratio)
     if not in_full:
-        rough = blur.in_proportion(np.array(terms[:1]), ROUGH_NOISE)
+        rough = blur.apart(BlurredTerm.ROUGH_ODDS).in_proportion(np.array(terms[:1]), ROUGH_NOISE)
         return np.append(rough, np.zeros(_TERM_COUNT - 1))
+    fine = blur.apart(BlurredTerm.FINE_ODDS)
     # Tarone's correction is small, so its two sums, the third and the fourth, can be rough. The
-    # fifth term counts the strata, and stays exact.
-    proportions = np.array([_NOISE, _NOISE / 2, 0, 10 * _NOISE, 0])
-    values: Reals = np.array(terms) * (1 + proportions * blur.uniform((_TERM_COUNT,)))
-    # The third is a deviation, so it is blurred as `two_by_two_terms` blurs its own.
-    ad, bc = diagonals(stratum[None])
-    sign = 1 if ad >= bc else -1
-    values[2] += sign * _NOISE * math.sqrt(terms.variance / strata_in_all) * blur.uniform(())
+    # last two terms are opened as whole numbers.
+    proportions = np.array([_NOISE, _NOISE / 2, 0, 10 * _NOISE, 0, 0])
+    values: Reals = np.array(terms) * (1 + proportions * fine.uniform((_TERM_COUNT,)))
+    values[2] += deviation_noise(stratum, terms.variance, _NOISE, fine)
     return values
+
+
+def _encoded(terms: OddsTerms, clients: int, layers: int) -> Counts:
+    """Return a site's words for one table."""
+    encoding = fixed_point(clients)
+    bound = limits.MAX_RECORDS_PER_STRATUM
+    words = encoding.encode(np.clip(terms[:_WORD_COUNT], -bound, bound))
+    # This many steps rule the test out on their own, so more would only describe the site.
+    decisive = math.ceil(most_sparseness(clients * layers) / _SPARSENESS_STEP)
+    # The sites' steps must not carry into the number of strata.
+    room = (2**encoding.bits - 1) // clients
+    words[-1] += round(min(decisive, room, terms.sparseness / _SPARSENESS_STEP))
+    return words
+
+
+def _decoded(words: Counts, clients: int) -> OddsTerms:
+    """Return one table's sums, from the total of the sites' words."""
+    encoding = fixed_point(clients)
+    spread, squares, deviation, variance = encoding.decode(words[:-1]).tolist()
+    strata, steps = divmod(int(words[-1]), 2**encoding.bits)
+    return OddsTerms(spread, squares, deviation, variance, strata, steps * _SPARSENESS_STEP)

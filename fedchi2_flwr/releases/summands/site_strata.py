@@ -22,7 +22,7 @@ from fedchi2_flwr import limits
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.composition import Decoded
-from fedchi2_flwr.releases.protections.blurred.blur import Blur
+from fedchi2_flwr.releases.protections.blurred.blur import Blur, BlurredTerm
 from fedchi2_flwr.releases.protections.blurred.blurred_sum import BlurFor, BlurredSummand
 from fedchi2_flwr.releases.scope import Scope, Subtotal, split_by_lengths
 from fedchi2_flwr.releases.summands.margins import MARGINALS, flat_marginals, layer_marginals
@@ -31,9 +31,9 @@ from fedchi2_flwr.stats.mantel_haenszel import OddsTerms, spread
 from fedchi2_flwr.stats.tables import Counts, Reals, degrees_of_freedom, expected_counts
 from fedchi2_flwr.study.question import Block, Question, SiteCounts, Table
 
-# How far each site blurs its terms. Together they move the statistic by at most 0.2% or 0.001, and
-# the odds ratio by at most 0.2%. The first two are proportions, and the last is in standard
-# deviations.
+# How far each site blurs its terms. Together they move the statistic by up to about 0.2% or
+# 0.001, and the odds ratio by at most 0.2%. The first two are proportions, and the last is in
+# standard deviations.
 _VARIANCE_NOISE = 8e-4
 _ODDS_NOISE = 9e-4
 _DEVIATION_NOISE = 3.5e-4
@@ -109,12 +109,8 @@ class SiteStrata(BlurredSummand):
         parts = []
         for block, stack in zip(scope.blocks, site.stacks(self.tables), strict=True):
             terms = np.zeros(sum(_term_lengths(block)))
-            strata_in_all = scope.clients * block.layers
             for stratum in informative_strata(stack):
-                if stratum.shape == (2, 2):
-                    terms += two_by_two_terms(stratum, strata_in_all, blur_for(stratum))
-                else:
-                    terms += _general_terms(stratum, blur_for(stratum))
+                terms += _stratum_terms(stratum, blur_for(stratum))
             parts.append(flat_marginals([stack.sum(axis=0, keepdims=True)]))
             parts.append(fixed_point(scope.clients).encode(terms))
         return np.concatenate(parts)
@@ -165,7 +161,22 @@ def fixed_point(clients: int) -> FixedPoint:
     return FixedPoint.for_sum(limits.MAX_RECORDS_PER_STRATUM, clients)
 
 
-def two_by_two_terms(stratum: Counts, strata_in_all: int, blur: Blur) -> Reals:
+def orientation(stratum: Counts) -> int:
+    """Return the sign of ad - bc, which tells a 2×2 stratum from the one with its rows swapped."""
+    (a, b), (c, d) = stratum.tolist()
+    return int(a * d > b * c) - int(a * d < b * c)
+
+
+def deviation_noise(stratum: Counts, variance: float, most: float, blur: Blur) -> float:
+    """Draw the noise for a 2×2 stratum's first cell. Swapping the levels only mirrors it.
+
+    Over three strata it adds up to at most `most` standard deviations of the cells' total. Over any
+    number, that is three standard deviations of the noise.
+    """
+    return orientation(stratum) * most * math.sqrt(variance / 3) * float(blur.uniform(()))
+
+
+def two_by_two_terms(stratum: Counts, blur: Blur) -> Reals:
     """Return the blurred d, V, ad/n and bc/n of the stratum [[a, b], [c, d]]."""
     rows = stratum.sum(axis=1)
     columns = stratum.sum(axis=0)
@@ -173,20 +184,37 @@ def two_by_two_terms(stratum: Counts, strata_in_all: int, blur: Blur) -> Reals:
     variance = np.atleast_1d((rows / n).prod() * columns.astype(float).prod() / (n - 1))
     variance = blur.in_proportion(variance, _VARIANCE_NOISE)
 
-    # The noise is drawn for the heavier diagonal, so that swapping the levels only mirrors it.
-    diagonals = stratum[0] / n * stratum[1, ::-1]
-    sign = 1 if diagonals[0] >= diagonals[1] else -1
     deviation = (stratum - expected_counts(rows, columns))[0, :1]
-    # The roots of m variances add up to at most the root of m times their sum. So over all strata,
-    # this noise stays within _DEVIATION_NOISE standard deviations of the total.
-    most = _DEVIATION_NOISE * math.sqrt(variance[0] / strata_in_all)
-    deviation = sign * blur.within(sign * deviation, most)
-    diagonals = blur.in_proportion(diagonals[::sign], _ODDS_NOISE)[::sign]
+    deviation += deviation_noise(
+        stratum, variance[0], _DEVIATION_NOISE, blur.apart(BlurredTerm.DEVIATION)
+    )
+
+    # Earlier releases used the first of these draws at many sizes, so it must stay unused.
+    _, heavier, lighter = blur.uniform((3,))
+    # The draws go to the diagonals by weight, so that swapping the levels only swaps them.
+    by_orientation = {1: (heavier, lighter), 0: (heavier, heavier), -1: (lighter, heavier)}
+    noise = np.array(by_orientation[orientation(stratum)])
+    diagonals = stratum[0] / n * stratum[1, ::-1] * (1 + _ODDS_NOISE * noise)
     return np.concatenate([deviation, variance, diagonals])
 
 
+def _stratum_terms(stratum: Counts, blur: Blur) -> Reals:
+    """Return a stratum's blurred terms. Empty levels change their places, and not their noise."""
+    if stratum.shape == (2, 2):
+        return two_by_two_terms(stratum, blur)
+    filled = np.ix_(stratum.any(axis=1), stratum.any(axis=0))
+    if stratum[filled].shape != (2, 2):
+        return _general_terms(stratum, blur)
+    deviation, variance, _, _ = two_by_two_terms(stratum[filled], blur)
+    signs = np.zeros(stratum.shape)
+    signs[filled] = [[1, -1], [-1, 1]]
+    free_signs = signs[:-1, :-1].ravel()
+    covariance = variance * np.outer(free_signs, free_signs)
+    return np.append(deviation * free_signs, covariance[np.triu_indices(len(covariance))])
+
+
 def _general_terms(stratum: Counts, blur: Blur) -> Reals:
-    """Return the blurred d and upper triangle of V, for a stratum larger than 2×2.
+    """Return the blurred d and upper triangle of V, for a stratum that fills more than 2×2.
 
     V is n² / (n - 1) times the Kronecker product of two multinomial covariances, with the row
     shares p and the column shares q. Those are blurred, and not the entries of V, so that a

@@ -1,13 +1,24 @@
 """A stream of noise that is the same whenever a site has the same counts."""
 
+import copy
 import math
 import os
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from fedchi2_flwr.secagg.primitives import KEY_BYTES, Use, derive, keystream
 from fedchi2_flwr.stats.tables import Counts, Reals
+
+
+class BlurredTerm(IntEnum):
+    """The terms that have a stream of their own. A number is never changed, nor used again."""
+
+    DEVIATION = 1
+    FINE_ODDS = 2
+    ROUGH_ODDS = 3
+    COMPARISON = 4
 
 
 class Blur:
@@ -21,7 +32,15 @@ class Blur:
         if counts is not None:
             # Sorted and without zeros, so that reordered or empty levels draw no new noise.
             context = np.sort(counts[counts > 0]).astype("<i8").tobytes()
-        self._stream = keystream(derive(secret or os.urandom(KEY_BYTES), context, Use.BLUR))
+        self._secret = secret or os.urandom(KEY_BYTES)
+        self._context = context
+        self._stream = keystream(derive(self._secret, context, Use.BLUR))
+
+    def apart(self, term: BlurredTerm, size: int = 0) -> "Blur":
+        """Start an independent stream for the same counts. `size` numbers the term's sizes."""
+        other = copy.copy(self)
+        other._stream = keystream(derive(self._secret, self._context, Use.BLUR, term, size))
+        return other
 
     def uniform(self, shape: tuple[int, ...]) -> Reals:
         """Draw the stream's next numbers, which are uniform between -1 and 1."""
