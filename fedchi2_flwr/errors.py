@@ -63,6 +63,10 @@ class Fault(Enum):
         "a column seems to spell one level in two ways, such as F and female (join them with "
         "`aliases`)"
     )
+    NOT_COUNTS = (
+        "a Poisson model's outcome has a negative number or a fraction, or its exposure has a "
+        "number that is not above 0 (to leave those records out, use `where`)"
+    )
 
 
 class RecordsError(SiteError):

@@ -37,6 +37,10 @@ MAX_SEALED_STRATIFIED_DOF = 200
 # The keepers' work, which is dof² (strata + dof) for each table.
 MAX_SEALED_STRATIFIED_WORK = 10**7
 
+# Models. The keepers' work grows with the cube of the coefficients.
+MAX_COEFFICIENTS = 100
+MAX_RECORDS_IN_A_MODEL = 10**9
+
 # Files of records.
 MAX_HEADER_ROW = 100_000
 MAX_LINE_CHARACTERS = 2**24

@@ -30,6 +30,7 @@ from fedchi2_flwr.releases.rounds import Round, Total
 from fedchi2_flwr.releases.summands.cells import PooledCounts
 from fedchi2_flwr.releases.summands.stable_projection import ProjectionValues
 from fedchi2_flwr.secagg import wide
+from fedchi2_flwr.secagg.calculator.plain_run import PlainCalculator
 from fedchi2_flwr.secagg.paillier import PrivateKey as PaillierKey
 from fedchi2_flwr.secagg.primitives import keystream, mask_stream
 from fedchi2_flwr.secagg.vectors import Vectors, apply_masks
@@ -72,8 +73,10 @@ def run_unmasked(arrays: Iterable[ArrayLike], dropped: Iterable[int] = (), **set
     lost = set(dropped)
     finishers = [source for client, source in enumerate(sources) if client not in lost]
 
+    calculator = PlainCalculator()
+
     def add_up(current: Round) -> Total:
-        return plain_total(current, finishers if current.is_last else sources)
+        return plain_total(current, finishers if current.is_past_preludes else sources, calculator)
 
     quorum = study.common.participation.quorum(len(sources))
     result = Runner(study.simulated(), quorum).run(add_up)

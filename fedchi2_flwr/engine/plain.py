@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from fedchi2_flwr.releases.rounds import Round, Total
-from fedchi2_flwr.secagg import range_check, squaring
+from fedchi2_flwr.secagg import range_check, squaring, wide
+from fedchi2_flwr.secagg.calculator.plain_run import PlainCalculator
 from fedchi2_flwr.secagg.keeper_steps import KeeperStep, StepInput, open_sealed
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.study.question import Source
@@ -18,8 +19,13 @@ from fedchi2_flwr.wire import messages as m
 _STAND_IN_KEEPERS = (0, 1, 2)
 
 
-def plain_total(current: Round, sources: Sequence[Source]) -> Total:
-    """Return what a secure round would open of the sources' values."""
+def plain_total(
+    current: Round, sources: Sequence[Source], calculator: PlainCalculator | None = None
+) -> Total:
+    """Return what a secure round would open of the sources' values.
+
+    A program can keep values from one round to the next, so its rounds need the same `calculator`.
+    """
     total = Vectors.zeros(current.layout)
     for source in sources:
         total.add(current.contribute(source))
@@ -27,7 +33,11 @@ def plain_total(current: Round, sources: Sequence[Source]) -> Total:
     current.raise_if_flagged(plain)
     ask = partial(_answer_in_clear, current)
     checked, squares = open_sealed(current, total, _STAND_IN_KEEPERS, ask)
-    return Total(plain, total.sealed, checked, squares, len(sources), keepers=0)
+    openings: tuple[bytes, ...] = ()
+    if calculation := current.calculation:
+        limbs = wide.to_integers(total.sealed[:, -calculation.length :])
+        openings = (calculator or PlainCalculator()).calculate(calculation, limbs)
+    return Total(plain, total.sealed, checked, squares, len(sources), 0, openings)
 
 
 def _answer_in_clear(

@@ -9,8 +9,10 @@ A study is a fixed sequence of secure sums, called rounds, which follows from it
 2. The *preludes*, if some release has one, open what the sites need to know for their last upload.
    A sketch, for example, needs the pooled marginals.
 3. The *releases* of all analyses share the last round, so that they cover the same sites.
+4. *Follow-up* rounds, if a release is a program that needs more sums, such as a model's steps. They
+   cover those same sites.
 
-Between 1 and 2 each analysis may refuse the levels, before any count is asked for. After 3 each
+Between 1 and 2 each analysis may refuse the levels, before any count is asked for. After 4 each
 draws its conclusion, and the runner adds what holds for the whole run: who took part, what was
 disclosed, and the warnings about the data.
 
@@ -128,7 +130,10 @@ class Runner:
             request = current.following(total)
 
         current, total = yield from self._open(request)
-        opened = current.split(total)
+        latest, latest_total = current, total
+        while not latest.ends_with(latest_total):
+            latest, latest_total = yield from self._open(latest.following(latest_total))
+        opened = current.split(replace(total, openings=latest_total.openings))
         shared_fields = self._shared_fields(request, total)
         results = []
         for analysis, place, tables in zip(

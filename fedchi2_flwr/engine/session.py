@@ -14,15 +14,16 @@ in only one. So whether a round can be repeated depends on what has been opened:
     keepers dropped out after unmasking  the plain values    repeats, if so many clients are gone
                                                              that they make a sum of their own
     keepers dropped out from `Unseal` on perhaps the counts  stops
+    any site left during a calculation   some of its stages  stops
 
 A site whose policy compares sums (`min-difference`) also refuses an unsafe repeat by itself. Any
 other site relies on the server to keep to this table.
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -32,10 +33,11 @@ from fedchi2_flwr.errors import DropoutError, FedChi2Error, MessageError, Refusa
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases import slots
 from fedchi2_flwr.releases.rounds import Offer, Round, Total
+from fedchi2_flwr.secagg.calculator.workings import calculate
 from fedchi2_flwr.secagg.duties import KeeperDraw
 from fedchi2_flwr.secagg.graph import Sharing
 from fedchi2_flwr.secagg.keeper_steps import UNSEAL, KeeperStep, StepInput, open_sealed
-from fedchi2_flwr.secagg.sealing import KeepersLostError
+from fedchi2_flwr.secagg.sealing import MIN_KEEPERS, KeepersLostError
 from fedchi2_flwr.secagg.sum_server import Exchange, Server, TooFewKeepersError
 from fedchi2_flwr.study.study_wide import Participation
 from fedchi2_flwr.text import printable
@@ -147,6 +149,9 @@ class Session:
         self._silent = 0
         self._keepers_lost: KeepersLostError | None = None
 
+        # The keepers a, b and c of a calculation, once it has begun.
+        self._trio: tuple[int, ...] = ()
+
     @property
     def included(self) -> set[int]:
         """The nodes whose values are in the latest sum."""
@@ -213,6 +218,8 @@ class Session:
         server = self._server
         if server is None:
             server = self._set_up(self.nodes, current)
+        elif current.is_follow_up:
+            return self._follow_up(server, current)
         elif current.request.growth > self._growth:
             server = self._set_up(server.present, current)
         self._growth = current.request.growth
@@ -226,6 +233,20 @@ class Session:
                 self._allow_repeat(server, error)
             server = self._set_up(server.present - self._refusals.keys(), current)
         raise DropoutError(f"too few keepers or sites stayed in each of {_ATTEMPTS} attempts")
+
+    def _follow_up(self, server: Server, current: Round) -> Total:
+        """Run a further sum of a calculation. The sites unmask it only if none is missing."""
+        before = set(server.included)
+        self._exchange(server.collect(current.layout, binds=True), codec.encode(current.request))
+        if gone := before - server.present:
+            raise DropoutError(
+                f"{len(gone)} site(s) left before the answer was found, and every step towards it "
+                "must cover the same sites; run the study again"
+            )
+        unmask = server.unmask()
+        self.unmaskings += 1
+        self._exchange(unmask, final=True)
+        return self._open(server, current)
 
     def _allow_repeat(self, server: Server, error: KeepersLostError) -> None:
         """The difference of the two sums is itself a sum, so it must be as large as any other."""
@@ -319,9 +340,37 @@ class Session:
             raise MessageError("the masks do not cancel, so a reply belongs to another sum")
         current.raise_if_flagged(plain)
         ask = partial(self._ask_keepers, server)
-        checked, squares = open_sealed(current, total, server.keepers_in_random_order(), ask)
+        in_order = self._trio or server.keepers_in_random_order()
+        checked, squares = open_sealed(current, total, in_order, ask)
         keepers = len(server.keepers) if current.layout.sealed else 0
-        return Total(plain, total.sealed, checked, squares, len(server.included), keepers)
+        opened = Total(plain, total.sealed, checked, squares, len(server.included), keepers)
+        if current.calculation is None:
+            return opened
+        self._trio = self._trio or self._choose_trio(server, in_order)
+        openings = calculate(
+            current.calculation, total, self._trio, partial(self._ask_trio, server)
+        )
+        opened = replace(opened, openings=openings)
+        if current.ends_with(opened):
+            # Only now can the sites know that no further sum will come.
+            self.exchanges += 1
+            self._close()
+        return opened
+
+    def _choose_trio(self, server: Server, in_order: Sequence[int]) -> tuple[int, ...]:
+        present = [keeper for keeper in in_order if keeper in server.present]
+        if len(present) < MIN_KEEPERS:
+            raise KeepersLostError.leaving(len(present))
+        return tuple(present[:MIN_KEEPERS])
+
+    def _ask_trio(
+        self, server: Server, messages: Mapping[int, m.Calculate]
+    ) -> dict[int, m.Calculated]:
+        replies: dict[int, m.Calculated] = {}
+        self._exchange(server.ask_trio(messages, replies), final=True)
+        if len(replies) < len(messages):
+            raise DropoutError("a keeper left before the answer was found; run the study again")
+        return replies
 
     def _ask_keepers(
         self, server: Server, step: KeeperStep, given: StepInput

@@ -11,6 +11,8 @@ for a study, pass on what the sites sign, and add up their uploads:
     collect, again     all sites' uploads, in a later round  its masked values
     the keepers'       all uploads, and then the keepers'    see `secagg.keeper_steps`
                        replies to the step before
+    calculate          the same                              see `secagg.calculator.workings`
+    collect, again     what keeper c opened, for a program   its masked values
 
 Every site must finish. If one refuses or is silent there is no result. A transport may send the
 same bytes again, but no step is ever made anew.
@@ -41,6 +43,8 @@ from fedchi2_flwr.federation.transcript import Transcript
 from fedchi2_flwr.releases.rounds import Round, Total
 from fedchi2_flwr.results.kinds import AnalysisResult, AnyResult
 from fedchi2_flwr.secagg import primitives as p
+from fedchi2_flwr.secagg.calculator.calculation import Calculation, Openings
+from fedchi2_flwr.secagg.calculator.workings import calculate
 from fedchi2_flwr.secagg.keeper_steps import KeeperStep, StepInput, open_sealed
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.text import joined, printable
@@ -225,7 +229,7 @@ class Inquiry:
                 self._keep_channels_to(self.terms.keepers if current.layout.sealed else ())
         total, _ = self._transcript.add_up(uploads, current)
 
-        if not current.is_last:
+        if not current.is_past_preludes:
             self._transcript.extend(uploads)
             self._evidence = uploads
         elif current.layout.sealed:
@@ -269,9 +273,39 @@ class Inquiry:
 
         checked, squares = open_sealed(current, total, self.terms.keeper_ids, ask)
         self._used_keepers = True
-        self._keep_channels_to(())
         opened = self._transcript.open_total(total)
-        return replace(opened, checked=checked, squares=squares, keepers=len(names))
+        opened = replace(opened, checked=checked, squares=squares, keepers=len(names))
+        if current.calculation is None:
+            self._keep_channels_to(())
+            return opened
+        opened = replace(opened, openings=self._calculate(current.calculation, total, uploads_due))
+        if current.ends_with(opened):
+            # Only now can the sites know that no further sum will come.
+            self._exchanges += 1
+            self._close()
+            self._keep_channels_to(())
+        return opened
+
+    def _calculate(
+        self, calculation: Calculation, total: Vectors, uploads_due: dict[str, list[Signed]]
+    ) -> Openings:
+        """Take the keepers through a sum's stages. Keeper c's last reply is the next evidence."""
+        keepers = self.terms.keepers
+        self._evidence = []
+
+        def ask(_: Mapping[int, m.Calculate]) -> dict[int, m.Calculated]:
+            evidence = {}
+            for name in keepers:
+                from_fellows = [signed for signed in self._evidence if signed.signer != name]
+                evidence[name] = uploads_due.pop(name, []) + from_fellows
+            self._evidence = self._step("calculate", evidence)
+            replies = self._transcript.verified(self._evidence, keepers, m.Calculated)
+            return dict(zip(self.terms.keeper_ids, replies, strict=True))
+
+        openings = calculate(calculation, total, self.terms.keeper_ids, ask)
+        self._evidence = self._evidence[-1:]
+        self._transcript.extend(self._evidence)
+        return openings
 
     def _step(self, name: StepName, evidence: Mapping[str, list[Signed]]) -> list[Signed]:
         """Send some sites a step, each with its own evidence, and return their signed replies."""

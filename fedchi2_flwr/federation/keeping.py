@@ -13,6 +13,9 @@ from fedchi2_flwr.federation.roster import site_id
 from fedchi2_flwr.federation.transcript import Transcript
 from fedchi2_flwr.releases.rounds import Round
 from fedchi2_flwr.secagg import keeper, sealing
+from fedchi2_flwr.secagg.calculator.calculation import Calculation
+from fedchi2_flwr.secagg.calculator.keeper_memory import Workings
+from fedchi2_flwr.secagg.calculator.workings import instruction_for, take_exchange
 from fedchi2_flwr.secagg.keeper_steps import KeeperStep, StepInput
 from fedchi2_flwr.secagg.sealing import KeeperSecrets, Seal
 from fedchi2_flwr.secagg.vectors import Vectors
@@ -24,15 +27,29 @@ SUM_INDEX = 0
 
 
 class Keeping:
-    """One keeper's work on the sealed sum of a run's last round."""
+    """One keeper's work on the sealed sum of a round.
 
-    def __init__(self, transcript: Transcript, current: Round, secrets: KeeperSecrets) -> None:
+    Attributes
+    ----------
+    workings
+        What it carries through a calculation, from the round before and into the next.
+    """
+
+    def __init__(
+        self,
+        transcript: Transcript,
+        current: Round,
+        secrets: KeeperSecrets,
+        workings: Workings | None = None,
+    ) -> None:
         self._transcript = transcript
         self._round = current
         self._keepers = transcript.terms.keeper_ids
         self._seal = Seal(secrets, SUM_INDEX, tuple(sorted(self._keepers)))
         self._progress = keeper.begin(secrets.me, self._keepers)
         self._total: Vectors | None = None
+        self.workings = workings
+        self._last_calculated: m.Calculated | None = None
 
     @property
     def steps_left(self) -> list[KeeperStep]:
@@ -42,16 +59,35 @@ class Keeping:
     def take(self, evidence: Sequence[Signed]) -> m.KeeperReply:
         """Take the next step. The first brings every site's upload, ahead of other evidence."""
         step = self.steps_left[0]
-        terms = self._transcript.terms
-        if self._total is None:
-            uploads = evidence[: len(terms.sites)]
-            evidence = evidence[len(terms.sites) :]
-            self._total = self._add_up(uploads)
-
-        given = StepInput(self._keepers, self._total, self._verified(evidence, step.after))
+        total, evidence = self._total_and_rest(evidence)
+        given = StepInput(self._keepers, total, self._verified(evidence, step.after))
         instruction = step.build(given, self._progress.role)
         self._progress, reply = keeper.take(self._seal, self._progress, self._round, instruction)
         return reply
+
+    def calculate(self, evidence: Sequence[Signed], calculation: Calculation) -> m.Calculated:
+        """Take the next exchange of the calculation, given the other two's replies to the last."""
+        total, evidence = self._total_and_rest(evidence)
+        me = self._seal.me
+        replies = {me: self._last_calculated} if self._last_calculated else {}
+        keepers = self._transcript.terms.keepers
+        fellows = [name for name in keepers if site_id(name) != me] if replies else []
+        verified = self._transcript.verified(evidence, fellows, m.Calculated)
+        replies |= dict(zip(map(site_id, fellows), verified, strict=True))
+
+        instruction = instruction_for(me, self._keepers, calculation, total, replies)
+        self.workings, reply = take_exchange(
+            self._seal, self.workings, calculation, total.layout.sealed, instruction
+        )
+        self._last_calculated = reply
+        return reply
+
+    def _total_and_rest(self, evidence: Sequence[Signed]) -> tuple[Vectors, Sequence[Signed]]:
+        if self._total is None:
+            sites = len(self._transcript.terms.sites)
+            self._total = self._add_up(evidence[:sites])
+            evidence = evidence[sites:]
+        return self._total, evidence
 
     def _verified(
         self, evidence: Sequence[Signed], earlier: KeeperStep | None

@@ -11,6 +11,8 @@ mask off, so there is nothing that an analyst could gain by calling a site gone.
     collect     every site's Hello             its masked values for the first round
     collect     every site's Upload            those for the next round, if there is one
     tag, ...    see `keeping`                  a keeper's reply, if it is a keeper
+    calculate   see `keeping`                  the same, for each exchange of a calculation
+    collect     what keeper c has opened       its values for the calculation's next sum
 
 The analyst sends no request for a round. The site derives it from the plan that it approved and
 from the total of the round before, which it adds up itself. A site takes the steps in this order
@@ -45,6 +47,8 @@ from fedchi2_flwr.wire.federation_messages import (
 # How many of the analyst's timeouts a site waits for its next step. A keeper can sit out an
 # exchange, and the analyst needs time between two.
 _TIMEOUTS_TO_WAIT = 3
+# While the keepers calculate, another site sits out many exchanges. Few take a whole timeout.
+_TIMEOUTS_FOR_A_CALCULATION = 10
 
 
 def patience_with(request: StudyRequest) -> float:
@@ -80,6 +84,9 @@ class SiteRun:
         self._is_closed = False
         self.patience = patience_with(request)
         self._timeout = request.timeout
+        if terms.plan.programs and name not in terms.keepers:
+            self.patience *= _TIMEOUTS_FOR_A_CALCULATION
+            self._timeout *= _TIMEOUTS_FOR_A_CALCULATION
         self._last_heard = time.monotonic()
 
         self.terms = terms
@@ -93,7 +100,7 @@ class SiteRun:
     @property
     def is_over(self) -> bool:
         """Whether the site has taken its last step, or has waited too long for the next."""
-        return self._step_due is None or time.monotonic() - self._last_heard > self.patience
+        return not self._steps_due or time.monotonic() - self._last_heard > self.patience
 
     @property
     def seconds_overdue(self) -> float:
@@ -105,36 +112,49 @@ class SiteRun:
         if step.name == "close":
             self._is_closed = True
             return m.Close()
-        if step.name != self._step_due:
+        if step.name not in self._steps_due:
             raise MessageError(f"step {step.name!r} is out of order")
         reply: Statement
-        if self._keeping:
-            reply = self._keeping.take(step.evidence)
-        else:
+        if self._keeping is None or step.name == "collect":
             self.round = self._next_round(step.evidence)
             reply = self._upload(self.round, contribute(self.round))
+        elif step.name == "calculate" and self.round and self.round.calculation:
+            reply = self._keeping.calculate(step.evidence, self.round.calculation)
+        else:
+            reply = self._keeping.take(step.evidence)
         self._last_heard = time.monotonic()
         return reply
 
     @property
-    def _step_due(self) -> StepName | None:
+    def _steps_due(self) -> tuple[StepName, ...]:
         if self._is_closed:
-            return None
-        if self.round is None or not self.round.is_last:
-            return "collect"
+            return ()
         if self._keeping and self._keeping.steps_left:
-            return self._keeping.steps_left[0].name
-        return None
+            return (self._keeping.steps_left[0].name,)
+        if self.round and self.round.is_last:
+            return ()
+        # A keeper learns only from the evidence whether the calculation needs another sum.
+        return ("calculate", "collect") if self._keeping else ("collect",)
 
     def _next_round(self, evidence: Sequence[Signed]) -> Round:
         if self.round is None:
             self._agree_on_secrets(evidence)
             request = Request()
+        elif self.round.calculation:
+            request = self.round.follow_up(self._openings(evidence))
         else:
             total, _ = self.transcript.add_up(evidence, self.round)
             request = self.round.following(self.transcript.open_total(total))
             self.transcript.extend(evidence)
         return Round(self.terms.plan, self.terms.quorum, request)
+
+    def _openings(self, evidence: Sequence[Signed]) -> tuple[bytes, ...]:
+        """Return what keeper c has signed as opened. It enters the context, and so the masks."""
+        (reply,) = self.transcript.verified(evidence, self.terms.keepers[-1:], m.Calculated)
+        if self._keeping and self._keeping.workings:
+            self._keeping.workings.check_openings(reply.openings)
+        self.transcript.extend(evidence)
+        return reply.openings
 
     def _agree_on_secrets(self, hellos: Sequence[Signed]) -> None:
         keys = self.transcript.fresh_keys(hellos)
@@ -162,8 +182,9 @@ class SiteRun:
         channels = {peer: self._key_with(peer, p.Use.CHANNEL) for peer in fellows}
         secrets, seeds = sealing.deal(self._me, self.transcript.context, channels)
         wide.add_to(values.sealed, sealing.own_parts(secrets, SUM_INDEX, current.layout.sealed))
-        if current.is_last:
-            self._keeping = Keeping(self.transcript, current, secrets)
+        if current.is_past_preludes:
+            workings = self._keeping.workings if self._keeping else None
+            self._keeping = Keeping(self.transcript, current, secrets, workings)
         return seeds
 
     def _key_with(self, peer: int, use: p.Use) -> bytes:

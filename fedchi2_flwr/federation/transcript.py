@@ -7,6 +7,7 @@ The *context* is a hash chain over the run:
     at first            the hash of the analyst's signed request
     after the keys      hash(context, every site's Hello)
     before a new round  hash(context, every site's Upload in the round before)
+    before a follow-up  hash(context, what keeper c opened in the round before)
 
 Every signature and every mask depends on it, and that does two things. Sites that were shown
 different things cannot verify each other, and their masks do not cancel, so an analyst who tells

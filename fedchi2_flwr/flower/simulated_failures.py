@@ -43,4 +43,4 @@ def _has_reached(stage: str, message: Message, context: Context) -> bool:
     if not isinstance(step, m.Collect):
         return False
     saved = saved_in(context)
-    return saved is not None and round_of(saved.offer, envelope.request).is_last
+    return saved is not None and round_of(saved.offer, envelope.request).is_past_preludes

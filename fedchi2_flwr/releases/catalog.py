@@ -17,6 +17,8 @@ Summand                      open  sealed  suppressed  blurred  noisy
 `LabelUnion`, `AppValues`    yes
 ===========================  ====  ======  ==========  =======  =====
 
+`ModelFit` is a program for the keepers' calculator, and has that protection alone.
+
 Stored approvals and logs hold the hash of an encoded plan. So a release's tag, and the names, order
 and defaults of its fields, must never change. Its Python name is free.
 
@@ -34,6 +36,7 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.releases.composition import Protection, Summand
 from fedchi2_flwr.releases.protections.blurred.blurred_sum import Blurred
+from fedchi2_flwr.releases.protections.calculated_sum import CalculatedSum
 from fedchi2_flwr.releases.protections.noisy.budget import Budget
 from fedchi2_flwr.releases.protections.noisy.noisy_counts import NoisyCounts, NoisyValues
 from fedchi2_flwr.releases.protections.noisy.noisy_projection import Clip, NoisyProjection
@@ -49,11 +52,15 @@ from fedchi2_flwr.releases.summands.cells import CellCounts, ClassTotals
 from fedchi2_flwr.releases.summands.discovery import LabelUnion
 from fedchi2_flwr.releases.summands.goodness_of_fit import Distributions, FitStatistic
 from fedchi2_flwr.releases.summands.margins import MARGINALS, MarginalCounts, consistent_marginals
+from fedchi2_flwr.releases.summands.model.specification import Model
 from fedchi2_flwr.releases.summands.sketching import KnownMarginals, check_marginals
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import Block, Question, Table
 from fedchi2_flwr.study.study_wide import LevelCount, MinCell, Resolution, Seed
 from fedchi2_flwr.wire.messages import MAX_SUMS
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.releases.summands.model.model_fit import ModelFit
 
 Positive = Annotated[int, Meta(ge=1)]
 
@@ -512,6 +519,32 @@ class BlurredDeviations(Release, tag="Deviations", frozen=True, kw_only=True):
         return OpenClassTotals(tables=self.tables)
 
 
+# Programs for the keepers' calculator
+
+
+class SealedModel(Release, tag="SealedModel", frozen=True, kw_only=True):
+    """A regression model's estimates. Its `tables` are the model's, and `min_cell` may be 0."""
+
+    kind = Kind.SEALED_STATISTIC
+    method = "exact"
+
+    model: Model
+    min_cell: Annotated[int, Meta(ge=0, le=limits.MAX_MIN_CELL)]
+
+    @override
+    def compose(self) -> Protection:
+        return CalculatedSum(self._summand())
+
+    @override
+    def tells_sites(self, question: Question) -> tuple[Notice, ...]:
+        return self._summand().tells_sites()
+
+    def _summand(self) -> "ModelFit":
+        from fedchi2_flwr.releases.summands.model.model_fit import ModelFit
+
+        return ModelFit(self.tables, model=self.model, min_cell=self.min_cell)
+
+
 # Sums without tables
 
 
@@ -577,6 +610,7 @@ else:
         | OpenStableSketch
         | OpenTable1
         | SealedFit
+        | SealedModel
         | SealedPearson
         | SealedSketch
         | SealedStrata

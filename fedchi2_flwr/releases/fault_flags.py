@@ -7,22 +7,22 @@ many, and nothing of the sum.
 
 Layout
 ------
-The open part of every upload begins with 16 + C words of 64 bits. The question has C columns: its
+The open part of every upload begins with 17 + C words of 64 bits. The question has C columns: its
 variables, and then those that only conditions and formulas read (`Question.names`).
 
 ==========  ===========================================================================
 Word        Flag
 ==========  ===========================================================================
-0 to 15     The fault with that number in `slots.SLOTS`
-16 + c      The fault lies in column c, counted from 0
+0 to 16     The fault with that number in `slots.SLOTS`
+17 + c      The fault lies in column c, counted from 0
 ==========  ===========================================================================
 
 A site without a fault sets them all to 0. A site at fault draws every word of its upload uniformly
 at random, in the open part and in the sealed part, and then sets to 0 each flag that does not
-apply. It raises one of the first 16, and at most one of the others. Column names are compared as
+apply. It raises one of the first 17, and at most one of the others. Column names are compared as
 `labels.canonical` spells them.
 
-For example, with the variables (sex, age), a code of -99 in `age` raises words 8 and 17.
+For example, with the variables (sex, age), a code of -99 in `age` raises words 8 and 18.
 """
 
 import os

@@ -17,6 +17,7 @@ from fedchi2_flwr.releases.catalog import (
     KnownRelease,
     SumSeries,
 )
+from fedchi2_flwr.releases.protections.calculated_sum import ProgramSummand
 from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import Suppressed
 from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.study.question import Question, Table
@@ -28,7 +29,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     Variables without levels are those that `discovery` will fill in. The rounds are discovery if
     there is any, then the preludes, then the releases themselves. All releases share the last
-    round, so that they cover the same sites.
+    round, so that they cover the same sites. A release that is a program can ask those same sites
+    for further sums.
 
     A plan checks itself whenever it is built or decoded, so a site never holds an invalid one.
     """
@@ -73,7 +75,13 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     def needs_keepers(self) -> bool:
         """Whether some sum may be sealed, for keepers to check it or to open its statistic."""
         protections = [release.compose() for release in self.possible_releases]
-        return bool(self.min_cell) or any(protection.opens_squares for protection in protections)
+        opens_squares = any(protection.opens_squares for protection in protections)
+        return bool(self.min_cell or self.programs) or opens_squares
+
+    @property
+    def programs(self) -> list[Release]:
+        """The releases that the keepers calculate, which can take further sums."""
+        return [release for release in self.releases if _program(release)]
 
     @property
     def most_rounds(self) -> int:
@@ -85,7 +93,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
             rounds += 1
         if any(option.prelude for option in self._options):
             rounds += 1
-        return rounds
+        programs = filter(None, map(_program, self.releases))
+        return rounds + max((program.most_sums - 1 for program in programs), default=0)
 
     @property
     def possible_releases(self) -> list[Release]:
@@ -140,6 +149,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         """Refuse to ask twice, which would let the server average noise or collect equations."""
         seen = set()
         for option in self._options:
+            if _program(option):
+                # Its answer is rounded exactly, and has no noise to average.
+                continue
             # The stratified sums are the same with the odds and without them.
             kind = BlurredStrata if isinstance(option, BlurredStrata) else type(option)
             for table in option.tables:
@@ -160,7 +172,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
                 )
         if len({_min_cell(release) for release in self.releases}) > 1:
             raise InputError("all releases of a plan must be under the same min_cell")
-        strata = {table[:-2] for table in self._tables}
+        withholding = (release for release in self.releases if not _program(release))
+        strata = {table[:-2] for release in withholding for table in release.tables}
         if self.min_cell and len(strata) > 1:
             raise InputError(
                 "under min_cell, all of a study's analyses need the same strata, since their "
@@ -172,7 +185,14 @@ def _is_custom(release: Release) -> bool:
     return isinstance(release, CustomSum | SumSeries)
 
 
+def _program(release: Release) -> ProgramSummand | None:
+    summand = release.compose().summand
+    return summand if isinstance(summand, ProgramSummand) else None
+
+
 def _min_cell(release: Release) -> int:
+    if program := _program(release):
+        return program.min_cell
     protection = release.compose()
     return protection.min_cell if isinstance(protection, Suppressed) else 0
 

@@ -7,18 +7,22 @@ derive the `Round` from the two. So a server cannot ask for anything that the si
 Every site's upload has the same layout, whatever its records are::
 
     plain    fault flags | release 1 | release 2 | ... | checks on the data
-    sealed                 release 1 | release 2 | ...
+    sealed                 release 1 | release 2 | ... | the programs' values
 
 The server gets the sum of the plain values. The sum of the sealed ones stays under the keepers'
 masks, and they open parts of it in up to two steps: first what passes `Round.suppression`, and then
 the sums of squares in `Round.forms`. `Round.split` hands each release its stretch of all that.
+
+Releases that are programs share `Round.calculation`, which the keepers take last. While a program
+asks for another sum, a *follow-up* round carries only that. Its request lists all that the keepers
+have opened, from which each site works out for itself what it is to add.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import numpy as np
@@ -31,6 +35,7 @@ from fedchi2_flwr.releases import fault_flags
 from fedchi2_flwr.releases.composition import Protection
 from fedchi2_flwr.releases.data_checks import AllowedChecks, CheckResults, DataChecks
 from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.releases.protections.calculated_sum import CalculatedSum
 from fedchi2_flwr.releases.protections.noisy.budget import Budget
 from fedchi2_flwr.releases.protections.suppressed.round_suppression import (
     RoundSuppression,
@@ -48,6 +53,9 @@ from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.data_issues import DataReport
 from fedchi2_flwr.study.labels import in_natural_order
 from fedchi2_flwr.study.question import Question, SiteCounts, Source
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.secagg.calculator.calculation import Calculation
 
 RoundNumber = Annotated[int, Meta(ge=0)]
 
@@ -80,6 +88,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     growth: Annotated[int, Meta(ge=0, le=8)] = 0
     # For a sum in a series, how many values it has.
     length: RoundNumber = 0
+    # In a follow-up round, what each stage of the calculation has opened.
+    openings: tuple[bytes, ...] = ()
 
 
 OFFERS = msgspec.msgpack.Decoder(Offer)
@@ -101,6 +111,8 @@ class Total:
     # How many sites are in the sum, and how many of them are keepers.
     clients: int
     keepers: int
+    # What each stage of a calculation has opened, in this round and in those before.
+    openings: tuple[bytes, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +124,10 @@ class _Stretch:
     scope: Scope
     plain: slice
     sealed: slice
+
+    @property
+    def is_program(self) -> bool:
+        return isinstance(self.protection, CalculatedSum)
 
     @property
     def has_squares(self) -> bool:
@@ -132,7 +148,11 @@ class Round:
     layout
         How many plain and sealed values each site uploads.
     is_last
-        Whether the plan has no round after this one.
+        Whether the plan has no round after this one, whatever this one opens.
+    is_past_preludes, is_follow_up
+        Whether the round counts for the answers, and whether it only goes on with a calculation.
+    calculation
+        What the programs ask in this round, if the plan has any and their turn has come.
     """
 
     def __init__(self, plan: Plan, quorum: Quorum, request: Request) -> None:
@@ -141,24 +161,30 @@ class Round:
         self.request = request
         _require(bool(request.length) == bool(plan.series))
         due: list[Release]
+        # How many rounds this one comes after the one that carries all releases.
+        lateness = -1
         if plan.discovery and request.number == 0:
             _require(not request.levels)
             self.plan_ahead = plan
-            self.is_last = False
             due = [plan.discovery]
         else:
-            _require(not request.growth)
+            _require(not request.growth and request.number < plan.most_rounds)
             self.plan_ahead = plan.settled(request.levels)
             schedule = _schedule(self.plan_ahead)
             place = request.number - self._first_count
-            _require(place < len(schedule))
-            self.is_last = place == len(schedule) - 1
-            due = schedule[place]
+            lateness = place - (len(schedule) - 1)
+            due = self.plan_ahead.programs if lateness > 0 else schedule[place]
+        _require(bool(due) and bool(request.openings) == (lateness > 0))
+        self.is_past_preludes = lateness >= 0
+        self.is_follow_up = lateness > 0
         self._stretches = self._laid_out(due)
+        self.calculation = self._calculation(lateness)
+        self.is_last = self.is_past_preludes and self.calculation is None
         last = self._stretches[-1]
         self._checks_start: int = last.plain.stop
         check_words = self.checks.size if self.checks else 0
-        self.layout = Layout(self._checks_start + check_words, last.sealed.stop)
+        calculated = self.calculation.length if self.calculation else 0
+        self.layout = Layout(self._checks_start + check_words, last.sealed.stop + calculated)
         self._check_size()
 
     @property
@@ -216,8 +242,9 @@ class Round:
         saw in its records, whether or not the study asks for checks on the data.
         """
         report = None
-        if self.is_first_count and self.question.variables:
+        if self.is_past_preludes or self.is_first_count:
             source = source.for_one_round()
+        if self.is_first_count and self.question.variables:
             coded = self.checks.checks.coded if self.checks else ()
             report = source.report_issues(self.question, coded)
         if report:
@@ -225,6 +252,8 @@ class Round:
         tables = (table for release in self.releases for table in release.tables)
         site = SiteCounts(source, self.question, tables, secret)
         parts = [stretch.protection.contribute(stretch.scope, site) for stretch in self._stretches]
+        if self.calculation:
+            parts.append(Vectors(np.zeros(0, np.uint64), self.calculation.upload(site)))
         if self.checks:
             parts.append(Vectors.of(self.checks.contribute(report).view(np.int64)))
         return self.upload_without_fault(*parts)
@@ -262,8 +291,12 @@ class Round:
         return forms
 
     def split(self, total: Total) -> list[Opened]:
-        """Return each release with its stretch of the total, ready to be decoded."""
+        """Return each release with its stretch of the total, ready to be decoded.
+
+        For programs, the total must have the `openings` of all follow-up rounds too.
+        """
         squares = iter(total.squares)
+        outcomes = iter(self._outcomes(total) or ())
         return [
             Opened(
                 release=stretch.release,
@@ -272,6 +305,7 @@ class Round:
                 sealed=total.sealed[:, stretch.sealed],
                 squares=next(squares) if stretch.has_squares else np.empty(0, object),
                 clients=total.clients,
+                outcome=next(outcomes, ()) if stretch.is_program else (),
             )
             for stretch in self._after_suppression(total.checked)
         ]
@@ -281,8 +315,20 @@ class Round:
         words = total.plain[self._checks_start :].view(np.uint64)
         return self.checks.opened(words, total.clients) if self.checks else None
 
+    def ends_with(self, total: Total) -> bool:
+        """Say whether the study is over, now that this round has its total."""
+        return self.is_last or self._outcomes(total) is not None
+
+    def follow_up(self, openings: tuple[bytes, ...]) -> Request:
+        """Return the request for the calculation's next sum."""
+        return Request(
+            number=self.request.number + 1, levels=self.request.levels, openings=openings
+        )
+
     def following(self, total: Total) -> Request:
         """Return the next round's request, which follows from this one's total alone."""
+        if self.calculation:
+            return self.follow_up(total.openings)
         opened = self.split(total)
         if self.plan_ahead.discovery:
             (found,) = opened[0].values(FoundLabels)
@@ -304,6 +350,24 @@ class Round:
     @property
     def _first_count(self) -> int:
         return 1 if self.plan.discovery else 0
+
+    def _calculation(self, lateness: int) -> "Calculation | None":
+        programs = [
+            partial(stretch.protection.summand.program, stretch.scope)
+            for stretch in self._stretches
+            if isinstance(stretch.protection, CalculatedSum)
+        ]
+        if not programs:
+            return None
+        # A stock SuperNode imports this module for every message, and few plans have a program.
+        from fedchi2_flwr.secagg.calculator.calculation import Calculation
+
+        calculation = Calculation(programs, self.request.openings)
+        _require(calculation.number == lateness)
+        return calculation
+
+    def _outcomes(self, total: Total) -> list[Any] | None:
+        return self.calculation.outcomes(total.openings) if self.calculation else None
 
     def _laid_out(self, releases: list[Release]) -> list[_Stretch]:
         stretches = []
@@ -343,7 +407,10 @@ class Round:
     def _check_size(self) -> None:
         if self.suppression:
             # The keepers' tags are larger than any site's upload.
-            size = self.suppression.tag_bytes
+            size = max(self.suppression.tag_bytes, self.layout.bytes)
+            advice = "use fewer columns or levels"
+        elif self.calculation:
+            size = self.layout.bytes
             advice = "use fewer columns or levels"
         elif self.plan.is_custom:
             size = self.layout.bytes
@@ -364,7 +431,7 @@ class Round:
         blocks = iter(self.suppression.suppressed(checked))
         stretches = []
         for stretch in self._stretches:
-            own = tuple(islice(blocks, len(stretch.release.tables)))
+            own = () if stretch.is_program else tuple(islice(blocks, len(stretch.release.tables)))
             stretches.append(replace(stretch, scope=replace(stretch.scope, suppressed=own)))
         return stretches
 

@@ -86,6 +86,8 @@ class Subtotal:
     squares: NDArray[Any] = field(repr=False)
     # How many sites are in the sum.
     clients: int
+    # If the release is a program, what that ended with.
+    outcome: Sequence[object] = field(default=(), repr=False, kw_only=True)
 
     @property
     def dropouts(self) -> int:

@@ -45,6 +45,7 @@ SLOTS: dict[Fault | IssueKind, Slot] = {
     Fault.STALE: Slot(13, per_column=False),
     Fault.OUT_OF_RANGE: Slot(14, per_column=False),
     Fault.NOT_A_DATE: Slot(15, per_column=False),
+    Fault.NOT_COUNTS: Slot(16, per_column=False),
     # Data issues of a whole file.
     IssueKind.WEIGHTED: Slot(0, per_column=False),
     IssueKind.HEADER_SKIPPED: Slot(1, per_column=False),

@@ -52,6 +52,12 @@ class Use(bytes, Enum):
     CHECK_TAG = b"check-tag"
     CHECK_BOX = b"check-box"
     CHECK_PAD = b"check-pad"
+    # The calculator. All but the first are derived from a stage's key.
+    STAGE = b"stage"
+    STAGE_BOX = b"stage-box"
+    STAGE_TRIPLE = b"stage-triple"
+    STAGE_FLOOR = b"stage-floor"
+    STAGE_RESULT = b"stage-result"
     # A federation.
     PAIR_MASK = b"pair-mask"
     TO_SITE = b"to-site"

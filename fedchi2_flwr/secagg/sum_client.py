@@ -30,7 +30,7 @@ leaves no usable state: the caller must discard the old one too.
 import os
 import struct
 from enum import Enum
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
@@ -40,6 +40,7 @@ from fedchi2_flwr.errors import MessageError, SiteError
 from fedchi2_flwr.limits import MIN_CLIENTS
 from fedchi2_flwr.secagg import common_key, keeper, sealing, shamir, wide
 from fedchi2_flwr.secagg import primitives as p
+from fedchi2_flwr.secagg.calculator.keeper_memory import Workings
 from fedchi2_flwr.secagg.graph import MIN_SPARSE_DEGREE
 from fedchi2_flwr.secagg.keeper import KeeperProgress
 from fedchi2_flwr.secagg.keeper_steps import SealedWork
@@ -49,6 +50,9 @@ from fedchi2_flwr.secagg.shamir import SECRET_BYTES
 from fedchi2_flwr.secagg.vectors import Vectors, apply_masks
 from fedchi2_flwr.wire import messages as m
 from fedchi2_flwr.wire.codec import Ids, Opaque
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.secagg.calculator.calculation import Calculation
 
 # A client's conditions, as they stand at the head of each box of shares.
 CONDITIONS = struct.Struct("<II")
@@ -71,9 +75,9 @@ LEGAL_MOVES: dict[Stage, tuple[type, ...]] = {
     Stage.KEYS_SENT: (m.Peers,),
     Stage.SHARED: (m.Collect,),
     Stage.MASKED: (m.Unmask,),
-    Stage.UNMASKED: (m.Collect, *_KEEPER_MOVES),
+    Stage.UNMASKED: (m.Collect, *_KEEPER_MOVES, m.Calculate),
     Stage.KEEPING: _KEEPER_MOVES,
-    Stage.KEPT: (m.Collect,),
+    Stage.KEPT: (m.Collect, m.Calculate),
 }
 
 
@@ -110,6 +114,8 @@ class State(Opaque, frozen=True):
     keeper: KeeperSecrets | None = None
     dealers: Ids = ()
     progress: KeeperProgress | None = None
+    # If it is one of the three who calculate. This outlasts the sum.
+    workings: Workings | None = None
 
     # In training: the keys to the dealers' boxes, and then the key that all clients have.
     dealer_keys: dict[int, bytes] = {}
@@ -266,6 +272,20 @@ def keep(
     if progress.steps_left(work):
         return replace(state, stage=Stage.KEEPING, progress=progress), reply
     return replace(state, stage=Stage.KEPT, progress=None), reply
+
+
+def calculate(
+    state: State, message: m.Calculate, calculation: "Calculation", sealed_length: int
+) -> tuple[State, m.Calculated]:
+    """Take one exchange of the calculation on the sum that was just unmasked."""
+    from fedchi2_flwr.secagg.calculator.workings import take_exchange
+
+    check_move(state, message)
+    if state.keeper is None:
+        raise MessageError("this client keeps no seal on that sum")
+    seal = Seal(state.keeper, state.index, state.dealers)
+    workings, reply = take_exchange(seal, state.workings, calculation, sealed_length, message)
+    return replace(state, stage=Stage.KEPT, workings=workings), reply
 
 
 def without_masks(state: State) -> State:

@@ -7,7 +7,7 @@ boxes on, adds up their uploads, and takes off the masks that do not cancel:
 
     setup, share              once, to set up the keys for all sums
     collect, unmask, total    for each sum
-    ask_keepers               for each step on the sum's sealed part
+    ask_keepers, ask_trio     for each step on the sum's sealed part
 
 Every step but `total` returns an `Exchange`: the messages to send, and a sink for the replies.
 Whoever has not replied when the next step begins has dropped out, and is not asked again. A step
@@ -180,8 +180,11 @@ class Server:
         messages = {client: self._peers_of(client, roster) for client in self._groups}
         return self._ask("share", messages, m.Boxes, self._on_boxes)
 
-    def collect(self, layout: Layout) -> Exchange:
-        """Start the next sum. Uploads are added as they come, so only one is in memory."""
+    def collect(self, layout: Layout, binds: bool = False) -> Exchange:
+        """Start the next sum. Uploads are added as they come, so only one is in memory.
+
+        With `binds`, the masks cancel only among clients who were asked the same.
+        """
         self._begin("collect")
         if not self.sums_left:
             raise ProtocolError("the session has no keys left for another sum")
@@ -193,7 +196,7 @@ class Server:
         self._digests = set()
         self._check_neighbourhoods()
         # Both ends of a mask must derive it alike, so one client's wish binds them all.
-        self.is_bound = any(self._keys[client].wants_binding for client in self.live)
+        self.is_bound = binds or any(self._keys[client].wants_binding for client in self.live)
 
         messages = {}
         for client in self.live:
@@ -208,6 +211,8 @@ class Server:
         self._begin("unmask")
         if len(self._digests) > 1:
             # This check protects nobody, as the masks would not cancel. It gives the reason.
+            if not any(self._keys[client].wants_binding for client in self._invited):
+                raise MessageError("the clients were asked different things, so there is no sum")
             raise RefusalError(
                 "a client has set same_message, and the clients were sent different models or "
                 "configs, so their masks do not cancel; send all of them the same"
@@ -257,6 +262,15 @@ class Server:
         }
         self._step = "keepers"
         self._exchange = Exchange(step.name, messages, step.reply, replies.__setitem__)
+        return self._exchange
+
+    def ask_trio(
+        self, messages: Mapping[int, m.Calculate], replies: dict[int, m.Calculated]
+    ) -> Exchange:
+        """Put one exchange of a calculation to its keepers. Their answers go into `replies`."""
+        self._begin("keepers")
+        self._step = "keepers"
+        self._exchange = Exchange("calculate", messages, m.Calculated, replies.__setitem__)
         return self._exchange
 
     def _begin(self, step: str) -> None:

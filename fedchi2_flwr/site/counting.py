@@ -6,8 +6,10 @@ records, and `ArraySource` passes on counts that the site made itself.
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedchi2_flwr.errors import Fault, InputError, RecordsError, SiteError
 from fedchi2_flwr.limits import MAX_LEVELS
@@ -23,7 +25,7 @@ from fedchi2_flwr.study.data_issues import DataIssue, DataReport
 from fedchi2_flwr.study.derivations import Applied, FormulaStep, Read
 from fedchi2_flwr.study.formulas import ValueType
 from fedchi2_flwr.study.labels import canonical, words
-from fedchi2_flwr.study.question import Question, Table
+from fedchi2_flwr.study.question import CompleteRecords, Question, Table
 from fedchi2_flwr.study.subgroups import Condition
 from fedchi2_flwr.study.variables import Variable
 
@@ -92,6 +94,21 @@ class RecordSource:
         numeric, grouping = (question.variables[axis] for axis in table)
         return moments.sums_by_group(frame, numeric, grouping, min_cell)
 
+    def complete(self, question: Question, places: Sequence[int]) -> CompleteRecords:
+        """Return the records in the subgroup that have all the variables at these places."""
+        frame = TypedFrame(self._records(question), question)
+        is_complete = frame.weights > 0
+        values: dict[int, NDArray[Any]] = {}
+        for place in places:
+            variable = question.variables[place]
+            levels = frame.counted_levels(variable)
+            is_complete &= levels != MISSING
+            values[place] = frame.measured(variable).exact if variable.numeric else levels
+        weights = frame.weights[is_complete]
+        left_out = int(frame.weights.sum() - weights.sum())
+        complete = {place: own[is_complete] for place, own in values.items()}
+        return CompleteRecords(complete, weights, left_out)
+
     def _records(self, question: Question) -> Records:
         # This comes first, or a site that did not refuse would be known to have faulty records.
         if self._holds_classes:
@@ -126,6 +143,10 @@ class ArraySource:
     def sums(self, question: Question, table: Table, min_cell: int) -> list[GuardedSums]:
         """Refuse, since an array has no numeric column."""
         raise SiteError("the site holds counts, which have no mean")
+
+    def complete(self, question: Question, places: Sequence[int]) -> CompleteRecords:
+        """Refuse, since an array has no records."""
+        raise SiteError("the site holds counts, and a model needs records")
 
 
 def found_labels(records: Records, variable: Variable, question: Question, most: int) -> set[str]:

@@ -56,6 +56,7 @@ _ALWAYS_MASKED = (
     Fault.OUT_OF_RANGE,
     Fault.NOT_A_DATE,
     Fault.TWO_SPELLINGS,
+    Fault.NOT_COUNTS,
 )
 
 

@@ -136,6 +136,8 @@ class Participant:
             return self._collect(saved, step, envelope.request)
         if isinstance(step, m.Unmask):
             return self._unmask(saved, step)
+        if isinstance(step, m.Calculate):
+            return self._calculate(saved, step)
         return self._keep(saved, step)
 
     def _gate(self, encoded_offer: bytes) -> "Gate":
@@ -178,7 +180,10 @@ class Participant:
     def _collect(self, saved: Saved, step: m.Collect, request: bytes) -> Outcome:
         current = round_of(saved.offer, request)
         _check_turn(saved, step, current)
-        digest = self._digest(saved.state, step)
+        if current.is_follow_up:
+            digest = _digest_of_follow_up(saved.state, step, current, request)
+        else:
+            digest = self._digest(saved.state, step)
 
         def count(permit: "Permit") -> Vectors:
             common = sum_client.key_in_common(saved.state, step)
@@ -203,6 +208,9 @@ class Participant:
         """The policy is not asked again: the upload is out, and the others could unmask it."""
         current = round_of(saved.offer, saved.request)
         state, revealed = sum_client.unmask(saved.state, step)
+        has_same_sites = not step.dropped and state.clients_before == saved.state.clients_before
+        if current.is_follow_up and not has_same_sites:
+            raise MessageError("every sum of a calculation must cover the same sites")
         sites = self._sites_in_sum(saved, step)
         self._gate(saved.offer).remember(current, sites, saved.repeat_gap)
         dropped = len(step.dropped)
@@ -224,6 +232,15 @@ class Participant:
             return None, reply
         return structs.replace(saved, state=state), reply
 
+    def _calculate(self, saved: Saved, step: m.Calculate) -> Outcome:
+        current = round_of(saved.offer, saved.request)
+        if current.calculation is None:
+            raise MessageError("Calculate is out of order")
+        length = current.layout.sealed
+        state, reply = sum_client.calculate(saved.state, step, current.calculation, length)
+        self._node.log("released", what="keeper's calculation", bytes=len(codec.encode(reply)))
+        return structs.replace(saved, state=state), reply
+
     def _sites_in_sum(self, saved: Saved, step: m.Unmask) -> Ids:
         """Return their ids, or none if the site knows only its own neighbours among them."""
         if saved.repeat_gap:
@@ -242,6 +259,21 @@ def _check_threshold(step: m.Peers, offer: Offer) -> None:
     safe_threshold = max(holders // 2, offer.quorum.colluders) + 1
     if holders >= step.clients and step.threshold < safe_threshold and not offer.unsafe_sharing:
         raise MessageError("the number of neighbours or the threshold is unsafe")
+
+
+def _digest_of_follow_up(
+    state: sum_client.State, step: m.Collect, current: Round, request: bytes
+) -> bytes:
+    """Bind the masks to what the keepers are said to have opened, such as a model's coefficients.
+
+    Keeper c knows the truth, and uploads for nothing else. So the masks of a site that was told
+    anything else do not cancel.
+    """
+    if not step.is_bound:
+        raise MessageError("a further sum of a calculation must be bound")
+    if state.workings:
+        state.workings.check_openings(current.request.openings)
+    return sum_client.digest_to_bind(state, step, hashlib.sha256(request).digest())
 
 
 def _check_turn(saved: Saved, step: m.Collect, current: Round) -> None:

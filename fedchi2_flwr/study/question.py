@@ -1,13 +1,14 @@
 """What the sites are asked to count. Both sides check it against the limits."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 from msgspec import structs
+from numpy.typing import NDArray
 
 from fedchi2_flwr import limits
 from fedchi2_flwr.errors import Fault, InputError, RecordsError
@@ -292,6 +293,24 @@ class Question(
         return {}
 
 
+class CompleteRecords(NamedTuple):
+    """The rows of a site's subgroup that have a value in each of some variables.
+
+    Attributes
+    ----------
+    values
+        By a variable's place: each row's number if it is numeric, and otherwise each row's level.
+    weights
+        How many records each row stands for. None is 0.
+    left_out
+        How many records of the subgroup lack one of the values.
+    """
+
+    values: Mapping[int, NDArray[Any]]
+    weights: Counts
+    left_out: int
+
+
 class Source(Protocol):
     """One site's data."""
 
@@ -315,6 +334,9 @@ class Source(Protocol):
 
         Without `min_cell`, the counts that come with them are 0.
         """
+
+    def complete(self, question: Question, places: Sequence[int]) -> CompleteRecords:
+        """Return the records that have all the variables at these places."""
 
 
 class SiteCounts:
@@ -342,6 +364,10 @@ class SiteCounts:
     def sums(self, table: Table, min_cell: int) -> list[GuardedSums]:
         """Return the sums of the table's numeric variable, for each group."""
         return self._source.sums(self._question, table, min_cell)
+
+    def complete(self, places: Sequence[int]) -> CompleteRecords:
+        """Return the records that have all the variables at these places."""
+        return self._source.complete(self._question, places)
 
     @cached_property
     def _stacks(self) -> dict[Table, Counts]:

@@ -18,10 +18,10 @@ import msgspec
 from msgspec import Meta
 
 from fedchi2_flwr.wire.codec import Count, Key, Opaque
-from fedchi2_flwr.wire.messages import Close, KeeperReply, Reason, Refused
+from fedchi2_flwr.wire.messages import Calculated, Close, KeeperReply, Reason, Refused
 
 Purpose = Literal["run", "status"]
-StepName = Literal["collect", "tag", "judge", "unseal", "square", "close"]
+StepName = Literal["collect", "tag", "judge", "unseal", "square", "calculate", "close"]
 
 _SECONDS_IN_A_DAY = 86_400
 
@@ -101,7 +101,9 @@ class Upload(Opaque, frozen=True, tag="upload"):
     seeds: dict[Count, bytes]
 
 
-Statement = StudyRequest | Status | Later | Hello | Upload | KeeperReply | Close | Refused
+Statement = (
+    StudyRequest | Status | Later | Hello | Upload | KeeperReply | Calculated | Close | Refused
+)
 
 # Decoding as a union checks the tag, so no kind of statement can stand for another.
 STATEMENTS: msgspec.msgpack.Decoder[Statement] = msgspec.msgpack.Decoder(Statement)

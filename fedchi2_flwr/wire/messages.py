@@ -7,6 +7,7 @@ The server sends an instruction, and a client answers it with one reply:
     Tag -> Tags, Judge -> Verdict,          keepers only, to check for small counts
     Unseal -> Unsealed
     Square -> SquareShares                  keepers only, to open a statistic
+    Calculate -> Calculated                 three keepers, in each exchange of a calculation
 
 A client may answer anything with `Refused`. A federation uses the keepers' replies too, but there
 each keeper works out its instruction for itself. A *box* is a message for one other client,
@@ -236,6 +237,32 @@ class SquareShares(Opaque, frozen=True, tag="square-shares"):
     values: bytes
 
 
+class Calculate(Opaque, frozen=True, tag="calculate"):
+    """Ask one of the `keepers` a, b and c for its next exchange of a calculation.
+
+    Attributes
+    ----------
+    openings
+        At the start of a stage, what each earlier stage opened.
+    z
+        For a, after each sum: the sealed total of the programs' values.
+    boxes
+        What the other two sent this keeper in the exchange before, by sender.
+    """
+
+    keepers: Ids
+    openings: tuple[bytes, ...]
+    z: bytes
+    boxes: dict[Count, bytes]
+
+
+class Calculated(Opaque, frozen=True, tag="calculated"):
+    """A keeper's `boxes` for the other two. At a stage's end, c gives all `openings` so far."""
+
+    boxes: dict[Count, bytes]
+    openings: tuple[bytes, ...]
+
+
 class Close(Opaque, frozen=True, tag="close"):
     """The run is over, so the client should forget its secrets. It replies in kind."""
 
@@ -249,8 +276,8 @@ class Refused(Opaque, frozen=True, tag="refused"):
 KeeperInstruction = Tag | Judge | Unseal | Square
 KeeperReply = Tags | Verdict | Unsealed | SquareShares
 
-Instruction = Setup | Peers | Collect | Unmask | KeeperInstruction | Close
-Reply = Keys | Boxes | Masked | Revealed | KeeperReply | Close | Refused
+Instruction = Setup | Peers | Collect | Unmask | KeeperInstruction | Calculate | Close
+Reply = Keys | Boxes | Masked | Revealed | KeeperReply | Calculated | Close | Refused
 
 INSTRUCTIONS: msgspec.msgpack.Decoder[Instruction] = msgspec.msgpack.Decoder(Instruction)
 REPLIES: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)

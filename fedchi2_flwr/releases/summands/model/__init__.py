@@ -1,0 +1,19 @@
+"""A regression model, fitted by Newton's method while every sum stays sealed.
+
+The information matrix of a model with categorical columns is every two-way table of them, so it is
+never opened. The keepers solve for each step under seal, and open only that step, rounded.
+
+==================  =========================================================================
+`specification`     The model, as a plan holds it.
+`estimates`         What comes of it: a fit, or the reason why there is none.
+`design`            Its columns.
+`site_sums`         What a site adds up, at first and in each step.
+`first_look`        The first stage: the checks for small counts, and each column's scale.
+`newton`            The steps.
+`support`           The check that no coefficient rests on a few records.
+`uncertainty`       The last stages: standard errors, and the tests of whole columns.
+`model_fit`         The program that takes those in turn.
+==================  =========================================================================
+
+`docs/internals/calculator.md` says what each opened number reveals.
+"""

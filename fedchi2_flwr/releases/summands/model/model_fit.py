@@ -1,0 +1,118 @@
+"""A model as a summand: what its program does, and what a site is told that it reveals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from typing_extensions import override
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.notices import Notice, Template
+from fedchi2_flwr.releases.protections.calculated_sum import ProgramSummand
+from fedchi2_flwr.releases.scope import Scope
+from fedchi2_flwr.releases.summands.model.design import Design
+from fedchi2_flwr.releases.summands.model.estimates import (
+    FittedModel,
+    ObstructedError,
+    UnfittedModel,
+)
+from fedchi2_flwr.releases.summands.model.first_look import first_look
+from fedchi2_flwr.releases.summands.model.newton import MOST_STEPS, newton
+from fedchi2_flwr.releases.summands.model.specification import Model
+from fedchi2_flwr.releases.summands.model.uncertainty import uncertainty
+from fedchi2_flwr.secagg.calculator.program import Program
+from fedchi2_flwr.study.question import Question, Table
+
+_ESTIMATES = Template(
+    "model-estimates",
+    "a {family} model's coefficients, their standard errors, and a test of each column with "
+    "several levels",
+    brief="the model's estimates",
+)
+_STEPS = Template(
+    "model-steps",
+    "up to {most} rounded steps towards those coefficients, and yes-or-no answers that steer them",
+    brief="its steps",
+)
+_COUNTS = Template("model-counts", "the numbers of {counted:list}", brief="its numbers of records")
+_SCALES = Template(
+    "model-scales",
+    "each column's and level's rough mean and SD, and which levels have no records or one outcome",
+    brief="its columns' rough scale",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFit(ProgramSummand):
+    """One model. Its program ends with the same `FittedModel` or `UnfittedModel` for each table."""
+
+    most_sums: ClassVar[int] = 1 + MOST_STEPS
+
+    model: Model
+
+    @override
+    def check_shape(self, question: Question, table: Table) -> None:
+        if self.tables != self.model.tables:
+            raise InputError("a model's tables are its own variables")
+        # By the last table, every place is known to be in the question.
+        if table == self.tables[-1]:
+            self.model.check_variables(question)
+
+    @override
+    def check_levels(self, question: Question) -> None:
+        self.model.event_level(question)
+        self.model.reference_levels(question)
+        Design(self.model, question).check_size()
+
+    @override
+    def permissions(self, question: Question) -> set[str]:
+        # Like strata, a model with all its interactions gives the table of all its columns.
+        return {"subgroups", "count_excluded"} if self.model.counts_left_out else {"subgroups"}
+
+    @override
+    def reveals(self, question: Question) -> tuple[Notice, ...]:
+        family = "Poisson" if self.model.family == "poisson" else self.model.family
+        return _ESTIMATES(family=family), *self.tells_sites()
+
+    def tells_sites(self) -> tuple[Notice, ...]:
+        """Say what every site learns, since it needs that for its next sum."""
+        model = self.model
+        counted = ["records used"]
+        if model.counts_left_out:
+            counted.append("records left out")
+        if model.family != "linear":
+            counted.append("events")
+        if model.by_site:
+            counted.append("sites with records")
+        return _STEPS(most=MOST_STEPS), _COUNTS(counted=counted), _SCALES()
+
+    @override
+    def program(self, scope: Scope) -> Program[Sequence[object]]:
+        outcome: FittedModel | UnfittedModel
+        try:
+            outcome = yield from self._fitted(scope)
+        except ObstructedError as error:
+            outcome = error.outcome
+        return [outcome] * len(self.tables)
+
+    def _fitted(self, scope: Scope) -> Program[FittedModel]:
+        design = Design(self.model, scope.question)
+        look = yield from first_look(design, self.min_cell, scope.quorum.started)
+        fit = yield from newton(design, look, self.min_cell)
+        found = yield from uncertainty(fit)
+        return FittedModel(
+            n=look.n,
+            left_out=look.left_out,
+            events=look.events,
+            sites=look.sites,
+            is_binary=look.is_binary,
+            is_robust=fit.request.is_robust,
+            is_overdispersed=found.is_overdispersed,
+            estimates=found.estimates,
+            references=look.references,
+            without_records=look.without_records,
+            tests=found.tests,
+            residual_dof=look.residual_dof,
+            residual_sd=found.residual_sd,
+            steps=fit.steps,
+        )

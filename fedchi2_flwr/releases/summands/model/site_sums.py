@@ -1,0 +1,288 @@
+"""What a site adds up in one of Newton's steps.
+
+The columns are centred and scaled by public numbers, and each sum is divided by the whole study's
+information at the start. So the pooled information matrix is near a matrix of correlations,
+whatever the units and the number of records.
+
+A site with its own intercept first finds the best one for the coefficients in hand. It then centres
+its columns on their weighted means. That eliminates the intercept from its score and information,
+exactly as the pooled model with an intercept for each site would.
+"""
+
+import math
+import secrets
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedchi2_flwr import limits
+from fedchi2_flwr.releases.summands.model.design import Design, SiteDesign, is_indicator
+from fedchi2_flwr.releases.summands.model.first_look import FirstLook
+from fedchi2_flwr.secagg.calculator.program import Part, Sum
+from fedchi2_flwr.secagg.calculator.sealed_array import Sealed
+from fedchi2_flwr.stats.tables import Counts, Reals
+from fedchi2_flwr.study.question import SiteCounts
+
+# The limit of a site's sums. Only a step that has gone far astray comes near it.
+_LIMIT = 2.0**29
+_FINEST = 2.0**-96
+# The lots' matrices are only compared, so they fit one limb.
+_LOT_LIMIT = 2.0**10
+_LOT_RESOLUTION = 2.0**-52
+_MOST_ITERATIONS = 200
+
+
+class _Fit(NamedTuple):
+    """For each row: the outcome less its mean, its weight in the information, and its deviance."""
+
+    residuals: Reals
+    variances: Reals
+    deviances: Reals
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StepRequest:
+    """The sum for one step.
+
+    Attributes
+    ----------
+    coefficients
+        Those of the scaled columns.
+    spread
+        In a linear model, roughly the residuals' SD as a share of the outcome's. Otherwise 1.
+    is_robust
+        Whether the sum has the middle of the sandwich.
+    lots
+        Into how many lots the records are dealt for the checks of `support`, or 0.
+    checks_support
+        Whether each lot has its own information matrix.
+    """
+
+    design: Design
+    look: FirstLook
+    coefficients: Reals
+    spread: float
+    is_robust: bool
+    lots: int
+    checks_support: bool
+
+    @cached_property
+    def totals(self) -> Sum:
+        """The request to the sites."""
+        size = len(self.coefficients)
+        triangle = size * (size + 1) // 2
+        parts = {
+            "records": Part((), limits.MAX_RECORDS_PER_CLIENT),
+            "deviance": Part((), _LIMIT, _FINEST),
+            "squared residuals": Part((), _LIMIT, _FINEST),
+            "score": Part((size,), _LIMIT, _FINEST),
+            "information": Part((triangle,), _LIMIT, _FINEST),
+        }
+        if self.is_robust:
+            parts["score products"] = Part((triangle,), _LIMIT, _FINEST)
+        if self.checks_support:
+            parts["lots' information"] = Part((self.lots, triangle), _LOT_LIMIT, _LOT_RESOLUTION)
+        if self.lots and self.design.model.family == "linear":
+            parts["lots' squared residuals"] = Part((self.lots,), _LIMIT, _FINEST)
+        return Sum(parts, self._terms)
+
+    def matrix(self, name: str) -> Sealed:
+        """Return the symmetric matrices of which a part holds the upper triangles."""
+        size = len(self.coefficients)
+        places = np.zeros((size, size), np.int64)
+        rows, columns = np.triu_indices(size)
+        places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+        return self.totals[name][..., places]
+
+    def _terms(self, site: SiteCounts) -> dict[str, ArrayLike]:
+        own = SiteDesign(self.design, site)
+        parts = self.totals.parts
+        terms: dict[str, ArrayLike] = {name: np.zeros(part.shape) for name, part in parts.items()}
+        terms["records"] = int(own.records.weights.sum())
+        if not own.bears_on_fit:
+            return terms
+        with np.errstate(all="ignore"):
+            sums = _SiteStep(self, own).sums()
+        if all((np.abs(sums[name]) <= parts[name].limit).all() for name in sums):
+            return terms | sums
+        # To refuse would say that this step met an extreme record. This just makes it a bad step.
+        return terms | {"deviance": _LIMIT}
+
+
+def information_unit(design: Design, look: FirstLook) -> float:
+    """Return the information on the intercept of a model without columns."""
+    events = look.events or 0
+    if design.model.family == "logistic":
+        return events * (look.n - events) / look.n
+    return events if design.model.family == "poisson" else look.n
+
+
+class _SiteStep:
+    """One site's records under one set of coefficients."""
+
+    def __init__(self, request: StepRequest, own: SiteDesign) -> None:
+        self._request = request
+        self._own = own
+        self._model = request.design.model
+        look = request.look
+        self._centres = look.scale.centres
+        if self._model.by_site:
+            # Any origin gives the same sums, and a near one costs no digits.
+            self._centres = np.hstack([own.column(column, slice(1)) for column in look.columns])
+
+    def sums(self) -> dict[str, Reals]:
+        request = self._request
+        own = self._own
+        predictor = [request.coefficients @ self._columns(rows) for rows in own.blocks()]
+        fit = self._fit(np.concatenate(predictor))
+        unit = information_unit(request.design, request.look)
+        residuals = fit.residuals / request.spread
+        squares = np.square(residuals) / unit
+        variances = fit.variances / unit
+        means = self._weighted_means(own.weights * variances)
+        deal = _Deal(own, request.lots) if request.lots else None
+
+        size = len(request.coefficients)
+        score = np.zeros(size)
+        information = np.zeros((size, size))
+        products = np.zeros((size, size))
+        by_lot = np.zeros((request.lots, size, size))
+        squares_by_lot = np.zeros(request.lots)
+        for rows in own.blocks():
+            columns = self._columns(rows) - means[:, None]
+            weights = own.weights[rows]
+            score += columns @ (weights * residuals[rows]) / unit
+            information += _gram(columns, weights * variances[rows])
+            if request.is_robust:
+                products += _gram(columns, weights * squares[rows])
+            if deal:
+                dealt = deal.records(rows)
+                squares_by_lot += dealt @ squares[rows]
+                for lot, records in enumerate(dealt if request.checks_support else ()):
+                    held = np.flatnonzero(records)
+                    by_lot[lot] += _gram(columns[:, held], records[held] * variances[rows][held])
+
+        upper = np.triu_indices(size)
+        sums = {
+            "deviance": own.weights @ fit.deviances / (request.look.n + unit),
+            "squared residuals": own.weights @ squares,
+            "score": score,
+            "information": information[upper],
+            "score products": products[upper],
+            "lots' information": by_lot[:, *upper],
+            "lots' squared residuals": squares_by_lot,
+        }
+        return {name: np.asarray(sums[name]) for name in sums.keys() & request.totals.parts.keys()}
+
+    def _columns(self, rows: slice) -> Reals:
+        """Return the scaled columns of some rows, one column to a line."""
+        look = self._request.look
+        columns = np.array([self._own.column(column, rows) for column in look.columns])
+        columns -= self._centres[:, None]
+        columns /= look.scale.spreads[:, None]
+        return columns
+
+    def _weighted_means(self, weights: Reals) -> Reals:
+        if not self._model.by_site or not weights.any():
+            return np.zeros(len(self._centres))
+        sums = [self._columns(rows) @ weights[rows] for rows in self._own.blocks()]
+        return np.asarray(np.sum(sums, axis=0) / weights.sum())
+
+    def _fit(self, predictor: Reals) -> _Fit:
+        own = self._own
+        outcome = own.outcome
+        by_site = self._model.by_site
+        if self._model.family == "linear":
+            centre, spread = self._request.look.outcome_scale
+            residuals = (outcome - (outcome[0] if by_site else centre)) / spread - predictor
+            if by_site:
+                residuals -= np.average(residuals, weights=own.weights)
+            return _Fit(residuals, np.ones(len(outcome)), np.square(residuals))
+        if self._model.family == "poisson":
+            return _poisson_fit(own, predictor + np.log(own.exposure), by_site)
+        if by_site:
+            predictor = predictor + _logistic_intercept(own, predictor)
+        # Both are worked out, since 1 - p has no digits left where p is nearly 1.
+        with_event = _expit(predictor)
+        without = _expit(-predictor)
+        deviances = 2 * np.logaddexp(0, np.where(outcome, -predictor, predictor))
+        return _Fit(np.where(outcome, without, -with_event), with_event * without, deviances)
+
+
+def _poisson_fit(own: SiteDesign, logs: Reals, by_site: bool) -> _Fit:
+    counts = own.outcome
+    if by_site:
+        logs = logs - logs.max()
+        logs += np.log((own.weights @ counts) / (own.weights @ np.exp(logs)))
+    means = np.exp(logs)
+    deviances = 2 * (counts * (np.log(np.maximum(counts, 1)) - logs) - (counts - means))
+    return _Fit(counts - means, means, deviances)
+
+
+def _logistic_intercept(own: SiteDesign, predictor: Reals) -> float:
+    """Solve for the intercept at which the site expects as many events as it has."""
+    events = own.weights @ own.outcome
+    log_odds = math.log(events / (own.weights.sum() - events))
+    low = log_odds - predictor.max()
+    high = log_odds - predictor.min()
+    intercept = log_odds - np.average(predictor, weights=own.weights)
+    for _ in range(_MOST_ITERATIONS):
+        with_event = _expit(predictor + intercept)
+        without = _expit(-predictor - intercept)
+        shortfall = own.weights @ np.where(own.outcome, without, -with_event)
+        if shortfall > 0:
+            low = intercept
+        else:
+            high = intercept
+        step = shortfall / (own.weights @ (with_event * without))
+        if not abs(step) > 1e-12 * (1 + abs(intercept)):
+            break
+        # Where Newton's step leaves the bracket, bisection takes over.
+        intercept = intercept + step if low < intercept + step < high else (low + high) / 2
+    return float(intercept)
+
+
+def _expit(x: Reals) -> Reals:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def _gram(columns: Reals, weights: Reals) -> Reals:
+    weighted = columns * np.sqrt(weights)
+    return weighted @ weighted.T
+
+
+class _Deal:
+    """A site's records, dealt round the lots like cards, from a lot that is drawn at random.
+
+    The records of its rarest levels come one after another, so that they land in different lots.
+    """
+
+    def __init__(self, own: SiteDesign, lots: int) -> None:
+        self._lots = lots
+        self._weights = own.records.weights
+        order = np.argsort(_rarest_levels(own), kind="stable")
+        ends = np.cumsum(self._weights[order])
+        self._first_lots = np.empty(len(order), np.int64)
+        self._first_lots[order] = (ends - self._weights[order] + secrets.randbelow(lots)) % lots
+
+    def records(self, rows: slice) -> Counts:
+        """Return how many of each row's records each lot gets. A row of counts has many."""
+        whole_rounds, rest = np.divmod(self._weights[rows], self._lots)
+        turns = (np.arange(self._lots)[:, None] - self._first_lots[rows]) % self._lots
+        return np.asarray(whole_rounds + (turns < rest))
+
+
+def _rarest_levels(own: SiteDesign) -> Counts:
+    """Return, for each row, the rarest of the site's indicator columns that it is in."""
+    rarest = np.zeros(len(own.weights), np.int64)
+    fewest = np.full(len(own.weights), math.inf)
+    for number, column in enumerate(filter(is_indicator, own.design.candidates)):
+        is_in = own.column(column)
+        records = is_in @ own.weights
+        is_rarer = (is_in > 0) & (records < fewest)
+        rarest[is_rarer] = number
+        fewest[is_rarer] = records
+    return rarest

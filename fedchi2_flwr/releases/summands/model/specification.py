@@ -1,0 +1,117 @@
+"""A regression model as a plan holds it. Approvals store its hash, so its fields cannot change."""
+
+from typing import Literal
+
+import msgspec
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.study.question import Question
+from fedchi2_flwr.study.variables import Variable
+from fedchi2_flwr.text import listing
+
+ModelFamily = Literal["logistic", "poisson", "linear"]
+# The places of one variable, or of the two in an interaction.
+Term = tuple[int, ...]
+
+
+class Model(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """All that the analyst chooses of a model. Variables are named by their place in the question.
+
+    Attributes
+    ----------
+    outcome
+        It has levels in a logistic model, is numeric in a linear one, and either in Poisson's.
+    event
+        For an outcome with levels, the one that counts as the event. By default it is the last.
+    terms
+        The main effects, and then the interactions between two of them.
+    references
+        The reference level of each variable whose reference is not its first level with records.
+    exposure
+        In a Poisson model, a numeric variable for the time at risk.
+    robust
+        Whether the errors come from the sandwich estimator.
+    by_site
+        Whether each site has its own intercept, which never leaves it.
+    counts_left_out
+        Whether to open how many records lack a value.
+    """
+
+    family: ModelFamily
+    outcome: int
+    event: str | None = None
+    terms: tuple[Term, ...]
+    references: tuple[tuple[int, str], ...] = ()
+    exposure: int | None = None
+    robust: bool = False
+    by_site: bool = False
+    counts_left_out: bool = True
+
+    @property
+    def places(self) -> tuple[int, ...]:
+        """The variables that a record needs: the outcome, the main effects, and any exposure."""
+        main_effects = (term[0] for term in self.terms if len(term) == 1)
+        exposure = () if self.exposure is None else (self.exposure,)
+        return self.outcome, *main_effects, *exposure
+
+    @property
+    def tables(self) -> tuple[tuple[int, ...], ...]:
+        """The `tables` of its release: each variable alone, since none is crossed in the open."""
+        return tuple((place,) for place in self.places)
+
+    def check_variables(self, question: Question) -> None:
+        """Refuse variables that do not suit the model, whose places must be in the question."""
+        places = self.places
+        if len(set(places)) < len(places):
+            raise InputError("the study must name different columns, but names one twice")
+        self._check_terms()
+        if any(question.variables[place].vocabulary for place in places):
+            raise InputError("a model cannot take a column of text")
+        outcome = question.variables[self.outcome]
+        if self.family == "logistic" and outcome.numeric:
+            raise InputError(
+                f"a logistic model needs an outcome with levels, and {outcome.name!r} is numeric; "
+                "cut it at edges, or choose family 'linear' or 'poisson'"
+            )
+        if self.family == "linear" and not outcome.numeric:
+            raise InputError(f"a linear model needs a numeric outcome, unlike {outcome.name!r}")
+        is_number = self.exposure is not None and question.variables[self.exposure].numeric
+        if self.exposure is not None and not (is_number and self.family == "poisson"):
+            raise InputError("an exposure is a numeric column, and needs family 'poisson'")
+        named = [place for place, _ in self.references]
+        if len(set(named)) < len(named) or not all((place,) in self.terms for place in named):
+            raise InputError("a reference level belongs to one of the model's columns, once")
+
+    def event_level(self, question: Question) -> int | None:
+        """Return the outcome's level that is the event, or None for a numeric outcome."""
+        outcome = question.variables[self.outcome]
+        if self.event is not None:
+            return _level_named(outcome, self.event)
+        return None if outcome.numeric else outcome.size - 1
+
+    def reference_levels(self, question: Question) -> dict[int, int]:
+        """Return the reference levels that the analyst named, by the variable's place."""
+        return {
+            place: _level_named(question.variables[place], label)
+            for place, label in self.references
+        }
+
+    def _check_terms(self) -> None:
+        are_different = len({frozenset(term) for term in self.terms}) == len(self.terms)
+        if not self.terms or not are_different:
+            raise InputError("a model needs at least one column, and takes each term once")
+        for term in self.terms:
+            has_main_effects = all((place,) in self.terms for place in term)
+            if len(term) not in (1, 2) or not has_main_effects:
+                raise InputError("an interaction is between two of the model's own columns")
+
+
+def _level_named(variable: Variable, label: str) -> int:
+    if variable.numeric:
+        raise InputError(f"{variable.name!r} is numeric, so it has no level {label!r}")
+    level = variable.places.get(variable.key(label))
+    if level is None:
+        raise InputError(
+            f"{variable.name!r} has no level {label!r}; it has {listing(variable.labels)}"
+        )
+    return level
