@@ -43,6 +43,7 @@ FAULT_SLOTS = {
     Fault.STALE: 13,
     Fault.OUT_OF_RANGE: 14,
     Fault.NOT_A_DATE: 15,
+    Fault.NOT_COUNTS: 16,
 }
 FILE_SLOTS = {
     IssueKind.WEIGHTED: 0,
@@ -103,11 +104,11 @@ def test_a_warning_names_a_column_exactly_if_it_has_a_slot_for_each(kind):
 
 @pytest.mark.parametrize(("fault", "slot"), FAULT_SLOTS.items())
 @pytest.mark.parametrize(
-    ("column", "words"), [(None, []), ("x", [16]), ("Y", [17]), ("ward", [18])]
+    ("column", "words"), [(None, []), ("x", [17]), ("Y", [18]), ("ward", [19])]
 )
 def test_a_fault_raises_its_own_flags_and_makes_all_values_random(fault, slot, column, words):
-    upload = fault_flags.spoiled(RecordsError(fault, column=column), QUESTION, Layout(21, 2))
-    assert nonzero(upload.plain) == [slot, *words, 19, 20]
+    upload = fault_flags.spoiled(RecordsError(fault, column=column), QUESTION, Layout(22, 2))
+    assert nonzero(upload.plain) == [slot, *words, 20, 21]
     assert upload.sealed.all()
     with pytest.raises(RefusalError) as refusal:
         fault_flags.raise_if_flagged(upload.plain.view(np.int64), QUESTION)
@@ -203,11 +204,11 @@ def test_groups_are_checked_for_the_smallest_variables_that_fit(level_counts, gr
     ("settings", "open_words", "sealed_values"),
     [
         # The fault flags, then the cells or the marginals of the 3 × 2 table, then the checks.
-        ({"method": "table", "checks": False}, 18 + 6, 0),
-        ({"method": "table"}, 18 + 6 + 70, 0),
-        ({"method": "exact"}, 18 + 5 + 70, 6),
-        ({"method": "table", "where": "ward in A,B"}, 19 + 6 + 85, 0),
-        ({"method": "table", "where": "x != A1"}, 18 + 6 + 70, 0),
+        ({"method": "table", "checks": False}, 19 + 6, 0),
+        ({"method": "table"}, 19 + 6 + 70, 0),
+        ({"method": "exact"}, 19 + 5 + 70, 6),
+        ({"method": "table", "where": "ward in A,B"}, 20 + 6 + 85, 0),
+        ({"method": "table", "where": "x != A1"}, 19 + 6 + 70, 0),
     ],
 )
 def test_the_length_of_an_upload(settings, open_words, sealed_values):

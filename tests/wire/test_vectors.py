@@ -83,7 +83,7 @@ def last_round_of(about):
 
 def test_the_formulas_count_the_records_that_were_worked_out_on_paper():
     # Each record has a power of two as its count. The question has seven names.
-    cells = last_round_of("formulas, ranges and conditions")["plain"][16 + 7 :]
+    cells = last_round_of("formulas, ranges and conditions")["plain"][17 + 7 :]
     assert list(map(int, cells)) == [1, 32, 0, 2 + 4, 0, 0]
 
 
