@@ -129,7 +129,7 @@ def _typed_dict(name: str, subject: str, fields: Mapping[str, str], base: str = 
 
 def _for_arrays(family: str, own_parameters: Iterable[str] = ()) -> dict[str, str]:
     """Return the keywords of a function on arrays, without those that it names itself."""
-    analyses = [analysis for analysis in ANALYSES if analysis.family == family]
+    analyses = [analysis for analysis in ANALYSES if analysis.asked_as == family]
     annotations = _annotations(declared(*analyses, StudyWideSettings))
     left_out = {*own_parameters, *_ONLY_FOR_RECORDS, "shape"}
     kept = {name: annotation for name, annotation in annotations.items() if name not in left_out}

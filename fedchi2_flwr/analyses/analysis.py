@@ -28,8 +28,8 @@ class Analysis(Settings, frozen=True, tag=True):
     ----------
     name, wording
         What a result calls the analysis: in its field `analysis`, and in words for a reader.
-    family
-        The value of the setting `analysis` that asks for it.
+    asked_as
+        The value of the setting `analysis` that asks for it, which its whole family shares.
     command
         The command that runs the family. Only the family's plain member has one.
     switch
@@ -46,7 +46,7 @@ class Analysis(Settings, frozen=True, tag=True):
 
     name: ClassVar[str]
     wording: ClassVar[Wording]
-    family: ClassVar[str]
+    asked_as: ClassVar[str]
     command: ClassVar[str]
     switch: ClassVar[str | None] = None
     relates_columns: ClassVar[bool] = True

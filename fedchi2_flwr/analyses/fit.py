@@ -75,7 +75,7 @@ class Fit(Analysis, frozen=True):
     """Test whether a column follows an expected distribution, or which of several it follows."""
 
     name: ClassVar[str] = "fit"
-    family: ClassVar[str] = "fit"
+    asked_as: ClassVar[str] = "fit"
     command: ClassVar[str] = "fit"
     relates_columns: ClassVar[bool] = False
     takes_epsilon: ClassVar[bool] = True

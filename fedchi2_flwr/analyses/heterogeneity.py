@@ -55,7 +55,7 @@ class Heterogeneity(Analysis, frozen=True):
     """Test whether the sites differ in one column, without showing any site's counts."""
 
     name: ClassVar[str] = "heterogeneity"
-    family: ClassVar[str] = "heterogeneity"
+    asked_as: ClassVar[str] = "heterogeneity"
     command: ClassVar[str] = "compare"
     relates_columns: ClassVar[bool] = False
     wording: ClassVar[Wording] = Wording(

@@ -43,7 +43,7 @@ class Independence(Analysis, frozen=True):
     """Test whether two columns are related, without pooling the sites' records."""
 
     name: ClassVar[str] = "test"
-    family: ClassVar[str] = "test"
+    asked_as: ClassVar[str] = "test"
     command: ClassVar[str] = "test"
     takes_epsilon: ClassVar[bool] = True
     takes_min_cell: ClassVar[bool] = True

@@ -55,7 +55,7 @@ class Screening(Analysis, frozen=True):
     """Test all pairs of columns, or with -y each column against one, and control the error rate."""
 
     name: ClassVar[str] = "screen"
-    family: ClassVar[str] = "screen"
+    asked_as: ClassVar[str] = "screen"
     command: ClassVar[str] = "screen"
     takes_epsilon: ClassVar[bool] = True
     takes_min_cell: ClassVar[bool] = True

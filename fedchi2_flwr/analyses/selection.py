@@ -27,7 +27,7 @@ class Selection(Screening, frozen=True):
     """Select the k columns or terms with the largest χ² against the label -y."""
 
     name: ClassVar[str] = "select"
-    family: ClassVar[str] = "select"
+    asked_as: ClassVar[str] = "select"
     command: ClassVar[str] = "select"
     wording: ClassVar[Wording] = Wording("χ² feature selection", ranking="selection", test=TEST)
 

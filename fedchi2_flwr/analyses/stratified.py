@@ -57,7 +57,7 @@ class _Stratified(Analysis, frozen=True):
     """The settings and the inference that both kinds of strata share."""
 
     name: ClassVar[str] = "stratified"
-    family: ClassVar[str] = "test"
+    asked_as: ClassVar[str] = "test"
     sites_are_strata: ClassVar[bool] = False
 
     strata: StrataColumns = ()

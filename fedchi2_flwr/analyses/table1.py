@@ -72,7 +72,7 @@ class Table1(Analysis, frozen=True):
     """Describe columns by group, as in a paper's Table 1: n (%), mean (SD), SMD and p-values."""
 
     name: ClassVar[str] = "table1"
-    family: ClassVar[str] = "table1"
+    asked_as: ClassVar[str] = "table1"
     command: ClassVar[str] = "table1"
     takes_min_cell: ClassVar[bool] = True
     usual_min_cell: ClassVar[int] = 5

@@ -50,7 +50,7 @@ class Trend(Analysis, frozen=True):
     """Test whether one ordered column rises or falls with another."""
 
     name: ClassVar[str] = "trend"
-    family: ClassVar[str] = "test"
+    asked_as: ClassVar[str] = "test"
     switch: ClassVar[str] = "trend"
     wording: ClassVar[Wording] = Wording(
         "Linear-by-linear test of trend",

@@ -45,7 +45,7 @@ Files = Annotated[
 _RUN_OPTIONS = (STUDY, FILE, ENGINE, FEDERATION, SUPERLINK, *OUTPUT)
 # The plain test of independence, and the analyses that share its command, `fedchi2 test`.
 _PLAIN_TEST = ANALYSES[0]
-_TESTS = [kind for kind in ANALYSES if kind.family == _PLAIN_TEST.family]
+_TESTS = [kind for kind in ANALYSES if kind.asked_as == _PLAIN_TEST.asked_as]
 _DEMO_SETTINGS = {
     *declared(_PLAIN_TEST, ProtectionSettings),
     "seed",
@@ -81,7 +81,7 @@ def about(
 
 def _add_command(kind: type[Analysis]) -> None:
     """Give an analysis its command, with the options of all its variants."""
-    family = [other for other in ANALYSES if other.family == kind.family]
+    family = [other for other in ANALYSES if other.asked_as == kind.asked_as]
     settings = dict(declared(*family, StudyWideSettings, Origin))
     if not any(other.takes_epsilon for other in family):
         del settings["epsilon"], settings["delta"]
@@ -93,7 +93,7 @@ def _add_command(kind: type[Analysis]) -> None:
     @app.command(kind.command, help=summary)
     @takes(*options_for(settings.values()), *_RUN_OPTIONS)
     def command(files: Files = None, **options: Any) -> None:
-        _analyse(files, given(options) | {"analysis": kind.family})
+        _analyse(files, given(options) | {"analysis": kind.asked_as})
 
 
 # A variant has no command of its own. Its switch, such as --trend, is an option of its family's.

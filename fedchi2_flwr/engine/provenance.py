@@ -18,7 +18,9 @@ def provenance(study: Study) -> dict[str, Any]:
 
 def _as_study_file(study: Study) -> dict[str, Any]:
     """Return the settings as a study file would hold them, in JSON types."""
-    analyses = [{"analysis": analysis.family, **flattened(analysis)} for analysis in study.analyses]
+    analyses = [
+        {"analysis": analysis.asked_as, **flattened(analysis)} for analysis in study.analyses
+    ]
     settings: dict[str, Any] = analyses[0] if len(analyses) == 1 else {"analyses": analyses}
     settings |= flattened(study.common)
     # A path says nothing of the study.

@@ -227,7 +227,7 @@ class Runner:
             notices += data_warnings.about_labels(variable)
             if variable.name in found and canonical(variable.name) == grouping:
                 notices += data_warnings.about_groups(variable)
-            if variable.name in found and analysis.family == "heterogeneity":
+            if variable.name in found and analysis.asked_as == "heterogeneity":
                 notices += data_warnings.about_unlabelled(variable)
         if self._checks:
             notices += data_warnings.about_checks(self._checks, run.question, set(axes), result)

@@ -36,16 +36,18 @@ from fedchi2_flwr.study.toml_files import read_text, with_listed_variables
 # msgspec needs the exact union and choices, which a type checker cannot compute.
 if TYPE_CHECKING:
     AnyAnalysis = Analysis
-    Family = str
+    AnalysisName = str
 else:
     AnyAnalysis = Union[ANALYSES]  # noqa: UP007
-    Family = Literal[tuple(dict.fromkeys(kind.family for kind in ANALYSES))]
+    AnalysisName = Literal[tuple(dict.fromkeys(kind.asked_as for kind in ANALYSES))]
 
 
 class Choice(Settings, frozen=True):
     """Which analyses to run. On the command line, the command says so."""
 
-    analysis: Annotated[Family, Setting(Section.COUNTING, "What to run.", option=False)] = "test"
+    analysis: Annotated[AnalysisName, Setting(Section.COUNTING, "What to run.", option=False)] = (
+        "test"
+    )
     analyses: Annotated[
         tuple[dict[str, Any], ...],
         Setting(
@@ -220,7 +222,7 @@ def _refuse_stray_settings(
 def _kind(settings: Mapping[str, Any]) -> type[Analysis]:
     """Return the family's first variant whose switch is set, or else its plain analysis."""
     family = build(Choice, {"analysis": settings.get("analysis", "test")}).analysis
-    kinds = [kind for kind in ANALYSES if kind.family == family]
+    kinds = [kind for kind in ANALYSES if kind.asked_as == family]
     for kind in kinds:
         if kind.switch and settings.get(kind.switch):
             return kind

@@ -34,7 +34,7 @@ def test_analyses_that_take_a_setting_agree_on_it(kind):
 @pytest.mark.parametrize("kind", ANALYSES)
 def test_a_command_has_its_analysis_options(kind):
     name = next(
-        other.command for other in ANALYSES if other.family == kind.family and not other.switch
+        other.command for other in ANALYSES if other.asked_as == kind.asked_as and not other.switch
     )
     helps = {
         option.name: getattr(option, "help", "")
