@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         chi2_contingency,
         chisquare,
         compare_sites,
+        regress,
         run_study,
         screen,
         table1,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from fedchi2_flwr.results.kinds import (
         BatchResult,
         Chi2Result,
+        RegressionResult,
         StudyResult,
         Table1Result,
         result_from_json,
@@ -57,6 +59,7 @@ __all__ = [
     "LocalGrid",
     "NWFedAvg",
     "ProtocolError",
+    "RegressionResult",
     "Saffron",
     "SecureAggregation",
     "SecureFedAvg",
@@ -68,6 +71,7 @@ __all__ = [
     "compare_sites",
     "contribute",
     "homogeneity_weights",
+    "regress",
     "result_from_json",
     "run_study",
     "screen",
@@ -80,7 +84,15 @@ __all__ = [
 
 # The module of each public name. The imports above say the same to type checkers.
 _HOMES = {
-    "api": ("chi2_contingency", "chisquare", "compare_sites", "run_study", "screen", "table1"),
+    "api": (
+        "chi2_contingency",
+        "chisquare",
+        "compare_sites",
+        "regress",
+        "run_study",
+        "screen",
+        "table1",
+    ),
     "errors": ("FedChi2Error", "InputError", "ProtocolError"),
     "flower.client": ("FedChi2Client", "with_fedchi2"),
     "flower.fleet": ("Fleet",),
@@ -95,6 +107,7 @@ _HOMES = {
     "results.kinds": (
         "BatchResult",
         "Chi2Result",
+        "RegressionResult",
         "StudyResult",
         "Table1Result",
         "result_from_json",

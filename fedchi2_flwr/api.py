@@ -1,9 +1,9 @@
 """Tests on data that are all in this process, with real masking between the virtual clients.
 
-`chi2_contingency`, `chisquare`, `compare_sites` and `screen` take each client's counts. `run_study`
-and `table1` take each site's records. All run the whole protocol, so a result's `disclosure` says
-what a real server would have learned. The caller still holds all the data: to keep them apart, run
-the sites in a federation or as Flower nodes.
+`chi2_contingency`, `chisquare`, `compare_sites` and `screen` take each client's counts.
+`run_study`, `table1` and `regress` take each site's records. All run the whole protocol, so a
+result's `disclosure` says what a real server would have learned. The caller still holds all the
+data: to keep them apart, run the sites in a federation or as Flower nodes.
 """
 
 import os
@@ -27,7 +27,13 @@ from fedchi2_flwr.keywords import (
     ScreenKeywords,
     StudyKeywords,
 )
-from fedchi2_flwr.results.kinds import AnyResult, BatchResult, Chi2Result, Table1Result
+from fedchi2_flwr.results.kinds import (
+    AnyResult,
+    BatchResult,
+    Chi2Result,
+    RegressionResult,
+    Table1Result,
+)
 from fedchi2_flwr.simulation.client_arrays import checked_arrays
 from fedchi2_flwr.simulation.held import HeldSites
 from fedchi2_flwr.simulation.preparation import (
@@ -361,8 +367,8 @@ def run_study(
 
     Returns
     -------
-    Chi2Result, BatchResult, Table1Result or StudyResult
-        For one test, for a batch, for a Table 1, and for a study with several `analyses`.
+    Chi2Result, BatchResult, Table1Result, RegressionResult or StudyResult
+        For one test, a batch, a Table 1, a model, and a study with several `analyses`.
 
     Raises
     ------
@@ -374,6 +380,7 @@ def run_study(
     See Also
     --------
     table1 : Describe many columns by group.
+    regress : Adjust the effects of columns for each other.
     chi2_contingency : The test of independence on ready counts.
 
     Examples
@@ -472,6 +479,68 @@ def table1(
     result = run_study(sites, study, dropped=dropped, analysis="table1", **settings)
     if not isinstance(result, Table1Result):
         raise InputError("the study holds several Tables 1; run it with run_study")
+    return result
+
+
+def regress(
+    sites: Sites,
+    study: str | os.PathLike[str] | None = None,
+    *,
+    dropped: Iterable[int] = (),
+    **settings: Unpack[RecordKeywords],
+) -> RegressionResult:
+    """Fit a logistic, Poisson or linear model to all sites' records, without pooling them.
+
+    The fit is by Newton's method. Each step is solved under seal, so nobody sees a score or an
+    information matrix. The estimates lie within 0.01 standard errors of those on the pooled
+    records. Intervals and p-values are Wald's, and assume independent records.
+
+    Parameters
+    ----------
+    sites : iterable, mapping, path or DataFrame
+        Each site's records, as for `run_study`.
+    study : str or path, optional
+        A study file. Keywords win over it.
+    dropped : iterable of int
+        Indices of sites that vanish before their first sum for the model.
+    **settings
+        `y`, the outcome; `columns`; `numeric`, those of them that get a slope; `family`,
+        `interaction`, `exposure`, `robust`, `stratify_by_site`, `reference`, `outcome`, and any
+        other setting in `docs/reference.md`. `docs/reference/regression.md` explains them.
+
+    Returns
+    -------
+    RegressionResult
+        Its `coefficients` are on the scale of the link. It prints as a table of ratios or
+        differences, and has `to_markdown` and `to_frame`.
+
+    Raises
+    ------
+    InputError
+        If a setting is wrong, a site's data do not fit the study, or the model cannot be fitted.
+    ProtocolError
+        If the run loses a site after the model's first sum.
+
+    See Also
+    --------
+    run_study : Several models, or a model and other analyses, at once.
+
+    Examples
+    --------
+    The odds of a cough are 3 to 1 among smokers, and 1 to 3 among the others. So the odds ratio
+    is 9.
+
+    >>> import math
+    >>> from fedchi2_flwr import regress
+    >>> site = {"smokes": ["yes"] * 20 + ["no"] * 20, "coughs": [1, 1, 1, 0] * 5 + [1, 0, 0, 0] * 5}
+    >>> result = regress([site, site, site], y="coughs", columns=["smokes"])
+    >>> intercept, smokes = result.coefficients
+    >>> smokes.level, round(math.exp(smokes.estimate), 1)
+    ('yes', 9.0)
+    """
+    result = run_study(sites, study, dropped=dropped, analysis="regression", **settings)
+    if not isinstance(result, RegressionResult):
+        raise InputError("the study holds several models; run it with run_study")
     return result
 
 

@@ -57,7 +57,7 @@ class AnalysisKeywords(TypedDict, total=False):
     correction: bool
     pvalue: Literal["auto", "asymptotic", "monte-carlo"]
     simulations: int | None
-    reference: str | float | None
+    reference: str | float | Sequence[str] | Mapping[str, str | float] | None
     outcome: str | float | None
     strata: str | Sequence[str]
     stratify_by_site: bool
@@ -66,6 +66,10 @@ class AnalysisKeywords(TypedDict, total=False):
     columns: Sequence[str]
     numeric: Sequence[str]
     adjust: Literal["bh", "holm"] | None
+    family: Literal["logistic", "poisson", "linear"]
+    interaction: str | Sequence[str]
+    exposure: str | None
+    robust: bool
     text: str | None
     vocabulary: Sequence[str] | PathLike[str]
     same_totals: bool
@@ -97,7 +101,7 @@ class AnalysisKeywords(TypedDict, total=False):
 class StrategyKeywords(AnalysisKeywords, total=False):
     """The settings of a study that a Flower strategy runs."""
 
-    analysis: Literal["test", "table1", "screen", "select", "fit", "heterogeneity"]
+    analysis: Literal["test", "table1", "regression", "screen", "select", "fit", "heterogeneity"]
     analyses: Sequence[Mapping[str, Any]]
 
 
@@ -118,7 +122,7 @@ class RecordKeywords(ReadingKeywords, total=False):
     correction: bool
     pvalue: Literal["auto", "asymptotic", "monte-carlo"]
     simulations: int | None
-    reference: str | float | None
+    reference: str | float | Sequence[str] | Mapping[str, str | float] | None
     outcome: str | float | None
     strata: str | Sequence[str]
     stratify_by_site: bool
@@ -127,6 +131,10 @@ class RecordKeywords(ReadingKeywords, total=False):
     columns: Sequence[str]
     numeric: Sequence[str]
     adjust: Literal["bh", "holm"] | None
+    family: Literal["logistic", "poisson", "linear"]
+    interaction: str | Sequence[str]
+    exposure: str | None
+    robust: bool
     text: str | None
     vocabulary: Sequence[str] | PathLike[str]
     same_totals: bool
@@ -162,7 +170,7 @@ class RecordKeywords(ReadingKeywords, total=False):
 class StudyKeywords(RecordKeywords, total=False):
     """The settings of a study of records."""
 
-    analysis: Literal["test", "table1", "screen", "select", "fit", "heterogeneity"]
+    analysis: Literal["test", "table1", "regression", "screen", "select", "fit", "heterogeneity"]
     analyses: Sequence[Mapping[str, Any]]
 
 
@@ -176,7 +184,7 @@ class ContingencyKeywords(TypedDict, total=False):
     clip: float | None
     marginals: tuple[ArrayLike, ArrayLike] | None
     simulations: int | None
-    reference: str | float | None
+    reference: str | float | Sequence[str] | Mapping[str, str | float] | None
     outcome: str | float | None
     stratify_by_site: bool
     effects: bool
@@ -272,7 +280,7 @@ class ScreenKeywords(TypedDict, total=False):
     pvalue: Literal["auto", "asymptotic", "monte-carlo"]
     simulations: int | None
     adjust: Literal["bh", "holm"] | None
-    reference: str | float | None
+    reference: str | float | Sequence[str] | Mapping[str, str | float] | None
     outcome: str | float | None
     stratify_by_site: bool
     effects: bool

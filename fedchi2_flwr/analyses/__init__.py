@@ -11,6 +11,7 @@ from fedchi2_flwr.analyses.analysis import Analysis
 from fedchi2_flwr.analyses.fit import Fit
 from fedchi2_flwr.analyses.heterogeneity import Heterogeneity
 from fedchi2_flwr.analyses.independence import Independence
+from fedchi2_flwr.analyses.regression import Regression
 from fedchi2_flwr.analyses.screening import Screening
 from fedchi2_flwr.analyses.selection import Selection
 from fedchi2_flwr.analyses.stratified import Stratified, StratifiedByColumns
@@ -24,6 +25,7 @@ ANALYSES: tuple[type[Analysis], ...] = (
     StratifiedByColumns,
     Trend,
     Table1,
+    Regression,
     Screening,
     ScreeningBySite,
     StratifiedScreening,

@@ -124,6 +124,13 @@ class Analysis(Settings, frozen=True, tag=True):
         """
         return self
 
+    def with_known_text(self, holds_text: Callable[[str], bool]) -> Self:
+        """For local data, settle whether a column that could be either has numbers or labels.
+
+        `holds_text(name)` says whether an undeclared column has labels, and no number at any site.
+        """
+        return self
+
     def with_default_pair(self, x: str, y: str) -> Self:
         """For the demo, fill in two columns if the analysis takes a pair and has none."""
         settings = structs.asdict(self)

@@ -7,7 +7,7 @@ and SDs, with Welch's.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Annotated, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy
@@ -21,7 +21,14 @@ from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.inference.two_way import Pearson
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.planning.builder import PlanBuilder
-from fedchi2_flwr.planning.shared_settings import Adjust, Columns, PValues, Y
+from fedchi2_flwr.planning.shared_settings import (
+    Adjust,
+    Columns,
+    Numeric,
+    PValues,
+    Y,
+    refuse_numbers_as_levels,
+)
 from fedchi2_flwr.releases.catalog import OpenTable1, SuppressedTable1
 from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.releases.summands.table1_sums import CountsByGroup, GroupSizes, SumsByGroup
@@ -32,13 +39,10 @@ from fedchi2_flwr.secagg.range_check import Bits
 from fedchi2_flwr.stats import fdr, means, tables
 from fedchi2_flwr.stats.means import Sums
 from fedchi2_flwr.stats.tables import Counts
-from fedchi2_flwr.study.labels import canonical, is_number
+from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Table
-from fedchi2_flwr.study.settings import Section, Setting
 from fedchi2_flwr.study.variables import Variable
 
-# A column with more different numbers is taken for a measurement, and not listed value by value.
-_MOST_NUMBERS_AS_LEVELS = 15
 _MOST_GROUPS = 50
 
 _SMALL_GROUP = Template(
@@ -80,14 +84,7 @@ class Table1(Analysis, frozen=True):
 
     y: Y = None
     columns: Columns = ()
-    numeric: Annotated[
-        tuple[str, ...],
-        Setting(
-            Section.COUNTING,
-            "The columns of a Table 1 to describe by mean and SD. On the command line, separate "
-            "them by commas.",
-        ),
-    ] = ()
+    numeric: Numeric = ()
     pvalues: PValues = PValues()
     adjust: Adjust = None
 
@@ -135,11 +132,8 @@ class Table1(Analysis, frozen=True):
                 raise InputError(
                     f"{variable.name!r} makes over {_MOST_GROUPS} groups; cut it at edges"
                 )
-            if not is_group and sum(map(is_number, variable.labels)) > _MOST_NUMBERS_AS_LEVELS:
-                raise InputError(
-                    f"{variable.name!r} has {variable.size} different numbers; list it under "
-                    "`numeric`, cut it at edges, or declare its levels"
-                )
+            if not is_group:
+                refuse_numbers_as_levels(variable)
 
     @override
     def conclude(self, run: FinishedRun) -> Table1Result:

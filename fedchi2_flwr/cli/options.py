@@ -67,7 +67,8 @@ OUTPUT = (
     Option(
         "output",
         Path,
-        "Also write the result to this file: JSON, or by its name CSV, or Markdown for a Table 1.",
+        "Also write the result to this file: JSON, or by its name CSV, or Markdown for a Table 1 "
+        "or a model.",
         "Output",
     ),
     Option("report", Path, "Also write a self-contained HTML page.", "Output"),

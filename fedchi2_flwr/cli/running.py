@@ -39,6 +39,7 @@ _SEED_BITS = 62
 _SITES_SHOWN = 6
 _STAGES = {
     "wait": "Waiting for sites to come online",
+    "calculate": "calculating under seal",
     "setup": "exchanging keys",
     "share": "sharing secrets",
     "collect": "adding masked values",

@@ -39,7 +39,7 @@ import numpy as np
 from fedchi2_flwr.analyses.analysis import Analysis
 from fedchi2_flwr.engine.provenance import provenance
 from fedchi2_flwr.engine.study import Study
-from fedchi2_flwr.errors import ProtocolError, TooFewRecordsError
+from fedchi2_flwr.errors import InputError, ProtocolError, TooFewRecordsError
 from fedchi2_flwr.inference import data_warnings
 from fedchi2_flwr.inference.cautions import without_lone_labels
 from fedchi2_flwr.inference.finished_run import FinishedRun
@@ -140,6 +140,9 @@ class Runner:
             self.study.analyses, self._planned.places, self._planned.tables, strict=True
         ):
             results.append(self._conclude(analysis, opened[place], tables, shared_fields))
+        # Beside other analyses, one without an answer must not cost theirs.
+        if len(results) == 1 and results[0].failure:
+            raise InputError(results[0].failure)
         return results
 
     def _open(self, request: Request) -> Generator[Round, Total, tuple[Round, Total]]:

@@ -6,7 +6,7 @@ study file, an entry of its list `analyses`, and the keywords or command-line op
 
 import os
 import secrets
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Union
 
@@ -239,13 +239,31 @@ def _expanded(settings: dict[str, Any]) -> dict[str, Any]:
         except (TypeError, ValueError):
             raise InputError("expected must be positive numbers, one for each level") from None
         settings["expected"] = {str(place): row for place, row in enumerate(rows)}
-    for name in ("where", "strata"):
+    for name in ("where", "strata", "interaction"):
         if isinstance(settings.get(name), str):
             settings[name] = [settings[name]]
+    if isinstance(settings.get("reference"), list | tuple):
+        settings["reference"] = _references(settings["reference"])
     vocabulary = settings.get("vocabulary")
     if isinstance(vocabulary, str | os.PathLike):
         settings["vocabulary"] = read_text(vocabulary).split()
     return settings
+
+
+def _references(listed: Sequence[object]) -> object:
+    """Turn ["sex=F", "ward=B"] into levels by column. A single one may be a level with an "="."""
+    if len(listed) <= 1:
+        return listed[0] if listed else None
+    levels: dict[str, str] = {}
+    for item in listed:
+        name, _, level = str(item).partition("=")
+        if not (name and level) or name in levels:
+            raise InputError(
+                f"several references are written as COLUMN=LEVEL, one for each column, unlike "
+                f"{item!r}"
+            )
+        levels[name] = level
+    return levels
 
 
 def _with_levels_of_x(settings: Mapping[str, Any], levels: object) -> list[Any]:

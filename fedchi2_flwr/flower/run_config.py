@@ -21,7 +21,15 @@ PACKED_ORIGIN = "packed-origin"
 DEMO: dict[str, Any] = {"method": "sketch", "dropout": 0.1}
 # The keys that are not settings of a study.
 APP_KEYS = ("data", "study", "output", "verbose")
-_LIST_SETTINGS = ("missing", "keepers", "columns", "numeric", "strata", *READING_LISTS)
+_LIST_SETTINGS = (
+    "missing",
+    "keepers",
+    "columns",
+    "numeric",
+    "strata",
+    "interaction",
+    *READING_LISTS,
+)
 
 
 def pack(value: object) -> str:
@@ -77,6 +85,10 @@ def _with_lists(settings: Mapping[str, Any]) -> dict[str, Any]:
     if "where" in settings:
         # One condition can hold commas, as in "blood in A,B".
         parsed["where"] = str(settings["where"]).split(";")
+    references = str(settings.get("reference", "")).split(";")
+    if len(references) > 1 and all("=" in reference for reference in references):
+        # A level can hold commas too, as in "age=[50, 65)".
+        parsed["reference"] = references
     if "keepers" in settings:
         if not all(node.isdecimal() for node in parsed["keepers"]):
             raise InputError("keepers must be node ids, separated by commas")

@@ -35,7 +35,13 @@ from fedchi2_flwr.flower.internals import GridClientProxy
 from fedchi2_flwr.flower.node_wait import wait_for_nodes
 from fedchi2_flwr.keywords import AnalysisKeywords, StrategyKeywords
 from fedchi2_flwr.releases.rounds import Round, Total
-from fedchi2_flwr.results.kinds import AnyResult, BatchResult, Chi2Result, Table1Result
+from fedchi2_flwr.results.kinds import (
+    AnyResult,
+    BatchResult,
+    Chi2Result,
+    RegressionResult,
+    Table1Result,
+)
 from fedchi2_flwr.study.raw_settings import RawSettings
 from fedchi2_flwr.study.study_wide import Participation
 
@@ -152,6 +158,15 @@ class FedChi2Strategy(Strategy, _Gives[ResultT]):
     ) -> None: ...
     @overload
     def __init__(
+        self: "FedChi2Strategy[RegressionResult]",
+        study: None = None,
+        *,
+        progress: Reporter | None = None,
+        analysis: Literal["regression"],
+        **settings: Unpack[AnalysisKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
         self: "FedChi2Strategy[Chi2Result | BatchResult]",
         study: None = None,
         *,
@@ -207,7 +222,7 @@ class FedChi2Strategy(Strategy, _Gives[ResultT]):
 
         Returns
         -------
-        Chi2Result, BatchResult, Table1Result or StudyResult
+        Chi2Result, BatchResult, Table1Result, RegressionResult or StudyResult
             For one test, for a batch, for a Table 1, and for a study with several `analyses`.
             A type checker cannot see into a study file, so narrow its result with `isinstance`.
 

@@ -18,7 +18,6 @@ their sources.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated
 
 import numpy as np
 import scipy
@@ -27,13 +26,15 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.inference.two_way import Pearson, TwoWay
 from fedchi2_flwr.notices import Template
+from fedchi2_flwr.planning.shared_settings import Outcome, ReferenceLevel
 from fedchi2_flwr.stats import effects, mantel_haenszel, sparse_strata
 from fedchi2_flwr.stats.effects import Effect, Homogeneity, Interval, Measure
 from fedchi2_flwr.stats.mantel_haenszel import OddsTerms
 from fedchi2_flwr.stats.tables import Counts
+from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Question, Table
-from fedchi2_flwr.study.settings import Section, Setting, Settings
-from fedchi2_flwr.study.variables import Variable
+from fedchi2_flwr.study.settings import Settings
+from fedchi2_flwr.study.variables import Value, Variable
 from fedchi2_flwr.text import suggestion
 
 # For each measure: the estimate with its interval, and whether a zero cell was corrected for.
@@ -65,35 +66,22 @@ _SPARSE_FOR_HOMOGENEITY = Template(
 class Contrast(Settings, frozen=True):
     """The direction of the effects: which level is the baseline, and which outcome is counted."""
 
-    reference: Annotated[
-        str | int | float | bool | None,
-        Setting(
-            Section.METHOD,
-            "The level of x that the others are compared with.",
-            default="the first",
-            option=str,
-            keyword="str | float | None",
-            stray="ignored",
-        ),
-    ] = None
-    outcome: Annotated[
-        str | int | float | bool | None,
-        Setting(
-            Section.METHOD,
-            "The level of y whose odds and risk are compared. All others count as its absence.",
-            default="the last",
-            option=str,
-            keyword="str | float | None",
-            stray="ignored",
-        ),
-    ] = None
+    reference: ReferenceLevel = None
+    outcome: Outcome = None
 
     def check(self, question: Question, table: Table) -> None:
         """Refuse a level that does not exist, as soon as the levels are known."""
         x, y = _variables(question, table)
-        for variable, level in ((x, self.reference), (y, self.outcome)):
+        for variable, level in ((x, self._reference_of(x)), (y, self.outcome)):
             if level is not None and variable.size:
                 _index_of(variable, level)
+
+    def _reference_of(self, x: Variable) -> Value | None:
+        """Return x's reference level. A study with models names it by its column."""
+        if not isinstance(self.reference, dict):
+            return self.reference
+        levels = {canonical(name): level for name, level in self.reference.items()}
+        return levels.get(canonical(x.name))
 
     def warn_if_unused(self, run: FinishedRun) -> None:
         """Warn an analyst who set a direction that sealed cells give no effects."""
@@ -109,7 +97,7 @@ class Contrast(Settings, frozen=True):
         the totals, in which a withheld row has 0.
         """
         x, y = _variables(run.question, table)
-        reference = _chosen_index(run, "reference", self.reference, x, rows, default=0)
+        reference = _chosen_index(run, "reference", self._reference_of(x), x, rows, default=0)
         if reference is None:
             return None
         outcome = _chosen_index(run, "outcome", self.outcome, y, columns, default=-1)

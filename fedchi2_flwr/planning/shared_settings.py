@@ -10,10 +10,16 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from fedchi2_flwr import limits
+from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.releases.protections.noisy.noisy_projection import Clip
 from fedchi2_flwr.releases.summands.sketching import KnownMarginals
 from fedchi2_flwr.study import study_wide
+from fedchi2_flwr.study.labels import is_number
 from fedchi2_flwr.study.settings import Section, Setting, Settings
+from fedchi2_flwr.study.variables import Value, Variable
+
+# A column with more different numbers is taken for a measurement, and not used value by value.
+_MOST_NUMBERS_AS_LEVELS = 15
 
 X = Annotated[
     str | None,
@@ -23,16 +29,48 @@ Y = Annotated[
     str | None,
     Setting(
         Section.COUNTING,
-        "The second column. In a batch, the label to test each column against.",
+        "The second column. In a batch, the label to test each column against. In a model, "
+        "the outcome.",
     ),
 ]
 Columns = Annotated[
     tuple[str, ...],
     Setting(
         Section.COUNTING,
-        "The columns of a batch or a Table 1. On the command line, separate them by commas, "
-        "and put a name that has one in double quotes.",
-        default="all that can be tested, for local files",
+        "The columns of a batch, a Table 1 or a model. On the command line, separate them by "
+        "commas, and put a name that has one in double quotes.",
+        default="all that can be tested, for local files; none for a model",
+    ),
+]
+Numeric = Annotated[
+    tuple[str, ...],
+    Setting(
+        Section.COUNTING,
+        "The columns of numbers, which get a mean and SD in a Table 1, and a slope in a model. On "
+        "the command line, separate them by commas.",
+    ),
+]
+ReferenceLevel = Annotated[
+    Value | dict[str, Value] | None,
+    Setting(
+        Section.METHOD,
+        "The level of x that the others are compared with. For a model, COLUMN=LEVEL, once for "
+        "each column.",
+        default="the first",
+        option=list[str],
+        keyword="str | float | Sequence[str] | Mapping[str, str | float] | None",
+        stray="ignored",
+    ),
+]
+Outcome = Annotated[
+    Value | None,
+    Setting(
+        Section.METHOD,
+        "The level of y whose odds and risk are compared. All others count as its absence.",
+        default="the last",
+        option=str,
+        keyword="str | float | None",
+        stray="ignored",
     ),
 ]
 StrataColumns = Annotated[
@@ -45,7 +83,10 @@ StrataColumns = Annotated[
 ]
 BySite = Annotated[
     bool,
-    Setting(Section.METHOD, "Test within the sites (Cochran–Mantel–Haenszel)."),
+    Setting(
+        Section.METHOD,
+        "Test within the sites (Cochran–Mantel–Haenszel), or in a model give each an intercept.",
+    ),
 ]
 Effects = Annotated[
     bool,
@@ -176,3 +217,12 @@ class PValues(Settings, frozen=True):
             stray="ignored",
         ),
     ] = None
+
+
+def refuse_numbers_as_levels(variable: Variable, remedy: str = "list it under `numeric`") -> None:
+    """Refuse levels that were found in the data, if they look like those of a measurement."""
+    if sum(map(is_number, variable.labels)) > _MOST_NUMBERS_AS_LEVELS:
+        raise InputError(
+            f"{variable.name!r} has {variable.size} different numbers; {remedy}, cut it at edges, "
+            "or declare its levels"
+        )

@@ -185,6 +185,11 @@ class ResultPart(Result):
         """Return a copy that says how many of the `records` in the sites' files it left out."""
         raise NotImplementedError
 
+    @property
+    def failure(self) -> str | None:
+        """Why the analysis has no answer, if it has none. Alone in a study, that is an error."""
+        return None
+
     def with_alpha(self, alpha: float) -> Self:
         """Return a copy that is worded for the study's error rate, if this kind needs telling."""
         return self

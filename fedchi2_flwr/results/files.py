@@ -18,7 +18,7 @@ def write_report(result: Result, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    result : Chi2Result, BatchResult, Table1Result or StudyResult
+    result : Chi2Result, BatchResult, Table1Result, RegressionResult or StudyResult
         The result, fresh or read back with `result_from_json`.
     path : str or path
         Where to write. The file is either whole or as it was.
@@ -41,7 +41,7 @@ def write_report(result: Result, path: str | os.PathLike[str]) -> None:
 
 
 def write_result(result: Result, path: Path) -> None:
-    """Write JSON, or CSV if the name ends in .csv, or a Table 1 as Markdown if it ends in .md."""
+    """Write JSON, or CSV if the name ends in .csv, or the main tables as Markdown if in .md."""
     suffix = path.suffix.lower()
     if suffix == ".csv":
         text = result.to_csv()

@@ -9,6 +9,7 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.results.base import RESULT_FORMAT
 from fedchi2_flwr.results.batch_result import BatchResult
 from fedchi2_flwr.results.chi2_result import Chi2Result
+from fedchi2_flwr.results.regression_result import RegressionResult
 from fedchi2_flwr.results.run_record import RunRecord, run_fields
 from fedchi2_flwr.results.study_result import AnalysisResult, StudyResult
 from fedchi2_flwr.results.table1_result import Table1Result
@@ -19,6 +20,7 @@ __all__ = [
     "AnyResult",
     "BatchResult",
     "Chi2Result",
+    "RegressionResult",
     "StudyResult",
     "Table1Result",
     "result_from_json",
@@ -39,7 +41,7 @@ def result_from_json(text: str | bytes) -> AnyResult:
 
     Returns
     -------
-    Chi2Result, BatchResult, Table1Result or StudyResult
+    Chi2Result, BatchResult, Table1Result, RegressionResult or StudyResult
         The result that was written.
 
     Raises

@@ -5,9 +5,10 @@ caller's own, so the same checks run first, and their errors and notices may quo
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import PurePath
 
+import numpy as np
 from msgspec import structs
 
 from fedchi2_flwr.engine.study import Study, study_from
@@ -84,7 +85,11 @@ def with_default_columns(
         passed_over.append(others)
         return tuple(columns)
 
-    analyses = tuple(analysis.with_default_columns(available) for analysis in study.analyses)
+    holds_text = cache(partial(_holds_text, study, read_all))
+    analyses = tuple(
+        analysis.with_default_columns(available).with_known_text(holds_text)
+        for analysis in study.analyses
+    )
     completed = structs.replace(study, analyses=analyses)
     notices = []
     for others in filter(None, passed_over):
@@ -223,6 +228,22 @@ def _files_in_words(files: list[str]) -> str:
     if len(names) <= _MOST_FILES_NAMED:
         return joined(names)
     return f"{names[0]} and {len(names) - 1:,} others"
+
+
+def _holds_text(study: Study, read_all: SitesReader, name: str) -> bool:
+    """Say whether a column without a definition of its own kind has labels, and no number."""
+    counting = study.common.counting
+    variable = counting.variable(name)
+    if variable.labels or variable.formula:
+        return False
+    question = Question(variables=(variable,), missing=counting.missing)
+    has_labels = False
+    for site in read_all(Wanted((name,), unbounded=(name,))):
+        measured = TypedFrame(site, question).measured(structs.replace(variable, numeric=True))
+        if not np.isnan(measured.exact).all():
+            return False
+        has_labels |= bool(measured.unread.is_present.any())
+    return has_labels
 
 
 def _testable_by_site(

@@ -1,0 +1,143 @@
+"""From a model's opened estimates and standard errors to its intervals and Wald tests.
+
+A coefficient b with the error s has the interval b ± q·s, and the statistic b / s. A linear model
+refers that to t with the residual degrees of freedom, and a column's χ² statistic, divided by its
+number of coefficients, to F. The other families use the normal distribution and χ².
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import scipy
+
+from fedchi2_flwr.inference.finished_run import FinishedRun
+from fedchi2_flwr.releases.summands.model.estimates import (
+    ColumnEstimate,
+    DesignColumn,
+    FittedModel,
+    WaldStatistic,
+)
+from fedchi2_flwr.releases.summands.model.specification import Model, Term
+from fedchi2_flwr.results.coefficients import INTERCEPT_NAME, Coefficient, ColumnTest, ModelMeasure
+from fedchi2_flwr.results.kinds import RegressionResult
+from fedchi2_flwr.study.labels import as_written
+from fedchi2_flwr.study.question import Question
+
+
+def without_estimates(
+    analysis: str, model: Model, run: FinishedRun, confidence: float
+) -> RegressionResult:
+    """Return the result as far as it follows from the model alone."""
+    question = run.question
+    outcome = question.variables[model.outcome]
+    event = model.event_level(question)
+    labels = [] if event is None else list(map(as_written, outcome.labels))
+    exposure = None if model.exposure is None else question.variables[model.exposure].name
+    return RegressionResult(
+        analysis=analysis,
+        method=run.opened.release.method,
+        family=model.family,
+        y=outcome.name,
+        event=None if event is None else labels[event],
+        non_events=tuple(label for level, label in enumerate(labels) if level != event),
+        columns=tuple(term_name(term, question) for term in model.terms if len(term) == 1),
+        interactions=tuple(term_name(term, question) for term in model.terms if len(term) > 1),
+        exposure=exposure,
+        stratified_by=("site",) if model.by_site else (),
+        robust=model.robust,
+        confidence=confidence,
+    )
+
+
+def with_estimates(
+    result: RegressionResult, fit: FittedModel, model: Model, question: Question
+) -> RegressionResult:
+    """Add all that the fit gives."""
+    dof = fit.residual_dof if model.family == "linear" else None
+    references = {}
+    for place, level in fit.references.items():
+        variable = question.variables[place]
+        references[variable.name] = as_written(variable.labels[level])
+    return replace(
+        result,
+        measure=_measure(fit, model),
+        coefficients=tuple(
+            _coefficient(estimate, question, result.confidence, dof) for estimate in fit.estimates
+        ),
+        tests=tuple(_column_test(test, question, dof) for test in fit.tests),
+        references=references,
+        n=fit.n,
+        events=fit.events,
+        excluded=fit.left_out,
+        excluded_is_small=model.counts_left_out and fit.left_out is None,
+        sites_with_records=fit.sites,
+        robust=fit.is_robust,
+        residual_dof=fit.residual_dof,
+        residual_sd=fit.residual_sd,
+        steps=fit.steps,
+    )
+
+
+def term_name(term: Term, question: Question) -> str:
+    """Name a column, or an interaction as "a:b"."""
+    return ":".join(question.variables[place].name for place in term) or INTERCEPT_NAME
+
+
+def level_name(column: DesignColumn, question: Question) -> str | None:
+    """Name a coefficient's level, or two as "x:y". A number has none."""
+    labels = list(_labels(column, question))
+    return ":".join(labels) if labels else None
+
+
+def _labels(column: DesignColumn, question: Question) -> Iterator[str]:
+    for place, level in zip(column.term, column.levels, strict=True):
+        if level is not None:
+            yield as_written(question.variables[place].labels[level])
+
+
+def _measure(fit: FittedModel, model: Model) -> ModelMeasure:
+    if model.family == "linear":
+        return "difference"
+    if model.family == "logistic":
+        return "odds_ratio"
+    return "risk_ratio" if fit.is_binary and model.exposure is None else "rate_ratio"
+
+
+def _coefficient(
+    found: ColumnEstimate, question: Question, confidence: float, dof: int | None
+) -> Coefficient:
+    tail = (1 - confidence) / 2
+    statistic = abs(found.estimate) / found.se
+    if dof is None:
+        quantile = -float(scipy.special.ndtri(tail))
+        pvalue = 2 * float(scipy.special.ndtr(-statistic))
+    else:
+        quantile = -float(scipy.special.stdtrit(dof, tail))
+        pvalue = 2 * float(scipy.special.stdtr(dof, -statistic))
+    margin = quantile * found.se
+    return Coefficient(
+        name=term_name(found.column.term, question),
+        level=level_name(found.column, question),
+        estimate=found.estimate,
+        se=found.se,
+        low=found.estimate - margin,
+        high=found.estimate + margin,
+        pvalue=pvalue,
+    )
+
+
+def _column_test(found: WaldStatistic, question: Question, dof: int | None) -> ColumnTest:
+    statistic = found.statistic
+    pvalue = None
+    if statistic is not None and dof is None:
+        pvalue = float(scipy.special.chdtrc(found.dof, statistic))
+    elif statistic is not None and dof is not None:
+        statistic /= found.dof
+        pvalue = float(scipy.special.fdtrc(found.dof, dof, statistic))
+    return ColumnTest(
+        name=term_name(found.term, question),
+        statistic=statistic,
+        dof=found.dof,
+        denominator_dof=dof,
+        pvalue=pvalue,
+    )
