@@ -327,10 +327,10 @@ def _from_noisy_counts(shares: Reals, run: FinishedRun) -> _Fits:
     return _Fits(measured, marginal)
 
 
-def _model(shares: Reals, drawn: Reals) -> noisy_tables.Model:
+def _model(shares: Reals, drawn: Reals) -> noisy_tables.NullModel:
     """Return the counts that the null expects of noisy histograms, whose totals may be negative."""
     expected = drawn.sum(axis=-1, keepdims=True) * shares
-    return noisy_tables.Model(expected, np.maximum(expected, 0))
+    return noisy_tables.NullModel(expected, np.maximum(expected, 0))
 
 
 def _need_records(n: int) -> None:

@@ -53,7 +53,7 @@ _NOISE = Template(
 )
 
 
-class Model(NamedTuple):
+class NullModel(NamedTuple):
     """The null hypothesis, fitted to noisy tables: one, or a stack."""
 
     # What deviations are measured from. Noise can make it negative.
@@ -137,7 +137,9 @@ def noisy_tables(run: FinishedRun) -> tuple[list[Reals], float]:
     return [layer for table in tables for layer in table.values], variance
 
 
-def bootstrapped(noisy: Reals, variance: float, fit: Callable[[Reals], Model], dof: int) -> Noisy:
+def bootstrapped(
+    noisy: Reals, variance: float, fit: Callable[[Reals], NullModel], dof: int
+) -> Noisy:
     """Measure a noisy table's departure from the null hypothesis that `fit` fits.
 
     `variance` is σ². `dof` is only reported, and plays no part in the p-value.
@@ -168,7 +170,7 @@ def bootstrapped(noisy: Reals, variance: float, fit: Callable[[Reals], Model], d
     )
 
 
-def _fit_independence(tables: Reals) -> Model:
+def _fit_independence(tables: Reals) -> NullModel:
     """Fit row total · column total / N to one table, or to each of a stack."""
     rows = tables.sum(axis=-1)
     columns = tables.sum(axis=-2)
@@ -179,7 +181,7 @@ def _fit_independence(tables: Reals) -> Model:
 
     # Clipping the marginals at zero would move records from the real levels to empty ones. That
     # misfit would pass for an association, so the centre is left unclipped.
-    return Model(
+    return NullModel(
         centre=product(rows, columns),
         expected=product(_nearest_counts(rows, n), _nearest_counts(columns, n)),
     )

@@ -58,7 +58,7 @@ if TYPE_CHECKING:
 CONDITIONS = struct.Struct("<II")
 
 
-class Stage(Enum):
+class ClientStage(Enum):
     """The last thing that a client did."""
 
     KEYS_SENT = 1
@@ -71,20 +71,20 @@ class Stage(Enum):
 
 
 _KEEPER_MOVES = (m.Tag, m.Judge, m.Unseal, m.Square)
-LEGAL_MOVES: dict[Stage, tuple[type, ...]] = {
-    Stage.KEYS_SENT: (m.Peers,),
-    Stage.SHARED: (m.Collect,),
-    Stage.MASKED: (m.Unmask,),
-    Stage.UNMASKED: (m.Collect, *_KEEPER_MOVES, m.Calculate),
-    Stage.KEEPING: _KEEPER_MOVES,
-    Stage.KEPT: (m.Collect, m.Calculate),
+LEGAL_MOVES: dict[ClientStage, tuple[type, ...]] = {
+    ClientStage.KEYS_SENT: (m.Peers,),
+    ClientStage.SHARED: (m.Collect,),
+    ClientStage.MASKED: (m.Unmask,),
+    ClientStage.UNMASKED: (m.Collect, *_KEEPER_MOVES, m.Calculate),
+    ClientStage.KEEPING: _KEEPER_MOVES,
+    ClientStage.KEPT: (m.Collect, m.Calculate),
 }
 
 
 class State(Opaque, frozen=True):
     """All that a client keeps between messages."""
 
-    stage: Stage
+    stage: ClientStage
     me: int
     salt: bytes
     # Its X25519 key, until it has agreed on secrets with its neighbours.
@@ -140,7 +140,7 @@ def setup(message: m.Setup, me: int, run_id: int, subject: bytes) -> tuple[State
         for index in range(message.sums)
     )
     keys = m.Keys(p.public_key(p.private_key(channel_secret)), commitments)
-    return State(Stage.KEYS_SENT, me, salt, channel_secret, secrets), keys
+    return State(ClientStage.KEYS_SENT, me, salt, channel_secret, secrets), keys
 
 
 def share(state: State, message: m.Peers, conditions: m.Conditions) -> tuple[State, m.Boxes]:
@@ -167,7 +167,7 @@ def share(state: State, message: m.Peers, conditions: m.Conditions) -> tuple[Sta
 
     state = replace(
         state,
-        stage=Stage.SHARED,
+        stage=ClientStage.SHARED,
         channel_secret=b"",
         threshold=message.threshold,
         box_keys=receiving_keys,
@@ -203,7 +203,7 @@ def mask(
     index = message.index
     if index != state.index + 1 or index >= state.sums:
         raise MessageError("the server asked for a sum that has no unused keys")
-    if state.stage is Stage.SHARED:
+    if state.stage is ClientStage.SHARED:
         state = _open_boxes(state, message.boxes)
     neighbours = set(message.neighbours)
     if len(neighbours) != len(message.neighbours) or not neighbours <= state.shares.keys() - {me}:
@@ -223,7 +223,7 @@ def mask(
 
     state = replace(
         state,
-        stage=Stage.MASKED,
+        stage=ClientStage.MASKED,
         index=index,
         is_sealed=sealed_values > 0,
         neighbours=message.neighbours,
@@ -255,7 +255,7 @@ def unmask(state: State, message: m.Unmask) -> tuple[State, m.Revealed]:
 
     shares = [_self_mask_part(state.shares[owner], index) for owner in message.included]
     shares += [_escrow_part(state.shares[owner], index) for owner in message.dropped]
-    state = replace(state, stage=Stage.UNMASKED, dealers=dealers, clients_before=clients)
+    state = replace(state, stage=ClientStage.UNMASKED, dealers=dealers, clients_before=clients)
     return state, m.Revealed(b"".join(shares))
 
 
@@ -270,8 +270,8 @@ def keep(
     progress = state.progress or keeper.begin(state.me, message.keepers)
     progress, reply = keeper.take(seal, progress, work, message)
     if progress.steps_left(work):
-        return replace(state, stage=Stage.KEEPING, progress=progress), reply
-    return replace(state, stage=Stage.KEPT, progress=None), reply
+        return replace(state, stage=ClientStage.KEEPING, progress=progress), reply
+    return replace(state, stage=ClientStage.KEPT, progress=None), reply
 
 
 def calculate(
@@ -285,7 +285,7 @@ def calculate(
         raise MessageError("this client keeps no seal on that sum")
     seal = Seal(state.keeper, state.index, state.dealers)
     workings, reply = take_exchange(seal, state.workings, calculation, sealed_length, message)
-    return replace(state, stage=Stage.KEPT, workings=workings), reply
+    return replace(state, stage=ClientStage.KEPT, workings=workings), reply
 
 
 def without_masks(state: State) -> State:

@@ -106,8 +106,9 @@ class RecordSource:
             values[place] = frame.measured(variable).exact if variable.numeric else levels
         weights = frame.weights[is_complete]
         left_out = int(frame.weights.sum() - weights.sum())
-        complete = {place: own[is_complete] for place, own in values.items()}
-        return CompleteRecords(complete, weights, left_out)
+        if not is_complete.all():
+            values = {place: own[is_complete] for place, own in values.items()}
+        return CompleteRecords(values, weights, left_out)
 
     def _records(self, question: Question) -> Records:
         # This comes first, or a site that did not refuse would be known to have faulty records.

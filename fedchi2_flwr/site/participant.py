@@ -228,7 +228,7 @@ class Participant:
         state, reply = sum_client.keep(saved.state, step, current)
         sent = reply.values if isinstance(reply, m.SquareShares) else codec.encode(reply)
         self._node.log("released", what=_RELEASED[type(reply)], bytes=len(sent))
-        if current.is_last and state.stage is sum_client.Stage.KEPT:
+        if current.is_last and state.stage is sum_client.ClientStage.KEPT:
             return None, reply
         return structs.replace(saved, state=state), reply
 

@@ -156,7 +156,7 @@ def test_the_check_cannot_be_skipped_by_calling_every_keeper_a_spare():
     work, first = round_of(setup, collect), square.keepers[0]
 
     # The list in `Square` must be the same for all, so only one keeper can come last in it.
-    state = replace(states[first], stage=sum_client.Stage.UNMASKED, progress=None)
+    state = replace(states[first], stage=sum_client.ClientStage.UNMASKED, progress=None)
     as_spare = m.Unseal((*unseal.keepers[1:], first), b"")
     state, _ = sum_client.keep(state, as_spare, work)
     with pytest.raises(MessageError, match="keepers changed"):

@@ -174,7 +174,7 @@ MAY_FOLLOW = {
 }
 
 
-@pytest.mark.parametrize("stage", sum_client.Stage)
+@pytest.mark.parametrize("stage", sum_client.ClientStage)
 def test_every_out_of_order_message_is_refused(stage):
     state = replace(sum_client.setup(m.Setup(bytes(16), 1, 3), 0, 1, b"")[0], stage=stage)
     moves = {

@@ -22,7 +22,7 @@ from fedchi2_flwr.secagg.calculator.calculation import (
 )
 from fedchi2_flwr.secagg.calculator.program import Program, Stage
 from fedchi2_flwr.secagg.calculator.schedule import Schedule
-from fedchi2_flwr.secagg.calculator.sealed_array import Array, Operation, Sealed
+from fedchi2_flwr.secagg.calculator.sealed_array import Array, ArrayKind, Sealed
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ class PlainCalculator:
     def _take(self, schedule: Schedule) -> bytes:
         values: dict[Sealed, Array] = {}
         for array in schedule.arrays:
-            if array.operation is Operation.REGISTER:
+            if array.kind is ArrayKind.REGISTER:
                 values[array] = self._registers[schedule.registers[array]]
             else:
                 values[array] = self._value(array, [values[operand] for operand in array.operands])
@@ -66,7 +66,7 @@ class PlainCalculator:
         if array.public is None:
             return self._numbers(array.function(*operands))
         public = self._numbers(array.public)
-        if array.operation is Operation.FLOOR:
+        if array.kind is ArrayKind.FLOOR:
             return self._numbers(_rounded_down(operands[0] / public))
         return self._numbers(array.function(*operands, public))
 

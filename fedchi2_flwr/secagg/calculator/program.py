@@ -136,9 +136,9 @@ class Stage:
         """Open whether the entries lie between `low` and `high`, and nothing else about them.
 
         There is a verdict for each index into the first `axes` axes, so by default one for all.
-        Nobody learns which of a verdict's entries failed, or how many. A value that has overflowed
-        fails. One within `tolerance` of an end may go either way; by default that is 2^-24 of the
-        range. So put the ends where values do not lie, such as at 4.5 for "at least 5".
+        Nobody learns which of a verdict's entries failed, or how many. A value within `tolerance`
+        of an end may go either way, and by default that is 2^-24 of the range.
+        So put the ends where values do not lie, such as at 4.5 for "at least 5".
         """
         span = np.asarray(high, float) - np.asarray(low, float)
         guard_bits = (
@@ -166,7 +166,7 @@ class Stage:
         The rounding is exact, so a repeat gives the same answer, and a coarser step adds nothing.
         An entry less than a 4,000th of a step below a multiple is opened as that multiple.
 
-        An entry stays sealed unless it lies within ±`limit`, so that an overflow opens no digits.
+        An entry stays sealed unless it lies within ±`limit`, so a diverged series opens no digits.
         In place of a limit, `where` can name a check that has a verdict for each entry.
         """
         steps = powers_of_two(step, value.shape)

@@ -17,11 +17,15 @@ A total of n sites         is exact, but for each site's rounding to the part's 
                            Each of its limbs goes wrong with probability n · 2^-65.
 =========================  =================================================================
 
+A product beyond 2^192 wraps around. A program must rule that out by the limits of its parts, except
+in a series that diverges, whose result then looks random, and so fails any check on its range.
+
 Sites upload modulo 2^128, like any sealed sum. So a site cuts a long value into *limbs* of 63 bits,
 whose totals are far from wrapping. A site refuses a value beyond its part's limit, and never clips.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
@@ -60,6 +64,8 @@ def integers_of(public: Public, fraction_bits: int = FRACTION_BITS) -> Array:
 
 def product(function: Callable[[Array, Array], Any], x: Array, y: Array) -> Array:
     """Multiply two arrays by element or as matrices, as `function` says."""
+    if function is operator.matmul and min(x.ndim, y.ndim) > 1:
+        return _matrix_product(reduced(x), reduced(y))
     return reduced(function(reduced(x), reduced(y)))
 
 
@@ -126,6 +132,29 @@ def from_limbs(limbs: Array, part: Part) -> Array:
     rows = limbs.reshape(_limb_count(part), -1)
     units = sum(row << (_LIMB_BITS * place) for place, row in enumerate(rows))
     return np.asarray(units << (FRACTION_BITS - _fraction_bits(part)), object).reshape(part.shape)
+
+
+def _matrix_product(x: Array, y: Array) -> Array:
+    """Multiply matrices by long multiplication, in digits of 16 bits.
+
+    Products of digits are added up as floats, which is far faster than with Python's integers. It
+    is exact while each sum stays below 2^53, and so for up to 87,000 columns.
+    """
+    x_digits = _digits(x)
+    y_digits = _digits(y)
+    digits = []
+    carry = np.zeros((), np.int64)
+    for place in range(len(x_digits)):
+        column = sum(x_digits[own] @ y_digits[place - own] for own in range(place + 1))
+        carry = carry + np.asarray(column, np.int64)
+        digits.append(carry.astype("<u2"))
+        carry = carry >> 16
+    return from_bytes(np.stack(digits, axis=-1).tobytes(), carry.shape)
+
+
+def _digits(elements: Array) -> Public:
+    digits = np.frombuffer(to_bytes(elements), "<u2").reshape(*elements.shape, -1)
+    return np.ascontiguousarray(np.moveaxis(digits, -1, 0), float)
 
 
 def _fraction_bits(part: Part) -> int:

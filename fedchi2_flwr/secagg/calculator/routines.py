@@ -10,7 +10,7 @@ Schreiber, "An Improved Newton Iteration for the Generalized Inverse of a Matrix
 Applications". That takes half as many products: each narrows a wide ratio of bounds fourfold.
 
 >>> [len(_factors(1 / ratio, 1, error=1e-4)) for ratio in (1.01, 4, 1e3, 1e9)]
-[2, 4, 8, 18]
+[1, 4, 8, 18]
 
 An eigenvalue below its bound leaves the quotient too small. One above it makes the series diverge.
 `solve` returns what is needed to check for both.

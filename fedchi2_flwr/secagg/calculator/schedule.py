@@ -17,7 +17,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from fedchi2_flwr.secagg.calculator.program import Stage
-from fedchi2_flwr.secagg.calculator.sealed_array import Operation, Sealed
+from fedchi2_flwr.secagg.calculator.sealed_array import ArrayKind, Sealed
 from fedchi2_flwr.wire import codec
 
 
@@ -59,9 +59,9 @@ class Schedule:
         self.asking = max([0, *depths, *kept_depths])
         self.exchanges = self.asking + 2
 
-    def at_depth(self, depth: int, operation: Operation | None = None) -> list[Sealed]:
-        """Return the arrays of one depth in their order, or those that come of one operation."""
-        return [array for array in self._by_depth[depth] if operation in (None, array.operation)]
+    def at_depth(self, depth: int, kind: ArrayKind | None = None) -> list[Sealed]:
+        """Return the arrays of one depth in their order, or those of one kind."""
+        return [array for array in self._by_depth[depth] if kind in (None, array.kind)]
 
     def is_needed_after(self, array: Sealed, exchange: int) -> bool:
         """Say whether a later exchange works on the array."""
@@ -73,7 +73,7 @@ class Schedule:
         digest = hashlib.sha256()
         for array in self.arrays:
             operands = [self.number[operand] for operand in array.operands]
-            digest.update(codec.encode((array.operation, array.shape, operands, array.name)))
+            digest.update(codec.encode((array.kind, array.shape, operands, array.name)))
             if array.public is not None:
                 digest.update(array.public.astype("<f8").tobytes())
         return digest.digest()
@@ -110,7 +110,7 @@ class Schedule:
             if array not in self.number:
                 self.number[array] = len(self.arrays)
                 self.arrays.append(array)
-                if array.operation is Operation.REGISTER:
+                if array.kind is ArrayKind.REGISTER:
                     self.registers[array] = register_of(program, array.name)
 
 

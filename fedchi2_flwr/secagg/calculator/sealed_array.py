@@ -29,7 +29,7 @@ Array = NDArray[Any]
 USUAL_GUARD_BITS = 24
 
 
-class Operation(Enum):
+class ArrayKind(Enum):
     """How a sealed array comes about."""
 
     # It is a total of the sites, or was kept from an earlier stage.
@@ -43,7 +43,7 @@ class Operation(Enum):
     FLOOR = 5
 
 
-_EXCHANGES = {Operation.PRODUCT: 1, Operation.FLOOR: 2}
+_EXCHANGES = {ArrayKind.PRODUCT: 1, ArrayKind.FLOOR: 2}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,7 +62,7 @@ class Sealed:
         For a floor, how many bits below the unit are compared.
     """
 
-    operation: Operation
+    kind: ArrayKind
     shape: tuple[int, ...]
     operands: tuple["Sealed", ...] = ()
     function: Callable[..., Any] = operator.pos
@@ -77,7 +77,7 @@ class Sealed:
     @classmethod
     def in_register(cls, name: str, shape: tuple[int, ...]) -> "Sealed":
         """Stand for what the keepers hold under this name."""
-        return cls(Operation.REGISTER, shape, name=name)
+        return cls(ArrayKind.REGISTER, shape, name=name)
 
     @classmethod
     def of(cls, value: "Sealed | ArrayLike") -> "Sealed":
@@ -85,7 +85,7 @@ class Sealed:
         if isinstance(value, Sealed):
             return value
         public = np.asarray(value, float)
-        return cls(Operation.CONSTANT, public.shape, public=public)
+        return cls(ArrayKind.CONSTANT, public.shape, public=public)
 
     @property
     def size(self) -> int:
@@ -95,7 +95,7 @@ class Sealed:
     @property
     def exchange_of_use(self) -> int:
         """The exchange in which the keepers work on the operands."""
-        return self.depth - _EXCHANGES.get(self.operation, 0)
+        return self.depth - _EXCHANGES.get(self.kind, 0)
 
     @property
     def T(self) -> "Sealed":
@@ -104,7 +104,7 @@ class Sealed:
 
     def rearranged(self, function: Callable[[Array], Any]) -> "Sealed":
         """Apply a function that only moves, adds and subtracts entries, such as `np.cumsum`."""
-        return _derived(Operation.REARRANGED, function, self)
+        return _derived(ArrayKind.REARRANGED, function, self)
 
     def reshape(self, *shape: int) -> "Sealed":
         """Return the same entries in another shape."""
@@ -128,9 +128,9 @@ class Sealed:
         An entry that is less than 2^-guard_bits units above a whole number may count as below it.
         """
         public = powers_of_two(unit, self.shape)
-        depth = self.depth + _EXCHANGES[Operation.FLOOR]
+        depth = self.depth + _EXCHANGES[ArrayKind.FLOOR]
         return Sealed(
-            Operation.FLOOR, self.shape, (self,), public=public, depth=depth, guard_bits=guard_bits
+            ArrayKind.FLOOR, self.shape, (self,), public=public, depth=depth, guard_bits=guard_bits
         )
 
     def __getitem__(self, index: Any) -> "Sealed":
@@ -140,13 +140,13 @@ class Sealed:
         return self.rearranged(operator.neg)
 
     def __add__(self, other: "Sealed | ArrayLike") -> "Sealed":
-        return _derived(Operation.REARRANGED, operator.add, self, Sealed.of(other))
+        return _derived(ArrayKind.REARRANGED, operator.add, self, Sealed.of(other))
 
     def __radd__(self, other: ArrayLike) -> "Sealed":
         return self + other
 
     def __sub__(self, other: "Sealed | ArrayLike") -> "Sealed":
-        return _derived(Operation.REARRANGED, operator.sub, self, Sealed.of(other))
+        return _derived(ArrayKind.REARRANGED, operator.sub, self, Sealed.of(other))
 
     def __rsub__(self, other: ArrayLike) -> "Sealed":
         return Sealed.of(other) - self
@@ -169,12 +169,12 @@ class Sealed:
 
 def concatenate(parts: Sequence[Sealed], axis: int = 0) -> Sealed:
     """Join sealed arrays along an axis that they have."""
-    return _derived(Operation.REARRANGED, lambda *x: np.concatenate(x, axis), *parts)
+    return _derived(ArrayKind.REARRANGED, lambda *x: np.concatenate(x, axis), *parts)
 
 
 def stack(parts: Sequence[Sealed], axis: int = 0) -> Sealed:
     """Join sealed arrays of one shape along a new axis."""
-    return _derived(Operation.REARRANGED, lambda *x: np.stack(x, axis), *parts)
+    return _derived(ArrayKind.REARRANGED, lambda *x: np.stack(x, axis), *parts)
 
 
 def powers_of_two(values: ArrayLike, shape: tuple[int, ...]) -> Public:
@@ -194,13 +194,13 @@ def power_of_two_below(values: ArrayLike) -> Public:
 
 def _multiplied(function: Callable[..., Any], x: Sealed, y: Sealed | ArrayLike) -> Sealed:
     if isinstance(y, Sealed):
-        return _derived(Operation.PRODUCT, function, x, y)
+        return _derived(ArrayKind.PRODUCT, function, x, y)
     public = np.asarray(y, float)
     shape = np.shape(function(np.zeros(x.shape), np.zeros(public.shape)))
-    return Sealed(Operation.SCALED, shape, (x,), function, public, x.depth)
+    return Sealed(ArrayKind.SCALED, shape, (x,), function, public, x.depth)
 
 
-def _derived(operation: Operation, function: Callable[..., Any], *operands: Sealed) -> Sealed:
+def _derived(kind: ArrayKind, function: Callable[..., Any], *operands: Sealed) -> Sealed:
     shape = np.shape(function(*(np.zeros(operand.shape) for operand in operands)))
-    depth = max(operand.depth for operand in operands) + _EXCHANGES.get(operation, 0)
-    return Sealed(operation, shape, operands, function, depth=depth)
+    depth = max(operand.depth for operand in operands) + _EXCHANGES.get(kind, 0)
+    return Sealed(kind, shape, operands, function, depth=depth)

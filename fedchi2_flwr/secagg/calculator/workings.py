@@ -33,7 +33,7 @@ from fedchi2_flwr.secagg.calculator import lookup, ring, stage_results
 from fedchi2_flwr.secagg.calculator.calculation import Calculation, Openings, encoded_results
 from fedchi2_flwr.secagg.calculator.keeper_memory import Workings
 from fedchi2_flwr.secagg.calculator.schedule import Schedule
-from fedchi2_flwr.secagg.calculator.sealed_array import Array, Operation, Sealed
+from fedchi2_flwr.secagg.calculator.sealed_array import Array, ArrayKind, Sealed
 from fedchi2_flwr.secagg.primitives import Use, decrypt, derive_several, encrypt
 from fedchi2_flwr.secagg.sealing import MIN_KEEPERS, Seal
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
@@ -218,9 +218,9 @@ class _Dealer(_Turn):
         from_a = self.incoming[self.a]
         from_b = self.incoming[self.b]
         for array in self.schedule.at_depth(self.exchange + 1):
-            if array.operation is Operation.PRODUCT:
+            if array.kind is ArrayKind.PRODUCT:
                 self.outgoing[self.b].append(self._dealt(array))
-            elif array.operation is Operation.FLOOR:
+            elif array.kind is ArrayKind.FLOOR:
                 padded = lookup.resolve(next(from_a), next(from_b), array.size, array.guard_bits)
                 covered = padded + self.cover(self.b, array)
                 self.outgoing[self.a].append(ring.to_bytes(ring.lifted(covered, is_a=True)))
@@ -250,11 +250,11 @@ class _Holder(_Turn):
         for array in schedule.at_depth(self.exchange):
             self._halves[array] = self._finished(array)
 
-        for product in schedule.at_depth(self.exchange + 1, Operation.PRODUCT):
+        for product in schedule.at_depth(self.exchange + 1, ArrayKind.PRODUCT):
             for factor, mask in zip(product.operands, self.masks(self.c, product), strict=True):
                 masked = ring.reduced(self._half(factor) - mask)
                 self.outgoing[self._other].append(ring.to_bytes(masked))
-        for floor in schedule.at_depth(self.exchange + 2, Operation.FLOOR):
+        for floor in schedule.at_depth(self.exchange + 2, ArrayKind.FLOOR):
             self.outgoing[self.c].append(self._lookup_of_floor(floor))
         if self.exchange == schedule.asking:
             for stage in schedule.stages:
@@ -287,18 +287,18 @@ class _Holder(_Turn):
 
     def _finished(self, array: Sealed) -> Array:
         """Return the keeper's half of an array whose turn has come."""
-        match array.operation:
-            case Operation.REGISTER:
+        match array.kind:
+            case ArrayKind.REGISTER:
                 stored = self.workings.registers[self.schedule.registers[array]]
                 return ring.from_bytes(stored, array.shape)
-            case Operation.PRODUCT:
+            case ArrayKind.PRODUCT:
                 return self._product(array)
-            case Operation.FLOOR:
+            case ArrayKind.FLOOR:
                 return self._floor(array)
         operands = [self._half(operand) for operand in array.operands]
         if array.public is None:
             return ring.reduced(array.function(*operands))
-        if array.operation is Operation.CONSTANT:
+        if array.kind is ArrayKind.CONSTANT:
             return ring.reduced(ring.integers_of(array.public * self._is_a))
         if (array.public % 1 == 0).all():
             whole = ring.integers_of(array.public, fraction_bits=0)

@@ -91,7 +91,7 @@ class Obstruction(Enum):
     # The terms' tables against the outcome have a small count.
     SMALL_COUNTS = 2
     # A coefficient of the terms rests on a few records. Without terms, the model fits one record
-    # by itself. It can also be how separation ends.
+    # by itself.
     FEW_RECORDS = 3
     # Nearly all of a linear model's residual variance comes from a few records.
     FEW_RESIDUALS = 4
@@ -106,7 +106,8 @@ class Obstruction(Enum):
     EMPTY_REFERENCE = 9
     # The terms' columns follow from each other.
     COLLINEAR = 10
-    # The terms tell some records' outcome for certain, so an estimate is infinite.
+    # The terms tell some records' outcome for certain, so an estimate is infinite. Under
+    # `min_cell` it is enough that they do for all but a few records.
     SEPARATION = 11
     # A linear model's columns give the outcome exactly.
     EXACT_FIT = 12

@@ -22,6 +22,7 @@ from fedchi2_flwr.releases.summands.model.specification import Model
 from fedchi2_flwr.releases.summands.model.uncertainty import uncertainty
 from fedchi2_flwr.secagg.calculator.program import Program
 from fedchi2_flwr.study.question import Question, Table
+from fedchi2_flwr.text import joined
 
 _ESTIMATES = Template(
     "model-estimates",
@@ -31,10 +32,11 @@ _ESTIMATES = Template(
 )
 _STEPS = Template(
     "model-steps",
-    "up to {most} rounded steps towards those coefficients, and yes-or-no answers that steer them",
+    "up to {most} rounded steps towards those coefficients, with a rough measure of the fit and yes-or-no "
+    "answers that steer them",
     brief="its steps",
 )
-_COUNTS = Template("model-counts", "the numbers of {counted:list}", brief="its numbers of records")
+_COUNTS = Template("model-counts", "the numbers of {counted}", brief="its numbers of records")
 _SCALES = Template(
     "model-scales",
     "each column's and level's rough mean and SD, and which levels have no records or one outcome",
@@ -82,9 +84,11 @@ class ModelFit(ProgramSummand):
             counted.append("records left out")
         if model.family != "linear":
             counted.append("events")
+        if model.exposure is not None:
+            counted.append("units of exposure, roughly")
         if model.by_site:
             counted.append("sites with records")
-        return _STEPS(most=MOST_STEPS), _COUNTS(counted=counted), _SCALES()
+        return _STEPS(most=MOST_STEPS), _COUNTS(counted=joined(counted)), _SCALES()
 
     @override
     def program(self, scope: Scope) -> Program[Sequence[object]]:

@@ -26,6 +26,7 @@ from fedchi2_flwr.releases.summands.model.design import INTERCEPT, Design, is_in
 from fedchi2_flwr.releases.summands.model.estimates import ObstructedError, Obstruction
 from fedchi2_flwr.releases.summands.model.first_look import FirstLook
 from fedchi2_flwr.releases.summands.model.site_sums import StepRequest, information_unit
+from fedchi2_flwr.releases.summands.model.specification import Term
 from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Program, Stage
 from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, concatenate, power_of_two_below
@@ -47,6 +48,8 @@ _LATE_STEP = 5
 _LEAST_MOVE = 0.004
 _STEPS_PER_ERROR = 256
 _COARSEST_STEP = 2.0**-6
+_EXPLAINED_STEP = 1 / 32
+_MOST_EXPLAINED = 0.5
 # How far the first step may move a level's log odds or log rate.
 _FIRST_RADIUS = 3.0
 # Separation: so many steps in a row hardly shrink, and lower the deviance by less than this.
@@ -85,6 +88,8 @@ class _Bounds(NamedTuple):
     low: float
     high: float
     start: Sealed | None = None
+    # Whether the step may be the last, whose inverse gives the variances.
+    is_near_end: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,8 +116,10 @@ def newton(design: Design, look: FirstLook, min_cell: int) -> Program[Converged]
             yield step.stage
             if not step.has_improved.all_passed or step.is_solved.all_passed:
                 break
+            search.expect_more_change()
         if step and (converged := search.go_on(step)):
             return converged
+    search.refuse_runaways()
     raise ObstructedError(Obstruction.NO_CONVERGENCE)
 
 
@@ -131,6 +138,8 @@ class _Search:
         self._spread = 1.0
         self._radius = _FIRST_RADIUS
         self._last_size = math.inf
+        self._runaways: list[Term] = []
+        self._caution = 1.0
         self._stalled = 0
         self._shortened = 0
 
@@ -165,17 +174,35 @@ class _Search:
         size = len(self._coefficients)
         widest = _Bounds(LEAST_EIGENVALUE, 256.0 * size)
         if self.accepted is None:
-            return [_Bounds(1 / 128, 10.0), _Bounds(2.0**-18, 4.0 * size), widest]
+            return [_Bounds(1 / 128, 8.0), _Bounds(2.0**-18, 4.0 * size), widest]
         # A record's weight changes by at most the exponential of its predictor's move.
         move = 0 if self.is_linear else self._size(self._coefficients - self.accepted.coefficients)
+        move *= self._caution
         change = min(1 + move + move * move / 2, 8)
         start = self.accepted.inverse
         low = 1 / change if self.accepted.is_fine else 0.75 / change
-        return [_Bounds(low, change, start), _Bounds(2.0**-12, 2.0**8, start), widest]
+        is_near_end = bool((self.grid == self._finest_grid).all())
+        return [
+            _Bounds(low, change, start, is_near_end),
+            _Bounds(2.0**-12, 2.0**8, start, is_near_end),
+            widest._replace(is_near_end=is_near_end),
+        ]
+
+    def expect_more_change(self) -> None:
+        """Widen the first try of later steps, since the weights have changed more than guessed."""
+        if self.accepted:
+            self._caution *= 4
+
+    def refuse_runaways(self) -> None:
+        """Give separation as the reason for a fit's end, if its steps have stopped shrinking."""
+        if self._runaways and self.steps >= _LATE_STEP:
+            raise ObstructedError(Obstruction.SEPARATION, *self._runaways)
 
     def go_on(self, stage: "_StepStage") -> Converged | None:
         """Take in a step's results. Return the end of the fit, if this is it."""
-        if stage.is_solved.all_passed:
+        if stage.is_solved.all_passed and not stage.has_support:
+            # As estimates run away, the weight gathers on the few records nearest to the divide.
+            self.refuse_runaways()
             stage.refuse_few()
         step = stage.step.values
         if np.isnan(step).any():
@@ -190,7 +217,7 @@ class _Search:
         if is_small and is_finest and self.accepted.is_fine:
             return stage.converged(self.steps)
         self._watch_for_separation(stage, step)
-        self._move(step * self._spread)
+        self._move(self._lengthened(stage, step) * self._spread)
         self._spread = spread
         return None
 
@@ -205,6 +232,22 @@ class _Search:
         origin = self.accepted.coefficients
         self._coefficients = origin + (self._coefficients - origin) / 2**self._shortened
         self._radius = _FIRST_RADIUS
+
+    def _lengthened(self, stage: "_StepStage", step: Reals) -> Reals:
+        """Turn a logistic model's first step into the estimate of discriminant analysis.
+
+        That step is a linear regression, which falls short by the share of variance that it
+        explains. Making up for that spares about one step.
+        """
+        if stage.explained is None or np.isnan(stage.explained.values):
+            return step
+        explained = min(float(stage.explained.values), _MOST_EXPLAINED)
+        step = step / (1 - explained)
+        if self.look.columns[0] == INTERCEPT:
+            share = (self.look.events or 0) / self.look.n
+            distance = explained / ((1 - explained) * share * (1 - share))
+            step[0] += (share - 0.5) * min(distance, 4)
+        return step
 
     def _move(self, step: Reals) -> None:
         """Take the step, but not so far that a rare level's weights could vanish or explode."""
@@ -246,14 +289,13 @@ class _Search:
     def _watch_for_separation(self, stage: "_StepStage", step: Reals) -> None:
         sizes = np.abs(step) / self._least_step
         size = float(sizes.max())
-        is_stalled = stage.has_stalled.all_passed and size > max(self._last_size / 2, 8)
+        keeps_its_size = size > max(self._last_size / 2, 8) and not self.is_linear
         self._last_size = size
-        self._stalled = self._stalled + 1 if is_stalled and not self.is_linear else 0
-        if self._stalled == _STALLED_STEPS:
-            runaways = np.flatnonzero(sizes > size / 10)
-            raise ObstructedError(
-                Obstruction.SEPARATION, *(self.look.columns[place].term for place in runaways)
-            )
+        places = np.flatnonzero((sizes > size / 10) & keeps_its_size)
+        self._runaways = [self.look.columns[place].term for place in places]
+        self._stalled = self._stalled + 1 if keeps_its_size and stage.has_stalled.all_passed else 0
+        if self._stalled >= _STALLED_STEPS:
+            self.refuse_runaways()
 
 
 class _StepStage:
@@ -285,8 +327,12 @@ class _StepStage:
 
         inverse = solved.quotient[:, :-1]
         step = solved.quotient[:, -1]
-        passed = [self.is_solved, *self._check_support(inverse)]
+        self._passed = passed = [self.is_solved, *self._check_support(inverse)]
         self.step = stage.open_nearest(step, search.grid, limit=LARGEST_STEP, only_if=passed)
+        self.explained = None
+        if search.design.model.family == "logistic" and search.accepted is None:
+            decrement = (totals["score"] * step).sum() * (search.unit / search.look.n)
+            self.explained = stage.open(decrement, _EXPLAINED_STEP, limit=2, only_if=passed)
         self.mean_square = None
         if search.is_linear:
             squares = totals["squared residuals"]
@@ -298,6 +344,10 @@ class _StepStage:
         self._inverse = stage.keep(f"inverse {turn}", inverse + solved.residual @ inverse)
         self._deviance = stage.keep(f"deviance {turn}", totals["deviance"])
         self._sealed_step = stage.keep("step", step)
+
+    @property
+    def has_support(self) -> bool:
+        return all(check.all_passed for check in self._passed)
 
     def accepted(self) -> _Accepted:
         coefficients = self._request.coefficients
@@ -353,8 +403,9 @@ class _StepStage:
             both = bounds.start @ concatenate([information, score], axis=1)
             matrix = both[:, :-1]
             right = concatenate([bounds.start, both[:, -1:]], axis=1)
-        error = (_FINE_ERROR if needs_fine else _ROUGH_ERROR) / size
-        if self._search.is_linear:
+        error = (_FINE_ERROR if needs_fine or bounds.is_near_end else _ROUGH_ERROR) / size
+        # The widest try must also tell the collinear columns from the others.
+        if self._search.is_linear or bounds.low == LEAST_EIGENVALUE:
             error = 1e-6
         return routines.solve(matrix, right, bounds.low, bounds.high, error)
 

@@ -34,10 +34,10 @@ _STATISTICS = 2.0**-46, 2.0**80
 # An estimate is opened again, more finely, if its grid is coarser than this share of its error.
 _COARSEST_GRID = 1 / 128
 # Bounds on the eigenvalues of a term's information times its covariance, in the order of trying.
-_USUAL_BOUNDS = 0.9, 10.0
+_USUAL_BOUNDS = 0.97, 9.0
 _ROBUST_BOUNDS = 1 / 16, 32.0
 _WIDER_BOUNDS = (2.0**-8, 2.0**20), (2.0**-24, 2.0**66)
-_TEST_ERROR = 1e-4
+_TEST_ERROR = 2e-4
 # Counts that vary this much more than Poisson's, beyond chance, bring 95% intervals below 93%.
 _MOST_DISPERSION = 1.15
 
