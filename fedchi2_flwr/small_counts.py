@@ -4,7 +4,6 @@ The approval screen, a site's policy file and a result all take their words from
 none of them can promise more than the others.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from fedchi2_flwr.text import joined
@@ -48,6 +47,13 @@ COLLUSION = Leak(
 )
 LEAKS = UNCHECKED_COUNTS, DATA_CHECKS, WITHHELD_ROWS, MEANS, SUBTRACTION, COLLUSION
 
+# This holds only for a program, whose answer the keepers calculate under seal.
+CALCULATED_ANSWERS = Leak(
+    "answers that are calculated under seal",
+    "An answer that is calculated under seal is an equation in the counts behind it. Together with "
+    "others, or where the counts are few, it can give them away, small ones too.",
+)
+
 # The verdicts by which the keepers decide whether to withhold a mean.
 KEEPERS_ON_MEANS = (
     "To decide whether a mean is safe to show, the keepers get yes-or-no answers that name no "
@@ -71,9 +77,3 @@ def promise_in_brief(min_cell: int) -> str:
     """Say what the check does, and name every leak in one further sentence."""
     phrases = joined(leak.phrase for leak in LEAKS)
     return f"{promise(min_cell)} Such a count can still show through {phrases}."
-
-
-def promise_in_full(min_cell: int, leaks: Iterable[Leak] = LEAKS) -> list[str]:
-    """Say what the check does, and explain each leak, for someone who has to accept the risk."""
-    opening = f"{promise(min_cell)} Such a count can still show, in the ways that follow."
-    return [opening, *(leak.explanation for leak in leaks)]

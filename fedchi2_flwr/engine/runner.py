@@ -48,7 +48,7 @@ from fedchi2_flwr.releases.data_checks import CheckResults
 from fedchi2_flwr.releases.release import Opened
 from fedchi2_flwr.releases.rounds import Request, Round, Total
 from fedchi2_flwr.results.definitions import definitions_behind
-from fedchi2_flwr.results.disclosure import disclosure_of, summary_of
+from fedchi2_flwr.results.disclosure import disclosure_of, min_cell_rule_of, summary_of
 from fedchi2_flwr.results.kinds import AnalysisResult, AnyResult, StudyResult
 from fedchi2_flwr.secagg.graph import Quorum
 from fedchi2_flwr.study.labels import canonical
@@ -182,6 +182,7 @@ class Runner:
             "epsilon": protection.epsilon,
             "delta": None if protection.epsilon is None else protection.delta,
             "min_cell": self.plan.min_cell or None,
+            "min_cell_rule": min_cell_rule_of(self.plan),
             "clients_started": self.quorum.started,
         }
 

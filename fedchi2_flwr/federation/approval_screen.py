@@ -12,6 +12,7 @@ from fedchi2_flwr.federation.approval_gate import ApprovalGate
 from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.notices import worded
+from fedchi2_flwr.releases import assurances
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.release import Kind, Release
 from fedchi2_flwr.site import advice, judging
@@ -65,8 +66,8 @@ def sections(site: Site, terms: StudyTerms) -> list[ScreenSection]:
     return [
         ScreenSection("Who asks", [terms.analyst]),
         ScreenSection("Who takes part", list(_participants(terms, absent))),
-        ScreenSection("Which columns", list(_columns(plan.question))),
-        ScreenSection("Which records", list(_records(plan.question))),
+        ScreenSection("Which columns", list(_columns(plan))),
+        ScreenSection("Which records", list(_records(plan))),
         ScreenSection(
             "What the analyst learns, about all these sites together",
             list(_learned_by_analyst(node.policy, plan)),
@@ -83,11 +84,13 @@ def _participants(terms: StudyTerms, absent: Sequence[str]) -> Iterator[str]:
         yield f"Left out: {joined(absent)}."
 
 
-def _columns(question: Question) -> Iterator[str]:
+def _columns(plan: Plan) -> Iterator[str]:
     """Describe every definition: those that are counted, and then those that only serve others."""
+    question = plan.question
+    averaged = assurances.averaged(plan)
     choosing = {canonical(condition.variable.name) for condition in question.conditions}
     for variable in question.variables:
-        sentence = _definition(question, variable, role=None)
+        sentence = _definition(question, variable, role=None, has_mean=variable in averaged)
         if canonical(variable.name) in choosing:
             sentence += f" It is also {_CHOOSES}."
         yield sentence
@@ -101,7 +104,9 @@ def _columns(question: Question) -> Iterator[str]:
             yield _definition(question, variable, role)
 
 
-def _definition(question: Question, variable: Variable, role: str | None) -> str:
+def _definition(
+    question: Question, variable: Variable, role: str | None, has_mean: bool = False
+) -> str:
     """`role` says what a variable is for, unless it is counted."""
     if variable.vocabulary:
         return f"{variable.name!r}: free text, searched for each of {_quoted(variable.vocabulary)}."
@@ -110,7 +115,7 @@ def _definition(question: Question, variable: Variable, role: str | None) -> str
         columns = _quoted([source.name for source in question.sources(variable)])
         parts.append(f"derived from the site's {columns}, by the formula {str(variable.formula)!r}")
     if variable.numeric:
-        parts.append("numbers" if role else "numbers, for their mean and SD")
+        parts.append("numbers, for their mean and SD" if has_mean else "numbers")
     elif variable.labels:
         parts.append(f"the categories {_quoted(variable.labels)}")
     elif not role:
@@ -147,7 +152,8 @@ def _recoding(variable: Variable, is_counted: bool) -> Iterator[str]:
         yield f"scored {', '.join(map(repr, variable.scores))}"
 
 
-def _records(question: Question) -> Iterator[str]:
+def _records(plan: Plan) -> Iterator[str]:
+    question = plan.question
     which = "All in the site's file"
     if question.where:
         which = f"Only the subgroup with {joined(map(str, question.where))}"
@@ -160,9 +166,10 @@ def _records(question: Question) -> Iterator[str]:
     )
     if can_keep_missing:
         yield f"{which}."
+        counted = "analysis" if plan.programs else "table"
         yield (
-            f"A value is missing if it {missing}, or if its definition above says so. Each table "
-            "leaves out the records that lack one of its own variables."
+            f"A value is missing if it {missing}, or if its definition above says so. Each "
+            f"{counted} leaves out the records that lack one of its own variables."
         )
     else:
         yield f"{which}, except where a value {missing}."
@@ -215,6 +222,19 @@ def _learned_by_sites(terms: StudyTerms) -> Iterator[str]:
 
 
 def _learned_by_keepers(terms: StudyTerms) -> Iterator[str]:
+    plan = terms.plan
+    if plan.programs:
+        answers = assurances.known_to_keepers(plan)
+        keepers = joined(terms.keepers)
+        yield f"The keepers, {keepers}, learn all that the analyst learns of {answers}."
+    if assurances.table_releases(plan):
+        yield from _learned_of_tables(terms)
+    rest = "the third site's own" if len(terms.sites) == 3 else "the sum of all other sites"
+    sums = assurances.open_to_two_keepers(plan, "the pooled table")
+    yield f"Two keepers together could work out {sums}, and so {rest}."
+
+
+def _learned_of_tables(terms: StudyTerms) -> Iterator[str]:
     learned = "the counts that the analyst learns"
     if terms.plan.min_cell:
         learned += "; and which rows and columns are empty, small or nearly all in one cell"
@@ -222,24 +242,19 @@ def _learned_by_keepers(terms: StudyTerms) -> Iterator[str]:
     if terms.plan.min_cell:
         # The last keeper compares the other two's tags, and so gives the verdicts.
         yield f"{terms.keepers[-1]} also learns how many small counts each row has."
-        if any(variable.numeric for variable in terms.plan.question.variables):
+        if assurances.averaged(terms.plan):
             yield small_counts.KEEPERS_ON_MEANS
-    rest = "the third site's own" if len(terms.sites) == 3 else "the sum of all other sites"
-    yield f"Two keepers together could work out the pooled table, and so {rest}."
 
 
 def _leaks(plan: Plan) -> Iterator[str]:
     """Say how small counts and single records can show in this study."""
     question = plan.question
-    has_means = any(variable.numeric for variable in question.variables)
     if plan.min_cell:
-        leaks = list(small_counts.LEAKS)
-        if not has_means:
-            leaks.remove(small_counts.MEANS)
-        yield from small_counts.promise_in_full(plan.min_cell, leaks)
+        yield from assurances.promise_in_full(plan)
     elif not question.is_private:
         yield "Small pooled counts can be revealed, and a small table follows from its statistic."
-        if has_means:
+        yield from (leak.explanation for leak in assurances.leaks_of_programs(plan))
+        if assurances.averaged(plan):
             yield small_counts.MEANS.explanation
         yield small_counts.SUBTRACTION.explanation
         yield (
@@ -275,8 +290,14 @@ def _other_runs(
 def _settings(terms: StudyTerms) -> str:
     """List every field of every release, so that no setting can escape the screen."""
     parts = [f"up to {terms.colluders} colluding site(s) assumed"]
-    for release in filter(None, [terms.plan.discovery, *terms.plan.releases]):
-        settings = ", ".join(f"{key} = {value!r}" for key, value in release.settings.items())
+    plan = terms.plan
+    for release in filter(None, [plan.discovery, *plan.releases]):
+        own = (
+            release.account(plan.question).settings
+            if release in plan.programs
+            else release.settings
+        )
+        settings = ", ".join(f"{key} = {value!r}" for key, value in own.items())
         parts.append(f"{release.name}({settings})")
     return f"{'; '.join(parts)}."
 

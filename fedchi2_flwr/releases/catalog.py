@@ -32,7 +32,7 @@ from msgspec import Meta, structs
 from typing_extensions import override
 
 from fedchi2_flwr import limits
-from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.errors import Fault, InputError
 from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.releases.composition import Protection, Summand
 from fedchi2_flwr.releases.protections.blurred.blurred_sum import Blurred
@@ -46,7 +46,7 @@ from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import (
     Suppressed,
     SuppressedAndSealed,
 )
-from fedchi2_flwr.releases.release import Kind, Opened, Release
+from fedchi2_flwr.releases.release import Kind, Opened, ProgramAccount, Release
 from fedchi2_flwr.releases.summands.app_values import AppValues, SeriesValues
 from fedchi2_flwr.releases.summands.cells import CellCounts, ClassTotals
 from fedchi2_flwr.releases.summands.discovery import LabelUnion
@@ -55,7 +55,7 @@ from fedchi2_flwr.releases.summands.margins import MARGINALS, MarginalCounts, co
 from fedchi2_flwr.releases.summands.model.specification import Model
 from fedchi2_flwr.releases.summands.sketching import KnownMarginals, check_marginals
 from fedchi2_flwr.stats.tables import Counts
-from fedchi2_flwr.study.question import Block, Question, Table
+from fedchi2_flwr.study.question import Block, Question, SiteCounts, Table
 from fedchi2_flwr.study.study_wide import LevelCount, MinCell, Resolution, Seed
 from fedchi2_flwr.wire.messages import MAX_SUMS
 
@@ -538,6 +538,32 @@ class SealedModel(Release, tag="SealedModel", frozen=True, kw_only=True):
     @override
     def tells_sites(self, question: Question) -> tuple[Notice, ...]:
         return self._summand().tells_sites()
+
+    @override
+    def account(self, question: Question) -> ProgramAccount:
+        from fedchi2_flwr.releases import model_account
+
+        return model_account.account(self.model, self.min_cell, question)
+
+    @override
+    def check_records(self, question: Question, site: SiteCounts) -> None:
+        from fedchi2_flwr.releases.summands.model.design import Design, SiteDesign
+
+        # One site need not have the event's level.
+        model = structs.replace(self.model, event=None)
+        SiteDesign(Design(model, question), site).refuse_unfit_values()
+
+    @override
+    def advice_on_fault(self, question: Question, fault: Fault, column: str) -> str:
+        from fedchi2_flwr.releases import model_account
+
+        return model_account.advice_on_fault(self.model, question, fault, column)
+
+    @override
+    def advice_on_permission(self, permission: str) -> str:
+        from fedchi2_flwr.releases import model_account
+
+        return model_account.ADVICE_BY_PERMISSION[permission]
 
     def _summand(self) -> "ModelFit":
         from fedchi2_flwr.releases.summands.model.model_fit import ModelFit

@@ -30,6 +30,7 @@ import os
 import numpy as np
 
 from fedchi2_flwr.errors import RecordsError, RefusalError
+from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.slots import FAULTS
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.stats.tables import Counts
@@ -55,17 +56,22 @@ def spoiled(error: RecordsError, question: Question, layout: Layout) -> Vectors:
     return Vectors(plain, noise.sealed.copy())
 
 
-def raise_if_flagged(plain: Counts, question: Question) -> None:
-    """Raise RefusalError if the opened part of a sum shows that some site had a fault."""
+def raise_if_flagged(plain: Counts, question: Question, plan: Plan | None = None) -> None:
+    """Raise RefusalError if the opened part of a sum shows that some site had a fault.
+
+    The error ends with any advice that the `plan` has on that fault.
+    """
     fault_words = plain[: len(FAULTS)]
     column_words = plain[len(FAULTS) : flag_count(question)]
-    faults = [FAULTS[slot].value for slot in np.flatnonzero(fault_words)]
+    faults = [FAULTS[slot] for slot in np.flatnonzero(fault_words)]
     if not faults:
         return
     columns = [question.names[place] for place in np.flatnonzero(column_words)]
     where = f" (column {listing(columns)})" if columns else ""
+    advice = plan.advice_on(faults, columns) if plan else ""
+    wording = "; and ".join(fault.value for fault in faults)
     raise RefusalError(
-        f"at some site, {'; and '.join(faults)}{where}. The run does not show which site, and "
+        f"at some site, {wording}{where}. The run does not show which site, and "
         "opened nothing else. Each operator can see it in the site's log, or with "
-        "`fedchi2 check`"
+        f"`fedchi2 check`{advice}"
     )

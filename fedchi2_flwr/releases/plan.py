@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import product
 
 import msgspec
 from msgspec import structs
 
 from fedchi2_flwr import limits
-from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.errors import Fault, InputError
 from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.releases.catalog import (
     BlurredStrata,
@@ -122,6 +123,14 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     def tells_sites(self) -> list[Notice]:
         """Say what the sites can learn from the server's requests."""
         return _each_once(release.tells_sites(self.question) for release in self.possible_releases)
+
+    def advice_on(self, faults: Iterable[Fault], columns: Iterable[str]) -> str:
+        """Return what the releases advise about such faults, as sentences to end a message with."""
+        advice = (
+            release.advice_on_fault(self.question, fault, column)
+            for release, fault, column in product(self.releases, faults, columns)
+        )
+        return "".join(f". {sentence}" for sentence in dict.fromkeys(filter(None, advice)))
 
     @cached_property
     def _last_settled(self) -> "dict[tuple[tuple[str, ...], ...], Plan]":

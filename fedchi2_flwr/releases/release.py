@@ -4,17 +4,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 
-from fedchi2_flwr.errors import InputError
+from fedchi2_flwr import small_counts
+from fedchi2_flwr.errors import Fault, InputError
 from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.releases.composition import Protection
 from fedchi2_flwr.releases.protections.noisy.budget import Budget
 from fedchi2_flwr.releases.scope import Subtotal
 from fedchi2_flwr.stats.tables import Counts
-from fedchi2_flwr.study.question import Question, Table
+from fedchi2_flwr.study.question import Question, SiteCounts, Table
 
 T = TypeVar("T")
 
@@ -30,6 +31,33 @@ class Kind(StrEnum):
     PER_SITE_SUMS = "per-site sums"
     NOISY_TABLE = "noisy table"
     CUSTOM_SUM = "custom sum"
+
+
+class ProgramAccount(NamedTuple):
+    """What a release that is a program says of itself. `assurances` makes sentences of it.
+
+    Attributes
+    ----------
+    subject
+        It completes "For …, the analyst learns". If it is empty, the tables are named.
+    settings
+        All of the release's settings, as an operator can read them.
+    answer
+        It completes "The keepers learn all that the analyst learns of …".
+    sealed
+        It completes "Two keepers together could learn …".
+    promise
+        A sentence on what `min_cell` does. It is used only if that is set.
+    leaks
+        How the answer itself can show a small count or one record.
+    """
+
+    subject: str
+    settings: dict[str, Any]
+    answer: str
+    sealed: str
+    promise: str
+    leaks: tuple[small_counts.Leak, ...]
 
 
 class Release(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -149,6 +177,31 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def tells_sites(self, question: Question) -> tuple[Notice, ...]:
         """Say what the sites learn, which is whatever the server announces to them."""
         return self.prelude.reveals(question) if self.prelude else ()
+
+    def account(self, question: Question) -> ProgramAccount:
+        """For a program, say what it promises and risks. This much holds for any program."""
+        return ProgramAccount(
+            subject="",
+            settings=self.settings,
+            answer="each answer that they calculate, the statistic included",
+            sealed="the pooled sums from which an answer is calculated",
+            promise=(
+                "Where an answer is calculated under seal, the sums behind it stay sealed, small "
+                "counts included."
+            ),
+            leaks=(small_counts.CALCULATED_ANSWERS,),
+        )
+
+    def check_records(self, question: Question, site: SiteCounts) -> None:
+        """Raise any fault of the release's own, for whoever holds the records and checks them."""
+
+    def advice_on_fault(self, question: Question, fault: Fault, column: str) -> str:
+        """Say what to change in the study, if the release can be the cause of a site's fault."""
+        return ""
+
+    def advice_on_permission(self, permission: str) -> str:
+        """Say what to do about a policy that lacks one of the release's `permissions`."""
+        return ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -278,7 +278,7 @@ class Round:
 
     def raise_if_flagged(self, plain: Counts) -> None:
         """Raise RefusalError if the plain sum shows that some site's records did not fit."""
-        fault_flags.raise_if_flagged(plain, self.question)
+        fault_flags.raise_if_flagged(plain, self.question, self.plan_ahead)
 
     def forms(self, plain: Counts, checked: Counts) -> list[Form]:
         """Derive the sums of squares to open, from the plain sum and from the keepers' check."""

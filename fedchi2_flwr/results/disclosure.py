@@ -1,17 +1,13 @@
 """Who learned what, in plain words. It follows from the plan alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from fedchi2_flwr import small_counts
 from fedchi2_flwr.notices import Notice, brief, worded
-from fedchi2_flwr.releases import data_checks
+from fedchi2_flwr.releases import assurances, data_checks
 from fedchi2_flwr.releases.plan import Plan
-from fedchi2_flwr.text import joined
-
-_KEEPERS_TOGETHER = (
-    "The server with any one keeper learns nothing more. Two keepers together could learn the "
-    "pooled counts, and so the sum of all other clients."
-)
+from fedchi2_flwr.results.run_record import MinCellRule
+from fedchi2_flwr.text import joined, joined_clauses
 
 
 def summary_of(plan: Plan, levels: Sequence[Iterable[str]]) -> str:
@@ -27,7 +23,9 @@ def disclosure_of(plan: Plan, levels: Sequence[Iterable[str]], keepers: int) -> 
     """Say in full what the server, the keepers and the other clients learned, a line for each."""
     settled = plan.settled(levels)
     discovered = _revealed_by_discovery(plan)
-    revealed = joined(map(worded, [*discovered, *settled.reveals()]))
+    # What a program reveals has commas of its own.
+    join = joined_clauses if plan.programs else joined
+    revealed = join(map(worded, [*discovered, *settled.reveals()]))
     lines = [
         f"The server learned {revealed}. It also knows which clients took part. It received each "
         "client's values only under masks."
@@ -46,16 +44,38 @@ def disclosure_of(plan: Plan, levels: Sequence[Iterable[str]], keepers: int) -> 
             "or removing one record. Repeating the study spends the budget again."
         )
     if keepers:
-        lines.append(f"{_learned_by_keepers(plan, keepers)} {_KEEPERS_TOGETHER}")
+        lines.append(" ".join(_about_keepers(settled, keepers)))
     clients = "The other clients" if keepers else "The clients"
     told = map(worded, [*discovered, *settled.tells_sites()])
-    facts = joined(["what was asked", "how many clients took part", *told])
+    facts = join(["what was asked", "how many clients took part", *told])
     lines.append(f"{clients} learned {facts}.")
     return "\n".join(lines)
 
 
+def min_cell_rule_of(plan: Plan) -> MinCellRule | None:
+    """Say what `min_cell` does in a plan with programs. In any other, it does the usual."""
+    if not (plan.min_cell and plan.programs):
+        return None
+    return MinCellRule(assurances.promise(plan), assurances.promise_in_brief(plan))
+
+
 def _revealed_by_discovery(plan: Plan) -> tuple[Notice, ...]:
     return plan.discovery.reveals(plan.question) if plan.discovery else ()
+
+
+def _about_keepers(plan: Plan, keepers: int) -> Iterator[str]:
+    if plan.programs:
+        answers = assurances.known_to_keepers(plan)
+        yield f"The keepers learned all that the server learned of {answers}."
+    if plan.programs and assurances.table_releases(plan):
+        yield "The following holds for the other analyses."
+    if assurances.table_releases(plan):
+        yield _learned_by_keepers(plan, keepers)
+    sums = assurances.open_to_two_keepers(plan, "the pooled counts")
+    yield (
+        "The server with any one keeper learns nothing more. Two keepers together could learn "
+        f"{sums}, and so the sum of all other clients."
+    )
 
 
 def _learned_by_keepers(plan: Plan, keepers: int) -> str:
@@ -69,6 +89,6 @@ def _learned_by_keepers(plan: Plan, keepers: int) -> str:
         "also learned which rows and columns are empty, failed the check or lie nearly "
         "all in one cell. One learned how many small counts each row has."
     )
-    if any(variable.numeric for variable in plan.question.variables):
+    if assurances.averaged(plan):
         learned += f" {small_counts.KEEPERS_ON_MEANS}"
     return learned

@@ -104,7 +104,9 @@ def _setting(run: RunRecord) -> Iterator[str]:
 
 
 def _protection(run: RunRecord, findings: Sequence[Finding]) -> Iterator[str]:
-    if run.min_cell:
+    if run.min_cell_rule:
+        yield run.min_cell_rule.promise
+    elif run.min_cell:
         yield (
             f"Pooled counts from 1 to {run.min_cell - 1} were withheld in each table on its "
             "own, other than those of missing values and of records left out."

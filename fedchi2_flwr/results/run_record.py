@@ -11,6 +11,14 @@ from fedchi2_flwr.results.finding import Wording
 from fedchi2_flwr.results.fleet_report import FleetReport
 
 
+@dataclass(frozen=True)
+class MinCellRule:
+    """What `min_cell` promised in one study: by itself, and with what can still show."""
+
+    promise: str
+    with_leaks: str
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class RunRecord:
     """The fields that all kinds of result share.
@@ -56,6 +64,9 @@ class RunRecord:
     fleet
         For a simulation on modelled devices: the time to the answer, who finished, and what each
         kind of device used. Otherwise None.
+    min_cell_rule
+        What `min_cell` did, if the study had an answer that is calculated under seal, such as a
+        model. Otherwise None, since it does the same to every table.
     """
 
     analysis: str
@@ -85,6 +96,7 @@ class RunRecord:
     keepers: tuple[int | str, ...] = ()
     willing_keepers: int | None = None
     fleet: FleetReport | None = None
+    min_cell_rule: MinCellRule | None = None
 
     @property
     def words(self) -> Wording:

@@ -46,7 +46,9 @@ def run_facts(run: RunRecord, verbose: bool) -> Iterator[Fact]:
     """State the protection and who took part and, if `verbose`, the traffic."""
     if run.epsilon is not None:
         yield Fact("privacy", f"ε = {run.epsilon:g}, δ = {run.delta:g}")
-    if run.min_cell:
+    if run.min_cell_rule:
+        yield Fact("small counts", run.min_cell_rule.with_leaks, is_prose=True)
+    elif run.min_cell:
         yield Fact("small counts", small_counts.promise_in_brief(run.min_cell), is_prose=True)
     if run.sites:
         sites = ", ".join(run.sites[:_SITES_SHOWN])

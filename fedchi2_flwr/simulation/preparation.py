@@ -17,7 +17,13 @@ from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.reading.records import Records, Wanted
 from fedchi2_flwr.reading.values import LabelledCode
 from fedchi2_flwr.simulation import demo_data, local_files, virtual_sites
-from fedchi2_flwr.site.counting import check_records, found_labels, testable_columns, wanted_by
+from fedchi2_flwr.site.counting import (
+    advised_by,
+    check_records,
+    found_labels,
+    testable_columns,
+    wanted_by,
+)
 from fedchi2_flwr.site.typed_frame import TypedFrame
 from fedchi2_flwr.study.data_issues import DataIssue, IssueKind
 from fedchi2_flwr.study.labels import canonical
@@ -56,9 +62,11 @@ def prepared(given: RawSettings, origin: Origin) -> tuple[Study, list[Notice]]:
 
     study, notices = with_default_columns(study, read_all, origin.site_column)
     clients = virtual_sites.natural_count(origin)
-    if origin.data != "demo" and study.planned().plan.question.undeclared:
-        study = _with_levels_in_stored_order(study, list(_sites(study, origin, clients or 0)))
-    study = _with_pooled_levels(study, origin)
+    plan = study.planned().plan
+    with advised_by(plan):
+        if origin.data != "demo" and plan.question.undeclared:
+            study = _with_levels_in_stored_order(study, list(_sites(study, origin, clients or 0)))
+        study = _with_pooled_levels(study, origin)
     if not clients:
         return study, notices
     asked_for = given.keywords.get("clients", clients)

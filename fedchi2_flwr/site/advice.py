@@ -9,9 +9,8 @@ from typing import Any
 
 import msgspec
 
-from fedchi2_flwr import small_counts
 from fedchi2_flwr.notices import worded
-from fedchi2_flwr.releases import data_checks
+from fedchi2_flwr.releases import assurances, data_checks
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.release import Kind, Release
 from fedchi2_flwr.releases.rounds import Offer
@@ -48,6 +47,8 @@ def revealed(plan: Plan, learner: str, most_tables: int | None = 6) -> Iterator[
         yield f"The {learner} learns which levels of {names} exist at some site."
     for release in plan.releases:
         tables = listing((_title(question, table) for table in release.tables), most_tables)
+        if release in plan.programs:
+            tables = release.account(question).subject or tables
         first, *fallbacks = release.options
         yield f"For {tables}, the {learner} learns {_facts(first, question)}."
         for option in fallbacks:
@@ -83,7 +84,7 @@ def guarantees(policy: Policy, offer: Offer) -> Iterator[str]:
     if judging.counts_as_private(policy, plan):
         yield "Its own noise, with that of the other honest sites, protects each record."
     if plan.min_cell:
-        yield small_counts.promise_in_brief(plan.min_cell)
+        yield assurances.promise_in_brief(plan)
 
 
 def limits_of_trust(policy: Policy, plan: Plan) -> Iterator[str]:
@@ -94,7 +95,8 @@ def limits_of_trust(policy: Policy, plan: Plan) -> Iterator[str]:
             "submit no other code to this node."
         )
     if plan.needs_keepers:
-        yield "Two keepers together can learn the pooled table, and so the sum of all other sites."
+        sums = assurances.open_to_two_keepers(plan, "the pooled table")
+        yield f"Two keepers together can learn {sums}, and so the sum of all other sites."
     yield "Two runs between which the data changed show the change."
 
 

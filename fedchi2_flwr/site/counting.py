@@ -5,6 +5,7 @@ records, and `ArraySource` passes on counts that the site made itself.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from fedchi2_flwr.errors import Fault, InputError, RecordsError, SiteError
 from fedchi2_flwr.limits import MAX_LEVELS
 from fedchi2_flwr.reading.records import Records, Wanted
+from fedchi2_flwr.releases import assurances
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.site import class_rules, inspection, moments
 from fedchi2_flwr.site.levels import fit_to_release, looks_like_identifier
@@ -25,7 +27,7 @@ from fedchi2_flwr.study.data_issues import DataIssue, DataReport
 from fedchi2_flwr.study.derivations import Applied, FormulaStep, Read
 from fedchi2_flwr.study.formulas import ValueType
 from fedchi2_flwr.study.labels import canonical, words
-from fedchi2_flwr.study.question import CompleteRecords, Question, Table
+from fedchi2_flwr.study.question import CompleteRecords, Question, SiteCounts, Table
 from fedchi2_flwr.study.subgroups import Condition
 from fedchi2_flwr.study.variables import Variable
 
@@ -163,21 +165,40 @@ def found_labels(records: Records, variable: Variable, question: Question, most:
 
 
 def check_records(records: Records, plan: Plan) -> Sequence[DataIssue]:
-    """Raise the refusals that the plan's variables would meet, and return the data issues."""
+    """Raise the refusals that the plan would meet, and return the data issues."""
     question = plan.question
     most_levels = plan.discovery.max_levels if plan.discovery else 0
-    issues = inspection.report_issues(records, question).issues
-    frame = TypedFrame(records, question)
-    for variable in question.variables:
-        if variable.vocabulary:
-            _refuse_identifiers_as_text(variable, frame)
-        elif variable.labels:
-            frame.refuse_misfits(variable, frame.weights)
-        else:
-            releasable(frame, variable, most_levels)
-        if variable.numeric:
-            moments.refuse_too_large(frame, variable)
+    with advised_by(plan):
+        issues = inspection.report_issues(records, question).issues
+        frame = TypedFrame(records, question)
+        averaged = assurances.averaged(plan)
+        found = []
+        for variable in question.variables:
+            if variable.vocabulary:
+                _refuse_identifiers_as_text(variable, frame)
+            elif variable.labels:
+                frame.refuse_misfits(variable, frame.weights)
+            else:
+                found.append(releasable(frame, variable, most_levels))
+            if variable in averaged:
+                moments.refuse_too_large(frame, variable)
+    if plan.programs:
+        # The site's own labels stand in for those of discovery. It may have none.
+        settled = question.with_levels([labels or {"none"} for labels in found])
+        site = SiteCounts(RecordSource.holding(records), settled, (), secret=None)
+        for release in plan.programs:
+            release.check_records(settled, site)
     return issues
+
+
+@contextmanager
+def advised_by(plan: Plan) -> Iterator[None]:
+    """Add the plan's advice to a fault on its way out to whoever holds the records."""
+    try:
+        yield
+    except RecordsError as error:
+        error.args = (f"{error}{plan.advice_on([error.fault], [error.column or ''])}",)
+        raise
 
 
 def releasable(frame: TypedFrame, variable: Variable, most: int) -> set[str]:

@@ -284,7 +284,9 @@ def _judge_settings(policy: Policy, release: Release, question: Question, offer:
         raise refusal(f"allows no resolution finer than {finest:g}")
     for permission in sorted(release.permissions(question)):
         if not policy.permits(permission):
-            raise refusal(f"does not allow {permission.replace('_', '-')}")
+            rule = f"does not allow {permission.replace('_', '-')}"
+            advice = release.advice_on_permission(permission)
+            raise refusal(f"{rule}; {advice}" if advice else rule)
     if policy.safeguards.hides_per_site_parts:
         needed = release.fewest_sites(question)
         if offer.quorum.fewest < needed:

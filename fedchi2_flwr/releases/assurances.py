@@ -1,0 +1,80 @@
+"""What a plan promises about small counts and about its keepers, and what it cannot promise.
+
+A plan has releases of two sorts. Most open tables, or a statistic beside their marginals, and the
+words of `small_counts` hold for all of those. A *program* opens only what the keepers calculate, so
+each gives its own `ProgramAccount`. The approval screen, `fedchi2 check` and a result take their
+sentences from here, so each says just what holds for the releases that the plan has.
+"""
+
+from fedchi2_flwr import small_counts
+from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.releases.release import ProgramAccount, Release
+from fedchi2_flwr.small_counts import Leak
+from fedchi2_flwr.study.variables import Variable
+from fedchi2_flwr.text import joined, joined_clauses
+
+
+def table_releases(plan: Plan) -> list[Release]:
+    """Return the releases that are no programs."""
+    programs = plan.programs
+    return [release for release in plan.releases if release not in programs]
+
+
+def averaged(plan: Plan) -> list[Variable]:
+    """Return the numeric variables whose exact mean and SD are opened."""
+    places = {
+        axis for release in table_releases(plan) for table in release.tables for axis in table
+    }
+    variables = (plan.question.variables[place] for place in sorted(places))
+    return [variable for variable in variables if variable.numeric]
+
+
+def promise(plan: Plan) -> str:
+    """Say what the plan's `min_cell` does. Never show this without the leaks."""
+    sentences = [small_counts.promise(plan.min_cell)] if table_releases(plan) else []
+    sentences += [account.promise for account in _accounts(plan)]
+    return " ".join(dict.fromkeys(sentences))
+
+
+def promise_in_brief(plan: Plan) -> str:
+    """Say what `min_cell` does, and name every leak in one further sentence."""
+    if not plan.programs:
+        return small_counts.promise_in_brief(plan.min_cell)
+    phrases = joined(leak.phrase for leak in _leaks(plan))
+    return f"{promise(plan)} Such a count can still show through {phrases}."
+
+
+def promise_in_full(plan: Plan) -> list[str]:
+    """Say what `min_cell` does, and explain each leak, for someone who has to accept the risk."""
+    opening = f"{promise(plan)} Such a count can still show, in the ways that follow."
+    return [opening, *(leak.explanation for leak in _leaks(plan))]
+
+
+def leaks_of_programs(plan: Plan) -> list[Leak]:
+    """Return the ways in which the programs' answers can show a small count or one record."""
+    return list(dict.fromkeys(leak for account in _accounts(plan) for leak in account.leaks))
+
+
+def known_to_keepers(plan: Plan) -> str:
+    """Name the programs' answers, all of which their keepers learn too."""
+    return joined_clauses(dict.fromkeys(account.answer for account in _accounts(plan)))
+
+
+def open_to_two_keepers(plan: Plan, of_tables: str) -> str:
+    """Name what two keepers together could learn. `of_tables` is that for the other releases."""
+    sums = [of_tables] if table_releases(plan) else []
+    sums += [account.sealed for account in _accounts(plan)]
+    return joined_clauses(dict.fromkeys(sums))
+
+
+def _accounts(plan: Plan) -> list[ProgramAccount]:
+    return [release.account(plan.question) for release in plan.programs]
+
+
+def _leaks(plan: Plan) -> list[Leak]:
+    leaks = [small_counts.DATA_CHECKS, small_counts.SUBTRACTION, small_counts.COLLUSION]
+    if table_releases(plan):
+        leaks = list(small_counts.LEAKS)
+        if not averaged(plan):
+            leaks.remove(small_counts.MEANS)
+    return list(dict.fromkeys([*leaks_of_programs(plan), *leaks]))

@@ -1,0 +1,133 @@
+"""A model in words: what an operator approves, and what an analyst can do about a refusal."""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from fedchi2_flwr.errors import Fault
+from fedchi2_flwr.releases.release import ProgramAccount
+from fedchi2_flwr.releases.summands.model import support
+from fedchi2_flwr.releases.summands.model.specification import Model, Term
+from fedchi2_flwr.small_counts import Leak
+from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.question import Question
+from fedchi2_flwr.text import joined
+
+_EQUATIONS = Leak(
+    "a model's estimates and steps",
+    "A model's estimates, standard errors and steps are equations in the joint table of its "
+    "columns and its outcome. With few categorical columns they can give that table's cells, small "
+    "ones too.",
+)
+_TWO_MODELS = Leak(
+    "comparing two models",
+    "Two models can be compared. If they differ in a few records, as through missing values, a "
+    "subgroup or a formula, the difference can show those records.",
+)
+_EXTREME_VALUES = Leak(
+    "a rough SD or a standard error",
+    "A column's rough SD or a standard error can show that one person's value is extreme.",
+)
+
+# What an analyst can do if a site's policy lacks one of the model's permissions.
+ADVICE_BY_PERMISSION = {
+    "count_excluded": (
+        "to fit the model without counting the records left out, pass --no-checks, or set "
+        "`checks = false`"
+    ),
+    "subgroups": (
+        "a model can show the joint table of its columns, so it needs an approval, or a policy "
+        "that sets `subgroups` or lists method 'table'"
+    ),
+}
+
+
+def account(model: Model, min_cell: int, question: Question) -> ProgramAccount:
+    """Describe a model by the names of its columns, with all that it promises and risks."""
+    leaks = [_EQUATIONS, _TWO_MODELS]
+    if any(question.variables[place].numeric for place in model.places):
+        leaks.append(_EXTREME_VALUES)
+    sealed = "a model's pooled score and information matrix (which holds every two-way table)"
+    if min_cell:
+        sealed += (
+            f", and the same sums for each of {support.lots_for(min_cell)} random lots of the "
+            "records (in a small study, single records)"
+        )
+    return ProgramAccount(
+        subject=_subject(model, question),
+        settings=_settings(model, question) | {"min_cell": min_cell},
+        answer="each model, its estimates and standard errors included",
+        sealed=sealed,
+        promise=(
+            f"A model is refused if a column's table against the outcome has a count from 1 to "
+            f"{min_cell - 1}, or if a coefficient rests on fewer than {min_cell} records. The "
+            "refusal names the column."
+        ),
+        leaks=tuple(leaks),
+    )
+
+
+def advice_on_fault(model: Model, question: Question, fault: Fault, column: str) -> str:
+    """Say how the study can mend a fault that comes of how the model reads a column."""
+    places = (
+        place
+        for place in model.places
+        if canonical(question.variables[place].name) == canonical(column)
+    )
+    place = next(places, None)
+    if place is None:
+        return ""
+    is_outcome = place == model.outcome
+    is_count = is_outcome and model.family == "poisson" and question.variables[place].numeric
+    if fault is Fault.UNDECLARED and is_count:
+        return (
+            f"A Poisson model reads {column!r} as counts. If it holds labels such as no and yes, "
+            "declare them as its `levels` in a study file, with the event last"
+        )
+    if fault is Fault.UNRELEASABLE and is_outcome:
+        return f"If {column!r} is a measurement or a count, choose `family` 'linear' or 'poisson'"
+    if fault is Fault.UNRELEASABLE:
+        return f"If {column!r} is a measurement, list it under `numeric`"
+    return ""
+
+
+def _subject(model: Model, question: Question) -> str:
+    family = "Poisson" if model.family == "poisson" else model.family
+    columns = joined(_name((place,), question) for place, *others in model.terms if not others)
+    subject = f"a {family} model of {_name((model.outcome,), question)} on {columns}"
+    details = "; ".join(_details(model, question))
+    return f"{subject} ({details})" if details else subject
+
+
+def _details(model: Model, question: Question) -> Iterator[str]:
+    outcome = question.variables[model.outcome]
+    if model.event is not None:
+        yield f"the event is {model.event!r}"
+    elif not outcome.numeric:
+        yield f"the event is {repr(outcome.labels[-1]) if outcome.labels else 'its last level'}"
+    for term in model.terms:
+        if len(term) > 1:
+            yield f"with the interaction of {_name(term, question)}"
+    for place, level in model.references:
+        yield f"the reference level of {_name((place,), question)} is {level!r}"
+    if model.exposure is not None:
+        yield f"the exposure is {_name((model.exposure,), question)}"
+    if model.by_site:
+        yield "each site has its own intercept, which is not opened"
+    if model.robust:
+        yield "with robust standard errors"
+
+
+def _settings(model: Model, question: Question) -> dict[str, object]:
+    """Return every field of the model, with names in place of the variables' places."""
+    names = [variable.name for variable in question.variables]
+    return structs.asdict(model) | {
+        "outcome": names[model.outcome],
+        "terms": [":".join(names[place] for place in term) for term in model.terms],
+        "references": {names[place]: level for place, level in model.references},
+        "exposure": None if model.exposure is None else names[model.exposure],
+    }
+
+
+def _name(term: Term, question: Question) -> str:
+    return " and ".join(repr(question.variables[place].name) for place in term)
