@@ -42,6 +42,8 @@ class Analysis(Settings, frozen=True, tag=True):
         Whether `release` heeds that protection. If not, a study that asks for it is refused.
     usual_min_cell
         The `min_cell` of a study that sets none.
+    repeatable
+        The options that its command takes several times, although other commands take them once.
     """
 
     name: ClassVar[str]
@@ -53,6 +55,7 @@ class Analysis(Settings, frozen=True, tag=True):
     takes_epsilon: ClassVar[bool] = False
     takes_min_cell: ClassVar[bool] = False
     usual_min_cell: ClassVar[int] = 0
+    repeatable: ClassVar[tuple[str, ...]] = ()
 
     def release(self, builder: PlanBuilder) -> Release:
         """Name the tables to count, and say what is to be released from them."""

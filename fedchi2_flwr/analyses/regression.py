@@ -46,6 +46,7 @@ class Regression(Analysis, frozen=True):
     asked_as: ClassVar[str] = "regression"
     command: ClassVar[str] = "regress"
     takes_min_cell: ClassVar[bool] = True
+    repeatable: ClassVar[tuple[str, ...]] = ("reference",)
     wording: ClassVar[Wording] = Wording("Regression")
 
     y: Y = None
@@ -175,11 +176,26 @@ class Regression(Analysis, frozen=True):
         return builder.numbers(name) if self._is_numeric(builder, name) else builder.column(name)
 
     def _add_outcome(self, builder: PlanBuilder, y: str) -> int:
-        has_levels = bool(builder.common.counting.variable(y).labels)
-        has_event = has_levels or self.outcome is not None or self.has_text_outcome
-        if self.family == "linear" or (self.family == "poisson" and not has_event):
-            return builder.numbers(y)
-        return self._add_column(builder, y)
+        declared = builder.common.counting.variable(y)
+        if self.family == "linear" and declared.levels:
+            raise InputError(
+                f"a linear model needs numbers, and {y!r} has levels. For a difference in risks, "
+                "define the outcome by a formula such as `1 if died == 'yes' else 0`"
+            )
+        has_event = bool(declared.labels) or self.outcome is not None or self.has_text_outcome
+        is_count = self.family == "poisson" and not has_event
+        is_numeric = self.family == "linear" or is_count or self._is_numeric(builder, y)
+        is_used_otherwise = any(
+            canonical(earlier.name) == canonical(y) and earlier.numeric != is_numeric
+            for earlier in builder.so_far.variables
+        )
+        if is_used_otherwise and self.family != "linear" and not declared.labels:
+            raise InputError(
+                f"the study reads {y!r} both as numbers and as categories. If it is yes or no, "
+                "declare its levels, such as [0, 1]. Otherwise give one of the two uses a variable "
+                f'of another name, with formula = "`{y}`"'
+            )
+        return builder.numbers(y) if is_numeric else builder.column(y)
 
     def _is_numeric(self, builder: PlanBuilder, name: str) -> bool:
         is_listed = canonical(name) in map(canonical, self.numeric)

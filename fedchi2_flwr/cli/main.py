@@ -83,15 +83,22 @@ def _add_command(kind: type[Analysis]) -> None:
     """Give an analysis its command, with the options of all its variants."""
     family = [other for other in ANALYSES if other.asked_as == kind.asked_as]
     settings = dict(declared(*family, StudyWideSettings, Origin))
+    unlisted = []
     if not any(other.takes_epsilon for other in family):
         del settings["epsilon"], settings["delta"]
+        # The study then says why it is refused, where Typer would only suggest another option.
+        unlisted.append(Option("epsilon", float, "", "", hidden=True))
     if not any(other.takes_min_cell for other in family):
         del settings["min_cell"]
 
+    own = [
+        option._replace(kind=list[str]) if option.name in kind.repeatable else option
+        for option in options_for(settings.values())
+    ]
     summary = (kind.__doc__ or "").splitlines()[0]
 
     @app.command(kind.command, help=summary)
-    @takes(*options_for(settings.values()), *_RUN_OPTIONS)
+    @takes(*own, *unlisted, *_RUN_OPTIONS)
     def command(files: Files = None, **options: Any) -> None:
         _analyse(files, given(options) | {"analysis": kind.asked_as})
 

@@ -27,6 +27,7 @@ class Option(NamedTuple):
     help: str
     panel: str
     on_by_default: bool = False
+    hidden: bool = False
 
     @property
     def flag(self) -> str:
@@ -121,6 +122,7 @@ def _parameter(option: Option) -> inspect.Parameter:
         help=option.help,
         rich_help_panel=str(option.panel),
         show_default=False,
+        hidden=option.hidden,
     )
     return inspect.Parameter(
         option.name,

@@ -78,6 +78,10 @@ class Contrast(Settings, frozen=True):
 
     def _reference_of(self, x: Variable) -> Value | None:
         """Return x's reference level. A study with models names it by its column."""
+        if isinstance(self.reference, str) and x.key(self.reference) not in x.places:
+            name, _, level = self.reference.partition("=")
+            if level and canonical(name) == canonical(x.name):
+                return level
         if not isinstance(self.reference, dict):
             return self.reference
         levels = {canonical(name): level for name, level in self.reference.items()}

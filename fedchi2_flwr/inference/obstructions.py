@@ -59,9 +59,9 @@ _REASONS = {
         "cannot be told apart. Leave out one of {columns}"
     ),
     Obstruction.SEPARATION: (
-        "some values of {columns} always or never go with {event} (separation), so an estimate "
-        "would be infinite. Merge such a level with another, by aliases or wider edges, or leave "
-        "the column out"
+        "some values of {columns} always or never go with {event}{but_for_a_few} (separation), so "
+        "an estimate would be infinite. Merge such a level with another, by aliases or wider "
+        "edges, or leave the column out"
     ),
     Obstruction.EXACT_FIT: (
         "its columns give {y!r} exactly, so there are no standard errors. Leave out a column that "
@@ -108,6 +108,7 @@ def _blanks(
         "differ": f"differ from the others in {result.y!r}",
         "vary": "Choose another outcome, or a wider subgroup",
         "in_subgroup": " in the subgroup" if question.where else "",
+        "but_for_a_few": "",
         "nearly_constant": "",
         "of_any_site": "",
         "or_site": "",
@@ -123,6 +124,8 @@ def _blanks(
             ". For a number, what counts is how many records differ from 0, from their site's "
             "least and from its greatest"
         )
+    if run.common.protection.checks_cells:
+        blanks["but_for_a_few"] = ", except perhaps in a few records"
     if model.by_site:
         blanks["of_any_site"] = " of any one site"
         blanks["or_site"] = " and the site"

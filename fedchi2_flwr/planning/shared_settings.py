@@ -57,7 +57,7 @@ ReferenceLevel = Annotated[
         "The level of x that the others are compared with. For a model, COLUMN=LEVEL, once for "
         "each column.",
         default="the first",
-        option=list[str],
+        option=str,
         keyword="str | float | Sequence[str] | Mapping[str, str | float] | None",
         stray="ignored",
     ),

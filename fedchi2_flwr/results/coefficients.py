@@ -11,10 +11,12 @@ ModelMeasure = Literal["odds_ratio", "rate_ratio", "risk_ratio", "difference"]
 INTERCEPT_NAME = "intercept"
 # Above this standard error, a ratio's interval is so lopsided that each end needs its own decimals.
 _WIDE_ERROR = 0.5
-# A ratio whose logarithm is beyond this is written as a power of e.
-LARGEST_LOG_RATIO = 20
+# A ratio is written as a power of e if its logarithm is beyond the first, or known to the second.
+_LARGEST_LOG_RATIO = 12
+_LEAST_ERROR_OF_RATIO = 1e-7
 # With more decimals than this, or more zeros in front of the point, a number gets an exponent.
-_MOST_PLACES = 8
+_MOST_DECIMALS = 8
+_MOST_ZEROS = 3
 _LEAST_PVALUE = 0.001
 
 
@@ -57,6 +59,12 @@ class ColumnTest:
     pvalue: float | None
 
 
+def is_plain_ratio(coefficient: Coefficient) -> bool:
+    """Say whether e to its power can be read: it is neither vast nor all but exactly 1."""
+    largest = max(abs(coefficient.low), abs(coefficient.high))
+    return largest <= _LARGEST_LOG_RATIO and coefficient.se >= _LEAST_ERROR_OF_RATIO
+
+
 def as_ratio(coefficient: Coefficient) -> str:
     """Write e to the power of a coefficient, with its interval.
 
@@ -64,11 +72,10 @@ def as_ratio(coefficient: Coefficient) -> str:
     >>> as_ratio(Coefficient(name="fbs", level="1", **fbs))
     '1.39 (0.89 to 2.16)'
     """
+    if not is_plain_ratio(coefficient):
+        return f"exp({as_difference(coefficient)})"
     texts = []
     for log in (coefficient.estimate, coefficient.low, coefficient.high):
-        if abs(log) > LARGEST_LOG_RATIO:
-            texts.append(f"exp({to_its_accuracy(log, coefficient.se)})")
-            continue
         # A ratio's error is its logarithm's, times the ratio.
         size = math.exp(log if coefficient.se > _WIDE_ERROR else coefficient.estimate)
         texts.append(to_its_accuracy(math.exp(log), size * min(coefficient.se, 1)))
@@ -90,7 +97,7 @@ def to_its_accuracy(number: float, error: float) -> str:
     decimals = 1 - math.floor(math.log10(error))
     # Adding 0 turns a negative zero into 0.
     rounded = round(number, decimals) + 0.0
-    if abs(decimals) <= _MOST_PLACES:
+    if -_MOST_ZEROS <= decimals <= _MOST_DECIMALS:
         text = f"{rounded:,.{max(decimals, 0)}f}"
     elif rounded:
         digits = decimals + math.floor(math.log10(abs(rounded)))

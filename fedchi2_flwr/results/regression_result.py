@@ -112,7 +112,12 @@ class RegressionResult(ResultPart):
     @property
     @override
     def failure(self) -> str | None:
-        return self.reason and f"the model was not fitted: {self.reason}"
+        if self.reason is None:
+            return None
+        # A warning about the data, such as of a level "?", can point to the cause.
+        warnings = run_text.without_quiet(self.warnings, self)
+        others = [warning for warning in warnings if self.reason not in warning]
+        return " ".join([f"the model was not fitted: {self.reason}.", *others])
 
     @property
     @override
@@ -254,8 +259,9 @@ class RegressionResult(ResultPart):
         if self.sites_with_records is not None:
             yield Fact("intercepts", f"one for each of {self.sites_with_records:,} sites")
         if self.residual_sd is not None:
+            sd = coefficients.to_its_accuracy(self.residual_sd, self.residual_sd / 10)
             dof = f"{self.residual_dof:,} degrees of freedom"
-            yield Fact("residual SD", f"{self.residual_sd:.3g}, on {dof}")
+            yield Fact("residual SD", f"{sd}, on {dof}")
 
     def _left_out_sentence(self) -> str:
         if self.excluded_is_small:
@@ -326,13 +332,17 @@ class RegressionResult(ResultPart):
             yield f"Overall p: {self._test_name} of all the term's coefficients."
         if self.robust:
             yield f"Standard errors are robust ({self._sandwich})."
+        if self.robust and self.references:
+            yield "Those are too small for a level with only a few records."
+        if self.measure != "difference" and not all(map(coefficients.is_plain_ratio, self.effects)):
+            yield "A ratio that is written with exp reads better in another unit, set by a formula."
         if not self.reliable:
             yield "? Unreliable; a warning of the result says why."
 
     def _forest_plots(self) -> list[Figure]:
         """Draw ratios. Differences have each column's own unit, and so no common axis."""
-        ends = [abs(end) for effect in self.effects for end in (effect.low, effect.high)]
-        if self.measure == "difference" or not ends or max(ends) > coefficients.LARGEST_LOG_RATIO:
+        can_be_drawn = self.effects and all(map(coefficients.is_plain_ratio, self.effects))
+        if self.measure == "difference" or not can_be_drawn:
             return []
         rows = []
         for name, own, _ in self._terms():

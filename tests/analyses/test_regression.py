@@ -193,6 +193,30 @@ class TestWaysToAsk:
         assert_agrees(crude, pooled_fit(frame, formula))
         assert_agrees(adjusted, pooled_fit(frame, f"{formula} + age + sex + C(site)"))
 
+    def test_the_command_says_why_it_takes_no_epsilon(self, cli):
+        done = cli("regress", *written(), "-y", "died", "--columns", "arm", "--epsilon", "1")
+        assert "epsilon does not apply to analysis 'regression'" in done.stderr
+
+    def test_odds_and_risks_of_one_column_of_0_and_1_need_its_levels(self):
+        analyses = [{"analysis": "regression", "family": name} for name in ("logistic", "poisson")]
+        study = {"y": "dead", "columns": ["arm"], "analyses": analyses}
+        with pytest.raises(InputError, match=r"declare its levels, such as \[0, 1\]"):
+            run_study(SITES, **study)
+        both = run_study(SITES, **study, variables={"dead": [0, 1]})
+        assert [part.measure for part in both.results] == ["odds_ratio", "risk_ratio"]
+
+    def test_a_difference_in_risks_needs_a_formula(self):
+        model = {"columns": ["arm"], "family": "linear"}
+        with pytest.raises(InputError, match="`1 if died == 'yes' else 0`"):
+            regress(SITES, y="died", **model, variables=LEVELS)
+        risk = {"risk": {"formula": "1 if died == 'yes' else 0"}}
+        result = regress(SITES, y="risk", **model, variables=LEVELS | risk)
+        assert_agrees(result, pooled_fit(POOLED, "dead ~ arm", "linear"))
+
+    def test_a_test_takes_a_reference_by_its_column_too(self):
+        result = run_study(SITES, x="arm", y="died", method="table", reference="arm=drug")
+        assert result.effects[0].reference == "drug"
+
     def test_a_stored_study_runs_again(self, logistic):
         again = run_study(SITES, **logistic.study)
         assert again.coefficients == logistic.coefficients
@@ -248,15 +272,15 @@ class TestResult:
         [
             (0.033666, 0.002674, "1.0342 (1.0288 to 1.0397)", "0.0337 (0.0284 to 0.0389)"),
             (2.5, 1.1, "12 (1.4 to 110)", "2.5 (0.3 to 4.7)"),
-            (-5400, 120, "exp(−5,400) (exp(−5,640) to exp(−5,160))", "−5,400 (−5,640 to −5,160)"),
-            (3e-12, 1e-12, None, "3.0e-12 (1.0e-12 to 5.0e-12)"),
+            (-5400, 120, "exp(−5,400 (−5,640 to −5,160))", "−5,400 (−5,640 to −5,160)"),
+            (3e-12, 1e-12, "exp(3.0e-12 (1.0e-12 to 5.0e-12))", "3.0e-12 (1.0e-12 to 5.0e-12)"),
         ],
     )
     def test_it_shows_the_digits_that_are_accurate(self, estimate, se, ratio, difference):
         ends = {"low": estimate - 1.96 * se, "high": estimate + 1.96 * se}
         coefficient = Coefficient(name="x", level=None, estimate=estimate, se=se, pvalue=0, **ends)
         assert as_difference(coefficient) == difference
-        assert ratio in (None, as_ratio(coefficient))
+        assert as_ratio(coefficient) == ratio
 
     @pytest.mark.parametrize(("missing", "shown"), [(3, "(<5 left out)"), (7, "(7 left out)")])
     def test_a_small_count_of_records_left_out_is_withheld(self, missing, shown):

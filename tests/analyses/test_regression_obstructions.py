@@ -131,6 +131,13 @@ def test_records_that_change_between_steps_give_no_estimate(monkeypatch):
         regress(SITES, **MODEL)
 
 
+def test_the_error_keeps_the_warning_that_points_to_the_cause():
+    sites = by_site(POOLED.assign(arm=POOLED.arm.mask(ROW < 1, "?")))
+    with pytest.raises(InputError, match=r"\(separation\).* mark for a missing value"):
+        regress(sites, **MODEL)
+    assert regress(sites, **MODEL, missing=["?"]).excluded == 1
+
+
 def test_the_command_fails_and_prints_no_estimate(cli):
     FRAME.to_csv("all.csv", index=False)
     done = cli(*shlex.split("regress all.csv --site-column site -y died --columns fatal_ward"))
