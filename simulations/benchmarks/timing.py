@@ -13,7 +13,7 @@ from simulations.common import Numbers
 T = TypeVar("T")
 
 # Does some work, and returns what that used: seconds, bytes and so on, by name.
-DriftedShares = Callable[[], Numbers]
+TimedWork = Callable[[], Numbers]
 
 
 class Turn(NamedTuple):
@@ -33,7 +33,7 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
     return statistics.median(times)
 
 
-def take_turn(ours: DriftedShares, peer: DriftedShares, number: int) -> Turn:
+def take_turn(ours: TimedWork, peer: TimedWork, number: int) -> Turn:
     """Run both sides once. Ours goes first in the even turns, and the peer in the odd ones."""
     if number % 2 == 0:
         return Turn(ours(), peer())
@@ -41,7 +41,7 @@ def take_turn(ours: DriftedShares, peer: DriftedShares, number: int) -> Turn:
     return Turn(ours(), peer_used)
 
 
-def compared(ours: DriftedShares, peer: DriftedShares, repeats: int) -> Numbers:
+def compared(ours: TimedWork, peer: TimedWork, repeats: int) -> Numbers:
     """Take turns, so that both sides meet the same changes in the machine's speed."""
     return summary([take_turn(ours, peer, number) for number in range(repeats)])
 

@@ -123,6 +123,12 @@ def test_a_verdict_covers_all_entries_of_its_row(run):
     assert check.passed.tolist() == [True, False, False, False]
 
 
+def test_a_value_at_an_end_of_its_range_passes(run):
+    values = np.tile([0, 1e-15, 3, -1e-6, 3 + 1e-6], (100, 1))
+    check = run(*one_stage(values, lambda stage, x: stage.check(x, 0, 3, axes=2)))
+    assert (check.passed == [True, True, True, False, False]).all()
+
+
 def test_only_small_counts_fail_the_check_for_them(run):
     def work(stage, x):
         return routines.check_not_small(stage, x[:, None], 5, most=10**8, axes=1)

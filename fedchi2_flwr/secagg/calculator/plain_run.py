@@ -30,6 +30,7 @@ T = TypeVar("T")
 _ARITHMETIC = decimal.Context(prec=116, traps=[])
 _as_decimals = np.frompyfunc(Decimal, 1, 1)
 _rounded_down = np.frompyfunc(math.floor, 1, 1)
+_whole_units = np.frompyfunc(lambda x: math.floor(x) if math.isfinite(x) else x, 1, 1)
 
 
 class PlainCalculator:
@@ -67,7 +68,7 @@ class PlainCalculator:
             return self._numbers(array.function(*operands))
         public = self._numbers(array.public)
         if array.kind is ArrayKind.FLOOR:
-            return self._numbers(_rounded_down(operands[0] / public))
+            return self._numbers(_whole_units(operands[0] / public))
         return self._numbers(array.function(*operands, public))
 
     def _fill_in(self, stage: Stage, values: dict[Sealed, Array]) -> None:

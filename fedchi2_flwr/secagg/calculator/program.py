@@ -136,16 +136,18 @@ class Stage:
         """Open whether the entries lie between `low` and `high`, and nothing else about them.
 
         There is a verdict for each index into the first `axes` axes, so by default one for all.
-        Nobody learns which of a verdict's entries failed, or how many. A value within `tolerance`
-        of an end may go either way, and by default that is 2^-24 of the range.
-        So put the ends where values do not lie, such as at 4.5 for "at least 5".
+        Nobody learns which of a verdict's entries failed, or how many. A value in the range always
+        passes. One less than `tolerance` outside it may go either way, and by default that is 2^-23
+        of the range. So put the ends where values do not lie, such as at 4.5 for "at least 5".
         """
         span = np.asarray(high, float) - np.asarray(low, float)
-        guard_bits = (
-            USUAL_GUARD_BITS if tolerance is None else guard_bits_for(span.max(), tolerance)
-        )
-        mantissas, exponents = np.frexp(span)
-        stretched = (value - low) / mantissas
+        guard_bits = USUAL_GUARD_BITS
+        if tolerance is not None:
+            guard_bits = guard_bits_for(span.max(), tolerance)
+        # The comparison drops the last bits, which could take a value at either end outside.
+        margin = np.ldexp(1.5 * span, -guard_bits)
+        mantissas, exponents = np.frexp(span + 2 * margin)
+        stretched = (value - low + margin) / mantissas
         width = powers_of_two(np.ldexp(1.0, exponents), stretched.shape)
         passed = np.zeros(stretched.shape[:axes], bool)
         check = Check(stretched, width, guard_bits, tuple(only_if), passed)

@@ -32,8 +32,8 @@ _ESTIMATES = Template(
 )
 _STEPS = Template(
     "model-steps",
-    "up to {most} rounded steps towards those coefficients, with a rough measure of the fit and yes-or-no "
-    "answers that steer them",
+    "up to {most} rounded steps towards those coefficients, with a rough measure of the fit and "
+    "yes-or-no answers that steer them",
     brief="its steps",
 )
 _COUNTS = Template("model-counts", "the numbers of {counted}", brief="its numbers of records")

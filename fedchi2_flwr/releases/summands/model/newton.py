@@ -42,7 +42,7 @@ _RIDGE = 2.0**-46
 # The most error that an inverse may have for a step, and for the checks or the final variances.
 _ROUGH_ERROR = 0.5
 _FINE_ERROR = 0.02
-# The weights of the first step are even. Those of an ordinary fit are settled before this one.
+# An ordinary fit ends before this step. A later one can have its weight on a few records.
 _LATE_STEP = 5
 # A step has converged if it moves no record's linear predictor by much more than this.
 _LEAST_MOVE = 0.004
@@ -158,7 +158,6 @@ class _Search:
         """Return the sum for the step with this number, counted from 0."""
         model = self.design.model
         gives_risk_ratios = model.family == "poisson" and model.exposure is None
-        is_late = number >= _LATE_STEP and not self.is_linear
         return StepRequest(
             design=self.design,
             look=self.look,
@@ -166,8 +165,18 @@ class _Search:
             spread=self._spread,
             is_robust=model.robust or (gives_risk_ratios and self.look.is_binary),
             lots=support.lots_for(self.min_cell),
-            checks_support=bool(self.min_cell) and (not number or is_late),
+            weightings=self._weightings(number),
         )
+
+    def _weightings(self, number: int) -> int:
+        """Say under how many weightings a step checks that no coefficient rests on a few."""
+        model = self.design.model
+        if not self.min_cell:
+            return 0
+        if number:
+            return int(number >= _LATE_STEP and not self.is_linear)
+        begins_unequal = model.exposure is not None or (model.by_site and not self.is_linear)
+        return 2 if begins_unequal else 1
 
     def tries(self) -> list[_Bounds]:
         """Return the bounds to try for the next step, from the cheapest."""
@@ -315,7 +324,7 @@ class _StepStage:
         if bounds.start is not None and search.accepted:
             self._largest *= search.accepted.largest
         # A linear model has only one information matrix, so a good inverse spares it a step.
-        needs_fine = request.checks_support or search.is_linear
+        needs_fine = bool(request.weightings) or search.is_linear
         solved = self._solve(bounds, needs_fine)
         most_error = _FINE_ERROR if needs_fine else _ROUGH_ERROR
         self.is_solved = stage.check(solved.error, -1e-9, most_error, only_if=[self.has_improved])
@@ -416,7 +425,7 @@ class _StepStage:
         checks = []
         self._support = None
         self._has_many_residuals = None
-        if request.checks_support:
+        if request.weightings:
             lots = request.matrix("lots' information")
             largest = min(self._largest, 2 / LEAST_EIGENVALUE)
             self._support = support.SupportChecks(

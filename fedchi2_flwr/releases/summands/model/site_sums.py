@@ -57,8 +57,8 @@ class StepRequest:
         Whether the sum has the middle of the sandwich.
     lots
         Into how many lots the records are dealt for the checks of `support`, or 0.
-    checks_support
-        Whether each lot has its own information matrix.
+    weightings
+        How many matrices each lot has: none, its information, or also that with equal weights.
     """
 
     design: Design
@@ -67,7 +67,7 @@ class StepRequest:
     spread: float
     is_robust: bool
     lots: int
-    checks_support: bool
+    weightings: int
 
     @cached_property
     def totals(self) -> Sum:
@@ -83,8 +83,9 @@ class StepRequest:
         }
         if self.is_robust:
             parts["score products"] = Part((triangle,), _LIMIT, _FINEST)
-        if self.checks_support:
-            parts["lots' information"] = Part((self.lots, triangle), _LOT_LIMIT, _LOT_RESOLUTION)
+        if self.weightings:
+            shape = self.weightings, self.lots, triangle
+            parts["lots' information"] = Part(shape, _LOT_LIMIT, _LOT_RESOLUTION)
         if self.lots and self.design.model.family == "linear":
             parts["lots' squared residuals"] = Part((self.lots,), _LIMIT, _FINEST)
         return Sum(parts, self._terms)
@@ -149,7 +150,7 @@ class _SiteStep:
         score = np.zeros(size)
         information = np.zeros((size, size))
         products = np.zeros((size, size))
-        by_lot = np.zeros((request.lots, size, size))
+        by_lot = np.zeros((request.weightings, request.lots, size, size))
         squares_by_lot = np.zeros(request.lots)
         for rows in own.blocks():
             columns = self._columns(rows) - means[:, None]
@@ -161,9 +162,11 @@ class _SiteStep:
             if deal:
                 dealt = deal.records(rows)
                 squares_by_lot += dealt @ squares[rows]
-                for lot, records in enumerate(dealt if request.checks_support else ()):
-                    held = np.flatnonzero(records)
-                    by_lot[lot] += _gram(columns[:, held], records[held] * variances[rows][held])
+                weightings = [dealt * variances[rows], dealt / request.look.n]
+                for place in np.ndindex(by_lot.shape[:2]):
+                    weighting, lot = place
+                    held = np.flatnonzero(dealt[lot])
+                    by_lot[place] += _gram(columns[:, held], weightings[weighting][lot, held])
 
         upper = np.triu_indices(size)
         sums = {
@@ -172,7 +175,7 @@ class _SiteStep:
             "score": score,
             "information": information[upper],
             "score products": products[upper],
-            "lots' information": by_lot[:, *upper],
+            "lots' information": by_lot[..., *upper],
             "lots' squared residuals": squares_by_lot,
         }
         return {name: np.asarray(sums[name]) for name in sums.keys() & request.totals.parts.keys()}

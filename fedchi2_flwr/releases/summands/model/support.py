@@ -18,10 +18,16 @@ A combination of coefficients can rest on one record although none of them does.
 has a leverage near 1, so V H has an eigenvalue near 1 for its lot. This is checked too, by the sum
 of the squared eigenvalues.
 
+With an exposure, or within sites, records begin with unequal weights. One with almost no weight
+supplies no information, yet its outcome moves a coefficient like any other's. So there the shares
+must also pass with every record weighted alike.
+
 The keepers learn one verdict for each term, and one on the leverages.
 """
 
 from collections.abc import Sequence
+
+import numpy as np
 
 from fedchi2_flwr.releases.summands.model.estimates import (
     DesignColumn,
@@ -30,7 +36,7 @@ from fedchi2_flwr.releases.summands.model.estimates import (
 )
 from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Stage
-from fedchi2_flwr.secagg.calculator.sealed_array import Sealed
+from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, stack
 
 _FEWEST_LOTS = 32
 _LOTS_PER_RECORD = 4
@@ -38,7 +44,9 @@ _LOTS_PER_RECORD = 4
 _SLACK = 5
 _MOST_SQUARED_LEVERAGE = 0.9
 # A comparison can tell apart sizes that differ by up to this factor.
-_SPAN = 2.0**58
+_SPAN = 2.0**60
+# With equal weights, the lots' total can exceed the fit's own variance.
+_HEADROOM = 2.0**8
 
 
 def lots_for(min_cell: int) -> int:
@@ -47,7 +55,11 @@ def lots_for(min_cell: int) -> int:
 
 
 class SupportChecks:
-    """The checks of one stage. `inverse` must be good if `only_if` passes, and below `largest`."""
+    """The checks of one stage.
+
+    `lots` has the lots' matrices for each weighting, first for the fit's own. The `inverse` must be
+    good if `only_if` passes, and its entries are expected below `largest`.
+    """
 
     def __init__(
         self,
@@ -60,12 +72,14 @@ class SupportChecks:
         only_if: Sequence[Check],
     ) -> None:
         projected = lots @ inverse
-        supplies = _supplying_lots((inverse * projected).sum(axis=1), largest)
+        supplied = (inverse * projected).sum(axis=-2)
+        by_lot = supplied.rearranged(lambda parts: np.moveaxis(parts, 0, -1))
+        margins = _margins(by_lot, largest * _HEADROOM, min_cell)
         self._of_terms = {}
         for term in dict.fromkeys(column.term for column in columns):
             own = [place for place, column in enumerate(columns) if column.term == term]
-            self._of_terms[term] = _check_enough(stage, supplies[own], min_cell, only_if)
-        squared_leverages = (projected * projected.T).sum(axis=(1, 2))
+            self._of_terms[term] = stage.check(margins[:, own], 0, 1, only_if=only_if)
+        squared_leverages = (projected[0] * projected[0].T).sum(axis=(1, 2))
         of_leverages = stage.check(squared_leverages, -0.5, _MOST_SQUARED_LEVERAGE, only_if=only_if)
         self.checks = [*self._of_terms.values(), of_leverages]
 
@@ -80,18 +94,20 @@ def check_residuals(
     stage: Stage, squares: Sealed, largest: float, min_cell: int, only_if: Sequence[Check]
 ) -> Check:
     """Check in the same way that the sum of squared residuals does not rest on a few records."""
-    return _check_enough(stage, _supplying_lots(squares, largest), min_cell, only_if)
+    return stage.check(_margins(squares, largest, min_cell), 0, 1, only_if=only_if)
 
 
-def _supplying_lots(parts: Sealed, largest: float) -> Sealed:
-    """Count the lots, along the first axis, that supply their share of a total up to `largest`."""
-    factor = _SLACK * parts.shape[0]
-    limit = factor * largest
-    surplus = factor * parts - parts.sum(axis=0)
+def _margins(parts: Sealed, largest: float, min_cell: int) -> Sealed:
+    """Return two numbers for each total of the lots' `parts`, which lie along the first axis.
+
+    Both lie from 0 to 1 exactly if enough lots supply their share, and the total is not so much
+    larger than expected that the lots could not be compared.
+    """
+    lots = parts.shape[0]
+    total = parts.sum(axis=0)
+    limit = _SLACK * lots * largest
     # The threshold lies a little above 0, so that a lot with nothing never counts.
     tolerance = limit / _SPAN
-    return routines.at_least(surplus, 2 * tolerance, limit, tolerance).sum(axis=0)
-
-
-def _check_enough(stage: Stage, lots: Sealed, min_cell: int, only_if: Sequence[Check]) -> Check:
-    return stage.check(lots, min_cell - 0.5, lots_for(min_cell) + 0.5, only_if=only_if)
+    supplies = routines.at_least(_SLACK * lots * parts - total, 2 * tolerance, limit, tolerance)
+    to_spare = (supplies.sum(axis=0) - (min_cell - 0.5)) / lots
+    return stack([to_spare, (total / largest + 1) / 2])

@@ -1,0 +1,57 @@
+"""Records to fit models to, and a study run on plain numbers, where masks would only cost time."""
+
+import numpy as np
+import pandas as pd
+
+from fedchi2_flwr.engine.plain import plain_total
+from fedchi2_flwr.engine.runner import Runner
+from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.secagg.calculator.plain_run import PlainCalculator
+from fedchi2_flwr.study.question import CompleteRecords
+from fedchi2_flwr.study.raw_settings import RawSettings
+
+
+def patients(n=400, seed=0):
+    """Return records with a yes-or-no `died`, a numeric `stay`, and four other columns."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "age": rng.normal(60, 10, n).round(1),
+            "lab": rng.normal(size=n).round(3),
+            "sex": rng.integers(2, size=n),
+            "ward": rng.integers(3, size=n),
+        }
+    )
+    risk = 0.05 * (frame.age - 60) + 0.7 * frame.sex - 0.4
+    died = rng.random(n) < 1 / (1 + np.exp(-risk))
+    return frame.assign(died=died.astype(int), stay=(5 + risk + rng.normal(size=n)).round(2))
+
+
+def dealt(frame, sites=4):
+    return [frame[site::sites] for site in range(sites)]
+
+
+class _Columns:
+    """A site whose columns hold numbers, or the positions of their levels."""
+
+    def __init__(self, frame):
+        self._frame = frame
+
+    def for_one_round(self):
+        return self
+
+    def report_issues(self, question, coded):
+        return None
+
+    def complete(self, question, places):
+        values = {place: self._frame[question.variables[place].name].to_numpy() for place in places}
+        return CompleteRecords(values, np.ones(len(self._frame), np.int64), 0)
+
+
+def fitted_in_clear(frames, on_floats=True, **settings):
+    """Run a model's program on plain numbers. Its levels must be declared as 0, 1, 2 and so on."""
+    study = study_from(RawSettings(None, {"analysis": "regression", "checks": False, **settings}))
+    calculator = PlainCalculator(on_floats)
+    sources = list(map(_Columns, frames))
+    runner = Runner(study, study.common.participation.quorum(len(frames)))
+    return runner.run(lambda current: plain_total(current, sources, calculator))
