@@ -21,7 +21,7 @@ from typing import IO, cast
 import psutil
 
 from fedchi2_flwr.research import offline_flower
-from simulations.benchmarks import deployment, network
+from simulations.benchmarks import deployment, models, network
 from simulations.benchmarks.timing import Turn, compared, summary, take_turn
 from simulations.benchmarks.workloads import ADULT, WORKLOADS
 from simulations.common import (
@@ -38,6 +38,7 @@ ROOT = Path(__file__).resolve().parents[2]
 FEDERATION = "federation"
 MESSAGES = "messages"
 EXCHANGE = "exchange"
+MODEL = "model"
 # These take minutes for one turn, so they run only when they are named.
 LONG = ("reuters", "many-clients")
 
@@ -64,6 +65,8 @@ def compare(names: Sequence[str], commit: str, turns: int, options: Options) -> 
             numbers |= _in_a_federation(earlier, turns)
         if EXCHANGE in names:
             numbers[EXCHANGE] = _an_exchange(earlier, turns)
+        if MODEL in names:
+            numbers[MODEL] = _a_model(earlier, turns)
     return numbers
 
 
@@ -223,6 +226,21 @@ def _an_exchange(earlier: Path, turns: int) -> Numbers:
         return compared(ours.ask, peer.ask, turns)
 
 
+def _a_model(earlier: Path, turns: int) -> Numbers:
+    """Set a sealed model in this code against one plain question at the commit."""
+    if not models.heart_files():
+        return {"skipped": "the heart data are absent"}
+    print("Setting up two federations", file=sys.stderr)
+    with offline_flower() as (home, environment), ExitStack() as stack:
+        machines = []
+        for side, tree in (("ours", ROOT), ("earlier", earlier)):
+            folder = home / side
+            folder.mkdir()
+            machines.append(deployment.Machine(folder, _using(tree, environment)))
+        ours, peer = map(stack.enter_context, machines)
+        return compared(models.on_a_federation(ours), network.Deployed(peer, 0).time_command, turns)
+
+
 def _ask(machine: deployment.Machine, sites: list[psutil.Process], study: str) -> Numbers:
     """Time a whole command. Much of it is waiting, so the sites' CPU shows a change sooner."""
     cpu_before = _cpu_seconds(sites)
@@ -264,7 +282,7 @@ def _rounded(value: float) -> str:
 
 def main() -> None:
     """Compare the workloads that the command line names, or all but the long ones."""
-    known = [*WORKLOADS, MESSAGES, FEDERATION, EXCHANGE]
+    known = [*WORKLOADS, MESSAGES, FEDERATION, EXCHANGE, MODEL]
     parser = argument_parser(__doc__)
     parser.add_argument("--commit", default=DEFAULT_COMMIT, help="default: %(default)s")
     parser.add_argument("--turns", type=int, help="default: 5, or 1 with --quick")

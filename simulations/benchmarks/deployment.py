@@ -12,6 +12,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -84,10 +85,10 @@ class Machine(ExitStack):
         self.callback(_end, process)
         return process
 
-    def ask(self, study: str, *where: str) -> Numbers:
-        """Run one of the `STUDIES` on the sites, and return the result's JSON."""
+    def ask(self, study: str, *where: str, command: str = "test") -> Numbers:
+        """Run one of the study files on the sites, and return the result's JSON."""
         options = ("--study", f"{study}.toml", "--clients", len(_FILES), "--json", *where)
-        return dict(json.loads(self.do(*_FEDCHI2, "test", *options)))
+        return dict(json.loads(self.do(*_FEDCHI2, command, *options)))
 
 
 def start_federation(machine: Machine) -> list[psutil.Process]:
@@ -98,25 +99,34 @@ def start_federation(machine: Machine) -> list[psutil.Process]:
     return nodes
 
 
+class Holdings(NamedTuple):
+    """What a federation's sites hold, and the study that they approve under the default policy."""
+
+    files: Sequence[Path] = _FILES
+    columns: str = "smoking,cough"
+    study: str = UNDER_DEFAULT_POLICY
+
+
 def serve_federation(
-    machine: Machine, address: str, port: int, default_policy: bool
+    machine: Machine, address: str, port: int, default_policy: bool, held: Holdings | None = None
 ) -> list[psutil.Process]:
     """Set up sites that reach the SuperLink on `port` at `address`. Return their processes."""
-    for path in _FILES:
-        options = ("--name", path.stem, "--data", path, "--columns", "smoking,cough")
+    held = held or Holdings()
+    for path in held.files:
+        options = ("--name", path.stem, "--data", path, "--columns", held.columns)
         machine.do(*_FEDCHI2, "site", "init", path.stem, *options)
         if not default_policy:
             # A site that sets its own min-cell would refuse the study that has none.
             policy = machine.home / path.stem / "policy.toml"
             policy.write_text(policy.read_text().replace("min-cell = 5", ""))
-    sites = [path.stem for path in _FILES]
+    sites = [path.stem for path in held.files]
     cards = [f"{site}/card.toml" for site in sites]
     machine.do(*_FEDCHI2, "federation", "init", "hub", "--address", address, *cards)
     machine.start(*_FEDCHI2, "federation", "serve", "hub", "--listen", f"127.0.0.1:{port}")
     nodes = []
     for site in sites:
         machine.do(*_FEDCHI2, "site", "join", site, "hub/federation.toml", "--yes")
-        for study in [UNDER_DEFAULT_POLICY] if default_policy else STUDIES:
+        for study in [held.study] if default_policy else STUDIES:
             machine.do(*_FEDCHI2, "site", "approve", site, f"{study}.toml", "--yes")
         nodes.append(machine.start(*_FEDCHI2, "site", "serve", site))
     return nodes

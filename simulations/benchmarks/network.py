@@ -46,17 +46,18 @@ class Deployed:
         if delay:
             address = machine.enter_context(Relay(port, delay)).address
         self._nodes = deployment.serve_federation(machine, address, port, default_policy=True)
-        self._time_command()
+        self.time_command()
 
     def ask(self) -> Numbers:
         """Time a whole command, and then an exchange."""
-        return self._time_command() | self._time_exchange()
+        return self.time_command() | self._time_exchange()
 
     def idle(self, seconds: int) -> Numbers:
         """Measure what a node uses while nothing is asked."""
         return {"idle node, % of a core": deployment.idle_percent(self._nodes, seconds)}
 
-    def _time_command(self) -> Numbers:
+    def time_command(self) -> Numbers:
+        """Time a whole command, from its start to its exit."""
         start = time.perf_counter()
         result = self._machine.ask(_STUDY, *deployment.TO_FEDERATION)
         return {"whole question, s": time.perf_counter() - start, "exchanges": result["exchanges"]}

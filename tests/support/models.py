@@ -44,7 +44,8 @@ class _Columns:
         return None
 
     def complete(self, question, places):
-        values = {place: self._frame[question.variables[place].name].to_numpy() for place in places}
+        names = {place: question.variables[place].name for place in places}
+        values = {place: self._frame[name].to_numpy(float) for place, name in names.items()}
         return CompleteRecords(values, np.ones(len(self._frame), np.int64), 0)
 
 
