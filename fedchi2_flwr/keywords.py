@@ -60,8 +60,8 @@ class AnalysisKeywords(TypedDict, total=False):
     reference: str | float | Sequence[str] | Mapping[str, str | float] | None
     outcome: str | float | None
     strata: str | Sequence[str]
-    stratify_by_site: bool
     effects: bool
+    stratify_by_site: bool
     trend: bool
     columns: Sequence[str]
     numeric: Sequence[str]
@@ -125,8 +125,8 @@ class RecordKeywords(ReadingKeywords, total=False):
     reference: str | float | Sequence[str] | Mapping[str, str | float] | None
     outcome: str | float | None
     strata: str | Sequence[str]
-    stratify_by_site: bool
     effects: bool
+    stratify_by_site: bool
     trend: bool
     columns: Sequence[str]
     numeric: Sequence[str]
@@ -186,8 +186,8 @@ class ContingencyKeywords(TypedDict, total=False):
     simulations: int | None
     reference: str | float | Sequence[str] | Mapping[str, str | float] | None
     outcome: str | float | None
-    stratify_by_site: bool
     effects: bool
+    stratify_by_site: bool
     trend: bool
     min_cell: int | None
     alpha: float
@@ -282,8 +282,8 @@ class ScreenKeywords(TypedDict, total=False):
     adjust: Literal["bh", "holm"] | None
     reference: str | float | Sequence[str] | Mapping[str, str | float] | None
     outcome: str | float | None
-    stratify_by_site: bool
     effects: bool
+    stratify_by_site: bool
     epsilon: float | None
     delta: float
     min_cell: int | None

@@ -37,6 +37,15 @@ MAX_SEALED_STRATIFIED_DOF = 200
 # The keepers' work, which is dof² (strata + dof) for each table.
 MAX_SEALED_STRATIFIED_WORK = 10**7
 
+# Strata, trend and comparing sites under min_cell, which the keepers calculate.
+MAX_RECORDS_UNDER_SEAL = 10**8
+MAX_CELLS_UNDER_SEAL = 10_000
+MAX_STRATIFIED_CELLS_UNDER_SEAL = 100
+# A table's work is cells³ and a fixed amount. Each stratum of columns adds cells² and another.
+MAX_STRATIFIED_WORK_UNDER_SEAL = 2 * 10**6
+WORK_OF_A_TABLE_UNDER_SEAL = 10_000
+WORK_OF_A_STRATUM_UNDER_SEAL = 400
+
 # Models. The keepers' work grows with the cube of the coefficients.
 MAX_COEFFICIENTS = 100
 MAX_RECORDS_IN_A_MODEL = 10**9

@@ -1,31 +1,35 @@
 """Do the sites differ in their class shares? Pearson's test of site × class.
 
 No row of that table is ever opened. A first round gives the pooled class totals. In a second, each
-site adds its own row's term of the statistic: see `releases.summands.site_comparison`.
+site adds its own row's term of the statistic: see `releases.summands.site_comparison`. Under
+`min_cell` both sums stay sealed: see `releases.summands.whole_table.comparison_program`.
 """
 
 import math
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
+import numpy as np
 from typing_extensions import override
 
 from fedchi2_flwr.analyses.analysis import Analysis
 from fedchi2_flwr.errors import InputError, TooFewRecordsError
+from fedchi2_flwr.inference import whole_table_answers
 from fedchi2_flwr.inference.finished_run import FinishedRun
-from fedchi2_flwr.notices import Template
+from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.planning.builder import PlanBuilder
 from fedchi2_flwr.planning.shared_settings import PValue, ResolutionSetting, Shape, X
 from fedchi2_flwr.releases.catalog import BlurredDeviations
 from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.releases.summands.site_comparison import SiteComparison
+from fedchi2_flwr.releases.summands.whole_table.comparison_program import FEW_DOF, ComparedSites
+from fedchi2_flwr.releases.summands.whole_table.crude_table import Unanswered
+from fedchi2_flwr.releases.whole_tables import CheckedComparison
 from fedchi2_flwr.results.finding import Wording
 from fedchi2_flwr.results.kinds import Chi2Result
-from fedchi2_flwr.stats.tables import cramers_v_beyond_chance, tail_bound_for_any_rows
+from fedchi2_flwr.stats.tables import Counts, cramers_v_beyond_chance, tail_bound_for_any_rows
 from fedchi2_flwr.study.study_wide import DEFAULT_RESOLUTION
 
-# With no more degrees of freedom, few enough tables fit the statistic to warrant a warning.
-_FEW_DOF = 4
 # On a sparse table, the skew is not given if a few records could account for more of it than this.
 _MOST_SKEW_OF_A_FEW = 0.2
 # A class is rare if its total is below this share of the mean total.
@@ -43,12 +47,36 @@ _SPARSE = Template(
     "The asymptotic p-value is unreliable here: {below_five:,} of {cells:,} expected counts are "
     "below 5. It cannot be simulated without the sites' sizes.",
 )
+_SPARSE_UNDER_SEAL = Template(
+    "sparse-sites-sealed",
+    "The asymptotic p-value is unreliable here: too many expected counts are below 5. It cannot be "
+    "simulated without the sites' sizes.",
+)
+_NOT_COMPARED = Template(
+    "sites-not-compared",
+    "{count:,} site(s) have {largest} records or fewer, and are not compared. Any that they have "
+    "are in n and in the class totals.",
+)
 _FEW_SITES = Template(
     "few-sites",
     "With so few sites and classes, a server that knows the sites' sizes can narrow down their "
     "class counts from the statistic. A coarser --resolution helps.",
     exposure=True,
 )
+
+
+class _Comparison(NamedTuple):
+    """What either release established. The class totals include the sites that are not compared."""
+
+    class_totals: Counts
+    sites: int
+    statistic: float
+    resolution: float
+    # The warning, if the expected counts break Cochran's rule.
+    unreliable: Notice | None
+    # How many sites left after the class totals, and how many have too few records for `min_cell`.
+    leavers: int = 0
+    too_small: int = 0
 
 
 class Heterogeneity(Analysis, frozen=True):
@@ -58,6 +86,7 @@ class Heterogeneity(Analysis, frozen=True):
     asked_as: ClassVar[str] = "heterogeneity"
     command: ClassVar[str] = "compare"
     relates_columns: ClassVar[bool] = False
+    takes_min_cell: ClassVar[bool] = True
     wording: ClassVar[Wording] = Wording(
         "χ² test of site × class",
         "the sites differ in {subject}",
@@ -77,59 +106,97 @@ class Heterogeneity(Analysis, frozen=True):
     @override
     def release(self, builder: PlanBuilder) -> Release:
         histogram = builder.histogram(self.x, self.shape)
+        if builder.min_cell:
+            return CheckedComparison(
+                tables=(histogram,), min_cell=builder.min_cell, resolution=self.resolution
+            )
         return BlurredDeviations(tables=(histogram,), resolution=self.resolution)
 
     @override
     def conclude(self, run: FinishedRun) -> Chi2Result:
+        if run.holds(Unanswered):
+            return whole_table_answers.withheld_result(self.name, run.value(Unanswered), run)
+        if run.holds(ComparedSites):
+            return self._result(self._calculated(run), run)
+        return self._result(self._summed(run), run)
+
+    def _summed(self, run: FinishedRun) -> _Comparison:
         compared = run.value(SiteComparison)
+        sites = compared.sites_with_records
+        if sites < 2:
+            raise TooFewRecordsError("comparing sites needs at least two sites with records")
+        if run.opened.dropouts:
+            run.warn(_CONSERVATIVE())
+        # Cochran's rule: no expected count below 1, and at most a fifth of them below 5.
+        cells = sites * int(np.count_nonzero(compared.class_totals))
+        unreliable = None
+        if compared.expected_below_one > 0 or compared.expected_below_five > cells / 5:
+            unreliable = _SPARSE(below_five=compared.expected_below_five, cells=cells)
+        return _Comparison(
+            class_totals=compared.class_totals,
+            sites=sites,
+            statistic=compared.statistic,
+            resolution=self.resolution,
+            unreliable=unreliable,
+            leavers=run.opened.dropouts,
+        )
+
+    def _calculated(self, run: FinishedRun) -> _Comparison:
+        compared = run.value(ComparedSites)
+        if not compared.sites:
+            raise TooFewRecordsError("comparing sites needs at least two classes with records")
+        too_small = run.opened.clients - compared.sites
+        if too_small:
+            run.warn(_NOT_COMPARED(count=too_small, largest=run.largest_hidden_count))
+        return _Comparison(
+            class_totals=compared.class_totals,
+            sites=compared.sites,
+            statistic=compared.statistic,
+            resolution=compared.step,
+            unreliable=None if compared.meets_cochran else _SPARSE_UNDER_SEAL(),
+            too_small=too_small,
+        )
+
+    def _result(self, compared: _Comparison, run: FinishedRun) -> Chi2Result:
         (marginal,) = run.marginals(compared.class_totals)
         classes = len(marginal.levels)
         n = int(compared.class_totals.sum())
         statistic = compared.statistic
-        sites = compared.sites_with_records
-        if sites < 2:
-            raise TooFewRecordsError("comparing sites needs at least two sites with records")
-
-        dof = (sites - 1) * (classes - 1)
+        dof = (compared.sites - 1) * (classes - 1)
         reference_dof = dof
-        if run.opened.dropouts:
+        if compared.leavers:
             # The shares were fitted to more sites than are in the sum, so fewer dof come off.
             reference_dof += classes - 1
-            run.warn(_CONSERVATIVE())
-        # Cochran's rule: no expected count below 1, and at most a fifth of them below 5.
-        cells = sites * classes
-        unreliable = None
-        if compared.expected_below_one > 0 or compared.expected_below_five > cells / 5:
-            unreliable = _SPARSE(below_five=compared.expected_below_five, cells=cells)
-        result = self.asymptotic_result(run, statistic, reference_dof, n, unreliable)
-        if dof <= _FEW_DOF:
+        result = self.asymptotic_result(run, statistic, reference_dof, n, compared.unreliable)
+        if dof <= FEW_DOF:
             run.warn(_FEW_SITES())
 
-        cramers_v = math.sqrt(statistic / (n * (min(sites, classes) - 1)))
+        cramers_v = math.sqrt(statistic / (n * (min(compared.sites, classes) - 1)))
         return replace(
             result,
             dof=dof,
             cramers_v=min(cramers_v, 1),
             # After dropouts, the statistic would mix the rest's skew with that of those that left.
-            skew=None if run.opened.dropouts else _skew(compared, is_sparse=bool(unreliable)),
-            pvalue_bound=self._pvalue_bound(compared, run.opened.dropouts) if unreliable else None,
-            resolution=self.resolution,
+            skew=None if compared.leavers else _skew(compared),
+            pvalue_bound=_pvalue_bound(compared) if compared.unreliable else None,
+            resolution=compared.resolution,
             marginals=(marginal,),
         )
 
-    def _pvalue_bound(self, compared: SiteComparison, dropouts: int) -> float:
-        """Bound the exact p-value from what the server knows, which is not the sites' sizes.
 
-        A site that left would only have added to the statistic, and may or may not have had a row.
-        """
-        totals = compared.class_totals[compared.class_totals > 0]
-        least_statistic = compared.statistic - self.resolution
-        most_rows = min(compared.sites_with_records + dropouts, int(totals.sum()))
-        row_counts = range(compared.sites_with_records, most_rows + 1)
-        return max(tail_bound_for_any_rows(rows, totals, least_statistic) for rows in row_counts)
+def _pvalue_bound(compared: _Comparison) -> float:
+    """Bound the exact p-value from what the server knows, which is not the sites' sizes.
+
+    A site that is not in the statistic would only have added to it, and may or may not have a row.
+    """
+    totals = compared.class_totals[compared.class_totals > 0]
+    least_statistic = compared.statistic - compared.resolution
+    most_rows = min(compared.sites + compared.leavers + compared.too_small, int(totals.sum()))
+    row_counts = range(compared.sites, most_rows + 1)
+    return max(tail_bound_for_any_rows(rows, totals, least_statistic) for rows in row_counts)
 
 
-def _skew(compared: SiteComparison, is_sparse: bool) -> float | None:
+def _skew(compared: _Comparison) -> float | None:
     """Return how far the sites differ beyond chance, unless that may rest on a few records.
 
     A record of a class with the total C can add about N / C to χ², and the whole class N, however
@@ -139,9 +206,9 @@ def _skew(compared: SiteComparison, is_sparse: bool) -> float | None:
     """
     totals = compared.class_totals[compared.class_totals > 0]
     n = int(totals.sum())
-    shape = compared.sites_with_records, len(totals)
+    shape = compared.sites, len(totals)
     skew = cramers_v_beyond_chance(compared.statistic, n, *shape)
-    if skew is None or not is_sparse:
+    if skew is None or not compared.unreliable:
         return skew
     rare_classes = int((totals < _RARE_SHARE * totals.mean()).sum())
     due_to_a_few = max(n * rare_classes, n / int(totals.min()))

@@ -59,6 +59,7 @@ class _Stratified(Analysis, frozen=True):
     name: ClassVar[str] = "stratified"
     asked_as: ClassVar[str] = "test"
     sites_are_strata: ClassVar[bool] = False
+    takes_min_cell: ClassVar[bool] = True
 
     strata: StrataColumns = ()
     x: X = None
@@ -67,10 +68,16 @@ class _Stratified(Analysis, frozen=True):
     pvalue: PValue = "auto"
     contrast: Contrast = Contrast()
     confidence: Confidence = 0.95
+    effects: Effects = True
+    resolution: ResolutionSetting = DEFAULT_RESOLUTION
 
     def __post_init__(self) -> None:
         if self.pvalue == "monte-carlo":
             raise InputError("the stratified test has only the asymptotic p-value")
+
+    @property
+    def _choices(self) -> cmh.CmhChoices:
+        return cmh.CmhChoices(self.resolution, self.correction, self.effects)
 
     @override
     def check_tables(self, question: Question, tables: tuple[Table, ...]) -> None:
@@ -82,7 +89,7 @@ class _Stratified(Analysis, frozen=True):
         method = run.opened.release.method
         stratified_by = strata_names(run, self.sites_are_strata)
         if table.is_withheld:
-            withheld = suppressed_tables.no_result(self.name, method, 0)
+            withheld = suppressed_tables.no_result(self.name, method, table.n)
             return replace(withheld, stratified_by=stratified_by)
 
         marginals = checked_marginals(table.rows, table.columns, run)
@@ -122,30 +129,27 @@ class Stratified(_Stratified, frozen=True):
 
     stratify_by_site: BySite = False
     shape: Shape = None
-    effects: Effects = True
 
     @override
     def release(self, builder: PlanBuilder) -> Release:
         table = builder.stratified(self.strata, builder.pair(self.x, self.y, self.shape))
-        return cmh.by_site((table,), self.effects, builder)
+        return cmh.by_site((table,), self._choices, builder)
 
 
 class StratifiedByColumns(_Stratified, frozen=True):
     """Test whether two columns are related within the levels of others."""
 
     switch: ClassVar[str] = "strata"
-    takes_min_cell: ClassVar[bool] = True
     wording: ClassVar[Wording] = Wording(
         "Cochran–Mantel–Haenszel test", "{subject} are related within the strata", test=TEST
     )
 
     method: Method = "auto"
-    resolution: ResolutionSetting = DEFAULT_RESOLUTION
 
     @override
     def release(self, builder: PlanBuilder) -> Release:
         table = builder.stratified(self.strata, builder.pair(self.x, self.y, None))
-        return cmh.by_columns((table,), self.method, self.resolution, builder)
+        return cmh.by_columns((table,), self.method, self._choices, builder)
 
 
 def strata_names(run: FinishedRun, sites_are_strata: bool) -> tuple[str, ...]:

@@ -30,10 +30,15 @@ class StratifiedScreening(Screening, frozen=True):
     wording: ClassVar[Wording] = Wording("Cochran–Mantel–Haenszel screening", test=TEST)
 
     strata: StrataColumns = ()
+    effects: Effects = True
 
     def __post_init__(self) -> None:
         if self.text or self.shape or self.pvalues.pvalue == "monte-carlo":
             raise InputError("a stratified screening takes columns, and has asymptotic p-values")
+
+    @property
+    def _choices(self) -> cmh.CmhChoices:
+        return cmh.CmhChoices(self.measuring.resolution, self.pvalues.correction, self.effects)
 
     @override
     def with_default_columns(self, available: Callable[[str | None], tuple[str, ...]]) -> Self:
@@ -49,8 +54,7 @@ class StratifiedScreening(Screening, frozen=True):
 
     @override
     def release(self, builder: PlanBuilder) -> Release:
-        measuring = self.measuring
-        return cmh.by_columns(self.tables(builder), measuring.method, measuring.resolution, builder)
+        return cmh.by_columns(self.tables(builder), self.measuring.method, self._choices, builder)
 
     @override
     def check_tables(self, question: Question, tables: tuple[Table, ...]) -> None:
@@ -76,13 +80,11 @@ class ScreeningBySite(StratifiedScreening, frozen=True):
 
     switch: ClassVar[str] = "stratify_by_site"
     sites_are_strata: ClassVar[bool] = True
-    takes_min_cell: ClassVar[bool] = False
 
     stratify_by_site: BySite = False
-    effects: Effects = True
 
     @override
     def release(self, builder: PlanBuilder) -> Release:
         if self.measuring.method not in ("auto", "exact"):
             raise InputError("stratify_by_site has a method of its own; leave method unset")
-        return cmh.by_site(self.tables(builder), self.effects, builder)
+        return cmh.by_site(self.tables(builder), self._choices, builder)

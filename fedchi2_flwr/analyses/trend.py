@@ -15,17 +15,19 @@ from typing_extensions import override
 
 from fedchi2_flwr.analyses.analysis import Analysis
 from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.inference import cautions
+from fedchi2_flwr.inference import cautions, whole_table_answers
 from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.inference.pvalues import single_result
 from fedchi2_flwr.inference.two_way import TwoWay
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.planning.builder import PlanBuilder
 from fedchi2_flwr.planning.shared_settings import Method, PValues, Shape, X, Y
-from fedchi2_flwr.releases.catalog import OpenCells, OpenScores
+from fedchi2_flwr.releases.catalog import OpenCells, OpenScores, SuppressedCells
 from fedchi2_flwr.releases.release import Release
-from fedchi2_flwr.releases.summands.cells import PooledCounts
+from fedchi2_flwr.releases.summands.cells import PooledCounts, SuppressedCounts
 from fedchi2_flwr.releases.summands.scores import ScoreValues, whole_scores
+from fedchi2_flwr.releases.summands.whole_table.crude_table import Shortfall, Unanswered
+from fedchi2_flwr.releases.whole_tables import CheckedTrend
 from fedchi2_flwr.results.finding import Finding, Wording
 from fedchi2_flwr.results.kinds import Chi2Result
 from fedchi2_flwr.stats import cellwise, montecarlo
@@ -52,6 +54,7 @@ class Trend(Analysis, frozen=True):
     name: ClassVar[str] = "trend"
     asked_as: ClassVar[str] = "test"
     switch: ClassVar[str] = "trend"
+    takes_min_cell: ClassVar[bool] = True
     wording: ClassVar[Wording] = Wording(
         "Linear-by-linear test of trend",
         "{subject} follow a trend",
@@ -79,6 +82,10 @@ class Trend(Analysis, frozen=True):
     @override
     def release(self, builder: PlanBuilder) -> Release:
         tables = (builder.pair(self.x, self.y, self.shape),)
+        if builder.min_cell and self.method == "table":
+            return SuppressedCells(tables=tables, min_cell=builder.min_cell)
+        if builder.min_cell:
+            return CheckedTrend(tables=tables, min_cell=builder.min_cell)
         if self.method == "table":
             return OpenCells(tables=tables)
         return OpenScores(tables=tables)
@@ -97,8 +104,18 @@ class Trend(Analysis, frozen=True):
     def conclude(self, run: FinishedRun) -> Chi2Result:
         release = run.opened.release
         scores = whole_scores(run.question, run.tables[0])
+        if run.holds(Unanswered):
+            return whole_table_answers.withheld_result(self.name, run.value(Unanswered), run)
         cells = None
-        if run.holds(PooledCounts):
+        if run.holds(SuppressedCounts):
+            suppressed = run.value(SuppressedCounts)
+            # Merged rows have no one score.
+            if suppressed.withheld.any():
+                outcome = Unanswered(Shortfall.SMALL_COUNT)
+                return whole_table_answers.withheld_result(self.name, outcome, run)
+            cells = suppressed.counts[0, :-1]
+            sums = _sums_of_table(cells, *scores)
+        elif run.holds(PooledCounts):
             (cells,) = run.value(PooledCounts).counts
             sums = _sums_of_table(cells, *scores)
         else:

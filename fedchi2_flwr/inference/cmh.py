@@ -14,19 +14,23 @@ Columns, "table"   The strata's cells                    Common odds ratios, res
 =================  ====================================  =====================================
 
 Under `min_cell`, a stratified table is tested whole or not at all. Its rows are never merged.
+Unless the method is "table", the keepers then calculate the answer, with the estimates of a 2×2
+table, and nothing of a stratum is opened: see `whole_table_answers`.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.inference import contrasts
+from fedchi2_flwr.inference import contrasts, whole_table_answers
 from fedchi2_flwr.inference.contrasts import Contrast
 from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.inference.stratified_table import StratifiedTable
+from fedchi2_flwr.inference.whole_table_answers import CalculatedStrata
 from fedchi2_flwr.limits import MAX_STRATIFIED_DOF
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.planning.builder import PlanBuilder
@@ -43,6 +47,7 @@ from fedchi2_flwr.releases.summands.cells import PooledCounts, SuppressedCounts
 from fedchi2_flwr.releases.summands.sealed_strata import CmhValues
 from fedchi2_flwr.releases.summands.site_odds import ROUGH_NOISE
 from fedchi2_flwr.releases.summands.site_strata import StrataSums, check_size, may_be_two_by_two
+from fedchi2_flwr.releases.whole_tables import CmhByColumns, CmhBySite
 from fedchi2_flwr.stats import effects, mantel_haenszel
 from fedchi2_flwr.stats.cellwise import Stratum, TableDetails
 from fedchi2_flwr.stats.tables import Counts
@@ -87,15 +92,25 @@ _WITHHELD = Template(
 )
 
 
-def by_site(own: tuple[Table, ...], wants_effects: bool, draft: PlanBuilder) -> Release:
+class CmhChoices(NamedTuple):
+    """The settings that a plan must fix if the keepers are to calculate the answer."""
+
+    resolution: float
+    correction: bool
+    effects: bool
+
+
+def by_site(own: tuple[Table, ...], choices: CmhChoices, draft: PlanBuilder) -> Release:
     """Return the release for tables stratified by site. Effects cost a 2×2 table one more round."""
-    if wants_effects and any(may_be_two_by_two(draft.so_far, table) for table in own):
+    if draft.min_cell:
+        return CmhBySite(tables=own, min_cell=draft.min_cell, **choices._asdict())
+    if choices.effects and any(may_be_two_by_two(draft.so_far, table) for table in own):
         return BlurredStrataWithOdds(tables=own)
     return BlurredStrata(tables=own)
 
 
 def by_columns(
-    own: tuple[Table, ...], method: str, resolution: float, draft: PlanBuilder
+    own: tuple[Table, ...], method: str, choices: CmhChoices, draft: PlanBuilder
 ) -> Release:
     """Return the release for tables stratified by columns alone."""
     if method in ("sketch", "paper"):
@@ -103,10 +118,22 @@ def by_columns(
     if draft.min_cell:
         if method == "table":
             return SuppressedCells(tables=own, min_cell=draft.min_cell)
-        return SuppressedStrata(tables=own, min_cell=draft.min_cell, resolution=resolution)
+        calculated = CmhByColumns(tables=own, min_cell=draft.min_cell, **choices._asdict())
+        if _is_within_limits(calculated, draft.so_far):
+            return calculated
+        # This one takes larger tables, since it opens each stratum's marginals.
+        return SuppressedStrata(tables=own, min_cell=draft.min_cell, resolution=choices.resolution)
     if method == "table":
         return OpenCells(tables=own)
-    return SealedStrata(tables=own, resolution=resolution)
+    return SealedStrata(tables=own, resolution=choices.resolution)
+
+
+def _is_within_limits(release: Release, question: Question) -> bool:
+    try:
+        release.settled(question)
+    except InputError:
+        return False
+    return True
 
 
 def check_levels(question: Question, table: Table, contrast: Contrast) -> None:
@@ -115,8 +142,13 @@ def check_levels(question: Question, table: Table, contrast: Contrast) -> None:
     contrast.check(question, table)
 
 
-def measure(run: FinishedRun, contrast: Contrast, confidence: float) -> list[StratifiedTable]:
+def measure(
+    run: FinishedRun, contrast: Contrast, confidence: float
+) -> Sequence[StratifiedTable | CalculatedStrata]:
     """Return what the release established about each of the analysis's tables."""
+    release = run.opened.release
+    if isinstance(release, CmhByColumns | CmhBySite):
+        return whole_table_answers.of_strata(run, contrast, confidence, release.effects)
     if run.holds(StrataSums):
         measured = _of_sites(run, contrast, confidence)
     elif run.holds(CmhValues):

@@ -47,7 +47,7 @@ from fedchi2_flwr.stats.tables import Counts, Reals
 # A generous bound on the relative floating-point error of an eigenvalue.
 _FLOATING_POINT_ERROR = 1e-12
 # The share of each cell's variance that strata must keep for the pooled table to speak for them.
-_LEAST_SHARE_KEPT = 0.75
+LEAST_SHARE_KEPT = 0.75
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -146,7 +146,7 @@ class StratifiedTable(Measurement):
         if sparse_strata.varies_enough(self.least_variance, varying, self.is_corrected):
             return False
         expected, share_kept = self._pooled()
-        return not (share_kept.min() >= _LEAST_SHARE_KEPT and tables.meets_cochran(expected))
+        return not (share_kept.min() >= LEAST_SHARE_KEPT and tables.meets_cochran(expected))
 
     def _pooled(self) -> tuple[Reals, Reals]:
         """Return the counts expected without strata, and the share of each variance that is kept.

@@ -92,8 +92,8 @@ Effects = Annotated[
     bool,
     Setting(
         Section.METHOD,
-        "For 2×2 tables stratified by site, take one more round for the odds ratio's interval and "
-        "the Breslow–Day test.",
+        "For 2×2 tables stratified by site, or under min_cell by columns, take longer for the odds "
+        "ratio's interval and the Breslow–Day test.",
         stray="ignored",
     ),
 ]

@@ -17,7 +17,8 @@ Summand                      open  sealed  suppressed  blurred  noisy
 `LabelUnion`, `AppValues`    yes
 ===========================  ====  ======  ==========  =======  =====
 
-`ModelFit` is a program for the keepers' calculator, and has that protection alone.
+`ModelFit` is a program for the keepers' calculator, and has that protection alone. So are the
+releases in `whole_tables`.
 
 Stored approvals and logs hold the hash of an encoded plan. So a release's tag, and the names, order
 and defaults of its fields, must never change. Its Python name is free.
@@ -54,6 +55,12 @@ from fedchi2_flwr.releases.summands.goodness_of_fit import Distributions, FitSta
 from fedchi2_flwr.releases.summands.margins import MARGINALS, MarginalCounts, consistent_marginals
 from fedchi2_flwr.releases.summands.model.specification import Model
 from fedchi2_flwr.releases.summands.sketching import KnownMarginals, check_marginals
+from fedchi2_flwr.releases.whole_tables import (
+    CheckedComparison,
+    CheckedTrend,
+    CmhByColumns,
+    CmhBySite,
+)
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import Block, Question, SiteCounts, Table
 from fedchi2_flwr.study.study_wide import LevelCount, MinCell, Resolution, Seed
@@ -627,6 +634,10 @@ else:
         BlurredDeviations
         | BlurredStrata
         | BlurredStrataWithOdds
+        | CheckedComparison
+        | CheckedTrend
+        | CmhByColumns
+        | CmhBySite
         | CustomSum
         | ExactOrSketch
         | NoisyCells

@@ -122,7 +122,12 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     def tells_sites(self) -> list[Notice]:
         """Say what the sites can learn from the server's requests."""
-        return _each_once(release.tells_sites(self.question) for release in self.possible_releases)
+        told = [release.tells_sites(self.question) for release in self.possible_releases]
+        summands = list(filter(None, map(_program, self.releases)))
+        if len(summands) > 1 and any(summand.most_sums > 1 for summand in summands):
+            # One program's request for a further sum lists all that the others have opened too.
+            told += [release.reveals(self.question) for release in self.programs]
+        return _each_once(told)
 
     def advice_on(self, faults: Iterable[Fault], columns: Iterable[str]) -> str:
         """Return what the releases advise about such faults, as sentences to end a message with."""
@@ -187,6 +192,12 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
             raise InputError(
                 "under min_cell, all of a study's analyses need the same strata, since their "
                 "difference would show a withheld stratum"
+            )
+        if self.min_cell and self.programs and any(strata):
+            raise InputError(
+                "under min_cell, an analysis that opens its strata, as method 'table' does, cannot "
+                "share a study with one that is calculated under seal, since their difference "
+                "would show a withheld stratum; use the default method, or leave one out"
             )
 
 

@@ -71,6 +71,8 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     kind: ClassVar[Kind]
     # The name under which a site's policy allows the release.
     method: ClassVar[str]
+    # If the release looks at each site apart: the method that does so without `min_cell`.
+    per_site_method: ClassVar[str | None] = None
     # Whether analyses that differ only in their tables can share one release.
     takes_many_tables: ClassVar[bool] = True
     # Whether a table may have more than two variables. The marginals of such a table are whole

@@ -260,7 +260,21 @@ def _allows_method(policy: Policy, release: Release, question: Question) -> bool
         return False
     if is_private and "private" in policy.methods:
         return True
-    return release.counts_as(question) in policy.methods
+    return not set(policy.methods).isdisjoint(_methods_allowing(policy, release, question))
+
+
+def _methods_allowing(policy: Policy, release: Release, question: Question) -> list[str]:
+    """Return the methods of which the policy must list one, with the usual one first.
+
+    An operator who sets no `min-cell`, and leaves out "stratified", has refused tests by site, and
+    an analyst must not get round that by setting `min_cell`. Beside `min-cell` the word never had
+    any effect, so leaving it out said nothing, and there "exact" allows the sealed test too.
+    """
+    if release.per_site_method is None:
+        return [release.counts_as(question)]
+    if policy.checks_cells:
+        return [release.counts_as(question), release.per_site_method]
+    return [release.per_site_method]
 
 
 def _method_refusal(policy: Policy, release: Release, question: Question) -> SiteError:
@@ -271,7 +285,7 @@ def _method_refusal(policy: Policy, release: Release, question: Question) -> Sit
     allowed = ", ".join(
         f"private with {bounds}" if method == "private" else method for method in policy.methods
     )
-    asked = release.counts_as(question)
+    asked, *_ = _methods_allowing(policy, release, question)
     return refusal(f"does not allow method {asked!r} (it allows: {allowed or 'none'})")
 
 

@@ -111,15 +111,14 @@ def test_under_the_default_method_the_server_sees_no_cell(monkeypatch):
     assert (result.table, result.strata, result.effects) == (None, (), ())
 
 
-@pytest.mark.parametrize("method", ["exact", "table"])
-def test_a_small_cell_in_one_stratum_withholds_the_test(method):
+def test_a_small_cell_in_one_opened_stratum_withholds_the_test():
     frame = patients()
     frame.loc[:2, "ward"] = "tent"
-    result = run_study(by_site(frame), strata="ward", min_cell=5, method=method, **PAIR)
+    result = run_study(by_site(frame), strata="ward", min_cell=5, method="table", **PAIR)
     assert (result.pvalue_method, result.excluded, result.marginals) == ("withheld", None, ())
     both = [{"x": "arm", "strata": ["ward"]}, {"x": "sex"}]
     with pytest.raises(InputError, match="the same strata"):
-        run_study(by_site(frame), y="died", min_cell=5, analyses=both)
+        run_study(by_site(frame), y="died", min_cell=5, method="table", analyses=both)
 
 
 def test_a_site_that_leaves_between_the_rounds_costs_only_the_interval():

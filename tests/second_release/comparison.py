@@ -36,6 +36,15 @@ CORRECTIONS = {
     "See --verbose.": "See to_text(verbose=True).",
     "name it with --missing": "name it with `missing=...`",
 }
+# Results that deliberately differ, with the keys that do. The rest must be as recorded.
+CORRECTED_RESULTS = {
+    # The keepers now calculate the answer, and open no stratum's marginals. With so few strata they
+    # round the statistic to 1/64.
+    "min-cell-strata": (
+        *("statistic", "tested", "pvalue", "pvalue_asymptotic", "resolution"),
+        *("warnings", "notices", "disclosure", "summary", "exchanges"),
+    ),
+}
 # The list of what the checks on the data opened has gained the check of scale, at its end.
 _LIST_OF_CHECKS = re.compile(r"From the checks on the data it learned.*?\.(?= |$)")
 _ADDED_CHECK = re.compile(r",? and roughly which magnitudes of .*, or that none is")

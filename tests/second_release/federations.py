@@ -83,6 +83,9 @@ ANSWERED = {
         "epsilon-paper": PAIR | {"epsilon": 1, "method": "paper", "encoding_size": 4, "clip": 50},
     },
 }
+# This study now opens other things: an odds ratio, and no stratum's marginals. So it has another
+# plan, which its stored approval does not cover.
+ASKS_AGAIN = ("default", "strata")
 # The private studies above spent 3. That leaves 3 for repeating them, and too little for more.
 TOTAL_EPSILON = 6
 

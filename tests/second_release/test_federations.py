@@ -19,6 +19,7 @@ from tests.second_release.comparison import (
 )
 from tests.second_release.federations import (
     ANSWERED,
+    ASKS_AGAIN,
     LASTING_NOISE,
     NOT_APPROVED,
     REDRAWN_NOISE,
@@ -72,7 +73,15 @@ def assert_gives_the_recorded_numbers(federation, name):
     assert differences(old, new, close, federations.random_fields(name)) == []
 
 
-@pytest.mark.parametrize(("federation", "name"), every(ANSWERED))
+def test_a_study_that_now_opens_more_needs_a_new_approval(reopen):
+    reopen(ASKS_AGAIN[0])
+    with pytest.raises(ProtocolError, match="waits for the site's approval"):
+        run(*ASKS_AGAIN)
+
+
+@pytest.mark.parametrize(
+    ("federation", "name"), [study for study in every(ANSWERED) if study != ASKS_AGAIN]
+)
 def test_an_approved_study_runs_as_it_did(federation, name, reopen):
     folders, old = reopen(federation), recorded(federation)[name]
     assert_gives_the_recorded_numbers(federation, name)

@@ -19,7 +19,11 @@ def stored(name):
 @pytest.mark.parametrize("name", CASES)
 def test_json(name):
     case, old = CASES[name], json.loads(stored(name).read_bytes())
-    assert differences(old, analyses.result_of(case), case.close, case.random) == []
+    new = analyses.result_of(case)
+    if changed := comparison.CORRECTED_RESULTS.get(name):
+        assert new["statistic"] == pytest.approx(old["statistic"], abs=new["resolution"])
+        old = {key: value for key, value in old.items() if key not in changed}
+    assert differences(old, new, case.close, case.random) == []
 
 
 @pytest.mark.parametrize("name", recorded("spreadsheets"))

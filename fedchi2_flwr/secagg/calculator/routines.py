@@ -17,20 +17,29 @@ An eigenvalue below its bound leaves the quotient too small. One above it makes 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedchi2_flwr.secagg.calculator.program import Check, RoundedOpening, Stage, guard_bits_for
+from fedchi2_flwr.secagg.calculator.program import (
+    Check,
+    Program,
+    RoundedOpening,
+    Stage,
+    Sum,
+    guard_bits_for,
+)
 from fedchi2_flwr.secagg.calculator.sealed_array import (
     Public,
     Sealed,
     concatenate,
     power_of_two_below,
 )
+
+T = TypeVar("T")
 
 # Keeps an end of a range away from the simple fractions that values often are.
 _ODD_FACTOR = 1.0007
@@ -76,6 +85,26 @@ def reciprocal(values: Sealed, low: float, high: float, error: float = 1e-12) ->
         values = factor * values
         quotients = factor * quotients
     return quotients
+
+
+def inverse_root(values: Sealed, low: float, high: float, error: float = 1e-13) -> Sealed:
+    """Return 1 / √value for each entry from `low` to `high`, to a relative `error` above 1e-15.
+
+    As in `reciprocal`, factors take each value to 1. Here it is multiplied by the square of each,
+    so a factor takes two exchanges.
+    """
+    quotients = Sealed.of(np.ones(values.shape))
+    least, most = math.sqrt(low), math.sqrt(high)
+    while True:
+        # The cubic s (a - b s²) takes both bounds of the root s to one value, and its peak to 1.
+        peak = math.sqrt((least * least + least * most + most * most) / 3)
+        constant, slope = 1.5 / peak, 0.5 / (peak * peak * peak)
+        factor = constant - slope * values
+        values = (factor * factor) * values
+        quotients = factor * quotients
+        least, most = least * (constant - slope * least * least), 1.0
+        if 1 - least <= error:
+            return quotients
 
 
 def at_least(values: Sealed, least: ArrayLike, limit: float, tolerance: float) -> Sealed:
@@ -151,6 +180,46 @@ def at_finest(by_size: Public, fits: ArrayLike) -> Public:
     """Pick from the last axis the entry for the least size that each value fits, or the first."""
     finest = np.argmax(fits, axis=-1)
     return np.take_along_axis(by_size, np.expand_dims(finest, -1), axis=-1)[..., 0]
+
+
+def side_by_side(programs: Sequence[Program[T]]) -> Program[list[T]]:
+    """Run programs as one, so that they share their sums and exchanges, and list their outcomes.
+
+    No two may use one name for a part or for what they keep. While any has a stage, the others'
+    sums wait.
+    """
+    requests: dict[int, Sum | Stage] = {}
+    outcomes: dict[int, T] = {}
+    served: Collection[int] = range(len(programs))
+    while True:
+        for number in served:
+            try:
+                requests[number] = next(programs[number])
+            except StopIteration as finished:
+                requests.pop(number, None)
+                outcomes[number] = finished.value
+        if not requests:
+            return [outcomes[number] for number in range(len(programs))]
+        stages = {number: ask for number, ask in requests.items() if isinstance(ask, Stage)}
+        sums = {number: ask for number, ask in requests.items() if isinstance(ask, Sum)}
+        served = stages or sums
+        yield _joint_stage(stages.values()) if stages else _joint_sum(list(sums.values()))
+
+
+def _joint_stage(stages: Iterable[Stage]) -> Stage:
+    joint = Stage()
+    for stage in stages:
+        joint.checks += stage.checks
+        joint.openings += stage.openings
+        joint.kept |= stage.kept
+    return joint
+
+
+def _joint_sum(sums: Sequence[Sum]) -> Sum:
+    def terms(site: object) -> dict[str, ArrayLike]:
+        return {name: values for own in sums for name, values in own.terms(site).items()}
+
+    return Sum({name: part for own in sums for name, part in own.parts.items()}, terms)
 
 
 def _factors(low: float, high: float, error: float) -> list[tuple[float, float]]:

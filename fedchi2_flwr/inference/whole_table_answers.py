@@ -1,0 +1,224 @@
+"""What to make of a test that the keepers calculated under `min_cell`, or withheld."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import scipy
+from typing_extensions import override
+
+from fedchi2_flwr import limits
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.inference import contrasts, suppressed_tables
+from fedchi2_flwr.inference.contrasts import Contrast
+from fedchi2_flwr.inference.finished_run import FinishedRun
+from fedchi2_flwr.inference.pvalues import Measurement
+from fedchi2_flwr.inference.stratified_table import LEAST_SHARE_KEPT
+from fedchi2_flwr.notices import Template
+from fedchi2_flwr.releases.summands.whole_table.crude_table import Shortfall, Unanswered
+from fedchi2_flwr.releases.summands.whole_table.strata_program import StrataAnswer
+from fedchi2_flwr.results.finding import Finding
+from fedchi2_flwr.results.kinds import Chi2Result
+from fedchi2_flwr.stats import effects, sparse_strata, tables
+from fedchi2_flwr.stats.effects import Homogeneity
+from fedchi2_flwr.stats.tables import Counts, Reals
+from fedchi2_flwr.study.question import Table
+
+_SHORTFALLS = {
+    Shortfall.SMALL_COUNT: Template(
+        "small-pooled-count",
+        "There is no statistic for {count:,} table(s), whose pooled counts include one from 1 to "
+        "{largest}. Merge rare levels with aliases or `other`.",
+    ),
+    Shortfall.FEW_RECORDS: Template(
+        "few-informative-records",
+        "To hide counts from 1 to {largest}, there is no statistic for {count:,} table(s): too few "
+        "records lie in strata where both columns vary. Merge rare levels, or use fewer strata.",
+    ),
+    Shortfall.FEW_SITES: Template(
+        "few-informative-sites",
+        "There is no statistic for {count:,} table(s), since it would describe single sites: too "
+        "few sites have over {largest} records that count towards it.",
+    ),
+    Shortfall.SMALL_COUNT_AT_A_SITE: Template(
+        "small-count-at-a-site",
+        "There is no statistic for {count:,} table(s), since it could show a count from 1 to "
+        "{largest} at one site. Merge rare levels with aliases or `other`.",
+    ),
+}
+_NO_ODDS = Template(
+    "odds-withheld",
+    "An odds ratio is left out, because it would be 0 or infinite, or rest on {largest} records or "
+    "fewer in one of its cells.",
+)
+_NO_HOMOGENEITY = Template(
+    "homogeneity-withheld",
+    "A Breslow–Day test is left out, because only one stratum counts, or some have too few records "
+    "in some cell for its p-value to hold. The common odds ratio and its test do not need that.",
+    informs=True,
+)
+_EXPOSED_COUNT = Template(
+    "two-strata-small-count",
+    "Only two strata count, and one has a count from 1 to {largest}. So that the answer does not "
+    "give it away, there is no Breslow–Day test, and the odds ratio is rounded to within a "
+    "sixteenth of its standard error.",
+    informs=True,
+)
+_NEEDS_TWO_LEVELS = Template(
+    "sealed-effects-need-two-levels",
+    "With strata under seal, there are effects only if both columns have exactly two levels.",
+)
+_FEW_STRATA = Template(
+    "few-strata",
+    "Few strata count, so the answer narrows down their own tables. To limit that, the statistic "
+    "is rounded to steps of {step:g}.",
+    exposure=True,
+    brief="With few strata, these narrow down their tables.",
+)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CalculatedStrata(Measurement):
+    """A Cochran–Mantel–Haenszel statistic, of whose V only a few verdicts are known.
+
+    The `statistic` has the continuity correction already, if that was asked for.
+    """
+
+    # The crude marginals. They are all zero for a table that is withheld.
+    rows: Counts
+    columns: Counts
+    answer: StrataAnswer | None = None
+    # Further fields of the finding, such as its effects.
+    more: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether the table has no statistic for the sake of small counts."""
+        return self.answer is None
+
+    @property
+    def table_dof(self) -> int:
+        """(r - 1)(c - 1), which `dof` reaches if every contrast varies within some stratum."""
+        return tables.degrees_of_freedom(self.rows, self.columns)
+
+    @override
+    def expected(self) -> Reals:
+        """Return a lower bound on what `StratifiedTable.expected` would give."""
+        share_kept = self.answer.share_kept if self.answer else 0.0
+        return np.maximum(self._pooled() * share_kept, sparse_strata.LEAST_VARIANCE)
+
+    @override
+    def is_sparse(self) -> bool:
+        """Apply the rule of `StratifiedTable.is_sparse` to the keepers' verdicts."""
+        answer = self.answer
+        if answer is None or not answer.has_least_variance:
+            return True
+        if answer.has_typical_variance:
+            return False
+        is_like_pooled = self.dof == self.table_dof and answer.share_kept >= LEAST_SHARE_KEPT
+        return not (is_like_pooled and tables.meets_cochran(self._pooled()))
+
+    @override
+    def corrected(self) -> float | None:
+        return self.statistic if self.answer and self.answer.is_corrected else None
+
+    @override
+    def untested(self) -> Finding:
+        finding = suppressed_tables.no_finding(self.n) if self.is_withheld else super().untested()
+        return replace(finding, **self.more)
+
+    def _pooled(self) -> Reals:
+        return tables.expected_counts(self.rows[self.rows > 0], self.columns[self.columns > 0])
+
+
+def withheld_result(analysis: str, outcome: Unanswered, run: FinishedRun) -> Chi2Result:
+    """Return the result of a single test that has no statistic, and say why."""
+    _warn_of_shortfalls([outcome], run)
+    return suppressed_tables.no_result(analysis, run.opened.release.method, outcome.n)
+
+
+def of_strata(
+    run: FinishedRun, contrast: Contrast, confidence: float, wants_effects: bool
+) -> list[CalculatedStrata]:
+    """Return what the keepers established about each of the analysis's stratified tables."""
+    outcomes = run.values(object)
+    _warn_of_shortfalls([each for each in outcomes if isinstance(each, Unanswered)], run)
+    answers = [each for each in outcomes if isinstance(each, StrataAnswer)]
+    # A batch states one resolution for all its tests.
+    step = max((answer.step for answer in answers), default=0.0)
+    if any(answer.has_few_strata for answer in answers):
+        run.warn(_FEW_STRATA(step=step))
+
+    measured = []
+    for table in run.tables:
+        outcome = run.value(object, table)
+        if isinstance(outcome, StrataAnswer):
+            more = _effects(table, outcome, run, contrast, confidence) if wants_effects else {}
+            own = CalculatedStrata(
+                n=int(outcome.rows.sum()),
+                dof=outcome.rank,
+                statistic=outcome.statistic,
+                rows=outcome.rows,
+                columns=outcome.columns,
+                answer=outcome,
+                more=more,
+            )
+        else:
+            block = run.question.block(table)
+            own = CalculatedStrata(
+                n=run.value(Unanswered, table).n,
+                dof=0,
+                statistic=0.0,
+                rows=np.zeros(block.rows, np.int64),
+                columns=np.zeros(block.columns, np.int64),
+            )
+        measured.append(replace(own, resolution=step or None))
+    return measured
+
+
+def _warn_of_shortfalls(outcomes: list[Unanswered], run: FinishedRun) -> None:
+    shortfalls = [outcome.shortfall for outcome in outcomes]
+    if Shortfall.TOO_MANY_RECORDS in shortfalls:
+        raise InputError(
+            f"under min_cell, this test takes at most {limits.MAX_RECORDS_UNDER_SEAL:,} records"
+        )
+    for shortfall, warning in _SHORTFALLS.items():
+        if count := shortfalls.count(shortfall):
+            run.warn(warning(count=count, largest=run.largest_hidden_count))
+
+
+def _effects(
+    table: Table, answer: StrataAnswer, run: FinishedRun, contrast: Contrast, confidence: float
+) -> dict[str, Any]:
+    """Return the fields of a finding that concern its common odds ratio."""
+    if tables.degrees_of_freedom(answer.rows, answer.columns) != 1:
+        if contrast != Contrast():
+            run.warn(_NEEDS_TWO_LEVELS())
+        return {}
+    if answer.odds is None:
+        run.warn(_NO_ODDS(largest=run.largest_hidden_count))
+        return {}
+    fields: dict[str, Any] = {"odds_ratio": answer.odds.ratio}
+    if answer.homogeneity:
+        statistic, dof = answer.homogeneity
+        pvalue = float(scipy.special.chdtrc(dof, statistic))
+        fields["homogeneity"] = Homogeneity(statistic=statistic, pvalue=pvalue, dof=dof)
+    elif answer.has_exposed_count:
+        run.warn(_EXPOSED_COUNT(largest=run.largest_hidden_count))
+    else:
+        run.warn(_NO_HOMOGENEITY())
+
+    indices = contrast.indices(run, table, answer.rows, answer.columns)
+    if indices is None:
+        return fields
+    reference, outcome = indices
+    first_row, second_row = np.flatnonzero(answer.rows).tolist()
+    first_column, _ = np.flatnonzero(answer.columns).tolist()
+    # The opened ratio compares the second row with the first on the second column.
+    if (reference == first_row) == (outcome == first_column):
+        fields["odds_ratio"] = 1 / answer.odds.ratio
+    interval = effects.of_ratio(fields["odds_ratio"], answer.odds.log_variance, confidence)
+    level = second_row if reference == first_row else first_row
+    estimates: contrasts.Estimates = [("odds_ratio", interval, False)]
+    labelled = contrasts.labelled(run.question, table, level, reference, outcome, estimates)
+    return fields | {"effects": tuple(labelled)}

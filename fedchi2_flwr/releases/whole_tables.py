@@ -1,0 +1,156 @@
+"""The releases of `summands.whole_table`: strata, trend and comparing sites, under `min_cell`.
+
+They are part of the `catalog`, whose rules on tags, fields and imports hold here too.
+"""
+
+from typing import TYPE_CHECKING
+
+from typing_extensions import override
+
+from fedchi2_flwr.notices import Notice
+from fedchi2_flwr.releases.composition import Protection
+from fedchi2_flwr.releases.protections.calculated_sum import CalculatedSum
+from fedchi2_flwr.releases.release import Kind, ProgramAccount, Release
+from fedchi2_flwr.small_counts import Leak
+from fedchi2_flwr.study.question import Question, Table
+from fedchi2_flwr.study.study_wide import MinCell, Resolution
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.releases.summands.whole_table.strata_program import StrataProgram
+
+_STRATA = Leak(
+    "the answer's rounded numbers",
+    "A stratified test's rounded numbers are equations in the strata's tables. With few strata or "
+    "sites they narrow those down. Together with other analyses, such as the tables of each column "
+    "by stratum, they can give them, small counts included.",
+)
+_SITES = Leak(
+    "a comparison of few sites",
+    "With few sites and classes, the statistic of a comparison narrows down each site's counts for "
+    "whoever knows the sites' sizes, and can give them.",
+)
+
+
+class _WholeTable(Release, frozen=True, kw_only=True):
+    kind = Kind.SEALED_STATISTIC
+    method = "exact"
+
+    min_cell: MinCell
+
+    @override
+    def advice_on_permission(self, permission: str) -> str:
+        return (
+            "under min_cell, a test within strata or across the sites needs an approval, or a "
+            "policy that sets `subgroups`"
+        )
+
+    def _account(
+        self, question: Question, sealed: str, promise: str, *leaks: Leak
+    ) -> ProgramAccount:
+        """In `promise`, {checked} stands for the check that all of these releases have."""
+        checked = f"is withheld if its pooled table has a count from 1 to {self.min_cell - 1}"
+        general = super().account(question)
+        return general._replace(sealed=sealed, promise=promise.format(checked=checked), leaks=leaks)
+
+
+class _Cmh(_WholeTable, frozen=True, kw_only=True):
+    takes_strata = True
+
+    resolution: Resolution
+    correction: bool
+    effects: bool
+
+    @override
+    def account(self, question: Question) -> ProgramAccount:
+        sealed = "the pooled table of each stratum"
+        if self.per_site_method:
+            sealed = "the pooled table and the sums of the sites' own terms"
+        promise = (
+            "A stratified test {checked}, or if it would rest on so few records. A single "
+            "stratum's counts stay sealed, and may be small."
+        )
+        return self._account(question, sealed, promise, _STRATA)
+
+    def _composed(self, program: "type[StrataProgram]") -> Protection:
+        summand = program(
+            self.tables,
+            min_cell=self.min_cell,
+            resolution=self.resolution,
+            correction=self.correction,
+            with_odds=self.effects,
+        )
+        return CalculatedSum(summand)
+
+
+class CmhByColumns(_Cmh, tag="CmhByColumns", frozen=True, kw_only=True):
+    """The crude marginals and the Cochran–Mantel–Haenszel test, with `effects` for 2×2 tables."""
+
+    @override
+    def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.whole_table.strata_program import StrataProgram
+
+        return self._composed(StrataProgram)
+
+
+class CmhBySite(_Cmh, tag="CmhBySite", frozen=True, kw_only=True):
+    """The same, with the sites as strata."""
+
+    per_site_method = "stratified"
+
+    @override
+    def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.whole_table.strata_program import SiteStrataProgram
+
+        return self._composed(SiteStrataProgram)
+
+    @override
+    def tells_sites(self, question: Question) -> tuple[Notice, ...]:
+        # The request for a further sum lists all that has been opened.
+        return self.reveals(question)
+
+
+class CheckedTrend(_WholeTable, tag="CheckedTrend", frozen=True, kw_only=True):
+    """The marginals and the one sum that gives the test of trend, if no cell is small."""
+
+    takes_many_tables = False
+
+    @override
+    def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.whole_table.trend_program import TrendProgram
+
+        return CalculatedSum(TrendProgram(self.tables, min_cell=self.min_cell))
+
+    @override
+    def account(self, question: Question) -> ProgramAccount:
+        return self._account(question, "the pooled table of a trend", "A test of trend {checked}.")
+
+    @override
+    def withholds_rows(self, table: Table) -> bool:
+        """Have a site's history treat the table as that of a plain test, with the same totals."""
+        return bool(table)
+
+
+class CheckedComparison(_WholeTable, tag="CheckedComparison", frozen=True, kw_only=True):
+    """The class totals and Pearson's statistic of site × class, if they show no small count."""
+
+    per_site_method = "heterogeneity"
+    takes_many_tables = False
+
+    resolution: Resolution
+
+    @override
+    def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.whole_table.comparison_program import ComparisonProgram
+
+        program = ComparisonProgram(self.tables, min_cell=self.min_cell, resolution=self.resolution)
+        return CalculatedSum(program)
+
+    @override
+    def account(self, question: Question) -> ProgramAccount:
+        sealed = "the class totals and the sums of the sites' own terms"
+        promise = "A comparison of the sites {checked}, and leaves out a site with so few records."
+        return self._account(question, sealed, promise, _SITES)
+
+    @override
+    def tells_sites(self, question: Question) -> tuple[Notice, ...]:
+        return self.reveals(question)

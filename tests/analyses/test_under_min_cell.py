@@ -1,0 +1,280 @@
+"""Strata, trend and comparing sites under min_cell, really sealed and on both protocols."""
+
+import math
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from statsmodels.stats.contingency_tables import StratifiedTable
+
+from fedchi2_flwr import InputError
+from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.study.raw_settings import RawSettings
+from tests.support.protocols import RESULT, Federated, Stock, only_on, totals_seen
+
+RULES = 'min-cell = 5\nmethods = ["exact", "table"]\n'
+# Sites × s × x × y. The pooled second stratum has a cell of 3, and each site has smaller ones.
+COUNTS = np.array(
+    [
+        [[[20, 12], [9, 15]], [[14, 9], [1, 8]]],
+        [[[15, 18], [6, 17]], [[11, 12], [2, 9]]],
+        [[[25, 10], [12, 11]], [[16, 7], [0, 10]]],
+    ]
+)
+
+
+def records(counts):
+    """Return the file of a site with these counts of s × x × y."""
+    cells = np.ndenumerate(counts)
+    return "s,x,y\n" + "".join(f"{s},{x},{y}\n" * count for (s, x, y), count in cells)
+
+
+@pytest.fixture
+def sites(deploy, request):
+    """Set up sites under the policy that `site init` writes, or its like without approvals."""
+
+    has_approvals = request.node.callspec.params["deploy"].has_approvals
+    approval = "require-approval = true" if has_approvals else "subgroups = true"
+
+    def set_up(counts, rules=None):
+        return deploy(list(map(records, counts)), rules or RULES + approval)
+
+    return set_up
+
+
+def study(counts=COUNTS, **settings):
+    levels = {name: list(range(size)) for name, size in zip("sxy", counts.shape[1:], strict=True)}
+    return {"min_cell": 5, "variables": levels, **settings}
+
+
+def codes(result):
+    return {notice.code for notice in result.notices}
+
+
+def assert_like_statsmodels(result, strata, confidence=0.95):
+    reference = StratifiedTable(list(strata.astype(float)))
+    (effect,) = result.effects
+    assert result.statistic == pytest.approx(
+        reference.test_null_odds(correction=True).statistic, abs=result.resolution / 2
+    )
+    assert result.odds_ratio == pytest.approx(reference.oddsratio_pooled, rel=4e-3)
+    interval = reference.oddsratio_pooled_confint(1 - confidence)
+    assert (effect.low, effect.high) == pytest.approx(interval, rel=8e-3)
+    homogeneity = reference.test_equal_odds(adjust=True).statistic
+    assert result.homogeneity.statistic == pytest.approx(homogeneity, abs=0.04)
+    assert result.n == strata.sum()
+    assert result.reliable
+
+
+def test_a_small_cell_in_one_stratum_withholds_nothing(sites):
+    by = [
+        {"strata": ["s"]},
+        {"stratify_by_site": True},
+        {"strata": ["s"], "stratify_by_site": True},
+    ]
+    found = sites(COUNTS).run(**study(x="x", y="y", analyses=[{}, *by]))
+    crude, by_column, by_site, by_both = found.results
+
+    # The two pooled strata are so few that the answer is rounded coarsely, for the cell of 3.
+    reference = StratifiedTable(list(COUNTS.sum(axis=0).astype(float)))
+    assert by_column.odds_ratio == pytest.approx(reference.oddsratio_pooled, rel=0.01)
+    assert (by_column.resolution, by_column.homogeneity) == (1 / 16, None)
+    assert "two-strata-small-count" in codes(by_column)
+    assert_like_statsmodels(by_site, COUNTS.sum(axis=1))
+    reference = StratifiedTable(list(COUNTS.reshape(-1, 2, 2).astype(float)))
+    assert by_both.odds_ratio == pytest.approx(reference.oddsratio_pooled, rel=1e-3)
+    assert by_both.stratified_by == ("s", "site")
+    assert by_column.marginals == by_site.marginals == crude.marginals
+
+
+def test_the_direction_and_the_confidence_are_the_analysts(sites):
+    deployed = sites(COUNTS)
+    result = deployed.run(**study(stratify_by_site=True, reference=1, confidence=0.9))
+    assert_like_statsmodels(result, COUNTS.sum(axis=1)[:, ::-1], confidence=0.9)
+    assert (result.effects[0].level, result.effects[0].outcome) == ("0", "1")
+
+    plain = deployed.run(**study(stratify_by_site=True, effects=False))
+    assert (plain.statistic, plain.odds_ratio, plain.effects) == (result.statistic, None, ())
+
+
+def test_a_repeat_and_an_empty_stratum_open_the_very_same(sites, monkeypatch):
+    """Nothing is drawn, so there is no noise to average, or to cancel between two sizes."""
+    seen = totals_seen(monkeypatch)
+    counts = COUNTS * np.array([1, 0])[:, None, None]
+    deployed = sites([*counts, np.zeros((2, 2, 2), int)])
+    opened = []
+    for strata in [], [], ["s"]:
+        deployed.run(**study(stratify_by_site=True, strata=strata))
+        opened.append(seen[-1].openings)
+    assert opened[0] == opened[1] == opened[2]
+
+
+def test_a_small_crude_count_opens_nothing_that_the_plain_test_withholds(sites, monkeypatch):
+    seen = totals_seen(monkeypatch)
+    counts = np.full((3, 2, 3, 2), 6)
+    counts[:, :, 1, 0] = [[1, 0], [1, 0], [0, 1]]
+    analyses = [{}, {"strata": ["s"]}, {"stratify_by_site": True}, {"trend": True}]
+    plain, *others = sites(counts).run(**study(counts, x="x", y="y", analyses=analyses)).results
+
+    assert plain.marginals[0].totals == (72, None, None)
+    for result in others:
+        assert math.isnan(result.pvalue)
+        assert (result.n, result.marginals) == (0, ())
+        assert "small-pooled-count" in codes(result)
+    # Each verdict is one byte, and a number would take 16.
+    (opened,) = seen[-1].openings
+    assert max(map(len, msgspec.msgpack.decode(opened))) == 1
+
+
+def test_a_screening_withholds_only_the_tables_that_fall_short(sites):
+    counts = COUNTS.copy()
+    counts[:, 1, :, 1] = [[1, 0], [0, 1], [0, 0]]
+    settings = study(analysis="screen", y="y", columns=["x", "s"], stratify_by_site=True)
+    of_x, of_s = sites(counts).run(**settings).tests
+    reference = StratifiedTable(list(counts.sum(axis=1).astype(float)))
+    assert of_x.odds_ratio == pytest.approx(reference.oddsratio_pooled, rel=4e-3)
+    assert of_x.rejected
+    assert of_s.pvalue_method == "withheld"
+
+
+def test_a_larger_table_is_tested_within_strata(sites):
+    counts = np.random.default_rng(0).integers(1, 9, (3, 2, 4, 3))
+    counts[:, 0, :2] = counts[:, 1, 2:] = 0
+    result = sites(counts).run(**study(counts, strata=["s"]))
+    # The strata share no row, so each adds its own (n - 1) / n times Pearson's statistic.
+    strata = counts.sum(axis=0)[0, 2:], counts.sum(axis=0)[1, :2]
+    expected = sum(stats.chi2_contingency(own)[0] * (1 - 1 / own.sum()) for own in strata)
+    assert result.statistic == pytest.approx(expected, abs=result.resolution)
+    assert (result.dof, result.reference_dof) == (6, 4)
+
+
+@pytest.mark.parametrize("method", ["exact", "table"])
+def test_a_trend_is_that_of_the_pooled_records(sites, method):
+    counts = np.random.default_rng(1).integers(1, 9, (3, 2, 3, 2))
+    _, _, x, y = np.repeat(np.indices(counts.shape).reshape(4, -1), counts.ravel(), axis=1)
+    deployed = sites(counts, RULES)
+    result = deployed.run(**study(counts, trend=True, method=method, pvalue="monte-carlo"))
+    assert result.z == pytest.approx(stats.pearsonr(x, y)[0] * math.sqrt(len(x) - 1))
+    assert result.pvalue_method == "monte-carlo"
+
+
+def test_scores_aimed_at_a_cell_count_as_the_table(sites):
+    counts = np.full((3, 2, 3, 2), 4)
+    aimed = study(counts, trend=True)
+    aimed["variables"]["x"] = {"levels": [0, 1, 2], "scores": [0, 0, 1]}
+    outcome = sites(counts, 'min-cell = 5\nmethods = ["exact"]').outcome(**aimed)
+    assert "does not allow method 'table'" in outcome
+
+
+def compared(sites, table):
+    table = np.array(table)
+    counts = table[:, None, :, None]
+    variables = {"x": list(range(table.shape[1]))}
+    return sites(counts).run(analysis="heterogeneity", x="x", min_cell=5, variables=variables)
+
+
+@pytest.mark.parametrize(
+    ("table", "step"),
+    [
+        ([[30, 12], [25, 25], [40, 9]], 1 / 8),
+        ([[30, 12, 3, 0], [25, 25, 9, 7], [40, 9, 11, 15]], 1 / 64),
+        ([[30, 12, 3], [25, 25, 2], [40, 9, 1], [30, 20, 0]], 1 / 64),
+    ],
+)
+def test_the_sites_are_compared_as_scipy_would(sites, table, step):
+    result = compared(sites, table)
+    statistic, _, dof, expected = stats.chi2_contingency(table)
+    assert result.statistic == pytest.approx(statistic, abs=step)
+    assert (result.dof, result.resolution, result.n) == (dof, step, np.sum(table))
+    assert result.reliable == ((expected < 5).mean() <= 0.2)
+
+
+def test_a_site_with_one_record_does_not_show_its_class(sites):
+    others = [[60, 6], [55, 9], [70, 5]]
+    first, second = (compared(sites, [*others, own]) for own in ([1, 0], [0, 1]))
+    assert first.dof == second.dof == 2
+    # In the table of all four, the record would add about 9 to the second.
+    for result in first, second:
+        assert result.statistic == pytest.approx(stats.chi2_contingency(others)[0], abs=0.2)
+        assert "sites-not-compared" in codes(result)
+
+
+@pytest.mark.parametrize(
+    ("table", "code"),
+    [
+        ([[30, 1], [25, 2], [40, 0]], "small-pooled-count"),
+        ([[30, 2], [25, 20], [40, 9]], "small-count-at-a-site"),
+        ([[90, 80, 9], [70, 90, 9], [80, 80, 9], [3, 3, 1]], "small-count-at-a-site"),
+        ([[30, 20], [25, 20], [2, 1]], "few-informative-sites"),
+    ],
+)
+def test_a_comparison_that_would_show_a_small_count_is_withheld(sites, table, code):
+    result = compared(sites, table)
+    assert math.isnan(result.statistic)
+    assert code in codes(result)
+    assert "no statistic" in str(result)
+
+
+@only_on(Stock, because="the rules are the same on both, and only here is nothing approved")
+@pytest.mark.parametrize(
+    ("rules", "outcome"),
+    [
+        (RULES, "does not allow subgroups"),
+        ('min-cell = 5\nmethods = ["stratified"]\nsubgroups = true', RESULT),
+        ('min-cell = 5\nmethods = ["table"]\nsubgroups = true', "does not allow method 'exact'"),
+        ('methods = ["exact", "table"]', "does not allow method 'stratified'"),
+        (RULES + "subgroups = true\nfinest-resolution = 0.1", "no resolution finer than 0.1"),
+    ],
+)
+def test_a_policy_allows_no_more_by_site_than_it_meant_to(deploy, rules, outcome):
+    deployed = deploy(list(map(records, COUNTS)), rules)
+    assert outcome in deployed.outcome(**study(stratify_by_site=True, effects=False))
+
+
+@only_on(Federated, because="only a federation has an approval screen")
+def test_the_screen_says_what_a_stratified_test_opens(sites):
+    screen = sites(COUNTS).approval_screen(**study(x="x", y="y", stratify_by_site=True))
+    assert "common odds ratio" in screen
+    assert "a range for the counts of single sites if they are few" in screen
+
+
+@pytest.mark.parametrize("other", [{"strata": ["s"]}, {"stratify_by_site": True}, {"trend": True}])
+def test_opened_strata_share_no_study_with_an_answer_that_covers_the_withheld_ones(other):
+    def planned(*analyses):
+        return study_from(RawSettings(None, study(x="x", y="y", analyses=analyses))).planned()
+
+    with pytest.raises(InputError, match="use the default method"):
+        planned({"strata": ["s"], "method": "table"}, other)
+    assert planned({"strata": ["s"]}, other)
+
+
+def test_a_table_too_large_for_the_calculator_keeps_its_earlier_release():
+    settings = study(np.zeros((3, 2, 11, 11)), x="x", y="y", strata=["s"])
+    (release,) = study_from(RawSettings(None, settings)).planned().plan.releases
+    assert release.name == "CheckedStrata"
+
+
+@only_on(Federated, because="the policy that `site init` writes needs approvals")
+def test_the_heart_data_get_their_odds_ratio_despite_a_cell_of_three(deploy, public_data):
+    files = sorted((public_data / "heart_disease").glob("*.csv"))
+    pooled = pd.concat(pd.read_csv(file, na_values="?") for file in files)
+    pooled = pooled[pooled.age >= 40].dropna(subset="fbs")
+    groups = pooled.groupby(["sex", pooled.age >= 55])
+    strata = np.array([pd.crosstab(own.fbs, own.num > 0) for _, own in groups])
+    assert strata.min() == 3
+
+    deployed = deploy([file.read_text() for file in files], RULES + "require-approval = true")
+    variables = {"disease": {"formula": "num > 0"}, "fbs": [0, 1], "sex": [0, 1]}
+    variables["older"] = {"formula": "age >= 55"}
+    result = deployed.run(
+        x="fbs",
+        y="disease",
+        strata=["sex", "older"],
+        where=["age >= 40"],
+        missing=["?"],
+        min_cell=5,
+        variables=variables,
+    )
+    assert_like_statsmodels(result, strata)
