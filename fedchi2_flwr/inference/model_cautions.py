@@ -9,6 +9,7 @@ from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.summands.model.estimates import FittedModel
 from fedchi2_flwr.releases.summands.model.specification import Model
 from fedchi2_flwr.results.kinds import RegressionResult
+from fedchi2_flwr.study.question import Question
 
 # Events per coefficient: below the first, estimates lean away from 0. Below the second, Wald's
 # intervals lose their coverage too.
@@ -36,6 +37,13 @@ _FEW_FOR_ROBUST = Template(
     "The model of {column!r} has robust errors and fewer than {least} records for each of its "
     "{coefficients:,} coefficients. Such errors are too small, so its p-values are unreliable. Use "
     "fewer columns, or {remedy}.",
+)
+_THIN_FOR_ROBUST = Template(
+    "model-thin-for-robust",
+    "In the model of {column!r}, a coefficient of {columns:list} rests mostly on a few records: a "
+    "rare level, or numbers that lie far out. Robust errors need about 30, and are otherwise too "
+    "small, so those p-values are unreliable. Merge rare levels, take a skewed number's logarithm "
+    "by a formula, or {remedy}.",
 )
 _SMALL_SITES = Template(
     "model-small-sites",
@@ -71,7 +79,7 @@ def with_cautions(
     result: RegressionResult, fit: FittedModel, model: Model, run: FinishedRun
 ) -> RegressionResult:
     """Give the run all warnings about the fit, and mark the result if it is not reliable."""
-    doubts = list(_against_pvalues(result, fit))
+    doubts = list(_against_pvalues(result, fit, run.question))
     for notice in (
         *doubts,
         *_about_estimates(result, fit),
@@ -83,22 +91,26 @@ def with_cautions(
     return replace(result, reliable=not doubts)
 
 
-def _against_pvalues(result: RegressionResult, fit: FittedModel) -> Iterator[Notice]:
+def _against_pvalues(
+    result: RegressionResult, fit: FittedModel, question: Question
+) -> Iterator[Notice]:
     """Yield each reason not to trust the p-values."""
     if fit.is_overdispersed:
         yield _OVERDISPERSED(column=result.y)
     if _events_per_coefficient(result, fit) < _FEWEST_EVENTS:
         yield _few_events(result, fit, _FEWEST_EVENTS, "its p-values are unreliable")
     coefficients = len(fit.estimates)
+    # Risk ratios always have robust errors.
+    is_forced = result.measure == "risk_ratio"
+    remedy = "choose `family` 'logistic'" if is_forced else "leave out `robust`"
     if fit.is_robust and fit.n < _FEWEST_RECORDS_FOR_ROBUST * coefficients:
-        # Risk ratios always have robust errors.
-        is_forced = result.measure == "risk_ratio"
+        least = _FEWEST_RECORDS_FOR_ROBUST
         yield _FEW_FOR_ROBUST(
-            column=result.y,
-            least=_FEWEST_RECORDS_FOR_ROBUST,
-            coefficients=coefficients,
-            remedy="choose `family` 'logistic'" if is_forced else "leave out `robust`",
+            column=result.y, least=least, coefficients=coefficients, remedy=remedy
         )
+    elif fit.thin_terms:
+        names = [wald.term_name(term, question) for term in fit.thin_terms]
+        yield _THIN_FOR_ROBUST(column=result.y, columns=names, remedy=remedy)
     if fit.sites and fit.n < _FEWEST_RECORDS_A_SITE * fit.sites:
         values = {"column": result.y, "records": fit.n / fit.sites}
         if result.family == "logistic":

@@ -48,7 +48,7 @@ def account(model: Model, min_cell: int, question: Question) -> ProgramAccount:
     if any(question.variables[place].numeric for place in model.places):
         leaks.append(_EXTREME_VALUES)
     sealed = "a model's pooled score and information matrix (which holds every two-way table)"
-    if min_cell:
+    if min_cell or model.robust or model.may_give_risk_ratios:
         sealed += (
             f", and the same sums for each of {support.lots_for(min_cell)} random lots of the "
             "records (in a small study, single records)"

@@ -132,6 +132,19 @@ def test_a_rate_ratio_in_the_thousands_keeps_its_digits():
     assert_agrees(result, fit.params.to_numpy(), fit.bse.to_numpy())
 
 
+@pytest.mark.parametrize(
+    ("rare", "min_cell"), [(1, None), (10, None), (12, 3), (100, None), (100, 5)]
+)
+def test_robust_errors_are_trusted_only_for_a_level_with_enough_records(rare, min_cell):
+    frame = patients().assign(rare=lambda own: (own.index < rare).astype(int))
+    settings = {"family": "linear", "robust": True, "min_cell": min_cell}
+    result = regress(dealt(frame), y="stay", columns=["sex", "rare"], **settings)
+    named = [
+        each.values["columns"] for each in result.notices if each.code == "model-thin-for-robust"
+    ]
+    assert (result.reliable, named) == ((True, []) if rare == 100 else (False, [["rare"]]))
+
+
 def test_a_range_lets_a_model_take_numbers_of_any_size():
     frame = patients()
     fit = sm.OLS(frame.stay, sm.add_constant(frame[["age", "lab"]])).fit()

@@ -51,6 +51,8 @@ class FittedModel(Decoded, frozen=True, kw_only=True):
     is_robust
         Whether the errors are the sandwich's: HC0, or HC1 in a linear model. A Poisson model of a
         binary outcome without an exposure always has them, since its own errors are too wide.
+    thin_terms
+        With robust errors, the terms with a coefficient that rests on too few records for those.
     is_overdispersed
         For Poisson counts without robust errors, whether they vary more than the errors assume.
     estimates
@@ -73,6 +75,7 @@ class FittedModel(Decoded, frozen=True, kw_only=True):
     sites: int | None
     is_binary: bool
     is_robust: bool
+    thin_terms: tuple[Term, ...]
     is_overdispersed: bool
     estimates: tuple[ColumnEstimate, ...]
     references: dict[int, int]

@@ -111,6 +111,7 @@ class ModelFit(ProgramSummand):
             sites=look.sites,
             is_binary=look.is_binary,
             is_robust=fit.request.is_robust,
+            thin_terms=fit.thin_terms,
             is_overdispersed=found.is_overdispersed,
             estimates=found.estimates,
             references=look.references,

@@ -72,6 +72,8 @@ class Converged(NamedTuple):
         The inverse of its information.
     sealed_step, step, grid
         Its step in units of the request's `spread`: under seal, as opened, and how finely.
+    steps, thin_terms
+        As in `FittedModel`.
     """
 
     request: StepRequest
@@ -80,6 +82,7 @@ class Converged(NamedTuple):
     step: Reals
     grid: Reals
     steps: int
+    thin_terms: tuple[Term, ...]
 
 
 class _Bounds(NamedTuple):
@@ -131,6 +134,9 @@ class _Search:
         self.look = look
         self.min_cell = min_cell
         self.is_linear = design.model.family == "linear"
+        model = design.model
+        self._is_robust = model.robust or (model.may_give_risk_ratios and look.is_binary)
+        self.thin_terms: tuple[Term, ...] = ()
         self.unit = information_unit(design, look)
         self.accepted: _Accepted | None = None
         self.steps = 0
@@ -156,23 +162,23 @@ class _Search:
 
     def request(self, number: int) -> StepRequest:
         """Return the sum for the step with this number, counted from 0."""
-        model = self.design.model
-        gives_risk_ratios = model.family == "poisson" and model.exposure is None
+        weightings = self._weightings(number)
+        has_lots = weightings or (self.min_cell and self.is_linear)
         return StepRequest(
             design=self.design,
             look=self.look,
             coefficients=self._coefficients,
             spread=self._spread,
-            is_robust=model.robust or (gives_risk_ratios and self.look.is_binary),
-            lots=support.lots_for(self.min_cell),
-            weightings=self._weightings(number),
+            is_robust=self._is_robust,
+            lots=support.lots_for(self.min_cell) if has_lots else 0,
+            weightings=weightings,
         )
 
     def _weightings(self, number: int) -> int:
         """Say under how many weightings a step checks that no coefficient rests on a few."""
         model = self.design.model
         if not self.min_cell:
-            return 0
+            return int(self._is_robust and not number)
         if number:
             return int(number >= _LATE_STEP and not self.is_linear)
         begins_unequal = model.exposure is not None or (model.by_site and not self.is_linear)
@@ -220,6 +226,8 @@ class _Search:
         self.steps += 1
         self._shortened = 0
         self.accepted = stage.accepted()
+        if stage.robust_support:
+            self.thin_terms = stage.robust_support.thin_terms(self.look.columns)
         spread = self._spread_found(stage)
         is_small = (np.abs(step) <= self._least_step * spread / self._spread).all()
         is_finest = (self.grid == self._finest_grid).all() and 2 * spread > self._spread
@@ -366,8 +374,15 @@ class _StepStage:
 
     def converged(self, steps: int) -> Converged:
         step = self.step
+        thin_terms = self._search.thin_terms
         return Converged(
-            self._request, self._inverse, self._sealed_step, step.values, step.step, steps
+            self._request,
+            self._inverse,
+            self._sealed_step,
+            step.values,
+            step.step,
+            steps,
+            thin_terms,
         )
 
     def refuse_few(self) -> None:
@@ -419,25 +434,31 @@ class _StepStage:
         return routines.solve(matrix, right, bounds.low, bounds.high, error)
 
     def _check_support(self, inverse: Sealed) -> list[Check]:
+        """Return the checks that the step must pass under `min_cell`."""
         search = self._search
         request = self._request
         is_solved = [self.is_solved]
         checks = []
         self._support = None
         self._has_many_residuals = None
-        if request.weightings:
-            lots = request.matrix("lots' information")
-            largest = min(self._largest, 2 / LEAST_EIGENVALUE)
-            self._support = support.SupportChecks(
-                self.stage, lots, inverse, largest, search.look.columns, search.min_cell, is_solved
-            )
-            checks += self._support.checks
-        if request.lots and search.is_linear:
+        self.robust_support = None
+        if search.min_cell and search.is_linear:
             squares = request.totals["lots' squared residuals"]
             self._has_many_residuals = support.check_residuals(
                 self.stage, squares, 64, search.min_cell, is_solved
             )
             checks.append(self._has_many_residuals)
+        if not request.weightings:
+            return checks
+        shares = support.LotShares.of(request.matrix("lots' information"), inverse)
+        if search.min_cell:
+            largest = min(self._largest, 2 / LEAST_EIGENVALUE)
+            self._support = support.SupportChecks(
+                self.stage, shares, largest, search.look.columns, search.min_cell, is_solved
+            )
+            checks += self._support.checks
+        if request.is_robust and search.accepted is None:
+            self.robust_support = support.RobustSupport(self.stage, shares, [*is_solved, *checks])
         return checks
 
 

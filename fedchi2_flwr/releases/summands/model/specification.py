@@ -59,6 +59,11 @@ class Model(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         """The `tables` of its release: each variable alone, since none is crossed in the open."""
         return tuple((place,) for place in self.places)
 
+    @property
+    def may_give_risk_ratios(self) -> bool:
+        """Whether it does if its outcome turns out to be yes or no. Those need robust errors."""
+        return self.family == "poisson" and self.exposure is None
+
     def check_variables(self, question: Question) -> None:
         """Refuse variables that do not suit the model, whose places must be in the question."""
         places = self.places

@@ -23,9 +23,14 @@ supplies no information, yet its outcome moves a coefficient like any other's. S
 must also pass with every record weighted alike.
 
 The keepers learn one verdict for each term, and one on the leverages.
+
+Robust errors need more: they estimate a coefficient's variance from the residuals of the records
+that it rests on, and come out too small unless those are some dozens. With m such records, the
+lots' squared shares add up to about 1/m, plus an even share. That gives `RobustSupport` its test.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +39,7 @@ from fedchi2_flwr.releases.summands.model.estimates import (
     ObstructedError,
     Obstruction,
 )
+from fedchi2_flwr.releases.summands.model.specification import Term
 from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Stage
 from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, stack
@@ -43,6 +49,9 @@ _LOTS_PER_RECORD = 4
 # A lot counts if this many times its share is an even share.
 _SLACK = 5
 _MOST_SQUARED_LEVERAGE = 0.9
+# Records of one site spread more evenly over the lots than by chance, so as few as 16 can pass.
+# A robust 95% interval for the mean of 16 covers 92%, and for that of 30, 94%.
+_RECORDS_FOR_ROBUST = 30
 # A comparison can tell apart sizes that differ by up to this factor.
 _SPAN = 2.0**60
 # With equal weights, the lots' total can exceed the fit's own variance.
@@ -50,36 +59,71 @@ _HEADROOM = 2.0**8
 
 
 def lots_for(min_cell: int) -> int:
-    """Return into how many lots the records are dealt, or 0 if nothing is checked."""
-    return max(_FEWEST_LOTS, _LOTS_PER_RECORD * min_cell) if min_cell else 0
+    """Return into how many lots the records are dealt."""
+    return max(_FEWEST_LOTS, _LOTS_PER_RECORD * min_cell)
+
+
+class LotShares(NamedTuple):
+    """What each lot supplies, for each weighting. The first weighting is the fit's own.
+
+    Attributes
+    ----------
+    projected
+        H V, by weighting and lot.
+    supplied
+        vᵀ H v, by lot, coefficient and weighting.
+    """
+
+    projected: Sealed
+    supplied: Sealed
+
+    @classmethod
+    def of(cls, lots: Sealed, inverse: Sealed) -> "LotShares":
+        """Work them out from the lots' matrices, by weighting and lot."""
+        projected = lots @ inverse
+        supplied = (inverse * projected).sum(axis=-2)
+        return cls(projected, supplied.rearranged(lambda parts: np.moveaxis(parts, 0, -1)))
+
+
+class RobustSupport:
+    """The check that each coefficient rests on enough records for a robust error."""
+
+    def __init__(self, stage: Stage, shares: LotShares, only_if: Sequence[Check]) -> None:
+        supplied = shares.supplied[..., 0]
+        total = supplied.sum(axis=0)
+        most = 1 / supplied.shape[0] + 1 / _RECORDS_FOR_ROBUST
+        spare = most * (total * total) - (supplied * supplied).sum(axis=0)
+        # No one comparison could find the sign of a number of unknown size, so there are two.
+        low, high = np.array([[0, 2.0**33], [2.0**34, 2.0**80]])
+        self._check = stage.check(
+            spare[:, None], low, high, axes=2, tolerance=2.0**30, only_if=only_if
+        )
+
+    def thin_terms(self, columns: Sequence[DesignColumn]) -> tuple[Term, ...]:
+        """Return the terms, other than the intercept, with a coefficient that has failed."""
+        thin = np.flatnonzero(~self._check.passed.any(axis=1)).tolist()
+        return tuple(filter(None, dict.fromkeys(columns[place].term for place in thin)))
 
 
 class SupportChecks:
-    """The checks of one stage.
-
-    `lots` has the lots' matrices for each weighting, first for the fit's own. The `inverse` must be
-    good if `only_if` passes, and its entries are expected below `largest`.
-    """
+    """The checks under `min_cell`. They expect the inverse's entries to be below `largest`."""
 
     def __init__(
         self,
         stage: Stage,
-        lots: Sealed,
-        inverse: Sealed,
+        shares: LotShares,
         largest: float,
         columns: Sequence[DesignColumn],
         min_cell: int,
         only_if: Sequence[Check],
     ) -> None:
-        projected = lots @ inverse
-        supplied = (inverse * projected).sum(axis=-2)
-        by_lot = supplied.rearranged(lambda parts: np.moveaxis(parts, 0, -1))
-        margins = _margins(by_lot, largest * _HEADROOM, min_cell)
+        margins = _margins(shares.supplied, largest * _HEADROOM, min_cell)
         self._of_terms = {}
         for term in dict.fromkeys(column.term for column in columns):
             own = [place for place, column in enumerate(columns) if column.term == term]
             self._of_terms[term] = stage.check(margins[:, own], 0, 1, only_if=only_if)
-        squared_leverages = (projected[0] * projected[0].T).sum(axis=(1, 2))
+        projected = shares.projected[0]
+        squared_leverages = (projected * projected.T).sum(axis=(1, 2))
         of_leverages = stage.check(squared_leverages, -0.5, _MOST_SQUARED_LEVERAGE, only_if=only_if)
         self.checks = [*self._of_terms.values(), of_leverages]
 
