@@ -203,13 +203,17 @@ def test_the_command_shows_what_is_withheld_in_every_format(cli, table, counts, 
         {"method": "sketch"},
         {"method": "paper"},
         {"epsilon": 1},
-        {"trend": True},
-        {"stratify_by_site": True},
     ],
 )
 def test_min_cell_is_never_ignored(settings):
     with pytest.raises(InputError, match="min_cell"):
         chi2_contingency(spread(RARE), min_cell=5, **settings)
+
+
+@pytest.mark.parametrize("switch", ["trend", "stratify_by_site"])
+def test_a_test_that_cannot_merge_rows_is_withheld_whole(switch):
+    result = chi2_contingency(spread(RARE), min_cell=5, **{switch: True})
+    assert (result.pvalue_method, result.n) == ("withheld", 0)
 
 
 def test_a_selection_picks_no_feature_that_is_withheld():

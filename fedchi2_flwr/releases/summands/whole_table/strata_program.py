@@ -19,7 +19,7 @@ its variance to 0.8%. So the rounding depends on verdicts about the informative 
 ==================================================  ============================================
 They are many, for their size                       `_USUAL`
 They are few                                        `_WITH_FEW_STRATA`
-They are two, with a small count and an odds ratio  `_WITH_EXPOSED_COUNT`, and no homogeneity
+They are two 2×2 tables, and one has a small count  `_WITH_EXPOSED_COUNT`, and no homogeneity
 ==================================================  ============================================
 """
 
@@ -222,7 +222,7 @@ class StrataProgram(ProgramSummand):
         n = int(rows.sum())
         cells = int(np.count_nonzero(rows) * np.count_nonzero(columns))
         with_odds = self.with_odds and cells == 4
-        finest = yield from _rounding(source, strata, n, cells, with_odds)
+        finest = yield from _rounding(source, strata, n, cells)
         step = step_for(max(self.resolution, finest.statistic))
         is_corrected = self.correction and cells == 4
         stage = Stage()
@@ -273,13 +273,12 @@ class SiteStrataProgram(StrataProgram):
             raise InputError("the stratified test takes tables of rows and columns")
 
 
-def _rounding(
-    source: StrataSource, strata: Sealed, n: int, cells: int, with_odds: bool
-) -> Program[_Rounding]:
+def _rounding(source: StrataSource, strata: Sealed, n: int, cells: int) -> Program[_Rounding]:
     """Find how finely the answer may be opened, by the table at the top of this module."""
     stage = Stage()
     has_many = check_at_least(stage, strata, many_strata(n, cells) - 0.5, n)
-    has_three = check_at_least(stage, strata, 2.5, n) if with_odds else None
+    # This holds without the odds ratio too, or a second analysis could add a finer statistic to it.
+    has_three = check_at_least(stage, strata, 2.5, n) if cells == 4 else None
     yield stage
 
     if has_three and not has_three.all_passed:
