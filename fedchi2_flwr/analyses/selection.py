@@ -68,7 +68,7 @@ class Selection(Screening, frozen=True):
 def _ranked(statistics: Reals, tolerance: float) -> list[int]:
     """Return the positions of the statistics from the largest down, without those that are NaN.
 
-    The keepers' noise must not choose among equals. So neighbours within `tolerance` of each other
+    Rounding errors must not choose among equals. So neighbours within `tolerance` of each other
     are a tie, and keep the order in which they were asked for:
 
     >>> _ranked(np.array([3.0, 7.0, np.nan, 7.00001]), tolerance=1e-4)

@@ -48,6 +48,8 @@ _STAGES = {
     "judge": "checking for small counts",
     "unseal": "opening what passed",
     "square": "asking the keepers",
+    "cut": "rounding the statistic",
+    "resolve": "rounding the statistic",
 }
 
 

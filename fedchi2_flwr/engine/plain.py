@@ -1,15 +1,14 @@
 """A round without masks or keepers, for experiments and as the tests' reference.
 
-It takes the same steps as a secure round, so it opens the same numbers, but without their noise.
+It takes the same steps as a secure round, so it opens the same numbers.
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from fedchi2_flwr.releases.rounds import Round, Total
-from fedchi2_flwr.secagg import range_check, squaring, wide
+from fedchi2_flwr.secagg import range_check, rounding, squaring, wide
 from fedchi2_flwr.secagg.calculator.plain_run import PlainCalculator
 from fedchi2_flwr.secagg.keeper_steps import KeeperStep, StepInput, open_sealed
 from fedchi2_flwr.secagg.vectors import Vectors
@@ -31,7 +30,7 @@ def plain_total(
         total.add(current.contribute(source))
     plain = total.plain.view(np.int64)
     current.raise_if_flagged(plain)
-    ask = partial(_answer_in_clear, current)
+    ask = _KeepersInClear(current).answer
     checked, squares = open_sealed(current, total, _STAND_IN_KEEPERS, ask)
     openings: tuple[bytes, ...] = ()
     if calculation := current.calculation:
@@ -40,20 +39,32 @@ def plain_total(
     return Total(plain, total.sealed, checked, squares, len(sources), 0, openings)
 
 
-def _answer_in_clear(
-    current: Round, step: KeeperStep, given: StepInput
-) -> dict[int, m.KeeperReply]:
-    """Answer for the keepers. Nothing was sealed, so their tags and verdicts can be empty."""
-    values = given.total.sealed
-    asked = step.asked(given.keepers)
-    replies: Sequence[m.KeeperReply]
-    if step.reply is m.Tags:
-        replies = [m.Tags(b"")] * len(asked)
-    elif step.reply is m.Verdict:
-        replies = [m.Verdict((b"", b""))]
-    elif step.reply is m.Unsealed and current.suppression:
-        replies = range_check.shares_in_clear(current.suppression, values[0])
-    else:
-        forms = current.forms(given.total.plain.view(np.int64), given.checked)
-        replies = squaring.shares_in_clear(forms, values)
-    return dict(zip(asked, replies, strict=True))
+class _KeepersInClear:
+    """Stands in for the keepers. Nothing was sealed, so their tags and verdicts can be empty."""
+
+    def __init__(self, current: Round) -> None:
+        self._round = current
+        self._step_bits = np.zeros(0, np.int64)
+
+    def answer(self, step: KeeperStep, given: StepInput) -> dict[int, m.KeeperReply]:
+        return dict(zip(step.asked(given.keepers), self._replies(step, given), strict=True))
+
+    def _replies(self, step: KeeperStep, given: StepInput) -> Sequence[m.KeeperReply]:
+        values = given.total.sealed
+        if step.reply is m.Tags:
+            return [m.Tags(b"")] * 2
+        if step.reply is m.Verdict:
+            return [m.Verdict((b"", b""))]
+        if step.reply is m.Unsealed and self._round.suppression:
+            return range_check.shares_in_clear(self._round.suppression, values[0])
+        if step.reply is m.SquareShares:
+            forms = self._round.forms(given.total.plain.view(np.int64), given.checked)
+            self._step_bits = squaring.weighted_step_bits(forms)
+            return squaring.shares_in_clear(forms, values)
+        instruction = step.build(given, step.takers[0])
+        if isinstance(instruction, m.Cut):
+            # The answer itself takes the place of a's lookup, for c to pass on.
+            step_bits = rounding.in_batch(self._step_bits, given.batch)
+            return [m.Lookup(rounding.rounded_in_clear(instruction.z, step_bits)), m.Lookup(b"")]
+        from_a, _ = given.replies_of(m.Lookup)
+        return [m.Rounded(from_a.box)]

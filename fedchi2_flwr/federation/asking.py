@@ -261,14 +261,15 @@ class Inquiry:
         names = {site_id(name): name for name in self.terms.keepers}
         # A keeper gets all uploads with its first step, whichever that is.
         uploads_due = dict.fromkeys(self.terms.keepers, uploads)
-        self._evidence = []
+        latest: dict[StepName, list[Signed]] = {}
 
         def ask(step: KeeperStep, given: StepInput) -> dict[int, m.KeeperReply]:
             asked = step.asked(given.keepers)
             signers = [names[keeper] for keeper in asked]
-            evidence = {name: uploads_due.pop(name, []) + self._evidence for name in signers}
-            self._evidence = self._step(step.name, evidence)
-            replies = self._transcript.verified(self._evidence, signers, step.reply)
+            earlier = latest[step.after.name] if step.after else []
+            evidence = {name: uploads_due.pop(name, []) + earlier for name in signers}
+            latest[step.name] = self._step(step.name, evidence)
+            replies = self._transcript.verified(latest[step.name], signers, step.reply)
             return dict(zip(asked, replies, strict=True))
 
         checked, squares = open_sealed(current, total, self.terms.keeper_ids, ask)

@@ -60,7 +60,8 @@ class Keeping:
         """Take the next step. The first brings every site's upload, ahead of other evidence."""
         step = self.steps_left[0]
         total, evidence = self._total_and_rest(evidence)
-        given = StepInput(self._keepers, total, self._verified(evidence, step.after))
+        replies = self._verified(evidence, step.after)
+        given = StepInput(self._keepers, total, replies, self._progress.batch)
         instruction = step.build(given, self._progress.role)
         self._progress, reply = keeper.take(self._seal, self._progress, self._round, instruction)
         return reply

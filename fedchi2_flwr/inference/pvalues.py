@@ -113,7 +113,7 @@ class Measurement:
     statistic
         The statistic, without Yates' correction.
     resolution
-        A bound on the keepers' noise in the statistic, or None if it was not computed under seal.
+        A bound on the keepers' rounding of the statistic, or None if it was not sealed.
     """
 
     has_asymptotic_null: ClassVar[bool] = True
@@ -135,7 +135,7 @@ class Measurement:
 
     @property
     def tolerance(self) -> float:
-        """How near to `tested` a simulated value counts as a tie, given the keepers' noise."""
+        """How near to `tested` a simulated value counts as a tie, given the keepers' rounding."""
         return self.resolution or 0.0
 
     @property

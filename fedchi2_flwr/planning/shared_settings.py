@@ -122,7 +122,7 @@ ResolutionSetting = Annotated[
     study_wide.Resolution,
     Setting(
         Section.METHOD,
-        "The most that the keepers' noise moves a sealed statistic: 1e-9 to 1.",
+        "The most that the keepers' rounding moves a sealed statistic: 1e-9 to 1.",
         stray="ignored",
     ),
 ]

@@ -34,7 +34,7 @@ from fedchi2_flwr.errors import Fault, InputError, RecordsError
 
 # Modulo 2^64, signed numbers reach 2^63. The spare bit holds the clients' rounding.
 _SUM_BITS = 62
-# Modulo 2^128, they reach 2^127. The two spare bits hold rounding and the keepers' noise.
+# Modulo 2^128, they reach 2^127. The two spare bits hold the rounding of weights and outputs.
 _SQUARES_BITS = 125
 
 
@@ -55,7 +55,7 @@ class FixedPoint:
         """Encode vectors of length up to `norm`, whose sum is squared modulo 2^128.
 
         The sum has length at most 2^62, and rounding adds at most clients * sqrt(size) / 2,
-        which is below 2^40. The square stays below 2^125, which leaves room for the noise.
+        which is below 2^40. The square stays below 2^125, which leaves room to round it.
         """
         return cls(norm, _fraction_bits(_SUM_BITS, clients * norm))
 

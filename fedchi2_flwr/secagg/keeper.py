@@ -1,8 +1,9 @@
 """One keeper's way through the steps of `keeper_steps`, under either protocol.
 
 `take` maps a keeper's progress and an instruction to its new progress and a reply. A keeper takes
-each of its steps once and in order, with the same fellows in the same roles throughout. So the
-check for small counts cannot be skipped, and no total is opened twice.
+each of its steps once and in order, and nobody changes places during the check. So the
+check for small counts cannot be skipped, and no total is squared twice. The one step that can come
+again is `cut`, with a new partner in place of one who left.
 
 A keeper believes the values in its instructions. In a federation it has built them itself, from
 signed evidence. Under stock Flower, z and what passed the check are the server's word.
@@ -12,8 +13,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from fedchi2_flwr.errors import MessageError
-from fedchi2_flwr.secagg import range_check, squaring
-from fedchi2_flwr.secagg.keeper_steps import KeeperRole, KeeperStep, SealedWork, steps_of
+from fedchi2_flwr.secagg import range_check, rounding, squaring
+from fedchi2_flwr.secagg.keeper_steps import (
+    CUT,
+    RESOLVE,
+    KeeperRole,
+    KeeperStep,
+    SealedWork,
+    steps_of,
+)
 from fedchi2_flwr.secagg.range_check import Bits, Checkers, Suppression
 from fedchi2_flwr.secagg.sealing import MIN_KEEPERS, Seal
 from fedchi2_flwr.secagg.vectors import PLAIN_BYTES, Layout, Vectors
@@ -28,13 +36,15 @@ class KeeperProgress(Opaque, frozen=True):
     Attributes
     ----------
     role, keepers
-        Its own role, and the ids of a, b, c and the spares. Its first instruction fixes both.
+        Its own role, and the ids of a, b, c and the spares. Only a departure changes them.
     steps_taken
-        How many of its steps are behind it.
+        How many of the round's steps are behind it, whoever took them.
     share
         For a and b, the share of the values. For c, zeros in its place.
     verdicts
         One for each pass of the check so far, with a byte for each group.
+    step_bits, batch
+        Once it has squared: a byte for each output, and which of them are being rounded.
     """
 
     role: KeeperRole
@@ -42,6 +52,8 @@ class KeeperProgress(Opaque, frozen=True):
     steps_taken: int = 0
     share: bytes = b""
     verdicts: tuple[bytes, ...] = ()
+    step_bits: bytes = b""
+    batch: int = 0
 
     @property
     def checkers(self) -> Checkers:
@@ -51,8 +63,8 @@ class KeeperProgress(Opaque, frozen=True):
 
     def steps_left(self, work: SealedWork) -> list[KeeperStep]:
         """Return the steps that this keeper has yet to take, the next one first."""
-        own_steps = [step for step in steps_of(work) if self.role in step.takers]
-        return own_steps[self.steps_taken :]
+        ahead = steps_of(work)[self.steps_taken :]
+        return [step for step in ahead if step.is_taken_by(self.role, self.keepers)]
 
 
 def begin(me: int, keepers: Ids) -> KeeperProgress:
@@ -65,9 +77,7 @@ def take(
     seal: Seal, progress: KeeperProgress, work: SealedWork, instruction: m.KeeperInstruction
 ) -> tuple[KeeperProgress, m.KeeperReply]:
     """Take the keeper's next step, or raise MessageError if the instruction is for another."""
-    steps_left = progress.steps_left(work)
-    if not steps_left or not isinstance(instruction, steps_left[0].instruction):
-        raise MessageError(f"{type(instruction).__name__} is out of order")
+    step = _step_for(seal.me, progress, work, instruction)
     _check_list(seal.me, instruction.keepers)
     if not set(instruction.keepers) <= set(seal.dealers) <= seal.secrets.seeds.keys():
         raise MessageError("a keeper was asked to work with keepers that are not in the sum")
@@ -77,11 +87,35 @@ def take(
         raise MessageError("the keepers changed between two steps")
 
     reply: m.KeeperReply
-    if isinstance(instruction, m.Square):
-        reply = _square(seal, work, instruction)
+    if isinstance(instruction, m.Square | m.Cut | m.Resolve):
+        role = KeeperRole.of(seal.me, instruction.keepers)
+        progress = replace(progress, role=role, keepers=instruction.keepers)
+        progress, reply = _opening_step(seal, progress, work, instruction)
     else:
         progress, reply = _check_step(seal, progress, work, instruction)
-    return replace(progress, steps_taken=progress.steps_taken + 1), reply
+
+    steps = steps_of(work)
+    progress = replace(progress, steps_taken=steps.index(step) + 1)
+    next_batch = progress.batch + 1
+    if not progress.steps_left(work) and next_batch < rounding.batch_count(_step_bits(progress)):
+        progress = replace(progress, steps_taken=steps.index(CUT), batch=next_batch)
+    return progress, reply
+
+
+def _step_for(
+    me: int, progress: KeeperProgress, work: SealedWork, instruction: m.KeeperInstruction
+) -> KeeperStep:
+    """Return the step that an instruction stands for, if the keeper may take it now."""
+    due = next(iter(progress.steps_left(work)), None)
+    if isinstance(instruction, m.Cut):
+        pair = CUT.asked(instruction.keepers)
+        # Each pair cuts once, since its boxes have one key.
+        is_new_pair = pair != CUT.asked(progress.keepers)
+        if me in pair and (due is CUT or (due is RESOLVE and is_new_pair)):
+            return CUT
+    elif due and isinstance(instruction, due.instruction):
+        return due
+    raise MessageError(f"{type(instruction).__name__} is out of order")
 
 
 def _check_list(me: int, keepers: Ids) -> None:
@@ -150,13 +184,37 @@ def _judge(
     return replace(progress, verdicts=(*progress.verdicts, verdict)), reply
 
 
-def _square(seal: Seal, work: SealedWork, instruction: m.Square) -> m.SquareShares:
-    """The keeper derives the weights itself, so the server cannot choose what is opened."""
+def _opening_step(
+    seal: Seal,
+    progress: KeeperProgress,
+    work: SealedWork,
+    instruction: m.Square | m.Cut | m.Resolve,
+) -> tuple[KeeperProgress, m.KeeperReply]:
+    """Take one of the steps that open a statistic."""
+    if isinstance(instruction, m.Square):
+        return _square(seal, progress, work, instruction)
+    if isinstance(instruction, m.Cut):
+        return progress, rounding.cut(seal, instruction, _step_bits(progress), progress.batch)
+    if progress.role not in RESOLVE.takers:
+        return progress, m.Rounded(b"")
+    return progress, rounding.resolve(seal, instruction, _step_bits(progress), progress.batch)
+
+
+def _square(
+    seal: Seal, progress: KeeperProgress, work: SealedWork, instruction: m.Square
+) -> tuple[KeeperProgress, m.SquareShares]:
+    """The keeper derives the weights and steps itself, so the server cannot choose what opens."""
     total = Vectors.from_bytes(instruction.total, work.layout)
     checked_layout = Layout(len(instruction.checked) // PLAIN_BYTES)
     checked = Vectors.from_bytes(instruction.checked, checked_layout).plain
     forms = work.forms(total.plain.view(np.int64), checked.view(np.int64))
-    return squaring.shares(seal, instruction, total.sealed, forms)
+    step_bits = squaring.weighted_step_bits(forms).astype(np.uint8).tobytes()
+    reply = squaring.shares(seal, instruction, total.sealed, forms)
+    return replace(progress, step_bits=step_bits), reply
+
+
+def _step_bits(progress: KeeperProgress) -> rounding.StepBits:
+    return np.frombuffer(progress.step_bits, np.uint8).astype(np.int64)
 
 
 def _share(progress: KeeperProgress) -> Words:

@@ -1,7 +1,7 @@
 """The cryptographic primitives, all from `cryptography`, and the labels of derived keys.
 
 Two parties agree on a secret with X25519. Every key is derived from a secret with HKDF-SHA256,
-under a label that names its one use. The salt names the run, except for the two keys that outlast
+under a label that names its one use. The salt names the run, except for the keys that outlast
 one. A run's key then does one of three things: it locks a single message (ChaCha20-Poly1305),
 expands to a mask (AES-192 in counter mode), or tags values for comparison (AES-256).
 """
@@ -47,11 +47,15 @@ class Use(bytes, Enum):
     CHANNEL = b"channel"
     KEEPER_BOX = b"keeper-box"
     SEAL_MASK = b"seal-mask"
-    SEAL_NOISE = b"seal-noise"
+    SQUARE_MASK = b"square-mask"
     ZERO_SHARE = b"zero-share"
     CHECK_TAG = b"check-tag"
     CHECK_BOX = b"check-box"
     CHECK_PAD = b"check-pad"
+    ROUND_TAG = b"round-tag"
+    ROUND_PAD = b"round-pad"
+    ROUND_BOX = b"round-box"
+    ROUND_COVER = b"round-cover"
     # The calculator. All but the first are derived from a stage's key.
     STAGE = b"stage"
     STAGE_BOX = b"stage-box"
@@ -71,6 +75,7 @@ class Use(bytes, Enum):
     # Keys that outlast a run, in a federation file and in a site's noise. They can never change.
     ACCESS = b"access"
     BLUR = b"blur"
+    SKETCH_BLUR = b"sketch-blur"
 
 
 def session_salt(run_id: int, nonce: bytes) -> bytes:

@@ -24,7 +24,7 @@ No single keeper makes r_j, since it might drop out. Every other keeper *deals* 
 draws a seed, sends the seed to all keepers but j, and adds the seed's expansion to its own upload.
 So r_j is the sum of the parts of those dealers whose uploads arrived.
 
-`range_check` and `squaring` are what the keepers can then do with z, and
+`range_check`, `squaring` and `rounding` are what the keepers can then do with z, and
 `docs/internals/security.md` has the argument.
 """
 
@@ -151,6 +151,11 @@ class Seal:
         """Derive a key for this sum that only this keeper and `peer` have."""
         secret = self.secrets.channels[peer] + bound_to
         return derive(secret, self.secrets.salt, use, self.index, *numbers)
+
+    def key_without(self, keeper: int, use: Use, *numbers: int) -> bytes:
+        """Derive a key for this sum that every keeper has but that one, from its mask's seeds."""
+        seeds = [self.secrets.seeds[dealer][keeper] for dealer in self.dealers if dealer != keeper]
+        return derive(b"".join(seeds), self.secrets.salt, use, self.index, keeper, *numbers)
 
 
 def _part_key(secrets: KeeperSecrets, index: int, dealer: int, mask: int) -> bytes:

@@ -1,4 +1,4 @@
-"""Opening weighted sums of squares of a sealed total, such as χ², and not the total itself.
+"""Weighted sums of squares of a sealed total, such as χ², which are sealed in their turn.
 
 Theory of operation
 -------------------
@@ -14,35 +14,38 @@ For example, take v = 3, r_a = 4 and r_b = 1. The three terms are 49, -48 and 8,
 up to 9. Each keeper weights its terms and sums them, and adds two things before it replies:
 
 - A share of zero. It makes the reply uniformly random on its own, and cancels within the trio.
-- Noise. The exact result has about 120 bits, which would identify the table. One noise term goes
-  with each mask, so every keeper lacks one. Together they stay within half the resolution.
+- New masks, one for each keeper, which all know but that one. So the replies add up to a sealed
+  value z' just like z, which `rounding` opens.
 
 Every keeper answers at once for each trio that it is in. So any three replies are enough, and a
-keeper that leaves at the last moment costs no further exchange. All trios open the same noisy
-value, which shows nothing more and lets the server check them against each other.
+keeper that leaves at the last moment costs no further exchange. All trios give the same z', which
+lets the server check them against each other.
 """
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fedchi2_flwr.errors import MessageError
 from fedchi2_flwr.secagg import wide
-from fedchi2_flwr.secagg.primitives import Use, derive
-from fedchi2_flwr.secagg.sealing import MAX_KEEPERS, MIN_KEEPERS, KeepersLostError, Seal
+from fedchi2_flwr.secagg.primitives import Use
+from fedchi2_flwr.secagg.sealing import MIN_KEEPERS, KeepersLostError, Seal
 from fedchi2_flwr.secagg.vectors import Layout, Vectors, expand
 from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.wire import messages as m
 from fedchi2_flwr.wire.codec import Ids, encode
 
 Trio = tuple[int, int, int]
-# An output stays below 2^126. Five noise terms of this many bits still fit beside it.
-_MOST_NOISE_BITS = 123
+# An output stays below 2^126, so it does not wrap when it moves by a step of this many bits.
+_MOST_STEP_BITS = 124
+# A step is at most this share of the resolution, so its middle is within a fifth of it.
+_WIDEST_STEP = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +59,8 @@ class Form:
         value. There is an output for each weighting and each segment.
     starts
         Where each segment begins.
-    noise_bits
-        For each output, how wide its noise is: each keeper's term is uniform on 2^bits integers.
+    step_bits
+        For each output, how coarsely it is opened: in steps of 2^bits.
     offset
         Where the form's values begin among the sealed values of the sum.
     prepare, length
@@ -68,7 +71,7 @@ class Form:
 
     weights: Words
     starts: NDArray[np.int64]
-    noise_bits: NDArray[np.int64]
+    step_bits: NDArray[np.int64]
     offset: int = 0
     prepare: Callable[[Words], Words] | None = None
     length: int = 0
@@ -77,7 +80,13 @@ class Form:
     @property
     def outputs(self) -> int:
         """How many numbers the form opens."""
-        return len(self.noise_bits)
+        return len(self.step_bits)
+
+    @cached_property
+    def is_weighted(self) -> NDArray[np.bool_]:
+        """For each output, whether it has a weight. Otherwise it is 0, and needs no keeper."""
+        has_weight = (self.weights[0] | self.weights[1]) != 0
+        return np.logical_or.reduceat(has_weight, self.starts, axis=-1).ravel()
 
     def values(self, sealed: Words, is_total: bool) -> Words:
         """Return what is squared, from the sealed total or from one of its masks.
@@ -93,38 +102,71 @@ class Form:
         return values
 
 
-def noise_bits(resolution_in_units: NDArray[np.float64]) -> NDArray[np.int64]:
-    """Return the widest noise for which all keepers' terms together are within half a resolution.
+def step_bits(resolution_in_units: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Return the widest step that is a power of two, and at most 0.4 times the resolution.
 
-    Each term lies within 2^(bits - 1) of zero, so 2^bits may be a fifth of the resolution. With a
-    resolution of 1,000 units, a fifth is 200, and the answer is 7 bits.
+    With a resolution of 1,000 units, that is 256, and the answer is 8 bits.
     """
-    _, exponents = np.frexp(resolution_in_units / MAX_KEEPERS)
+    _, exponents = np.frexp(resolution_in_units * _WIDEST_STEP)
     bits = exponents.astype(np.int64) - 1
-    if bits.min() < 1 or bits.max() > _MOST_NOISE_BITS:
+    if bits.min() < 2 or bits.max() > _MOST_STEP_BITS:
         raise MessageError("the resolution does not fit the precision of the sealed sum")
     return bits
 
 
+def zero_if_near(statistics: ArrayLike, resolution: ArrayLike) -> NDArray[np.float64]:
+    """Report as 0 each statistic that may be 0, given that it is the middle of a step.
+
+    Such a one is truly at most 0.4 times the resolution, and the weights add at most a tenth.
+
+    >>> zero_if_near([-1e-5, 1e-5, 3e-5], resolution=1e-4).tolist()
+    [0.0, 0.0, 3e-05]
+    """
+    values = np.asarray(statistics, float)
+    return np.where(values <= np.multiply(resolution, _WIDEST_STEP / 2), 0.0, values)
+
+
+def weighted_step_bits(forms: Sequence[Form]) -> NDArray[np.int64]:
+    """Return the steps of those outputs that the keepers work on, which are the weighted ones."""
+    return np.concatenate([form.step_bits[form.is_weighted] for form in forms])
+
+
+def by_form(forms: Sequence[Form], opened: NDArray[Any]) -> list[NDArray[Any]]:
+    """Return all of each form's outputs, given the weighted ones."""
+    is_weighted = np.concatenate([form.is_weighted for form in forms])
+    outputs = np.zeros(len(is_weighted), object)
+    outputs[is_weighted] = opened
+    *ends, _ = np.cumsum([form.outputs for form in forms]).tolist()
+    return np.split(outputs, ends)
+
+
 def shares(seal: Seal, request: m.Square, z: Words, forms: Sequence[Form]) -> m.SquareShares:
-    """Return a keeper's share of every form's outputs, once for each trio that it is in."""
-    bits = np.concatenate([form.noise_bits for form in forms])
-    noise = {keeper: _noise(seal, keeper, bits) for keeper in seal.secrets.channels}
+    """Return a keeper's share of the sealed outputs z', once for each trio that it is in."""
+    outputs = len(weighted_step_bits(forms))
     terms = _terms(seal, z, forms, request.keepers)
     view = _view(seal, request)
+
+    @cache
+    def mask(keeper: int) -> Words:
+        return output_mask(seal, keeper, outputs)
 
     by_trio = []
     for trio in _trios(request.keepers, seal.me):
         share = terms[trio].copy()
-        for keeper in _noise_due(seal, trio):
-            wide.add_to(share, noise[keeper])
-        wide.add_to(share, _share_of_zero(seal, trio, view, len(bits)))
+        for keeper in _masks_due(seal, trio):
+            wide.add_to(share, mask(keeper))
+        wide.add_to(share, _share_of_zero(seal, trio, view, outputs))
         by_trio.append(share)
-    return _reply(np.concatenate(by_trio, axis=1))
+    return m.SquareShares(wide.to_bytes(np.concatenate(by_trio, axis=1)))
 
 
-def combine(asked: Ids, replies: Mapping[int, m.SquareShares], outputs: int) -> NDArray[Any]:
-    """Return the outputs as Python integers, from the replies of at least three keepers."""
+def output_mask(seal: Seal, keeper: int, outputs: int) -> Words:
+    """Return the mask on the outputs that `keeper` lacks. It has the seeds of r_keeper."""
+    return expand([seal.key_without(keeper, Use.SQUARE_MASK)], outputs)
+
+
+def combine(asked: Ids, replies: Mapping[int, m.SquareShares], outputs: int) -> Words:
+    """Return the sealed outputs z', from the replies of at least three keepers."""
     if len(replies) < MIN_KEEPERS:
         raise KeepersLostError.leaving(len(replies))
     totals = {trio: wide.zeros(outputs) for trio in combinations(sorted(replies), 3)}
@@ -138,19 +180,15 @@ def combine(asked: Ids, replies: Mapping[int, m.SquareShares], outputs: int) -> 
     first, *others = totals.values()
     if any(not np.array_equal(first, other) for other in others):
         raise MessageError("the keepers' answers contradict each other")
-    return wide.to_integers(first)
+    return first
 
 
 def shares_in_clear(forms: Sequence[Form], values: Words) -> list[m.SquareShares]:
-    """Return three replies that add up to the outputs without noise, for values that are known."""
+    """Return three replies that add up to the outputs without masks, for values that are known."""
     own = _prepared(forms, values, is_total=True)
     (outputs,) = _weighted(forms, own, [own])
-    nothing = _reply(np.zeros_like(outputs))
-    return [_reply(outputs), nothing, nothing]
-
-
-def _reply(values: Words) -> m.SquareShares:
-    return m.SquareShares(Vectors(np.zeros(0, np.uint64), values).to_bytes())
+    nothing = m.SquareShares(bytes(outputs.nbytes))
+    return [m.SquareShares(wide.to_bytes(outputs)), nothing, nothing]
 
 
 def _trios(keepers: Ids, member: int) -> list[Trio]:
@@ -190,7 +228,7 @@ def _terms(seal: Seal, z: Words, forms: Sequence[Form], keepers: Ids) -> dict[Tr
         for b, product in zip(between, products, strict=False):
             terms[a, b, me] = wide.add_to(product.copy(), product)
         if higher:
-            negated = wide.subtract_from(np.zeros_like(products[-1]), products[-1])
+            negated = wide.negated(products[-1])
             terms |= {(a, me, c): negated for c in higher}
     return terms
 
@@ -202,10 +240,10 @@ def _prepared(forms: Sequence[Form], sealed: Words, is_total: bool) -> Words:
 
 
 def _weighted(forms: Sequence[Form], x: Words, partners: Sequence[Words]) -> list[Words]:
-    """Return every form's sums of w * x * y for each partner y, all laid out as in `_prepared`."""
+    """Return the weighted outputs' sums of w * x * y for each y, given `_prepared` values."""
     if not partners:
         return []
-    by_form = []
+    outputs = []
     offset = 0
     for form in forms:
         *weightings, length = form.weights.shape
@@ -222,23 +260,13 @@ def _weighted(forms: Sequence[Form], x: Words, partners: Sequence[Words]) -> lis
             for own_sums, y in zip(sums, partners, strict=True):
                 products = wide.inner_products(weighted, y[:, stretch], starts)
                 wide.add_to(own_sums[..., segments], products)
-        by_form.append(sums.reshape(len(partners), 2, -1))
+        outputs.append(sums.reshape(len(partners), 2, -1)[..., form.is_weighted])
         offset += length
-    return list(np.concatenate(by_form, axis=2))
+    return list(np.concatenate(outputs, axis=2))
 
 
-def _noise(seal: Seal, keeper: int, bits: NDArray[np.int64]) -> Words:
-    """Return the noise that goes with r_keeper. It has the same seeds, which that keeper lacks."""
-    secrets = seal.secrets
-    seeds = [secrets.seeds[dealer][keeper] for dealer in seal.dealers if dealer != keeper]
-    key = derive(b"".join(seeds), secrets.salt, Use.SEAL_NOISE, seal.index, keeper)
-    uniform = wide.to_integers(expand([key], len(bits)))
-    # The integers are signed, so their top bits are uniform around zero.
-    return wide.from_integers(uniform >> (128 - bits).astype(object))
-
-
-def _noise_due(seal: Seal, trio: Trio) -> list[int]:
-    """Say whose noise the keeper adds. In every trio, each keeper's is added exactly once."""
+def _masks_due(seal: Seal, trio: Trio) -> list[int]:
+    """Say whose output mask the keeper adds. In every trio, each keeper's is added exactly once."""
     a, b, _ = trio
     if seal.me == a:
         return [b]

@@ -70,7 +70,7 @@ class ClientStage(Enum):
     KEPT = 6
 
 
-_KEEPER_MOVES = (m.Tag, m.Judge, m.Unseal, m.Square)
+_KEEPER_MOVES = (m.Tag, m.Judge, m.Unseal, m.Square, m.Cut, m.Resolve)
 LEGAL_MOVES: dict[ClientStage, tuple[type, ...]] = {
     ClientStage.KEYS_SENT: (m.Peers,),
     ClientStage.SHARED: (m.Collect,),

@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 
 Words = NDArray[np.uint64]
 
+BITS = 128
 # Arithmetic on this many values at a time stays in the cache, and reuses its memory.
 BLOCK = 8192
 
@@ -64,6 +65,11 @@ def to_integers(a: Words) -> NDArray[Any]:
     return integers
 
 
+def to_bytes(a: Words) -> bytes:
+    """Return little-endian words: all the low ones, and then all the high ones."""
+    return a.astype("<u8").tobytes()
+
+
 def add_to(a: Words, b: Words) -> Words:
     """Add `b` to `a` in place. They must not share memory."""
     a += b
@@ -79,6 +85,11 @@ def subtract_from(a: Words, b: Words) -> Words:
     a[1] -= borrow
     a -= b
     return a
+
+
+def negated(a: Words) -> Words:
+    """Return minus `a`."""
+    return subtract_from(np.zeros_like(a), a)
 
 
 def accumulate(a: Words, terms: Iterable[Words], subtract: bool = False) -> None:

@@ -31,6 +31,7 @@ from msgspec import structs
 from fedchi2_flwr.errors import Fault, RecordsError, SiteError
 from fedchi2_flwr.notices import worded
 from fedchi2_flwr.releases import data_checks
+from fedchi2_flwr.releases.catalog import SealedSketch
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.protections.noisy.budget import Budget
 from fedchi2_flwr.releases.release import Kind, Release
@@ -260,7 +261,10 @@ class Gate:
                 tell(worded(notice))
 
         # The blur comes from a lasting secret, so that repeating a study does not average it away.
-        blurs = any(release.kind is Kind.PER_SITE_SUMS for release in current.releases)
+        blurs = any(
+            release.kind is Kind.PER_SITE_SUMS or isinstance(release, SealedSketch)
+            for release in current.releases
+        )
         secret = node.secret() if blurs else None
         return Permit(current, node.own_columns, secret, noticed, node.virtual)
 

@@ -43,6 +43,8 @@ _RELEASED = {
     m.Verdict: "keeper's verdict",
     m.Unsealed: "keeper's share of what passed",
     m.SquareShares: "keeper's terms",
+    m.Lookup: "keeper's lookup",
+    m.Rounded: "keeper's rounding",
 }
 
 

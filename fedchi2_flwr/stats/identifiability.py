@@ -21,7 +21,7 @@ from fedchi2_flwr.stats.tables import Counts, Reals, expected_counts, meets_coch
 # The estimates are rough, so a thousand counts as few.
 _LOG_FEW = math.log(1000)
 _FEW_STRAYS = 20
-# Against the server and one keeper, a single mask's noise is left: a tenth of the resolution.
+# The middle of the narrowest step is within a tenth of the resolution of the statistic.
 _PRECISION = 0.1
 
 

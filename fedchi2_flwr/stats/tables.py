@@ -99,7 +99,7 @@ def yates(statistic: float, expected: Reals) -> float:
 
 
 def nearest_attainable(statistic: float, expected: Reals) -> float:
-    """Remove the keepers' noise from a statistic with one degree of freedom.
+    """Undo the keepers' rounding of a statistic with one degree of freedom.
 
     The statistic is (v - E)² Σ 1/E for the first cell, and v is a whole number. So only separate
     values can occur. This uses nothing but what the server already knows.

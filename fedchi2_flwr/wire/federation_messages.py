@@ -21,7 +21,9 @@ from fedchi2_flwr.wire.codec import Count, Key, Opaque
 from fedchi2_flwr.wire.messages import Calculated, Close, KeeperReply, Reason, Refused
 
 Purpose = Literal["run", "status"]
-StepName = Literal["collect", "tag", "judge", "unseal", "square", "calculate", "close"]
+StepName = Literal[
+    "collect", "tag", "judge", "unseal", "square", "cut", "resolve", "calculate", "close"
+]
 
 _SECONDS_IN_A_DAY = 86_400
 

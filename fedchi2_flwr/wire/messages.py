@@ -6,7 +6,8 @@ The server sends an instruction, and a client answers it with one reply:
     Collect -> Masked, Unmask -> Revealed   for each sum
     Tag -> Tags, Judge -> Verdict,          keepers only, to check for small counts
     Unseal -> Unsealed
-    Square -> SquareShares                  keepers only, to open a statistic
+    Square -> SquareShares,                 keepers only, to open a statistic
+    Cut -> Lookup, Resolve -> Rounded
     Calculate -> Calculated                 three keepers, in each exchange of a calculation
 
 A client may answer anything with `Refused`. A federation uses the keepers' replies too, but there
@@ -237,6 +238,32 @@ class SquareShares(Opaque, frozen=True, tag="square-shares"):
     values: bytes
 
 
+class Cut(Opaque, frozen=True, tag="cut"):
+    """Ask the first two `keepers` to begin rounding `z`, a batch of the sealed sums of squares."""
+
+    keepers: Ids
+    z: bytes
+
+
+class Lookup(Opaque, frozen=True, tag="lookup"):
+    """One side of the lookups that round the sums of squares, in a box for the other keepers."""
+
+    box: bytes
+
+
+class Resolve(Opaque, frozen=True, tag="resolve"):
+    """Ask a keeper to match the `lookups` of the first two `keepers`. Those two get empty ones."""
+
+    keepers: Ids
+    lookups: tuple[bytes, bytes]
+
+
+class Rounded(Opaque, frozen=True, tag="rounded"):
+    """The rounded sums of squares, under a cover that the server can take off."""
+
+    values: bytes
+
+
 class Calculate(Opaque, frozen=True, tag="calculate"):
     """Ask one of the `keepers` a, b and c for its next exchange of a calculation.
 
@@ -273,8 +300,8 @@ class Refused(Opaque, frozen=True, tag="refused"):
     reason: Reason
 
 
-KeeperInstruction = Tag | Judge | Unseal | Square
-KeeperReply = Tags | Verdict | Unsealed | SquareShares
+KeeperInstruction = Tag | Judge | Unseal | Square | Cut | Resolve
+KeeperReply = Tags | Verdict | Unsealed | SquareShares | Lookup | Rounded
 
 Instruction = Setup | Peers | Collect | Unmask | KeeperInstruction | Calculate | Close
 Reply = Keys | Boxes | Masked | Revealed | KeeperReply | Calculated | Close | Refused

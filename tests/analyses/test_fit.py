@@ -35,7 +35,7 @@ def test_many_distributions_equal_scipy_on_the_finishers(levels, mean, seed):
     pooled = counts[1:].sum(axis=0)
     expected = [stats.chisquare(pooled, pooled.sum() * row).statistic for row in shares]
     assert result.statistics == pytest.approx(expected, abs=1e-4, rel=1e-12)
-    assert result.exchanges == 5
+    assert result.exchanges == 7
     assert "Many statistics on one histogram" in result.disclosure
 
 

@@ -98,7 +98,7 @@ def test_the_sixteen_real_pairs(public_data, name):
 
 
 @pytest.mark.parametrize(
-    ("method", "exchanges"), [("table", 4), ("exact", 5), ("paper", 6), ("sketch", 7)]
+    ("method", "exchanges"), [("table", 4), ("exact", 7), ("paper", 6), ("sketch", 9)]
 )
 def test_exchange_counts_and_agreement_with_a_plain_sum(method, exchanges):
     tables = random_tables(8, (6, 7))
@@ -116,7 +116,7 @@ def test_auto_is_exact_within_the_upload_budget_and_sketches_above_it():
     assert chi2_contingency(random_tables(3), upload_budget=300).method == "sketch"
 
 
-@pytest.mark.parametrize(("method", "exchanges"), [("paper", 4), ("sketch", 5)])
+@pytest.mark.parametrize(("method", "exchanges"), [("paper", 4), ("sketch", 7)])
 def test_known_marginals_skip_the_first_round(method, exchanges):
     tables = random_tables(4)
     marginals = tables.sum(axis=(0, 2)), tables.sum(axis=(0, 1))

@@ -42,7 +42,7 @@ def centralized(x, y, correction=True):
     return scipy_test(pd.crosstab(FRAME[x], FRAME[y]), correction)
 
 
-@pytest.mark.parametrize(("method", "exchanges"), [("exact", 5), ("table", 4), ("sketch", 7)])
+@pytest.mark.parametrize(("method", "exchanges"), [("exact", 7), ("table", 4), ("sketch", 9)])
 def test_a_batch_takes_the_exchanges_of_one_test(method, exchanges):
     stacks = random_tables(4, (300, 3, 4))
     stacks[:, 7, 1:], stacks[:, 8], stacks[:, 9, 0] = 0, 0, 0
@@ -94,7 +94,7 @@ def test_screening_all_pairs_of_the_columns_that_can_be_tested():
     pairs = list(combinations(FRAME.columns[1:], 2))
     assert [test.name for test in result.tests] == [f"{x} × {y}" for x, y in pairs]
     assert result.statistics == pytest.approx([centralized(*p).statistic for p in pairs], abs=1e-4)
-    assert result.exchanges == 7
+    assert result.exchanges == 9
     assert "Left out 'id'" in result.warnings[0]
 
 

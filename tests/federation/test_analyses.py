@@ -22,12 +22,12 @@ def sites():
 @pytest.mark.parametrize(
     ("settings", "exchanges"),
     [
-        ({}, 3),
-        ({"variables": {}}, 4),
+        ({}, 5),
+        ({"variables": {}}, 6),
         ({"method": "table"}, 2),
-        ({"method": "sketch"}, 4),
-        ({"method": "sketch", "variables": {}}, 5),
-        ({"min_cell": 5}, 8),
+        ({"method": "sketch"}, 6),
+        ({"method": "sketch", "variables": {}}, 7),
+        ({"min_cell": 5}, 10),
         ({"min_cell": 5, "method": "table"}, 7),
     ],
 )

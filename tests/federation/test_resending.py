@@ -158,7 +158,8 @@ def test_a_stranger_neither_ends_a_run_nor_fills_the_log(sites, clock, monkeypat
     assert (counted["refused"], counted["foreign"], len(told)) == (2, 1, 7)
     time.sleep(60)
     responder.note_foreign("train", 1)
-    assert sites.log("Aarau")[-1]["omitted"] == 30 * result.exchanges - 5
+    # Aarau is keeper a, and has no part in the last exchange.
+    assert sites.log("Aarau")[-1]["omitted"] == 30 * (result.exchanges - 1) - 5
 
 
 def test_an_analyst_over_the_limit_waits_and_slows_nobody_else(sites, clock, monkeypatch):

@@ -37,7 +37,7 @@ def centralized(files):
 def run_whole_and_with_a_node_killed(flower, files):
     whole = json_of(fedchi2(*STUDY, "--clients", 4, environment=flower.environment))
     assert (whole["statistic"], whole["n"]) == pytest.approx(centralized(files), abs=1e-4)
-    assert (whole["method"], whole["exchanges"], whole["clients_finished"]) == ("exact", 7, 4)
+    assert (whole["method"], whole["exchanges"], whole["clients_finished"]) == ("exact", 9, 4)
 
     command = [
         Path(sys.executable).with_name("fedchi2"),

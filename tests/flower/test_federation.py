@@ -114,7 +114,7 @@ def federation(servers):
 def assert_answers(federation):
     result = federation.run(**STUDY)
     assert result.statistic == pytest.approx(scipy_statistic(FILES, *VARIABLES)[0], abs=1e-4)
-    assert (result.exchanges, result.sites) == (3, tuple(path.stem for path in FILES))
+    assert (result.exchanges, result.sites) == (5, tuple(path.stem for path in FILES))
 
 
 def test_four_hospitals_go_from_nothing_to_an_approved_result(public_data, tmp_path, cli):

@@ -63,6 +63,8 @@ def strategy_from_file():
     stages = []
     strategy = api.FedChi2Strategy("studies/arrays.toml", progress=stages.append)
     strategy.start(grid_of(TABLES))
+    # The release ended before these two exchanges.
+    stages = [stage for stage in stages if stage.stage not in ("cut", "resolve")]
     federation = ("clients", "min_clients", "max_dropout", "colluding", "allow_refusals", "timeout")
     return {
         "result": strategy.result.to_dict(),

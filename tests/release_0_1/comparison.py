@@ -30,7 +30,7 @@ CORRECTIONS = {
 # How a line begins that the disclosure has gained, because runs now open or say more.
 ADDED_LINES = ("From the checks on the data it learned", "The keepers were nodes")
 
-_PROSE = {"warnings", "disclosure", "exchanges"}
+_PROSE = {"warnings", "disclosure"}
 # The wire protocol may change.
 _TRAFFIC = {"bytes_up", "bytes_down"}
 # A sketch that keeps everything passed for exact even after dropouts.
@@ -39,8 +39,13 @@ _RESOLUTION = 1e-4
 _FROM_STATISTIC = {"pvalue", "pvalue_asymptotic", "pvalue_adjusted", "cramers_v", "interval"}
 
 
+def same_exchanges(old, new):
+    """A sealed statistic now takes two more, in which the keepers round it."""
+    return new in (old, old + 2)
+
+
 def same_account(old, new):
-    """Compare what a run says of itself: a warning, the disclosure or the count of exchanges."""
+    """Compare what a run says of itself: a warning, or the disclosure."""
     if isinstance(old, str):
         for released, corrected in CORRECTIONS.items():
             old = old.replace(released, corrected)
@@ -91,6 +96,8 @@ def differences(old, new, close=within_keepers_noise, random=()):
             yield f"{place}: {old!r} became {new!r}"
 
     def same(key, old, new):
+        if key == "exchanges":
+            return same_exchanges(old, new)
         if key in _PROSE:
             return same_account(old, new)
         return close(key, old, new) if isinstance(old, float) else old == new

@@ -143,7 +143,7 @@ def test_a_large_table_is_tested_whole_unless_a_small_cell_could_show():
     )
 
 
-@pytest.mark.parametrize(("method", "exchanges"), [("table", 9), ("exact", 10)])
+@pytest.mark.parametrize(("method", "exchanges"), [("table", 9), ("exact", 12)])
 def test_thousands_of_tables_take_the_exchanges_of_one(method, exchanges):
     stacks = random_tables(5, (2000, 3, 2), mean=2)
     settings = {"method": method, "min_cell": 5, "pvalue": "asymptotic", "dropped": [0]}

@@ -31,11 +31,6 @@ def run(mods=(), method="exact", keepers=KEEPERS, tables=TABLES):
     return grid, strategy
 
 
-def opened(grid):
-    asked = grid.steps(m.Square)[0][1].keepers
-    return squaring.combine(asked, dict(grid.steps(m.SquareShares)), 1)[0]
-
-
 def strip_masks(grid, coalition):
     """Play the server with some keepers: remove from z every part that their seeds give."""
     z = Vectors.from_bytes(
@@ -70,25 +65,18 @@ def test_the_server_with_any_one_keeper_lacks_a_mask(lost):
     assert list(wide.to_integers(rest)) == list(np.delete(TABLES, lost, axis=0).sum(axis=0).ravel())
 
 
-def test_the_low_bits_of_the_opened_value_differ_between_runs():
-    values = []
-    for _ in range(24):
-        grid, strategy = run(tables=TABLES[:5])
-        result = strategy.start(grid)
-        assert abs(result.statistic - scipy_test(TABLES[:5].sum(axis=0)).statistic) < 1e-4
-        values.append(opened(grid))
-    assert all(len({value >> bit & 0xFF for value in values}) > 8 for bit in range(0, 80, 8))
-
-
 def test_a_keepers_reply_is_hidden_by_a_share_of_zero():
     grid, strategy = run()
     strategy.start(grid)
     keeper = grid.states[0].keeper
     request = grid.steps(m.Square)[0][1]
-    # With zero weights and the narrowest noise, nothing else can make a reply large.
-    form = squaring.Form(np.zeros((2, 1, 400), np.uint64), np.arange(400), np.ones(400, np.int64))
-    reply = squaring.shares(sealing.Seal(keeper, 0, KEEPERS), request, wide.zeros(400), [form])
-    assert stats.kstest(np.frombuffer(reply.values, "<u8") / 2**64, "uniform").pvalue > 1e-9
+    form = squaring.Form(np.ones((2, 1, 400), np.uint64), np.arange(400), np.ones(400, np.int64))
+    seal = sealing.Seal(keeper, 0, KEEPERS)
+    reply = squaring.shares(seal, request, wide.zeros(400), [form])
+    # Keeper 0 has the same term in all six trios, and the same mask too in the first three.
+    shares = Vectors.from_bytes(reply.values, Layout(0, 6 * 400)).sealed
+    difference = wide.subtract_from(shares[:, :400].copy(), shares[:, 400:800])
+    assert stats.kstest(difference.ravel() / 2**64, "uniform").pvalue > 1e-9
 
 
 @pytest.mark.parametrize("stage", ["Setup", "Peers", "Collect", "Unmask", "Square"])
@@ -98,10 +86,10 @@ def test_any_three_keepers_finish(stage, lost):
     included = TABLES if stage in ("Unmask", "Square") else np.delete(TABLES, lost, axis=0)
     result = strategy.start(grid)
     assert result.statistic == pytest.approx(scipy_test(included.sum(axis=0)).statistic, abs=1e-4)
-    assert result.exchanges == 5
+    assert result.exchanges == 7
 
 
-@pytest.mark.parametrize(("method", "exchanges", "sums"), [("exact", 8, 1), ("sketch", 10, 2)])
+@pytest.mark.parametrize(("method", "exchanges", "sums"), [("exact", 10, 1), ("sketch", 12, 2)])
 def test_too_few_keepers_in_the_sum_repeat_it_with_fresh_keys(method, exchanges, sums):
     leaving = {}
 

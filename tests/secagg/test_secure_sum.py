@@ -168,8 +168,8 @@ MAY_FOLLOW = {
     "KEYS_SENT": {"Peers"},
     "SHARED": {"Collect"},
     "MASKED": {"Unmask"},
-    "UNMASKED": {"Collect", "Tag", "Judge", "Unseal", "Square"},
-    "KEEPING": {"Tag", "Judge", "Unseal", "Square"},
+    "UNMASKED": {"Collect", "Tag", "Judge", "Unseal", "Square", "Cut", "Resolve"},
+    "KEEPING": {"Tag", "Judge", "Unseal", "Square", "Cut", "Resolve"},
     "KEPT": {"Collect"},
 }
 
@@ -185,6 +185,8 @@ def test_every_out_of_order_message_is_refused(stage):
         m.Judge: lambda: sum_client.keep(state, m.Judge((0, 1, 2), (b"", b"")), None),
         m.Unseal: lambda: sum_client.keep(state, m.Unseal((0, 1, 2), b""), None),
         m.Square: lambda: sum_client.keep(state, m.Square((0, 1, 2), b""), None),
+        m.Cut: lambda: sum_client.keep(state, m.Cut((0, 1, 2), b""), None),
+        m.Resolve: lambda: sum_client.keep(state, m.Resolve((0, 1, 2), (b"", b"")), None),
     }
     for kind, move in moves.items():
         # Every one of these messages is refused, but a legal one for what it holds.

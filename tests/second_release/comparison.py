@@ -139,6 +139,8 @@ def differences(old, new, close=within_keepers_noise, random=()):
             yield f"{place}: {old!r} became {new!r}"
 
     def same(key, old, new):
+        if key == "exchanges":
+            return first_release.same_exchanges(old, new)
         if isinstance(old, str):
             return corrected(old) == corrected(new)
         if isinstance(old, float):

@@ -27,7 +27,7 @@ def test_the_quick_reproduction_writes_its_numbers_and_figures(
     assert numbers["discoveries"]["strong"]["decisions that differ"] == 0
     assert (
         max(numbers["accuracy"]["by_encoding_size"]["data"]["linear"]["error"]["exact, 0% lost"])
-        < 1e-9
+        < 1e-7
     )
     assert bool(numbers["privacy"]["pairs"]) == with_data
     assert len(list(Path().glob("*.png"))) == 11

@@ -312,12 +312,13 @@ def test_the_papers_sketch_depends_on_the_pooled_table_alone():
     assert np.array_equal(first, second)
 
 
-def test_nor_do_two_keepers_get_the_rounding_errors_of_a_sketch():
-    # Without masks, the statistic is a function of exactly what two keepers would see.
+def test_nor_do_two_keepers_get_the_rounding_errors_of_a_sketch(monkeypatch):
+    # Without masks, the sealed total is exactly what two keepers would see.
+    seen = totals_seen(monkeypatch)
     options = {"method": "sketch", "seed": 0, "encoding_size": 5}
-    statistics = {run_unmasked(TABLES[:3], **options).statistic for _ in range(5)}
-    assert len(statistics) == 5
-    assert np.ptp(list(statistics)) < 1e-5
+    statistics = [run_unmasked(TABLES[:3], **options).statistic for _ in range(5)]
+    assert len({total.sealed.tobytes() for total in seen if total.squares}) == 5
+    assert np.ptp(statistics) < 1e-4
 
 
 @only_on(StockFormat1, Stock, because=NEEDS_ALL_SITES)

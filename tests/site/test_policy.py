@@ -27,11 +27,13 @@ def test_a_site_logs_what_it_was_asked_and_released(deploy):
     if sites.has_approvals:
         # No site can leave a federation's sum, so the upload itself is the answer.
         each_sum = ["answered", "masked values"]
-        first, last = ["received", "Plan"], "keeper's square"
+        first, last = ["received", "Plan"], ["keeper's square", "keeper's cut"]
     else:
         each_sum = ["masked values", "answered", "shares"]
-        first, last = ["Plan"], "keeper's terms"
-    assert steps == [*first, "Discovery", *each_sum, "SealedCells", *each_sum, last]
+        # The roles are drawn, and only a and b make a lookup.
+        steps = [step for step in steps if step != "keeper's lookup"]
+        first, last = ["Plan"], ["keeper's terms", "keeper's rounding"]
+    assert steps == [*first, "Discovery", *each_sum, "SealedCells", *each_sum, *last]
     assert [entry["columns"] for entry in sites.log(0, "asked")] == [["x", "y"]] * 3
     before = sites.log_path(0).read_bytes()
     sites.run()

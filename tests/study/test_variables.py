@@ -109,7 +109,7 @@ def test_a_study_file_declares_levels_aliases_and_edges():
         ("Female", "Male"),
         ("< 40", "[40, 60)", "≥ 60"),
     ]
-    assert result.exchanges == 5
+    assert result.exchanges == 7
 
 
 def test_aliases_also_work_with_discovery():

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedchi2_flwr.releases.rounds import OFFERS, Request, Round
-from fedchi2_flwr.secagg import range_check, squaring
+from fedchi2_flwr.secagg import range_check, squaring, wide
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.site.counting import ArraySource
 from fedchi2_flwr.wire import codec
@@ -72,7 +72,7 @@ def _case(about, release, counts, fields):
 
 
 def kept_in_clear(current, values):
-    """Return what the keepers would find and open of a round's pooled values, without noise."""
+    """Return what the keepers would find and open of a round's pooled values, before rounding."""
     plain = values.plain.view(np.int64)
     low_words = values.sealed[0]
     case = {}
@@ -87,7 +87,8 @@ def kept_in_clear(current, values):
     if current.has_squares:
         (form,) = current.forms(plain, checked)
         reply, *_ = squaring.shares_in_clear([form], values.sealed)
-        low, high = Vectors.from_bytes(reply.values, Layout(0, form.outputs)).sealed.tolist()
+        weighted = Vectors.from_bytes(reply.values, Layout(0, int(form.is_weighted.sum()))).sealed
+        (outputs,) = squaring.by_form([form], wide.to_integers(weighted))
         case["forms"] = [described(form)]
-        case["outputs"] = [str(a + (b << 64)) for a, b in zip(low, high, strict=True)]
+        case["outputs"] = [str(output % 2**128) for output in outputs]
     return case

@@ -25,12 +25,12 @@ from fedchi2_flwr.stats.tables import Counts
 OUTPUTS = 4
 # The binary places of 1 / R.
 _RATIO_BITS = 46
-# The noise on Σ r / R is sized by this many records of the rarest level.
+# The resolution of Σ r / R is at least this many records of the rarest level.
 _RECORDS_BLURRED = 6
 
 
 class DriftSums(NamedTuple):
-    """Σ r² / R and Σ r / R of the rows or of the columns, each as large as the noise allows."""
+    """Σ r² / R and Σ r / R of the rows or of the columns, each as large as rounding allows."""
 
     squares: float
     ratios: float
@@ -70,7 +70,7 @@ def form(marginals: Sequence[Margins], records: Counts) -> squaring.Form:
     return squaring.Form(
         weights=wide.from_integers(np.array([weights], object)),
         starts=np.array(starts),
-        noise_bits=squaring.noise_bits(np.array(resolutions)),
+        step_bits=squaring.step_bits(np.array(resolutions)),
     )
 
 
@@ -89,7 +89,7 @@ def _upper_bounds(totals: Counts, records: int, squares: int, squared_ratios: in
     for_squares, for_ratios = _resolutions(totals, records)
     return DriftSums(
         squares / (1 << _weight_bits(totals)) + for_squares / 2,
-        # The noise is a sum of five, which seldom goes this far.
+        # The middle of a step is off by at most a fifth of the resolution.
         math.sqrt(max(squared_ratios / 4**_RATIO_BITS + for_ratios / 4, 0)),
     )
 

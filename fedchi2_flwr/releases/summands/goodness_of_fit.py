@@ -55,7 +55,7 @@ class FitValues(Decoded, frozen=True):
 
     records: int
     statistics: Sequence[float]
-    # Each statistic carries noise of up to half of this.
+    # Each statistic is rounded, by at most half of this.
     resolution: float
     # What the expected distributions let the statistics show, as in `FitStatistic`.
     determines_histogram: bool
@@ -184,7 +184,7 @@ class FitStatistic(SealedSummand, SuppressibleStatistic):
             raise MessageError("the keepers opened a value that no histogram can have")
         return FitValues(
             records,
-            np.maximum(statistics, 0).tolist(),
+            squaring.zero_if_near(statistics, self.resolution).tolist(),
             self.resolution,
             self.determines_histogram,
             self.singles_out_a_level,
@@ -235,7 +235,7 @@ def _form(distributions: _Shares, records: int, resolution: float) -> squaring.F
     return squaring.Form(
         weights=wide.from_integers(np.array(weights, object)),
         starts=np.zeros(1, np.int64),
-        noise_bits=squaring.noise_bits(np.full(len(weights), math.ldexp(resolution * n, bits))),
+        step_bits=squaring.step_bits(np.full(len(weights), math.ldexp(resolution * n, bits))),
     )
 
 

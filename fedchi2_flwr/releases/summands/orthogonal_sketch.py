@@ -12,6 +12,7 @@ A site sends, with one entry or stretch for each layer of each table::
 The keepers open, in this order, the sums of the drift, each ‖e‖², and the gate's verdict.
 """
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ from fedchi2_flwr.releases.summands.sketching import (
 )
 from fedchi2_flwr.secagg import squaring, wide
 from fedchi2_flwr.secagg.fixedpoint import FixedPoint
+from fedchi2_flwr.secagg.primitives import Use, derive
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.stats.sketch import sketch
 from fedchi2_flwr.stats.tables import Counts, Reals, degrees_of_freedom
@@ -72,7 +74,7 @@ class SketchValues(Decoded, frozen=True):
     layers: Sequence[SketchedLayer]
     size: int
     seed: int
-    # The estimate of χ² carries noise of up to half of this.
+    # The estimate of χ² is rounded, by at most half of this.
     resolution: float
     # Whether the marginals are the analyst's claim, which is verified only if nobody left.
     has_known_marginals: bool
@@ -120,7 +122,7 @@ class OrthogonalSketch(SketchSummand, SealedSummand):
             if counts is None or not degrees_of_freedom(rows, columns):
                 sealed.append(np.zeros(size, np.int64))
             else:
-                sealed.append(self._encoded(counts, rows, columns, scope.clients))
+                sealed.append(self._encoded(counts, (rows, columns), scope.clients, site.secret))
         records = np.concatenate([stack.sum(axis=(1, 2)) for stack in stacks])
         fits = all(layer.counts is not None for layer in layers)
         if not self.known_marginals:
@@ -145,23 +147,21 @@ class OrthogonalSketch(SketchSummand, SealedSummand):
 
         sizes = self._sizes(marginals)
         weights = np.ones(sum(sizes), np.int64)
-        # The resolution applies to the estimate of χ², which is dof / size times T.
-        dofs = np.array([max(degrees_of_freedom(rows, columns), 1) for rows, columns in marginals])
         units = _units(marginals, records, scope.clients)
-        noise_bits = squaring.noise_bits(self.resolution * np.array(sizes) / dofs / units)
+        step_bits = squaring.step_bits(self._resolutions(marginals) / units)
         starts = np.cumsum([0, *sizes[:-1]])
         if self.known_marginals:
             # There is one sketch. The gate's first terms join its segment, and the rest is another.
             count = marginals_size(scope.blocks)
             weights = np.append(weights, marginals_gate.weights(count, is_gated))
             starts = np.append(starts, sizes[0] + marginals_gate.terms_in_statistic(count))
-            noise_bits = np.append(noise_bits, marginals_gate.VERDICT_NOISE_BITS)
+            step_bits = np.append(step_bits, marginals_gate.VERDICT_STEP_BITS)
 
         drift = drift_sums.form(marginals, records)
         return squaring.Form(
             weights=np.concatenate([drift.weights, wide.from_signed(weights[None])], axis=2),
             starts=np.append(drift.starts, drift_sums.length(marginals) + starts),
-            noise_bits=np.append(drift.noise_bits, noise_bits),
+            step_bits=np.append(drift.step_bits, step_bits),
         )
 
     @override
@@ -181,7 +181,7 @@ class OrthogonalSketch(SketchSummand, SealedSummand):
         opened = zip(
             marginals,
             records.tolist(),
-            np.maximum(tested, 0).tolist(),
+            squaring.zero_if_near(tested, self._resolutions(marginals)).tolist(),
             drift_sums.decode(marginals, records, drift_squares),
             strict=True,
         )
@@ -194,23 +194,35 @@ class OrthogonalSketch(SketchSummand, SealedSummand):
             for own in scope.by_table(layers)
         ]
 
+    def _resolutions(self, marginals: Sequence[Margins]) -> Reals:
+        """Return that of each T. The setting is for the estimate of χ², which is T · dof / size."""
+        dofs = np.array([max(degrees_of_freedom(rows, columns), 1) for rows, columns in marginals])
+        resolutions: Reals = self.resolution * np.array(self._sizes(marginals)) / dofs
+        return resolutions
+
     def _sizes(self, marginals: Sequence[Margins]) -> list[int]:
         """Return each sketch's length. It is at least 1, since a form has no empty segments."""
         dofs = (degrees_of_freedom(rows, columns) for rows, columns in marginals)
         return [max(min(self.size, dof), 1) for dof in dofs]
 
-    def _encoded(self, counts: Counts, rows: Counts, columns: Counts, clients: int) -> Counts:
+    def _encoded(
+        self, counts: Counts, margins: Margins, clients: int, secret: bytes | None
+    ) -> Counts:
         """Return one layer's sketch in fixed point, with noise that covers its rounding errors.
 
         Two keepers could otherwise see those errors, which are a fingerprint of the site's table.
+        The same sketch gets the same noise, so that repeats are rounded alike.
         """
+        rows, columns = margins
         values = sketch(counts, rows, columns, self.size, self.seed)
         encoding = _fixed_point(rows, columns, clients)
         # This moves the estimate by about a hundredth of the resolution, at the very most.
         damping = 100 * math.sqrt(min(counts.shape) * clients) * degrees_of_freedom(rows, columns)
         width = math.ldexp(self.resolution * len(values) / damping, encoding.bits)
-        noise = np.rint(Blur().uniform(values.shape) * width).astype(np.int64)
-        return encoding.encode(values) + noise
+        encoded = encoding.encode(values)
+        digest = hashlib.sha256(encoded.astype("<i8").tobytes() + width.hex().encode()).digest()
+        blur = Blur(derive(secret, digest, Use.SKETCH_BLUR) if secret else None)
+        return encoded + np.rint(blur.uniform(values.shape) * width).astype(np.int64)
 
 
 def _fixed_point(rows: Counts, columns: Counts, clients: int) -> FixedPoint:

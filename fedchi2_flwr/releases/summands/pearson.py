@@ -51,7 +51,7 @@ class PearsonValues(Decoded, frozen=True):
     rows: Counts
     columns: Counts
     statistics: Sequence[float]
-    # Each statistic carries noise of up to half of this.
+    # Each statistic is rounded, by at most half of this.
     resolution: float
 
 
@@ -203,7 +203,7 @@ def _form(marginals: Sequence[Margins], resolution: float) -> squaring.Form:
     return squaring.Form(
         weights=np.concatenate(weights, axis=1)[:, None, :],
         starts=np.cumsum([0, *sizes[:-1]]),
-        noise_bits=squaring.noise_bits(resolution / np.concatenate(units)),
+        step_bits=squaring.step_bits(resolution / np.concatenate(units)),
     )
 
 
@@ -222,7 +222,7 @@ def _statistics(
         largest = records * (shorter_side - 1.0) * (1 + 1e-12)
         if ((values < -resolution) | (values > largest + resolution)).any():
             raise MessageError("the keepers opened a value that no table can have")
-        statistics += np.maximum(values, 0).tolist()
+        statistics += squaring.zero_if_near(values, resolution).tolist()
     return statistics
 
 

@@ -60,7 +60,7 @@ class CmhValues(Decoded, frozen=True):
     statistic: float
     # The number of contrasts that vary within some stratum.
     dof: int
-    # The statistic carries noise of up to half of this.
+    # The statistic is rounded, by at most half of this.
     resolution: float
     # Whether suppression left no statistic. The marginals are then all zero.
     is_withheld: bool
@@ -143,7 +143,8 @@ class CmhStatistic(SealedSummand, SuppressibleStatistic):
             raise MessageError("the keepers opened a value that no table can have")
         rows, columns = margins
         dof = len(mantel_haenszel.whitening(rows, columns))
-        return CmhValues(rows, columns, max(statistic, 0.0), dof, self.resolution, is_withheld)
+        statistic = float(squaring.zero_if_near(statistic, self.resolution))
+        return CmhValues(rows, columns, statistic, dof, self.resolution, is_withheld)
 
 
 def _is_testable(opened: SuppressedBlock) -> bool:
@@ -153,7 +154,7 @@ def _is_testable(opened: SuppressedBlock) -> bool:
 def _tested_marginals(opened: SuppressedBlock) -> Margins:
     """Return the marginals without the merged row. A table without a statistic gets zeros.
 
-    Its W is then zero too, so the keepers open nothing but their noise.
+    Its W is then zero too, so the keepers open zero.
     """
     rows, columns = merged_marginals(opened)
     if _is_testable(opened):
@@ -171,7 +172,7 @@ def _form(
     return squaring.Form(
         weights=wide.from_signed(np.ones((1, sum(sizes)), np.int64)),
         starts=np.cumsum([0, *sizes[:-1]]),
-        noise_bits=squaring.noise_bits(np.ldexp(resolution, square_bits)),
+        step_bits=squaring.step_bits(np.ldexp(resolution, square_bits)),
         length=sum(block.cells for block in blocks),
         prepare=partial(_whitened, matrices, blocks),
     )
@@ -182,7 +183,7 @@ def _whole_matrix(margins: Margins, resolution: float) -> Words:
     exact: NDArray[Any] = mantel_haenszel.whitening(*margins)
     bits = _matrix_bits(margins)
     records = int(margins[0].sum())
-    # Each coefficient is off by at most a half. Its error must drown in the keepers' noise.
+    # Each coefficient is off by at most a half. Its error must be small beside the resolution.
     error = records / 2 * (len(exact) ** 0.5) / 2**bits
     if error * (2 * _largest_statistic(margins) ** 0.5 + error) > resolution / 10:
         raise InputError(

@@ -34,7 +34,7 @@ class BlurredSummand(Summand):
 class Blurred(Protection, frozen=True):
     """Add the summand with the site's own repeatable noise, and open the total.
 
-    The release must be of `Kind.PER_SITE_SUMS`, since a site supplies its secret only for those.
+    The release must be of `Kind.PER_SITE_SUMS`, so that a site supplies its secret.
     """
 
     summand: BlurredSummand

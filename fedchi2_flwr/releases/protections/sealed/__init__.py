@@ -5,7 +5,7 @@ total v of its sealed part, such as the cells, stays under masks that a few site
 are the *keepers*, and `secagg.sealing` is their protocol.
 
 The keepers can open one kind of number: Σ w v², for public whole weights w. Each derives the
-weights for itself from the plain total, so the server cannot choose them. They add noise that stays
+weights for itself from the plain total, so the server cannot choose them. They round the result to
 within half of the summand's `resolution`, because further digits would identify the table.
 
 For example, Pearson's statistic is N (Σ v² / (r c) - 1), for row totals r and column totals c::

@@ -25,9 +25,9 @@ from fedchi2_flwr.secagg import wide
 from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.stats.tables import Counts
 
-# The verdict gets the narrowest noise there is, which for five keepers is within ±5. Its weight
+# The verdict is opened in the narrowest steps there are, so it is off by at most 1. Its weight
 # lifts any square other than zero clear of that.
-VERDICT_NOISE_BITS = 1
+VERDICT_STEP_BITS = 1
 _VERDICT_WEIGHT = 16
 _MISFIT_BITS = 40
 
@@ -60,5 +60,5 @@ def weights(marginal_count: int, everyone_finished: bool) -> Counts:
 
 
 def refutes_claim(verdict: int) -> bool:
-    """Say whether the opened verdict is more than the keepers' noise."""
+    """Say whether the opened verdict is more than rounding can make of zero."""
     return abs(verdict) >= _VERDICT_WEIGHT // 2

@@ -37,7 +37,7 @@ class SealedSummand(Summand):
         raise NotImplementedError
 
     def form(self, scope: Scope, plain: Counts) -> Form:
-        """Derive the weights of the squares, and the width of their noise, from the plain total."""
+        """Derive the weights of the squares, and the steps of their sums, from the plain total."""
         raise NotImplementedError
 
 
