@@ -98,20 +98,26 @@ def recoverable(secrets, seen):
     return {secret for secret in secrets if any((secret - x) % RING in signed for x in signed)}
 
 
-@pytest.mark.parametrize(
-    ("study", "is_secret"),
-    [(MODEL, lambda register: register.endswith(("sum:score", "sum:information")))],
-    ids=["model"],
-)
-def test_the_server_with_any_one_keeper_sees_no_sum_of_a_program(
-    deploy, monkeypatch, study, is_secret
-):
+TEST = {"x": "sex", "y": "died", "variables": LEVELS, "min_cell": 5}
+# For each study, words in the names of the totals that must stay sealed.
+SECRETS = {
+    "model": (MODEL, ["sum:score", "sum:information"]),
+    "strata": (TEST | {"strata": ["ward"], "effects": False}, ["cells"]),
+    "by site": (
+        TEST | {"stratify_by_site": True, "effects": False},
+        ["crude", "deviations", "covariance"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("study", "names"), SECRETS.values(), ids=SECRETS)
+def test_the_server_with_any_one_keeper_sees_no_sum_of_a_program(deploy, monkeypatch, study, names):
     sites = deploy(files(patients()), RULES)
     views = Views(monkeypatch)
     rounds = totals_seen(monkeypatch)
     sites.run(**study)
 
-    secrets = views.totals(is_secret)
+    secrets = views.totals(lambda register: any(name in register for name in names))
     assert len(secrets) > 5
     by_server = set()
     for total, (calculation, limbs) in zip(rounds, views.limbs.values(), strict=True):
