@@ -4,9 +4,7 @@ A Flower message carries one record, with the protocol's `version` and an `Envel
 `request`. The request ends in a checksum of both. A large step travels in a record of its own.
 """
 
-from cryptography.hazmat.primitives.ciphers import Cipher
-from cryptography.hazmat.primitives.ciphers.algorithms import AES
-from cryptography.hazmat.primitives.ciphers.modes import GCM
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from fedchi2_flwr.errors import MessageError
@@ -23,7 +21,8 @@ _BULK_FROM_BYTES = 2**21
 _FRAMING_BYTES = 2**20
 _CHECKSUM_BYTES = 16
 # The key is public: the checksum finds damage, and does not stop a forger.
-_CHECKSUM_CIPHER = Cipher(AES(bytes(16)), GCM(bytes(12)))
+_CHECKSUM_CIPHER = AESGCM(bytes(16))
+_CHECKSUM_NONCE = bytes(12)
 
 
 def pack(envelope: Envelope, may_chunk: bool = True) -> RecordDict:
@@ -93,8 +92,6 @@ def _checksum(step: bytes, request: bytes) -> bytes:
     This is GMAC, the tag of AES-GCM with nothing to encrypt. It misses far less than a CRC-32 does,
     and on most processors it reads a model faster than zlib's.
     """
-    gmac = _CHECKSUM_CIPHER.encryptor()
-    gmac.authenticate_additional_data(step)
-    gmac.authenticate_additional_data(request)
-    gmac.finalize()
-    return gmac.tag
+    # A large step comes without a request, so it is not copied.
+    content = step + request if request else step
+    return _CHECKSUM_CIPHER.encrypt(_CHECKSUM_NONCE, b"", content)

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
-from typing import Any
 
 from flwr.app import (
     Context,
@@ -121,7 +120,7 @@ class LocalGrid(Grid):
 
     def _handle(self, message: Message) -> Message:
         # Messages can share their records, and a client may change the ones that it gets.
-        content = RecordDict({name: _copied(record) for name, record in message.content.items()})
+        content = RecordDict({name: record.copy() for name, record in message.content.items()})
         try:
             context = self._contexts[message.metadata.dst_node_id]
             return self._app(make_message(message.metadata, content), context)
@@ -129,11 +128,6 @@ class LocalGrid(Grid):
             # As in Flower, an exception that no mod catches reaches the server as text.
             reason = f"{type(error).__name__}: {error}"
             return Message(Error(_CLIENT_APP_RAISED, reason), reply_to=message)
-
-
-def _copied(record: Any) -> Any:
-    """Return a shallow copy of an `ArrayRecord`, a `MetricRecord` or a `ConfigRecord`."""
-    return type(record)(dict(record))
 
 
 def _ensure_task_identity() -> None:

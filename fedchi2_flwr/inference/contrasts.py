@@ -71,6 +71,8 @@ class Contrast(Settings, frozen=True):
 
     def check(self, question: Question, table: Table) -> None:
         """Refuse a level that does not exist, as soon as the levels are known."""
+        if self == Contrast():
+            return
         x, y = _variables(question, table)
         for variable, level in ((x, self._reference_of(x)), (y, self.outcome)):
             if level is not None and variable.size:

@@ -26,7 +26,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -204,16 +204,18 @@ def _terms(seal: Seal, z: Words, forms: Sequence[Form], keepers: Ids) -> dict[Tr
     me = seal.me
     lower = sorted(keeper for keeper in keepers if keeper < me)
     higher = sorted(keeper for keeper in keepers if keeper > me)
-    masks = {
-        keeper: _prepared(forms, seal.mask(keeper, z.shape[1]), is_total=False)
-        for keeper in seal.secrets.channels
-    }
+
+    def mask(keeper: int) -> Words:
+        return _prepared(forms, seal.mask(keeper, z.shape[1]), is_total=False)
+
+    masks = {keeper: mask(keeper) for keeper in lower}
     # This is v + r_me. The last keeper is c in all its trios, and does without.
     own = wide.zeros(0)
     if higher:
         own = _prepared(forms, z, is_total=True).copy()
-        for mask in masks.values():
-            wide.subtract_from(own, mask)
+        # The other masks are needed only here, so each can reuse the memory of the one before.
+        others = (mask(keeper) for keeper in seal.secrets.channels if keeper not in masks)
+        wide.accumulate(own, chain(masks.values(), others), subtract=True)
 
     terms: dict[Trio, Words] = {}
     if len(higher) > 1:

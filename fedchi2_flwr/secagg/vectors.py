@@ -143,8 +143,12 @@ def aligned_zeros(count: int) -> Words:
     return room[start : start + count]
 
 
-def expand(keys: Iterable[bytes], length: int) -> Words:
+def expand(keys: Sequence[bytes], length: int) -> Words:
     """Return the sum of the keys' masks, as `length` values modulo 2^128."""
+    if len(keys) == 1 and length <= BLOCK:
+        # Most masks are for a few outputs, where setting up the sum would take longer than AES.
+        stream = mask_stream(keys[0]).update(_ZEROS[: SEALED_BYTES * length])
+        return np.frombuffer(stream, "<u8").astype(np.uint64).reshape(2, length)
     vectors = Vectors.zeros(Layout(0, length))
     apply_masks(vectors, keys)
     return vectors.sealed

@@ -200,8 +200,9 @@ def _form(marginals: Sequence[Margins], resolution: float) -> squaring.Form:
         units.append(unit)
         weights.append(_weights(rows, columns, bits))
         sizes += [rows.shape[1] * columns.shape[1]] * len(rows)
+    joined = weights[0] if len(weights) == 1 else np.concatenate(weights, axis=1)
     return squaring.Form(
-        weights=np.concatenate(weights, axis=1)[:, None, :],
+        weights=joined[:, None, :],
         starts=np.cumsum([0, *sizes[:-1]]),
         step_bits=squaring.step_bits(resolution / np.concatenate(units)),
     )
