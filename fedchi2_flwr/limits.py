@@ -48,6 +48,8 @@ WORK_OF_A_STRATUM_UNDER_SEAL = 400
 
 # Models. The keepers' work grows with the cube of the coefficients.
 MAX_COEFFICIENTS = 100
+# Models and other analyses that the keepers calculate, in one study.
+MAX_PROGRAMS = 100
 MAX_RECORDS_IN_A_MODEL = 10**9
 
 # Files of records.

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fedchi2_flwr.inference import cautions, wald
 from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.notices import Notice, Template
+from fedchi2_flwr.releases.summands.model.diagnostics import FEWEST_RECORDS_A_SITE
 from fedchi2_flwr.releases.summands.model.estimates import FittedModel
 from fedchi2_flwr.releases.summands.model.specification import Model
 from fedchi2_flwr.results.kinds import RegressionResult
@@ -17,8 +18,6 @@ _ENOUGH_EVENTS = 10
 _FEWEST_EVENTS = 5
 # The sandwich is made of residuals, and each coefficient takes about one record's worth of them.
 _FEWEST_RECORDS_FOR_ROBUST = 20
-# With m records a site, a z is too large by about √(m / (m - 1)). At 10, a test at 5% errs in 6.3%.
-_FEWEST_RECORDS_A_SITE = 10
 # A bias of this many standard errors brings a 95% interval's coverage down to 93%.
 _NOTABLE_BIAS = 0.4
 
@@ -45,10 +44,16 @@ _THIN_FOR_ROBUST = Template(
     "small, so those p-values are unreliable. Merge rare levels, take a skewed number's logarithm "
     "by a formula, or {remedy}.",
 )
+_SKEWED = Template(
+    "model-skewed",
+    "The residuals of {column!r} are too skewed for the robust errors of the model's rarest level, "
+    "so its p-values are unreliable. Model the outcome's logarithm by a formula, or merge rare "
+    "levels.",
+)
 _SMALL_SITES = Template(
     "model-small-sites",
-    "The sites have {records:.1f} records on average, and each has its own intercept in the model "
-    "of {column!r}. That makes {consequence}, so its p-values are unreliable. Leave out "
+    "The model of {column!r} rests mostly on sites with under {least} records, each with its own "
+    "intercept. That makes {consequence}, so its p-values are unreliable. Leave out "
     "`stratify_by_site`, and adjust for a column of larger groups, such as the region.",
 )
 _BIASED_BY_SITES = Template(
@@ -111,12 +116,13 @@ def _against_pvalues(
     elif fit.thin_terms:
         names = [wald.term_name(term, question) for term in fit.thin_terms]
         yield _THIN_FOR_ROBUST(column=result.y, columns=names, remedy=remedy)
-    if fit.sites and fit.n < _FEWEST_RECORDS_A_SITE * fit.sites:
-        values = {"column": result.y, "records": fit.n / fit.sites}
+    if fit.is_too_skewed:
+        yield _SKEWED(column=result.y)
+    if fit.rests_on_small_sites:
+        consequence = "its robust errors biased"
         if result.family == "logistic":
-            yield _SMALL_SITES(**values, consequence="its odds ratios too far from 1")
-        elif fit.is_robust:
-            yield _SMALL_SITES(**values, consequence="its robust errors biased")
+            consequence = "its odds ratios too far from 1"
+        yield _SMALL_SITES(column=result.y, least=FEWEST_RECORDS_A_SITE, consequence=consequence)
 
 
 def _about_estimates(result: RegressionResult, fit: FittedModel) -> Iterator[Notice]:
@@ -126,7 +132,7 @@ def _about_estimates(result: RegressionResult, fit: FittedModel) -> Iterator[Not
     if result.family != "logistic" or not fit.sites:
         return
     records = fit.n / fit.sites
-    if records < _FEWEST_RECORDS_A_SITE:
+    if fit.rests_on_small_sites or records < 2:
         return
     share = 1 / (records - 1)
     biased = dict.fromkeys(

@@ -27,13 +27,19 @@ _REASONS = {
     Obstruction.FEW_RECORDS: (
         "under min_cell, a coefficient of {columns} would rest on about {k} records or fewer. That "
         "happens if two columns differ in only a few records, if a number lies far out, or if the "
-        "columns nearly tell the outcome. Leave out one of two such columns, merge rare levels, or "
-        'give the number a `range` with `outside = "missing"`'
+        "columns nearly tell the outcome. Leave out one of two such columns, merge rare levels, "
+        "take a skewed number's logarithm by a formula, or give it a `range` with `outside = "
+        '"missing"`'
     ),
     Obstruction.FEW_RESIDUALS: (
         "under min_cell, the standard errors would rest on about {k} records or fewer, whose "
         "{y!r} lies far from what the model expects. Give {y!r} a `range` with `outside = "
         '"missing"`, or model its logarithm by a formula'
+    ),
+    Obstruction.FEW_SITES: (
+        "under min_cell, {columns} must vary at two or more sites that bear on the fit, in at "
+        "least {k} records outside any one, or the estimate would be one site's own. Leave that "
+        "out of the model, or leave out `stratify_by_site`"
     ),
     Obstruction.TOO_FEW_RECORDS: (
         "there are no more complete records{in_subgroup} than it has coefficients and intercepts. "
@@ -61,7 +67,7 @@ _REASONS = {
     Obstruction.SEPARATION: (
         "some values of {columns} always or never go with {event}{but_for_a_few} (separation), so "
         "an estimate would be infinite. Merge such a level with another, by aliases or wider "
-        "edges, or leave the column out"
+        "edges, or leave the column out. One number that lies very far out can look the same"
     ),
     Obstruction.EXACT_FIT: (
         "its columns give {y!r} exactly, so there are no standard errors. Leave out a column that "
@@ -121,13 +127,16 @@ def _blanks(
         blanks["vary"] = "Name another event with --outcome, or use a wider subgroup"
     if has_numbers or result.event is None:
         blanks["nearly_constant"] = (
-            ". For a number, what counts is how many records differ from 0, from their site's "
-            "least and from its greatest"
+            ". A number with two values counts as two levels, and a numeric outcome's records "
+            "that are not 0 are counted too"
         )
     if run.common.protection.checks_cells:
         blanks["but_for_a_few"] = ", except perhaps in a few records"
     if model.by_site:
         blanks["of_any_site"] = " of any one site"
+        blanks["nearly_constant"] = (
+            f"{blanks['nearly_constant']}. Within sites, a level counts only where it varies"
+        )
         blanks["or_site"] = " and the site"
         blanks["or_pool"] = ", or leave out `stratify_by_site`"
         blanks["vary"] = f"{blanks['vary']}, or leave out `stratify_by_site`"

@@ -28,12 +28,25 @@ _EXTREME_VALUES = Leak(
     "a rough SD or a standard error",
     "A column's rough SD or a standard error can show that one person's value is extreme.",
 )
+_AIMED_FORMULAS = Leak(
+    "a formula in a model",
+    "A formula can be aimed at one person. Then the estimates, or just whether the model is "
+    "refused, can show that person's values.",
+)
+_OWN_LEVELS = Leak(
+    "a level that one site has",
+    "In a model within sites, the coefficient of a level that occurs at only one site is that "
+    "site's own. With few sites, each can narrow down the others' from the estimates.",
+)
 
 # What an analyst can do if a site's policy lacks one of the model's permissions.
 ADVICE_BY_PERMISSION = {
     "count_excluded": (
         "to fit the model without counting the records left out, pass --no-checks, or set "
         "`checks = false`"
+    ),
+    "stratify_by_site": (
+        "a model within sites needs a policy that sets `min-cell`, or lists method 'stratified'"
     ),
     "subgroups": (
         "a model can show the joint table of its columns, so it needs an approval, or a policy "
@@ -47,6 +60,10 @@ def account(model: Model, min_cell: int, question: Question) -> ProgramAccount:
     leaks = [_EQUATIONS, _TWO_MODELS]
     if any(question.variables[place].numeric for place in model.places):
         leaks.append(_EXTREME_VALUES)
+    if any(each.formula and not each.second_use_of for each in question.definitions):
+        leaks.append(_AIMED_FORMULAS)
+    if model.by_site:
+        leaks.append(_OWN_LEVELS)
     sealed = "a model's pooled score and information matrix (which holds every two-way table)"
     if min_cell or model.robust or model.may_give_risk_ratios:
         sealed += (
@@ -61,7 +78,7 @@ def account(model: Model, min_cell: int, question: Question) -> ProgramAccount:
         promise=(
             f"A model is refused if a column's table against the outcome has a count from 1 to "
             f"{min_cell - 1}, or if a coefficient rests on fewer than {min_cell} records. The "
-            "refusal names the column."
+            "refusal names any column that is at fault by itself."
         ),
         leaks=tuple(leaks),
     )

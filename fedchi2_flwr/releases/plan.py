@@ -47,6 +47,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
             self._check_tables(release)
         self._check_repeats()
         self._check_protections()
+        self._check_keepers_work()
         cells = sum(self.question.block(table).cells for table in self._tables)
         if cells > limits.MAX_CELLS:
             raise InputError(f"{cells:,} cells are more than the limit of {limits.MAX_CELLS:,}")
@@ -176,6 +177,16 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
                         "analyses the same method and settings, so that they can share it"
                     )
                 seen.add((kind, table))
+
+    def _check_keepers_work(self) -> None:
+        """Refuse programs whose exchanges, which they share, would not fit a message."""
+        programs = list(filter(None, map(_program, self.releases)))
+        size = sum(program.keepers_bytes(self.question) for program in programs)
+        if len(programs) > limits.MAX_PROGRAMS or size > limits.MAX_MESSAGE_BYTES // 2:
+            raise InputError(
+                "the study is too much work for the keepers; split it, use fewer columns or levels "
+                "in its models, or a lower min_cell"
+            )
 
     def _check_protections(self) -> None:
         """Refuse a mixture in which one release would open what another hides."""

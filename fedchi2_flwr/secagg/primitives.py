@@ -60,6 +60,7 @@ class Use(bytes, Enum):
     STAGE = b"stage"
     STAGE_BOX = b"stage-box"
     STAGE_TRIPLE = b"stage-triple"
+    STAGE_SCALING = b"stage-scaling"
     STAGE_FLOOR = b"stage-floor"
     STAGE_RESULT = b"stage-result"
     # A federation.
@@ -75,6 +76,7 @@ class Use(bytes, Enum):
     # Keys that outlast a run, in a federation file and in a site's noise. They can never change.
     ACCESS = b"access"
     BLUR = b"blur"
+    LOTS = b"lots"
     SKETCH_BLUR = b"sketch-blur"
 
 

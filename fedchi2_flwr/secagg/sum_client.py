@@ -255,7 +255,13 @@ def unmask(state: State, message: m.Unmask) -> tuple[State, m.Revealed]:
 
     shares = [_self_mask_part(state.shares[owner], index) for owner in message.included]
     shares += [_escrow_part(state.shares[owner], index) for owner in message.dropped]
-    state = replace(state, stage=ClientStage.UNMASKED, dealers=dealers, clients_before=clients)
+    state = replace(
+        state,
+        stage=ClientStage.UNMASKED,
+        neighbours=tuple(peer for peer in message.included if peer != state.me),
+        dealers=dealers,
+        clients_before=clients,
+    )
     return state, m.Revealed(b"".join(shares))
 
 

@@ -265,7 +265,8 @@ class Gate:
             release.kind is Kind.PER_SITE_SUMS or isinstance(release, SealedSketch)
             for release in current.releases
         )
-        secret = node.secret() if blurs else None
+        # A model's lots do too, so that a repeat does not measure how near it came to a refusal.
+        secret = node.secret() if blurs or current.calculation else None
         return Permit(current, node.own_columns, secret, noticed, node.virtual)
 
     def _masked_fault(

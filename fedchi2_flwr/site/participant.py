@@ -273,6 +273,8 @@ def _digest_of_follow_up(
     """
     if not step.is_bound:
         raise MessageError("a further sum of a calculation must be bound")
+    if set(step.neighbours) != set(state.neighbours):
+        raise MessageError("every sum of a calculation must cover the same sites")
     if state.workings:
         state.workings.check_openings(current.request.openings)
     return sum_client.digest_to_bind(state, step, hashlib.sha256(request).digest())

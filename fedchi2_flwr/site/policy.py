@@ -170,6 +170,9 @@ class Policy(Settings, frozen=True):
         if permission == "subgroups":
             # Strata and formulas show no more than the table of all their columns.
             return self.lets_records_be_left_out or self.shows_table
+        if permission == "stratify_by_site":
+            # Beside `min-cell`, "stratified" never had any effect, so leaving it out said nothing.
+            return self.checks_cells or "stratified" in self.methods
         if permission == "count_excluded":
             return self.count_excluded is not False
         return bool(getattr(self, permission, False))

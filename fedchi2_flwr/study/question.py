@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
@@ -293,7 +294,8 @@ class Question(
         return {}
 
 
-class CompleteRecords(NamedTuple):
+@dataclass(frozen=True, eq=False, repr=False)
+class CompleteRecords:
     """The rows of a site's subgroup that have a value in each of some variables.
 
     Attributes

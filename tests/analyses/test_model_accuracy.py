@@ -145,6 +145,58 @@ def test_robust_errors_are_trusted_only_for_a_level_with_enough_records(rare, mi
     assert (result.reliable, named) == ((True, []) if rare == 100 else (False, [["rare"]]))
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_robust_errors_of_a_few_large_counts_are_statsmodels(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"dose": rng.lognormal(size=40), "years": rng.uniform(1e3, 1e5, 40)})
+    frame["cases"] = rng.poisson(frame.years * np.exp(0.1 * frame.dose - 5))
+    settings = {"numeric": ["dose"], "family": "poisson", "exposure": "years", "robust": True}
+    result = fitted_in_clear(dealt(frame), y="cases", **settings)
+    design = sm.add_constant(frame.dose)
+    fit = sm.GLM(frame.cases, design, sm.families.Poisson(), exposure=frame.years).fit(
+        cov_type="HC0"
+    )
+    assert_agrees(result, fit.params.to_numpy(), fit.bse.to_numpy())
+
+
+def warnings_of(frame, **settings):
+    result = regress(frame, y="y", columns=["x"], **settings)
+    codes = [notice.code for notice in result.notices if notice.code.startswith("model-")]
+    assert result.reliable == (not codes)
+    return codes
+
+
+@pytest.mark.parametrize(("shape", "codes"), [(0.7, ["model-overdispersed"]), (1e6, [])])
+def test_counts_that_vary_too_much_in_one_group_are_noticed(shape, codes):
+    rng = np.random.default_rng(0)
+    exposed = np.arange(2000) < 60
+    counts = rng.poisson(2 * np.where(exposed, rng.gamma(shape, 1 / shape, 2000), 1))
+    frame = pd.DataFrame({"x": exposed * 1, "y": counts})
+    assert warnings_of(dealt(frame), family="poisson") == codes
+
+
+@pytest.mark.parametrize(("spread", "codes"), [(1.5, ["model-skewed"]), (0.2, [])])
+def test_robust_errors_of_a_skewed_outcome_in_a_small_group_are_not_trusted(spread, codes):
+    outcome = np.random.default_rng(0).lognormal(0, spread, 600)
+    frame = pd.DataFrame({"x": (np.arange(600) < 60) * 1, "y": outcome})
+    assert warnings_of(dealt(frame), family="linear", robust=True) == codes
+
+
+def test_one_large_site_does_not_hide_that_the_information_comes_from_pairs():
+    rng = np.random.default_rng(0)
+    pairs = [pd.DataFrame({"x": [0, 1], "y": rng.permutation([0, 1])}) for _ in range(20)]
+    large = pd.DataFrame({"x": 0, "y": rng.integers(2, size=1000)})
+    assert warnings_of([large, *pairs], stratify_by_site=True) == ["model-small-sites"]
+
+
+def test_a_number_that_lies_far_out_is_not_taken_for_separation():
+    frame = patients()
+    frame.loc[frame.died.idxmax(), "age"] = 20_000
+    result = regress(dealt(frame), y="died", numeric=["age"])
+    fit = sm.Logit(frame.died, sm.add_constant(frame.age)).fit(disp=0)
+    assert_agrees(result, fit.params.to_numpy(), fit.bse.to_numpy())
+
+
 def test_a_range_lets_a_model_take_numbers_of_any_size():
     frame = patients()
     fit = sm.OLS(frame.stay, sm.add_constant(frame[["age", "lab"]])).fit()

@@ -13,7 +13,7 @@ from fedchi2_flwr.errors import Fault, MessageError, RecordsError
 from fedchi2_flwr.secagg.calculator import lookup, ring, routines, stage_results
 from fedchi2_flwr.secagg.calculator.plain_run import run_in_clear
 from fedchi2_flwr.secagg.calculator.program import Part, Stage, Sum
-from fedchi2_flwr.secagg.calculator.sealed_array import concatenate
+from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, concatenate
 from tests.support.calculating import A, B, C, Keepers
 
 ENGINES = {
@@ -85,6 +85,13 @@ def test_arithmetic_is_numpys(run, seed):
 
     opened = run(*one_stage(values, work))
     assert opened.values == pytest.approx(expression(values, np.concatenate), abs=2.0**-21 + 1e-9)
+
+
+def test_a_negative_constant_beside_sealed_entries_can_be_scaled(run):
+    def work(stage, x):
+        return stage.open_nearest(concatenate([x, Sealed.of([-1])]) / 3, 2.0**-20, limit=9)
+
+    assert run(*one_stage([2], work)).values == pytest.approx([2 / 3, -1 / 3], abs=1e-6)
 
 
 def test_rounding_is_exact_so_repeats_show_nothing_more(run):

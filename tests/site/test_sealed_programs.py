@@ -2,11 +2,9 @@
 
 from collections import defaultdict
 
-import numpy as np
 import pytest
 from msgspec import structs
 
-from fedchi2_flwr import InputError, regress
 from fedchi2_flwr.engine.session import Session
 from fedchi2_flwr.federation.asking import Inquiry
 from fedchi2_flwr.flower.envelope import pack, unpack
@@ -222,47 +220,21 @@ def test_no_site_keeps_a_secret_after_a_model(deploy):
     assert not sites.keeping_secrets()
 
 
-ONE = (np.arange(400) == 7) * 1
-FOUR = (np.arange(400) < 4) * 1
-# Each would show record 7, or the first four. `a` and `b` are numbers, and `twin` has levels.
-AIMED = {
-    "two columns that differ in one person": (["sex", "twin"], lambda f: {"twin": f.sex ^ ONE}),
-    "two columns that differ in four": (["sex", "twin"], lambda f: {"twin": f.sex ^ FOUR}),
-    "a level of one person": (["twin"], lambda f: {"twin": ONE}),
-    "that level as a number": (["a"], lambda f: {"a": 3 + ONE}),
-    "two numbers that differ in one person": (["age", "a"], lambda f: {"a": f.age + ONE}),
-    "one vast number": (["a"], lambda f: {"a": f.lab + 500 * ONE}),
-    "one person spread over two columns": (
-        ["a", "b"],
-        lambda f: {"a": ONE + f.lab / 20, "b": ONE - f.lab / 20},
-    ),
-}
+def test_a_repeat_deals_the_same_lots(deploy, monkeypatch):
+    sites = deploy(files(patients()), RULES)
+    lots = []
+    for _ in range(2):
+        with monkeypatch.context() as patched:
+            views = Views(patched)
+            sites.run(**MODEL)
+        lots.append(views.totals(lambda register: "lots" in register))
+    assert len(lots[0]) > 32
+    assert lots[0] == lots[1]
 
 
-@pytest.mark.parametrize("family", ["logistic", "linear"])
-@pytest.mark.parametrize(("columns", "made"), AIMED.values(), ids=AIMED)
-def test_under_min_cell_a_model_that_is_aimed_at_a_few_opens_no_step(
-    monkeypatch, columns, made, family
-):
-    frame = patients()
-    rounds = totals_seen(monkeypatch)
-    with pytest.raises(InputError, match="not fitted: under min_cell"):
-        regress(
-            dealt(frame.assign(**made(frame))),
-            y="died" if family == "logistic" else "stay",
-            family=family,
-            columns=columns,
-            numeric=[name for name in columns if name in ("a", "b", "age")],
-            variables=LEVELS | {"twin": [0, 1]},
-            min_cell=5,
-        )
-    assert len(rounds) <= 2
-
-
-def test_a_record_without_weight_cannot_carry_a_coefficient():
-    frame = patients()
-    frame = frame.assign(a=frame.lab + 2000 * ONE, years=np.where(ONE, 1e-15, 1))
-    model = MODEL | {"columns": ["a"], "numeric": ["a"], "family": "poisson", "exposure": "years"}
-    del model["analysis"]
-    with pytest.raises(InputError, match="a coefficient of 'a' would rest on"):
-        regress(dealt(frame), **model)
+def test_a_policy_without_min_cell_must_list_stratified_for_a_model_within_sites(deploy):
+    model = MODEL | {"stratify_by_site": True, "min_cell": None}
+    refusing = deploy(files(patients()), 'subgroups = true\nmethods = ["exact"]')
+    assert "lists method 'stratified'" in refusing.outcome(**model)
+    allowing = deploy(files(patients()), 'subgroups = true\nmethods = ["exact", "stratified"]')
+    assert allowing.run(**model).n == 400

@@ -9,7 +9,7 @@ from typing_extensions import override
 from fedchi2_flwr.releases.composition import Protection, Summand
 from fedchi2_flwr.releases.scope import Scope, Subtotal
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
-from fedchi2_flwr.study.question import SiteCounts
+from fedchi2_flwr.study.question import Question, SiteCounts
 
 if TYPE_CHECKING:
     from fedchi2_flwr.secagg.calculator.program import Program
@@ -36,6 +36,10 @@ class ProgramSummand(Summand):
         why there is no answer.
         """
         raise NotImplementedError
+
+    def keepers_bytes(self, question: Question) -> int:
+        """Return about how much the program adds to a keeper's largest message."""
+        return 0
 
     @override
     def decode(self, total: Subtotal) -> Sequence[object]:

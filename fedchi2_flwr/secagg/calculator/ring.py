@@ -1,7 +1,7 @@
 """How a real number is split between two keepers, and the bounds on its size and error.
 
 A number x is the integer round(x · 2^96), modulo 2^384. Keepers a and b each hold a *half*, and the
-two halves add up to that integer. Either half alone is uniformly random.
+two halves add up to that integer. Either half alone says nothing of x.
 
 A product has 192 bits of fraction, so each keeper drops the last 96 of its half, a rounding down
 and b rounding up. That is the method of Mohassel and Zhang, "SecureML: A System for Scalable

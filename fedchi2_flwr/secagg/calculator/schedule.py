@@ -73,7 +73,8 @@ class Schedule:
         digest = hashlib.sha256()
         for array in self.arrays:
             operands = [self.number[operand] for operand in array.operands]
-            digest.update(codec.encode((array.kind, array.shape, operands, array.name)))
+            facts = array.kind, array.shape, operands, array.name, array.guard_bits
+            digest.update(codec.encode(facts))
             if array.public is not None:
                 digest.update(array.public.astype("<f8").tobytes())
         return digest.digest()

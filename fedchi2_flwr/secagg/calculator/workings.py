@@ -304,7 +304,10 @@ class _Holder(_Turn):
             whole = ring.integers_of(array.public, fraction_bits=0)
             return ring.reduced(array.function(*operands, whole))
         scaled = array.function(*operands, ring.integers_of(array.public))
-        return ring.truncated(scaled, self._is_a)
+        # Truncation needs halves that are random, and those of a constant entry are not.
+        key, *_ = self.keys(self._other, array, Use.STAGE_SCALING)
+        zero = ring.uniform(key, array.shape)
+        return ring.truncated(scaled + zero if self._is_a else scaled - zero, self._is_a)
 
     def _product(self, product: Sealed) -> Array:
         x_less_u, y_less_v = (

@@ -8,10 +8,12 @@ never opened. The keepers solve for each step under seal, and open only that ste
 `estimates`         What comes of it: a fit, or the reason why there is none.
 `design`            Its columns.
 `site_sums`         What a site adds up, at first and in each step.
-`first_look`        The first stage: the checks for small counts, and each column's scale.
+`first_look`        The first stage: which columns the model has, and their scale.
+`count_checks`      That stage's checks for small counts.
 `newton`            The steps.
 `support`           The check that no coefficient rests on a few records.
 `uncertainty`       The last stages: standard errors, and the tests of whole columns.
+`diagnostics`       Verdicts on whether those errors can be trusted.
 `model_fit`         The program that takes those in turn.
 ==================  =========================================================================
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedchi2_flwr import limits
 from fedchi2_flwr.errors import Fault, InputError, RecordsError
@@ -44,13 +45,18 @@ class Design:
         """The outcome's level that is the event, or None for a numeric outcome."""
         return self.model.event_level(self.question)
 
-    def check_size(self) -> None:
-        """Refuse a model that can have too many coefficients."""
+    @property
+    def most_coefficients(self) -> int:
+        """How many coefficients the terms have if no level is empty."""
         variables = self.question.variables
-        coefficients = sum(
+        return sum(
             math.prod(max(variables[place].size - 1, 1) for place in term)
             for term in self.model.terms
         )
+
+    def check_size(self) -> None:
+        """Refuse a model that can have too many coefficients."""
+        coefficients = self.most_coefficients
         if coefficients > limits.MAX_COEFFICIENTS:
             raise InputError(
                 f"the model has {coefficients:,} coefficients, and the limit is "
@@ -84,10 +90,13 @@ class SiteDesign:
         Each row's exposure in its unit, or 1.
     weights
         How many records each row stands for.
+    secret
+        The site's lasting secret, if it has one.
     """
 
     def __init__(self, design: Design, site: SiteCounts) -> None:
         self.design = design
+        self.secret = site.secret
         model = design.model
         self.records: CompleteRecords = site.complete(model.places)
         self.weights = self.records.weights.astype(float)
@@ -123,6 +132,14 @@ class SiteDesign:
             else:
                 values *= self.records.values[place][rows] == level
         return values
+
+    def has_levels(self, column: DesignColumn) -> NDArray[np.bool_]:
+        """Say of each row whether it has the column's levels, whatever its numbers are."""
+        has_levels = np.ones(len(self.weights), bool)
+        for place, level in zip(column.term, column.levels, strict=True):
+            if level is not None:
+                has_levels &= self.records.values[place] == level
+        return has_levels
 
     def blocks(self) -> Iterator[slice]:
         """Yield the rows, a block at a time."""

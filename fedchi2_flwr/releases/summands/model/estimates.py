@@ -53,8 +53,12 @@ class FittedModel(Decoded, frozen=True, kw_only=True):
         binary outcome without an exposure always has them, since its own errors are too wide.
     thin_terms
         With robust errors, the terms with a coefficient that rests on too few records for those.
+    is_too_skewed
+        For a linear model's robust errors, whether the residuals are too skewed for those.
     is_overdispersed
         For Poisson counts without robust errors, whether they vary more than the errors assume.
+    rests_on_small_sites
+        Whether some column's information comes mostly from sites with under ten records.
     estimates
         The intercept first, unless the sites have their own.
     references
@@ -76,7 +80,9 @@ class FittedModel(Decoded, frozen=True, kw_only=True):
     is_binary: bool
     is_robust: bool
     thin_terms: tuple[Term, ...]
+    is_too_skewed: bool
     is_overdispersed: bool
+    rests_on_small_sites: bool
     estimates: tuple[ColumnEstimate, ...]
     references: dict[int, int]
     without_records: tuple[DesignColumn, ...]
@@ -87,7 +93,7 @@ class FittedModel(Decoded, frozen=True, kw_only=True):
 
 
 class Obstruction(Enum):
-    """Why a model has no estimates. The first four arise only under `min_cell`."""
+    """Why a model has no estimates. The first four and the last arise only under `min_cell`."""
 
     # There are only a few records, or only a few with the event or without it.
     SMALL_OUTCOME = 1
@@ -117,6 +123,8 @@ class Obstruction(Enum):
     NO_CONVERGENCE = 13
     # Some site's number of records changed between two steps.
     RECORDS_CHANGED = 14
+    # With `by_site`, the terms vary at one site only, but for a few records.
+    FEW_SITES = 15
 
 
 class UnfittedModel(Decoded, frozen=True):

@@ -1,20 +1,10 @@
-"""A model's first sum and stage: the checks for small counts, and the scale of each column.
+"""A model's first sum and stage: its numbers of records, its columns, and the scale of each.
 
-Small counts
-------------
-Each column is crossed with the outcome, and under `min_cell` no cell may be small. For a level, the
-cells are its records with the event and without. A number could be a level in disguise, such as 0
-and 1, or 40 zeros and one 7. So it is checked as three levels: the records whose number is not 0,
-those whose number is not their site's least, and those whose number is not their site's greatest.
-A numeric outcome is checked in the same way. Everything else is opened only if all of that passes.
-
-Scale
------
 Newton's steps need columns of about unit size. So the keepers open each column's SD to within a
 factor of two, and its mean to within a quarter of the SD. The standard errors show about as much.
+Under `min_cell`, all of it is opened only if `count_checks` pass.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -25,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedchi2_flwr import limits
+from fedchi2_flwr.releases.summands.model.count_checks import CountChecks, CountedTables
 from fedchi2_flwr.releases.summands.model.design import (
     INTERCEPT,
     LARGEST_NUMBER,
@@ -39,7 +30,6 @@ from fedchi2_flwr.releases.summands.model.estimates import (
 )
 from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, Stage, Sum
-from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, concatenate
 from fedchi2_flwr.stats.tables import Reals
 from fedchi2_flwr.study.question import SiteCounts
 
@@ -51,9 +41,7 @@ _FINEST = 2.0**-96
 # A column whose SD is below this, in its unit or as a share of its mean, does not vary.
 _LEAST_SD = 2.0**-42
 _LEAST_SHARE_OF_MEAN = 2.0**-46
-# The ways in which a number is checked as a level.
-_WAYS = 3
-# The outcome's classes. A numeric one has a class for each of its ways instead of the last two.
+# The classes of records that a level may lack. The second are those whose outcome is not 0.
 _ANY, _EVENT, _NO_EVENT = range(3)
 _EXPOSURE_BITS = 5
 
@@ -100,18 +88,24 @@ class FirstLook:
 def first_look(design: Design, min_cell: int, most_sites: int) -> Program[FirstLook]:
     """Check the model's counts and find its columns, or raise ObstructedError."""
     model = design.model
-    totals = Sum(_parts(design, min_cell), partial(_site_terms, design, min_cell))
+    tables = CountedTables(design, min_cell) if min_cell else None
+    parts = _parts(design, min_cell) | (tables.parts() if tables else {})
+    totals = Sum(parts, partial(_site_terms, design, tables))
     yield totals
 
     stage = Stage()
-    counts = _CountChecks(stage, totals, design, min_cell, most_sites)
-    passed = counts.all_checks
-    n = stage.open(totals["records"], 1, limit=_MOST_RECORDS, only_if=counts.of_outcome)
+    counts = CountChecks(stage, totals, tables, most_sites) if tables else None
+    passed = counts.checks if counts else []
+    n = stage.open(totals["records"], 1, limit=_MOST_RECORDS, only_if=passed)
     left_out = None
     if model.counts_left_out:
-        is_large = counts.not_small(totals["left out, capped"], passed)
+        gates = list(passed)
+        if min_cell:
+            capped = totals["left out, capped"]
+            most = min_cell * most_sites
+            gates = [routines.check_not_small(stage, capped, min_cell, most, only_if=passed)]
         most = most_sites * limits.MAX_RECORDS_PER_CLIENT
-        left_out = stage.open(totals["left out"], 1, limit=most, only_if=[*passed, *is_large])
+        left_out = stage.open(totals["left out"], 1, limit=most, only_if=gates)
     sites = events = is_binary = exposure = None
     if model.by_site:
         sites = stage.open(totals["has records"], 1, limit=most_sites + 1, only_if=passed)
@@ -125,11 +119,12 @@ def first_look(design: Design, min_cell: int, most_sites: int) -> Program[FirstL
         )
     # Which levels have no records, and which have no events or nothing else.
     classes = {"logistic": 3, "poisson": 2, "linear": 1}[model.family]
-    is_zero = stage.check(totals["cells"][:, 0, :classes], -0.5, 0.5, axes=2, only_if=passed)
+    is_zero = stage.check(totals["has class"][:, :classes], -0.5, 0.5, axes=2, only_if=passed)
     scales = _ScaleOpenings(stage, totals, design, passed)
     yield stage
 
-    counts.refuse_small()
+    if counts:
+        counts.refuse_small()
     if not n.is_open:
         raise ObstructedError(Obstruction.TOO_MANY_RECORDS)
     records = int(n.multiples)
@@ -163,43 +158,6 @@ def first_look(design: Design, min_cell: int, most_sites: int) -> Program[FirstL
     if look.residual_dof < 1:
         raise ObstructedError(Obstruction.TOO_FEW_RECORDS)
     return look
-
-
-class _CountChecks:
-    """The checks for small counts: the outcome's alone, and then each term's against it."""
-
-    def __init__(
-        self, stage: Stage, totals: Sum, design: Design, min_cell: int, most_sites: int
-    ) -> None:
-        self._stage = stage
-        self._min_cell = min_cell
-        self._most = min_cell * most_sites
-        cells = totals["cells"]
-        outcome = concatenate([cells[-1, 0], totals["outcome, capped"]])
-        self.of_outcome = self.not_small(outcome, [])
-        self._of_terms = {}
-        for term in design.model.terms:
-            own = [place for place, column in enumerate(design.candidates) if column.term == term]
-            self._of_terms[term] = self.not_small(cells[own], self.of_outcome)
-        self.all_checks = [check for checks in self._of_terms.values() for check in checks]
-
-    def not_small(self, counts: Sealed, only_if: Sequence[Check]) -> list[Check]:
-        """Return the check that none of the capped counts is small, or none without `min_cell`."""
-        if not self._min_cell:
-            return []
-        k = self._min_cell
-        return [routines.check_not_small(self._stage, counts, k, self._most, only_if=only_if)]
-
-    def refuse_small(self) -> None:
-        if not all(check.all_passed for check in self.of_outcome):
-            raise ObstructedError(Obstruction.SMALL_OUTCOME)
-        failed = [
-            term
-            for term, checks in self._of_terms.items()
-            if not all(check.all_passed for check in checks)
-        ]
-        if failed:
-            raise ObstructedError(Obstruction.SMALL_COUNTS, *failed)
 
 
 class _ScaleOpenings:
@@ -286,90 +244,53 @@ def _references(design: Design, is_empty: dict[DesignColumn, bool]) -> dict[int,
 
 
 def _parts(design: Design, min_cell: int) -> dict[str, Part]:
-    # The last row stands for all records in `cells`, and for the outcome in the moments.
+    # The last row stands for all records in `has class`, and for the outcome in the moments.
     rows = len(design.candidates) + 1
-    classes = _NO_EVENT + 1 if design.event is not None else _WAYS + 1
-    cap = max(min_cell, 1)
     most_records = limits.MAX_RECORDS_PER_CLIENT
     most_sum = most_records * LARGEST_NUMBER
     return {
         "records": Part((), most_records),
         "left out": Part((), most_records),
-        "left out, capped": Part((), cap),
+        "left out, capped": Part((), max(min_cell, 1)),
         "has records": Part((), 1),
         "has counts": Part((), 1),
         "events": Part((), most_sum),
         "exposure": Part((), most_sum, _FINEST),
-        "outcome, capped": Part((classes,), cap),
-        "cells": Part((rows, _WAYS, classes), cap),
+        "has class": Part((rows, _NO_EVENT + 1), 1),
         "sums": Part((rows,), most_sum, _FINEST),
         "squares": Part((rows,), most_sum * LARGEST_NUMBER, _FINEST),
     }
 
 
-def _site_terms(design: Design, min_cell: int, site: SiteCounts) -> dict[str, ArrayLike]:
+def _site_terms(
+    design: Design, tables: CountedTables | None, site: SiteCounts
+) -> dict[str, ArrayLike]:
     own = SiteDesign(design, site)
     own.refuse_unfit_values()
-    cap = max(min_cell, 1)
-    classes = _outcome_classes(own, min_cell)
     rows = len(design.candidates) + 1
-    cells = np.zeros((rows, _WAYS, len(classes)))
+    has_class = np.zeros((rows, _NO_EVENT + 1))
     moments = np.zeros((rows, 2), object)
     if own.bears_on_fit:
-        cells = _cells(own, classes, min_cell)
-        moments[:-1] = [_moments(own, own.column(column)) for column in design.candidates]
-        moments[-1] = _moments(own, own.outcome)
+        is_event = own.outcome != 0
+        for row, column in enumerate((*design.candidates, INTERCEPT)):
+            values = own.column(column)
+            outcomes = is_event[own.has_levels(column)]
+            has_class[row] = len(outcomes) > 0, outcomes.any(), not outcomes.all()
+            moments[row] = _moments(own, own.outcome if column == INTERCEPT else values)
     is_linear = design.model.family == "linear"
-    return {
+    terms: dict[str, ArrayLike] = {
         "records": int(own.records.weights.sum()),
         "left out": own.records.left_out,
-        "left out, capped": min(own.records.left_out, cap),
+        "left out, capped": min(own.records.left_out, tables.min_cell if tables else 0),
         "has records": int(own.weights.any()),
         "has counts": int((own.outcome > 1).any()),
         "events": 0.0 if is_linear else own.weights @ own.outcome,
         "exposure": own.weights @ own.exposure,
-        "outcome, capped": np.minimum(classes @ own.weights, cap),
-        "cells": np.minimum(cells, cap),
+        "has class": has_class,
         "sums": moments[:, 0],
         "squares": moments[:, 1],
     }
-
-
-def _outcome_classes(own: SiteDesign, min_cell: int) -> Truths:
-    """Say of each class, and each row, whether the row is in it."""
-    everyone = np.ones(len(own.outcome), bool)
-    if own.design.event is not None:
-        return np.array([everyone, own.outcome == 1, own.outcome == 0])
-    return np.array([everyone, *_as_levels(own.outcome, own.weights, min_cell)])
-
-
-def _as_levels(numbers: Reals, weights: Reals, min_cell: int) -> Truths:
-    """Return the rows whose number is not 0, not the site's least, and not its greatest."""
-    least = numbers.min(initial=math.inf)
-    greatest = numbers.max(initial=-math.inf)
-    if least == greatest or weights.sum() < 2 * min_cell:
-        # Such a site cannot tell what the column's two values would be. Most often they are these.
-        least = 0
-        greatest = 1
-    return np.array([numbers != 0, numbers != least, numbers != greatest])
-
-
-def _cells(own: SiteDesign, classes: Truths, min_cell: int) -> Reals:
-    variables = own.design.question.variables
-    values = own.records.values
-    as_levels = {
-        place: _as_levels(values[place], own.weights, min_cell)
-        for place in own.design.model.places
-        if variables[place].numeric
-    }
-    weighted = (classes * own.weights).T
-    cells = []
-    for column in (*own.design.candidates, INTERCEPT):
-        is_in = np.ones((1, len(own.weights)), bool)
-        for place, level in zip(column.term, column.levels, strict=True):
-            is_in = is_in & (as_levels[place] if level is None else values[place] == level)
-        cells.append(np.broadcast_to(is_in @ weighted, (_WAYS, len(classes))))
-    return np.array(cells)
+    return terms | (tables.terms(own) if tables else {})
 
 
 def _moments(own: SiteDesign, values: Reals) -> tuple[Fraction, Fraction]:

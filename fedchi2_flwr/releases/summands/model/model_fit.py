@@ -10,6 +10,7 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.protections.calculated_sum import ProgramSummand
 from fedchi2_flwr.releases.scope import Scope
+from fedchi2_flwr.releases.summands.model import support
 from fedchi2_flwr.releases.summands.model.design import Design
 from fedchi2_flwr.releases.summands.model.estimates import (
     FittedModel,
@@ -20,9 +21,15 @@ from fedchi2_flwr.releases.summands.model.first_look import first_look
 from fedchi2_flwr.releases.summands.model.newton import MOST_STEPS, newton
 from fedchi2_flwr.releases.summands.model.specification import Model
 from fedchi2_flwr.releases.summands.model.uncertainty import uncertainty
+from fedchi2_flwr.secagg.calculator import ring
 from fedchi2_flwr.secagg.calculator.program import Program
 from fedchi2_flwr.study.question import Question, Table
 from fedchi2_flwr.text import joined
+
+# These bound a keeper's largest message: that for the lots, or that for the columns' scales.
+_MATRICES_IN_A_PRODUCT = 4
+_BYTES_OF_A_LOOKUP = 800
+_BYTES_OF_A_SCALE = 200_000
 
 _ESTIMATES = Template(
     "model-estimates",
@@ -69,7 +76,22 @@ class ModelFit(ProgramSummand):
     @override
     def permissions(self, question: Question) -> set[str]:
         # Like strata, a model with all its interactions gives the table of all its columns.
-        return {"subgroups", "count_excluded"} if self.model.counts_left_out else {"subgroups"}
+        permissions = {"subgroups"}
+        if self.model.counts_left_out:
+            permissions.add("count_excluded")
+        if self.model.by_site:
+            permissions.add("stratify_by_site")
+        return permissions
+
+    @override
+    def keepers_bytes(self, question: Question) -> int:
+        design = Design(self.model, question)
+        size = design.most_coefficients + 1
+        matrices = _MATRICES_IN_A_PRODUCT
+        if self.min_cell or self.model.robust or self.model.may_give_risk_ratios:
+            matrices *= support.lots_for(self.min_cell)
+        in_a_step = matrices * size * (ring.BYTES * size + _BYTES_OF_A_LOOKUP)
+        return max(in_a_step, _BYTES_OF_A_SCALE * len(design.candidates))
 
     @override
     def reveals(self, question: Question) -> tuple[Notice, ...]:
@@ -112,7 +134,9 @@ class ModelFit(ProgramSummand):
             is_binary=look.is_binary,
             is_robust=fit.request.is_robust,
             thin_terms=fit.thin_terms,
-            is_overdispersed=found.is_overdispersed,
+            is_too_skewed=found.diagnostics.is_too_skewed,
+            is_overdispersed=found.diagnostics.is_overdispersed,
+            rests_on_small_sites=found.diagnostics.rests_on_small_sites,
             estimates=found.estimates,
             references=look.references,
             without_records=look.without_records,

@@ -25,7 +25,11 @@ from fedchi2_flwr.releases.summands.model import support
 from fedchi2_flwr.releases.summands.model.design import INTERCEPT, Design, is_indicator
 from fedchi2_flwr.releases.summands.model.estimates import ObstructedError, Obstruction
 from fedchi2_flwr.releases.summands.model.first_look import FirstLook
-from fedchi2_flwr.releases.summands.model.site_sums import StepRequest, information_unit
+from fedchi2_flwr.releases.summands.model.site_sums import (
+    StepRequest,
+    in_own_units,
+    information_unit,
+)
 from fedchi2_flwr.releases.summands.model.specification import Term
 from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Program, Stage
@@ -52,9 +56,14 @@ _EXPLAINED_STEP = 1 / 32
 _MOST_EXPLAINED = 0.5
 # How far the first step may move a level's log odds or log rate.
 _FIRST_RADIUS = 3.0
-# Separation: so many steps in a row hardly shrink, and lower the deviance by less than this.
-_STALLED_STEPS = 3
+# Separation: so many steps in a row hardly shrink, and lower the deviance by less than this. A
+# far-out number does the same for a while, until its record has lost its weight.
+_STALLED_STEPS = 10
 _LEAST_GAIN = 0.05
+# A single record on the wrong side of the divide adds 2 log 2 to a logistic model's deviance.
+_DEVIANCE_OF_A_MISTAKE = 1.38
+# After so many steps that hardly shrink, a logistic fit that ends otherwise is put down to it too.
+_GROWING_STEPS = 5
 # A linear model whose residuals are below this share of the outcome's SD fits exactly.
 _LEAST_SPREAD = 2.0**-30
 # The scaled deviance of a model without columns is far below this.
@@ -145,6 +154,7 @@ class _Search:
         self._radius = _FIRST_RADIUS
         self._last_size = math.inf
         self._runaways: list[Term] = []
+        self._growing = 0
         self._caution = 1.0
         self._stalled = 0
         self._shortened = 0
@@ -153,7 +163,9 @@ class _Search:
         # How far a record's predictor moves with a coefficient. A number can lie many SDs out.
         outlying = 1.6 * math.sqrt(math.sqrt(look.n))
         reach = np.where(is_level, 1 / look.scale.spreads, outlying)
-        self._least_step = np.minimum(_LEAST_MOVE / reach, 0.1 / math.sqrt(self.unit))
+        # Robust errors come from the residuals before the last step, so that must be smaller still.
+        in_errors = 0.008 if self._is_robust else 0.1
+        self._least_step = np.minimum(_LEAST_MOVE / reach, in_errors / math.sqrt(self.unit))
         finest = 1 / (_STEPS_PER_ERROR * math.sqrt(self.unit))
         self._finest_grid = power_of_two_below(np.minimum(finest, self._least_step / 4))
         self._level_reach = np.where(_stands_alone(design, look), reach, 0)
@@ -210,7 +222,7 @@ class _Search:
 
     def refuse_runaways(self) -> None:
         """Give separation as the reason for a fit's end, if its steps have stopped shrinking."""
-        if self._runaways and self.steps >= _LATE_STEP:
+        if self._growing >= _GROWING_STEPS and self.design.model.family == "logistic":
             raise ObstructedError(Obstruction.SEPARATION, *self._runaways)
 
     def go_on(self, stage: "_StepStage") -> Converged | None:
@@ -308,11 +320,12 @@ class _Search:
         size = float(sizes.max())
         keeps_its_size = size > max(self._last_size / 2, 8) and not self.is_linear
         self._last_size = size
-        places = np.flatnonzero((sizes > size / 10) & keeps_its_size)
-        self._runaways = [self.look.columns[place].term for place in places]
+        self._runaways = [self.look.columns[own].term for own in np.flatnonzero(sizes > size / 10)]
+        self._growing = self._growing + 1 if keeps_its_size else 0
         self._stalled = self._stalled + 1 if keeps_its_size and stage.has_stalled.all_passed else 0
-        if self._stalled >= _STALLED_STEPS:
-            self.refuse_runaways()
+        is_divided = stage.divides_all is not None and stage.divides_all.all_passed
+        if is_divided or self._stalled >= _STALLED_STEPS:
+            raise ObstructedError(Obstruction.SEPARATION, *self._runaways)
 
 
 class _StepStage:
@@ -405,6 +418,10 @@ class _StepStage:
         self.has_improved = self.stage.check(
             gain, -slack, _MOST_DEVIANCE, tolerance=1e-7, only_if=[self.has_same_records]
         )
+        self.divides_all = None
+        if search.design.model.family == "logistic":
+            most = _DEVIANCE_OF_A_MISTAKE / (search.look.n + search.unit)
+            self.divides_all = self.stage.check(deviance, 0, most, only_if=[self.has_improved])
         least_gain = _LEAST_GAIN / (search.look.n + search.unit)
         self.has_stalled = self.stage.check(
             gain,
@@ -450,7 +467,8 @@ class _StepStage:
             checks.append(self._has_many_residuals)
         if not request.weightings:
             return checks
-        shares = support.LotShares.of(request.matrix("lots' information"), inverse)
+        first = in_own_units(search.design, search.look)[0]
+        shares = support.LotShares.of(request.matrix("lots' information"), inverse, first)
         if search.min_cell:
             largest = min(self._largest, 2 / LEAST_EIGENVALUE)
             self._support = support.SupportChecks(

@@ -10,7 +10,7 @@ exactly as the pooled model with an intercept for each site would.
 """
 
 import math
-import secrets
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -19,10 +19,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedchi2_flwr import limits
-from fedchi2_flwr.releases.summands.model.design import Design, SiteDesign, is_indicator
+from fedchi2_flwr.releases.summands.model.design import INTERCEPT, Design, SiteDesign, is_indicator
 from fedchi2_flwr.releases.summands.model.first_look import FirstLook
 from fedchi2_flwr.secagg.calculator.program import Part, Sum
 from fedchi2_flwr.secagg.calculator.sealed_array import Sealed
+from fedchi2_flwr.secagg.primitives import KEY_BYTES, Use, derive, keystream
 from fedchi2_flwr.stats.tables import Counts, Reals
 from fedchi2_flwr.study.question import SiteCounts
 
@@ -54,7 +55,7 @@ class StepRequest:
     spread
         In a linear model, roughly the residuals' SD as a share of the outcome's. Otherwise 1.
     is_robust
-        Whether the sum has the middle of the sandwich.
+        Whether the errors are to be the sandwich's.
     lots
         Into how many lots the records are dealt for the checks of `support`, or 0.
     weightings
@@ -69,6 +70,11 @@ class StepRequest:
     lots: int
     weightings: int
 
+    @property
+    def checks_dispersion(self) -> bool:
+        """Whether the errors rest on Poisson's variance of counts, which the data may belie."""
+        return self.design.model.family == "poisson" and not (self.is_robust or self.look.is_binary)
+
     @cached_property
     def totals(self) -> Sum:
         """The request to the sites."""
@@ -81,8 +87,13 @@ class StepRequest:
             "score": Part((size,), _LIMIT, _FINEST),
             "information": Part((triangle,), _LIMIT, _FINEST),
         }
-        if self.is_robust:
+        model = self.design.model
+        if self.is_robust or self.checks_dispersion:
             parts["score products"] = Part((triangle,), _LIMIT, _FINEST)
+        if self.is_robust and model.family == "linear":
+            parts["cubed residuals"] = Part((), _LIMIT, _FINEST)
+        if model.by_site and (self.is_robust or model.family == "logistic"):
+            parts["information per record of its site"] = Part((size,), _LIMIT, _FINEST)
         if self.weightings:
             shape = self.weightings, self.lots, triangle
             parts["lots' information"] = Part(shape, _LOT_LIMIT, _LOT_RESOLUTION)
@@ -111,6 +122,16 @@ class StepRequest:
             return terms | sums
         # To refuse would say that this step met an extreme record. This just makes it a bad step.
         return terms | {"deviance": _LIMIT}
+
+
+def in_own_units(design: Design, look: FirstLook) -> Reals:
+    """Return the matrix that takes the coefficients of the scaled columns to those of the data."""
+    centres, spreads = look.scale
+    units = np.array([design.unit(column.term) for column in look.columns])
+    combinations = np.diag(1 / (spreads * units))
+    if look.columns[0] == INTERCEPT:
+        combinations[0, 1:] = -centres[1:] / spreads[1:]
+    return combinations
 
 
 def information_unit(design: Design, look: FirstLook) -> float:
@@ -157,7 +178,7 @@ class _SiteStep:
             weights = own.weights[rows]
             score += columns @ (weights * residuals[rows]) / unit
             information += _gram(columns, weights * variances[rows])
-            if request.is_robust:
+            if "score products" in request.totals.parts:
                 products += _gram(columns, weights * squares[rows])
             if deal:
                 dealt = deal.records(rows)
@@ -172,6 +193,8 @@ class _SiteStep:
         sums = {
             "deviance": own.weights @ fit.deviances / (request.look.n + unit),
             "squared residuals": own.weights @ squares,
+            "cubed residuals": own.weights @ (squares * residuals),
+            "information per record of its site": information.diagonal() / own.weights.sum(),
             "score": score,
             "information": information[upper],
             "score products": products[upper],
@@ -258,18 +281,22 @@ def _gram(columns: Reals, weights: Reals) -> Reals:
 
 
 class _Deal:
-    """A site's records, dealt round the lots like cards, from a lot that is drawn at random.
+    """A site's records, shuffled and then dealt round the lots like cards.
 
-    The records of its rarest levels come one after another, so that they land in different lots.
+    The records of each of its rarest levels come one after another, so that they land in different
+    lots. The shuffle follows from the site's lasting secret, so a repeat gets the same verdicts.
     """
 
     def __init__(self, own: SiteDesign, lots: int) -> None:
         self._lots = lots
         self._weights = own.records.weights
-        order = np.argsort(_rarest_levels(own), kind="stable")
-        ends = np.cumsum(self._weights[order])
-        self._first_lots = np.empty(len(order), np.int64)
-        self._first_lots[order] = (ends - self._weights[order] + secrets.randbelow(lots)) % lots
+        rows = len(self._weights)
+        key = derive(own.secret or os.urandom(KEY_BYTES), b"", Use.LOTS)
+        draws = np.frombuffer(keystream(key).update(bytes(4 * (rows + 1))), "<u4").astype(np.int64)
+        order = np.lexsort((draws[1:], _rarest_levels(own)))
+        starts = np.cumsum(self._weights[order]) - self._weights[order]
+        self._first_lots = np.empty(rows, np.int64)
+        self._first_lots[order] = (starts + draws[0]) % lots
 
     def records(self, rows: slice) -> Counts:
         """Return how many of each row's records each lot gets. A row of counts has many."""

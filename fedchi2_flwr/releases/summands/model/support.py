@@ -10,7 +10,7 @@ Nobody can work out a record's share, since that takes both the record and the s
 each site deals its records into some dozens of *lots*, and uploads the information matrix H of each
 lot apart. A lot's share in coefficient j is then vᵀ H v / Vⱼⱼ, where v is column j of V.
 
-A coefficient passes if at least k lots each supply a fifth of an even share. Any k - 1 records lie
+A coefficient passes if at least k lots each supply a tenth of an even share. Any k - 1 records lie
 in at most k - 1 lots, so this never passes a coefficient that rests on them alone. It can fail one
 with only a few more than k records, if some of those land in the same lot.
 
@@ -29,6 +29,7 @@ that it rests on, and come out too small unless those are some dozens. With m su
 lots' squared shares add up to about 1/m, plus an even share. That gives `RobustSupport` its test.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,12 +43,13 @@ from fedchi2_flwr.releases.summands.model.estimates import (
 from fedchi2_flwr.releases.summands.model.specification import Term
 from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Stage
-from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, stack
+from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, concatenate, stack
+from fedchi2_flwr.stats.tables import Reals
 
 _FEWEST_LOTS = 32
 _LOTS_PER_RECORD = 4
 # A lot counts if this many times its share is an even share.
-_SLACK = 5
+_SLACK = 10
 _MOST_SQUARED_LEVERAGE = 0.9
 # Records of one site spread more evenly over the lots than by chance, so as few as 16 can pass.
 # A robust 95% interval for the mean of 16 covers 92%, and for that of 30, 94%.
@@ -78,10 +80,19 @@ class LotShares(NamedTuple):
     supplied: Sealed
 
     @classmethod
-    def of(cls, lots: Sealed, inverse: Sealed) -> "LotShares":
-        """Work them out from the lots' matrices, by weighting and lot."""
+    def of(cls, lots: Sealed, inverse: Sealed, first: Reals) -> "LotShares":
+        """Work them out from the lots' matrices, by weighting and lot.
+
+        The first coefficient that is printed is this combination of those in the `inverse`. For an
+        intercept, that undoes the centring of the other columns.
+        """
         projected = lots @ inverse
-        supplied = (inverse * projected).sum(axis=-2)
+        direction = first[:, None] / math.hypot(*first)
+
+        def printed(columns: Sealed) -> Sealed:
+            return concatenate([columns @ direction, columns[..., 1:]], axis=-1)
+
+        supplied = (printed(inverse) * printed(projected)).sum(axis=-2)
         return cls(projected, supplied.rearranged(lambda parts: np.moveaxis(parts, 0, -1)))
 
 

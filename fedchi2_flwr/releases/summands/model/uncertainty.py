@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedchi2_flwr.releases.summands.model.design import INTERCEPT
+from fedchi2_flwr.releases.summands.model.diagnostics import Diagnostics
 from fedchi2_flwr.releases.summands.model.estimates import (
     ColumnEstimate,
     ObstructedError,
@@ -18,7 +18,11 @@ from fedchi2_flwr.releases.summands.model.estimates import (
     WaldStatistic,
 )
 from fedchi2_flwr.releases.summands.model.newton import LARGEST_STEP, Converged
-from fedchi2_flwr.releases.summands.model.site_sums import StepRequest, information_unit
+from fedchi2_flwr.releases.summands.model.site_sums import (
+    StepRequest,
+    in_own_units,
+    information_unit,
+)
 from fedchi2_flwr.releases.summands.model.specification import Term
 from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Program, Stage
@@ -36,10 +40,8 @@ _COARSEST_GRID = 1 / 128
 # Bounds on the eigenvalues of a term's information times its covariance, in the order of trying.
 _USUAL_BOUNDS = 0.97, 9.0
 _ROBUST_BOUNDS = 1 / 16, 32.0
-_WIDER_BOUNDS = (2.0**-8, 2.0**20), (2.0**-24, 2.0**66)
+_WIDER_BOUNDS = (2.0**-8, 2.0**20), (2.0**-24, 2.0**36)
 _TEST_ERROR = 2e-4
-# Counts that vary this much more than Poisson's, beyond chance, bring 95% intervals below 93%.
-_MOST_DISPERSION = 1.15
 
 
 class Uncertainty(NamedTuple):
@@ -48,7 +50,7 @@ class Uncertainty(NamedTuple):
     estimates: tuple[ColumnEstimate, ...]
     tests: tuple[WaldStatistic, ...]
     residual_sd: float | None
-    is_overdispersed: bool
+    diagnostics: Diagnostics
 
 
 def uncertainty(fit: Converged) -> Program[Uncertainty]:
@@ -61,18 +63,16 @@ def uncertainty(fit: Converged) -> Program[Uncertainty]:
     if request.is_robust:
         covariance = fit.inverse @ request.matrix("score products") @ fit.inverse
     kept = stage.keep("covariance", covariance)
-    combinations = _in_own_units(request)
+    combinations = in_own_units(request.design, look)
     lengths = np.array([math.hypot(*row) for row in combinations])
     variances = routines.open_significant(
         stage, _variances(covariance, combinations / lengths[:, None]), _VARIANCE_BITS, *_VARIANCES
     )
     dispersion = request.totals["squared residuals"] * (look.n / look.residual_dof)
-    mean_square = is_in_line = None
+    mean_square = None
     if family == "linear":
         mean_square = routines.open_significant(stage, dispersion, _VARIANCE_BITS, *_VARIANCES)
-    elif family == "poisson" and not (request.is_robust or look.is_binary):
-        by_chance = 3 * math.sqrt(2 / look.residual_dof)
-        is_in_line = stage.check(dispersion, -1, _MOST_DISPERSION + by_chance)
+    diagnostics = Diagnostics(stage, request, fit.inverse)
     tests = _WaldTests(fit)
     tests.ask(stage, covariance, _ROBUST_BOUNDS if request.is_robust else _USUAL_BOUNDS)
     yield stage
@@ -100,19 +100,8 @@ def uncertainty(fit: Converged) -> Program[Uncertainty]:
         ),
         tests=tests.statistics(factor),
         residual_sd=residual_sd,
-        is_overdispersed=bool(is_in_line and not is_in_line.all_passed),
+        diagnostics=diagnostics,
     )
-
-
-def _in_own_units(request: StepRequest) -> Reals:
-    """Return the matrix that takes the coefficients of the scaled columns to those of the data."""
-    look = request.look
-    centres, spreads = look.scale
-    units = np.array([request.design.unit(column.term) for column in look.columns])
-    combinations = np.diag(1 / (spreads * units))
-    if look.columns[0] == INTERCEPT:
-        combinations[0, 1:] = -centres[1:] / spreads[1:]
-    return combinations
 
 
 def _variances(covariance: Sealed, combinations: Reals) -> Sealed:

@@ -1,0 +1,204 @@
+"""The checks on a model's counts under `min_cell`. Nothing is opened unless all of them pass.
+
+Theory of operation
+-------------------
+Each term is crossed with the outcome, and no cell may be small. So is the outcome alone.
+
+A number with only two values is a pair of levels in disguise, and its coefficient gives the same
+table. No site knows the pooled column's values, so each sorts its records by the remainder of their
+number's bits, modulo each of three primes. Those remainders serve as the number's levels. If more
+than two of them occur for some prime, the number has more than two values, and its table passes
+whatever its counts are. That is decided under seal too. Two values have the same remainders for all
+three primes in one case of 385, and never if they are 0 and 1, 1 and 2, or -1 and 1.
+
+A numeric outcome also has the two classes "any" and "not 0", since the sum of 40 zeros and one 7 is
+that one record's value.
+
+With an intercept for each site, a level is compared with others only where it varies. Other sites
+would pad its table, so the table is checked again without them. And a term must vary in at least k
+records outside any one site, or its coefficient would be that site's own.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedchi2_flwr.releases.summands.model.design import Design, SiteDesign
+from fedchi2_flwr.releases.summands.model.estimates import ObstructedError, Obstruction
+from fedchi2_flwr.releases.summands.model.specification import Term
+from fedchi2_flwr.secagg.calculator import routines
+from fedchi2_flwr.secagg.calculator.program import Check, Part, Stage, Sum
+from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, concatenate
+from fedchi2_flwr.stats.tables import Counts, Reals
+
+_PRIMES = 5, 7, 11
+# A numeric variable has too many values to check if this is at least 1. It is at most 66.
+_MOST_VARIETY = sum((prime - 1) * (prime - 2) // 2 for prime in _PRIMES)
+
+
+class _Crossing(NamedTuple):
+    """One table: a term against the outcome's classes, or else against the outcome's remainders.
+
+    `prime` is the modulus of every numeric variable in it.
+    """
+
+    term: Term
+    prime: int
+    by_remainder: bool
+
+    @property
+    def name(self) -> str:
+        return f"cells {self.term} {self.prime} {self.by_remainder}"
+
+
+class CountedTables:
+    """The tables that a model's first sum has under `min_cell`, with each count capped at that."""
+
+    def __init__(self, design: Design, min_cell: int) -> None:
+        self.design = design
+        self.min_cell = min_cell
+        model = design.model
+        variables = design.question.variables
+        used = (place for place in model.places if place != model.exposure)
+        self.numeric = [place for place in used if variables[place].numeric]
+        self.crossings = [own for term in ((), *model.terms) for own in self._crossings(term)]
+
+    def parts(self) -> dict[str, Part]:
+        """Return the parts of the sum."""
+        k = self.min_cell
+        parts = {own.name: Part(self._shape(own), k) for own in self.crossings}
+        parts["remainders"] = Part((len(self.numeric), len(_PRIMES), max(_PRIMES)), 1)
+        if self.design.model.by_site:
+            parts["records where terms vary"] = Part((len(self.design.model.terms),), k)
+        return parts
+
+    def terms(self, own: SiteDesign) -> dict[str, ArrayLike]:
+        """Return one site's array for each part."""
+        terms = {name: np.zeros(part.shape) for name, part in self.parts().items()}
+        for crossing in self.crossings:
+            if own.bears_on_fit or not crossing.term:
+                terms[crossing.name] = np.minimum(self._cells(own, crossing), self.min_cell)
+        if not own.bears_on_fit:
+            return dict(terms)
+        for row, place in enumerate(self.numeric):
+            for column, prime in enumerate(_PRIMES):
+                terms["remainders"][row, column, self._levels(own, place, prime)] = 1
+        if self.design.model.by_site:
+            records = min(own.weights.sum(), self.min_cell)
+            varies = [self._varies(own, term) for term in self.design.model.terms]
+            terms["records where terms vary"] = records * np.array(varies)
+        return dict(terms)
+
+    def numbers_in(self, crossing: _Crossing) -> list[int]:
+        """Return the table's numeric variables, by their place among all numeric ones."""
+        places = (
+            (*crossing.term, self.design.model.outcome) if crossing.by_remainder else crossing.term
+        )
+        return [self.numeric.index(place) for place in places if place in self.numeric]
+
+    def _crossings(self, term: Term) -> Iterator[_Crossing]:
+        has_numbers = any(place in self.numeric for place in term)
+        for prime in _PRIMES if has_numbers else _PRIMES[:1]:
+            yield _Crossing(term, prime, by_remainder=False)
+        if self.design.event is None:
+            yield from (_Crossing(term, prime, by_remainder=True) for prime in _PRIMES)
+
+    def _size(self, place: int, prime: int) -> int:
+        return prime if place in self.numeric else self.design.question.variables[place].size
+
+    def _shape(self, crossing: _Crossing) -> tuple[int, int, int]:
+        """Return how many versions of the table there are, and its rows and columns."""
+        rows = math.prod(self._size(place, crossing.prime) for place in crossing.term)
+        versions = 3 if self.design.model.by_site else 1
+        return versions, rows, crossing.prime if crossing.by_remainder else 2
+
+    def _levels(self, own: SiteDesign, place: int, prime: int) -> Counts:
+        values = own.records.values[place]
+        if place not in self.numeric:
+            return np.asarray(values, np.int64)
+        # Adding 0 turns -0 into 0.
+        bits = (values + 0.0).view(np.uint64)
+        return np.asarray(bits % np.uint64(prime), np.int64)
+
+    def _cells(self, own: SiteDesign, crossing: _Crossing) -> Reals:
+        _, height, width = self._shape(crossing)
+        rows = np.zeros(len(own.weights), np.int64)
+        for place in crossing.term:
+            rows = rows * self._size(place, crossing.prime) + self._levels(
+                own, place, crossing.prime
+            )
+        if crossing.by_remainder:
+            columns = self._levels(own, self.design.model.outcome, crossing.prime)
+        else:
+            columns = own.outcome != 0
+        table = np.bincount(rows * width + columns, own.weights, height * width).reshape(height, -1)
+        others = table.sum(axis=0) - table
+        varies = (table.any(axis=1) & others.any(axis=1))[:, None]
+        if not crossing.term:
+            varies = np.array([[own.bears_on_fit]])
+        versions = np.array([table, table * varies, others * varies], float)
+        if self.design.event is None and not crossing.by_remainder:
+            versions[..., 0] += versions[..., 1]
+        return versions if self.design.model.by_site else versions[:1]
+
+    def _varies(self, own: SiteDesign, term: Term) -> bool:
+        return all(np.ptp(own.records.values[place]) > 0 for place in term)
+
+
+class CountChecks:
+    """The checks in a model's first stage: the outcome's alone, and then each term's against it."""
+
+    def __init__(self, stage: Stage, totals: Sum, tables: CountedTables, most_sites: int) -> None:
+        self._stage = stage
+        self._totals = totals
+        self._tables = tables
+        self._most_sites = most_sites
+        self._variety = _variety(totals["remainders"], most_sites) if tables.numeric else None
+        model = tables.design.model
+        self._of_outcome = self._check((), [])
+        self._of_terms = {term: self._check(term, [self._of_outcome]) for term in model.terms}
+        self.checks = list(self._of_terms.values())
+        self._has_sites = None
+        if model.by_site:
+            records = totals["records where terms vary"]
+            k = tables.min_cell
+            # A term that varies nowhere passes here, so that the analyst is told of just that.
+            self._has_sites = routines.check_not_small(
+                stage, records, 2 * k, k * most_sites, axes=1, only_if=self.checks
+            )
+            self.checks = [self._has_sites]
+
+    def refuse_small(self) -> None:
+        """Raise ObstructedError if a check has failed."""
+        if not self._of_outcome.all_passed:
+            raise ObstructedError(Obstruction.SMALL_OUTCOME)
+        if failed := [term for term, check in self._of_terms.items() if not check.all_passed]:
+            raise ObstructedError(Obstruction.SMALL_COUNTS, *failed)
+        if self._has_sites and not self._has_sites.all_passed:
+            verdicts = zip(self._of_terms, self._has_sites.passed, strict=True)
+            failed = [term for term, has_passed in verdicts if not has_passed]
+            raise ObstructedError(Obstruction.FEW_SITES, *failed)
+
+    def _check(self, term: Term, only_if: Sequence[Check]) -> Check:
+        k = self._tables.min_cell
+        margins = []
+        for crossing in self._tables.crossings:
+            if crossing.term != term:
+                continue
+            counts = self._totals[crossing.name].reshape(-1)
+            # This is negative for the small counts only, and never below -k² / 4.
+            margin = counts * (counts - k)
+            if self._variety and (numbers := self._tables.numbers_in(crossing)):
+                margin = margin + k * k * self._variety[numbers].sum()
+            margins.append(margin)
+        most = k * k * (self._most_sites**2 + 3 * _MOST_VARIETY)
+        return self._stage.check(concatenate(margins), -0.5, most, tolerance=0.5, only_if=only_if)
+
+
+def _variety(sites_by_remainder: Sealed, most_sites: int) -> Sealed:
+    """Return, for each numeric variable, 0 if it seems to have one or two values, or else more."""
+    remainders = routines.at_least(sites_by_remainder, 0.5, most_sites, 0.25).sum(axis=-1)
+    return ((remainders - 1) * (remainders - 2)).sum(axis=-1) / 2

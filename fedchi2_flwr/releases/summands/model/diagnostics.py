@@ -1,0 +1,93 @@
+"""Yes-or-no verdicts on whether a fit's standard errors can be trusted. None withholds anything."""
+
+import math
+
+import numpy as np
+
+from fedchi2_flwr.releases.summands.model.design import is_indicator
+from fedchi2_flwr.releases.summands.model.site_sums import StepRequest
+from fedchi2_flwr.secagg.calculator.program import Check, Stage
+from fedchi2_flwr.secagg.calculator.sealed_array import Sealed
+from fedchi2_flwr.stats.tables import Reals
+
+# Counts that vary this much more than Poisson's bring a 95% interval's coverage down to 93%.
+_MOST_DISPERSION = 1.15
+# With m records a site, a z is too large by about √(m / (m - 1)). At 10, a test at 5% errs in 6.3%.
+FEWEST_RECORDS_A_SITE = 10
+# The mean of m records with skewness g misses a level of 5% by about 0.2 g² / m.
+_RECORDS_PER_SQUARED_SKEWNESS = 10
+# Skewness cancels between two groups of like size, so only levels with less variance count.
+_VARIANCE_OF_A_RARE_LEVEL = 0.2
+# The checked margins lie below this, and are compared to within 2^-60 of it.
+_LARGEST = 2.0**44
+
+
+class Diagnostics:
+    """The checks that suit a fit, in its last stage. `FittedModel` explains their verdicts."""
+
+    def __init__(self, stage: Stage, request: StepRequest, inverse: Sealed) -> None:
+        self._stage = stage
+        self._request = request
+        parts = request.totals.parts
+        self._dispersion = self._check_dispersion(inverse) if request.checks_dispersion else []
+        self._skewness = self._check_skewness() if "cubed residuals" in parts else []
+        self._sites = self._check_sites() if "information per record of its site" in parts else []
+
+    @property
+    def is_overdispersed(self) -> bool:
+        """Whether the counts vary too much, overall or where they bear on some coefficient."""
+        return _any_failed(self._dispersion)
+
+    @property
+    def is_too_skewed(self) -> bool:
+        """Whether the residuals are too skewed for the robust error of the rarest level."""
+        return _any_failed(self._skewness)
+
+    @property
+    def rests_on_small_sites(self) -> bool:
+        """Whether the sites are too small, on an average by some column's information."""
+        return _any_failed(self._sites)
+
+    def _check_dispersion(self, inverse: Sealed) -> list[Check]:
+        """Set the sandwich against Poisson's variance. Each bound leaves room for chance."""
+        request = self._request
+        look = request.look
+        # The relative variance of one record's squared residual.
+        of_one = 2 + look.n / (look.events or 1)
+        overall = request.totals["squared residuals"] * (look.n / look.residual_dof)
+        most_overall = _MOST_DISPERSION + 1.5 * math.sqrt(of_one / look.residual_dof)
+        sandwich = ((inverse @ request.matrix("score products")) * inverse.T).sum(axis=1)
+        most = _MOST_DISPERSION + 2.5 * np.sqrt(of_one / self._records_behind())
+        return [
+            self._check_not_negative(most_overall - overall),
+            self._check_not_negative(most * inverse.diagonal() - sandwich),
+        ]
+
+    def _check_skewness(self) -> list[Check]:
+        look = self._request.look
+        rarest = self._records_behind()[list(map(is_indicator, look.columns))].min(initial=math.inf)
+        if rarest > _VARIANCE_OF_A_RARE_LEVEL * look.n:
+            return []
+        squares = self._request.totals["squared residuals"]
+        cubes = self._request.totals["cubed residuals"]
+        most = rarest / _RECORDS_PER_SQUARED_SKEWNESS
+        return [self._check_not_negative(most * (squares * squares * squares) - cubes * cubes)]
+
+    def _check_sites(self) -> list[Check]:
+        information = self._request.matrix("information").diagonal()
+        per_record = self._request.totals["information per record of its site"]
+        # Sites of just that size must pass.
+        return [self._check_not_negative(information - (FEWEST_RECORDS_A_SITE - 0.5) * per_record)]
+
+    def _records_behind(self) -> Reals:
+        """Guess how many records each coefficient rests on, from its column's rough scale."""
+        look = self._request.look
+        is_level = list(map(is_indicator, look.columns))
+        return np.asarray(look.n * np.where(is_level, np.square(look.scale.spreads), 1 / 3))
+
+    def _check_not_negative(self, margin: Sealed) -> Check:
+        return self._stage.check(margin, 0, _LARGEST, tolerance=_LARGEST / 2**60)
+
+
+def _any_failed(checks: list[Check]) -> bool:
+    return not all(check.all_passed for check in checks)

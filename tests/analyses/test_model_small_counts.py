@@ -1,0 +1,139 @@
+"""What `min_cell` keeps a model from showing, and what it lets through."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedchi2_flwr import InputError, regress, run_study
+from tests.support.models import dealt, patients
+from tests.support.protocols import totals_seen
+
+LEVELS = {"died": [0, 1], "sex": [0, 1]}
+MODEL = {"y": "died", "variables": LEVELS, "min_cell": 5}
+ONE = (np.arange(400) == 7) * 1
+FOUR = (np.arange(400) < 4) * 1
+# Each would show record 7, or the first four. `a` and `b` are numbers, and `twin` has levels.
+AIMED = {
+    "two columns that differ in one person": (["sex", "twin"], lambda f: {"twin": f.sex ^ ONE}),
+    "two columns that differ in four": (["sex", "twin"], lambda f: {"twin": f.sex ^ FOUR}),
+    "a level of one person": (["twin"], lambda f: {"twin": ONE}),
+    "that level as a number": (["a"], lambda f: {"a": 3 + ONE}),
+    "two numbers that differ in one person": (["age", "a"], lambda f: {"a": f.age + ONE}),
+    "one vast number": (["a"], lambda f: {"a": f.lab + 500 * ONE}),
+    "one person spread over two columns": (
+        ["a", "b"],
+        lambda f: {"a": ONE + f.lab / 20, "b": ONE - f.lab / 20},
+    ),
+}
+
+
+@pytest.mark.parametrize("family", ["logistic", "linear"])
+@pytest.mark.parametrize(("columns", "made"), AIMED.values(), ids=AIMED)
+def test_under_min_cell_a_model_that_is_aimed_at_a_few_opens_no_step(
+    monkeypatch, columns, made, family
+):
+    frame = patients()
+    rounds = totals_seen(monkeypatch)
+    with pytest.raises(InputError, match="not fitted: under min_cell"):
+        regress(
+            dealt(frame.assign(**made(frame))),
+            y="died" if family == "logistic" else "stay",
+            family=family,
+            columns=columns,
+            numeric=[name for name in columns if name in ("a", "b", "age")],
+            variables=LEVELS | {"twin": [0, 1]},
+            min_cell=5,
+        )
+    assert len(rounds) <= 2
+
+
+def test_a_record_without_weight_cannot_carry_a_coefficient():
+    frame = patients()
+    frame = frame.assign(a=frame.lab + 2000 * ONE, years=np.where(ONE, 1e-15, 1))
+    model = MODEL | {"columns": ["a"], "numeric": ["a"], "family": "poisson", "exposure": "years"}
+    with pytest.raises(InputError, match="a coefficient of 'a' would rest on"):
+        regress(dealt(frame), **model)
+
+
+def from_cells(*sites):
+    """Each site is a list of (x, y, records)."""
+    rows = ([cell[:2] for cell in site for _ in range(cell[2])] for site in sites)
+    return [pd.DataFrame(own, columns=["x", "y"]) for own in rows]
+
+
+def with_one_cell_of(count, low, high):
+    return from_cells(
+        [(low, 0, 40), (low, 1, 20), (high, 0, 10), (high, 1, count)],
+        [(low, 0, 40), (low, 1, 20), (high, 0, 10)],
+        [(low, 0, 30), (low, 1, 15)],
+    )
+
+
+@pytest.mark.parametrize("values", [(0, 1), (1, 2), (-1, 1), (2.5, 100), (-0.0, 1e-9)], ids=str)
+@pytest.mark.parametrize("family", ["logistic", "linear"])
+def test_a_number_with_two_values_is_checked_as_two_levels(values, family):
+    def model(count):
+        sites = with_one_cell_of(count, *values)
+        if family == "linear":
+            sites = [site.assign(y=np.take(values, site.y)) for site in sites]
+        return regress(sites, y="y", numeric=["x"], family=family, min_cell=5)
+
+    with pytest.raises(InputError, match="the table of 'x' against 'y' has a count from 1 to 4"):
+        model(4)
+    assert model(5).n == 190
+
+
+def test_a_number_with_many_values_may_have_each_of_them_once():
+    frame = patients().assign(died=lambda own: (own.index < 6).astype(int))
+    assert regress(dealt(frame, 40), numeric=["lab"], **MODEL).events == 6
+
+
+def test_a_refusal_for_a_small_count_opens_not_even_the_number_of_records(monkeypatch):
+    rounds = totals_seen(monkeypatch)
+    with pytest.raises(InputError, match="from 1 to 4"):
+        regress(with_one_cell_of(1, 0, 1), y="y", columns=["x"], min_cell=5)
+    (opened,) = rounds[-1].openings
+    assert (186).to_bytes(16, "little") not in opened
+
+
+WITHIN_SITES = {"y": "y", "columns": ["x"], "stratify_by_site": True, "min_cell": 5}
+UNTREATED = [(0, 0, 40), (0, 1, 20)]
+BOTH_ARMS = [(0, 0, 30), (0, 1, 9), (1, 0, 25), (1, 1, 12)]
+
+
+def test_sites_where_a_level_does_not_vary_do_not_pad_its_table():
+    small = [(0, 0, 30), (0, 1, 1), (1, 0, 25), (1, 1, 12)]
+    with pytest.raises(InputError, match="a level counts only where it varies"):
+        regress(from_cells(small, small, UNTREATED), **WITHIN_SITES)
+    assert regress(from_cells(small, BOTH_ARMS, UNTREATED), **WITHIN_SITES).n == 204
+
+
+@pytest.mark.parametrize("others", [UNTREATED, [(0, 0, 40), (1, 0, 20)], [(0, 0, 1), (1, 1, 1)]])
+def test_a_model_within_sites_is_never_one_sites_own(others):
+    sites = from_cells(BOTH_ARMS, others, others)
+    with pytest.raises(InputError, match="would be one site's own"):
+        regress(sites, **WITHIN_SITES)
+    assert regress(sites, **WITHIN_SITES | {"stratify_by_site": False}).coefficients
+
+
+def test_the_intercept_that_is_printed_must_not_rest_on_a_few_either():
+    cells = [(0, 0)] * 2 + [(1, 0)] * 10 + [(0, 1)] * 10
+    frame = pd.DataFrame(cells, columns=["a", "b"])
+    frame["y"] = np.random.default_rng(0).normal(140, 5, len(frame))
+    with pytest.raises(InputError, match="would rest on about 5 records or fewer"):
+        regress(dealt(frame, 3), y="y", columns=["a", "b"], family="linear", min_cell=5)
+
+
+def test_records_at_even_intervals_in_a_file_do_not_share_a_lot():
+    frame = patients(1600)
+    frame["dose"] = frame.lab.where(frame.index % 32 == 0, 0)
+    assert (
+        regress([frame[:800], frame[800:1200], frame[1200:]], numeric=["dose"], **MODEL).n == 1600
+    )
+
+
+def test_a_study_that_is_too_much_for_the_keepers_is_refused_before_it_starts():
+    columns = [f"x{number}" for number in range(100)]
+    models = [{"analysis": "regression", "numeric": columns[:size]} for size in (100, 99)]
+    with pytest.raises(InputError, match="too much work for the keepers"):
+        run_study(dealt(patients()), analyses=models, **MODEL)
