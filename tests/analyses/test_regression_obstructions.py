@@ -1,6 +1,7 @@
 """A model that cannot be fitted says why, and its advice works when it is followed."""
 
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -124,7 +125,7 @@ def test_records_that_change_between_steps_give_no_estimate(monkeypatch):
         calls.append(places)
         records = complete(source, question, places)
         # Each of the three sites is read once to check it, and once for the first sum.
-        return records._replace(weights=records.weights * (2 if len(calls) > 6 else 1))
+        return replace(records, weights=records.weights * (2 if len(calls) > 6 else 1))
 
     monkeypatch.setattr(RecordSource, "complete", growing)
     with pytest.raises(InputError, match=r"records changed.* Run the study again"):

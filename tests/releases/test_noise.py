@@ -25,6 +25,9 @@ BUDGET, QUORUM = noise.Budget(1, 1e-6), Quorum(started=9, fewest=6, colluders=1)
 
 
 class Zeros:
+    def for_one_round(self):
+        return self
+
     def tables(self, question, tables):
         return [np.zeros(question.shape, int)]
 

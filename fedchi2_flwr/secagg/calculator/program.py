@@ -165,7 +165,7 @@ class Stage:
     ) -> RoundedOpening:
         """Open the entries rounded down to `step`, which is a power of two.
 
-        The rounding is exact, so a repeat gives the same answer, and a coarser step adds nothing.
+        The rounding is exact, so a repeat gives the same answer.
         An entry less than a 4,000th of a step below a multiple is opened as that multiple.
 
         An entry stays sealed unless it lies within ±`limit`, so a diverged series opens no digits.
