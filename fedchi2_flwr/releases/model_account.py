@@ -46,7 +46,8 @@ ADVICE_BY_PERMISSION = {
         "`checks = false`"
     ),
     "stratify_by_site": (
-        "a model within sites needs a policy that sets `min-cell`, or lists method 'stratified'"
+        "a model within sites needs a policy that lists method 'stratified', or an approval under "
+        "one that sets `min-cell`"
     ),
     "subgroups": (
         "a model can show the joint table of its columns, so it needs an approval, or a policy "

@@ -21,6 +21,7 @@ from fedchi2_flwr.releases.catalog import (
 from fedchi2_flwr.releases.protections.calculated_sum import ProgramSummand
 from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import Suppressed
 from fedchi2_flwr.releases.release import Release
+from fedchi2_flwr.releases.whole_tables import CmhByColumns, CmhBySite
 from fedchi2_flwr.study.question import Question, Table
 from fedchi2_flwr.text import listing
 
@@ -46,6 +47,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         for release in self.releases:
             self._check_tables(release)
         self._check_repeats()
+        self._check_corrections()
         self._check_protections()
         self._check_keepers_work()
         cells = sum(self.question.block(table).cells for table in self._tables)
@@ -177,6 +179,22 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
                         "analyses the same method and settings, so that they can share it"
                     )
                 seen.add((kind, table))
+
+    def _check_corrections(self) -> None:
+        """Refuse a sealed test of strata with the correction and without: both give d and V."""
+        chosen: dict[object, bool] = {}
+        for option in self._options:
+            if not isinstance(option, CmhByColumns | CmhBySite):
+                continue
+            for table in option.tables:
+                # The order of the strata, and that of x and y, does not change the statistic.
+                test = type(option), frozenset(table[:-2]), frozenset(table[-2:])
+                if chosen.setdefault(test, option.correction) != option.correction:
+                    raise InputError(
+                        "under min_cell, a study cannot have a stratified test both with and "
+                        "without `correction`, since the two would show its sealed sums; give "
+                        "both analyses the same setting"
+                    )
 
     def _check_keepers_work(self) -> None:
         """Refuse programs whose exchanges, which they share, would not fit a message."""

@@ -266,13 +266,12 @@ def _allows_method(policy: Policy, release: Release, question: Question) -> bool
 def _methods_allowing(policy: Policy, release: Release, question: Question) -> list[str]:
     """Return the methods of which the policy must list one, with the usual one first.
 
-    An operator who sets no `min-cell`, and leaves out "stratified", has refused tests by site, and
-    an analyst must not get round that by setting `min_cell`. Beside `min-cell` the word never had
-    any effect, so leaving it out said nothing, and there "exact" allows the sealed test too.
+    An operator who leaves out "stratified" has refused tests by site, and an analyst must not get
+    round that by setting `min_cell`. So "exact" stands in only where `Policy.allows_by_site`.
     """
     if release.per_site_method is None:
         return [release.counts_as(question)]
-    if policy.checks_cells:
+    if policy.allows_by_site(release.per_site_method):
         return [release.counts_as(question), release.per_site_method]
     return [release.per_site_method]
 

@@ -171,11 +171,18 @@ class Policy(Settings, frozen=True):
             # Strata and formulas show no more than the table of all their columns.
             return self.lets_records_be_left_out or self.shows_table
         if permission == "stratify_by_site":
-            # Beside `min-cell`, "stratified" never had any effect, so leaving it out said nothing.
-            return self.checks_cells or "stratified" in self.methods
+            return self.allows_by_site("stratified")
         if permission == "count_excluded":
             return self.count_excluded is not False
         return bool(getattr(self, permission, False))
+
+    def allows_by_site(self, method: str) -> bool:
+        """Say whether a sealed analysis may look at each site apart, as `method` does.
+
+        The policy must list that word. But beside `min-cell` the word once had no effect, so it may
+        have been left out for that reason. There the operator's approval can take its place.
+        """
+        return method in self.methods or (self.checks_cells and self.approved)
 
     def pinned(self, name: str) -> Variable | None:
         """Return the site's own definition of a column or a derived variable, if it has one."""

@@ -36,10 +36,13 @@ def sites(deploy, request):
     """Set up sites under the policy that `site init` writes, or its like without approvals."""
 
     has_approvals = request.node.callspec.params["deploy"].has_approvals
-    approval = "require-approval = true" if has_approvals else "subgroups = true"
+    usual = RULES + "require-approval = true"
+    if not has_approvals:
+        usual = RULES.replace('"table"', '"table", "stratified", "heterogeneity"')
+        usual += "subgroups = true"
 
     def set_up(counts, rules=None):
-        return deploy(list(map(records, counts)), rules or RULES + approval)
+        return deploy(list(map(records, counts)), rules or usual)
 
     return set_up
 
@@ -217,20 +220,54 @@ def test_a_comparison_that_would_show_a_small_count_is_withheld(sites, table, co
     assert "no statistic" in str(result)
 
 
+BY_SITE = {
+    "stratified": {"x": "x", "y": "y", "stratify_by_site": True, "effects": False},
+    "heterogeneity": {"analysis": "heterogeneity", "x": "x"},
+    "model": {"analysis": "regression", "y": "y", "columns": ["x"], "stratify_by_site": True},
+}
+
+
+@pytest.mark.parametrize("name", BY_SITE)
+def test_exact_stands_in_for_a_method_by_site_only_with_an_approval(deploy, name):
+    deployed = deploy(list(map(records, COUNTS)), RULES + "subgroups = true", approving=False)
+    asked = study(**BY_SITE[name])
+    assert deployed.unless_approved("does not allow") in deployed.outcome(**asked)
+    if deployed.has_approvals:
+        deployed.approving = True
+    else:
+        for site in deployed.numbers:
+            policy = deployed.policy_path(site)
+            listed = '"stratified", "heterogeneity"'
+            policy.write_text(policy.read_text().replace('"table"', listed))
+    assert deployed.outcome(**asked) == RESULT
+
+
 @only_on(Stock, because="the rules are the same on both, and only here is nothing approved")
 @pytest.mark.parametrize(
     ("rules", "outcome"),
     [
         (RULES, "does not allow subgroups"),
         ('min-cell = 5\nmethods = ["stratified"]\nsubgroups = true', RESULT),
-        ('min-cell = 5\nmethods = ["table"]\nsubgroups = true', "does not allow method 'exact'"),
         ('methods = ["exact", "table"]', "does not allow method 'stratified'"),
         (RULES + "subgroups = true\nfinest-resolution = 0.1", "no resolution finer than 0.1"),
     ],
 )
 def test_a_policy_allows_no_more_by_site_than_it_meant_to(deploy, rules, outcome):
+    if rules.startswith(RULES):
+        rules = rules.replace('"table"', '"table", "stratified"')
     deployed = deploy(list(map(records, COUNTS)), rules)
     assert outcome in deployed.outcome(**study(stratify_by_site=True, effects=False))
+
+
+@pytest.mark.parametrize("by", [{"strata": ["s"]}, {"stratify_by_site": True}])
+def test_a_study_has_a_test_with_the_correction_or_without(sites, by):
+    first = {"x": "x", "y": "y", **by}
+    swapped = {"x": "y", "y": "x", **by}
+    deployed = sites(COUNTS)
+    with pytest.raises(InputError, match="give both analyses the same setting"):
+        deployed.run(**study(analyses=[first, swapped | {"correction": False}]))
+    one, other = deployed.run(**study(analyses=[first, swapped])).results
+    assert one.statistic == other.statistic
 
 
 @only_on(Federated, because="only a federation has an approval screen")

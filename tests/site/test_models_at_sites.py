@@ -24,7 +24,7 @@ OF_TABLES = "withheld rows", "rows are withheld", "their mean and SD", "no stati
 
 
 def test_a_model_under_min_cell(deploy):
-    sites = deploy(FILES, f"{RULES}min-cell = 5")
+    sites = deploy(FILES, RULES + 'min-cell = 5\nmethods = ["exact", "stratified"]')
     result = sites.run(**MODEL, min_cell=5, stratify_by_site=True)
     assert_agrees(result, pooled_fit(POOLED, "dead ~ arm + age + C(site)"))
     for text in (" ".join(result.to_text(verbose=True).split()), result.to_html()):

@@ -21,7 +21,7 @@ from tests.support.grids import RecordingGrid
 from tests.support.models import dealt, patients
 from tests.support.protocols import Federated, Stock, only_on, totals_seen
 
-RULES = 'min-cell = 5\nsubgroups = true\nmethods = ["exact"]'
+RULES = 'min-cell = 5\nsubgroups = true\nmethods = ["exact", "stratified"]'
 LEVELS = {"died": [0, 1], "sex": [0, 1], "ward": [0, 1, 2]}
 MODEL = {
     "analysis": "regression",
