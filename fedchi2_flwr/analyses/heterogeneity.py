@@ -34,6 +34,8 @@ from fedchi2_flwr.study.study_wide import DEFAULT_RESOLUTION
 _MOST_SKEW_OF_A_FEW = 0.2
 # A class is rare if its total is below this share of the mean total.
 _RARE_SHARE = 0.1
+# If rounded totals could hide more records than this, a bound on the p-value takes too long.
+_MOST_DOUBTFUL_RECORDS = 5000
 
 _CONSERVATIVE = Template(
     "shares-of-leavers",
@@ -54,8 +56,8 @@ _SPARSE_UNDER_SEAL = Template(
 )
 _NOT_COMPARED = Template(
     "sites-not-compared",
-    "{count:,} site(s) have {largest} records or fewer, and are not compared. Any that they have "
-    "are in n and in the class totals.",
+    "{count:,} site(s) have {largest} records or fewer, and are not compared. Their records are "
+    "not in n or in the class totals.",
 )
 _FEW_SITES = Template(
     "few-sites",
@@ -63,10 +65,17 @@ _FEW_SITES = Template(
     "class counts from the statistic. A coarser --resolution helps.",
     exposure=True,
 )
+_COARSE_STEP = Template(
+    "coarse-comparison",
+    "With so few sites and classes, the statistic is rounded down to steps of {step:g}. A server "
+    "that knows the sites' sizes can still narrow down their class counts from it.",
+    exposure=True,
+    brief="With few sites, the statistic narrows down their counts, though it is rounded down.",
+)
 
 
 class _Comparison(NamedTuple):
-    """What either release established. The class totals include the sites that are not compared."""
+    """What either release established."""
 
     class_totals: Counts
     sites: int
@@ -74,9 +83,10 @@ class _Comparison(NamedTuple):
     resolution: float
     # The warning, if the expected counts break Cochran's rule.
     unreliable: Notice | None
-    # How many sites left after the class totals, and how many have too few records for `min_cell`.
+    # How many sites left after the class totals, which include them.
     leavers: int = 0
-    too_small: int = 0
+    # Each class total may be less than this much larger.
+    step_of_totals: int = 1
 
 
 class Heterogeneity(Analysis, frozen=True):
@@ -148,13 +158,19 @@ class Heterogeneity(Analysis, frozen=True):
         too_small = run.opened.clients - compared.sites
         if too_small:
             run.warn(_NOT_COMPARED(count=too_small, largest=run.largest_hidden_count))
+        covered = "the sites that are compared"
+        whole_table_answers.warn_of_rounded_totals(compared.step_of_totals, covered, run)
+        dof = (compared.sites - 1) * (int(np.count_nonzero(compared.class_totals)) - 1)
+        whole_table_answers.warn_if_verdict_is_open(
+            "the comparison", compared.statistic, dof, compared.step, run
+        )
         return _Comparison(
             class_totals=compared.class_totals,
             sites=compared.sites,
             statistic=compared.statistic,
             resolution=compared.step,
             unreliable=None if compared.meets_cochran else _SPARSE_UNDER_SEAL(),
-            too_small=too_small,
+            step_of_totals=compared.step_of_totals,
         )
 
     def _result(self, compared: _Comparison, run: FinishedRun) -> Chi2Result:
@@ -169,7 +185,8 @@ class Heterogeneity(Analysis, frozen=True):
             reference_dof += classes - 1
         result = self.asymptotic_result(run, statistic, reference_dof, n, compared.unreliable)
         if dof <= FEW_DOF:
-            run.warn(_FEW_SITES())
+            is_sealed = run.holds(ComparedSites)
+            run.warn(_COARSE_STEP(step=compared.resolution) if is_sealed else _FEW_SITES())
 
         cramers_v = math.sqrt(statistic / (n * (min(compared.sites, classes) - 1)))
         return replace(
@@ -190,10 +207,34 @@ def _pvalue_bound(compared: _Comparison) -> float:
     A site that is not in the statistic would only have added to it, and may or may not have a row.
     """
     totals = compared.class_totals[compared.class_totals > 0]
+    if len(totals) * (compared.step_of_totals - 1) > _MOST_DOUBTFUL_RECORDS:
+        return 1.0
     least_statistic = compared.statistic - compared.resolution
-    most_rows = min(compared.sites + compared.leavers + compared.too_small, int(totals.sum()))
+    most_rows = min(compared.sites + compared.leavers, int(totals.sum()))
     row_counts = range(compared.sites, most_rows + 1)
-    return max(tail_bound_for_any_rows(rows, totals, least_statistic) for rows in row_counts)
+    return max(
+        tail_bound_for_any_rows(rows, possible, least_statistic)
+        for rows in row_counts
+        for possible in _extreme_totals(totals, compared.step_of_totals)
+    )
+
+
+def _extreme_totals(rounded: Counts, step: int) -> list[Counts]:
+    """Return the most even and the least even class totals for each number of records.
+
+    The bound depends on the totals through their sum, and linearly through Σ 1/total. So its
+    largest is at one of these. A total that was rounded down can be up to `step` - 1 larger.
+    """
+    even = np.sort(rounded)
+    uneven = even.copy()
+    most = even + step - 1
+    extremes = [even.copy()]
+    while (even < most).any():
+        open_places = np.flatnonzero(even < most)
+        even[open_places[even[open_places].argmin()]] += 1
+        uneven[np.flatnonzero(uneven < most)[-1]] += 1
+        extremes += [even.copy(), uneven.copy()]
+    return extremes
 
 
 def _skew(compared: _Comparison) -> float | None:

@@ -17,6 +17,7 @@ from fedchi2_flwr.inference.cautions import checked_marginals
 from fedchi2_flwr.inference.contrasts import Contrast
 from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.inference.pvalues import as_result
+from fedchi2_flwr.inference.whole_table_answers import CalculatedStrata
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.planning.builder import PlanBuilder
 from fedchi2_flwr.planning.shared_settings import (
@@ -102,6 +103,8 @@ class _Stratified(Analysis, frozen=True):
         if table.dof < table.table_dof:
             run.warn(_LOW_RANK(strata=strata, dof=table.table_dof, rank=table.dof))
         inference = table.infer(PValues(correction=self.correction), run.rng)
+        if isinstance(table, CalculatedStrata):
+            table.warn_if_verdict_is_open("the test", run)
         if inference.sparse:
             advice = "Merge rare levels."
             if self.sites_are_strata:

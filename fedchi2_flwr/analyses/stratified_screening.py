@@ -12,6 +12,7 @@ from fedchi2_flwr.analyses.stratified import TEST, strata_names
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.inference import batch, cmh
 from fedchi2_flwr.inference.finished_run import FinishedRun
+from fedchi2_flwr.inference.whole_table_answers import CalculatedStrata
 from fedchi2_flwr.planning.builder import PlanBuilder
 from fedchi2_flwr.planning.shared_settings import BySite, Effects, StrataColumns
 from fedchi2_flwr.releases.release import Release
@@ -72,6 +73,12 @@ class StratifiedScreening(Screening, frozen=True):
             named.append((name, replace(measured, more=measured.more | {"marginals": marginals})))
         method = run.opened.release.method
         result = batch.batch_result(self.name, method, named, self.pvalues, self.adjust, run)
+        for test, measured in zip(result.tests, all_measured, strict=True):
+            if isinstance(measured, CalculatedStrata) and test.pvalue_adjusted and test.pvalue:
+                adjustment = test.pvalue_adjusted / test.pvalue
+                measured.warn_if_verdict_is_open(
+                    f"the adjusted test of {test.name!r}", run, adjustment
+                )
         return replace(result, stratified_by=strata_names(run, self.sites_are_strata))
 
 

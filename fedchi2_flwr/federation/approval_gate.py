@@ -68,6 +68,15 @@ class ApprovalGate(Gate):
             return allowed._replace(scale=False)
         return allowed
 
+    @property
+    @override
+    def tells_sparseness(self) -> bool:
+        """Withhold that score too, if the operator approved the study without being told of it."""
+        if not self.node.policy.approved:
+            return True
+        approval = self._site.approvals.entry(self._terms)
+        return bool(approval and approval.covers_sparseness)
+
     def judge_as_if(self, approved: bool, current: Round | None = None) -> None:
         """Refuse what the policy would refuse, with or without an approval."""
         self.node = self._site.node(self.node.run_id, approved)

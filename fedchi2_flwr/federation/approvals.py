@@ -39,9 +39,10 @@ _SHORTEST_ID = 6
 # How much each analyst can put on the waiting list.
 MOST_WAITING = 100
 _MOST_WAITING_LETTERS = 16 * 2**20
-# The first edition's lines have no number. The second names the check of scale.
+# The first edition's lines have no number. The second names the check of scale, and the score
+# of sparse strata.
 _FIRST_SCREEN = 1
-_SCREEN_WITH_SCALE = 2
+_SECOND_SCREEN = 2
 
 
 class _Line(msgspec.Struct):
@@ -80,7 +81,12 @@ class Approval:
     @property
     def covers_scale_check(self) -> bool:
         """Whether the operator was told that the sites compare the scale of their numbers."""
-        return self.screen >= _SCREEN_WITH_SCALE
+        return self.screen >= _SECOND_SCREEN
+
+    @property
+    def covers_sparseness(self) -> bool:
+        """Whether the operator was told that a test by site scores how sparse its strata are."""
+        return self.screen >= _SECOND_SCREEN
 
     @property
     def terms(self) -> StudyTerms:
@@ -193,7 +199,7 @@ class Approvals:
     def approve(self, terms: StudyTerms, days: float) -> datetime:
         """Allow the study for so many days from now, and return when that ends."""
         until = datetime.now(UTC) + timedelta(days=days)
-        self._append("approved", terms, until=until.isoformat(), screen=_SCREEN_WITH_SCALE)
+        self._append("approved", terms, until=until.isoformat(), screen=_SECOND_SCREEN)
         return until
 
     def revoke(self, terms: StudyTerms) -> None:

@@ -18,6 +18,7 @@ Unless the method is "table", the keepers then calculate the answer, with the es
 table, and nothing of a stratum is opened: see `whole_table_answers`.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -37,10 +38,10 @@ from fedchi2_flwr.planning.builder import PlanBuilder
 from fedchi2_flwr.releases.catalog import (
     BlurredStrata,
     BlurredStrataWithOdds,
+    CmhOrCheckedStrata,
     OpenCells,
     SealedStrata,
     SuppressedCells,
-    SuppressedStrata,
 )
 from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.releases.summands.cells import PooledCounts, SuppressedCounts
@@ -74,6 +75,13 @@ _ROUGH = Template(
     "rough-odds",
     "There is no Breslow–Day test, because with so few and small sites it would give their tables "
     "away. For the same reason, the variance behind the interval can be off by {error:.0%}.",
+    informs=True,
+)
+_SPARSENESS_WITHHELD = Template(
+    "sparseness-withheld",
+    "A Breslow–Day test is left out, because it needs a rough score of how sparse the strata are, "
+    "and some site approved the study before its screen named that score. Ask the sites to approve "
+    "the study again. The common odds ratio and its test do not need it.",
     informs=True,
 )
 _ODDS_LOST = Template(
@@ -118,22 +126,10 @@ def by_columns(
     if draft.min_cell:
         if method == "table":
             return SuppressedCells(tables=own, min_cell=draft.min_cell)
-        calculated = CmhByColumns(tables=own, min_cell=draft.min_cell, **choices._asdict())
-        if _is_within_limits(calculated, draft.so_far):
-            return calculated
-        # This one takes larger tables, since it opens each stratum's marginals.
-        return SuppressedStrata(tables=own, min_cell=draft.min_cell, resolution=choices.resolution)
+        return CmhOrCheckedStrata(tables=own, min_cell=draft.min_cell, **choices._asdict())
     if method == "table":
         return OpenCells(tables=own)
     return SealedStrata(tables=own, resolution=choices.resolution)
-
-
-def _is_within_limits(release: Release, question: Question) -> bool:
-    try:
-        release.settled(question)
-    except InputError:
-        return False
-    return True
 
 
 def check_levels(question: Question, table: Table, contrast: Contrast) -> None:
@@ -218,11 +214,11 @@ def _odds_of_sites(
     # Few and small sites leave out the terms for homogeneity, including their number of strata.
     if not terms.strata:
         run.warn(_ROUGH(error=ROUGH_NOISE))
-    return {
-        "odds_ratio": ratio,
-        "effects": tuple(labelled),
-        "homogeneity": contrasts.homogeneity(terms, run),
-    }
+    fields = {"odds_ratio": ratio, "effects": tuple(labelled)}
+    if terms.strata and math.isnan(terms.sparseness):
+        run.warn(_SPARSENESS_WITHHELD())
+        return fields
+    return fields | {"homogeneity": contrasts.homogeneity(terms, run)}
 
 
 def _warn_of_small_strata(run: FinishedRun) -> None:

@@ -1,5 +1,6 @@
 """What to make of a test that the keepers calculated under `min_cell`, or withheld."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from fedchi2_flwr.inference.pvalues import Measurement
 from fedchi2_flwr.inference.stratified_table import LEAST_SHARE_KEPT
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.releases.summands.whole_table.crude_table import Shortfall, Unanswered
+from fedchi2_flwr.releases.summands.whole_table.strata_odds import CommonOdds
 from fedchi2_flwr.releases.summands.whole_table.strata_program import StrataAnswer
 from fedchi2_flwr.results.finding import Finding
 from fedchi2_flwr.results.kinds import Chi2Result
@@ -32,8 +34,9 @@ _SHORTFALLS = {
     ),
     Shortfall.FEW_RECORDS: Template(
         "few-informative-records",
-        "To hide counts from 1 to {largest}, there is no statistic for {count:,} table(s): too few "
-        "records lie in strata where both columns vary. Merge rare levels, or use fewer strata.",
+        "To hide counts from 1 to {largest}, there is no statistic for {count:,} table(s): within "
+        "the strata, some comparison of levels could rest on so few records. Merge rare levels, or "
+        "use fewer strata.",
     ),
     Shortfall.FEW_SITES: Template(
         "few-informative-sites",
@@ -59,8 +62,8 @@ _NO_HOMOGENEITY = Template(
 )
 _EXPOSED_COUNT = Template(
     "two-strata-small-count",
-    "Only two strata count, and one has a count from 1 to {largest}. So that the answer does not "
-    "give it away, there is no Breslow–Day test, and the odds ratio is rounded to within a "
+    "Only two strata count, and one has a count from 1 to {largest}. To limit what the answer "
+    "shows of it, there is no Breslow–Day test, and the odds ratio is rounded to within a "
     "sixteenth of its standard error.",
     informs=True,
 )
@@ -70,10 +73,22 @@ _NEEDS_TWO_LEVELS = Template(
 )
 _FEW_STRATA = Template(
     "few-strata",
-    "Few strata count, so the answer narrows down their own tables. To limit that, the statistic "
-    "is rounded to steps of {step:g}.",
+    "Few strata count, so the answer narrows down their own tables. The statistic is rounded "
+    "down to steps of {step:g}.",
     exposure=True,
     brief="With few strata, these narrow down their tables.",
+)
+_ROUNDED_TOTALS = Template(
+    "rounded-totals",
+    "To hide counts from 1 to {largest}, such as a few records that the test leaves out, n and the "
+    "totals are not exact. They cover only {covered}. Each total is rounded down to a multiple of "
+    "{step}, but not below {min_cell}. The test itself uses the exact counts.",
+)
+_OPEN_VERDICT = Template(
+    "rounding-leaves-verdict-open",
+    "The statistic of {test} is rounded down to a step of {step:g}, so its p-value lies from "
+    "{low:.4g} to {high:.4g}. The larger is reported. That leaves it open whether the test is "
+    "significant at {alpha:g}.",
 )
 
 
@@ -84,7 +99,7 @@ class CalculatedStrata(Measurement):
     The `statistic` has the continuity correction already, if that was asked for.
     """
 
-    # The crude marginals. They are all zero for a table that is withheld.
+    # The marginals as they were opened. They are all zero for a table that is withheld.
     rows: Counts
     columns: Counts
     answer: StrataAnswer | None = None
@@ -127,6 +142,12 @@ class CalculatedStrata(Measurement):
         finding = suppressed_tables.no_finding(self.n) if self.is_withheld else super().untested()
         return replace(finding, **self.more)
 
+    def warn_if_verdict_is_open(self, test: str, run: FinishedRun, adjustment: float = 1) -> None:
+        """Do as the function of this name, with the table's own step."""
+        if self.answer and self.dof:
+            step = self.answer.step
+            warn_if_verdict_is_open(test, self.statistic, self.dof, step, run, adjustment)
+
     def _pooled(self) -> Reals:
         return tables.expected_counts(self.rows[self.rows > 0], self.columns[self.columns > 0])
 
@@ -135,6 +156,26 @@ def withheld_result(analysis: str, outcome: Unanswered, run: FinishedRun) -> Chi
     """Return the result of a single test that has no statistic, and say why."""
     _warn_of_shortfalls([outcome], run)
     return suppressed_tables.no_result(analysis, run.opened.release.method, outcome.n)
+
+
+def warn_of_rounded_totals(step: int, covered: str, run: FinishedRun) -> None:
+    """Say so if totals were rounded to a `step` above 1. `covered` names the records in them."""
+    if step > 1:
+        largest = run.largest_hidden_count
+        run.warn(_ROUNDED_TOTALS(largest=largest, covered=covered, step=step, min_cell=largest + 1))
+
+
+def warn_if_verdict_is_open(
+    test: str, statistic: float, dof: int, step: float, run: FinishedRun, adjustment: float = 1
+) -> None:
+    """Warn if a statistic that was rounded down is not significant, and the exact one could be.
+
+    `adjustment` is the factor by which a screening has raised the test's p-value.
+    """
+    alpha = run.common.error_rate.alpha
+    low, high = (adjustment * scipy.special.chdtrc(dof, [statistic + step, statistic])).tolist()
+    if low <= alpha < high:
+        run.warn(_OPEN_VERDICT(test=test, step=step, low=low, high=high, alpha=alpha))
 
 
 def of_strata(
@@ -148,6 +189,12 @@ def of_strata(
     step = max((answer.step for answer in answers), default=0.0)
     if any(answer.has_few_strata for answer in answers):
         run.warn(_FEW_STRATA(step=step))
+    step_of_totals = max((answer.step_of_totals for answer in answers), default=1)
+    covered = "the strata in which both columns vary"
+    if len(run.tables) > 1:
+        rounded = sum(answer.step_of_totals > 1 for answer in answers)
+        covered += f", in the {rounded:,} table(s) concerned"
+    warn_of_rounded_totals(step_of_totals, covered, run)
 
     measured = []
     for table in run.tables:
@@ -176,6 +223,14 @@ def of_strata(
     return measured
 
 
+def interval_of(odds: CommonOdds, confidence: float) -> effects.Interval:
+    """Return an interval that holds the exact one, so that rounding cannot make it exclude 1."""
+    most_variance = odds.log_variance * math.exp(odds.variance_error)
+    ratio, low, high, _ = effects.of_ratio(odds.ratio, most_variance, confidence)
+    slack = math.exp(odds.ratio_error)
+    return ratio, low / slack, high * slack, confidence
+
+
 def _warn_of_shortfalls(outcomes: list[Unanswered], run: FinishedRun) -> None:
     shortfalls = [outcome.shortfall for outcome in outcomes]
     if Shortfall.TOO_MANY_RECORDS in shortfalls:
@@ -200,7 +255,8 @@ def _effects(
         return {}
     fields: dict[str, Any] = {"odds_ratio": answer.odds.ratio}
     if answer.homogeneity:
-        statistic, dof = answer.homogeneity
+        statistic, dof, step = answer.homogeneity
+        warn_if_verdict_is_open("a Breslow–Day test", statistic, dof, step, run)
         pvalue = float(scipy.special.chdtrc(dof, statistic))
         fields["homogeneity"] = Homogeneity(statistic=statistic, pvalue=pvalue, dof=dof)
     elif answer.has_exposed_count:
@@ -217,7 +273,7 @@ def _effects(
     # The opened ratio compares the second row with the first on the second column.
     if (reference == first_row) == (outcome == first_column):
         fields["odds_ratio"] = 1 / answer.odds.ratio
-    interval = effects.of_ratio(fields["odds_ratio"], answer.odds.log_variance, confidence)
+    interval = interval_of(answer.odds._replace(ratio=fields["odds_ratio"]), confidence)
     level = second_row if reference == first_row else first_row
     estimates: contrasts.Estimates = [("odds_ratio", interval, False)]
     labelled = contrasts.labelled(run.question, table, level, reference, outcome, estimates)

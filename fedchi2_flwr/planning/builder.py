@@ -7,7 +7,7 @@ from msgspec import structs
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.limits import MAX_COLUMNS
 from fedchi2_flwr.releases.catalog import Discovery
-from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.releases.plan import Plan, settled_together
 from fedchi2_flwr.releases.protections.calculated_sum import CalculatedSum
 from fedchi2_flwr.releases.protections.noisy.budget import Budget
 from fedchi2_flwr.releases.release import Release
@@ -181,8 +181,7 @@ class PlanBuilder:
         discovery = None
         if question.undeclared:
             discovery = Discovery(max_levels=counting.max_levels, seed=self.seed)
-        else:
-            wanted = [release.settled(question) for release in wanted]
+        wanted = settled_together(wanted, None if discovery else question)
         releases, places = _merged(wanted)
         if self.is_private and len(releases) > 1:
             raise InputError("epsilon is one budget, so a study's analyses must share one method")

@@ -254,6 +254,42 @@ class SuppressedStrata(Release, tag="CheckedStrata", frozen=True, kw_only=True):
         return SuppressedAndSealed(statistic, self.min_cell)
 
 
+class CmhOrCheckedStrata(CmhByColumns, tag="CmhOrCheckedStrata", frozen=True, kw_only=True):
+    """Strata of columns under `min_cell`: `CmhByColumns`, or else `SuppressedStrata`.
+
+    The second takes larger tables, since it opens each stratum's marginals.
+    """
+
+    @property
+    def fallback(self) -> SuppressedStrata:
+        """The option that opens each stratum's marginals."""
+        return SuppressedStrata(
+            tables=self.tables, min_cell=self.min_cell, resolution=self.resolution
+        )
+
+    @property
+    @override
+    def options(self) -> tuple[Release, ...]:
+        return CmhByColumns(**structs.asdict(self)), self.fallback
+
+    @override
+    def settled(self, question: Question) -> Release:
+        calculated, fallback = self.options
+        try:
+            return calculated.settled(question)
+        except InputError:
+            return fallback.settled(question)
+
+    @override
+    def account(self, question: Question) -> ProgramAccount:
+        account = super().account(question)
+        otherwise = (
+            "If a table turns out too large for that, each stratum is checked on its own, and its "
+            "totals are opened unless they are small."
+        )
+        return account._replace(promise=f"{account.promise} {otherwise}")
+
+
 class OpenScores(Release, tag="ScoreSum", frozen=True, kw_only=True):
     """The marginals, and the one sum that gives the test of trend."""
 
@@ -638,6 +674,7 @@ else:
         | CheckedTrend
         | CmhByColumns
         | CmhBySite
+        | CmhOrCheckedStrata
         | CustomSum
         | ExactOrSketch
         | NoisyCells

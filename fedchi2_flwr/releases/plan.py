@@ -13,10 +13,13 @@ from fedchi2_flwr.errors import Fault, InputError
 from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.releases.catalog import (
     BlurredStrata,
+    CmhOrCheckedStrata,
     CustomSum,
     Discovery,
     KnownRelease,
     SumSeries,
+    SuppressedCells,
+    SuppressedStrata,
 )
 from fedchi2_flwr.releases.protections.calculated_sum import ProgramSummand
 from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import Suppressed
@@ -113,7 +116,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         rest = self._last_settled.get(found)
         if rest is None:
             question = self.question.with_levels(found)
-            releases = tuple(release.settled(question) for release in self.releases)
+            releases = tuple(settled_together(self.releases, question))
             rest = structs.replace(self, question=question, discovery=None, releases=releases)
             self._last_settled.clear()
             self._last_settled[found] = rest
@@ -228,6 +231,30 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
                 "share a study with one that is calculated under seal, since their difference "
                 "would show a withheld stratum; use the default method, or leave one out"
             )
+
+
+def settled_together(releases: Sequence[Release], question: Question | None) -> list[Release]:
+    """Choose among the options of a study's releases. `question` is None before discovery.
+
+    If one release opens its strata under `min_cell`, every test that can does so too. An answer
+    that covered the withheld strata would show them by subtraction.
+    """
+
+    def settled(release: Release) -> Release:
+        return release if question is None else release.settled(question)
+
+    chosen = list(map(settled, releases))
+    if not any(map(_opens_strata, chosen)):
+        return chosen
+    return [
+        settled(release.fallback) if isinstance(release, CmhOrCheckedStrata) else own
+        for release, own in zip(releases, chosen, strict=True)
+    ]
+
+
+def _opens_strata(release: Release) -> bool:
+    is_checked = isinstance(release, SuppressedCells | SuppressedStrata)
+    return is_checked and any(len(table) > 2 for table in release.tables)
 
 
 def _is_custom(release: Release) -> bool:

@@ -235,11 +235,13 @@ class Round:
         source: Source,
         secret: bytes | None = None,
         noticed: Callable[[DataReport], None] = lambda _: None,
+        tells_sparseness: bool = True,
     ) -> Vectors:
         """Count a site's records, and return its whole upload before it is masked.
 
         `secret` is the site's own, from which it derives its blur. `noticed` is told what the site
         saw in its records, whether or not the study asks for checks on the data.
+        `tells_sparseness` is that of `SiteCounts`.
         """
         report = None
         if self.is_past_preludes or self.is_first_count:
@@ -250,7 +252,7 @@ class Round:
         if report:
             noticed(report)
         tables = (table for release in self.releases for table in release.tables)
-        site = SiteCounts(source, self.question, tables, secret)
+        site = SiteCounts(source, self.question, tables, secret, tells_sparseness)
         parts = [stretch.protection.contribute(stretch.scope, site) for stretch in self._stretches]
         if self.calculation:
             parts.append(Vectors(np.zeros(0, np.uint64), self.calculation.upload(site)))

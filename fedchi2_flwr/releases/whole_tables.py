@@ -10,6 +10,7 @@ from typing_extensions import override
 from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.releases.composition import Protection
 from fedchi2_flwr.releases.protections.calculated_sum import CalculatedSum
+from fedchi2_flwr.releases.protections.suppressed.row_suppression import SMALL_TABLE_DOF
 from fedchi2_flwr.releases.release import Kind, ProgramAccount, Release
 from fedchi2_flwr.small_counts import Leak
 from fedchi2_flwr.study.question import Question, Table
@@ -22,7 +23,18 @@ _STRATA = Leak(
     "the answer's rounded numbers",
     "A stratified test's rounded numbers are equations in the strata's tables. With few strata or "
     "sites they narrow those down. Together with other analyses, such as the tables of each column "
-    "by stratum, they can give them, small counts included.",
+    "by stratum, they can give them, small counts included. The same test in two studies, once "
+    "with the continuity correction and once without, gives one equation more, and this site does "
+    "not refuse the second.",
+)
+_LEFT_OUT = Leak(
+    "the records that a test leaves out",
+    "A test leaves out the records that lack a stratum, those of a stratum in which a column does "
+    "not vary, and in a comparison those of a very small site. Another analysis of the same "
+    "columns, in this study or a later one, can include them. Beside it, rounded totals can still "
+    "show that some level has such a record. If only a few strata count, the answer and that other "
+    "table can give a single record's values. So can two tests that leave out many records each, "
+    "and nearly the same ones.",
 )
 _SITES = Leak(
     "a comparison of few sites",
@@ -47,10 +59,13 @@ class _WholeTable(Release, frozen=True, kw_only=True):
     def _account(
         self, question: Question, sealed: str, promise: str, *leaks: Leak
     ) -> ProgramAccount:
-        """In `promise`, {checked} stands for the check that all of these releases have."""
-        checked = f"is withheld if its pooled table has a count from 1 to {self.min_cell - 1}"
-        general = super().account(question)
-        return general._replace(sealed=sealed, promise=promise.format(checked=checked), leaks=leaks)
+        """In `promise`, {small} stands for a small count, and {rounded} for the rule on totals."""
+        small = f"1 to {self.min_cell - 1}"
+        rounded = (
+            f"If the records that it leaves out have a total of {small}, its totals are rounded"
+        )
+        promise = promise.format(small=small, rounded=rounded)
+        return super().account(question)._replace(sealed=sealed, promise=promise, leaks=leaks)
 
 
 class _Cmh(_WholeTable, frozen=True, kw_only=True):
@@ -66,10 +81,12 @@ class _Cmh(_WholeTable, frozen=True, kw_only=True):
         if self.per_site_method:
             sealed = "the pooled table and the sums of the sites' own terms"
         promise = (
-            "A stratified test {checked}, or if it would rest on so few records. A single "
-            "stratum's counts stay sealed, and may be small."
+            "A stratified test is withheld if it would rest on {small} records, or if its pooled "
+            f"table has such a count and at most {SMALL_TABLE_DOF} degrees of freedom. "
+            "{rounded}. Where ten or more strata count, that holds only for records that lack a "
+            "stratum. A single stratum's counts stay sealed, and may be small."
         )
-        return self._account(question, sealed, promise, _STRATA)
+        return self._account(question, sealed, promise, _STRATA, _LEFT_OUT)
 
     def _composed(self, program: "type[StrataProgram]") -> Protection:
         summand = program(
@@ -122,7 +139,8 @@ class CheckedTrend(_WholeTable, tag="CheckedTrend", frozen=True, kw_only=True):
 
     @override
     def account(self, question: Question) -> ProgramAccount:
-        return self._account(question, "the pooled table of a trend", "A test of trend {checked}.")
+        promise = "A test of trend is withheld if its pooled table has a count of {small}."
+        return self._account(question, "the pooled table of a trend", promise)
 
     @override
     def withholds_rows(self, table: Table) -> bool:
@@ -148,8 +166,11 @@ class CheckedComparison(_WholeTable, tag="CheckedComparison", frozen=True, kw_on
     @override
     def account(self, question: Question) -> ProgramAccount:
         sealed = "the class totals and the sums of the sites' own terms"
-        promise = "A comparison of the sites {checked}, and leaves out a site with so few records."
-        return self._account(question, sealed, promise, _SITES)
+        promise = (
+            "A comparison leaves out a site with {small} records, and is withheld if the other "
+            "sites have such a class total. {rounded}."
+        )
+        return self._account(question, sealed, promise, _SITES, _LEFT_OUT)
 
     @override
     def tells_sites(self, question: Question) -> tuple[Notice, ...]:

@@ -66,7 +66,7 @@ class Chi2Result(ResultPart):
         The value that the p-value refers to, and the degrees of freedom of its asymptotic null.
         They differ from `statistic` and `dof` for a sketch.
     resolution
-        For a sealed statistic, the most that the keepers' noise can have moved it.
+        For a sealed statistic, the most that the keepers' noise or rounding can have moved it.
     effects
         With method "table" or strata by site: each `measure`, with its `estimate`, `low` and
         `high`, for a `level` of x against its `reference`, on an `outcome` of y.
@@ -282,6 +282,12 @@ class Chi2Result(ResultPart):
         """Whether this compares sites of which some left after the class shares were fixed."""
         return any(notice.code == "shares-of-leavers" for notice in self.notices)
 
+    @property
+    def _bound_on_n(self) -> str:
+        """The words to put before `n`, which `min_cell` can have rounded down."""
+        is_rounded = any(notice.code == "rounded-totals" for notice in self.notices)
+        return "at least " if is_rounded else ""
+
     def _conclusion(self) -> str:
         if math.isnan(self.pvalue):
             return "There is no test, because too much of the table is withheld."
@@ -293,14 +299,15 @@ class Chi2Result(ResultPart):
         sites = f"{self.clients_finished:,} sites"
         if self._counts_sites_that_left:
             sites += " and those that left"
+        records = f"{self._bound_on_n}{self.n:,} records"
         if self.pvalue <= self.alpha < (self.pvalue_bound or 0):
             return (
-                f"At the {phrases.percent(self.alpha)} level, {self.n:,} records from {sites} "
+                f"At the {phrases.percent(self.alpha)} level, {records} from {sites} "
                 f"leave it undecided whether {claim}, since some expected counts are too small."
             )
         strength = "evidence" if self.pvalue <= self.alpha else "no clear evidence"
         conclusion = (
-            f"At the {phrases.percent(self.alpha)} level, {self.n:,} records from "
+            f"At the {phrases.percent(self.alpha)} level, {records} from "
             f"{sites} give {strength} that {claim} "
             f"({phrases.pvalue_clause(self.pvalue, self._is_at_floor)})."
         )
@@ -309,7 +316,7 @@ class Chi2Result(ResultPart):
         return conclusion
 
     def _facts(self) -> Iterator[Fact]:
-        records = phrases.records(self.n, self.excluded)
+        records = self._bound_on_n + phrases.records(self.n, self.excluded)
         if math.isnan(self.statistic):
             yield Fact("statistic", phrases.WITHHELD)
             yield Fact("records", records if self.n else phrases.WITHHELD)

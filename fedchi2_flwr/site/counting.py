@@ -7,7 +7,7 @@ records, and `ArraySource` passes on counts that the site made itself.
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +52,8 @@ class RecordSource:
 
     With `holds_classes`, they are a model's classes, of which only some questions can be asked.
     """
+
+    holds_records: ClassVar[bool] = True
 
     def __init__(self, load: Callable[[Wanted], Records], holds_classes: bool = False) -> None:
         self._load = load
@@ -121,6 +123,8 @@ class RecordSource:
 
 class ArraySource:
     """Answers with the one array of counts that a site supplies itself."""
+
+    holds_records: ClassVar[bool] = False
 
     def __init__(self, counts: Callable[[], object]) -> None:
         self._counts = counts

@@ -78,10 +78,11 @@ class Permit:
     _secret: bytes | None = field(repr=False)
     _noticed: Callable[[DataReport], None] = field(repr=False)
     _is_virtual: bool
+    _tells_sparseness: bool = True
 
     def count(self, source: Source) -> Vectors:
         """Return the round's values from an app's own table. If the app fails, it drops out."""
-        return self.round.contribute(source, self._secret, self._noticed)
+        return self.round.contribute(source, self._secret, self._noticed, self._tells_sparseness)
 
     def count_records(self, source: Source) -> Vectors:
         """Return the round's values from the site's records.
@@ -135,6 +136,11 @@ class Gate:
     def repeat_gap(self) -> int:
         """By how many sites this study must differ from an earlier one, if it differs at all."""
         return judging.repeat_gap(self.node.policy, self._offer)
+
+    @property
+    def tells_sparseness(self) -> bool:
+        """Whether the site says how sparse its strata are, for an unsealed Breslow–Day test."""
+        return True
 
     def allowed_checks(self, question: Question) -> data_checks.AllowedChecks:
         """Say which checks on the data the site answers in this study."""
@@ -267,7 +273,9 @@ class Gate:
         )
         # A model's lots do too, so that a repeat does not measure how near it came to a refusal.
         secret = node.secret() if blurs or current.calculation else None
-        return Permit(current, node.own_columns, secret, noticed, node.virtual)
+        return Permit(
+            current, node.own_columns, secret, noticed, node.virtual, self.tells_sparseness
+        )
 
     def _masked_fault(
         self, current: Round, fault: RecordsError, tell: Callable[[str], None]

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import msgspec
+import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
@@ -316,6 +317,9 @@ class CompleteRecords:
 class Source(Protocol):
     """One site's data."""
 
+    # Whether it can count any table, and not just give one array.
+    holds_records: ClassVar[bool]
+
     def for_one_round(self) -> "Source":
         """Return a source that reads its records at most once."""
 
@@ -345,12 +349,19 @@ class SiteCounts:
     """A site's tables for one round. They are counted once, however many releases use them.
 
     `secret` is the site's own, from which it derives noise that must not change between runs.
+    `tells_sparseness` is whether it may say how sparse its strata are, in a sum that is not sealed.
     """
 
     def __init__(
-        self, source: Source, question: Question, tables: Iterable[Table], secret: bytes | None
+        self,
+        source: Source,
+        question: Question,
+        tables: Iterable[Table],
+        secret: bytes | None,
+        tells_sparseness: bool = True,
     ) -> None:
         self.secret = secret
+        self.tells_sparseness = tells_sparseness
         self._source = source
         self._question = question
         self._tables = list(dict.fromkeys(tables))
@@ -358,6 +369,13 @@ class SiteCounts:
     def stacks(self, tables: Iterable[Table]) -> list[Counts]:
         """Return each table as a 3-D array in the shape of its block."""
         return [self._stacks[table] for table in tables]
+
+    def lacking_a_stratum(self, table: Table) -> Counts:
+        """Return the rows × columns of the records that have x and y, but are in no stratum."""
+        in_strata: Counts = self._stacks[table].sum(axis=0)
+        if len(table) <= 2 or not self._source.holds_records:
+            return np.zeros_like(in_strata)
+        return np.asarray(self._without_strata[table[-2:]][0] - in_strata)
 
     def labels(self, most: int) -> list[set[str]]:
         """Return the labels that occur in each variable whose levels are to be discovered."""
@@ -373,7 +391,15 @@ class SiteCounts:
 
     @cached_property
     def _stacks(self) -> dict[Table, Counts]:
-        counted = zip(self._tables, self._source.tables(self._question, self._tables), strict=True)
+        return self._counted(self._tables)
+
+    @cached_property
+    def _without_strata(self) -> dict[Table, Counts]:
+        pairs = dict.fromkeys(table[-2:] for table in self._tables if len(table) > 2)
+        return self._counted(list(pairs))
+
+    def _counted(self, tables: Sequence[Table]) -> dict[Table, Counts]:
+        counted = zip(tables, self._source.tables(self._question, tables), strict=True)
         return {table: self._checked(table, values) for table, values in counted}
 
     def _checked(self, table: Table, values: object) -> Counts:

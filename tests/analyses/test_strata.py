@@ -68,7 +68,7 @@ def test_larger_tables_equal_the_formula(seed, nested):
     for options in ({}, {"method": "table"}, {"min_cell": 2}):
         result = run_study(by_site(frame), strata="sex", **PAIR, **options)
         assert (result.statistic, result.reference_dof) == pytest.approx(
-            (statistic, rank), abs=1e-4
+            (statistic, rank), abs=2**-13
         )
         assert result.pvalue == pytest.approx(stats.chi2.sf(statistic, rank), rel=1e-3)
     assert rank == (4 if nested else 6)

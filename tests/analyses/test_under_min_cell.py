@@ -11,6 +11,7 @@ from statsmodels.stats.contingency_tables import StratifiedTable
 
 from fedchi2_flwr import InputError
 from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.inference.stratified_table import StratifiedTable as OpenStrata
 from fedchi2_flwr.study.raw_settings import RawSettings
 from tests.support.protocols import RESULT, Federated, Stock, only_on, totals_seen
 
@@ -59,14 +60,14 @@ def codes(result):
 def assert_like_statsmodels(result, strata, confidence=0.95):
     reference = StratifiedTable(list(strata.astype(float)))
     (effect,) = result.effects
-    assert result.statistic == pytest.approx(
-        reference.test_null_odds(correction=True).statistic, abs=result.resolution / 2
-    )
+    exact = reference.test_null_odds(correction=True).statistic
+    assert 0 <= exact - result.statistic < result.resolution
     assert result.odds_ratio == pytest.approx(reference.oddsratio_pooled, rel=4e-3)
     interval = reference.oddsratio_pooled_confint(1 - confidence)
-    assert (effect.low, effect.high) == pytest.approx(interval, rel=8e-3)
+    assert (effect.low, effect.high) == pytest.approx(interval, rel=1e-2)
+    assert effect.low <= interval[0] < interval[1] <= effect.high
     homogeneity = reference.test_equal_odds(adjust=True).statistic
-    assert result.homogeneity.statistic == pytest.approx(homogeneity, abs=0.04)
+    assert result.homogeneity.statistic == pytest.approx(homogeneity, abs=0.07)
     assert result.n == strata.sum()
     assert result.reliable
 
@@ -197,11 +198,84 @@ def test_the_sites_are_compared_as_scipy_would(sites, table, step):
 def test_a_site_with_one_record_does_not_show_its_class(sites):
     others = [[60, 6], [55, 9], [70, 5]]
     first, second = (compared(sites, [*others, own]) for own in ([1, 0], [0, 1]))
-    assert first.dof == second.dof == 2
-    # In the table of all four, the record would add about 9 to the second.
-    for result in first, second:
-        assert result.statistic == pytest.approx(stats.chi2_contingency(others)[0], abs=0.2)
-        assert "sites-not-compared" in codes(result)
+    assert (first.statistic, first.marginals) == (second.statistic, second.marginals)
+    assert first.statistic == math.floor(8 * stats.chi2_contingency(others)[0]) / 8
+    # Exact totals, taken from a histogram of all four sites, would leave the record.
+    assert first.marginals[0].totals == (184, 16)
+    assert {"sites-not-compared", "rounded-totals"} <= codes(first)
+
+
+@pytest.mark.parametrize("small_sites", [[[0, 0, 3]] * 3, [[4, 0, 0], [3, 1, 0], [0, 0, 1]]])
+def test_sites_that_are_left_out_change_nothing_in_the_comparison(sites, small_sites):
+    others = np.array([[50, 50], [62, 38], [42, 58], [55, 45]])
+    result = compared(sites, [*np.pad(others, [(0, 0), (0, 1)]), *small_sites])
+    statistic, _, dof, _ = stats.chi2_contingency(others)
+    assert (result.statistic, result.dof) == (math.floor(8 * statistic) / 8, dof)
+    assert result.reliable
+    assert result.n == (392 if "rounded-totals" in codes(result) else 400)
+
+
+def test_a_sparse_comparison_with_rounded_totals_keeps_a_true_bound(sites):
+    others = [[30, 1, 0], [2, 9, 0], [3, 0, 9], [4, 2, 2]]
+    exact = compared(sites, others)
+    rounded = compared(sites, [*others, [1, 0, 0]])
+    assert rounded.statistic == exact.statistic
+    assert exact.pvalue_bound <= rounded.pvalue_bound < 0.05
+
+
+def test_a_step_that_leaves_the_verdict_open_is_named(sites):
+    table = [[39, 61], [40, 60], [56, 44], [41, 59]]
+    result = compared(sites, table)
+    assert stats.chi2_contingency(table)[1] < 0.05 < result.pvalue
+    assert "lies from 0.04867 to 0.05147" in " ".join(str(result).split())
+    assert "rounding-leaves-verdict-open" not in codes(compared(sites, table[:3]))
+
+
+def spread(stack):
+    """Deal the strata's records out to three sites."""
+    stack = np.array(stack)
+    return np.array([(stack + place) // 3 for place in range(3)])
+
+
+@pytest.mark.parametrize("analysis", [{"x": "x"}, {"analysis": "screen", "columns": ["x"]}])
+def test_a_stratified_test_names_a_step_that_leaves_the_verdict_open(analysis, sites):
+    counts = spread([[[20, 12], [9, 15]], [[14, 9], [1, 8]]])
+    exact = StratifiedTable(list(counts.sum(axis=0).astype(float))).test_null_odds(True).pvalue
+    result = sites(counts).run(**study(**analysis, y="y", strata=["s"], alpha=1.0001 * exact))
+    assert result.findings[0].pvalue > exact
+    assert "rounding-leaves-verdict-open" in codes(result)
+
+
+def test_a_record_alone_in_its_stratum_leaves_no_trace_of_its_values(sites, monkeypatch):
+    seen = totals_seen(monkeypatch)
+    informative = [[62, 31], [40, 55]]
+    opened = []
+    for alone in np.eye(4, dtype=int).reshape(4, 2, 2):
+        result = sites(spread([informative, alone])).run(**study(x="x", y="y", strata=["s"]))
+        opened.append(seen[-1].openings)
+    assert opened == [opened[0]] * 4
+    assert result.odds_ratio == pytest.approx(62 * 55 / (31 * 40), rel=4e-3)
+    assert [side.totals for side in result.marginals] == [(88, 88), (96, 80)]
+    assert "at least 176" in str(result)
+    assert "rounded-totals" in codes(result)
+
+
+@pytest.mark.parametrize("by_site", [False, True])
+def test_a_few_records_without_a_stratum_cannot_be_subtracted(sites, by_site):
+    def run(lacking):
+        deployed = sites(COUNTS)
+        with deployed.data_path(0).open("a") as file:
+            file.write(lacking)
+        analyses = [{}, {"strata": ["s"], "stratify_by_site": by_site}]
+        return deployed.run(**study(x="x", y="y", analyses=analyses)).results
+
+    (plain, first), (_, second) = run(",0,1\n" * 2), run(",1,0\n")
+    assert plain.n == COUNTS.sum() + 2
+    assert (first.n, first.marginals) == (second.n, second.marginals)
+    assert first.marginals[0].totals == tuple(COUNTS.sum(axis=(0, 1, 3)) // 8 * 8)
+    _, exact = run(",0,1\n" * 5)
+    assert exact.n == COUNTS.sum()
+    assert first.statistic == exact.statistic
 
 
 @pytest.mark.parametrize(
@@ -275,9 +349,11 @@ def test_the_screen_says_what_a_stratified_test_opens(sites):
     screen = sites(COUNTS).approval_screen(**study(x="x", y="y", stratify_by_site=True))
     assert "common odds ratio" in screen
     assert "a range for the counts of single sites if they are few" in screen
+    assert "the records that lack a stratum" in screen
+    assert "once with the continuity correction and once without" in screen
 
 
-@pytest.mark.parametrize("other", [{"strata": ["s"]}, {"stratify_by_site": True}, {"trend": True}])
+@pytest.mark.parametrize("other", [{"stratify_by_site": True}, {"trend": True}])
 def test_opened_strata_share_no_study_with_an_answer_that_covers_the_withheld_ones(other):
     def planned(*analyses):
         return study_from(RawSettings(None, study(x="x", y="y", analyses=analyses))).planned()
@@ -291,6 +367,22 @@ def test_a_table_too_large_for_the_calculator_keeps_its_earlier_release():
     settings = study(np.zeros((3, 2, 11, 11)), x="x", y="y", strata=["s"])
     (release,) = study_from(RawSettings(None, settings)).planned().plan.releases
     assert release.name == "CheckedStrata"
+
+
+def test_a_test_opens_its_strata_beside_one_that_does(sites):
+    counts = COUNTS + 2
+    analyses = [{"method": "table"}, {}]
+    found = sites(counts).run(**study(x="x", y="y", strata=["s"], analyses=analyses))
+    exact = StratifiedTable(list(counts.sum(axis=0).astype(float))).test_null_odds(True).statistic
+    assert [each.statistic for each in found.results] == pytest.approx([exact] * 2, abs=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(2, 11, 10), (2, 3, 2)])
+def test_the_release_is_chosen_once_the_levels_are_found(deploy, shape):
+    stack = np.random.default_rng(0).poisson(25, shape)
+    deployed = deploy(list(map(records, spread(stack))), 'methods = ["exact"]\nsubgroups = true')
+    result = deployed.run(x="x", y="y", strata=["s"], min_cell=5)
+    assert result.statistic == pytest.approx(OpenStrata.of_stack(stack).statistic, abs=1e-3)
 
 
 @only_on(Federated, because="the policy that `site init` writes needs approvals")

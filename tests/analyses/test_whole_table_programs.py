@@ -8,14 +8,19 @@ import pytest
 from statsmodels.stats.contingency_tables import StratifiedTable as Reference
 
 from fedchi2_flwr.inference.stratified_table import StratifiedTable
-from fedchi2_flwr.inference.whole_table_answers import CalculatedStrata
-from fedchi2_flwr.releases.summands.whole_table.crude_table import Shortfall, Unanswered
+from fedchi2_flwr.inference.whole_table_answers import CalculatedStrata, interval_of
+from fedchi2_flwr.releases.summands.whole_table.crude_table import (
+    RoundedStatistic,
+    Shortfall,
+    Unanswered,
+)
 from fedchi2_flwr.releases.summands.whole_table.strata_program import (
     SiteStrataProgram,
     StrataProgram,
 )
 from fedchi2_flwr.secagg.calculator.plain_run import run_in_clear
-from fedchi2_flwr.stats import effects, mantel_haenszel, sparse_strata
+from fedchi2_flwr.secagg.calculator.program import Part, Stage, Sum
+from fedchi2_flwr.stats import mantel_haenszel, sparse_strata
 from fedchi2_flwr.study.question import Block
 
 on_both_routes = pytest.mark.parametrize("by_site", [False, True], ids=["by column", "by site"])
@@ -37,7 +42,13 @@ def answers(stacks, by_site, on_floats=True, **settings):
     kind = SiteStrataProgram if by_site else StrataProgram
     summand = kind(tuple((number,) for number in range(len(stacks))), **settings)
     question = SimpleNamespace(block=lambda table: Block(*sites[0][table[0]].shape))
-    counts = [SimpleNamespace(stacks=lambda tables, own=own: [own[tables[0][0]]]) for own in sites]
+    counts = [
+        SimpleNamespace(
+            stacks=lambda tables, own=own: [own[tables[0][0]]],
+            lacking_a_stratum=lambda table, own=own: 0 * own[table[0]][0],
+        )
+        for own in sites
+    ]
     scope = SimpleNamespace(question=question)
     return run_in_clear(lambda: summand.program(scope), counts, on_floats)
 
@@ -71,12 +82,12 @@ def test_a_two_by_two_table_agrees_with_statsmodels(by_site, correction, records
     deviation = stack.sum(axis=0) - mantel_haenszel.expected(stack.sum(axis=2), stack.sum(axis=1))
     if correction and abs(deviation[0, 0]) < 0.5:
         statistic = 0
-    assert found.statistic == pytest.approx(statistic, abs=1e-4)
+    assert found.statistic == pytest.approx(statistic, abs=found.step)
     assert np.log(found.odds.ratio) == pytest.approx(reference.logodds_pooled, abs=error / 256)
     assert found.odds.log_variance**0.5 == pytest.approx(error, rel=1e-3)
-    # Half a step of 1/64, and a little for the rounded odds ratio.
+    # A step of 1/64, and a little for the rounded odds ratio.
     homogeneity = reference.test_equal_odds(adjust=True).statistic
-    assert found.homogeneity == (pytest.approx(homogeneity, abs=0.01, rel=1e-3), 5)
+    assert found.homogeneity == (pytest.approx(homogeneity, abs=0.02, rel=1e-3), 5, 1 / 64)
 
 
 @on_both_routes
@@ -103,7 +114,9 @@ def test_a_larger_table_has_the_rank_and_statistic_of_the_open_route(by_site, sc
     found = answers([full, apart], by_site, on_floats=False)
     for own, stack, rank in zip(found, (full, apart), (6, 4), strict=True):
         assert own.rank == rank
-        assert own.statistic == pytest.approx(StratifiedTable.of_stack(stack).statistic, abs=1e-4)
+        assert own.statistic == pytest.approx(
+            StratifiedTable.of_stack(stack).statistic, abs=own.step
+        )
 
 
 @on_both_routes
@@ -112,6 +125,51 @@ def test_a_contrast_that_rests_on_two_records_is_withheld(by_site):
     stack[:2, :2] = stack[2:4, 2:] = 0
     stack[4] = [[1, 0], [0, 0], [0, 1], [0, 0]]
     assert answer(stack, by_site).shortfall is Shortfall.FEW_RECORDS
+
+
+@on_both_routes
+@pytest.mark.parametrize(("large", "is_dense"), [(200, True), (20_000, False)])
+def test_a_weak_contrast_is_tested_if_no_count_is_small(by_site, large, is_dense):
+    stack = np.array([[[large, 100, 10], [100, large, 10], [10, 10, 0]]] * 2)
+    found = answer(stack, by_site, on_floats=False)
+    assert found.statistic == pytest.approx(StratifiedTable.of_stack(stack).statistic, abs=1 / 64)
+    assert (found.rank, found.has_least_variance) == (4, is_dense)
+
+
+@on_both_routes
+def test_a_large_table_is_tested_despite_a_small_cell(by_site):
+    stack = np.random.default_rng(0).poisson(25, (2, 7, 7))
+    stack[:, 0, 0] = 1
+    # Empty levels do not make a table large, and the statistic would count the stray record.
+    padded = np.pad(stack[:, :2, :2], [(0, 0), (0, 5), (0, 5)])
+    diagonal = stack * np.eye(7, dtype=int) + 30 * np.eye(7, dtype=int)
+    diagonal[0, 0, 1] = 1
+    found, *withheld = answers([stack, padded, diagonal], by_site)
+    assert found.statistic == pytest.approx(StratifiedTable.of_stack(stack).statistic, abs=1e-3)
+    assert found.rows.tolist() == (stack.sum(axis=(0, 2)) // 8 * 8).tolist()
+    assert [(own.shortfall, own.n) for own in withheld] == [(Shortfall.SMALL_COUNT, 0)] * 2
+
+
+@on_both_routes
+def test_a_lone_record_beside_many_strata_leaves_the_totals_exact(by_site):
+    stack = np.concatenate([drawn(np.random.default_rng(0), 10, 40, 2), [[[1, 0], [0, 0]]]])
+    assert answer(stack, by_site).rows.sum() == 401
+    assert answer(stack[1:], by_site).step_of_totals == 8
+
+
+@pytest.mark.parametrize("value", [4 - 0.4 / 256, 4 - 1e-6, 4, 4 + 0.4 / 256])
+def test_a_coarse_statistic_follows_from_a_finer_one(value):
+    steps = [2.0**-13, 2.0**-8, 2.0**-5, 1]
+
+    def program():
+        total = Sum({"x": Part((), limit=8, resolution=2.0**-50)}, lambda own: {"x": own})
+        yield total
+        stage = Stage()
+        opened = [RoundedStatistic.open(stage, total["x"], step, 8) for step in steps]
+        yield stage
+        return [each.value for each in opened]
+
+    assert run_in_clear(program, [value], False) == [value // step * step for step in steps]
 
 
 IDLE = [[[40, 30], [0, 0]], [[0, 0], [25, 35]]]
@@ -152,9 +210,9 @@ def test_few_strata_and_a_coarse_resolution_round_every_number(by_site):
     stack = drawn(np.random.default_rng(3), 3, 100, 2)
     exact = StratifiedTable.of_stack(stack).statistic
     few = answer(stack, by_site)
-    assert (few.has_few_strata, few.step) == (True, 1 / 64)
-    assert few.statistic == round(exact * 64) / 64
-    # A coarse statistic is rounded down, so that its p-value is never too small.
+    # Strata of columns without a small count have nothing that a coarse statistic would protect.
+    assert (few.has_few_strata, few.step) == (True, 1 / 64 if by_site else 2**-13)
+    assert few.statistic == np.floor(exact / few.step) * few.step
     coarse = answer(stack, by_site, resolution=0.3)
     assert coarse.statistic == np.floor(exact * 2) / 2
     assert coarse.homogeneity.statistic % 0.5 == 0
@@ -180,6 +238,10 @@ def test_the_verdicts_on_sparse_strata_are_those_of_the_open_route(by_site):
             columns=found.columns,
             answer=found,
         )
+        if found.step_of_totals > 1:
+            # Totals that are rounded down can make a table look sparser than it is.
+            assert sealed.is_sparse() >= opened.is_sparse()
+            continue
         assert sealed.is_sparse() == opened.is_sparse()
         assert sealed.expected().min() <= opened.expected().min() + 1e-3 or sealed.is_sparse()
         seen.add(("sparse", sealed.is_sparse()))
@@ -222,6 +284,6 @@ def test_two_strata_leave_several_values_for_a_small_count(by_site):
 def test_the_interval_covers_the_odds_ratio(by_site, strata, records):
     rng = np.random.default_rng(5)
     stacks = [drawn(rng, strata, records, 2) for _ in range(1000)]
-    intervals = [effects.of_ratio(*found.odds, 0.95) for found in answers(stacks, by_site)]
+    intervals = [interval_of(found.odds, 0.95) for found in answers(stacks, by_site)]
     coverage = np.mean([low < 2 < high for _, low, high, _ in intervals])
     assert 0.93 <= coverage <= 0.97

@@ -5,10 +5,12 @@ The prelude, `DiagonalProducts`, opens those two sums, and the server announces 
 then sends all that `SiteStrata` does, followed by the `OddsTerms` of each 2×2 table.
 
 The last two terms share a word. The number of strata is its whole part, and their sparseness, which
-is rounded to a few steps, is in its lowest bits.
+is rounded to a few steps, is in its lowest bits. A site that may not tell its sparseness puts a
+large random number there. That shows that a score is missing, and hides the other sites' sum.
 """
 
 import math
+import secrets
 from typing import NamedTuple
 
 import numpy as np
@@ -108,6 +110,8 @@ class SiteOdds(SiteStrata):
             if common.ratio:
                 for stratum in informative_strata(stack):
                     terms += _blurred_terms(stratum, common.ratio, in_full, blur_for(stratum))
+            if in_full and not site.tells_sparseness:
+                terms[-1] = math.nan
             parts.append(_encoded(OddsTerms(*terms), scope.clients, len(stack)))
         return np.concatenate(parts)
 
@@ -118,7 +122,8 @@ class SiteOdds(SiteStrata):
         lines = total.plain[super().length(scope) :].reshape(-1, _WORD_COUNT)
         for (table, common), words in zip(_announced_odds(scope).items(), lines, strict=True):
             if common.ratio:
-                sums[table] = replace(sums[table], odds_terms=_decoded(words, scope.clients))
+                terms = _decoded(words, scope.clients, scope.question.block(table).layers)
+                sums[table] = replace(sums[table], odds_terms=terms)
         return list(sums.values())
 
 
@@ -160,21 +165,30 @@ def _blurred_terms(stratum: Counts, ratio: float, in_full: bool, blur: Blur) -> 
 
 
 def _encoded(terms: OddsTerms, clients: int, layers: int) -> Counts:
-    """Return a site's words for one table."""
+    """Return a site's words for one table. A sparseness of NaN is one that it does not tell."""
     encoding = fixed_point(clients)
     bound = limits.MAX_RECORDS_PER_STRATUM
     words = encoding.encode(np.clip(terms[:_WORD_COUNT], -bound, bound))
-    # This many steps rule the test out on their own, so more would only describe the site.
-    decisive = math.ceil(most_sparseness(clients * layers) / _SPARSENESS_STEP)
     # The sites' steps must not carry into the number of strata.
     room = (2**encoding.bits - 1) // clients
-    words[-1] += round(min(decisive, room, terms.sparseness / _SPARSENESS_STEP))
+    if math.isnan(terms.sparseness):
+        words[-1] += room - secrets.randbelow(room // 2 + 1)
+    else:
+        most = min(_decisive_steps(clients, layers), room)
+        words[-1] += round(min(most, terms.sparseness / _SPARSENESS_STEP))
     return words
 
 
-def _decoded(words: Counts, clients: int) -> OddsTerms:
-    """Return one table's sums, from the total of the sites' words."""
+def _decoded(words: Counts, clients: int, layers: int) -> OddsTerms:
+    """Return one table's sums. The sparseness is NaN if some site did not tell its own."""
     encoding = fixed_point(clients)
     spread, squares, deviation, variance = encoding.decode(words[:-1]).tolist()
     strata, steps = divmod(int(words[-1]), 2**encoding.bits)
-    return OddsTerms(spread, squares, deviation, variance, strata, steps * _SPARSENESS_STEP)
+    is_told = steps <= clients * _decisive_steps(clients, layers)
+    sparseness = steps * _SPARSENESS_STEP if is_told else math.nan
+    return OddsTerms(spread, squares, deviation, variance, strata, sparseness)
+
+
+def _decisive_steps(clients: int, layers: int) -> int:
+    """Return how many steps rule the test out on their own. More would only describe the site."""
+    return math.ceil(most_sparseness(clients * layers) / _SPARSENESS_STEP)

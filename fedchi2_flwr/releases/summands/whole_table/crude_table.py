@@ -1,8 +1,18 @@
-"""What the programs here share: the check of the crude table, and the rounding of a statistic."""
+"""What the programs here share: the check of the crude table, its totals, and a statistic's step.
+
+A test can leave records out: those that lack a stratum, those of a stratum that does not count, or
+those of a site that is too small to compare. Exact totals would then give them away. A plain table
+of 920 records, less a stratified one of 918, is the x and y of two people.
+
+So there is one rule. **If the records left out have a small total, no exact total is opened.** The
+totals are then those of the records that the test uses, rounded down.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,17 +22,31 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.releases.composition import Decoded
 from fedchi2_flwr.secagg.calculator import routines
-from fedchi2_flwr.secagg.calculator.program import Check, Part, RoundedOpening, Stage
-from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, power_of_two_below
+from fedchi2_flwr.secagg.calculator.program import (
+    Check,
+    Part,
+    Program,
+    RoundedOpening,
+    Stage,
+    guard_bits_for,
+)
+from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, concatenate, power_of_two_below
 from fedchi2_flwr.stats.tables import Counts
 
 MOST_RECORDS = limits.MAX_RECORDS_UNDER_SEAL
 
-# Up to this step, rounding to the nearest moves no p-value enough to matter.
-_HARMLESS_STEP = 2.0**-6
+# Simple fractions lie on a multiple of the step, where the last bit of the arithmetic would decide
+# their rounding. So every boundary lies this much lower, whatever the step.
+_SHIFT = 2.0**-32 * 1.0007
 
 CRUDE_VERDICT = Template(
     "crude-verdict",
+    "whether the pooled table has a count from 1 to {largest}, and whether the records that the "
+    "test leaves out have such a total",
+    brief="whether a count is small",
+)
+TREND_VERDICT = Template(
+    "trend-verdict",
     "whether the pooled table has a count from 1 to {largest}, in which case nothing else of it is "
     "opened",
     brief="whether a count is small",
@@ -56,19 +80,52 @@ class Unanswered(Decoded, frozen=True):
     n: int = 0
 
 
+class Totals(NamedTuple):
+    """A table's marginals, as they were opened.
+
+    With a `step` above 1 each is rounded down to it, but not below `min_cell` unless it is 0. The
+    rows and the columns then need not have the same sum.
+    """
+
+    rows: Counts
+    columns: Counts
+    step: int = 1
+
+    @property
+    def most_records(self) -> int:
+        """An upper bound on the table's number of records."""
+        sides = self.rows, self.columns
+        return min(int((side[side > 0] + self.step - 1).sum()) for side in sides)
+
+
 class CrudeCheck:
     """Checks a pooled table for small counts, and opens its marginals only if it has none.
 
     A total of counts that are 0 or at least k is itself 0 or at least k, so the cells suffice.
+    `left_out` has the totals of any records that the test leaves out. They must pass too.
     """
 
-    def __init__(self, stage: Stage, table: Sealed, min_cell: int) -> None:
-        self._in_range = stage.check(table.sum(), -0.5, MOST_RECORDS + 0.5, tolerance=0.25)
+    def __init__(
+        self,
+        stage: Stage,
+        table: Sealed,
+        min_cell: int,
+        left_out: Sealed | None = None,
+        only_if: Sequence[Check] = (),
+    ) -> None:
+        self._in_range = stage.check(
+            table.sum(), -0.5, MOST_RECORDS + 0.5, tolerance=0.25, only_if=only_if
+        )
         self.gate = routines.check_not_small(
             stage, table, min_cell, MOST_RECORDS, only_if=[self._in_range]
         )
-        self._rows = stage.open(table.sum(axis=1), 1, limit=None, only_if=[self.gate])
-        self._columns = stage.open(table.sum(axis=0), 1, limit=None, only_if=[self.gate])
+        self._is_exact = self.gate
+        if left_out is not None:
+            self._is_exact = routines.check_not_small(
+                stage, left_out, min_cell, MOST_RECORDS, only_if=[self.gate]
+            )
+        self._rows = stage.open(table.sum(axis=1), 1, limit=None, only_if=[self._is_exact])
+        self._columns = stage.open(table.sum(axis=0), 1, limit=None, only_if=[self._is_exact])
 
     @property
     def unanswered(self) -> Unanswered | None:
@@ -78,9 +135,42 @@ class CrudeCheck:
         return None if self.gate.all_passed else Unanswered(Shortfall.SMALL_COUNT)
 
     @property
-    def marginals(self) -> tuple[Counts, Counts]:
-        """The row totals and the column totals, of a table that has passed."""
-        return self._rows.multiples.astype(np.int64), self._columns.multiples.astype(np.int64)
+    def totals(self) -> Totals | None:
+        """Once the stage is over: the exact marginals, or None if they stayed sealed."""
+        if not self._is_exact.all_passed:
+            return None
+        rows = self._rows.multiples.astype(np.int64)
+        return Totals(rows, self._columns.multiples.astype(np.int64))
+
+    @property
+    def n(self) -> int:
+        """Once the stage is over: the number of records, or 0 if it stayed sealed."""
+        return int(self._rows.multiples.sum())
+
+
+def sides_of(table: Sealed) -> Sealed:
+    """Return a table's row totals, followed by its column totals."""
+    return concatenate([table.sum(axis=1), table.sum(axis=0)])
+
+
+def step_of_totals(min_cell: int) -> int:
+    """Return the step of rounded totals, which is the least power of two above `min_cell`.
+
+    >>> step_of_totals(5), step_of_totals(8)
+    (8, 16)
+    """
+    return int(step_for(min_cell + 1))
+
+
+def rounded_totals(totals: Sealed, min_cell: int) -> Program[Counts]:
+    """Open totals that are known not to be small, rounded as `Totals` describes."""
+    step = step_of_totals(min_cell)
+    stage = Stage()
+    has_records = check_at_least(stage, totals, 0.5, MOST_RECORDS, axes=1)
+    opened = stage.open(totals, step, limit=None)
+    yield stage
+    rounded = np.maximum(opened.multiples.astype(np.int64) * step, min_cell)
+    return np.where(has_records.passed, rounded, 0)
 
 
 def counts_part(*shape: int) -> Part:
@@ -114,20 +204,25 @@ def step_for(resolution: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class RoundedStatistic:
-    """A χ² statistic that is opened in whole steps. A repeat gives the very same value."""
+    """A χ² statistic that is rounded down to whole steps, so that its p-value is never too small.
 
-    _opening: RoundedOpening
+    A repeat gives the very same value, and a coarser one follows from a finer one.
+    """
+
+    _steps: RoundedOpening
+    _step: float
 
     @classmethod
     def open(
         cls, stage: Stage, statistic: Sealed, step: float, most: float, *only_if: Check
     ) -> "RoundedStatistic":
-        """Round to the nearest step, or else down if the step is so coarse that p would be low."""
-        rounded = stage.open_nearest if step <= _HARMLESS_STEP else stage.open
-        return cls(rounded(statistic, step, limit=2 * most + 1, only_if=only_if))
+        """Add the opening of a statistic that cannot exceed `most` to a stage."""
+        # `Stage.open` would shift each step's boundaries differently, so it gets a whole number.
+        steps = (statistic + _SHIFT).floor(step, guard_bits_for(step, _SHIFT / 256))
+        return cls(stage.open(steps, 1, limit=(2 * most + 1) / step, only_if=only_if), step)
 
     @property
     def value(self) -> float:
         """The statistic, or NaN if it stayed sealed."""
-        value = float(self._opening.values)
+        value = float(self._steps.values) * self._step
         return value if math.isnan(value) else max(value, 0.0)

@@ -12,10 +12,15 @@ from fedchi2_flwr.stats import sparse_strata
 
 
 class CommonOdds(NamedTuple):
-    """Mantel and Haenszel's Σ ad/n over Σ bc/n, and Robins, Breslow and Greenland's variance."""
+    """Mantel and Haenszel's Σ ad/n over Σ bc/n, and Robins, Breslow and Greenland's variance.
+
+    Each is rounded, and its error bounds the logarithm of the factor by which that has moved it.
+    """
 
     ratio: float
     log_variance: float
+    ratio_error: float
+    variance_error: float
 
 
 class BreslowDay(NamedTuple):
@@ -23,6 +28,7 @@ class BreslowDay(NamedTuple):
 
     statistic: float
     dof: int
+    step: float
 
 
 class OddsOpening:
@@ -45,11 +51,13 @@ class OddsOpening:
 
         # The standard error is least in a single balanced table, where it is 4 / √n.
         ratio_bits = _bits_for(share * 4 / math.sqrt(n))
+        variance_bits = _bits_for(share / 2)
+        self._errors = [1 / (2**bits - 1) for bits in (ratio_bits, variance_bits)]
         self._ratio = routines.open_significant(
             stage, ratio, ratio_bits, 1 / n**2, n**2, [self._gate]
         )
         self._log_variance = routines.open_significant(
-            stage, log_variance, _bits_for(share / 2), 1 / n, 2 * n, [self._gate]
+            stage, log_variance, variance_bits, 1 / n, 2 * n, [self._gate]
         )
 
     @property
@@ -57,7 +65,9 @@ class OddsOpening:
         """Once the stage is over: the estimates, or None if they stayed sealed."""
         if not self._gate.all_passed:
             return None
-        return CommonOdds(float(self._ratio.values), float(self._log_variance.values))
+        return CommonOdds(
+            float(self._ratio.values), float(self._log_variance.values), *self._errors
+        )
 
 
 def homogeneity(
@@ -83,7 +93,7 @@ def homogeneity(
     opened = RoundedStatistic.open(stage, statistic, step, n * n / least_variance, is_dense)
     dof = stage.open(strata - 1, 1, limit=None, only_if=[is_dense])
     yield stage
-    return BreslowDay(opened.value, int(dof.multiples)) if is_dense.all_passed else None
+    return BreslowDay(opened.value, int(dof.multiples), step) if is_dense.all_passed else None
 
 
 def _bits_for(error: float) -> int:

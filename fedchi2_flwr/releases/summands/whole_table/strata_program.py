@@ -2,10 +2,11 @@
 
 No stratum's table or marginals are opened, and neither is d or V. There are up to three steps:
 
-1. Check the crude table, and open its marginals. Then check the records that the answer rests on,
-   which are those of the informative strata. Their table must have no small count either: if only
-   one stratum is informative, the answer is that stratum's table. With sites as strata, at least k
-   of those records must lie outside any one site.
+1. Check the crude table. Then check the records that the answer rests on, which are those of the
+   informative strata. Their table must have no small count either: if only one stratum is
+   informative, the answer is that stratum's table. With sites as strata, at least k of those
+   records must lie outside any one site. Open the marginals by the rule of `crude_table`. A large
+   table is answered despite a small cell, as in a plain test, but with rounded marginals.
 2. Open the statistic and its rank, and for a 2×2 table the odds ratio and its variance.
 3. Open the test of homogeneity, which needs that odds ratio.
 
@@ -21,6 +22,8 @@ They are many, for their size                       `_USUAL`
 They are few                                        `_WITH_FEW_STRATA`
 They are two 2×2 tables, and one has a small count  `_WITH_EXPOSED_COUNT`, and no homogeneity
 ==================================================  ============================================
+
+Few strata of columns keep the usual step of their statistic if no count in or beside them is small.
 """
 
 from collections.abc import Sequence
@@ -35,6 +38,7 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.composition import Decoded
 from fedchi2_flwr.releases.protections.calculated_sum import ProgramSummand
+from fedchi2_flwr.releases.protections.suppressed.row_suppression import SMALL_TABLE_DOF
 from fedchi2_flwr.releases.scope import Scope
 from fedchi2_flwr.releases.summands.margins import MARGINALS
 from fedchi2_flwr.releases.summands.whole_table.crude_table import (
@@ -43,10 +47,14 @@ from fedchi2_flwr.releases.summands.whole_table.crude_table import (
     ROUNDED_STATISTIC,
     CrudeCheck,
     Shortfall,
+    Totals,
     Unanswered,
     check_at_least,
     check_cells,
+    rounded_totals,
+    sides_of,
     step_for,
+    step_of_totals,
 )
 from fedchi2_flwr.releases.summands.whole_table.strata_odds import (
     BreslowDay,
@@ -56,20 +64,21 @@ from fedchi2_flwr.releases.summands.whole_table.strata_odds import (
 )
 from fedchi2_flwr.releases.summands.whole_table.strata_sources import (
     AtSites,
+    Census,
     StrataSource,
     UnderSeal,
 )
-from fedchi2_flwr.releases.summands.whole_table.strata_statistic import CmhTest
+from fedchi2_flwr.releases.summands.whole_table.strata_statistic import CmhTest, least_variances
 from fedchi2_flwr.secagg.calculator import routines
-from fedchi2_flwr.secagg.calculator.program import Program, Stage
-from fedchi2_flwr.secagg.calculator.sealed_array import Sealed
+from fedchi2_flwr.secagg.calculator.program import Check, Program, Stage
+from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, concatenate, stack
 from fedchi2_flwr.stats.tables import Counts, degrees_of_freedom
 from fedchi2_flwr.study.question import Question, Table
 
 _VERDICTS = Template(
     "strata-verdicts",
     "the degrees of freedom, roughly what share of the table's variance the strata keep, and "
-    "whether those that count are few, are sparse, are just two with a small count, or have too "
+    "whether those that count are few, are sparse, have a small count, are just two, or have too "
     "few records for an answer",
     brief="verdicts on the strata",
 )
@@ -100,6 +109,9 @@ _WITH_EXPOSED_COUNT = _Rounding(statistic=2.0**-4, homogeneity=None, odds=2.0**-
 # The usual rounding opens about 32 bits that the crude table does not. Strata are few if about as
 # many bits would describe them.
 _BITS_OPENED = 32
+# With fewer informative strata, the answer may be solved for their totals. The crude marginals
+# would then give the records of the other strata, so those count as left out.
+_STRATA_THAT_HIDE_THEIR_TOTALS = 10
 
 
 class StrataAnswer(Decoded, frozen=True):
@@ -107,6 +119,8 @@ class StrataAnswer(Decoded, frozen=True):
 
     rows: Counts
     columns: Counts
+    # Above 1, the marginals are those of the informative strata, rounded as in `Totals`.
+    step_of_totals: int = 1
     statistic: float = 0.0
     step: float = 0.0
     is_corrected: bool = False
@@ -127,7 +141,7 @@ class StrataProgram(ProgramSummand):
     """Strata that are given by columns. It ends with `StrataAnswer` or `Unanswered` for each table.
 
     A 2×2 table's statistic is opened either with the continuity `correction` or without. Both
-    together would give d and V.
+    together would give d and V, so a plan refuses that.
     """
 
     sites_are_strata: ClassVar[bool] = False
@@ -194,58 +208,73 @@ class StrataProgram(ProgramSummand):
         k = self.min_cell
         stage = Stage()
         census = yield from source.census(stage)
-        crude = CrudeCheck(stage, census.crude, k)
-        has_sites = crude.gate
-        if census.capped_records is not None:
-            most = k * limits.MAX_CLIENTS
-            has_sites = check_at_least(stage, census.capped_records, 2 * k - 0.5, most, crude.gate)
+        crude = CrudeCheck(stage, census.crude, k, _left_out(census))
+        has_sites = _check_sites(stage, census, k, crude.gate)
         has_records = routines.check_not_small(
             stage, census.informative, k, MOST_RECORDS, only_if=[has_sites]
         )
-        strata = stage.keep(source.label + "strata", census.strata)
+        census = census._replace(
+            informative=stage.keep(source.label + "informative table", census.informative),
+            strata=stage.keep(source.label + "strata", census.strata),
+        )
         yield stage
 
-        if crude.unanswered:
-            return crude.unanswered
-        rows, columns = crude.marginals
-        if not degrees_of_freedom(rows, columns):
-            return StrataAnswer(rows, columns)
-        if not has_sites.all_passed:
-            return Unanswered(Shortfall.FEW_SITES, int(rows.sum()))
+        totals = crude.totals
+        if totals and not degrees_of_freedom(totals.rows, totals.columns):
+            return StrataAnswer(totals.rows, totals.columns)
         if not has_records.all_passed:
-            return Unanswered(Shortfall.FEW_RECORDS, int(rows.sum()))
-        return (yield from self._answer(source, strata, rows, columns))
+            shortfall = Shortfall.FEW_RECORDS if has_sites.all_passed else Shortfall.FEW_SITES
+            unanswered = crude.unanswered or Unanswered(shortfall, crude.n)
+            may_be_large = source.block.dof > SMALL_TABLE_DOF
+            if not may_be_large or unanswered.shortfall is Shortfall.TOO_MANY_RECORDS:
+                return unanswered
+            if not (yield from _passes_as_large(census, k)):
+                return unanswered
+        if totals is None:
+            sides = yield from rounded_totals(sides_of(census.informative), k)
+            rows, columns = np.split(sides, [source.block.rows])
+            totals = Totals(rows, columns, step_of_totals(k))
+        answer = None
+        if totals.rows.any():
+            answer = yield from self._answer(source, census.strata, totals)
+        return answer or Unanswered(Shortfall.FEW_RECORDS, crude.n)
 
     def _answer(
-        self, source: StrataSource, strata: Sealed, rows: Counts, columns: Counts
-    ) -> Program[StrataAnswer | Unanswered]:
-        n = int(rows.sum())
-        cells = int(np.count_nonzero(rows) * np.count_nonzero(columns))
-        with_odds = self.with_odds and cells == 4
-        finest = yield from _rounding(source, strata, n, cells)
-        step = step_for(max(self.resolution, finest.statistic))
-        is_corrected = self.correction and cells == 4
-        stage = Stage()
-        moments, sums = yield from source.sums(stage, rows, columns, with_odds)
-        marginals = rows, columns
-        test = CmhTest(
-            stage, moments, marginals, min_cell=self.min_cell, is_corrected=is_corrected, step=step
-        )
+        self, source: StrataSource, strata: Sealed, totals: Totals
+    ) -> Program[StrataAnswer | None]:
+        n = totals.most_records
+        cells = int(np.count_nonzero(totals.rows) * np.count_nonzero(totals.columns))
+        finest, has_small_count = yield from _rounding(source, strata, n, cells)
+        # A site's own table needs the coarse step even if its counts are large.
+        has_secrets = has_small_count or totals.step > 1 or self.sites_are_strata
+        step = step_for(max(self.resolution, finest.statistic if has_secrets else 0))
         # The odds ratio and its error give a statistic too, which must be no finer than this one.
         share = max(finest.odds, step / 4)
-        opening = OddsOpening(stage, sums, n, self.min_cell, share, test.gate) if sums else None
-        yield stage
+        is_corrected = self.correction and cells == 4
 
+        stage = Stage()
+        moments, sums = yield from source.sums(stage, totals, self.with_odds and cells == 4)
+        for least in least_variances(self.min_cell, has_small_count):
+            test = CmhTest(
+                stage, moments, totals, least=least, is_corrected=is_corrected, step=step
+            )
+            opening = OddsOpening(stage, sums, n, self.min_cell, share, test.gate) if sums else None
+            yield stage
+            if test.gate.all_passed:
+                break
+            stage = Stage()
         if not test.gate.all_passed or not test.rank:
-            return Unanswered(Shortfall.FEW_RECORDS, n)
+            return None
+
         odds = opening.opened if opening else None
         breslow_day = None
         if odds and finest.homogeneity:
             own_step = max(step, finest.homogeneity)
             breslow_day = yield from homogeneity(source, strata, odds.ratio, n, own_step)
         return StrataAnswer(
-            rows=rows,
-            columns=columns,
+            rows=totals.rows,
+            columns=totals.columns,
+            step_of_totals=totals.step,
             statistic=test.statistic.value,
             step=step,
             is_corrected=is_corrected,
@@ -273,21 +302,63 @@ class SiteStrataProgram(StrataProgram):
             raise InputError("the stratified test takes tables of rows and columns")
 
 
-def _rounding(source: StrataSource, strata: Sealed, n: int, cells: int) -> Program[_Rounding]:
-    """Find how finely the answer may be opened, by the table at the top of this module."""
+def _left_out(census: Census) -> Sealed:
+    """Return the totals of the records that exact marginals could give away by subtraction."""
+    least = _STRATA_THAT_HIDE_THEIR_TOTALS - 0.5
+    are_hidden = routines.at_least(census.strata, least, MOST_RECORDS, tolerance=0.25)
+    idle = sides_of(census.crude - census.informative)
+    return concatenate([sides_of(census.lacking), (1 - are_hidden) * idle])
+
+
+def _check_sites(stage: Stage, census: Census, min_cell: int, gate: Check) -> Check:
+    """Check `gate` and, if sites are strata, that `min_cell` records lie outside any one site."""
+    if census.capped_records is None:
+        return gate
+    most = min_cell * limits.MAX_CLIENTS
+    return check_at_least(stage, census.capped_records, 2 * min_cell - 0.5, most, gate)
+
+
+def _passes_as_large(census: Census, min_cell: int) -> Program[bool]:
+    """Say whether the informative table is too large for one statistic to show a small cell.
+
+    Only levels with records count towards its size. And no row or column may lie in one cell but
+    for a few records, since the statistic would count those.
+    """
+    table = census.informative
+    rows = table.sum(axis=1)
+    columns = table.sum(axis=0)
+    held = stack(
+        [
+            routines.at_least(side, 0.5, MOST_RECORDS, tolerance=0.25).sum()
+            for side in (rows, columns)
+        ]
+    )
+    stage = Stage()
+    dof = (held[0] - 1) * (held[1] - 1)
+    is_large = check_at_least(stage, dof, SMALL_TABLE_DOF + 0.5, table.size)
+    beside_a_cell = stack([rows[:, None] - table, columns[None, :] - table])
+    counts = concatenate([sides_of(table), beside_a_cell.reshape(-1)])
+    is_spread = routines.check_not_small(stage, counts, min_cell, MOST_RECORDS, only_if=[is_large])
+    passes = _check_sites(stage, census, min_cell, is_spread)
+    yield stage
+    return passes.all_passed
+
+
+def _rounding(
+    source: StrataSource, strata: Sealed, n: int, cells: int
+) -> Program[tuple[_Rounding, bool]]:
+    """Find the rounding by the table at the top, and whether some stratum has a small count."""
     stage = Stage()
     has_many = check_at_least(stage, strata, many_strata(n, cells) - 0.5, n)
     # This holds without the odds ratio too, or a second analysis could add a finer statistic to it.
     has_three = check_at_least(stage, strata, 2.5, n) if cells == 4 else None
+    has_no_small_count = source.check_strata(stage, n)
     yield stage
 
-    if has_three and not has_three.all_passed:
-        stage = Stage()
-        has_no_small_count = source.check_strata(stage, n)
-        yield stage
-        if not has_no_small_count.all_passed:
-            return _WITH_EXPOSED_COUNT
-    return _USUAL if has_many.all_passed else _WITH_FEW_STRATA
+    has_small_count = not has_no_small_count.all_passed
+    if has_small_count and has_three and not has_three.all_passed:
+        return _WITH_EXPOSED_COUNT, has_small_count
+    return _USUAL if has_many.all_passed else _WITH_FEW_STRATA, has_small_count
 
 
 def many_strata(n: int, cells: int) -> int:

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import override
 
-from fedchi2_flwr.releases.summands.whole_table.crude_table import MOST_RECORDS, counts_part
+from fedchi2_flwr.releases.summands.whole_table.crude_table import MOST_RECORDS, Totals, counts_part
 from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, Stage, Sum
 from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, stack
@@ -43,6 +43,8 @@ class Census(NamedTuple):
     """What the first stage checks."""
 
     crude: Sealed
+    # The table of the records that are in no stratum, and so not in the crude table.
+    lacking: Sealed
     # The sum of the informative strata, and their number.
     informative: Sealed
     strata: Sealed
@@ -98,9 +100,9 @@ class StrataSource:
         raise NotImplementedError
 
     def sums(
-        self, stage: Stage, rows: Counts, columns: Counts, with_odds: bool
+        self, stage: Stage, marginals: Totals, with_odds: bool
     ) -> Program[tuple[Moments, OddsSums | None]]:
-        """Return the sums for the answer, given the crude marginals. `stage` will use them."""
+        """Return the sums for the answer, given the opened marginals. `stage` will use them."""
         raise NotImplementedError
 
     def homogeneity_sums(self, ratio: float, least_variance: float) -> Program[HomogeneitySums]:
@@ -114,11 +116,17 @@ class StrataSource:
     def _sum(
         self, parts: Mapping[str, Part], terms: Callable[[Counts], Mapping[str, ArrayLike]]
     ) -> Program[dict[str, Sealed]]:
-        """Ask each site for the `terms` of its own stack of strata, and return their totals."""
+        """Ask each site for the `terms` of its own stack of strata, and return their totals.
+
+        A part named "lacking" takes the site's records that are in no stratum.
+        """
 
         def labelled(site: SiteCounts) -> dict[str, ArrayLike]:
             (own,) = site.stacks([self._table])
-            return {self.label + name: values for name, values in terms(own).items()}
+            found = dict(terms(own))
+            if "lacking" in parts:
+                found["lacking"] = site.lacking_a_stratum(self._table)
+            return {self.label + name: values for name, values in found.items()}
 
         totals = Sum({self.label + name: part for name, part in parts.items()}, labelled)
         yield totals
@@ -143,7 +151,7 @@ class AtSites(StrataSource):
         table = counts_part(self.block.rows, self.block.columns)
         count = counts_part()
         parts = {"crude": table, "informative": table, "strata": count, "capped_records": count}
-        totals = yield from self._sum(parts | {"small counts": count}, terms)
+        totals = yield from self._sum(parts | {"lacking": table, "small counts": count}, terms)
         self._small_counts = totals.pop("small counts")
         return Census(**totals)
 
@@ -153,8 +161,9 @@ class AtSites(StrataSource):
 
     @override
     def sums(
-        self, stage: Stage, rows: Counts, columns: Counts, with_odds: bool
+        self, stage: Stage, marginals: Totals, with_odds: bool
     ) -> Program[tuple[Moments, OddsSums | None]]:
+        rows, columns, _ = marginals
         self._filled = rows > 0, columns > 0
         cells = int(np.count_nonzero(rows) * np.count_nonzero(columns))
         parts = {"deviations": _reals(cells), "covariance": _reals(cells, cells)}
@@ -193,10 +202,9 @@ class UnderSeal(StrataSource):
 
     @override
     def census(self, stage: Stage) -> Program[Census]:
-        totals = yield from self._sum(
-            {"cells": counts_part(*self.block)}, lambda own: {"cells": own}
-        )
-        cells = self._cells = totals["cells"]
+        parts = {"cells": counts_part(*self.block), "lacking": counts_part(*self.block[1:])}
+        totals = yield from self._sum(parts, lambda own: {"cells": own})
+        cells = totals["cells"]
         n = cells.sum(axis=(1, 2))
         # n² - Σ total² counts the pairs of records that lie in different rows, or columns.
         sides = cells.sum(axis=2), cells.sum(axis=1)
@@ -204,27 +212,33 @@ class UnderSeal(StrataSource):
         varies = routines.at_least(pairs, 1, MOST_RECORDS**2, tolerance=0.5)
         is_informative = varies[0] * varies[1]
         self._is_informative = stage.keep(self.label + "is informative", is_informative)
-        has_records = routines.at_least(n, 0.5, MOST_RECORDS, tolerance=0.25)
-        self._has_records = stage.keep(self.label + "has records", has_records)
-        informative = (is_informative[:, None, None] * cells).sum(axis=0)
-        return Census(cells.sum(axis=0), informative, is_informative.sum(), None)
+        # From here on, the other strata are empty.
+        informative = is_informative[:, None, None] * cells
+        self._cells = stage.keep(self.label + "informative", informative)
+        return Census(
+            crude=cells.sum(axis=0),
+            lacking=totals["lacking"],
+            informative=informative.sum(axis=0),
+            strata=is_informative.sum(),
+            capped_records=None,
+        )
 
     @override
     def check_strata(self, stage: Stage, n: int) -> Check:
-        counts = self._is_informative[:, None, None] * self._cells
-        return routines.check_not_small(stage, counts, self.min_cell, n)
+        return routines.check_not_small(stage, self._cells, self.min_cell, n)
 
     @override
     def sums(
-        self, stage: Stage, rows: Counts, columns: Counts, with_odds: bool
+        self, stage: Stage, marginals: Totals, with_odds: bool
     ) -> Program[tuple[Moments, OddsSums | None]]:
         yield from ()  # It takes no sum.
-        self._records = int(rows.sum())
+        self._records = marginals.most_records
+        rows, columns, _ = marginals
         cells = self._cells = _without_empty_levels(self._cells, rows > 0, columns > 0)
         n = cells.sum(axis=(1, 2))
-        # A stratum of 0 or 1 records gets reciprocals that mean nothing, and multiply only zeros.
+        # An empty stratum gets reciprocals that mean nothing, and multiply only zeros.
         per_record = routines.reciprocal(n, 1, self._records)
-        per_other = routines.reciprocal(n - self._has_records, 1, self._records)
+        per_other = routines.reciprocal(n - self._is_informative, 1, self._records)
         row_totals = cells.sum(axis=2)
         column_totals = cells.sum(axis=1)
         expected = (row_totals * per_record[:, None]).T @ column_totals

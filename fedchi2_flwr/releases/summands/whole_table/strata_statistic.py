@@ -3,7 +3,8 @@
 **No contrast may rest on a few records.** A stratum of m records gives a contrast of unit length a
 variance of at most m / 2. So one whose variance is above (k - 1) / 2 rests on k records or more,
 and every eigenvalue of V must be above that, or else 0. In a 2×2 table the one contrast has four
-times the variance of a cell.
+times the variance of a cell. If no stratum has a small count, there is nothing to protect, and the
+bound serves only to judge the p-value.
 
 **The rank.** The series that inverts V takes each large eigenvalue to 1, and leaves 0 where it is.
 One in between ends in between. So if the result is a projection, no contrast is weak, its trace is
@@ -14,7 +15,11 @@ the rank, and the quotient is V⁺d.
 
 import numpy as np
 
-from fedchi2_flwr.releases.summands.whole_table.crude_table import RoundedStatistic, check_at_least
+from fedchi2_flwr.releases.summands.whole_table.crude_table import (
+    RoundedStatistic,
+    Totals,
+    check_at_least,
+)
 from fedchi2_flwr.releases.summands.whole_table.strata_sources import Moments
 from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Stage
@@ -35,6 +40,16 @@ _SHARE_THAT_FAILS = 0.55
 # A verdict for each says whether the strata keep that share of every cell's variance.
 _SHARES_KEPT = np.array([15 / 16, 3 / 4, 1 / 2, 1 / 4, 1 / 16])
 
+# Where no small count is at stake, a contrast this weak still gets an answer, marked as unreliable.
+_WEAKEST_VARIANCE = 2.0**-10
+
+
+def least_variances(min_cell: int, has_small_count: bool) -> tuple[float, ...]:
+    """Return the bounds on a contrast's variance with which to try the test, one after another."""
+    if has_small_count:
+        return (max((min_cell - 1) / 2, sparse_strata.LEAST_VARIANCE),)
+    return sparse_strata.LEAST_VARIANCE, _WEAKEST_VARIANCE
+
 
 class CmhTest:
     """Adds the test to a stage. Its properties have their values once the stage is over.
@@ -42,23 +57,24 @@ class CmhTest:
     Attributes
     ----------
     gate
-        Whether every contrast rests on enough records. Nothing else is opened unless it does.
+        Whether every contrast has the variance `least`. Nothing else is opened unless it does.
     """
 
     def __init__(
         self,
         stage: Stage,
         moments: Moments,
-        marginals: tuple[Counts, Counts],
+        marginals: Totals,
         *,
-        min_cell: int,
+        least: float,
         is_corrected: bool,
         step: float,
     ) -> None:
-        rows, columns = (totals[totals > 0] for totals in marginals)
-        self._n = int(rows.sum())
+        rows, columns = (totals[totals > 0] for totals in (marginals.rows, marginals.columns))
+        self._n = marginals.most_records
         self._stage = stage
-        least = max((min_cell - 1) / 2, sparse_strata.LEAST_VARIANCE) + _NUDGE
+        self._admits_weak_contrasts = least < sparse_strata.LEAST_VARIANCE
+        least += _NUDGE
         if len(rows) == len(columns) == 2:
             statistic, rank = self._of_one_contrast(moments, least / 4, is_corrected)
         else:
@@ -75,8 +91,8 @@ class CmhTest:
 
     @property
     def has_least_variance(self) -> bool:
-        """Whether each cell that varies has a variance of `sparse_strata.LEAST_VARIANCE`."""
-        return self._has_least.all_passed
+        """Whether each cell and contrast that varies is known to have `LEAST_VARIANCE`."""
+        return self._has_least.all_passed and not self._admits_weak_contrasts
 
     @property
     def has_typical_variance(self) -> bool:
@@ -133,6 +149,7 @@ class CmhTest:
         room = varies.sum() - typical * (varies @ reciprocals)
         self._has_typical = check_at_least(stage, room, -_NUDGE, varies.size, self._has_least)
 
-        pooled = tables.expected_counts(rows, columns) * np.outer(1 - rows / n, 1 - columns / n)
+        others = np.outer(1 - rows / rows.sum(), 1 - columns / columns.sum())
+        pooled = tables.expected_counts(rows, columns) * others
         shares = np.outer(_SHARES_KEPT, pooled) - _NUDGE
         self._keeps_share = check_at_least(stage, filled_in, shares, n, self._has_least, axes=1)

@@ -18,7 +18,7 @@ from fedchi2_flwr.releases.protections.calculated_sum import ProgramSummand
 from fedchi2_flwr.releases.scope import Scope
 from fedchi2_flwr.releases.summands.scores import ScoreProducts, ScoreValues, whole_scores
 from fedchi2_flwr.releases.summands.whole_table.crude_table import (
-    CRUDE_VERDICT,
+    TREND_VERDICT,
     CrudeCheck,
     check_cells,
     counts_part,
@@ -49,7 +49,7 @@ class TrendProgram(ProgramSummand):
     @override
     def reveals(self, question: Question) -> tuple[Notice, ...]:
         opened = ScoreProducts(self.tables).reveals(question)
-        return CRUDE_VERDICT(largest=self.min_cell - 1), *opened
+        return TREND_VERDICT(largest=self.min_cell - 1), *opened
 
     @override
     def program(self, scope: Scope) -> Program[Sequence[object]]:
@@ -64,4 +64,7 @@ class TrendProgram(ProgramSummand):
         weighted = (totals["cells"] * weights).sum()
         product_sum = stage.open(weighted, 1, limit=None, only_if=[crude.gate])
         yield stage
-        return [crude.unanswered or ScoreValues(*crude.marginals, int(product_sum.multiples))]
+        if crude.totals is None:
+            return [crude.unanswered]
+        rows, columns, _ = crude.totals
+        return [ScoreValues(rows, columns, int(product_sum.multiples))]
