@@ -304,7 +304,7 @@ class SiteStrataProgram(StrataProgram):
 
 def _left_out(census: Census) -> Sealed:
     """Return the totals of the records that exact marginals could give away by subtraction."""
-    least = _STRATA_THAT_HIDE_THEIR_TOTALS - 0.5
+    least = _STRATA_THAT_HIDE_THEIR_TOTALS - 0.4
     are_hidden = routines.at_least(census.strata, least, MOST_RECORDS, tolerance=0.25)
     idle = sides_of(census.crude - census.informative)
     return concatenate([sides_of(census.lacking), (1 - are_hidden) * idle])
