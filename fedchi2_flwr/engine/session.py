@@ -190,10 +190,15 @@ class Session:
 
         With `needs_all`, the round fails before anything is unmasked if any node is missing.
         """
+        self._keepers_lost = None
         try:
             return self._attempt_round(current, needs_all)
         except DropoutError as error:
-            error.args = (f"{error}{self._causes()}",)
+            reason = str(error)
+            if self._keepers_lost:
+                # Whatever stopped the repeat, it is the keepers' leaving that cost the answer.
+                reason = f"{self._keepers_lost}. The sum is not repeated: {reason}"
+            error.args = (f"{reason}{self._causes()}",)
             raise
 
     @contextmanager
@@ -223,7 +228,6 @@ class Session:
         elif current.request.growth > self._growth:
             server = self._set_up(server.present, current)
         self._growth = current.request.growth
-        self._keepers_lost = None
 
         for _ in range(_ATTEMPTS):
             try:
@@ -323,13 +327,10 @@ class Session:
         left = self._clients_before - clients
         if not 0 < left < self._gap:
             return
-        reason = (
+        raise DropoutError(
             f"{left} site(s) left between two sums, and the difference of the sums would show so "
             "few"
         )
-        if self._keepers_lost:
-            reason = f"{self._keepers_lost}. The sum is not repeated: {reason}"
-        raise DropoutError(reason)
 
     def _open(self, server: Server, current: Round) -> Total:
         """Take the masks off the sum, and have the keepers do their work on its sealed part."""

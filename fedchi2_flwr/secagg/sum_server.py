@@ -284,9 +284,10 @@ class Server:
         # Once a sum is unmasked, its sealed part needs only the keepers.
         quorum = self._quorum
         if step != "keepers" and len(self.live) < quorum.fewest:
+            when = "" if previous == "new" else f" after the {previous} stage"
             raise DropoutError(
-                f"too many clients dropped out: {len(self.live)} of {quorum.started} are left "
-                f"after the {previous} stage, and {quorum.fewest} are needed"
+                f"too many clients dropped out: {len(self.live)} of {quorum.started} are left"
+                f"{when}, and {quorum.fewest} are needed"
             )
 
     def _ask(
