@@ -14,6 +14,9 @@ from fedchi2_flwr.study.question import Question, SiteCounts
 if TYPE_CHECKING:
     from fedchi2_flwr.secagg.calculator.program import Program
 
+# Tests of thousands of strata were measured at 112 to 144 bytes for each cell.
+_BYTES_OF_A_CELL = 150
+
 
 @dataclass(frozen=True, kw_only=True)
 class ProgramSummand(Summand):
@@ -39,7 +42,7 @@ class ProgramSummand(Summand):
 
     def keepers_bytes(self, question: Question) -> int:
         """Return about how much the program adds to a keeper's largest message."""
-        return 0
+        return _BYTES_OF_A_CELL * sum(question.block(table).cells for table in self.tables)
 
     @override
     def decode(self, total: Subtotal) -> Sequence[object]:
