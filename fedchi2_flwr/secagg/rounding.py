@@ -9,9 +9,9 @@ z' = q + the sum of new masks, and the calculator's rounding opens it in two exc
     cut        Keepers a and b split z' into two halves, and each boxes its side of a lookup.
     resolve    Every other keeper, a *judge*, matches the two sides, which gives q rounded down.
 
-A step is a power of two, and all grids start from the same point. So each coarser grid is part of
-every finer one, and a second resolution shows nothing beyond the finer of the two. The server takes
-the middle of the step.
+A step is a power of two, and q includes the offset that `squaring` gives its grid. So each coarser
+grid is part of every finer one, and a second resolution shows nothing beyond the finer of the two.
+The server takes the middle of the step.
 
 Keeper a adds a *cover* to its side, which comes from a hash of z'. The judges are never sent z', so
 the result is random to them, and only the server can read it.
@@ -46,9 +46,6 @@ _RUN = 2**9
 # The lookup sees this many bits below the step. Only a value that lies less than 2^-24 steps above
 # a boundary can be rounded either way.
 _GUARD_BITS = 24
-# The grids start at minus this, which is the fraction of the golden ratio. It has no long run of
-# equal bits, so a simple value such as that of χ² = 0 is far from a boundary of every grid.
-_OFFSET = 0x9E3779B97F4A7C15F39CC0605CEDC834
 
 
 def batch_count(step_bits: StepBits) -> int:
@@ -82,7 +79,7 @@ def cut(seal: Seal, request: m.Cut, step_bits: StepBits, batch: int) -> m.Lookup
 
     pads = expand([key(Use.ROUND_PAD)], len(bits))
     if is_a:
-        half = _with_offset(z)
+        half = z.copy()
         for keeper in seal.secrets.channels:
             wide.subtract_from(half, mask(keeper))
         words = wide.add_to(pads, _cover(request.z, len(bits)))
@@ -138,14 +135,14 @@ def opened(z: Words, step_bits: StepBits, replies: Sequence[m.Rounded]) -> NDArr
     lower_ends = wide.to_integers(rounded)
     if (lower_ends % steps).any():
         raise MessageError("the keepers opened a value that is not rounded")
-    return wide.to_integers(wide.from_integers(lower_ends + steps // 2 - _OFFSET))
+    return np.asarray(lower_ends + steps // 2)
 
 
 def rounded_in_clear(z: bytes, step_bits: StepBits) -> bytes:
     """Return what a judge would reply, for one batch of outputs that were never sealed."""
     count = len(step_bits)
     shifts = step_bits.astype(object)
-    lower_ends = wide.to_integers(_with_offset(_words_of(z, count))) >> shifts << shifts
+    lower_ends = wide.to_integers(_words_of(z, count)) >> shifts << shifts
     return wide.to_bytes(wide.add_to(wide.from_integers(lower_ends), _cover(z, count)))
 
 
@@ -156,10 +153,6 @@ def _runs(count: int) -> Iterator[slice]:
 
 def _words_of(data: bytes, count: int) -> Words:
     return Vectors.from_bytes(data, Layout(0, count)).sealed
-
-
-def _with_offset(z: Words) -> Words:
-    return wide.add_to(z.copy(), wide.from_integers(np.array([_OFFSET], object)))
 
 
 def _cover(z: bytes, count: int) -> Words:

@@ -20,6 +20,11 @@ up to 9. Each keeper weights its terms and sums them, and adds two things before
 Every keeper answers at once for each trio that it is in. So any three replies are enough, and a
 keeper that leaves at the last moment costs no further exchange. All trios give the same z', which
 lets the server check them against each other.
+
+Keeper a also adds an *offset*, which places the grid that the output is rounded on. It is one real
+number for all outputs, written with as many binary places as the output has. Those places depend on
+settings, such as how many empty levels are declared. If the grid moved with them, the steps of
+several runs would overlap in less than one step, and so show the statistic more finely.
 """
 
 import hashlib
@@ -46,6 +51,9 @@ Trio = tuple[int, int, int]
 _MOST_STEP_BITS = 124
 # A step is at most this share of the resolution, so its middle is within a fifth of it.
 _WIDEST_STEP = 0.4
+# The offset's digits, which repeat on both sides of its point: the fraction of the golden ratio.
+# They have no long run of equal bits, so a simple value, such as 0, is far from every boundary.
+_OFFSET_DIGITS = 0x9E3779B97F4A7C15F39CC0605CEDC834
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +69,9 @@ class Form:
         Where each segment begins.
     step_bits
         For each output, how coarsely it is opened: in steps of 2^bits.
+    point_bits
+        For each output, its binary places. The output over 2^bits must be a quantity that the
+        records fix, whatever the settings.
     offset
         Where the form's values begin among the sealed values of the sum.
     prepare, length
@@ -72,6 +83,7 @@ class Form:
     weights: Words
     starts: NDArray[np.int64]
     step_bits: NDArray[np.int64]
+    point_bits: NDArray[np.int64]
     offset: int = 0
     prepare: Callable[[Words], Words] | None = None
     length: int = 0
@@ -102,13 +114,18 @@ class Form:
         return values
 
 
-def step_bits(resolution_in_units: NDArray[np.float64]) -> NDArray[np.int64]:
+def widest_step_bits(resolution_in_units: ArrayLike) -> NDArray[np.int64]:
     """Return the widest step that is a power of two, and at most 0.4 times the resolution.
 
     With a resolution of 1,000 units, that is 256, and the answer is 8 bits.
     """
-    _, exponents = np.frexp(resolution_in_units * _WIDEST_STEP)
-    bits = exponents.astype(np.int64) - 1
+    _, exponents = np.frexp(np.multiply(resolution_in_units, _WIDEST_STEP))
+    return np.asarray(exponents, np.int64) - 1
+
+
+def step_bits(resolution_in_units: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Return the widest steps, and refuse any that the keepers could not round to."""
+    bits = widest_step_bits(resolution_in_units)
     if bits.min() < 2 or bits.max() > _MOST_STEP_BITS:
         raise MessageError("the resolution does not fit the precision of the sealed sum")
     return bits
@@ -132,10 +149,11 @@ def weighted_step_bits(forms: Sequence[Form]) -> NDArray[np.int64]:
 
 
 def by_form(forms: Sequence[Form], opened: NDArray[Any]) -> list[NDArray[Any]]:
-    """Return all of each form's outputs, given the weighted ones."""
+    """Return all of each form's outputs, given the weighted ones with their offsets."""
+    without_offsets = wide.subtract_from(wide.from_integers(opened), _grid_offsets(forms))
     is_weighted = np.concatenate([form.is_weighted for form in forms])
     outputs = np.zeros(len(is_weighted), object)
-    outputs[is_weighted] = opened
+    outputs[is_weighted] = wide.to_integers(without_offsets)
     *ends, _ = np.cumsum([form.outputs for form in forms]).tolist()
     return np.split(outputs, ends)
 
@@ -145,6 +163,7 @@ def shares(seal: Seal, request: m.Square, z: Words, forms: Sequence[Form]) -> m.
     outputs = len(weighted_step_bits(forms))
     terms = _terms(seal, z, forms, request.keepers)
     view = _view(seal, request)
+    offsets = _grid_offsets(forms)
 
     @cache
     def mask(keeper: int) -> Words:
@@ -153,6 +172,8 @@ def shares(seal: Seal, request: m.Square, z: Words, forms: Sequence[Form]) -> m.
     by_trio = []
     for trio in _trios(request.keepers, seal.me):
         share = terms[trio].copy()
+        if seal.me == trio[0]:
+            wide.add_to(share, offsets)
         for keeper in _masks_due(seal, trio):
             wide.add_to(share, mask(keeper))
         wide.add_to(share, _share_of_zero(seal, trio, view, outputs))
@@ -187,8 +208,18 @@ def shares_in_clear(forms: Sequence[Form], values: Words) -> list[m.SquareShares
     """Return three replies that add up to the outputs without masks, for values that are known."""
     own = _prepared(forms, values, is_total=True)
     (outputs,) = _weighted(forms, own, [own])
+    outputs = wide.add_to(_grid_offsets(forms), outputs)
     nothing = m.SquareShares(bytes(outputs.nbytes))
     return [m.SquareShares(wide.to_bytes(outputs)), nothing, nothing]
+
+
+def _grid_offsets(forms: Sequence[Form]) -> Words:
+    """Return the offset in the units of each weighted output, modulo 2^128."""
+    points = np.concatenate([form.point_bits[form.is_weighted] for form in forms])
+    # Since the digits repeat, moving the point rotates them.
+    twice = _OFFSET_DIGITS << wide.BITS | _OFFSET_DIGITS
+    rotations = [(twice >> (wide.BITS - point)) % 2**wide.BITS for point in range(wide.BITS)]
+    return wide.from_integers(np.array(rotations, object)).take(points % wide.BITS, axis=1)
 
 
 def _trios(keepers: Ids, member: int) -> list[Trio]:

@@ -58,7 +58,8 @@ def random_values(count):
 
 
 def test_each_value_becomes_the_middle_of_its_step_whatever_the_masks():
-    values = np.append(random_values(617), np.array([0, -1, 2**125], object))
+    # A value right on a boundary could go either way, which is why `squaring` adds an offset.
+    values = np.append(random_values(617), np.array([-1, 2**125 - 1, 2**125 + 2**120], object))
     bits = np.arange(len(values)) % 124 + 1
     first, _ = rounded(values, bits)
     second, _ = rounded(values, bits)
@@ -75,9 +76,15 @@ def test_a_coarser_step_follows_from_a_finer_one():
         assert list(rounded(values, coarse)[0]) == list(rounded(fine, coarse)[0])
 
 
-def test_zero_is_far_from_every_boundary():
+@pytest.mark.parametrize("point", [0, 61, 123])
+def test_zero_is_far_from_every_boundary(point):
     bits = np.arange(10, 125)
-    middles, _ = rounded(np.zeros(len(bits), object), bits)
+    count = len(bits)
+    weights = wide.from_signed(np.ones((1, count), np.int64))
+    form = squaring.Form(weights, np.arange(count), bits, np.full(count, point))
+    reply, *_ = squaring.shares_in_clear([form], wide.zeros(count))
+    outputs = wide.to_integers(Vectors.from_bytes(reply.values, Layout(0, count)).sealed)
+    (middles,) = squaring.by_form([form], rounded(outputs, bits)[0])
     assert (abs(middles / 2.0**bits) < 0.499).all()
 
 
@@ -130,6 +137,15 @@ def test_any_three_keepers_round_alike_and_then_forget(departures):
 def test_two_keepers_round_nothing(departure):
     with pytest.raises(DropoutError, match=r"named keepers|only 2 keepers"):
         run([leaving(departure)], keepers=TRIO)
+
+
+@pytest.mark.parametrize(("clients", "keepers"), [(3, None), (7, TRIO)])
+def test_a_sum_that_cannot_be_repeated_names_the_keepers_who_left(clients, keepers):
+    grid = grid_of(TABLES[:clients], [leaving((m.Cut, 1))])
+    settings = {"keepers": keepers} if keepers else {}
+    with pytest.raises(DropoutError, match=r"^only 2 keepers were left.*not repeated") as raised:
+        FedChi2Strategy(shape=(4, 5), clients=clients, **settings).start(grid)
+    assert "new stage" not in str(raised.value)
 
 
 def test_the_server_gets_the_squares_only_under_seal():

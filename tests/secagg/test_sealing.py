@@ -70,7 +70,8 @@ def test_a_keepers_reply_is_hidden_by_a_share_of_zero():
     strategy.start(grid)
     keeper = grid.states[0].keeper
     request = grid.steps(m.Square)[0][1]
-    form = squaring.Form(np.ones((2, 1, 400), np.uint64), np.arange(400), np.ones(400, np.int64))
+    bits = np.ones(400, np.int64)
+    form = squaring.Form(np.ones((2, 1, 400), np.uint64), np.arange(400), bits, bits)
     seal = sealing.Seal(keeper, 0, KEEPERS)
     reply = squaring.shares(seal, request, wide.zeros(400), [form])
     # Keeper 0 has the same term in all six trios, and the same mask too in the first three.

@@ -132,7 +132,11 @@ class Recorder:
 def described(form):
     """Return a form's public numbers. The wide ones are text, since JSON has no room for them."""
     weights = wide.to_integers(form.weights.reshape(2, -1))
-    return {"weights": list(map(str, weights)), "step_bits": form.step_bits.tolist()}
+    return {
+        "weights": list(map(str, weights)),
+        "step_bits": form.step_bits.tolist(),
+        "point_bits": form.point_bits.tolist(),
+    }
 
 
 def _watching(function, note):

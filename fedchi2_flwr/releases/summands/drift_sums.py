@@ -56,6 +56,7 @@ def form(marginals: Sequence[Margins], records: Counts) -> squaring.Form:
     weights: list[int] = []
     starts = []
     resolutions = []
+    points = []
     for margins, finished in zip(marginals, records.tolist(), strict=True):
         for totals in margins:
             one = 1 << _weight_bits(totals)
@@ -67,10 +68,12 @@ def form(marginals: Sequence[Margins], records: Counts) -> squaring.Form:
                 weights += [0] * (len(totals) + 1)
             for_squares, for_ratios = _resolutions(totals, finished)
             resolutions += [for_squares * one, for_ratios * 4.0**_RATIO_BITS]
+            points += [_weight_bits(totals), 2 * _RATIO_BITS]
     return squaring.Form(
         weights=wide.from_integers(np.array([weights], object)),
         starts=np.array(starts),
         step_bits=squaring.step_bits(np.array(resolutions)),
+        point_bits=np.array(points),
     )
 
 

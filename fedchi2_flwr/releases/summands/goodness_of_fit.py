@@ -236,6 +236,7 @@ def _form(distributions: _Shares, records: int, resolution: float) -> squaring.F
         weights=wide.from_integers(np.array(weights, object)),
         starts=np.zeros(1, np.int64),
         step_bits=squaring.step_bits(np.full(len(weights), math.ldexp(resolution * n, bits))),
+        point_bits=np.full(len(weights), bits),
     )
 
 

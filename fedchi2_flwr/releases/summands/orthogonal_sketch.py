@@ -44,7 +44,7 @@ from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.stats.sketch import sketch
 from fedchi2_flwr.stats.tables import Counts, Reals, degrees_of_freedom
 from fedchi2_flwr.study.question import Question, SiteCounts, Table
-from fedchi2_flwr.study.study_wide import STANDARD_SEED
+from fedchi2_flwr.study.study_wide import DEFAULT_RESOLUTION, STANDARD_SEED
 
 _FINISHERS_RECORDS = Template("finishers-records", "the finishers' record count")
 _SQUARED_NORM = Template(
@@ -149,6 +149,7 @@ class OrthogonalSketch(SketchSummand, SealedSummand):
         weights = np.ones(sum(sizes), np.int64)
         units = _units(marginals, records, scope.clients)
         step_bits = squaring.step_bits(self._resolutions(marginals) / units)
+        point_bits = _point_bits(marginals, scope.clients)
         starts = np.cumsum([0, *sizes[:-1]])
         if self.known_marginals:
             # There is one sketch. The gate's first terms join its segment, and the rest is another.
@@ -156,12 +157,14 @@ class OrthogonalSketch(SketchSummand, SealedSummand):
             weights = np.append(weights, marginals_gate.weights(count, is_gated))
             starts = np.append(starts, sizes[0] + marginals_gate.terms_in_statistic(count))
             step_bits = np.append(step_bits, marginals_gate.VERDICT_STEP_BITS)
+            point_bits = np.append(point_bits, 0)
 
         drift = drift_sums.form(marginals, records)
         return squaring.Form(
             weights=np.concatenate([drift.weights, wide.from_signed(weights[None])], axis=2),
             starts=np.append(drift.starts, drift_sums.length(marginals) + starts),
             step_bits=np.append(drift.step_bits, step_bits),
+            point_bits=np.append(drift.point_bits, point_bits),
         )
 
     @override
@@ -213,26 +216,60 @@ class OrthogonalSketch(SketchSummand, SealedSummand):
         Two keepers could otherwise see those errors, which are a fingerprint of the site's table.
         The same sketch gets the same noise, so that repeats are rounded alike.
         """
+        if self.size >= degrees_of_freedom(*margins):
+            counts, margins = _in_order_of_size(counts, margins)
         rows, columns = margins
         values = sketch(counts, rows, columns, self.size, self.seed)
         encoding = _fixed_point(rows, columns, clients)
-        # This moves the estimate by about a hundredth of the resolution, at the very most.
-        damping = 100 * math.sqrt(min(counts.shape) * clients) * degrees_of_freedom(rows, columns)
-        width = math.ldexp(self.resolution * len(values) / damping, encoding.bits)
+        width = self._noise_width(margins, clients)
         encoded = encoding.encode(values)
         digest = hashlib.sha256(encoded.astype("<i8").tobytes() + width.hex().encode()).digest()
         blur = Blur(derive(secret, digest, Use.SKETCH_BLUR) if secret else None)
         return encoded + np.rint(blur.uniform(values.shape) * width).astype(np.int64)
+
+    def _noise_width(self, margins: Margins, clients: int) -> float:
+        """Return how far the noise may move each encoded value.
+
+        Each width is a fresh draw, and many draws would show how near a boundary the statistic is.
+        So the width follows the step, and all steps from the default one upwards share a width.
+        """
+        rows, columns = margins
+        dof = degrees_of_freedom(rows, columns)
+        resolution = min(self.resolution, DEFAULT_RESOLUTION) * min(self.size, dof) / dof
+        (unit,) = _units([margins], rows.sum(keepdims=True), clients)
+        step = math.ldexp(unit, int(squaring.widest_step_bits(resolution / unit)))
+        # This moves the estimate by about a hundredth of the resolution, at the very most.
+        damping = 40 * math.sqrt(min(len(rows), len(columns)) * clients)
+        return math.ldexp(step / damping, _fixed_point(rows, columns, clients).bits)
+
+
+def _in_order_of_size(counts: Counts, margins: Margins) -> tuple[Counts, Margins]:
+    """Arrange a table by its pooled totals, so that its sketch ignores how it was asked for.
+
+    A sketch that keeps every coordinate has the same norm in every order of the levels, and when
+    transposed. Each arrangement would otherwise be the same statistic with other noise.
+    """
+    rows, columns = margins
+    counts = counts[np.ix_(np.argsort(rows, kind="stable"), np.argsort(columns, kind="stable"))]
+    rows = np.sort(rows)
+    columns = np.sort(columns)
+    if columns.tolist() < rows.tolist():
+        return np.ascontiguousarray(counts.T), (columns, rows)
+    return np.ascontiguousarray(counts), (rows, columns)
 
 
 def _fixed_point(rows: Counts, columns: Counts, clients: int) -> FixedPoint:
     return FixedPoint.for_squared_norm(largest_norm(rows, columns), clients)
 
 
+def _point_bits(marginals: Sequence[Margins], clients: int) -> Counts:
+    """Return, for each layer, the binary places of the opened ‖e‖²."""
+    return np.array([2 * _fixed_point(rows, columns, clients).bits for rows, columns in marginals])
+
+
 def _units(marginals: Sequence[Margins], records: Counts, clients: int) -> Reals:
     """Return, for each layer, what 1 in the opened ‖e‖² is worth in T."""
-    bits = np.array([_fixed_point(rows, columns, clients).bits for rows, columns in marginals])
-    units: Reals = np.ldexp(1 / np.maximum(records, 1), -2 * bits)
+    units: Reals = np.ldexp(1 / np.maximum(records, 1), -_point_bits(marginals, clients))
     return units
 
 

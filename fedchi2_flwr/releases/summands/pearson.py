@@ -188,6 +188,7 @@ def _form(marginals: Sequence[Margins], resolution: float) -> squaring.Form:
     weights = []
     units = []
     sizes: list[int] = []
+    points: list[int] = []
     for rows, columns in _joined_by_shape(marginals):
         bits = _weight_bits(rows, columns)
         # What 1 in the opened sum is worth in χ².
@@ -198,6 +199,7 @@ def _form(marginals: Sequence[Margins], resolution: float) -> squaring.Form:
                 "choose a coarser resolution, or method 'sketch'"
             )
         units.append(unit)
+        points += [bits] * len(rows)
         weights.append(_weights(rows, columns, bits))
         sizes += [rows.shape[1] * columns.shape[1]] * len(rows)
     joined = weights[0] if len(weights) == 1 else np.concatenate(weights, axis=1)
@@ -205,6 +207,7 @@ def _form(marginals: Sequence[Margins], resolution: float) -> squaring.Form:
         weights=joined[:, None, :],
         starts=np.cumsum([0, *sizes[:-1]]),
         step_bits=squaring.step_bits(resolution / np.concatenate(units)),
+        point_bits=np.array(points),
     )
 
 

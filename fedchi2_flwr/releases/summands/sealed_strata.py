@@ -173,6 +173,7 @@ def _form(
         weights=wide.from_signed(np.ones((1, sum(sizes)), np.int64)),
         starts=np.cumsum([0, *sizes[:-1]]),
         step_bits=squaring.step_bits(np.ldexp(resolution, square_bits)),
+        point_bits=np.array(square_bits),
         length=sum(block.cells for block in blocks),
         prepare=partial(_whitened, matrices, blocks),
     )
