@@ -46,9 +46,9 @@ _THIN_FOR_ROBUST = Template(
 )
 _SKEWED = Template(
     "model-skewed",
-    "The residuals of {column!r} are too skewed for the robust errors of the model's rarest level, "
-    "so its p-values are unreliable. Model the outcome's logarithm by a formula, or merge rare "
-    "levels.",
+    "The residuals of {column!r} are too skewed for the robust errors of a rare level or a skewed "
+    "number in the model, so its p-values are unreliable. Take logarithms by a formula, or merge "
+    "rare levels.",
 )
 _SMALL_SITES = Template(
     "model-small-sites",

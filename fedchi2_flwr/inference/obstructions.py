@@ -83,13 +83,23 @@ _REASONS = {
         "site's file is being written"
     ),
 }
+# For FEW_RECORDS, if no one column is at fault.
+_FEW_FITTED_ALONE = (
+    "under min_cell, the intercept or a combination of coefficients would rest on about {k} "
+    "records or fewer. That happens if only a few records have some combination of levels, or lie "
+    "far out in some combination of numbers. Use fewer columns, above all of closely related ones, "
+    "merge rare levels, or take a skewed number's logarithm by a formula"
+)
 
 
 def explained(
     result: RegressionResult, unfitted: UnfittedModel, model: Model, run: FinishedRun
 ) -> RegressionResult:
     """Return the result with the reason why it has no estimates, and warn of that."""
-    reason = _REASONS[unfitted.obstruction].format(**_blanks(result, unfitted, model, run))
+    text = _REASONS[unfitted.obstruction]
+    if unfitted.obstruction is Obstruction.FEW_RECORDS and not unfitted.terms:
+        text = _FEW_FITTED_ALONE
+    reason = text.format(**_blanks(result, unfitted, model, run))
     run.warn(_UNFITTED(model=result.formula, reason=reason))
     obstruction = unfitted.obstruction.name.lower()
     return replace(result, obstruction=obstruction, reason=reason, reliable=False)
@@ -127,8 +137,8 @@ def _blanks(
         blanks["vary"] = "Name another event with --outcome, or use a wider subgroup"
     if has_numbers or result.event is None:
         blanks["nearly_constant"] = (
-            ". A number with two values counts as two levels, and a numeric outcome's records "
-            "that are not 0 are counted too"
+            ". That includes a number with two values, and a number that has one value in all but "
+            "a few records of a level or an outcome"
         )
     if run.common.protection.checks_cells:
         blanks["but_for_a_few"] = ", except perhaps in a few records"

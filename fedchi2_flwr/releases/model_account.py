@@ -17,7 +17,7 @@ _EQUATIONS = Leak(
     "a model's estimates and steps",
     "A model's estimates, standard errors and steps are equations in the joint table of its "
     "columns and its outcome. With few categorical columns they can give that table's cells, small "
-    "ones too.",
+    "ones too, and a numeric outcome's mean and spread among the few people in such a cell.",
 )
 _TWO_MODELS = Leak(
     "comparing two models",
@@ -36,7 +36,8 @@ _AIMED_FORMULAS = Leak(
 _OWN_LEVELS = Leak(
     "a level that one site has",
     "In a model within sites, the coefficient of a level that occurs at only one site is that "
-    "site's own. With few sites, each can narrow down the others' from the estimates.",
+    "site's own. If one site has nearly all of the information, the estimates are nearly its "
+    "own. With few sites, each can narrow down the others' from the estimates.",
 )
 
 # What an analyst can do if a site's policy lacks one of the model's permissions.
@@ -77,9 +78,9 @@ def account(model: Model, min_cell: int, question: Question) -> ProgramAccount:
         answer="each model, its estimates and standard errors included",
         sealed=sealed,
         promise=(
-            f"A model is refused if a column's table against the outcome has a count from 1 to "
-            f"{min_cell - 1}, or if a coefficient rests on fewer than {min_cell} records. The "
-            "refusal names any column that is at fault by itself."
+            f"A model is refused if a categorical column's table against the outcome has a count "
+            f"from 1 to {min_cell - 1}, if a number has one value in all but so few records of a "
+            f"level or an outcome, or if a coefficient rests on fewer than {min_cell} records."
         ),
         leaks=tuple(leaks),
     )

@@ -175,11 +175,22 @@ def test_counts_that_vary_too_much_in_one_group_are_noticed(shape, codes):
     assert warnings_of(dealt(frame), family="poisson") == codes
 
 
-@pytest.mark.parametrize(("spread", "codes"), [(1.5, ["model-skewed"]), (0.2, [])])
-def test_robust_errors_of_a_skewed_outcome_in_a_small_group_are_not_trusted(spread, codes):
-    outcome = np.random.default_rng(0).lognormal(0, spread, 600)
-    frame = pd.DataFrame({"x": (np.arange(600) < 60) * 1, "y": outcome})
-    assert warnings_of(dealt(frame), family="linear", robust=True) == codes
+@pytest.mark.parametrize("numeric", [[], ["x"]])
+@pytest.mark.parametrize(
+    ("spread", "exposed", "codes"), [(1.5, 60, ["model-skewed"]), (0.2, 60, []), (1.5, 250, [])]
+)
+def test_robust_errors_of_a_skewed_outcome_need_large_or_equal_groups(
+    spread, exposed, codes, numeric
+):
+    outcome = np.random.default_rng(0).lognormal(0, spread, 500)
+    frame = pd.DataFrame({"x": (np.arange(500) < exposed) * 1, "y": outcome})
+    assert warnings_of(dealt(frame), family="linear", robust=True, numeric=numeric) == codes
+
+
+def test_vast_overdispersed_counts_are_fitted_and_distrusted():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.integers(2, size=200), "y": rng.lognormal(20, 2, 200).round()})
+    assert warnings_of(dealt(frame), family="poisson") == ["model-overdispersed"]
 
 
 def test_one_large_site_does_not_hide_that_the_information_comes_from_pairs():

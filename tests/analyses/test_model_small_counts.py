@@ -83,6 +83,23 @@ def test_a_number_with_two_values_is_checked_as_two_levels(values, family):
     assert model(5).n == 190
 
 
+def test_one_stray_third_value_does_not_hide_a_small_cell():
+    sites = with_one_cell_of(1, 0, 1)
+    sites[1].loc[0, "x"] = 2
+    with pytest.raises(InputError, match="one value in all but a few"):
+        regress(sites, y="y", numeric=["x"], min_cell=5)
+
+
+@pytest.mark.parametrize(("others", "is_fitted"), [(0, True), (1, False), (4, False), (5, True)])
+def test_a_level_whose_scores_are_all_alike_but_for_a_few_is_refused(others, is_fitted):
+    frame = patients()
+    frame["score"] = np.where(frame.sex, 15, frame.index % 13 + 3)
+    frame.loc[frame.index[frame.sex == 1][:others], "score"] = [7, 9, 10, 12, 14][:others]
+    model = {"analysis": "regression", "y": "score", "columns": ["sex"], "family": "linear"}
+    study = run_study(dealt(frame), analyses=[model, model | {"columns": ["ward"]}], min_cell=5)
+    assert study.parts[0].obstruction == (None if is_fitted else "small_counts")
+
+
 def test_a_number_with_many_values_may_have_each_of_them_once():
     frame = patients().assign(died=lambda own: (own.index < 6).astype(int))
     assert regress(dealt(frame, 40), numeric=["lab"], **MODEL).events == 6
@@ -108,7 +125,9 @@ def test_sites_where_a_level_does_not_vary_do_not_pad_its_table():
     assert regress(from_cells(small, BOTH_ARMS, UNTREATED), **WITHIN_SITES).n == 204
 
 
-@pytest.mark.parametrize("others", [UNTREATED, [(0, 0, 40), (1, 0, 20)], [(0, 0, 1), (1, 1, 1)]])
+@pytest.mark.parametrize(
+    "others", [UNTREATED, [(0, 0, 40), (1, 0, 20)], [(0, 0, 1), (1, 1, 1)], [*UNTREATED, (1, 1, 1)]]
+)
 def test_a_model_within_sites_is_never_one_sites_own(others):
     sites = from_cells(BOTH_ARMS, others, others)
     with pytest.raises(InputError, match="would be one site's own"):
@@ -116,12 +135,20 @@ def test_a_model_within_sites_is_never_one_sites_own(others):
     assert regress(sites, **WITHIN_SITES | {"stratify_by_site": False}).coefficients
 
 
-def test_the_intercept_that_is_printed_must_not_rest_on_a_few_either():
+@pytest.mark.parametrize("reference", [None, {"a": 1}])
+def test_two_records_are_not_fitted_by_themselves_under_any_reference(reference):
     cells = [(0, 0)] * 2 + [(1, 0)] * 10 + [(0, 1)] * 10
     frame = pd.DataFrame(cells, columns=["a", "b"])
     frame["y"] = np.random.default_rng(0).normal(140, 5, len(frame))
     with pytest.raises(InputError, match="would rest on about 5 records or fewer"):
-        regress(dealt(frame, 3), y="y", columns=["a", "b"], family="linear", min_cell=5)
+        regress(
+            dealt(frame, 3),
+            y="y",
+            columns=["a", "b"],
+            family="linear",
+            reference=reference,
+            min_cell=5,
+        )
 
 
 def test_records_at_even_intervals_in_a_file_do_not_share_a_lot():

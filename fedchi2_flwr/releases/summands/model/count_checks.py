@@ -4,15 +4,19 @@ Theory of operation
 -------------------
 Each term is crossed with the outcome, and no cell may be small. So is the outcome alone.
 
-A number with only two values is a pair of levels in disguise, and its coefficient gives the same
-table. No site knows the pooled column's values, so each sorts its records by the remainder of their
-number's bits, modulo each of three primes. Those remainders serve as the number's levels. If more
-than two of them occur for some prime, the number has more than two values, and its table passes
-whatever its counts are. That is decided under seal too. Two values have the same remainders for all
-three primes in one case of 385, and never if they are 0 and 1, 1 and 2, or -1 and 1.
+A number can be levels in disguise. No site knows the pooled column's values, so each sorts its
+records by the remainder of their number's bits, modulo each of two primes. The remainders serve as
+the number's levels, and its tables have two rules:
 
-A numeric outcome also has the two classes "any" and "not 0", since the sum of 40 zeros and one 7 is
-that one record's value.
+- If no more than two remainders occur, the number has two values, and no cell may be small.
+- If k or more records of a level or an outcome share one value, the others may not be a few. The
+  mean of 40 scores of 15 and one of 7 gives that one away.
+
+Which rule applies is decided under seal too. Two values have the same remainders for both primes in
+one case of 143, and never if they are 0 and 1, 1 and 2, or -1 and 1.
+
+A numeric outcome also has the two classes "any" and "not 0", so that a level has enough records,
+and enough events.
 
 With an intercept for each site, a level is compared with others only where it varies. Other sites
 would pad its table, so the table is checked again without them. And a term must vary in at least k
@@ -34,8 +38,8 @@ from fedchi2_flwr.secagg.calculator.program import Check, Part, Stage, Sum
 from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, concatenate
 from fedchi2_flwr.stats.tables import Counts, Reals
 
-_PRIMES = 5, 7, 11
-# A numeric variable has too many values to check if this is at least 1. It is at most 66.
+_PRIMES = 11, 13
+# A numeric variable has too many values to check if this is at least 1.
 _MOST_VARIETY = sum((prime - 1) * (prime - 2) // 2 for prime in _PRIMES)
 
 
@@ -87,9 +91,8 @@ class CountedTables:
             for column, prime in enumerate(_PRIMES):
                 terms["remainders"][row, column, self._levels(own, place, prime)] = 1
         if self.design.model.by_site:
-            records = min(own.weights.sum(), self.min_cell)
-            varies = [self._varies(own, term) for term in self.design.model.terms]
-            terms["records where terms vary"] = records * np.array(varies)
+            records = [self._records_that_differ(own, term) for term in self.design.model.terms]
+            terms["records where terms vary"] = np.minimum(records, self.min_cell)
         return dict(terms)
 
     def numbers_in(self, crossing: _Crossing) -> list[int]:
@@ -98,6 +101,14 @@ class CountedTables:
             (*crossing.term, self.design.model.outcome) if crossing.by_remainder else crossing.term
         )
         return [self.numeric.index(place) for place in places if place in self.numeric]
+
+    def axis_of_only_number(self, crossing: _Crossing) -> tuple[tuple[int, ...], int] | None:
+        """If the table has just one numeric variable, return its full shape and that one's axis."""
+        versions, _, columns = self._shape(crossing)
+        shape = versions, *(self._size(place, crossing.prime) for place in crossing.term), columns
+        is_number = [False, *(place in self.numeric for place in crossing.term)]
+        is_number.append(crossing.by_remainder)
+        return (shape, is_number.index(True)) if sum(is_number) == 1 else None
 
     def _crossings(self, term: Term) -> Iterator[_Crossing]:
         has_numbers = any(place in self.numeric for place in term)
@@ -144,8 +155,16 @@ class CountedTables:
             versions[..., 0] += versions[..., 1]
         return versions if self.design.model.by_site else versions[:1]
 
-    def _varies(self, own: SiteDesign, term: Term) -> bool:
-        return all(np.ptp(own.records.values[place]) > 0 for place in term)
+    def _records_that_differ(self, own: SiteDesign, term: Term) -> float:
+        """Return the fewest records that differ from the site's usual value, in any variable."""
+        outcome = self.design.model.outcome
+        differing = []
+        for place in term if self.design.event is not None else (*term, outcome):
+            by_level = (np.bincount(self._levels(own, place, p), own.weights) for p in _PRIMES)
+            differing.append(own.weights.sum() - min(counts.max() for counts in by_level))
+        if self.design.event is not None:
+            differing += [own.weights @ own.outcome, own.weights @ (1 - own.outcome)]
+        return float(min(differing))
 
 
 class CountChecks:
@@ -194,8 +213,20 @@ class CountChecks:
             if self._variety and (numbers := self._tables.numbers_in(crossing)):
                 margin = margin + k * k * self._variety[numbers].sum()
             margins.append(margin)
-        most = k * k * (self._most_sites**2 + 3 * _MOST_VARIETY)
+            if only_number := self._tables.axis_of_only_number(crossing):
+                shape, axis = only_number
+                # The last version of a table within sites is made of complements already.
+                margins.append(self._margins_beside_a_value(counts.reshape(*shape)[:2], axis))
+        most_count = k * self._most_sites * max(_PRIMES)
+        most = most_count**2 + 3 * k * k * _MOST_VARIETY
         return self._stage.check(concatenate(margins), -0.5, most, tolerance=0.5, only_if=only_if)
+
+    def _margins_beside_a_value(self, counts: Sealed, axis: int) -> Sealed:
+        """Return numbers that are negative where k records share a value, and just a few do not."""
+        k = self._tables.min_cell
+        others = counts.rearranged(lambda own: own.sum(axis=axis, keepdims=True) - own)
+        is_shared = routines.at_least(counts, k - 0.5, k * self._most_sites, 0.25)
+        return (others * (others - k) + k * k * (1 - is_shared)).reshape(-1)
 
 
 def _variety(sites_by_remainder: Sealed, most_sites: int) -> Sealed:

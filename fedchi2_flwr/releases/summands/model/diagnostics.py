@@ -14,10 +14,9 @@ from fedchi2_flwr.stats.tables import Reals
 _MOST_DISPERSION = 1.15
 # With m records a site, a z is too large by about √(m / (m - 1)). At 10, a test at 5% errs in 6.3%.
 FEWEST_RECORDS_A_SITE = 10
-# The mean of m records with skewness g misses a level of 5% by about 0.2 g² / m.
-_RECORDS_PER_SQUARED_SKEWNESS = 10
-# Skewness cancels between two groups of like size, so only levels with less variance count.
-_VARIANCE_OF_A_RARE_LEVEL = 0.2
+# With residuals of skewness g, the test of a column of skewness h in n records misses a level of 5%
+# by about 0.2 g² h² / n. For a rare level of m records, h² / n is 1 / m. For equal groups it is 0.
+_MOST_SQUARED_SKEWNESS = 0.1
 # The checked margins lie below this, and are compared to within 2^-60 of it.
 _LARGEST = 2.0**44
 
@@ -40,7 +39,7 @@ class Diagnostics:
 
     @property
     def is_too_skewed(self) -> bool:
-        """Whether the residuals are too skewed for the robust error of the rarest level."""
+        """Whether the residuals are too skewed for some coefficient's robust error."""
         return _any_failed(self._skewness)
 
     @property
@@ -64,14 +63,21 @@ class Diagnostics:
         ]
 
     def _check_skewness(self) -> list[Check]:
-        look = self._request.look
-        rarest = self._records_behind()[list(map(is_indicator, look.columns))].min(initial=math.inf)
-        if rarest > _VARIANCE_OF_A_RARE_LEVEL * look.n:
-            return []
-        squares = self._request.totals["squared residuals"]
-        cubes = self._request.totals["cubed residuals"]
-        most = rarest / _RECORDS_PER_SQUARED_SKEWNESS
-        return [self._check_not_negative(most * (squares * squares * squares) - cubes * cubes)]
+        request = self._request
+        totals = request.totals
+        information = request.matrix("information")
+        variances = information.diagonal()
+        cubes = totals["cubed columns"]
+        if not request.design.model.by_site:
+            # The columns are only roughly centred. The intercept's row has their means.
+            means = information[0, 1:]
+            squared_means = means * means
+            cubes = cubes[1:] - means * (3 * variances[1:] - 2 * squared_means)
+            variances = variances[1:] - squared_means
+        third = cubes * totals["cubed residuals"]
+        second = variances * totals["squared residuals"]
+        most = _MOST_SQUARED_SKEWNESS * request.look.n
+        return [self._check_not_negative(most * (second * second * second) - third * third)]
 
     def _check_sites(self) -> list[Check]:
         information = self._request.matrix("information").diagonal()

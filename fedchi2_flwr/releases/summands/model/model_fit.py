@@ -40,7 +40,7 @@ _ESTIMATES = Template(
 _STEPS = Template(
     "model-steps",
     "up to {most} rounded steps towards those coefficients, with a rough measure of the fit and "
-    "yes-or-no answers that steer them",
+    "yes-or-no answers that steer them or say whether the errors can be trusted",
     brief="its steps",
 )
 _COUNTS = Template("model-counts", "the numbers of {counted}", brief="its numbers of records")

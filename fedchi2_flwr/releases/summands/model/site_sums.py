@@ -92,6 +92,7 @@ class StepRequest:
             parts["score products"] = Part((triangle,), _LIMIT, _FINEST)
         if self.is_robust and model.family == "linear":
             parts["cubed residuals"] = Part((), _LIMIT, _FINEST)
+            parts["cubed columns"] = Part((size,), _LIMIT, _FINEST)
         if model.by_site and (self.is_robust or model.family == "logistic"):
             parts["information per record of its site"] = Part((size,), _LIMIT, _FINEST)
         if self.weightings:
@@ -118,6 +119,10 @@ class StepRequest:
             return terms
         with np.errstate(all="ignore"):
             sums = _SiteStep(self, own).sums()
+            if self.checks_dispersion:
+                # These only feed a verdict, which any such excess has decided.
+                for name in ("squared residuals", "score products"):
+                    sums[name] /= max(2 * np.abs(sums[name]).max() / _LIMIT, 1)
         if all((np.abs(sums[name]) <= parts[name].limit).all() for name in sums):
             return terms | sums
         # To refuse would say that this step met an extreme record. This just makes it a bad step.
@@ -169,6 +174,7 @@ class _SiteStep:
 
         size = len(request.coefficients)
         score = np.zeros(size)
+        cubes = np.zeros(size)
         information = np.zeros((size, size))
         products = np.zeros((size, size))
         by_lot = np.zeros((request.weightings, request.lots, size, size))
@@ -180,6 +186,8 @@ class _SiteStep:
             information += _gram(columns, weights * variances[rows])
             if "score products" in request.totals.parts:
                 products += _gram(columns, weights * squares[rows])
+            if "cubed columns" in request.totals.parts:
+                cubes += (columns * columns * columns) @ weights / unit
             if deal:
                 dealt = deal.records(rows)
                 squares_by_lot += dealt @ squares[rows]
@@ -195,6 +203,7 @@ class _SiteStep:
             "squared residuals": own.weights @ squares,
             "cubed residuals": own.weights @ (squares * residuals),
             "information per record of its site": information.diagonal() / own.weights.sum(),
+            "cubed columns": cubes,
             "score": score,
             "information": information[upper],
             "score products": products[upper],

@@ -14,9 +14,11 @@ A coefficient passes if at least k lots each supply a tenth of an even share. An
 in at most k - 1 lots, so this never passes a coefficient that rests on them alone. It can fail one
 with only a few more than k records, if some of those land in the same lot.
 
-A combination of coefficients can rest on one record although none of them does. That record then
-has a leverage near 1, so V H has an eigenvalue near 1 for its lot. This is checked too, by the sum
-of the squared eigenvalues.
+A combination of coefficients can rest on one or two records although none of them does, as when
+only two patients are diabetic and untreated. Their mean and its robust error would give both
+values. If H is the sum of their two lots, V H then has an eigenvalue of 1, where all would usually
+be near the pair's even share. So for each pair of lots, the eigenvalues' squared distances from an
+even share must add up to less than one eigenvalue of 1 would give.
 
 With an exposure, or within sites, records begin with unequal weights. One with almost no weight
 supplies no information, yet its outcome moves a coefficient like any other's. So there the shares
@@ -50,7 +52,8 @@ _FEWEST_LOTS = 32
 _LOTS_PER_RECORD = 4
 # A lot counts if this many times its share is an even share.
 _SLACK = 10
-_MOST_SQUARED_LEVERAGE = 0.9
+# An eigenvalue of 1 lies 15/16 from the usual. The inverse's error can take 2% off it.
+_MOST_SQUARED_DISTANCE = 0.83
 # Records of one site spread more evenly over the lots than by chance, so as few as 16 can pass.
 # A robust 95% interval for the mean of 16 covers 92%, and for that of 30, 94%.
 _RECORDS_FOR_ROBUST = 30
@@ -61,8 +64,8 @@ _HEADROOM = 2.0**8
 
 
 def lots_for(min_cell: int) -> int:
-    """Return into how many lots the records are dealt."""
-    return max(_FEWEST_LOTS, _LOTS_PER_RECORD * min_cell)
+    """Return into how many lots the records are dealt: a multiple of the fewest."""
+    return _FEWEST_LOTS * max(math.ceil(_LOTS_PER_RECORD * min_cell / _FEWEST_LOTS), 1)
 
 
 class LotShares(NamedTuple):
@@ -133,9 +136,8 @@ class SupportChecks:
         for term in dict.fromkeys(column.term for column in columns):
             own = [place for place, column in enumerate(columns) if column.term == term]
             self._of_terms[term] = stage.check(margins[:, own], 0, 1, only_if=only_if)
-        projected = shares.projected[0]
-        squared_leverages = (projected * projected.T).sum(axis=(1, 2))
-        of_leverages = stage.check(squared_leverages, -0.5, _MOST_SQUARED_LEVERAGE, only_if=only_if)
+        distances = _squared_distances(shares.projected[0], in_pairs=min_cell > 2)
+        of_leverages = stage.check(distances, -0.5, _MOST_SQUARED_DISTANCE, only_if=only_if)
         self.checks = [*self._of_terms.values(), of_leverages]
 
     def refuse_few(self) -> None:
@@ -150,6 +152,20 @@ def check_residuals(
 ) -> Check:
     """Check in the same way that the sum of squared residuals does not rest on a few records."""
     return stage.check(_margins(squares, largest, min_cell), 0, 1, only_if=only_if)
+
+
+def _squared_distances(projected: Sealed, in_pairs: bool) -> Sealed:
+    """Sum the squared distances of V H's eigenvalues from the usual, for each lot or each pair."""
+    *_, size = projected.shape
+    # More lots are joined first, since their pairs would be too many.
+    joined = projected.reshape(-1, _FEWEST_LOTS, size, size).sum(axis=0)
+    excess = joined - np.eye(size) / _FEWEST_LOTS
+    # The trace of the product of each two.
+    traces = excess.reshape(_FEWEST_LOTS, -1) @ excess.T.reshape(_FEWEST_LOTS, -1).T
+    if not in_pairs:
+        return traces.diagonal()
+    first, second = np.triu_indices(_FEWEST_LOTS, 1)
+    return traces[first, first] + traces[second, second] + 2 * traces[first, second]
 
 
 def _margins(parts: Sealed, largest: float, min_cell: int) -> Sealed:
