@@ -32,9 +32,12 @@ def tell(line: str) -> None:
     say(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}")
 
 
-def bullets(sentences: Iterable[str]) -> list[str]:
+def bullets(sentences: Iterable[str], depth: int = 1) -> list[str]:
     """Return the wrapped lines of a list, with one item for each sentence."""
-    wrapper = textwrap.TextWrapper(_TEXT_WIDTH, initial_indent="  - ", subsequent_indent="    ")
+    indent = "  " * depth
+    wrapper = textwrap.TextWrapper(
+        _TEXT_WIDTH, initial_indent=f"{indent}- ", subsequent_indent=f"{indent}  "
+    )
     return [line for sentence in sentences for line in wrapper.wrap(printable(sentence))]
 
 

@@ -81,7 +81,10 @@ def approve(
     say(f"Study {terms.id}, at {site.name}")
     sections.append(approval_screen.ScreenSection("This site's file", [_about_file(site, terms)]))
     for heading, sentences in sections:
-        say("", heading, *bullets(sentences))
+        say("", heading)
+        for sentence in sentences:
+            depth = 2 if isinstance(sentence, approval_screen.Detail) else 1
+            say(*bullets([sentence], depth))
     say("")
     members.confirm(f"Approve it for {days:g} days?", yes)
     until = site.approvals.approve(terms, days)

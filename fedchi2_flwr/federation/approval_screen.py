@@ -4,7 +4,8 @@ An approval covers the study's whole terms, so the screen shows every part of th
 each party is meant to learn, and then, under "What to weigh", how more than that can get out.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fedchi2_flwr import small_counts
@@ -28,6 +29,12 @@ _OUTSIDE = {
     "clip": "is clipped to that range",
     "missing": "counts as missing",
 }
+
+
+class Detail(str):
+    """A phrase that is listed under the sentence before it, which it completes."""
+
+    __slots__ = ()
 
 
 class ScreenSection(NamedTuple):
@@ -74,7 +81,7 @@ def sections(site: Site, terms: StudyTerms) -> list[ScreenSection]:
         ),
         ScreenSection("What other sites learn", list(_learned_by_sites(terms))),
         ScreenSection("What to weigh", cautions),
-        ScreenSection("Settings, for a statistician", [_settings(terms)]),
+        ScreenSection("Settings, for a statistician", list(_settings(terms))),
     ]
 
 
@@ -185,7 +192,14 @@ def _records(plan: Plan) -> Iterator[str]:
 def _learned_by_analyst(policy: Policy, plan: Plan) -> Iterator[str]:
     question = plan.question
     releases = plan.possible_releases
-    yield from advice.revealed(plan, "analyst", most_tables=None)
+    # A program with a fallback needs a sentence for each outcome, so it joins no group.
+    grouped = [release for release in plan.programs if len(release.options) == 1]
+    yield from advice.revealed(plan, "analyst", most_tables=None, skipped=grouped)
+    kinds: dict[str, list[Release]] = defaultdict(list)
+    for release in grouped:
+        kinds[release.name].append(release)
+    for of_one_kind in kinds.values():
+        yield from _learned_of_programs(of_one_kind, question)
     for release in releases:
         if budget := release.budget:
             yield (
@@ -199,6 +213,36 @@ def _learned_by_analyst(policy: Policy, plan: Plan) -> Iterator[str]:
         yield "The analyst chose how the counts are weighed, and may have aimed at single cells."
     yield "If some site's records do not fit: the kind of fault and its column, but not the site."
     yield from advice.checked(policy, plan, "analyst")
+
+
+def _learned_of_programs(releases: Sequence[Release], question: Question) -> Iterator[str]:
+    """Describe programs of one kind, with each fact once, and say which ones it holds for."""
+    subjects = [
+        release.account(question).subject or _titles(release, question) for release in releases
+    ]
+    holders: dict[str, list[str]] = defaultdict(list)
+    for number, release in enumerate(releases, start=1):
+        for fact in release.reveals(question):
+            holders[worded(fact)].append(str(number))
+    if len(releases) == 1:
+        yield from _listed(f"For {subjects[0]}, the analyst learns", holders)
+        return
+    numbered = [f"({number}) {subject}" for number, subject in enumerate(subjects, start=1)]
+    yield from _listed(f"The study has {len(releases)} analyses of one kind", numbered)
+    facts = [
+        fact if len(numbers) == len(releases) else f"{fact} (only for {joined(numbers)})"
+        for fact, numbers in holders.items()
+    ]
+    yield from _listed("For each of those, the analyst learns", facts)
+
+
+def _titles(release: Release, question: Question) -> str:
+    return _quoted([advice.title(question, table) for table in release.tables])
+
+
+def _listed(opening: str, phrases: Iterable[str]) -> Iterator[str]:
+    yield f"{opening}:"
+    yield from map(Detail, phrases)
 
 
 def _is_table_in_effect(release: Release, question: Question) -> bool:
@@ -216,7 +260,15 @@ def _learned_by_sites(terms: StudyTerms) -> Iterator[str]:
     facts += map(worded, plan.tells_sites())
     if plan.question.checks:
         facts.append("what the checks on the data show")
-    yield f"All learn {joined_clauses(dict.fromkeys(facts))}."
+    if plan.programs:
+        yield from _listed("All learn", dict.fromkeys(facts))
+    else:
+        yield f"All learn {joined_clauses(dict.fromkeys(facts))}."
+    if answers := assurances.overheard_by_sites(plan):
+        yield (
+            "If an analysis ends while another still needs a sum, all sites also learn all that "
+            f"the analyst learns of it. That can hold for {answers}."
+        )
     if plan.needs_keepers:
         yield from _learned_by_keepers(terms)
 
@@ -226,12 +278,16 @@ def _learned_by_keepers(terms: StudyTerms) -> Iterator[str]:
     if plan.programs:
         answers = assurances.known_to_keepers(plan)
         keepers = joined(terms.keepers)
-        yield f"The keepers, {keepers}, learn all that the analyst learns of {answers}."
+        yield f"The keepers, {keepers}, always learn all that the analyst learns of {answers}."
     if assurances.table_releases(plan):
         yield from _learned_of_tables(terms)
     rest = "the third site's own" if len(terms.sites) == 3 else "the sum of all other sites"
-    sums = assurances.open_to_two_keepers(plan, "the pooled table")
-    yield f"Two keepers together could work out {sums}, and so {rest}."
+    sums = assurances.sealed_sums(plan, "the pooled table")
+    if plan.programs:
+        yield from _listed("Two keepers together could work out", sums)
+        yield f"If those two then subtract their own parts, they have {rest}."
+    else:
+        yield f"Two keepers together could work out {sums[0]}, and so {rest}."
 
 
 def _learned_of_tables(terms: StudyTerms) -> Iterator[str]:
@@ -287,9 +343,9 @@ def _other_runs(
         yield f"Later studies on these columns will need {needs}."
 
 
-def _settings(terms: StudyTerms) -> str:
+def _settings(terms: StudyTerms) -> Iterator[str]:
     """List every field of every release, so that no setting can escape the screen."""
-    parts = [f"up to {terms.colluders} colluding site(s) assumed"]
+    yield f"Up to {terms.colluders} colluding site(s) assumed."
     plan = terms.plan
     for release in filter(None, [plan.discovery, *plan.releases]):
         own = (
@@ -298,8 +354,7 @@ def _settings(terms: StudyTerms) -> str:
             else release.settings
         )
         settings = ", ".join(f"{key} = {value!r}" for key, value in own.items())
-        parts.append(f"{release.name}({settings})")
-    return f"{'; '.join(parts)}."
+        yield f"{release.name}({settings})"
 
 
 def _quoted(values: Sequence[str], conjunction: str = "and") -> str:

@@ -31,9 +31,7 @@ def averaged(plan: Plan) -> list[Variable]:
 
 def promise(plan: Plan) -> str:
     """Say what the plan's `min_cell` does. Never show this without the leaks."""
-    sentences = [small_counts.promise(plan.min_cell)] if table_releases(plan) else []
-    sentences += [account.promise for account in _accounts(plan)]
-    return " ".join(dict.fromkeys(sentences))
+    return " ".join(_promises(plan))
 
 
 def promise_in_brief(plan: Plan) -> str:
@@ -46,8 +44,10 @@ def promise_in_brief(plan: Plan) -> str:
 
 def promise_in_full(plan: Plan) -> list[str]:
     """Say what `min_cell` does, and explain each leak, for someone who has to accept the risk."""
-    opening = f"{promise(plan)} Such a count can still show, in the ways that follow."
-    return [opening, *(leak.explanation for leak in _leaks(plan))]
+    *others, last = _promises(plan)
+    still = "Such a count can still show, in the ways that follow."
+    opening = [*others, last, still] if others else [f"{last} {still}"]
+    return [*opening, *(leak.explanation for leak in _leaks(plan))]
 
 
 def leaks_of_programs(plan: Plan) -> list[Leak]:
@@ -60,11 +60,29 @@ def known_to_keepers(plan: Plan) -> str:
     return joined_clauses(dict.fromkeys(account.answer for account in _accounts(plan)))
 
 
+def overheard_by_sites(plan: Plan) -> str:
+    """Name the answers that can reach every site, if there are any."""
+    answers = (release.account(plan.question).answer for release in plan.overheard_programs)
+    return joined_clauses(dict.fromkeys(answers))
+
+
 def open_to_two_keepers(plan: Plan, of_tables: str) -> str:
-    """Name what two keepers together could learn. `of_tables` is that for the other releases."""
+    """Name all of `sealed_sums` in one phrase."""
+    return joined_clauses(sealed_sums(plan, of_tables))
+
+
+def sealed_sums(plan: Plan, of_tables: str) -> list[str]:
+    """List what two keepers together could learn. `of_tables` is that for the other releases."""
     sums = [of_tables] if table_releases(plan) else []
     sums += [account.sealed for account in _accounts(plan)]
-    return joined_clauses(dict.fromkeys(sums))
+    return list(dict.fromkeys(sums))
+
+
+def _promises(plan: Plan) -> list[str]:
+    """Say what `min_cell` does, once for each kind of analysis."""
+    sentences = [small_counts.promise(plan.min_cell)] if table_releases(plan) else []
+    sentences += [account.promise for account in _accounts(plan)]
+    return list(dict.fromkeys(sentences))
 
 
 def _accounts(plan: Plan) -> list[ProgramAccount]:

@@ -133,19 +133,36 @@ def _details(model: Model, question: Question) -> Iterator[str]:
         yield f"the exposure is {_name((model.exposure,), question)}"
     if model.by_site:
         yield "each site has its own intercept, which is not opened"
-    if model.robust:
-        yield "with robust standard errors"
+    if robust := _robust(model, question):
+        yield "with robust standard errors" + ("" if robust is True else f" {robust}")
+
+
+def _robust(model: Model, question: Question) -> bool | str:
+    """Say whether the errors will be robust, or on what that depends. Risk ratios need them."""
+    if model.robust or not model.may_give_risk_ratios:
+        return model.robust
+    return "if every outcome is 0 or 1" if question.variables[model.outcome].numeric else True
 
 
 def _settings(model: Model, question: Question) -> dict[str, object]:
-    """Return every field of the model, with names in place of the variables' places."""
+    """Return the model's fields as they take effect, with names in place of variables' places.
+
+    A field that holds nothing is left out.
+    """
     names = [variable.name for variable in question.variables]
-    return structs.asdict(model) | {
+    outcome = question.variables[model.outcome]
+    event = model.event
+    if event is None and outcome.labels and not outcome.numeric:
+        event = outcome.labels[-1]
+    settings = structs.asdict(model) | {
+        "event": event,
+        "robust": _robust(model, question),
         "outcome": names[model.outcome],
         "terms": [":".join(names[place] for place in term) for term in model.terms],
         "references": {names[place]: level for place, level in model.references},
         "exposure": None if model.exposure is None else names[model.exposure],
     }
+    return {name: value for name, value in settings.items() if value not in (None, {})}
 
 
 def _name(term: Term, question: Question) -> str:

@@ -127,13 +127,23 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         return _each_once(release.reveals(self.question) for release in self.possible_releases)
 
     def tells_sites(self) -> list[Notice]:
-        """Say what the sites can learn from the server's requests."""
-        told = [release.tells_sites(self.question) for release in self.possible_releases]
-        summands = list(filter(None, map(_program, self.releases)))
-        if len(summands) > 1 and any(summand.most_sums > 1 for summand in summands):
-            # One program's request for a further sum lists all that the others have opened too.
-            told += [release.reveals(self.question) for release in self.programs]
-        return _each_once(told)
+        """Say what the sites learn from the server's requests, besides `overheard_programs`."""
+        return _each_once(release.tells_sites(self.question) for release in self.possible_releases)
+
+    @property
+    def overheard_programs(self) -> list[Release]:
+        """The programs whose whole answer can reach every site.
+
+        A request for a further sum lists all that has been opened. So it holds the answer of any
+        analysis that has ended while another one goes on.
+        """
+        summands = [summand for summand in map(_program, self.releases) if summand]
+        going_on = sum(summand.analyses for summand in summands if summand.most_sums > 1)
+        return [
+            release
+            for release, summand in zip(self.programs, summands, strict=True)
+            if going_on > (1 if summand.most_sums > 1 else 0)
+        ]
 
     def advice_on(self, faults: Iterable[Fault], columns: Iterable[str]) -> str:
         """Return what the releases advise about such faults, as sentences to end a message with."""

@@ -3,11 +3,11 @@
 They are part of the `catalog`, whose rules on tags, fields and imports hold here too.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from typing_extensions import override
 
-from fedchi2_flwr.notices import Notice
+from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.composition import Protection
 from fedchi2_flwr.releases.protections.calculated_sum import CalculatedSum
 from fedchi2_flwr.releases.protections.suppressed.row_suppression import SMALL_TABLE_DOF
@@ -15,6 +15,7 @@ from fedchi2_flwr.releases.release import Kind, ProgramAccount, Release
 from fedchi2_flwr.small_counts import Leak
 from fedchi2_flwr.study.question import Question, Table
 from fedchi2_flwr.study.study_wide import MinCell, Resolution
+from fedchi2_flwr.text import listing
 
 if TYPE_CHECKING:
     from fedchi2_flwr.releases.summands.whole_table.strata_program import StrataProgram
@@ -42,10 +43,28 @@ _SITES = Leak(
     "whoever knows the sites' sizes, and can give them.",
 )
 
+# What has been opened by the time of a test's last sum, whose request goes to every site.
+_BEFORE_STRATA_SUMS = Template(
+    "told-of-strata",
+    "a stratified test's pooled marginals, and whether the strata that count are few, have a small "
+    "count, are just two, or have too few records for an answer",
+)
+_BEFORE_HOMOGENEITY = Template(
+    "told-before-homogeneity",
+    "for a 2×2 table that gets a Breslow–Day test, the rest of the stratified test's answer too, "
+    "its statistic and common odds ratio included, but not the Breslow–Day statistic",
+)
+_BEFORE_COMPARISON = Template(
+    "told-of-comparison",
+    "how many sites a comparison covers, and their class totals",
+)
+
 
 class _WholeTable(Release, frozen=True, kw_only=True):
     kind = Kind.SEALED_STATISTIC
     method = "exact"
+    # What an operator calls the analysis.
+    noun: ClassVar[str]
 
     min_cell: MinCell
 
@@ -65,10 +84,25 @@ class _WholeTable(Release, frozen=True, kw_only=True):
             f"If the records that it leaves out have a total of {small}, its totals are rounded"
         )
         promise = promise.format(small=small, rounded=rounded)
-        return super().account(question)._replace(sealed=sealed, promise=promise, leaks=leaks)
+        titles = (" × ".join(question.variables[axis].name for axis in t) for t in self.tables)
+        within = " within sites" if self.per_site_method == "stratified" else ""
+        return ProgramAccount(
+            subject=f"a {self.noun}{within} on {listing(titles, most=None)}",
+            settings=self.settings,
+            answer=f"each {self.noun}",
+            sealed=sealed,
+            promise=promise,
+            leaks=leaks,
+        )
+
+    def _verdict(self) -> Notice:
+        from fedchi2_flwr.releases.summands.whole_table.crude_table import CRUDE_VERDICT
+
+        return CRUDE_VERDICT(largest=self.min_cell - 1)
 
 
 class _Cmh(_WholeTable, frozen=True, kw_only=True):
+    noun = "stratified test"
     takes_strata = True
 
     resolution: Resolution
@@ -122,13 +156,14 @@ class CmhBySite(_Cmh, tag="CmhBySite", frozen=True, kw_only=True):
 
     @override
     def tells_sites(self, question: Question) -> tuple[Notice, ...]:
-        # The request for a further sum lists all that has been opened.
-        return self.reveals(question)
+        told = self._verdict(), _BEFORE_STRATA_SUMS()
+        return (*told, _BEFORE_HOMOGENEITY()) if self.effects else told
 
 
 class CheckedTrend(_WholeTable, tag="CheckedTrend", frozen=True, kw_only=True):
     """The marginals and the one sum that gives the test of trend, if no cell is small."""
 
+    noun = "test of trend"
     takes_many_tables = False
 
     @override
@@ -151,6 +186,7 @@ class CheckedTrend(_WholeTable, tag="CheckedTrend", frozen=True, kw_only=True):
 class CheckedComparison(_WholeTable, tag="CheckedComparison", frozen=True, kw_only=True):
     """The class totals and Pearson's statistic of site × class, if they show no small count."""
 
+    noun = "comparison of the sites"
     per_site_method = "heterogeneity"
     takes_many_tables = False
 
@@ -165,13 +201,17 @@ class CheckedComparison(_WholeTable, tag="CheckedComparison", frozen=True, kw_on
 
     @override
     def account(self, question: Question) -> ProgramAccount:
+        from fedchi2_flwr.releases.summands.whole_table.comparison_program import FEW_DOF
+
         sealed = "the class totals and the sums of the sites' own terms"
         promise = (
             "A comparison leaves out a site with {small} records, and is withheld if the other "
-            "sites have such a class total. {rounded}."
+            "sites have such a class total. Its statistic is also withheld if the cells that "
+            f"expect under 1 hold so few records in all or, with at most {FEW_DOF} degrees of "
+            "freedom, if any one compared site has such a count in a class. {rounded}."
         )
         return self._account(question, sealed, promise, _SITES, _LEFT_OUT)
 
     @override
     def tells_sites(self, question: Question) -> tuple[Notice, ...]:
-        return self.reveals(question)
+        return self._verdict(), _BEFORE_COMPARISON()

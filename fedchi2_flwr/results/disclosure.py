@@ -49,6 +49,11 @@ def disclosure_of(plan: Plan, levels: Sequence[Iterable[str]], keepers: int) -> 
     told = map(worded, [*discovered, *settled.tells_sites()])
     facts = join(["what was asked", "how many clients took part", *told])
     lines.append(f"{clients} learned {facts}.")
+    if answers := assurances.overheard_by_sites(settled):
+        lines[-1] += (
+            " If an analysis ended while another still needed a sum, they also learned all that "
+            f"the server learned of it. That can hold for {answers}."
+        )
     return "\n".join(lines)
 
 

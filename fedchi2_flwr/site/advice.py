@@ -36,17 +36,21 @@ _OPENED_BY = {
 }
 
 
-def revealed(plan: Plan, learner: str, most_tables: int | None = 6) -> Iterator[str]:
+def revealed(
+    plan: Plan, learner: str, most_tables: int | None = 6, skipped: Sequence[Release] = ()
+) -> Iterator[str]:
     """Say what the plan's releases show to the `learner`, who is "server" or "analyst".
 
-    Lists stop after `most_tables` names, unless that is None.
+    Lists stop after `most_tables` names, unless that is None. The caller describes the `skipped`.
     """
     question = plan.question
     if plan.discovery:
         names = listing((variable.name for variable in question.undeclared), most_tables)
         yield f"The {learner} learns which levels of {names} exist at some site."
     for release in plan.releases:
-        tables = listing((_title(question, table) for table in release.tables), most_tables)
+        if release in skipped:
+            continue
+        tables = listing((title(question, table) for table in release.tables), most_tables)
         if release in plan.programs:
             tables = release.account(question).subject or tables
         first, *fallbacks = release.options
@@ -179,7 +183,8 @@ def in_format_2(policy: Policy, columns: Sequence[str]) -> str:
     return tomli_w.dumps({key.replace("_", "-"): value for key, value in plain.items()})
 
 
-def _title(question: Question, table: Table) -> str:
+def title(question: Question, table: Table) -> str:
+    """Name a table by its variables."""
     return " × ".join(question.variables[axis].name for axis in table)
 
 

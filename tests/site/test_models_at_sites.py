@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from fedchi2_flwr import InputError
+from fedchi2_flwr.secagg.calculator.calculation import Calculation, _Replay
 from tests.support.cohort import LEVELS, as_files, assert_agrees, cohort, pooled_fit
 from tests.support.protocols import Federated
 
@@ -102,6 +103,64 @@ def test_check_says_what_a_model_opens_and_finds_values_that_are_no_counts(cli):
     )
     command = shlex.split("check site.csv --study study.toml --policy policy.toml -y")
     printed = " ".join(cli(*command, "visits").stdout.split())
-    assert "For a Poisson model of 'visits' on 'arm', the server learns" in printed
+    errors = "with robust standard errors if every outcome is 0 or 1"
+    assert f"For a Poisson model of 'visits' on 'arm' ({errors}), the server learns" in printed
     assert "Two keepers together can learn a model's pooled score" in printed
     assert "'years' has a negative number or a fraction" in cli(*command, "years").stderr
+
+
+TREND = {"x": "band", "y": "died", "trend": True}
+COMPARISON = {"analysis": "heterogeneity", "x": "died"}
+ONE_MODEL = {name: value for name, value in MODEL.items() if name != "variables"}
+BAND = {"band": {"formula": "age", "edges": [55, 65]}}
+
+
+@pytest.mark.parametrize(
+    ("analyses", "overheard"),
+    [
+        ([ONE_MODEL], None),
+        ([COMPARISON], None),
+        ([{"x": "arm", "y": "died", "stratify_by_site": True}], None),
+        ([ONE_MODEL, TREND], "each test of trend."),
+    ],
+)
+def test_the_screen_names_the_answers_that_requests_carry_to_all(monkeypatch, analyses, overheard):
+    ended = set()
+    begin = Calculation.__init__
+
+    def watched(self, programs, openings):
+        """Note the programs that a site can run to their end, from a request alone."""
+        ended.update(_Replay(programs, openings).outcomes)
+        begin(self, programs, openings)
+
+    monkeypatch.setattr(Calculation, "__init__", watched)
+    sites = Federated(Path("sites"), FILES, "min-cell = 5")
+    study = {"analyses": analyses, "variables": LEVELS | BAND, "min_cell": 5}
+    told = sites.approval_screen(**study).partition("All learn")[2].partition("The keepers")[0]
+    page = sites.run(**study).to_html()
+    assert ended == ({1} if overheard else set())
+    assert "the statistic, rounded" not in told
+    assert "their standard errors" not in told
+    for text in (told, page):
+        assert (f"That can hold for {overheard or ''}" in text) == bool(overheard)
+
+
+def test_several_models_are_described_once_with_the_settings_that_take_effect():
+    sites = Federated(Path("sites"), FILES, "min-cell = 5")
+    linear = {"family": "linear", "y": "age", "columns": ["arm"], "numeric": []}
+    analyses = [ONE_MODEL, ONE_MODEL | {"family": "poisson"}, ONE_MODEL | linear]
+    screen = sites.approval_screen(analyses=analyses, variables=LEVELS, min_cell=5)
+    assert screen.count("their standard errors") == 1
+    assert "number of events (only for 1 and 2)" in screen
+    assert "That can hold for each model" in screen
+    assert (
+        "'poisson', outcome = 'died', event = 'yes', terms = ['arm', 'age'], robust = T" in screen
+    )
+    assert "outcome = 'age', terms" in screen
+    assert "None" not in screen
+
+
+def test_the_screen_says_that_one_sites_small_count_withholds_a_comparison():
+    sites = Federated(Path("sites"), FILES, "min-cell = 5")
+    screen = sites.approval_screen(**COMPARISON, variables=LEVELS, min_cell=5)
+    assert "at most 4 degrees of freedom, if any one compared site has such a count" in screen

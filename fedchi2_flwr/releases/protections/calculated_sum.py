@@ -32,6 +32,11 @@ class ProgramSummand(Summand):
     # The least count above zero that the answer may rest on, or 0. The program checks that itself.
     min_cell: int
 
+    @property
+    def analyses(self) -> int:
+        """How many analyses run side by side in the program, each to its own end."""
+        return len(self.tables)
+
     def program(self, scope: Scope) -> "Program[Sequence[object]]":
         """Start the program. It ends with one typed value for each table.
 

@@ -24,7 +24,6 @@ from fedchi2_flwr.releases.summands.model.uncertainty import uncertainty
 from fedchi2_flwr.secagg.calculator import ring
 from fedchi2_flwr.secagg.calculator.program import Program
 from fedchi2_flwr.study.question import Question, Table
-from fedchi2_flwr.text import joined
 
 # These bound a keeper's largest message: that for the lots, or that for the columns' scales.
 _MATRICES_IN_A_PRODUCT = 4
@@ -33,17 +32,16 @@ _BYTES_OF_A_SCALE = 200_000
 
 _ESTIMATES = Template(
     "model-estimates",
-    "a {family} model's coefficients, their standard errors, and a test of each column with "
-    "several levels",
+    "a model's coefficients, their standard errors, and a test of each column with several levels",
     brief="the model's estimates",
 )
 _STEPS = Template(
     "model-steps",
-    "up to {most} rounded steps towards those coefficients, with a rough measure of the fit and "
-    "yes-or-no answers that steer them or say whether the errors can be trusted",
+    "up to {most} rounded steps that end close to a model's coefficients, with a rough measure of "
+    "the fit and yes-or-no answers that steer them or say whether the errors can be trusted",
     brief="its steps",
 )
-_COUNTS = Template("model-counts", "the numbers of {counted}", brief="its numbers of records")
+_COUNTS = Template("model-counts", "a model's number of {counted}", brief="its numbers of records")
 _SCALES = Template(
     "model-scales",
     "each column's and level's rough mean and SD, and which levels have no records or one outcome",
@@ -58,6 +56,11 @@ class ModelFit(ProgramSummand):
     most_sums: ClassVar[int] = 1 + MOST_STEPS
 
     model: Model
+
+    @property
+    @override
+    def analyses(self) -> int:
+        return 1
 
     @override
     def check_shape(self, question: Question, table: Table) -> None:
@@ -95,8 +98,7 @@ class ModelFit(ProgramSummand):
 
     @override
     def reveals(self, question: Question) -> tuple[Notice, ...]:
-        family = "Poisson" if self.model.family == "poisson" else self.model.family
-        return _ESTIMATES(family=family), *self.tells_sites()
+        return _ESTIMATES(), *self.tells_sites()
 
     def tells_sites(self) -> tuple[Notice, ...]:
         """Say what every site learns, since it needs that for its next sum."""
@@ -110,7 +112,9 @@ class ModelFit(ProgramSummand):
             counted.append("units of exposure, roughly")
         if model.by_site:
             counted.append("sites with records")
-        return _STEPS(most=MOST_STEPS), _COUNTS(counted=joined(counted)), _SCALES()
+        # One notice for each, so that several models can say each thing once.
+        counts = [_COUNTS(counted=each) for each in counted]
+        return _STEPS(most=MOST_STEPS), _SCALES(), *counts
 
     @override
     def program(self, scope: Scope) -> Program[Sequence[object]]:
