@@ -152,14 +152,14 @@ def check(file: Path, **options: Any) -> None:
 
 @app.command()
 def report(result: Path, page: Path) -> None:
-    """Turn a stored JSON result into a self-contained HTML page."""
-    from fedchi2_flwr.results.files import write_report
+    """Turn a stored JSON result into a self-contained HTML page, or by its name CSV or Markdown."""
+    from fedchi2_flwr.results.files import write_page
     from fedchi2_flwr.results.kinds import result_from_json
 
     if os.path.realpath(page) == os.path.realpath(result):
         raise InputError(f"{page} would overwrite the result")
     try:
-        write_report(result_from_json(result.read_bytes()), page)
+        write_page(result_from_json(result.read_bytes()), page)
     except OSError as error:
         raise InputError(f"{result}: {error.strerror}") from None
 

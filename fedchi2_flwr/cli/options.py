@@ -68,11 +68,15 @@ OUTPUT = (
     Option(
         "output",
         Path,
-        "Also write the result to this file: JSON, or by its name CSV, or Markdown for a Table 1 "
-        "or a model.",
+        "Also write the result to this file: JSON, or by its name CSV or Markdown.",
         "Output",
     ),
-    Option("report", Path, "Also write a self-contained HTML page.", "Output"),
+    Option(
+        "report",
+        Path,
+        "Also write a self-contained HTML page, or by its name CSV or Markdown.",
+        "Output",
+    ),
 )
 
 

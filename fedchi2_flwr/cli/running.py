@@ -24,7 +24,7 @@ from fedchi2_flwr.engine.finishing import finished, open_ledger
 from fedchi2_flwr.engine.session import Progress, Reporter
 from fedchi2_flwr.engine.study import Study, study_from
 from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.results.files import check_writable, write_report, write_result
+from fedchi2_flwr.results.files import check_writable, write_page, write_result
 from fedchi2_flwr.results.kinds import AnyResult
 from fedchi2_flwr.results.ledger import NOT_RECORDED
 from fedchi2_flwr.study.origin import Reading
@@ -102,7 +102,7 @@ class Outputs:
         if self.output:
             write_result(result, self.output)
         if self.report:
-            write_report(result, self.report)
+            write_page(result, self.report)
         for notice in result.notices:
             if notice.code == NOT_RECORDED.code:
                 raise InputError(notice.values["problem"])

@@ -4,6 +4,7 @@ Each analysis fills in one `Chapter`. A `Printout` puts the chapters together fo
 `Report` for an HTML page. All text here is raw: nothing is escaped yet.
 """
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -24,6 +25,12 @@ class Room(NamedTuple):
 
 TERMINAL = Room(ranked_tests=20, tests_with_counts=5, tests_with_effects=20, plotted_effects=0)
 PAGE = Room(ranked_tests=500, tests_with_counts=20, tests_with_effects=50, plotted_effects=40)
+MARKDOWN = Room(
+    ranked_tests=sys.maxsize,
+    tests_with_counts=sys.maxsize,
+    tests_with_effects=sys.maxsize,
+    plotted_effects=0,
+)
 
 
 class Fact(NamedTuple):
@@ -142,8 +149,7 @@ class Chapter:
     ranking
         The most interesting of many tests.
     main_tables
-        Tables that are themselves the answer, as a Table 1 is. They come before the facts, and are
-        what a Markdown file holds.
+        Tables that are themselves the answer, as a Table 1 is. They come before the facts.
     facts
         The answer as labelled values.
     tables

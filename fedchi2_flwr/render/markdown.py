@@ -1,9 +1,9 @@
-"""A table in Markdown, in which users' text stays text."""
+"""Tables and chapters in Markdown, in which users' text stays text."""
 
 import re
 from collections.abc import Iterable
 
-from fedchi2_flwr.render.document import TextTable
+from fedchi2_flwr.render.document import Chapter, TextTable
 from fedchi2_flwr.text import printable
 
 _MARKUP = re.compile(
@@ -15,6 +15,28 @@ _MARKUP = re.compile(
     """,
     re.VERBOSE,
 )
+
+
+def markdown_chapter(chapter: Chapter) -> str:
+    """Return all that a chapter says under its title, without the figures."""
+    blocks = [f"## {_inert(chapter.title)}\n"]
+    if chapter.conclusion:
+        blocks.append(f"{_inert(chapter.conclusion)}\n")
+    if chapter.ranking:
+        blocks.append(markdown_table(chapter.ranking.table))
+    blocks += map(markdown_table, chapter.main_tables)
+    blocks.append(_bullets(f"{fact.label}: {fact.value}" for fact in chapter.facts))
+    supporting = [*chapter.tables, chapter.levels_table, chapter.effects]
+    blocks += [markdown_table(table) for table in supporting if table]
+    blocks.append(markdown_list("Warnings", chapter.warnings))
+    blocks.append(markdown_list("Exclusions", chapter.exclusions))
+    return "\n".join(filter(None, blocks))
+
+
+def markdown_list(caption: str, items: Iterable[str]) -> str:
+    """Return the caption in bold and a bullet for each item, or nothing if there are none."""
+    bullets = _bullets(items)
+    return f"**{_inert(caption)}**\n\n{bullets}" if bullets else ""
 
 
 def markdown_table(table: TextTable) -> str:
@@ -29,6 +51,10 @@ def markdown_table(table: TextTable) -> str:
     if table.notes:
         paragraphs.append(_inert(" ".join(table.notes)))
     return "\n\n".join(paragraphs) + "\n"
+
+
+def _bullets(items: Iterable[str]) -> str:
+    return "".join(f"- {_inert(item)}\n" for item in items)
 
 
 def _line(cells: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.render.document import TextTable
@@ -18,21 +18,36 @@ _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _BYTE_ORDER_MARK = "\ufeff"
 
 
-def data_frame(rows: Sequence[SheetRow], library: Literal["pandas", "polars"]) -> Any:
+class Sheet(NamedTuple):
+    """Rows, and the order of their columns."""
+
+    header: list[str]
+    rows: list[SheetRow]
+
+    @classmethod
+    def of(cls, rows: Sequence[SheetRow], appended: Sequence[SheetRow]) -> "Sheet":
+        """Order the columns as the rows first name them, and add `appended` values to each row.
+
+        Formulas refer to columns by position, so those that only `appended` names come last.
+        """
+        header = list(dict.fromkeys(name for row in (*rows, *appended) for name in row))
+        return cls(header, [row | more for row, more in zip(rows, appended, strict=True)])
+
+
+def data_frame(sheet: Sheet, library: Literal["pandas", "polars"]) -> Any:
     """Return the rows as a DataFrame of the library, which is only imported now."""
     if library == "polars":
-        return import_module("polars").DataFrame(rows, infer_schema_length=None)
+        return import_module("polars").DataFrame(sheet.rows, infer_schema_length=None)[sheet.header]
     try:
-        return import_module("pandas").DataFrame(rows)
+        return import_module("pandas").DataFrame(sheet.rows, columns=sheet.header)
     except ImportError:
         raise InputError("to_frame needs pandas; install it, or pass 'polars'") from None
 
 
-def csv_of_rows(rows: Sequence[SheetRow]) -> str:
-    """Return a CSV file with the columns in the order in which the rows first name them."""
-    header = list(dict.fromkeys(name for row in rows for name in row))
-    lines = [list(map(row.get, header)) for row in rows]
-    return _csv([header, *lines])
+def csv_of_sheet(sheet: Sheet) -> str:
+    """Return a CSV file in which a value that a row lacks is an empty cell."""
+    lines = [list(map(row.get, sheet.header)) for row in sheet.rows]
+    return _csv([sheet.header, *lines])
 
 
 def csv_of_table(table: TextTable, footnote: str | None = None) -> str:

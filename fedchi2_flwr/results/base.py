@@ -15,8 +15,9 @@ import msgspec
 from typing_extensions import override
 
 from fedchi2_flwr.callers import Caller, reworded
-from fedchi2_flwr.render import html, spreadsheet, terminal
+from fedchi2_flwr.render import html, markdown, spreadsheet, terminal
 from fedchi2_flwr.render.document import (
+    MARKDOWN,
     PAGE,
     TERMINAL,
     AppendixFigure,
@@ -25,7 +26,7 @@ from fedchi2_flwr.render.document import (
     Report,
     Room,
 )
-from fedchi2_flwr.render.spreadsheet import SheetRow
+from fedchi2_flwr.render.spreadsheet import Sheet, SheetRow
 from fedchi2_flwr.results import methods_text, run_text
 from fedchi2_flwr.results.finding import Finding
 from fedchi2_flwr.results.run_record import RunRecord
@@ -60,6 +61,10 @@ class Result(RunRecord):
         """Return the numbers, unrounded, as the rows of a spreadsheet."""
         raise NotImplementedError
 
+    def appended_columns(self) -> list[SheetRow]:
+        """Return further values for each of `sheet_rows`, which must not move its columns."""
+        raise NotImplementedError
+
     def to_text(self, verbose: bool = False) -> str:
         """Return what `print` shows or, if `verbose`, also every warning and the disclosure."""
         return self.text_for(Caller.PYTHON, verbose)
@@ -75,16 +80,25 @@ class Result(RunRecord):
         """Return the page that `write_report` writes."""
         return html.page(self._report())
 
+    def to_markdown(self) -> str:
+        """Return what `--output` writes to a file whose name ends in .md: every analysis."""
+        blocks = [markdown.markdown_chapter(chapter) for chapter in self._chapters(MARKDOWN)]
+        facts = run_text.run_facts(self, verbose=False)
+        about = [f"{fact.label}: {fact.value}" for fact in facts]
+        notes = run_text.without_quiet(self.notes, self)
+        blocks.append(markdown.markdown_list("About this run", [*about, *notes]))
+        return "\n".join(filter(None, blocks))
+
     def to_csv(self) -> str:
         """Return what `--output` writes to a file whose name ends in .csv."""
         rows = self.sheet_rows()
         if self.where:
             rows = [row | {"subgroup": joined(self.where)} for row in rows]
-        return spreadsheet.csv_of_rows(rows)
+        return spreadsheet.csv_of_sheet(Sheet.of(rows, self.appended_columns()))
 
     def to_frame(self, library: Literal["pandas", "polars"] = "pandas") -> Any:
         """Return a DataFrame with a row for each test, or for each cell of an opened table."""
-        return spreadsheet.data_frame(self.sheet_rows(), library)
+        return spreadsheet.data_frame(Sheet.of(self.sheet_rows(), self.appended_columns()), library)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as JSON types, with the format's version."""
@@ -201,3 +215,14 @@ class ResultPart(Result):
     def rows_in_study(self) -> list[SheetRow]:
         """Return the rows for a spreadsheet that holds several analyses."""
         return self.sheet_rows()
+
+    @override
+    def appended_columns(self) -> list[SheetRow]:
+        return [self._strata_column() for _ in self.sheet_rows()]
+
+    def appended_in_study(self) -> list[SheetRow]:
+        """Return further values for each of `rows_in_study`."""
+        return self.appended_columns()
+
+    def _strata_column(self) -> SheetRow:
+        return {"strata": joined(self.stratified_by)} if self.stratified_by else {}

@@ -17,6 +17,7 @@ from fedchi2_flwr.results.base import ResultPart
 from fedchi2_flwr.results.finding import Finding
 from fedchi2_flwr.results.stored_values import (
     effect_columns,
+    effects_in_one_row,
     finite_or_none,
     homogeneity_columns,
     with_nan_restored,
@@ -155,6 +156,10 @@ class BatchResult(ResultPart):
                 row["at_floor"] = test.at_floor
             rows.append(row | _detail_columns(test))
         return rows
+
+    @override
+    def appended_columns(self) -> list[SheetRow]:
+        return [effects_in_one_row(test.effects) | self._strata_column() for test in self.tests]
 
     def _ranked(self) -> list[Finding]:
         """Return the tests with the most interesting first."""

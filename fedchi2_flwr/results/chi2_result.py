@@ -18,6 +18,7 @@ from fedchi2_flwr.results.base import ResultPart
 from fedchi2_flwr.results.finding import Estimate, Finding, Marginal
 from fedchi2_flwr.results.stored_values import (
     effect_columns,
+    effects_in_one_row,
     finite_or_none,
     homogeneity_columns,
     with_nan_restored,
@@ -264,6 +265,10 @@ class Chi2Result(ResultPart):
     @override
     def rows_in_study(self) -> list[SheetRow]:
         return [self._test_columns()]
+
+    @override
+    def appended_in_study(self) -> list[SheetRow]:
+        return [effects_in_one_row(self.effects) | self._strata_column()]
 
     @property
     def _columns(self) -> list[str]:

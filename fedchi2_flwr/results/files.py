@@ -7,9 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.render.document import TERMINAL
-from fedchi2_flwr.render.markdown import markdown_table
-from fedchi2_flwr.results import run_text
 from fedchi2_flwr.results.base import Result
 
 
@@ -41,15 +38,13 @@ def write_report(result: Result, path: str | os.PathLike[str]) -> None:
 
 
 def write_result(result: Result, path: Path) -> None:
-    """Write JSON, or CSV if the name ends in .csv, or the main tables as Markdown if in .md."""
-    suffix = path.suffix.lower()
-    if suffix == ".csv":
-        text = result.to_csv()
-    elif suffix == ".md" and (markdown := _main_tables_in_markdown(result)):
-        text = markdown
-    else:
-        text = result.to_json() + "\n"
-    write_atomically(path, text)
+    """Write CSV or Markdown if the name ends in .csv or .md, and otherwise JSON."""
+    write_atomically(path, _text_by_suffix(result, path) or result.to_json() + "\n")
+
+
+def write_page(result: Result, path: Path) -> None:
+    """Write CSV or Markdown if the name ends in .csv or .md, and otherwise HTML."""
+    write_atomically(path, _text_by_suffix(result, path) or result.to_html())
 
 
 def check_writable(path: Path) -> None:
@@ -107,10 +102,7 @@ def _copy_access(source: Path, draft: Path) -> None:
     draft.chmod(mode)
 
 
-def _main_tables_in_markdown(result: Result) -> str:
-    tables = [
-        run_text.standing_alone(table, part)
-        for part in result.parts
-        for table in part.chapter(TERMINAL).main_tables
-    ]
-    return "\n".join(map(markdown_table, tables))
+def _text_by_suffix(result: Result, path: Path) -> str | None:
+    writers = {".csv": result.to_csv, ".md": result.to_markdown}
+    write = writers.get(path.suffix.lower())
+    return write() if write else None

@@ -150,9 +150,15 @@ class RegressionResult(ResultPart):
         # A model counts those itself, within its subgroup and under min_cell.
         return self
 
+    @override
     def to_markdown(self) -> str:
         """Return the table with its caption and notes, ready for a manuscript."""
-        return markdown_table(run_text.standing_alone(self._table(), self))
+        table = run_text.standing_alone(self._table(), self)
+        notes = [f"{self.heading}."]
+        if self.n is not None:
+            events = "" if self.events is None else f", with {self.events:,} events"
+            notes.append(f"N = {self.n:,}{events}.")
+        return markdown_table(replace(table, notes=[*notes, *table.notes]))
 
     @override
     def chapter(self, room: Room) -> Chapter:

@@ -1,7 +1,9 @@
 """A finding's values in files, where JSON has no NaN and a spreadsheet no nesting."""
 
+import json
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from fedchi2_flwr.render.spreadsheet import SheetRow
@@ -35,6 +37,13 @@ def effect_columns(effects: Sequence[Effect]) -> SheetRow:
             f"{effect.measure}_high": effect.high,
         }
     return row
+
+
+def effects_in_one_row(effects: Sequence[Effect]) -> SheetRow:
+    """Spread the effects over columns or, if they are of several levels, give them as JSON."""
+    if len({effect.level for effect in effects}) > 1:
+        return {"effects": json.dumps(list(map(asdict, effects)), ensure_ascii=False)}
+    return effect_columns(effects)
 
 
 def homogeneity_columns(test: Homogeneity | None) -> SheetRow:

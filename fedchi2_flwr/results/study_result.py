@@ -81,6 +81,10 @@ class StudyResult(Result):
             rows += [origin | row for row in result.rows_in_study()]
         return rows
 
+    @override
+    def appended_columns(self) -> list[SheetRow]:
+        return [row for result in self.results for row in result.appended_in_study()]
+
 
 def _each_once(groups: Iterable[Iterable[_Item]]) -> tuple[_Item, ...]:
     return tuple(dict.fromkeys(chain.from_iterable(groups)))

@@ -71,6 +71,7 @@ class Table1Result(ResultPart):
     def with_excluded(self, records: int) -> Self:
         return replace(self, excluded=records - self.n if self.n else self.n)
 
+    @override
     def to_markdown(self) -> str:
         """Return the table with its caption and notes, ready for a manuscript."""
         return markdown_table(run_text.standing_alone(self._table(), self))

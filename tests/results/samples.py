@@ -4,7 +4,6 @@ from functools import cache
 from pathlib import Path
 
 from fedchi2_flwr import chi2_contingency, chisquare, compare_sites, run_study, write_report
-from fedchi2_flwr.render.document import PAGE
 from fedchi2_flwr.results.files import write_result
 from tests.support.patients import by_site, patients
 from tests.support.tables import random_tables
@@ -74,8 +73,6 @@ def renderings(result):
     }
     write_report(result, "report.html")
     write_result(result, Path("sheet.csv"))
-    files = ["report.html", "sheet.csv"]
-    if any(part.chapter(PAGE).main_tables for part in result.parts):
-        write_result(result, Path("table.md"))
-        files.append("table.md")
+    write_result(result, Path("table.md"))
+    files = ["report.html", "sheet.csv", "table.md"]
     return shown | {name: Path(name).read_text("utf-8") for name in files}
