@@ -79,8 +79,9 @@ def account(model: Model, min_cell: int, question: Question) -> ProgramAccount:
         sealed=sealed,
         promise=(
             f"A model is refused if a categorical column's table against the outcome has a count "
-            f"from 1 to {min_cell - 1}, if a number has one value in all but so few records of a "
-            f"level or an outcome, or if a coefficient rests on fewer than {min_cell} records."
+            f"from 1 to {min_cell - 1}, if {min_cell} or more records of a level or an outcome "
+            f"share one value of a number and only so few do not, or if a coefficient rests on "
+            f"fewer than {min_cell} records."
         ),
         leaks=tuple(leaks),
     )

@@ -187,6 +187,15 @@ def test_robust_errors_of_a_skewed_outcome_need_large_or_equal_groups(
     assert warnings_of(dealt(frame), family="linear", robust=True, numeric=numeric) == codes
 
 
+@pytest.mark.parametrize("by_site", [False, True])
+@pytest.mark.parametrize(("rare", "codes"), [(45, ["model-skewed"]), (200, [])])
+def test_a_skewed_outcome_needs_a_large_reference_level_too(rare, codes, by_site):
+    outcome = np.random.default_rng(1).lognormal(0, 1, 600)
+    levels = np.where(np.arange(600) < rare, 0, 1 + np.arange(600) % 2)
+    sites = dealt(pd.DataFrame({"x": levels, "y": outcome}))
+    assert warnings_of(sites, family="linear", robust=True, stratify_by_site=by_site) == codes
+
+
 def test_vast_overdispersed_counts_are_fitted_and_distrusted():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"x": rng.integers(2, size=200), "y": rng.lognormal(20, 2, 200).round()})

@@ -100,6 +100,29 @@ def test_a_level_whose_scores_are_all_alike_but_for_a_few_is_refused(others, is_
     assert study.parts[0].obstruction == (None if is_fitted else "small_counts")
 
 
+def test_a_level_that_is_read_as_a_number_does_not_hide_its_one_odd_score():
+    frame = patients()
+    frame["score"] = np.where(frame.sex, 15, frame.index % 13 + 3)
+    frame.loc[frame.index[frame.sex == 1][0], "score"] = 7
+    with pytest.raises(InputError, match="one value in all but a few"):
+        regress(dealt(frame), y="score", numeric=["sex"], family="linear", min_cell=5)
+
+
+def test_an_outcome_that_is_read_as_a_number_does_not_hide_the_one_dose_beside_it():
+    doses = [0] * 200 + [37, *range(10, 34)]
+    frame = pd.DataFrame({"x": doses, "y": [1, 2] * 100 + [2] + [1] * 24})
+    with pytest.raises(InputError, match="one value in all but a few"):
+        regress(dealt(frame), y="y", numeric=["x"], family="linear", min_cell=5)
+
+
+def test_counts_of_0_and_1_are_told_apart_so_that_a_few_of_2_are_no_obstacle():
+    counts = np.repeat([0, 1, 2, 0, 1, 2], [60, 40, 10, 60, 40, 2])
+    frame = pd.DataFrame({"x": np.repeat([0, 1], [110, 102]), "y": counts})
+    result = regress(dealt(frame), y="y", columns=["x"], family="poisson", min_cell=5)
+    ratio = (44 / 102) / (60 / 110)
+    assert result.coefficients[1].estimate == pytest.approx(np.log(ratio), abs=0.002)
+
+
 def test_a_number_with_many_values_may_have_each_of_them_once():
     frame = patients().assign(died=lambda own: (own.index < 6).astype(int))
     assert regress(dealt(frame, 40), numeric=["lab"], **MODEL).events == 6

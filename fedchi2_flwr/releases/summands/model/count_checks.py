@@ -5,15 +5,16 @@ Theory of operation
 Each term is crossed with the outcome, and no cell may be small. So is the outcome alone.
 
 A number can be levels in disguise. No site knows the pooled column's values, so each sorts its
-records by the remainder of their number's bits, modulo each of two primes. The remainders serve as
-the number's levels, and its tables have two rules:
+records by their number's remainder, modulo each of two primes. For a fraction, that is the
+remainder of its bits. The remainders serve as the number's levels, and its tables have two rules:
 
 - If no more than two remainders occur, the number has two values, and no cell may be small.
 - If k or more records of a level or an outcome share one value, the others may not be a few. The
   mean of 40 scores of 15 and one of 7 gives that one away.
 
+In a table of several numbers, the second rule applies to each one if the others have two values.
 Which rule applies is decided under seal too. Two values have the same remainders for both primes in
-one case of 143, and never if they are 0 and 1, 1 and 2, or -1 and 1.
+one case of 143, and never if they are whole numbers that differ by less than 143.
 
 A numeric outcome also has the two classes "any" and "not 0", so that a level has enough records,
 and enough events.
@@ -102,13 +103,16 @@ class CountedTables:
         )
         return [self.numeric.index(place) for place in places if place in self.numeric]
 
-    def axis_of_only_number(self, crossing: _Crossing) -> tuple[tuple[int, ...], int] | None:
-        """If the table has just one numeric variable, return its full shape and that one's axis."""
-        versions, _, columns = self._shape(crossing)
-        shape = versions, *(self._size(place, crossing.prime) for place in crossing.term), columns
+    def number_axes(self, crossing: _Crossing) -> list[int]:
+        """Return the axis that each of `numbers_in` has in the table's `full_shape`."""
         is_number = [False, *(place in self.numeric for place in crossing.term)]
         is_number.append(crossing.by_remainder)
-        return (shape, is_number.index(True)) if sum(is_number) == 1 else None
+        return [axis for axis, has_number in enumerate(is_number) if has_number]
+
+    def full_shape(self, crossing: _Crossing) -> tuple[int, ...]:
+        """Return the table's shape with an axis for its versions, and one for each variable."""
+        versions, _, columns = self._shape(crossing)
+        return versions, *(self._size(place, crossing.prime) for place in crossing.term), columns
 
     def _crossings(self, term: Term) -> Iterator[_Crossing]:
         has_numbers = any(place in self.numeric for place in term)
@@ -130,9 +134,9 @@ class CountedTables:
         values = own.records.values[place]
         if place not in self.numeric:
             return np.asarray(values, np.int64)
-        # Adding 0 turns -0 into 0.
-        bits = (values + 0.0).view(np.uint64)
-        return np.asarray(bits % np.uint64(prime), np.int64)
+        # The bits of small whole numbers, such as 0 and 1, can have the same remainder.
+        of_bits = values.view(np.uint64) % np.uint64(prime)
+        return np.where(values % 1 == 0, values % prime, of_bits).astype(np.int64)
 
     def _cells(self, own: SiteDesign, crossing: _Crossing) -> Reals:
         _, height, width = self._shape(crossing)
@@ -210,23 +214,36 @@ class CountChecks:
             counts = self._totals[crossing.name].reshape(-1)
             # This is negative for the small counts only, and never below -k² / 4.
             margin = counts * (counts - k)
-            if self._variety and (numbers := self._tables.numbers_in(crossing)):
-                margin = margin + k * k * self._variety[numbers].sum()
-            margins.append(margin)
-            if only_number := self._tables.axis_of_only_number(crossing):
-                shape, axis = only_number
-                # The last version of a table within sites is made of complements already.
-                margins.append(self._margins_beside_a_value(counts.reshape(*shape)[:2], axis))
+            numbers = self._tables.numbers_in(crossing)
+            margins.append(self._waived_by(numbers, margin))
+            if numbers:
+                margins += self._margins_beside_a_value(crossing, counts)
         most_count = k * self._most_sites * max(_PRIMES)
         most = most_count**2 + 3 * k * k * _MOST_VARIETY
         return self._stage.check(concatenate(margins), -0.5, most, tolerance=0.5, only_if=only_if)
 
-    def _margins_beside_a_value(self, counts: Sealed, axis: int) -> Sealed:
-        """Return numbers that are negative where k records share a value, and just a few do not."""
+    def _margins_beside_a_value(self, crossing: _Crossing, counts: Sealed) -> Iterator[Sealed]:
+        """Yield numbers that are negative where k records share a value, and just a few do not."""
         k = self._tables.min_cell
-        others = counts.rearranged(lambda own: own.sum(axis=axis, keepdims=True) - own)
-        is_shared = routines.at_least(counts, k - 0.5, k * self._most_sites, 0.25)
-        return (others * (others - k) + k * k * (1 - is_shared)).reshape(-1)
+        # The last version of a table within sites is made of complements already.
+        table = counts.reshape(*self._tables.full_shape(crossing))[:2]
+        is_shared = routines.at_least(table, k - 0.5, k * self._most_sites, 0.25)
+        numbers = self._tables.numbers_in(crossing)
+        for number, axis in zip(numbers, self._tables.number_axes(crossing), strict=True):
+            others = _with_another_value(table, axis)
+            margin = others * (others - k) + k * k * (1 - is_shared)
+            yield self._waived_by([own for own in numbers if own != number], margin.reshape(-1))
+
+    def _waived_by(self, numbers: list[int], margin: Sealed) -> Sealed:
+        """Lift a margin above 0 if any of these numeric variables has more than two values."""
+        if not (numbers and self._variety):
+            return margin
+        return margin + self._tables.min_cell**2 * self._variety[numbers].sum()
+
+
+def _with_another_value(table: Sealed, axis: int) -> Sealed:
+    """Return, for each cell, the count of the records that differ from it along that axis only."""
+    return table.rearranged(lambda own: own.sum(axis=axis, keepdims=True) - own)
 
 
 def _variety(sites_by_remainder: Sealed, most_sites: int) -> Sealed:

@@ -7,7 +7,7 @@ import numpy as np
 from fedchi2_flwr.releases.summands.model.design import is_indicator
 from fedchi2_flwr.releases.summands.model.site_sums import StepRequest
 from fedchi2_flwr.secagg.calculator.program import Check, Stage
-from fedchi2_flwr.secagg.calculator.sealed_array import Sealed
+from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, concatenate
 from fedchi2_flwr.stats.tables import Reals
 
 # Counts that vary this much more than Poisson's bring a 95% interval's coverage down to 93%.
@@ -17,8 +17,9 @@ FEWEST_RECORDS_A_SITE = 10
 # With residuals of skewness g, the test of a column of skewness h in n records misses a level of 5%
 # by about 0.2 g² h² / n. For a rare level of m records, h² / n is 1 / m. For equal groups it is 0.
 _MOST_SQUARED_SKEWNESS = 0.1
-# The checked margins lie below this, and are compared to within 2^-60 of it.
+# The checked margins lie below this.
 _LARGEST = 2.0**44
+_TOLERANCE = _LARGEST / 2**60
 
 
 class Diagnostics:
@@ -66,18 +67,22 @@ class Diagnostics:
         request = self._request
         totals = request.totals
         information = request.matrix("information")
-        variances = information.diagonal()
+        squares = information.diagonal()
         cubes = totals["cubed columns"]
-        if not request.design.model.by_site:
+        if request.design.model.by_site:
+            moments = [(squares, cubes)]
+        else:
             # The columns are only roughly centred. The intercept's row has their means.
-            means = information[0, 1:]
-            squared_means = means * means
-            cubes = cubes[1:] - means * (3 * variances[1:] - 2 * squared_means)
-            variances = variances[1:] - squared_means
-        third = cubes * totals["cubed residuals"]
-        second = variances * totals["squared residuals"]
+            moments = [_central_moments(information[0, 1:], squares[1:], cubes[1:])]
+        if request.references:
+            powers = totals["powers of references"]
+            moments.append(_central_moments(powers[0], powers[1], powers[2]))
+        second = concatenate([own for own, _ in moments]) * totals["squared residuals"]
+        third = concatenate([own for _, own in moments]) * totals["cubed residuals"]
         most = _MOST_SQUARED_SKEWNESS * request.look.n
-        return [self._check_not_negative(most * (second * second * second) - third * third)]
+        margin = most * (second * second * second) - third * third
+        # An empty level has a margin of just 0, and must pass.
+        return [self._check_not_negative(margin + 2 * _TOLERANCE)]
 
     def _check_sites(self) -> list[Check]:
         information = self._request.matrix("information").diagonal()
@@ -92,7 +97,13 @@ class Diagnostics:
         return np.asarray(look.n * np.where(is_level, np.square(look.scale.spreads), 1 / 3))
 
     def _check_not_negative(self, margin: Sealed) -> Check:
-        return self._stage.check(margin, 0, _LARGEST, tolerance=_LARGEST / 2**60)
+        return self._stage.check(margin, 0, _LARGEST, tolerance=_TOLERANCE)
+
+
+def _central_moments(means: Sealed, squares: Sealed, cubes: Sealed) -> tuple[Sealed, Sealed]:
+    """Return the second and third moments about the means, from those about 0."""
+    squared_means = means * means
+    return squares - squared_means, cubes - means * (3 * squares - 2 * squared_means)
 
 
 def _any_failed(checks: list[Check]) -> bool:

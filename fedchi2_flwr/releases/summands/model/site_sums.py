@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike
 
 from fedchi2_flwr import limits
 from fedchi2_flwr.releases.summands.model.design import INTERCEPT, Design, SiteDesign, is_indicator
+from fedchi2_flwr.releases.summands.model.estimates import DesignColumn
 from fedchi2_flwr.releases.summands.model.first_look import FirstLook
 from fedchi2_flwr.secagg.calculator.program import Part, Sum
 from fedchi2_flwr.secagg.calculator.sealed_array import Sealed
@@ -76,6 +77,12 @@ class StepRequest:
         return self.design.model.family == "poisson" and not (self.is_robust or self.look.is_binary)
 
     @cached_property
+    def references(self) -> list[DesignColumn]:
+        """The levels without a coefficient. Those of the other levels rest on them too."""
+        levels = filter(is_indicator, self.design.candidates)
+        return [column for column in levels if column not in self.look.columns]
+
+    @cached_property
     def totals(self) -> Sum:
         """The request to the sites."""
         size = len(self.coefficients)
@@ -93,6 +100,8 @@ class StepRequest:
         if self.is_robust and model.family == "linear":
             parts["cubed residuals"] = Part((), _LIMIT, _FINEST)
             parts["cubed columns"] = Part((size,), _LIMIT, _FINEST)
+            if references := len(self.references):
+                parts["powers of references"] = Part((3, references), _LIMIT, _FINEST)
         if model.by_site and (self.is_robust or model.family == "logistic"):
             parts["information per record of its site"] = Part((size,), _LIMIT, _FINEST)
         if self.weightings:
@@ -210,7 +219,22 @@ class _SiteStep:
             "lots' information": by_lot[..., *upper],
             "lots' squared residuals": squares_by_lot,
         }
+        if "powers of references" in request.totals.parts:
+            sums["powers of references"] = self._powers_of_references()
         return {name: np.asarray(sums[name]) for name in sums.keys() & request.totals.parts.keys()}
+
+    def _powers_of_references(self) -> Reals:
+        """Sum the first three powers of each reference's indicator, over the study's records."""
+        own = self._own
+        n = self._request.look.n
+        inside = np.array([own.column(column) @ own.weights for column in self._request.references])
+        outside = own.weights.sum() - inside
+        centres = inside / own.weights.sum() if self._model.by_site else np.zeros(len(inside))
+        powers = np.arange(1, 4)[:, None]
+        sums = inside * (1 - centres) ** powers + outside * (-centres) ** powers
+        # The check multiplies n by a sixth power. This makes the most of the range it compares.
+        scale = (2.0**36 / n) ** (1 / 6)
+        return np.asarray(sums * scale**powers / n)
 
     def _columns(self, rows: slice) -> Reals:
         """Return the scaled columns of some rows, one column to a line."""
