@@ -197,6 +197,7 @@ class Heterogeneity(Analysis, frozen=True):
             skew=None if compared.leavers else _skew(compared),
             pvalue_bound=_pvalue_bound(compared) if compared.unreliable else None,
             resolution=compared.resolution,
+            statistic_step=compared.resolution if run.holds(ComparedSites) else None,
             marginals=(marginal,),
         )
 

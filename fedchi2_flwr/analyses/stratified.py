@@ -91,7 +91,9 @@ class _Stratified(Analysis, frozen=True):
         stratified_by = strata_names(run, self.sites_are_strata)
         if table.is_withheld:
             withheld = suppressed_tables.no_result(self.name, method, table.n)
-            return replace(withheld, stratified_by=stratified_by)
+            # Programs may rely on a withheld table of method "table" having no marginals.
+            marginals = run.bare_marginals() if isinstance(table, CalculatedStrata) else ()
+            return replace(withheld, marginals=marginals, stratified_by=stratified_by)
 
         marginals = checked_marginals(table.rows, table.columns, run)
         strata = "strata" if self.strata else "sites"

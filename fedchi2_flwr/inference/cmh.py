@@ -218,7 +218,8 @@ def _odds_of_sites(
     if terms.strata and math.isnan(terms.sparseness):
         run.warn(_SPARSENESS_WITHHELD())
         return fields
-    return fields | {"homogeneity": contrasts.homogeneity(terms, run)}
+    test = contrasts.stratified_name(run, table, by_site=True)
+    return fields | {"homogeneity": contrasts.homogeneity(terms, test, run)}
 
 
 def _warn_of_small_strata(run: FinishedRun) -> None:
@@ -252,7 +253,8 @@ def _of_cells(
         if concordant and discordant:
             ratio = concordant / discordant
             terms = mantel_haenszel.odds_terms(filled, ratio)
-            estimates["homogeneity"] = contrasts.homogeneity(terms, run)
+            test = contrasts.stratified_name(run, table, by_site=False)
+            estimates["homogeneity"] = contrasts.homogeneity(terms, test, run)
             # The effect, if there is one, is this ratio in the direction that the analyst chose.
             directed = estimates["effects"]
             estimates["odds_ratio"] = directed[0].estimate if directed else ratio

@@ -35,7 +35,7 @@ from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Question, Table
 from fedchi2_flwr.study.settings import Settings
 from fedchi2_flwr.study.variables import Value, Variable
-from fedchi2_flwr.text import suggestion
+from fedchi2_flwr.text import joined, suggestion
 
 # For each measure: the estimate with its interval, and whether a zero cell was corrected for.
 Estimates = Iterable[tuple[Measure, Interval, bool]]
@@ -57,8 +57,8 @@ NO_COMMON_ODDS = Template(
 )
 _SPARSE_FOR_HOMOGENEITY = Template(
     "sparse-homogeneity",
-    "A Breslow–Day test is left out, because some strata have too few records in some cell for its "
-    "p-value to hold. The common odds ratio and its test do not need that.",
+    "A Breslow–Day test is left out for {test}, because some strata have too few records in some "
+    "cell for its p-value to hold. The common odds ratio and its test do not need that.",
     informs=True,
 )
 
@@ -189,18 +189,28 @@ def common_odds_ratio(confidence: float, run: FinishedRun) -> Estimator:
     return estimate
 
 
-def homogeneity(terms: OddsTerms, run: FinishedRun) -> Homogeneity | None:
+def stratified_name(run: FinishedRun, table: Table, by_site: bool) -> str:
+    """Tell a stratified test from a study's others, as in "arm × died within ward and site"."""
+    if len(run.tables) > 1:
+        # One note then stands for all the tests that it concerns.
+        return f"some of a screening's {len(run.tables):,} tables"
+    names = run.names(table)
+    strata = [*names[:-2], "site"] if by_site else names[:-2]
+    return f"{' × '.join(names[-2:]) or 'the table'} within {joined(strata) or 'strata'}"
+
+
+def homogeneity(terms: OddsTerms, test: str, run: FinishedRun) -> Homogeneity | None:
     """Test that all strata have one odds ratio, by Breslow and Day's test with Tarone's correction.
 
     The reference is χ² with one degree of freedom fewer than the strata that have no empty margin.
-    One such stratum gives None. So do strata that are too sparse for χ², with a note.
+    One such stratum gives None. So do strata that are too sparse for χ², with a note on `test`.
     """
     # The sites add up the number of strata in fixed point, like the other terms.
     dof = round(terms.strata) - 1
     if dof < 1:
         return None
     if terms.sparseness > sparse_strata.most_sparseness(dof):
-        run.warn(_SPARSE_FOR_HOMOGENEITY())
+        run.warn(_SPARSE_FOR_HOMOGENEITY(test=test))
         return None
     pvalue = float(scipy.special.chdtrc(dof, terms.homogeneity))
     return Homogeneity(statistic=terms.homogeneity, pvalue=pvalue, dof=dof)

@@ -59,6 +59,15 @@ class FinishedRun:
         """Add a warning to those that the result will carry."""
         self.notices.append(notice)
 
+    def names(self, table: Table) -> list[str]:
+        """Return the columns of a table, with any strata first. An array has none."""
+        return [self.question.variables[axis].name for axis in table]
+
+    def bare_marginals(self) -> tuple[Marginal, ...]:
+        """Only name the columns of the analysis's first table, whose totals are withheld."""
+        names = self.names(self.tables[0])[-2:]
+        return tuple(Marginal(name=name, levels=(), totals=()) for name in names)
+
     def marginals(self, *totals: Counts, table: Table | None = None) -> tuple[Marginal, ...]:
         """Label a table's row totals and, if given, its column totals. Empty levels are dropped.
 

@@ -16,9 +16,11 @@ from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.inference.pvalues import Measurement
 from fedchi2_flwr.inference.stratified_table import LEAST_SHARE_KEPT
 from fedchi2_flwr.notices import Template
+from fedchi2_flwr.releases.summands.whole_table.comparison_program import FEW_DOF
 from fedchi2_flwr.releases.summands.whole_table.crude_table import Shortfall, Unanswered
 from fedchi2_flwr.releases.summands.whole_table.strata_odds import CommonOdds
 from fedchi2_flwr.releases.summands.whole_table.strata_program import StrataAnswer
+from fedchi2_flwr.releases.whole_tables import CmhBySite
 from fedchi2_flwr.results.finding import Finding
 from fedchi2_flwr.results.kinds import Chi2Result
 from fedchi2_flwr.stats import effects, sparse_strata, tables
@@ -29,41 +31,44 @@ from fedchi2_flwr.study.question import Table
 _SHORTFALLS = {
     Shortfall.SMALL_COUNT: Template(
         "small-pooled-count",
-        "There is no statistic for {count:,} table(s), whose pooled counts include one from 1 to "
-        "{largest}. Merge rare levels with aliases or `other`.",
+        "There is no statistic for {subject}, whose pooled counts include one from 1 to "
+        "{largest}. {remedy}",
     ),
     Shortfall.FEW_RECORDS: Template(
         "few-informative-records",
-        "To hide counts from 1 to {largest}, there is no statistic for {count:,} table(s): within "
-        "the strata, some comparison of levels could rest on so few records. Merge rare levels, or "
-        "use fewer strata.",
+        "To hide counts from 1 to {largest}, there is no statistic for {subject}: within the "
+        "strata, some comparison of levels could rest on so few records. Use fewer strata. "
+        "{remedy}",
     ),
     Shortfall.FEW_SITES: Template(
         "few-informative-sites",
-        "There is no statistic for {count:,} table(s), since it would describe single sites: too "
-        "few sites have over {largest} records that count towards it.",
+        "There is no statistic for {subject}, since it would describe single sites: too few sites "
+        "have over {largest} records that count towards it.",
     ),
     Shortfall.SMALL_COUNT_AT_A_SITE: Template(
         "small-count-at-a-site",
-        "There is no statistic for {count:,} table(s), since it could show a count from 1 to "
-        "{largest} at one site. Merge rare levels with aliases or `other`.",
+        "There is no statistic for {subject}, since some site has from 1 to {largest} records of "
+        "one level, and comparing the sites could show that. Large pooled counts do not help: with "
+        f"up to {FEW_DOF} degrees of freedom any such count withholds the test, and with more, "
+        "those in cells that expect under 1 record can. {remedy}",
     ),
 }
 _NO_ODDS = Template(
     "odds-withheld",
-    "An odds ratio is left out, because it would be 0 or infinite, or rest on {largest} records or "
-    "fewer in one of its cells.",
+    "An odds ratio is left out for {test}, because it would be 0 or infinite, or rest on {largest} "
+    "records or fewer in one of its cells.",
 )
 _NO_HOMOGENEITY = Template(
     "homogeneity-withheld",
-    "A Breslow–Day test is left out, because only one stratum counts, or some have too few records "
-    "in some cell for its p-value to hold. The common odds ratio and its test do not need that.",
+    "A Breslow–Day test is left out for {test}, because only one stratum counts, or some have too "
+    "few records in some cell for its p-value to hold. The common odds ratio and its test do not "
+    "need that.",
     informs=True,
 )
 _EXPOSED_COUNT = Template(
     "two-strata-small-count",
-    "Only two strata count, and one has a count from 1 to {largest}. To limit what the answer "
-    "shows of it, there is no Breslow–Day test, and the odds ratio is rounded to within a "
+    "For {test}, only two strata count, and one has a count from 1 to {largest}. To limit what the "
+    "answer shows of it, there is no Breslow–Day test, and the odds ratio is rounded to within a "
     "sixteenth of its standard error.",
     informs=True,
 )
@@ -155,7 +160,8 @@ class CalculatedStrata(Measurement):
 def withheld_result(analysis: str, outcome: Unanswered, run: FinishedRun) -> Chi2Result:
     """Return the result of a single test that has no statistic, and say why."""
     _warn_of_shortfalls([outcome], run)
-    return suppressed_tables.no_result(analysis, run.opened.release.method, outcome.n)
+    result = suppressed_tables.no_result(analysis, run.opened.release.method, outcome.n)
+    return replace(result, marginals=run.bare_marginals())
 
 
 def warn_of_rounded_totals(step: int, covered: str, run: FinishedRun) -> None:
@@ -208,7 +214,7 @@ def of_strata(
                 rows=outcome.rows,
                 columns=outcome.columns,
                 answer=outcome,
-                more=more,
+                more=more | {"statistic_step": outcome.step},
             )
         else:
             block = run.question.block(table)
@@ -239,7 +245,21 @@ def _warn_of_shortfalls(outcomes: list[Unanswered], run: FinishedRun) -> None:
         )
     for shortfall, warning in _SHORTFALLS.items():
         if count := shortfalls.count(shortfall):
-            run.warn(warning(count=count, largest=run.largest_hidden_count))
+            names = run.names(run.tables[0])[-2:] if len(run.tables) == 1 else []
+            subject = " × ".join(names) or f"{count:,} table(s)"
+            largest = run.largest_hidden_count
+            run.warn(warning(count=count, subject=subject, largest=largest, remedy=_remedy(run)))
+
+
+def _remedy(run: FinishedRun) -> str:
+    """Advise from the study's settings alone, so that the advice shows nothing of the counts."""
+    blocks = map(run.question.block, run.tables)
+    if any(max(block.rows, block.columns) > 2 for block in blocks):
+        return "Merge rare levels with aliases or `other`."
+    return (
+        "Two levels cannot be merged, so it takes more records of the rare one: widen any subgroup "
+        "in `where`, or move the cut-off that defines the levels."
+    )
 
 
 def _effects(
@@ -250,19 +270,21 @@ def _effects(
         if contrast != Contrast():
             run.warn(_NEEDS_TWO_LEVELS())
         return {}
+    by_site = isinstance(run.opened.release, CmhBySite)
+    test = contrasts.stratified_name(run, table, by_site)
     if answer.odds is None:
-        run.warn(_NO_ODDS(largest=run.largest_hidden_count))
+        run.warn(_NO_ODDS(test=test, largest=run.largest_hidden_count))
         return {}
     fields: dict[str, Any] = {"odds_ratio": answer.odds.ratio}
     if answer.homogeneity:
         statistic, dof, step = answer.homogeneity
-        warn_if_verdict_is_open("a Breslow–Day test", statistic, dof, step, run)
+        warn_if_verdict_is_open(f"the Breslow–Day test for {test}", statistic, dof, step, run)
         pvalue = float(scipy.special.chdtrc(dof, statistic))
-        fields["homogeneity"] = Homogeneity(statistic=statistic, pvalue=pvalue, dof=dof)
+        fields["homogeneity"] = Homogeneity(statistic=statistic, pvalue=pvalue, dof=dof, step=step)
     elif answer.has_exposed_count:
-        run.warn(_EXPOSED_COUNT(largest=run.largest_hidden_count))
+        run.warn(_EXPOSED_COUNT(test=test, largest=run.largest_hidden_count))
     else:
-        run.warn(_NO_HOMOGENEITY())
+        run.warn(_NO_HOMOGENEITY(test=test))
 
     indices = contrast.indices(run, table, answer.rows, answer.columns)
     if indices is None:

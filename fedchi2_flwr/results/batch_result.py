@@ -42,6 +42,7 @@ _OPTIONAL_KEYS = (
     "effects",
     "homogeneity",
     "at_floor",
+    "statistic_step",
 )
 
 
@@ -196,7 +197,9 @@ class BatchResult(ResultPart):
 
 
 def _ranking_row(test: Finding, with_records: bool) -> TableRow:
-    statistic = phrases.WITHHELD if math.isnan(test.statistic) else f"{test.statistic:.4f}"
+    statistic = phrases.WITHHELD
+    if not math.isnan(test.statistic):
+        statistic = phrases.statistic(test.statistic, test.statistic_step)
     adjusted = ""
     if test.pvalue_adjusted is not None:
         # "≤ 1" would say nothing.
@@ -221,6 +224,8 @@ def _remarks(test: Finding) -> Iterator[str]:
         yield "unreliable"
     if test.merged_rows:
         yield "rows merged"
+    if test.statistic_step:
+        yield "rounded down"
 
 
 def _test_columns(test: Finding) -> SheetRow:

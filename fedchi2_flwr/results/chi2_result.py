@@ -68,6 +68,9 @@ class Chi2Result(ResultPart):
         They differ from `statistic` and `dof` for a sketch.
     resolution
         For a sealed statistic, the most that the keepers' noise or rounding can have moved it.
+    statistic_step
+        If `min_cell` had the statistic rounded down, the step. The p-value then errs on the high
+        side.
     effects
         With method "table" or strata by site: each `measure`, with its `estimate`, `low` and
         `high`, for a `level` of x against its `reference`, on an `outcome` of y.
@@ -112,6 +115,7 @@ class Chi2Result(ResultPart):
     alpha: float = 0.05
     skew: float | None = None
     pvalue_bound: float | None = None
+    statistic_step: float | None = None
 
     @classmethod
     def from_finding(
@@ -152,6 +156,7 @@ class Chi2Result(ResultPart):
             strata=finding.strata,
             effects=finding.effects,
             homogeneity=finding.homogeneity,
+            statistic_step=finding.statistic_step,
         )
 
     @classmethod
@@ -185,6 +190,7 @@ class Chi2Result(ResultPart):
             strata=self.strata,
             effects=self.effects,
             homogeneity=self.homogeneity,
+            statistic_step=self.statistic_step,
         )
         return (finding,)
 
@@ -295,6 +301,8 @@ class Chi2Result(ResultPart):
 
     def _conclusion(self) -> str:
         if math.isnan(self.pvalue):
+            if self.marginals and not any(marginal.levels for marginal in self.marginals):
+                return "There is no test, because it could show a small count."
             return "There is no test, because too much of the table is withheld."
         subject = " and ".join(self._columns)
         if run_text.is_stratified_by_column(self):
@@ -327,15 +335,15 @@ class Chi2Result(ResultPart):
             yield Fact("records", records if self.n else phrases.WITHHELD)
             yield Fact("method", self.method)
             return
-        statistic, *effect_sizes = map(self._estimate_fact, self.findings[0].estimates)
-        yield statistic
+        statistic, *effect_sizes = self.findings[0].estimates
+        yield self._estimate_fact(statistic, self.statistic_step)
         yield Fact("p-value", self._pvalue_in_full())
         dof = str(self.dof)
         if self.min_cell and self.reference_dof > self.dof:
             dof += f" (the p-value uses the {self.reference_dof} before merging)"
         yield Fact("dof", dof)
         yield Fact("records", records)
-        yield from effect_sizes
+        yield from map(self._estimate_fact, effect_sizes)
         if self.skew is not None:
             yield Fact("skew", f"{self.skew:.2f} ({_SCALE_OF_SKEW})")
         elif self.pvalue_bound is not None and not self._counts_sites_that_left:
@@ -351,14 +359,15 @@ class Chi2Result(ResultPart):
             method += f", encoding size {self.encoding_size}"
         yield Fact("method", method)
 
-    def _estimate_fact(self, estimate: Estimate) -> Fact:
-        shown = f"{estimate.value:.4f}"
+    def _estimate_fact(self, estimate: Estimate, step: float | None = None) -> Fact:
+        shown = phrases.statistic(estimate.value, step)
         if estimate.interval:
             low, high = estimate.interval
             level = phrases.percent(self.confidence or 0)
             shown = f"{estimate.value:.1f} (estimate; {level} interval {low:.1f} to {high:.1f})"
-        if estimate.note:
-            shown += f" ({estimate.note})"
+        notes = [estimate.note, phrases.rounding(step) if step else ""]
+        if any(notes):
+            shown += f" ({'; '.join(filter(None, notes))})"
         return Fact(estimate.label, shown)
 
     def _pvalue_in_full(self) -> str:
@@ -431,7 +440,10 @@ class Chi2Result(ResultPart):
 
 
 def _homogeneity_fact(test: Homogeneity) -> Fact:
-    numbers = f"{test.statistic:.4f} on {test.dof} dof, p {phrases.pvalue(test.pvalue)}"
+    statistic = phrases.statistic(test.statistic, test.step)
+    if test.step:
+        statistic += f" ({phrases.rounding(test.step)})"
+    numbers = f"{statistic} on {test.dof} dof, p {phrases.pvalue(test.pvalue)}"
     return Fact("Breslow–Day", f"{numbers} (do the strata's odds ratios differ?)")
 
 

@@ -10,7 +10,7 @@ ModelMeasure = Literal["odds_ratio", "rate_ratio", "risk_ratio", "difference"]
 
 INTERCEPT_NAME = "intercept"
 # Above this standard error, a ratio's interval is so lopsided that each end needs its own decimals.
-_WIDE_ERROR = 0.5
+_WIDE_ERROR = 1
 # A ratio is written as a power of e if its logarithm is beyond the first, or known to the second.
 _LARGEST_LOG_RATIO = 12
 _LEAST_ERROR_OF_RATIO = 1e-7
@@ -74,11 +74,13 @@ def as_ratio(coefficient: Coefficient) -> str:
     """
     if not is_plain_ratio(coefficient):
         return f"exp({as_difference(coefficient)})"
-    texts = []
-    for log in (coefficient.estimate, coefficient.low, coefficient.high):
-        # A ratio's error is its logarithm's, times the ratio.
-        size = math.exp(log if coefficient.se > _WIDE_ERROR else coefficient.estimate)
-        texts.append(to_its_accuracy(math.exp(log), size * min(coefficient.se, 1)))
+    ratio, low, high = map(math.exp, (coefficient.estimate, coefficient.low, coefficient.high))
+    # A ratio's error is its logarithm's, times the ratio. The low end keeps at least two digits.
+    shared_error = min(ratio * coefficient.se, low)
+    texts = [
+        to_its_accuracy(number, number if coefficient.se > _WIDE_ERROR else shared_error)
+        for number in (ratio, low, high)
+    ]
     return "{} ({} to {})".format(*texts)
 
 

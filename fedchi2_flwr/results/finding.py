@@ -121,6 +121,7 @@ class Finding:
     strata: tuple[Stratum, ...] = ()
     effects: tuple[Effect, ...] = ()
     homogeneity: Homogeneity | None = None
+    statistic_step: float | None = None
 
     @property
     def columns(self) -> list[str]:

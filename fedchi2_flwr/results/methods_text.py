@@ -30,15 +30,17 @@ def paragraph(run: RunRecord, findings: Sequence[Finding], analyses: Iterable[st
 def tests(run: RunRecord, findings: Sequence[Finding]) -> Iterator[str]:
     """Say what was tested, and with which test."""
     tested = _not_withheld(findings)
-    if not tested:
-        yield "No test was possible once small counts were withheld."
-        return
     test = run.words.test or run.words.title
     if run.epsilon and run.method != "paper":
         test = "a χ²-type statistic on the noisy counts, and a parametric bootstrap"
     if run.stratified_by:
         test += f", stratified by {joined(run.stratified_by)}"
-    yield f"We tested {_subject(findings)} with {test}."
+    subject = _subject(findings)
+    if not tested:
+        yield f"Once small counts were withheld, we could not test {subject} with {test}."
+        return
+    yield f"We tested {subject} with {test}."
+    yield from _rounding(run, tested)
     if any(finding.correction and finding.pvalue_method == "asymptotic" for finding in tested):
         yield "A continuity correction was applied to 2×2 tables."
 
@@ -76,6 +78,26 @@ def effects(run: RunRecord, findings: Sequence[Finding]) -> Iterator[str]:
         yield "Where a cell was zero, half a record was added to the cells of a ratio."
     if any(finding.homogeneity for finding in findings):
         yield "Homogeneity was tested by Breslow and Day's test with Tarone's correction."
+
+
+def _rounding(run: RunRecord, tested: Sequence[Finding]) -> Iterator[str]:
+    """Say which statistics the keepers rounded down. Of several steps, give the largest."""
+    # A paragraph has each sentence once, so each must say which test it is about.
+    subject = _subject(tested)
+    if run.stratified_by:
+        subject += f" within {joined(run.stratified_by)}"
+    homogeneity = [finding.homogeneity for finding in tested if finding.homogeneity]
+    steps_by_name = {
+        "statistic": [finding.statistic_step for finding in tested],
+        "Breslow–Day statistic": [test.step for test in homogeneity],
+    }
+    for name, all_steps in steps_by_name.items():
+        if steps := set(filter(None, all_steps)):
+            rounding = phrases.rounding(max(steps)) + (" or less" if len(steps) > 1 else "")
+            yield (
+                f"For {subject}, the {name} was {rounding} before it was opened, so its p-value "
+                "errs on the high side."
+            )
 
 
 def _not_withheld(findings: Sequence[Finding]) -> list[Finding]:

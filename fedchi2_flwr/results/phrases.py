@@ -1,6 +1,7 @@
 """How numbers are written, so that every kind of result writes them alike."""
 
 import math
+from fractions import Fraction
 
 from fedchi2_flwr.stats.effects import Effect
 
@@ -27,6 +28,21 @@ def pvalue_clause(value: float, at_floor: bool) -> str:
     if at_floor or value < _LEAST_PVALUE:
         return f"p {pvalue(value, at_floor)}"
     return f"p = {pvalue(value)}"
+
+
+def statistic(value: float, step: float | None) -> str:
+    """Write a statistic to four decimals, or to fewer if it is only known to a `step`.
+
+    >>> statistic(58.875, 1 / 8), statistic(58.875, None)
+    ('58.9', '58.8750')
+    """
+    decimals = min(max(math.ceil(-math.log10(step)), 0), 4) if step else 4
+    return f"{value:.{decimals}f}"
+
+
+def rounding(step: float) -> str:
+    """Say how the keepers rounded a statistic. Their steps are powers of two."""
+    return f"rounded down in steps of {Fraction(step)}"
 
 
 def percent(share: float) -> str:

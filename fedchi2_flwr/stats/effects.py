@@ -56,6 +56,8 @@ class Homogeneity:
     statistic: float
     pvalue: float
     dof: int
+    # If the keepers rounded the statistic down, the step to which they did.
+    step: float | None = None
 
 
 # An estimate, the two ends of its interval, and the confidence.

@@ -125,7 +125,8 @@ def test_a_small_crude_count_opens_nothing_that_the_plain_test_withholds(sites, 
     assert plain.marginals[0].totals == (72, None, None)
     for result in others:
         assert math.isnan(result.pvalue)
-        assert (result.n, result.marginals) == (0, ())
+        assert result.n == 0
+        assert not any(marginal.levels or marginal.totals for marginal in result.marginals)
         assert "small-pooled-count" in codes(result)
     # Each verdict is one byte, and a number would take 16.
     (opened,) = seen[-1].openings

@@ -32,6 +32,11 @@ CORRECTIONS = {
     "its interval and for the Breslow–Day test": (
         "its interval and for the Breslow–Day test, with a rough score of how sparse the strata are"
     ),
+    # In a study's methods, this read as if it were about the test before it.
+    "No test was possible once small counts were withheld.": (
+        "Once small counts were withheld, we could not test sex against cough with "
+        "Pearson's χ² test of independence."
+    ),
     # A result in Python named an option of the command line.
     "See --verbose.": "See to_text(verbose=True).",
     "name it with --missing": "name it with `missing=...`",
