@@ -23,7 +23,7 @@ from fedchi2_flwr.callers import Caller
 from fedchi2_flwr.engine.finishing import finished, open_ledger
 from fedchi2_flwr.engine.session import Progress, Reporter
 from fedchi2_flwr.engine.study import Study, study_from
-from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.errors import InputError, RefusalError
 from fedchi2_flwr.results.files import check_writable, write_page, write_result
 from fedchi2_flwr.results.kinds import AnyResult
 from fedchi2_flwr.results.ledger import NOT_RECORDED
@@ -173,7 +173,17 @@ def _run_federated(
         raise InputError("with --federation each site names and reads its own file; pass none here")
     open_ledger(study)
     with _progress() as report:
-        return finished(ask(folder, study.without_ledger(), report), study)
+        try:
+            return finished(ask(folder, study.without_ledger(), report), study)
+        except RefusalError as error:
+            in_file = len(given.from_file.get("analyses", ()))
+            if len(study.analyses) >= in_file or "approv" not in str(error):
+                raise
+            raise RefusalError(
+                f"{str(error).removesuffix('.')}. This command asks for {len(study.analyses)} of "
+                f"the file's {in_file} analyses, which is a study of its own. If the sites "
+                "approved the whole file, use `fedchi2 run`"
+            ) from None
 
 
 def _run_deployed(

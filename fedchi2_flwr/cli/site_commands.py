@@ -1,5 +1,8 @@
 """`fedchi2 site`: everything that a site's operator does in a federation."""
 
+import ast
+import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +19,7 @@ from fedchi2_flwr.federation import approval_screen
 from fedchi2_flwr.federation.approvals import Approval
 from fedchi2_flwr.federation.member import Member
 from fedchi2_flwr.federation.repair import repair as repair_files
-from fedchi2_flwr.federation.site_folder import DEFAULT_MIN_CELL, POLICY, Site
+from fedchi2_flwr.federation.site_folder import DEFAULT_MIN_CELL, POLICY, SETTINGS, Site
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.notices import worded
 from fedchi2_flwr.site import counting
@@ -28,6 +31,10 @@ from fedchi2_flwr.text import listing
 
 APPROVAL_DAYS = 90
 _MOST_DAYS = 3650
+# Advice to dismiss a data issue, with its column if it has one, quoted as Python does.
+_CONFIRM = re.compile(
+    r"""(?:pass )?--confirm ([a-z-]+)(?::('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"))?"""
+)
 
 app = typer.Typer(no_args_is_help=True, help="Set up and run a site in a federation.")
 StudyArgument = Annotated[str, typer.Argument(help="A study file, or an id from `site studies`.")]
@@ -79,7 +86,8 @@ def approve(
         verdict = f"For the study as it stands, an approval cannot override {folder / POLICY}"
         raise InputError(f"{error}. {verdict}") from None
     say(f"Study {terms.id}, at {site.name}")
-    sections.append(approval_screen.ScreenSection("This site's file", [_about_file(site, terms)]))
+    about_file = _for_a_site(_about_file(site, terms), folder / SETTINGS)
+    sections.append(approval_screen.ScreenSection("This site's file", about_file))
     for heading, sentences in sections:
         say("", heading)
         for sentence in sentences:
@@ -192,6 +200,21 @@ def _terms_in_file(site: Site, path: str, analyst: str | None) -> StudyTerms:
     if len(candidates) != 1:
         raise InputError(f"say who asks, with --analyst and one of {listing(roster.analysts)}")
     return candidates[0]
+
+
+def _for_a_site(text: str, settings: Path) -> list[str]:
+    """Reword advice on options for reading a file, since a site keeps those in its `settings`."""
+
+    def as_setting(option: re.Match[str]) -> str:
+        issue, column = option.groups()
+        entry = f"{issue}:{ast.literal_eval(column)}" if column else issue
+        return f"put confirm = [{json.dumps(entry, ensure_ascii=False)}] in {settings}"
+
+    sentences = [_CONFIRM.sub(as_setting, text)]
+    named = set(re.findall(r"--([a-z-]+)", sentences[0]))
+    if keys := named & {name.replace("_", "-") for name in declared(Reading)}:
+        sentences.append(f"A site sets {listing(sorted(keys))} in {settings}, not by an option.")
+    return sentences
 
 
 def _about_file(site: Site, terms: StudyTerms) -> str:

@@ -132,10 +132,18 @@ def study_from(given: RawSettings) -> Study:
         settings["min_cell"] = usual or None
     common = build(StudyWideSettings, settings)
     keywords = {name: settings[name] for name in given.keywords.keys() - {"analyses"}}
-    analyses = tuple(_analysis(settings, entry, keywords, common) for entry in entries)
+    analyses: list[Analysis] = []
+    for number, entry in enumerate(entries, start=1):
+        try:
+            analyses.append(_analysis(settings, entry, keywords, common))
+        except InputError as error:
+            if len(entries) == 1:
+                raise
+            family = f"{keywords['analysis']!r} " if "analysis" in keywords else ""
+            raise InputError(f"{error} (in {family}analysis {number} of {len(entries)})") from None
     if keywords.get("ledger"):
         _refuse_unsuited_to_a_ledger(analyses)
-    return Study(analyses, common)
+    return Study(tuple(analyses), common)
 
 
 def _refuse_unsuited_to_a_ledger(analyses: Iterable[Analysis]) -> None:
@@ -216,7 +224,11 @@ def _refuse_stray_settings(
         is_set = value not in (declaration.default, "")
         is_meant = name in explicit or (name in _SWITCHES and kind.relates_columns)
         if is_set and is_meant and declaration.setting.stray == "refused":
-            raise InputError(f"{name} does not apply to analysis {kind.name!r}")
+            rule = f"{name} does not apply to analysis {kind.name!r}"
+            if kind.switch:
+                # The user never wrote that name, but chose the analysis by this setting.
+                rule += f", which {kind.switch} asks for; leave out one of the two"
+            raise InputError(rule)
 
 
 def _kind(settings: Mapping[str, Any]) -> type[Analysis]:

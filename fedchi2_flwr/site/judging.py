@@ -47,6 +47,9 @@ from fedchi2_flwr.wire.messages import Conditions
 # Floating-point error must not tip a comparison: three budgets of 0.1 add up to more than 0.3.
 _ROUNDING = 1e-9
 
+# An analyst who is used to one pooled file looks for the site in a column of such a name.
+_WORDS_FOR_A_SITE = frozenset({"site", "centre", "center", "clinic", "hospital"})
+
 
 def judge(policy: Policy, offer: Offer, plan: Plan) -> None:
     """Refuse a study unless the policy allows all of it.
@@ -312,7 +315,10 @@ def _judge_variable(policy: Policy, variable: Variable) -> None:
     """Judge one definition. A derived variable's columns are among the question's definitions."""
     name = variable.name
     if variable.formula is None and not policy.allows_column(name):
-        raise refusal(f"does not allow column {name!r}")
+        rule = f"does not allow column {name!r}"
+        if name.casefold() in _WORDS_FOR_A_SITE:
+            rule += "; the site needs no column: to adjust for it, set stratify-by-site instead"
+        raise refusal(rule)
     if policy.pinned(name):
         if not pins.is_as_pinned(policy, variable):
             raise pins.PinError(f"allows only its own definition of column {name!r}", variable)

@@ -8,6 +8,9 @@ import pytest
 import tomli_w
 from scipy import stats
 
+from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.errors import InputError, RefusalError
+from fedchi2_flwr.study.raw_settings import RawSettings
 from tests.support.measured_patients import ARMS, BMI, BMI_FORMULA, FILES, PATIENTS
 from tests.support.protocols import RESULT, Federated, Stock, only_on
 
@@ -196,3 +199,47 @@ def test_codes_that_all_have_labels_get_no_quartiles(cli):
     numbers = cli("check", "site.sav").stdout.partition("Numbers:")[2]
     assert "age" in numbers.split()
     assert "stage" not in numbers.split()
+
+
+@in_a_federation
+def test_the_screen_says_where_a_site_confirms_an_issue_and_that_works(deploy, cli):
+    zeros = PATIENTS.assign(age=0).to_csv(index=False)
+    sites = deploy([zeros, *FILES[1:]], APPROVING)
+    study = study_of(TABLE_1 | {"columns": ["age"], "numeric": ["age"]})
+    Path("study.toml").write_text(tomli_w.dumps(study), "utf-8")
+    line = 'confirm = ["missing-codes:age"]'
+    assert f"if not, put {line} in" in words(approve(cli, sites).stdout)
+    settings = sites.folder / "Site0" / "site.toml"
+    settings.write_text(f"{line}\n{settings.read_text()}")
+    screen = words(approve(cli, sites).stdout)
+    assert "and fits" in screen
+    assert "is 0" not in screen
+
+
+@in_a_federation
+def test_a_model_on_a_column_for_the_site_is_pointed_to_stratify_by_site(deploy):
+    sites = deploy(FILES, APPROVING)
+    model = {"analysis": "regression", "y": "sex", "columns": ["arm"]}
+    by_column = study_of(model | {"columns": ["arm", "site"]}, site=["a", "b"])
+    assert "set stratify-by-site instead" in sites.outcome(**by_column)
+    assert sites.outcome(**study_of(model | {"stratify_by_site": True})) == RESULT
+
+
+def test_settings_that_exclude_each_other_are_named_with_their_analysis():
+    trend = {"x": "stage", "y": "arm", "trend": True}
+    with pytest.raises(InputError, match=r"stratify_by_site asks for.*\(in analysis 2 of 2\)"):
+        study_from(RawSettings(None, study_of(TABLE_1, trend | {"stratify_by_site": True})))
+    assert study_from(RawSettings(None, study_of(TABLE_1, trend)))
+
+
+def test_a_command_that_runs_part_of_an_approved_file_points_to_run(cli, monkeypatch):
+    def ask(*_):
+        raise RefusalError("Site0 refused: study 0123 waits for the site's approval")
+
+    monkeypatch.setattr("fedchi2_flwr.flower.link.analyst.ask", ask)
+    Path("study.toml").write_text(tomli_w.dumps(study_of(TABLE_1, {"x": "stage", "y": "arm"})))
+    options = "--study", "study.toml", "--federation", "analyst"
+    said = words(cli("table1", *options).stderr)
+    assert "1 of the file's 2 analyses" in said
+    assert "use `fedchi2 run`" in said
+    assert words(cli("run", *options).stderr).endswith("waits for the site's approval")
