@@ -1,10 +1,12 @@
-"""A model on real Flower processes: under `flwr run`, and on a federation."""
+"""Adjusted answers on real Flower processes: under `flwr run`, and on a federation."""
 
+import json
 import tomllib
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from statsmodels.stats.contingency_tables import StratifiedTable
 
 from fedchi2_flwr import result_from_json
 from fedchi2_flwr.journal import Journal
@@ -17,19 +19,32 @@ from tests.support.commands import fedchi2
 pytestmark = [pytest.mark.flower, pytest.mark.slow]
 
 
-def test_flwr_run_fits_the_bundled_config(tmp_path):
-    output = tmp_path / "result.json"
-    config = tomllib.loads((ROOT / "configs" / "regression.toml").read_text())
-    pairs = " ".join(f'{key}="{value}"' for key, value in (config | {"output": output}).items())
-    with flower_tools.simulation() as flower:
-        log = flower.run(ROOT, 3, pairs)
-    assert output.exists(), log
-
+def adults():
     records = demo_data.records(["income", "sex", "race"])
     cells = pd.DataFrame({own.name: [own.values[c] for c in own.codes] for own in records.columns})
-    adults = cells.loc[cells.index.repeat(records.weights)].reset_index(drop=True)
+    return cells.loc[cells.index.repeat(records.weights)].reset_index(drop=True)
+
+
+def flwr_run(config, output):
+    pairs = " ".join(f"{key}={json.dumps(value)}" for key, value in config.items())
+    with flower_tools.simulation() as flower:
+        log = flower.run(ROOT, 3, f'{pairs} output="{output}"')
+    assert output.exists(), log
+    return result_from_json(output.read_text())
+
+
+def test_flwr_run_fits_the_bundled_config(tmp_path):
+    config = tomllib.loads((ROOT / "configs" / "regression.toml").read_text())
+    result = flwr_run(config, tmp_path / "result.json")
     formula = "I(1 * (income == '>50K')) ~ sex + C(race, Treatment('White'))"
-    assert_agrees(result_from_json(output.read_text()), pooled_fit(adults, formula))
+    assert_agrees(result, pooled_fit(adults(), formula))
+
+
+def test_flwr_run_tests_within_strata_under_min_cell(tmp_path):
+    config = {"x": "sex", "y": "income", "strata": "race", "min-cell": 5}
+    result = flwr_run(config, tmp_path / "result.json")
+    strata = [pd.crosstab(own.sex, own.income).to_numpy() for _, own in adults().groupby("race")]
+    assert result.odds_ratio == pytest.approx(StratifiedTable(strata).oddsratio_pooled, rel=4e-3)
 
 
 def test_one_approval_under_the_default_policy_gives_the_adjusted_odds_ratio(public_data):
