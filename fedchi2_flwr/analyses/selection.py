@@ -19,7 +19,7 @@ from fedchi2_flwr.study.question import Table
 from fedchi2_flwr.study.settings import Section, Setting
 
 _DEFAULT_K = 10
-# Statistics without the keepers' noise are equal if they differ by no more than this.
+# Statistics without the keepers' rounding are equal if they differ by no more than this.
 _ROUNDING = 1e-9
 
 

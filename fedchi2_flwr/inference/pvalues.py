@@ -184,7 +184,7 @@ class Measurement:
         return missed > max(asymptotic, level) / 2
 
     def without_noise(self) -> "Measurement":
-        """Return the measurement without the keepers' noise, where that can be told apart."""
+        """Return the measurement without the keepers' rounding, where that can be told apart."""
         return self
 
     def corrected(self) -> float | None:

@@ -128,7 +128,7 @@ class Pearson(TwoWay):
         (0.05, True)
         """
         rows, columns = self.filled
-        # The least that the statistic can be without the keepers' noise.
+        # The least that the statistic can be without the keepers' rounding.
         least = self.statistic - self.tolerance
         if self.dof != 1:
             return TailBound(tables.tail_bound(rows, columns, least), is_exact=False)

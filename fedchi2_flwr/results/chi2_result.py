@@ -67,7 +67,7 @@ class Chi2Result(ResultPart):
         The value that the p-value refers to, and the degrees of freedom of its asymptotic null.
         They differ from `statistic` and `dof` for a sketch.
     resolution
-        For a sealed statistic, the most that the keepers' noise or rounding can have moved it.
+        For a sealed statistic, the most that the keepers' rounding can have moved it.
     statistic_step
         If `min_cell` had the statistic rounded down, the step. The p-value then errs on the high
         side.

@@ -69,7 +69,7 @@ def with_one_cell_of(count, low, high):
     )
 
 
-@pytest.mark.parametrize("values", [(0, 1), (1, 2), (-1, 1), (2.5, 100), (-0.0, 1e-9)], ids=str)
+@pytest.mark.parametrize("values", [(0, 1), (1, 2), (-1, 1), (0.6, 1.0), (-0.0, 1e-9)], ids=str)
 @pytest.mark.parametrize("family", ["logistic", "linear"])
 def test_a_number_with_two_values_is_checked_as_two_levels(values, family):
     def model(count):
@@ -121,6 +121,22 @@ def test_counts_of_0_and_1_are_told_apart_so_that_a_few_of_2_are_no_obstacle():
     result = regress(dealt(frame), y="y", columns=["x"], family="poisson", min_cell=5)
     ratio = (44 / 102) / (60 / 110)
     assert result.coefficients[1].estimate == pytest.approx(np.log(ratio), abs=0.002)
+
+
+@pytest.mark.parametrize("dose", [55, 65])
+def test_doses_that_agree_modulo_one_prime_are_still_told_apart(dose):
+    doses = np.repeat([0, dose, 150, 0, dose, 150], [30, 30, 3, 40, 40, 40])
+    frame = pd.DataFrame({"x": doses, "y": np.repeat([1, 0], [63, 120])})
+    assert regress(dealt(frame), y="y", numeric=["x"], min_cell=5).events == 63
+
+
+@pytest.mark.parametrize("odd", [4, 2, -0.3])
+def test_one_odd_score_is_found_though_it_agrees_modulo_one_prime(odd):
+    frame = patients()
+    frame["score"] = np.where(frame.sex, 15.0, frame.index % 13 + 3)
+    frame.loc[frame.index[frame.sex == 1][0], "score"] = odd
+    with pytest.raises(InputError, match="one value in all but a few"):
+        regress(dealt(frame), y="score", columns=["sex"], family="linear", min_cell=5)
 
 
 def test_a_number_with_many_values_may_have_each_of_them_once():

@@ -5,8 +5,8 @@ Theory of operation
 Each term is crossed with the outcome, and no cell may be small. So is the outcome alone.
 
 A number can be levels in disguise. No site knows the pooled column's values, so each sorts its
-records by their number's remainder, modulo each of two primes. For a fraction, that is the
-remainder of its bits. The remainders serve as the number's levels, and its tables have two rules:
+records by the remainder of their number in thousandths, or of its bits if it has more decimals,
+modulo each of two primes. The remainders serve as its levels, and its tables have two rules:
 
 - If no more than two remainders occur, the number has two values, and no cell may be small.
 - If k or more records of a level or an outcome share one value, the others may not be a few. The
@@ -14,7 +14,8 @@ remainder of its bits. The remainders serve as the number's levels, and its tabl
 
 In a table of several numbers, the second rule applies to each one if the others have two values.
 Which rule applies is decided under seal too. Two values have the same remainders for both primes in
-one case of 143, and never if they are whole numbers that differ by less than 143.
+one case of 143. That never befalls those of up to three decimals that differ by less than 143 in
+their last place.
 
 A numeric outcome also has the two classes "any" and "not 0", so that a level has enough records,
 and enough events.
@@ -134,9 +135,7 @@ class CountedTables:
         values = own.records.values[place]
         if place not in self.numeric:
             return np.asarray(values, np.int64)
-        # The bits of small whole numbers, such as 0 and 1, can have the same remainder.
-        of_bits = values.view(np.uint64) % np.uint64(prime)
-        return np.where(values % 1 == 0, values % prime, of_bits).astype(np.int64)
+        return _remainders(values, prime)
 
     def _cells(self, own: SiteDesign, crossing: _Crossing) -> Reals:
         _, height, width = self._shape(crossing)
@@ -179,6 +178,7 @@ class CountChecks:
         self._totals = totals
         self._tables = tables
         self._most_sites = most_sites
+        self._most_count = tables.min_cell * most_sites * max(_PRIMES)
         self._variety = _variety(totals["remainders"], most_sites) if tables.numeric else None
         model = tables.design.model
         self._of_outcome = self._check((), [])
@@ -217,28 +217,53 @@ class CountChecks:
             numbers = self._tables.numbers_in(crossing)
             margins.append(self._waived_by(numbers, margin))
             if numbers:
-                margins += self._margins_beside_a_value(crossing, counts)
-        most_count = k * self._most_sites * max(_PRIMES)
-        most = most_count**2 + 3 * k * k * _MOST_VARIETY
+                margins += self._margins_beside_a_value(crossing)
+        most = max(_PRIMES) * (self._most_count**2 + k * k) + 3 * k * k * _MOST_VARIETY
         return self._stage.check(concatenate(margins), -0.5, most, tolerance=0.5, only_if=only_if)
 
-    def _margins_beside_a_value(self, crossing: _Crossing, counts: Sealed) -> Iterator[Sealed]:
+    def _margins_beside_a_value(self, crossing: _Crossing) -> Iterator[Sealed]:
         """Yield numbers that are negative where k records share a value, and just a few do not."""
         k = self._tables.min_cell
-        # The last version of a table within sites is made of complements already.
-        table = counts.reshape(*self._tables.full_shape(crossing))[:2]
+        table = self._table(crossing)
         is_shared = routines.at_least(table, k - 0.5, k * self._most_sites, 0.25)
         numbers = self._tables.numbers_in(crossing)
         for number, axis in zip(numbers, self._tables.number_axes(crossing), strict=True):
             others = _with_another_value(table, axis)
-            margin = others * (others - k) + k * k * (1 - is_shared)
+            margin = others * (others - k)
+            if len(numbers) == 1:
+                margin = margin * self._usual_by_other_prime(crossing, axis)
+            margin = margin + max(_PRIMES) * k * k * (1 - is_shared)
             yield self._waived_by([own for own in numbers if own != number], margin.reshape(-1))
+
+    def _usual_by_other_prime(self, crossing: _Crossing, axis: int) -> Sealed:
+        """Count the other prime's remainders from which fewer than k of a class's records differ.
+
+        If there is none, the values vary enough, and only seem alike modulo this prime.
+        """
+        (other,) = set(_PRIMES) - {crossing.prime}
+        others = _with_another_value(self._table(crossing._replace(prime=other)), axis)
+        are_many = routines.at_least(others, self._tables.min_cell - 0.5, self._most_count, 0.25)
+        return (1 - are_many).rearranged(lambda own: own.sum(axis=axis, keepdims=True))
+
+    def _table(self, crossing: _Crossing) -> Sealed:
+        # The last version of a table within sites is made of complements already.
+        return self._totals[crossing.name].reshape(*self._tables.full_shape(crossing))[:2]
 
     def _waived_by(self, numbers: list[int], margin: Sealed) -> Sealed:
         """Lift a margin above 0 if any of these numeric variables has more than two values."""
         if not (numbers and self._variety):
             return margin
         return margin + self._tables.min_cell**2 * self._variety[numbers].sum()
+
+
+def _remainders(values: Reals, prime: int) -> Counts:
+    """Return each value's remainder. Bits alone would not part near neighbours, such as 0 and 1."""
+    whole, fraction = np.divmod(values, 1)
+    thousandths = np.rint(1000 * fraction)
+    is_short = np.abs(fraction - thousandths / 1000) <= 1e-15 * np.abs(values)
+    of_decimals = (1000 * (whole % prime) + thousandths) % prime
+    of_bits = values.view(np.uint64) % np.uint64(prime)
+    return np.where(is_short, of_decimals, of_bits).astype(np.int64)
 
 
 def _with_another_value(table: Sealed, axis: int) -> Sealed:

@@ -317,7 +317,7 @@ class _Deal:
     """A site's records, shuffled and then dealt round the lots like cards.
 
     The records of each of its rarest levels come one after another, so that they land in different
-    lots. The shuffle follows from the site's lasting secret, so a repeat gets the same verdicts.
+    lots. The shuffle follows from the site's lasting secret, so the same rows are dealt alike.
     """
 
     def __init__(self, own: SiteDesign, lots: int) -> None:
