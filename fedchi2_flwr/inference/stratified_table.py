@@ -203,7 +203,7 @@ def _marginals_that_vary(rows: Counts, columns: Counts) -> tuple[Counts, Counts]
 
 
 def _nearest_attainable(statistic: float, expected: float, variance: float) -> float:
-    """Remove the keepers' rounding from a 2×2 statistic, (v - E)² / V, where v is a whole number."""
+    """Undo the keepers' rounding of a 2×2 statistic, (v - E)² / V, where v is a whole number."""
     deviation = math.sqrt(statistic * variance)
     first_cells = (round(expected - deviation), round(expected + deviation))
     attainable = [(cell - expected) ** 2 / variance for cell in first_cells]

@@ -216,7 +216,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         if len(programs) > limits.MAX_PROGRAMS or size > limits.MAX_MESSAGE_BYTES // 2:
             raise InputError(
                 "the study is too much work for the keepers; split it, use fewer columns or levels "
-                "in its models, or a lower min_cell"
+                "in its models and strata, or a lower min_cell"
             )
 
     def _check_protections(self) -> None:

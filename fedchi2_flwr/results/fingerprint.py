@@ -44,7 +44,7 @@ class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True):
         Whether the question names columns. All arrays ask the same question.
     statistic, is_exact
         A range that holds the uncorrected statistic, and whether it is only as wide as rounding
-        and the keepers' noise.
+        here and by the keepers.
     """
 
     question: str
