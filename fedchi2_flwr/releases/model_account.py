@@ -31,7 +31,8 @@ _EXTREME_VALUES = Leak(
 _VALUES_TAKEN_FOR_ONE = Leak(
     "two numbers that are taken for one",
     "A model's check on a number's values takes one pair in 143 for a single value, such as 15 and "
-    "158. If a level has only such a pair, the few records with the rarer value can show.",
+    "158. A formula, such as a multiple of 143, can make it do so for every pair. The few records "
+    "with a rarer value can then show.",
 )
 _AIMED_FORMULAS = Leak(
     "a formula in a model",

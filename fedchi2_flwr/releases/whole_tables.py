@@ -51,8 +51,8 @@ _BEFORE_STRATA_SUMS = Template(
 )
 _BEFORE_HOMOGENEITY = Template(
     "told-before-homogeneity",
-    "for a 2×2 table that gets a Breslow–Day test, the rest of the stratified test's answer too, "
-    "its statistic and common odds ratio included, but not the Breslow–Day statistic",
+    "for a 2×2 table that gets an odds ratio, all of the stratified test's answer but its "
+    "Breslow–Day statistic, and so a range for the counts of single sites if they are few",
 )
 _BEFORE_COMPARISON = Template(
     "told-of-comparison",

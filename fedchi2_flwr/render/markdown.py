@@ -11,7 +11,7 @@ _MARKUP = re.compile(
       [\\`*_\[\]|>&~$@]     # emphasis, links, cell borders, entities, formulas and mentions
     | <(?![ 0-9])           # a tag, but not "<0.001" or "< 55"
     | :(?=//) | (?<=www)\.  # addresses, which some viewers turn into links
-    | ^[#+-]                # a heading or a list
+    | ^[#+-] | \#$          # a heading or a list, and the end of a heading
     """,
     re.VERBOSE,
 )

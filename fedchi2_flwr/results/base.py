@@ -86,6 +86,8 @@ class Result(RunRecord):
         facts = run_text.run_facts(self, verbose=False)
         about = [f"{fact.label}: {fact.value}" for fact in facts]
         notes = run_text.without_quiet(self.notes, self)
+        if self.summary:
+            notes = [*notes, f"Disclosure: {self.summary}"]
         blocks.append(markdown.markdown_list("About this run", [*about, *notes]))
         return "\n".join(filter(None, blocks))
 

@@ -160,7 +160,14 @@ class BatchResult(ResultPart):
 
     @override
     def appended_columns(self) -> list[SheetRow]:
-        return [effects_in_one_row(test.effects) | self._strata_column() for test in self.tests]
+        rows = [effects_in_one_row(test.effects) | self._strata_column() for test in self.tests]
+        is_rounded = any(notice.code == "rounded-totals" for notice in self.notices)
+        for row, test in zip(rows, self.tests, strict=True):
+            if test.statistic_step:
+                row["statistic_step"] = test.statistic_step
+            if is_rounded:
+                row["n_is_rounded"] = True
+        return rows
 
     def _ranked(self) -> list[Finding]:
         """Return the tests with the most interesting first."""

@@ -274,7 +274,20 @@ class Chi2Result(ResultPart):
 
     @override
     def appended_in_study(self) -> list[SheetRow]:
-        return [effects_in_one_row(self.effects) | self._strata_column()]
+        return [effects_in_one_row(self.effects) | self._strata_column() | self._rounding_columns()]
+
+    @override
+    def appended_columns(self) -> list[SheetRow]:
+        return [row | self._rounding_columns() for row in super().appended_columns()]
+
+    def _rounding_columns(self) -> SheetRow:
+        """Return a column for each number that `min_cell` had rounded down."""
+        columns: SheetRow = {
+            "statistic_step": self.statistic_step,
+            "homogeneity_step": self.homogeneity.step if self.homogeneity else None,
+            "n_is_rounded": bool(self._bound_on_n),
+        }
+        return {name: value for name, value in columns.items() if value}
 
     @property
     def _columns(self) -> list[str]:

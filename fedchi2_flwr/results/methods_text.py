@@ -95,8 +95,8 @@ def _rounding(run: RunRecord, tested: Sequence[Finding]) -> Iterator[str]:
         if steps := set(filter(None, all_steps)):
             rounding = phrases.rounding(max(steps)) + (" or less" if len(steps) > 1 else "")
             yield (
-                f"For {subject}, the {name} was {rounding} before it was opened, so its p-value "
-                "errs on the high side."
+                f"For {subject}, the {name} was {rounding} before it was opened, which can only "
+                "raise its p-value."
             )
 
 

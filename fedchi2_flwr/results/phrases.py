@@ -34,10 +34,13 @@ def statistic(value: float, step: float | None) -> str:
     """Write a statistic to four decimals, or to fewer if it is only known to a `step`.
 
     >>> statistic(58.875, 1 / 8), statistic(58.875, None)
-    ('58.9', '58.8750')
+    ('58.8', '58.8750')
     """
-    decimals = min(max(math.ceil(-math.log10(step)), 0), 4) if step else 4
-    return f"{value:.{decimals}f}"
+    if not step:
+        return f"{value:.4f}"
+    decimals = min(max(math.ceil(-math.log10(step)), 0), 4)
+    # It is shown as rounded down, so it must not lie above the exact statistic.
+    return f"{math.floor(value * 10**decimals) / 10**decimals:.{decimals}f}"
 
 
 def rounding(step: float) -> str:

@@ -10,7 +10,7 @@ from typing_extensions import override
 
 from fedchi2_flwr.render import charts
 from fedchi2_flwr.render.document import Chapter, Fact, Figure, Room, TableRow, TextTable
-from fedchi2_flwr.render.markdown import markdown_table
+from fedchi2_flwr.render.markdown import markdown_list, markdown_table
 from fedchi2_flwr.render.spreadsheet import SheetRow
 from fedchi2_flwr.results import coefficients, phrases, run_text
 from fedchi2_flwr.results.base import ResultPart
@@ -152,13 +152,16 @@ class RegressionResult(ResultPart):
 
     @override
     def to_markdown(self) -> str:
-        """Return the table with its caption and notes, ready for a manuscript."""
+        """Return the table with its caption and notes, and then any warnings."""
         table = run_text.standing_alone(self._table(), self)
         notes = [f"{self.heading}."]
         if self.n is not None:
             events = "" if self.events is None else f", with {self.events:,} events"
             notes.append(f"N = {self.n:,}{events}.")
-        return markdown_table(replace(table, notes=[*notes, *table.notes]))
+        blocks = [markdown_table(replace(table, notes=[*notes, *table.notes]))]
+        warnings = run_text.without_quiet(self.warnings, self)
+        blocks.append(markdown_list("Warnings", [*warnings, *self.notes]))
+        return "\n".join(filter(None, blocks))
 
     @override
     def chapter(self, room: Room) -> Chapter:

@@ -69,7 +69,9 @@ def with_one_cell_of(count, low, high):
     )
 
 
-@pytest.mark.parametrize("values", [(0, 1), (1, 2), (-1, 1), (0.6, 1.0), (-0.0, 1e-9)], ids=str)
+@pytest.mark.parametrize(
+    "values", [(0, 1), (1, 2), (-1, 1), (0.6, 1.0), (-0.07, 0.99), (-0.0, 1e-9)], ids=str
+)
 @pytest.mark.parametrize("family", ["logistic", "linear"])
 def test_a_number_with_two_values_is_checked_as_two_levels(values, family):
     def model(count):

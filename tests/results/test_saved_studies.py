@@ -56,6 +56,21 @@ def test_csv_keeps_effects_and_strata_without_moving_a_column():
     assert list(study().to_frame().columns) == list(crude)
 
 
+def test_csv_and_markdown_say_what_was_rounded_and_disclosed():
+    sites = [SITE, SITE, SITE, SITE.head(1)]
+    result = run_study(sites, x="arm", y="died", stratify_by_site=True, min_cell=5)
+    (row,) = csv.DictReader(result.to_csv().lstrip("\ufeff").splitlines())
+    assert row["n_is_rounded"].lower() == "true"
+    assert float(row["statistic"]) % float(row["statistic_step"]) == 0
+    assert "Disclosure: The server learned" in result.to_markdown()
+
+
+def test_a_model_in_markdown_keeps_its_warnings():
+    site = SITE.assign(ward=["x", "y", "?"] * 28)
+    result = run_study([site] * 3, analysis="regression", y="died", columns=["ward"])
+    assert "'?'" in result.to_markdown().partition("**Warnings**")[2]
+
+
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_stored_result_is_written_as_the_name_asks(name, cli):
     result = sample(name)

@@ -33,7 +33,7 @@ def test_a_withheld_comparison_names_its_column_and_its_advice_works():
 
     widened = result_from_json(run_study(sites, **study).to_json())
     rounded = math.floor(stats.chi2_contingency(table).statistic * 8) / 8
-    assert f" {rounded:.1f} (rounded down in steps of 1/8)" in str(widened)
+    assert f" {rounded * 10 // 1 / 10:.1f} (rounded down in steps of 1/8)" in str(widened)
     assert "For ill, the statistic was rounded down in steps of 1/8" in widened.to_html()
 
 

@@ -258,10 +258,10 @@ class CountChecks:
 
 def _remainders(values: Reals, prime: int) -> Counts:
     """Return each value's remainder. Bits alone would not part near neighbours, such as 0 and 1."""
-    whole, fraction = np.divmod(values, 1)
+    whole, fraction = np.divmod(np.abs(values), 1)
     thousandths = np.rint(1000 * fraction)
     is_short = np.abs(fraction - thousandths / 1000) <= 1e-15 * np.abs(values)
-    of_decimals = (1000 * (whole % prime) + thousandths) % prime
+    of_decimals = np.sign(values) * (1000 * (whole % prime) + thousandths) % prime
     of_bits = values.view(np.uint64) % np.uint64(prime)
     return np.where(is_short, of_decimals, of_bits).astype(np.int64)
 
