@@ -165,6 +165,8 @@ class BatchResult(ResultPart):
         for row, test in zip(rows, self.tests, strict=True):
             if test.statistic_step:
                 row["statistic_step"] = test.statistic_step
+            if test.homogeneity and test.homogeneity.step:
+                row["homogeneity_step"] = test.homogeneity.step
             if is_rounded:
                 row["n_is_rounded"] = True
         return rows

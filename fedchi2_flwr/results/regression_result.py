@@ -10,7 +10,6 @@ from typing_extensions import override
 
 from fedchi2_flwr.render import charts
 from fedchi2_flwr.render.document import Chapter, Fact, Figure, Room, TableRow, TextTable
-from fedchi2_flwr.render.markdown import markdown_list, markdown_table
 from fedchi2_flwr.render.spreadsheet import SheetRow
 from fedchi2_flwr.results import coefficients, phrases, run_text
 from fedchi2_flwr.results.base import ResultPart
@@ -158,10 +157,8 @@ class RegressionResult(ResultPart):
         if self.n is not None:
             events = "" if self.events is None else f", with {self.events:,} events"
             notes.append(f"N = {self.n:,}{events}.")
-        blocks = [markdown_table(replace(table, notes=[*notes, *table.notes]))]
-        warnings = run_text.without_quiet(self.warnings, self)
-        blocks.append(markdown_list("Warnings", [*warnings, *self.notes]))
-        return "\n".join(filter(None, blocks))
+        table = replace(table, notes=[*notes, *table.notes])
+        return run_text.markdown_with_warnings(table, self)
 
     @override
     def chapter(self, room: Room) -> Chapter:

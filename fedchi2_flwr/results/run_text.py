@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fedchi2_flwr import small_counts
 from fedchi2_flwr.render.document import Fact, TextTable
+from fedchi2_flwr.render.markdown import markdown_list, markdown_table
 from fedchi2_flwr.results.definitions import derivation_sentences
 from fedchi2_flwr.results.finding import Finding
 from fedchi2_flwr.results.run_record import RunRecord
@@ -40,6 +41,12 @@ def standing_alone(table: TextTable, run: RunRecord) -> TextTable:
     altering = [each for each in run.definitions if each.outside in ("clip", "missing")]
     scope += [definition.range_in_full for definition in altering]
     return replace(table, notes=[*scope, *table.notes])
+
+
+def markdown_with_warnings(table: TextTable, run: RunRecord) -> str:
+    """Return a table that is saved by itself, followed by any warnings of its run."""
+    warnings = markdown_list("Warnings", without_quiet(run.warnings, run))
+    return "\n".join(filter(None, [markdown_table(table), warnings]))
 
 
 def run_facts(run: RunRecord, verbose: bool) -> Iterator[Fact]:

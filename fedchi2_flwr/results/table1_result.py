@@ -9,7 +9,6 @@ from typing_extensions import override
 
 from fedchi2_flwr.render import spreadsheet
 from fedchi2_flwr.render.document import Chapter, Fact, Room, TableRow, TextTable
-from fedchi2_flwr.render.markdown import markdown_table
 from fedchi2_flwr.render.spreadsheet import SheetRow
 from fedchi2_flwr.results import methods_text, phrases, run_text
 from fedchi2_flwr.results.base import ResultPart
@@ -73,8 +72,8 @@ class Table1Result(ResultPart):
 
     @override
     def to_markdown(self) -> str:
-        """Return the table with its caption and notes, ready for a manuscript."""
-        return markdown_table(run_text.standing_alone(self._table(), self))
+        """Return the table with its caption and notes, and then any warnings."""
+        return run_text.markdown_with_warnings(run_text.standing_alone(self._table(), self), self)
 
     @override
     def to_csv(self) -> str:

@@ -65,9 +65,17 @@ def test_csv_and_markdown_say_what_was_rounded_and_disclosed():
     assert "Disclosure: The server learned" in result.to_markdown()
 
 
-def test_a_model_in_markdown_keeps_its_warnings():
+def test_a_screen_in_csv_marks_its_rounded_homogeneity_statistics():
+    settings = {"analysis": "screen", "y": "died", "columns": ["arm"], "min_cell": 5}
+    result = run_study([SITE] * 3, stratify_by_site=True, **settings)
+    (row,) = csv.DictReader(result.to_csv().lstrip("\ufeff").splitlines())
+    assert float(row["homogeneity_statistic"]) % float(row["homogeneity_step"]) == 0
+
+
+@pytest.mark.parametrize("analysis", ["regression", "table1"])
+def test_a_lone_table_in_markdown_keeps_its_warnings(analysis):
     site = SITE.assign(ward=["x", "y", "?"] * 28)
-    result = run_study([site] * 3, analysis="regression", y="died", columns=["ward"])
+    result = run_study([site] * 3, analysis=analysis, y="died", columns=["ward"])
     assert "'?'" in result.to_markdown().partition("**Warnings**")[2]
 
 
