@@ -13,9 +13,10 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
 
-# One at a time, since real nodes time out on a busy machine.
+# Tests of analyses run in process. The rest go singly, since real nodes time out on a busy machine.
 test-slow: $(VENV)/installed
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n 2 --dist loadgroup -m slow tests/analyses
+	$(BIN)/pytest -m slow --ignore tests/analyses
 
 # The tests that read files, with the lowest versions of the readers that pyproject.toml allows.
 test-lowest: $(LOWEST)/installed

@@ -188,12 +188,14 @@ def test_robust_errors_of_a_skewed_outcome_need_large_or_equal_groups(
 
 
 @pytest.mark.parametrize("by_site", [False, True])
-@pytest.mark.parametrize(("rare", "codes"), [(45, ["model-skewed"]), (200, [])])
-def test_a_skewed_outcome_needs_a_large_reference_level_too(rare, codes, by_site):
+@pytest.mark.parametrize(("rare", "is_skewed"), [(45, True), (200, False)])
+def test_a_skewed_outcome_needs_a_large_reference_level_too(rare, is_skewed, by_site):
     outcome = np.random.default_rng(1).lognormal(0, 1, 600)
     levels = np.where(np.arange(600) < rare, 0, 1 + np.arange(600) % 2)
     sites = dealt(pd.DataFrame({"x": levels, "y": outcome}))
-    assert warnings_of(sites, family="linear", robust=True, stratify_by_site=by_site) == codes
+    codes = warnings_of(sites, family="linear", robust=True, stratify_by_site=by_site)
+    # How the lots fall decides whether 45 records are also found too few for robust errors.
+    assert ("model-skewed" in codes) == is_skewed
 
 
 def test_vast_overdispersed_counts_are_fitted_and_distrusted():

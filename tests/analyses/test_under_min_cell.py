@@ -103,6 +103,7 @@ def test_the_direction_and_the_confidence_are_the_analysts(sites):
     assert (plain.statistic, plain.odds_ratio, plain.effects) == (result.statistic, None, ())
 
 
+@pytest.mark.slow
 def test_a_repeat_and_an_empty_stratum_open_the_very_same(sites, monkeypatch):
     """Nothing is drawn, so there is no noise to average, or to cancel between two sizes."""
     seen = totals_seen(monkeypatch)
@@ -224,6 +225,7 @@ def test_a_sparse_comparison_with_rounded_totals_keeps_a_true_bound(sites):
     assert exact.pvalue_bound <= rounded.pvalue_bound < 0.05
 
 
+@pytest.mark.slow
 def test_a_step_that_leaves_the_verdict_open_is_named(sites):
     table = [[39, 61], [40, 60], [56, 44], [41, 59]]
     result = compared(sites, table)
@@ -247,6 +249,7 @@ def test_a_stratified_test_names_a_step_that_leaves_the_verdict_open(analysis, s
     assert "rounding-leaves-verdict-open" in codes(result)
 
 
+@pytest.mark.slow
 def test_a_record_alone_in_its_stratum_leaves_no_trace_of_its_values(sites, monkeypatch):
     seen = totals_seen(monkeypatch)
     informative = [[62, 31], [40, 55]]
@@ -262,6 +265,7 @@ def test_a_record_alone_in_its_stratum_leaves_no_trace_of_its_values(sites, monk
 
 
 @pytest.mark.parametrize("by_site", [False, True])
+@pytest.mark.slow
 def test_a_few_records_without_a_stratum_cannot_be_subtracted(sites, by_site):
     def run(lacking):
         deployed = sites(COUNTS)
