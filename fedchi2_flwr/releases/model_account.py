@@ -28,16 +28,11 @@ _EXTREME_VALUES = Leak(
     "a rough SD or a standard error",
     "A column's rough SD or a standard error can show that one person's value is extreme.",
 )
-_VALUES_TAKEN_FOR_ONE = Leak(
-    "two numbers that are taken for one",
-    "A model's check on a number's values takes one pair in 143 for a single value, such as 15 and "
-    "158. A formula, such as a multiple of 143, can make it do so for every pair. The few records "
-    "with a rarer value can then show.",
-)
 _AIMED_FORMULAS = Leak(
     "a formula in a model",
-    "A formula can be aimed at one person. Then the estimates, or just whether the model is "
-    "refused, can show that person's values.",
+    "A formula can be aimed at one person, or make equal values differ a little so that they pass "
+    "the checks. Then the estimates, or just whether the model is refused, can show one person's "
+    "values.",
 )
 _OWN_LEVELS = Leak(
     "a level that one site has",
@@ -67,7 +62,7 @@ def account(model: Model, min_cell: int, question: Question) -> ProgramAccount:
     """Describe a model by the names of its columns, with all that it promises and risks."""
     leaks = [_EQUATIONS, _TWO_MODELS]
     if any(question.variables[place].numeric for place in model.places):
-        leaks += [_EXTREME_VALUES, _VALUES_TAKEN_FOR_ONE]
+        leaks.append(_EXTREME_VALUES)
     if any(each.formula and not each.second_use_of for each in question.definitions):
         leaks.append(_AIMED_FORMULAS)
     if model.by_site:
@@ -86,7 +81,7 @@ def account(model: Model, min_cell: int, question: Question) -> ProgramAccount:
         promise=(
             f"A model is refused if a categorical column's table against the outcome has a count "
             f"from 1 to {min_cell - 1}, if {min_cell} or more records of a level or an outcome "
-            f"share one value of a number and the check finds that only so few do not, or if a "
+            f"share one value of a number and only so few do not, or if a "
             f"coefficient rests on fewer than {min_cell} records."
         ),
         leaks=tuple(leaks),

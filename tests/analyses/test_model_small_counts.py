@@ -141,6 +141,41 @@ def test_one_odd_score_is_found_though_it_agrees_modulo_one_prime(odd):
         regress(dealt(frame), y="score", columns=["sex"], family="linear", min_cell=5)
 
 
+@pytest.mark.parametrize(
+    ("odd", "factor", "is_alone", "numeric"),
+    [(158, 1, False, []), (15.143, 1, True, []), (158, 1, True, ["sex"]), (7, 143, False, [])],
+)
+def test_one_odd_score_is_found_though_it_agrees_modulo_both_primes(odd, factor, is_alone, numeric):
+    frame = patients()
+    frame["score"] = np.where(frame.sex, 15.0, frame.index % 13 + 3)
+    person = frame.index[frame.sex == 1][0]
+    frame.loc[person, "score"] = odd
+    frame["score"] *= factor
+    sites = [*dealt(frame.drop(person)), frame.loc[[person]]] if is_alone else dealt(frame)
+    with pytest.raises(InputError, match="fewer than 5 differ" if factor > 1 else "all but a few"):
+        regress(sites, y="score", columns=["sex"], numeric=numeric, family="linear", min_cell=5)
+
+
+def test_a_small_cell_is_found_though_each_prime_confuses_one_of_its_numbers():
+    sites = [site.assign(y=11 * site.y) for site in with_one_cell_of(2, 0, 13)]
+    with pytest.raises(InputError, match="has a count from 1 to 4"):
+        regress(sites, y="y", numeric=["x"], family="linear", min_cell=5)
+
+
+def test_weeks_in_multiples_of_one_prime_are_fitted_beside_a_number_with_two_values():
+    frame = pd.DataFrame({"x": [13, 26, 52] * 40, "y": np.arange(120) % 7 // 4})
+    result = regress(dealt(frame), y="y", numeric=["x"], family="linear", min_cell=5)
+    slope, _ = np.polyfit(frame.x, frame.y, 1)
+    assert result.coefficients[1].estimate == pytest.approx(slope, abs=3e-5)
+
+
+def test_scores_that_differ_by_a_rounding_error_are_one_value():
+    frame = patients()
+    frame["score"] = np.where(frame.sex, 0.3, frame.index % 13)
+    frame.loc[frame.index[frame.sex == 1][0], "score"] = 0.1 + 0.2
+    assert regress(dealt(frame), y="score", columns=["sex"], family="linear", min_cell=5).n == 400
+
+
 def test_a_number_with_many_values_may_have_each_of_them_once():
     frame = patients().assign(died=lambda own: (own.index < 6).astype(int))
     assert regress(dealt(frame, 40), numeric=["lab"], **MODEL).events == 6

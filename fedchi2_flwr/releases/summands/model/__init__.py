@@ -10,6 +10,8 @@ never opened. The keepers solve for each step under seal, and open only that ste
 `site_sums`         What a site adds up, at first and in each step.
 `first_look`        The first stage: which columns the model has, and their scale.
 `count_checks`      That stage's checks for small counts.
+`counted_tables`    What a site counts for those.
+`sameness`          Their exact test of whether some records all have one number.
 `newton`            The steps.
 `support`           The check that no coefficient rests on a few records.
 `uncertainty`       The last stages: standard errors, and the tests of whole columns.

@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedchi2_flwr import limits
-from fedchi2_flwr.releases.summands.model.count_checks import CountChecks, CountedTables
+from fedchi2_flwr.releases.summands.model.count_checks import CountChecks
+from fedchi2_flwr.releases.summands.model.counted_tables import CountedTables
 from fedchi2_flwr.releases.summands.model.design import (
     INTERCEPT,
     LARGEST_NUMBER,
