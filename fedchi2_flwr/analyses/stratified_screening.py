@@ -70,7 +70,9 @@ class StratifiedScreening(Screening, frozen=True):
             marginals = run.marginals(measured.rows, measured.columns, table=table)
             x, y = (run.question.variables[axis] for axis in table[-2:])
             name = self.row_name(x.name, y.name)
-            named.append((name, replace(measured, more=measured.more | {"marginals": marginals})))
+            is_rounded = isinstance(measured, CalculatedStrata) and measured.has_rounded_totals
+            more = measured.more | {"marginals": marginals, "n_is_rounded": is_rounded}
+            named.append((name, replace(measured, more=more)))
         method = run.opened.release.method
         result = batch.batch_result(self.name, method, named, self.pvalues, self.adjust, run)
         for test, measured in zip(result.tests, all_measured, strict=True):

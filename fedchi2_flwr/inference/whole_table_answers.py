@@ -117,6 +117,11 @@ class CalculatedStrata(Measurement):
         return self.answer is None
 
     @property
+    def has_rounded_totals(self) -> bool:
+        """Whether `n` and the marginals were rounded down."""
+        return self.answer is not None and self.answer.step_of_totals > 1
+
+    @property
     def table_dof(self) -> int:
         """(r - 1)(c - 1), which `dof` reaches if every contrast varies within some stratum."""
         return tables.degrees_of_freedom(self.rows, self.columns)

@@ -43,6 +43,7 @@ _OPTIONAL_KEYS = (
     "homogeneity",
     "at_floor",
     "statistic_step",
+    "n_is_rounded",
 )
 
 
@@ -161,13 +162,12 @@ class BatchResult(ResultPart):
     @override
     def appended_columns(self) -> list[SheetRow]:
         rows = [effects_in_one_row(test.effects) | self._strata_column() for test in self.tests]
-        is_rounded = any(notice.code == "rounded-totals" for notice in self.notices)
         for row, test in zip(rows, self.tests, strict=True):
             if test.statistic_step:
                 row["statistic_step"] = test.statistic_step
             if test.homogeneity and test.homogeneity.step:
                 row["homogeneity_step"] = test.homogeneity.step
-            if is_rounded:
+            if test.n_is_rounded:
                 row["n_is_rounded"] = True
         return rows
 

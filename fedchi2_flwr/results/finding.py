@@ -95,6 +95,8 @@ class Finding:
         Whether the p-value is only an upper bound, such as the least that a simulation can give.
     excluded
         The pooled records that this test left out, if that number is known.
+    n_is_rounded
+        In a batch, whether `min_cell` had `n` and the marginals rounded down.
     """
 
     name: str
@@ -122,6 +124,7 @@ class Finding:
     effects: tuple[Effect, ...] = ()
     homogeneity: Homogeneity | None = None
     statistic_step: float | None = None
+    n_is_rounded: bool = False
 
     @property
     def columns(self) -> list[str]:

@@ -72,6 +72,15 @@ def test_a_screen_in_csv_marks_its_rounded_homogeneity_statistics():
     assert float(row["homogeneity_statistic"]) % float(row["homogeneity_step"]) == 0
 
 
+def test_a_screen_in_csv_marks_only_the_tests_whose_totals_are_rounded():
+    sites = [SITE, SITE, SITE, SITE.head(1).assign(ward=None)]
+    settings = {"analysis": "screen", "y": "died", "columns": ["arm", "ward"], "min_cell": 5}
+    result = run_study(sites, stratify_by_site=True, **settings)
+    arm, ward = csv.DictReader(result.to_csv().lstrip("\ufeff").splitlines())
+    assert (arm["n_is_rounded"].lower(), ward["n_is_rounded"]) == ("true", "")
+    assert int(ward["n"]) == 3 * len(SITE)
+
+
 @pytest.mark.parametrize("analysis", ["regression", "table1"])
 def test_a_lone_table_in_markdown_keeps_its_warnings(analysis):
     site = SITE.assign(ward=["x", "y", "?"] * 28)
