@@ -13,7 +13,7 @@ from fedchi2_flwr.cli.members import Folder, Name, Yes, say
 from fedchi2_flwr.federation.coordinator import Coordinator
 from fedchi2_flwr.federation.member import Member
 from fedchi2_flwr.federation.member_keys import MemberKeys
-from fedchi2_flwr.federation.roster import ROSTER, Roster, read_card
+from fedchi2_flwr.federation.roster import ROSTER, Roster, read_acceptance, read_card
 
 if TYPE_CHECKING:
     from fedchi2_flwr.federation.status import SiteStatus
@@ -89,6 +89,14 @@ def add(
 
 
 @app.command()
+def record(folder: Folder, acceptance: Path) -> None:
+    """Put a site's acceptance of its exposure in the federation file, before removing the site."""
+    coordinator = Coordinator(folder)
+    coordinator.record(read_acceptance(acceptance))
+    _show(coordinator)
+
+
+@app.command()
 def remove(folder: Folder, name: str) -> None:
     """Remove a site or an analyst."""
     coordinator = Coordinator(folder)
@@ -151,8 +159,11 @@ def _show(coordinator: Coordinator, before: Roster | None = None) -> None:
     roster = coordinator.roster()
     members.show_roster(roster)
     if before and before.sites.keys() != roster.sites.keys():
-        say(
-            "Sites will refuse columns that they have answered with other sites; "
-            "see coordinators.md."
-        )
+        say("A study of all sites is now another study, and needs new approvals.")
+        accepting = {acceptance.site for acceptance in roster.acceptances}
+        for name in before.sites.keys() - roster.sites.keys() - accepting:
+            say(
+                f"{name} has not accepted its exposure. The others will refuse columns that they "
+                "have answered with it, unless each runs `fedchi2 site accept --for`."
+            )
     say(f"Send {coordinator.folder / ROSTER} to every member, to join. It holds nothing secret.")

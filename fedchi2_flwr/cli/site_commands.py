@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from fedchi2_flwr import small_counts
-from fedchi2_flwr.cli import members, needed_pins
+from fedchi2_flwr.cli import exposure_commands, members, needed_pins
 from fedchi2_flwr.cli.members import Folder, Name, Yes, bullets, say
 from fedchi2_flwr.cli.options import given, options_for, takes
 from fedchi2_flwr.engine.study import study_from
@@ -79,6 +79,8 @@ def approve(
     terms = _terms(site, study, analyst)
     terms.check(site.roster())
     try:
+        # Read first, so that the approval covers nothing that came after the screen.
+        other_checks = site.node().history(terms.plan, site.id).other_checks
         sections = approval_screen.sections(site, terms)
     except SiteError as error:
         if isinstance(error, PinError):
@@ -95,7 +97,7 @@ def approve(
             say(*bullets([sentence], depth))
     say("")
     members.confirm(f"Approve it for {days:g} days?", yes)
-    until = site.approvals.approve(terms, days)
+    until = site.approvals.approve(terms, days, other_checks)
     say(f"Approved study {terms.id} until {until:%Y-%m-%d %H:%M} UTC.")
 
 
@@ -115,6 +117,9 @@ def revoke(folder: Folder, study: StudyArgument, analyst: AnalystOption = None) 
     if others:
         say(f"These share a column with it, and are still approved: {', '.join(others)}.")
         say("To revoke one, give its id.")
+
+
+app.command()(exposure_commands.accept)
 
 
 @app.command()

@@ -15,12 +15,16 @@ from contextlib import suppress
 from typing_extensions import override
 
 from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.federation.roster import site_id
 from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.releases.data_checks import AllowedChecks
+from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.rounds import Round
 from fedchi2_flwr.site import advice
 from fedchi2_flwr.site.gate import Gate
+from fedchi2_flwr.site.history import History
+from fedchi2_flwr.site.memberships import ExposureError
 from fedchi2_flwr.site.policy import refusal
 from fedchi2_flwr.study.question import Question
 
@@ -34,6 +38,13 @@ _NOT_APPROVED = {
 _LIST_IS_FULL = (
     "the site has not approved study {id}, and has no room for more of this analyst's studies on "
     "its waiting list. Send its operator the study file, or ask again once they have decided others"
+)
+_ONLY_IF_ACCEPTED = (
+    "Each site that is in only one of the two must accept that, with `fedchi2 site accept`"
+)
+_ACCEPT_FOR_THE_REMOVED = (
+    "A site that was removed has not accepted that. This site's operator can do so in its place, "
+    "with `fedchi2 site accept --for`"
 )
 
 
@@ -50,6 +61,8 @@ class ApprovalGate(Gate):
         self._site = site
         self._terms = terms
         self._may_wait = may_wait
+        # The other checks for small counts that the operator has accepted, or None for any.
+        self._other_checks: frozenset[str] | None = None
 
     @override
     def judge(self, current: Round | None = None) -> None:
@@ -77,6 +90,15 @@ class ApprovalGate(Gate):
         approval = self._site.approvals.entry(self._terms)
         return bool(approval and approval.covers_sparseness)
 
+    @override
+    def history(self, plan: Plan) -> History:
+        """Return the site's earlier answers, with what has been accepted about them."""
+        history = super().history(plan)
+        history.accept_newcomers(map(site_id, self._terms.newcomers))
+        if self.node.policy.approved:
+            history.accept_other_checks(self._other_checks)
+        return history
+
     def judge_as_if(self, approved: bool, current: Round | None = None) -> None:
         """Refuse what the policy would refuse, with or without an approval."""
         self.node = self._site.node(self.node.run_id, approved)
@@ -85,11 +107,24 @@ class ApprovalGate(Gate):
             raise SiteError("the study does not include this site")
         if not policy.safeguards.are_complete:
             raise refusal("must have format = 2 in a federation")
-        super().judge(current)
+        try:
+            super().judge(current)
+        except ExposureError:
+            raise ExposureError(self.repeat_gap, self._advice_on_exposure()) from None
+
+    def _advice_on_exposure(self) -> str:
+        memberships = self.history(self._terms.plan).memberships(self._terms.site_ids)
+        members = set(map(site_id, self._site.roster().sites))
+        if memberships.exposed_unwillingly & members:
+            return _ONLY_IF_ACCEPTED
+        return _ACCEPT_FOR_THE_REMOVED
 
     def _judge_with_approval(self, current: Round | None) -> None:
         approvals = self._site.approvals
-        state = approvals.state(self._terms)
+        approval = approvals.entry(self._terms)
+        state = approval.state if approval else None
+        if approval and state == "approved":
+            self._other_checks = approval.other_checks
         if state != "approved" and self._needs_no_approval():
             # What the policy alone refuses may still be within what the operator can approve.
             with suppress(SiteError):
@@ -114,6 +149,10 @@ class ApprovalGate(Gate):
             return False
         # After a repair the log may lack an answer, which only a person can weigh.
         if node.past().has_gap:
+            return False
+        # The other sites take this site's signature on such terms as its operator's acceptance.
+        is_newcomer = self._site.name in terms.newcomers
+        if is_newcomer and not self._site.approvals.has_accepted_as_newcomer(self._site.name):
             return False
         # A revoked study must not come back with some harmless setting changed.
         if self._site.approvals.has_revoked_a_part_of(terms):

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fedchi2_flwr import small_counts
+from fedchi2_flwr.federation import comparisons
 from fedchi2_flwr.federation.approval_gate import ApprovalGate
 from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.federation.terms import StudyTerms
@@ -45,7 +46,7 @@ class ScreenSection(NamedTuple):
 
 
 def sections(site: Site, terms: StudyTerms) -> list[ScreenSection]:
-    """Describe a study to the operator of a site. No record is read.
+    """Describe a study to the operator of a site.
 
     Raises
     ------
@@ -70,6 +71,7 @@ def sections(site: Site, terms: StudyTerms) -> list[ScreenSection]:
             "The site's log was repaired, and may lack an earlier answer. So the site cannot tell "
             "whether this study and an earlier one together show a small count or one site's part."
         )
+    compared = list(comparisons.sentences(site, terms, gate))
     return [
         ScreenSection("Who asks", [terms.analyst]),
         ScreenSection("Who takes part", list(_participants(terms, absent))),
@@ -80,6 +82,7 @@ def sections(site: Site, terms: StudyTerms) -> list[ScreenSection]:
             list(_learned_by_analyst(node.policy, plan)),
         ),
         ScreenSection("What other sites learn", list(_learned_by_sites(terms))),
+        *([ScreenSection("What this site found", compared)] if compared else []),
         ScreenSection("What to weigh", cautions),
         ScreenSection("Settings, for a statistician", list(_settings(terms))),
     ]
@@ -340,7 +343,7 @@ def _other_runs(
         needs = "the same min-cell"
         if judging.repeat_gap(policy, terms.offer):
             needs = f"the same sites and {needs}"
-        yield f"Later studies on these columns will need {needs}."
+        yield f"Later studies on these columns will need {needs}, unless a change is accepted."
 
 
 def _settings(terms: StudyTerms) -> Iterator[str]:

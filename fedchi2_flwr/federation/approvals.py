@@ -15,12 +15,14 @@ ended     A member that the study names was removed from the federation.
 A study is known by the digest of its terms, so any change to them makes it another study.
 
 An approval also says which edition of the screen the operator read, since it can cover only the
-checks on the data that this screen named.
+checks on the data that this screen named. Likewise it lists the `other_checks` for small counts,
+of earlier answers, that the screen warned of.
 
 A line whose terms cannot be read back harms only its own study, which is then not approved. Any
 other damage could hide any revocation, and approves nothing until `repair` has run.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -55,6 +57,7 @@ class _Line(msgspec.Struct):
     terms: str
     until: datetime | None = None
     screen: int = _FIRST_SCREEN
+    other_checks: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Approval:
     until: datetime | None
     encoded_terms: str
     screen: int
+    other_checks: frozenset[str]
 
     @property
     def state(self) -> ApprovalState:
@@ -118,7 +122,15 @@ class Decisions:
     def add(self, entry: dict[str, Any]) -> None:
         """Take in the file's next line, or raise if it is damaged."""
         line = msgspec.convert(entry, _Line)
-        approval = Approval(line.study, line.event, line.time, line.until, line.terms, line.screen)
+        approval = Approval(
+            line.study,
+            line.event,
+            line.time,
+            line.until,
+            line.terms,
+            line.screen,
+            line.other_checks,
+        )
         # The damage may be in the digest, and then the line was meant for the study in its terms.
         is_withdrawal = line.event != "approved"
         if is_withdrawal and approval.stored_terms and not approval.is_intact:
@@ -165,6 +177,11 @@ class Approvals:
                 return True
         return False
 
+    def has_accepted_as_newcomer(self, name: str) -> bool:
+        """Say whether a study that names this site a newcomer is approved, or was until its end."""
+        approved = (entry for entry in self._with_event("approved") if entry.is_intact)
+        return any(name in entry.terms.newcomers for entry in approved)
+
     def in_state(self, state: ApprovalState) -> list[StudyTerms]:
         """Return the terms of all studies that are now in this state."""
         return [entry.terms for entry in self.entries().values() if entry.state == state]
@@ -196,10 +213,16 @@ class Approvals:
             self._append("waiting", terms)
             return True
 
-    def approve(self, terms: StudyTerms, days: float) -> datetime:
+    def approve(self, terms: StudyTerms, days: float, other_checks: Iterable[str] = ()) -> datetime:
         """Allow the study for so many days from now, and return when that ends."""
         until = datetime.now(UTC) + timedelta(days=days)
-        self._append("approved", terms, until=until.isoformat(), screen=_SECOND_SCREEN)
+        self._append(
+            "approved",
+            terms,
+            until=until.isoformat(),
+            screen=_SECOND_SCREEN,
+            other_checks=sorted(other_checks),
+        )
         return until
 
     def revoke(self, terms: StudyTerms) -> None:
@@ -220,7 +243,7 @@ class Approvals:
     def _with_event(self, event: _ApprovalEvent) -> list[Approval]:
         return list(self._decisions().by_event[event].values())
 
-    def _append(self, event: _ApprovalEvent, terms: StudyTerms, **more: str | int) -> None:
+    def _append(self, event: _ApprovalEvent, terms: StudyTerms, **more: object) -> None:
         encoded = msgspec.json.encode(terms).decode()
         # The file is never rewritten, so an entry that could not be read back would stay for good.
         read_back = _decoded(encoded)

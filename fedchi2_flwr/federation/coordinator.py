@@ -13,10 +13,17 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from msgspec import structs
 
 from fedchi2_flwr.errors import InputError
-from fedchi2_flwr.federation import access, certificates
+from fedchi2_flwr.federation import access, certificates, exposure
 from fedchi2_flwr.federation.member import CARD, KEYS, Member
 from fedchi2_flwr.federation.member_keys import MemberKeys, private_pem
-from fedchi2_flwr.federation.roster import ROSTER, Card, Roster, host_and_port, read_roster
+from fedchi2_flwr.federation.roster import (
+    ROSTER,
+    Acceptance,
+    Card,
+    Roster,
+    host_and_port,
+    read_roster,
+)
 from fedchi2_flwr.federation.storage import make_folder, read_private, write, write_stored
 from fedchi2_flwr.secagg.sealing import MIN_KEEPERS
 from fedchi2_flwr.text import suggestion
@@ -101,6 +108,21 @@ class Coordinator:
         del members[name]
         self._set_members(tuple(members.values()))
 
+    def record(self, acceptance: Acceptance) -> None:
+        """Pass a site's acceptance on to the others, in place of any earlier one of that site."""
+        roster = self.roster()
+        name = acceptance.site
+        if name not in roster.sites:
+            raise InputError(
+                f"the federation has no site {name!r}. If it was removed already, send its "
+                "agreement to the other operators, who each run `fedchi2 site accept --for`"
+            )
+        if not exposure.is_signed_by(acceptance, roster.sites[name]):
+            raise InputError(f"{name} did not sign this with the keys that the federation lists")
+        others = [earlier for earlier in roster.acceptances if earlier.site != name]
+        roster = structs.replace(roster, acceptances=(*others, acceptance))
+        write_stored(self.folder / ROSTER, roster)
+
     def renew(self, authority: bool, address: str | None) -> None:
         """Issue a new certificate for the SuperLink, and with `authority` a new authority too.
 
@@ -139,11 +161,21 @@ class Coordinator:
         old = self.roster()
         # The secret changes too, so that a removed analyst or an old key is locked out.
         secret = _fresh_secret()
-        keepers = old.keepers_among(card.name for card in members if card.role == "site")
+        sites = [card.name for card in members if card.role == "site"]
+        founders = old.sites.keys() - set(old.newcomers)
+        keepers = old.keepers_among(sites)
         if set(keepers) == set(old.keepers):
             # In another order, members who join again would be told that the keepers changed.
             keepers = old.keepers
-        roster = Roster(old.address, old.authority, keepers, members, _access(members, secret))
+        roster = Roster(
+            address=old.address,
+            authority=old.authority,
+            keepers=keepers,
+            members=members,
+            access=_access(members, secret),
+            newcomers=tuple(name for name in sites if name not in founders),
+            acceptances=old.acceptances,
+        )
         write(self.folder / SECRET, secret, private=True)
         write_stored(self.folder / ROSTER, roster)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.federation import exposure
 from fedchi2_flwr.federation.member_keys import MemberKeys
 from fedchi2_flwr.federation.roster import ROSTER, Card, Role, Roster, read_card, read_roster
 from fedchi2_flwr.federation.storage import make_folder, write_stored
@@ -97,6 +98,8 @@ class Member:
                 yield f"{card.role} {name} was removed"
             elif before[name] != card:
                 yield f"{card.role} {name} has new keys, and keeps its place in approved studies"
+        for acceptance in exposure.new_acceptances(old, roster):
+            yield f"site {acceptance.site} accepts that results with and without it show its counts"
         for part in ("address", "authority", "keepers"):
             if getattr(old, part) != getattr(roster, part):
                 yield f"the {part} changed"

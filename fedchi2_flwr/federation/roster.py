@@ -63,6 +63,15 @@ class Card(Stored, frozen=True):
         return _in_groups(digest_of(self)[:_CARD_FINGERPRINT_BYTES])
 
 
+class Acceptance(Stored, frozen=True):
+    """A site's signed word that results with it and without it may be compared; see `exposure`."""
+
+    site: str
+    # Random, so that a site can tell a new acceptance from an old one that is brought again.
+    serial: Key
+    signature: bytes
+
+
 class Roster(Stored, frozen=True):
     """The federation file: who the members are, and how they reach the SuperLink."""
 
@@ -74,6 +83,10 @@ class Roster(Stored, frozen=True):
     members: tuple[Card, ...]
     # The SuperLink's secret, encrypted for each analyst.
     access: dict[str, bytes]
+    # The sites that were added after the founding, and each site's latest acceptance. Where they
+    # are empty they are not encoded, so a file that has neither keeps its fingerprint.
+    newcomers: tuple[str, ...] = ()
+    acceptances: tuple[Acceptance, ...] = ()
 
     def __post_init__(self) -> None:
         host_and_port(self.address)
@@ -131,6 +144,10 @@ class Roster(Stored, frozen=True):
             raise InputError(f"the federation has no site {name!r}. {suggestion(name, self.sites)}")
         return tuple(sorted(chosen))
 
+    def newcomers_among(self, sites: Iterable[str]) -> tuple[str, ...]:
+        """Return those of these sites that were added after the founding, in order of name."""
+        return tuple(sorted(set(sites).intersection(self.newcomers)))
+
     def keepers_among(self, sites: Iterable[str]) -> tuple[str, ...]:
         """Return the keepers for a study of these sites, in order of name.
 
@@ -145,6 +162,11 @@ class Roster(Stored, frozen=True):
 def read_card(path: Path) -> Card:
     """Read a member's card, and check its name and keys."""
     return read_stored(path, Card, "a card")
+
+
+def read_acceptance(path: Path) -> Acceptance:
+    """Read a site's acceptance, without verifying it."""
+    return read_stored(path, Acceptance, "an acceptance")
 
 
 def read_roster(path: Path) -> Roster:

@@ -10,7 +10,7 @@ import tomli_w
 
 from fedchi2_flwr import small_counts
 from fedchi2_flwr.errors import InputError, SiteError
-from fedchi2_flwr.federation import storage
+from fedchi2_flwr.federation import exposure, storage
 from fedchi2_flwr.federation.approvals import Approvals
 from fedchi2_flwr.federation.member import CARD, KEYS, Member
 from fedchi2_flwr.federation.member_keys import MemberKeys
@@ -111,6 +111,8 @@ class Site(Member):
         for terms in self.approvals.in_state("approved"):
             if not {terms.analyst, *terms.sites} <= names:
                 self.approvals.end(terms)
+        for acceptance in exposure.new_acceptances(self._joined_or_none(), roster):
+            exposure.log_acceptance(self.node(), acceptance)
         super().join(roster)
 
     def approved_on_a_column_of(self, terms: StudyTerms) -> list[StudyTerms]:

@@ -31,10 +31,13 @@ def refuse_stock_settings(rules: Participation) -> None:
             )
 
 
-class StudyTerms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class StudyTerms(
+    msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
+):
     """Who asks what of whom.
 
-    Sites store the hash of its bytes with their approvals, so its fields can never change.
+    Sites store the hash of its bytes with their approvals, so its fields can never change. A new
+    one needs a default, which is not encoded.
 
     Attributes
     ----------
@@ -48,6 +51,9 @@ class StudyTerms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         How many sites are assumed to side with the analyst.
     plan
         What is asked.
+    newcomers
+        The sites that were added to the federation later. By approving, each accepts that the
+        others' earlier results can be subtracted from this one; see `exposure`.
     """
 
     analyst: str
@@ -55,6 +61,7 @@ class StudyTerms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     keepers: tuple[str, ...]
     colluders: Annotated[int, Meta(ge=0)]
     plan: Plan
+    newcomers: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, plan: Plan, rules: Participation, roster: Roster, analyst: str) -> "StudyTerms":
@@ -69,6 +76,7 @@ class StudyTerms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             keepers=roster.keepers_among(sites),
             colluders=rules.quorum(len(sites)).colluders,
             plan=plan,
+            newcomers=roster.newcomers_among(sites),
         )
         terms.check(roster)
         # Decoding gives each value its declared type, such as 1.0 for a resolution of 1. Only then
@@ -88,7 +96,7 @@ class StudyTerms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
 
     @property
     def encoded(self) -> bytes:
-        """The one way to write these terms: every field, with each mapping sorted by its keys."""
+        """The one way to write these terms, with each mapping sorted by its keys."""
         return msgspec.msgpack.encode(self, order="deterministic")
 
     @property
@@ -135,6 +143,8 @@ class StudyTerms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             raise InputError("the study's list of sites is malformed")
         if self.keepers != roster.keepers_among(self.sites):
             raise InputError("the study's keepers are not those of the federation file")
+        if self.newcomers != roster.newcomers_among(self.sites):
+            raise InputError("the study's newcomers are not those of the federation file")
         question = self.plan.question
         for variable in question.definitions:
             # Approvals are stored as JSON, which has no infinity and no NaN.

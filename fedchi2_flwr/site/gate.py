@@ -40,7 +40,7 @@ from fedchi2_flwr.secagg.sum_client import check_size
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.site import judging
 from fedchi2_flwr.site.advice import unbound_columns
-from fedchi2_flwr.site.history import EVENT, Answer, spending
+from fedchi2_flwr.site.history import EVENT, Answer, History, spending
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.study.data_issues import DataReport
 from fedchi2_flwr.study.question import Question, Source
@@ -146,6 +146,10 @@ class Gate:
         """Say which checks on the data the site answers in this study."""
         return judging.allowed_checks(self.node.policy, question)
 
+    def history(self, plan: Plan) -> History:
+        """Return the site's earlier answers, as they bear on a plan."""
+        return self.node.history(plan, self._me)
+
     def log_plan(self) -> None:
         """Record the whole study at setup, whatever becomes of it."""
         if not self.node.keeps_log:
@@ -165,13 +169,13 @@ class Gate:
         plan = current.plan_ahead if current else self._offer.plan
         judging.judge(self.node.policy, self._offer, plan)
         if self._remembers(plan):
-            self.node.history(plan, self._me).judge()
+            self.history(plan).judge()
         if current is None:
             self._judge_at_setup(plan)
         if self._sites is not None:
             check_size(len(self._sites), self.conditions.minimum)
             if gap := self.repeat_gap:
-                self.node.history(plan, self._me).fewest_safe(self._sites, gap)
+                self.history(plan).fewest_safe(self._sites, gap)
 
     def conditions_among(self, sites: Sequence[int], gap: int) -> Conditions:
         """Refuse these sites if they are too like an earlier study's.
@@ -179,7 +183,7 @@ class Gate:
         Otherwise return the `conditions`, with a minimum that keeps them unlike whoever leaves.
         """
         conditions = self.conditions
-        fewest = self.node.history(self._offer.plan, self._me).fewest_safe(sites, gap)
+        fewest = self.history(self._offer.plan).fewest_safe(sites, gap)
         return Conditions(max(conditions.minimum, fewest), conditions.gap)
 
     def contribute(
@@ -216,7 +220,7 @@ class Gate:
             return
         with node.log_locked():
             if self._remembers(plan):
-                history = node.history(plan, self._me)
+                history = self.history(plan)
                 history.judge()
                 history.fewest_safe(sites, gap)
             node.log(EVENT, **structs.asdict(Answer.to(plan, self._me, sites)))

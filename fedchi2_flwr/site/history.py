@@ -6,8 +6,8 @@ only what the analyst knows already, so a refusal that rests on it tells nothing
 
 There are four rules, each with an example at its method:
 
-- Two sums cover the same sites, or differ by enough of them (`fewest_safe`).
-- A column is always checked for small counts in the same way (`_judge_checks`).
+- Two sums cover the same sites, or differ by enough of them (`memberships`).
+- A column is always checked for small counts in the same way (`other_checks`).
 - A column whose rows can be withheld is in one table only (`_judge_rows`).
 - A hidden table is sketched or fitted in only a few ways (`_judge_equations`).
 
@@ -18,6 +18,7 @@ approved studies of nearly the same subgroup, can still be subtracted; see `smal
 """
 
 import hashlib
+import math
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
@@ -28,7 +29,7 @@ import msgspec
 from fedchi2_flwr.errors import SiteError
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.release import Release
-from fedchi2_flwr.site.judging import too_close
+from fedchi2_flwr.site.memberships import Memberships, SumOfSites
 from fedchi2_flwr.site.policy import Policy, refusal
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Question, Table
@@ -37,6 +38,7 @@ from fedchi2_flwr.text import listing
 
 # Every `event` that any release has logged. Another one may be a damaged "spent" or "answered".
 LogEvent = Literal[
+    "accepted",
     "answered",
     "asked",
     "closed",
@@ -146,11 +148,16 @@ def spending(epsilon: float, delta: float) -> dict[str, Any]:
     return {"epsilon": epsilon, "delta": delta, "checksum": checksum}
 
 
-class _Sum(NamedTuple):
-    """The sites in a sum, and the id that this site had in it."""
+class Accepted(msgspec.Struct):
+    """An `accepted` entry: a site's exposure was accepted for all sums before `place`.
 
-    node: int
-    sites: frozenset[int]
+    `serial` is that of the site's own signed acceptance, and None if this operator stood in for it.
+    """
+
+    name: str
+    site: int
+    serial: str | None
+    place: int = 0
 
 
 # A side of a table as an answer has it: the variable's name, its real columns, and whether it had a
@@ -163,7 +170,7 @@ class _Known:
 
     def __init__(self) -> None:
         self.plans: set[str] = set()
-        self.sums: set[_Sum] = set()
+        self.sums: dict[SumOfSites, int] = {}
         self.min_cells: set[int] = set()
         self.every_cell: set[tuple[str, bool]] = set()
         self.checked: set[tuple[_Side, ...]] = set()
@@ -183,6 +190,12 @@ class Past:
         Whether damaged lines were taken out, so that an answer may be missing.
     has_uncharged_gap
         Whether no budget has been charged for such lines yet, since the policy had no cap.
+    sums
+        Each set of sites, with the place in the log at which it last answered a new plan.
+    first_sums
+        For each site, the place of the first sum that it was in.
+    acceptances, serials
+        The latest acceptance of each site's exposure, and the serials of all.
     """
 
     def __init__(self) -> None:
@@ -191,7 +204,12 @@ class Past:
         self.delta = 0.0
         self.has_gap = False
         self.has_uncharged_gap = False
-        self.sums: set[_Sum] = set()
+        self.sums: dict[SumOfSites, int] = {}
+        self.first_sums: dict[int, int] = {}
+        self.acceptances: dict[int, Accepted] = {}
+        self.serials: set[str | None] = set()
+        self._answered: set[tuple[str, SumOfSites]] = set()
+        self._place = 0
         self.by_column: defaultdict[str, _Known] = defaultdict(_Known)
 
     def add(self, entry: dict[str, Any]) -> None:
@@ -199,8 +217,13 @@ class Past:
         event = entry.get("event")
         if event not in _LOG_EVENTS:
             raise ValueError("the event is unknown")
+        self._place += 1
         if event == EVENT:
             self._add_answer(msgspec.convert(entry, Answer))
+        elif event == "accepted":
+            accepted = msgspec.convert(entry | {"place": self._place}, Accepted)
+            self.acceptances[accepted.site] = accepted
+            self.serials.add(accepted.serial)
         elif event == "spent":
             spent = msgspec.convert(entry, _Spent)
             self.epsilon += spent.epsilon
@@ -214,7 +237,7 @@ class Past:
             self.nonces.add(nonce)
 
     def _add_answer(self, answer: Answer) -> None:
-        sums = {_Sum(answer.node, frozenset(answer.sites))} if answer.sites else set()
+        sums = self._new_sums(answer)
         checked = {_sides(answer, table) for table in answer.checked}
         self.sums |= sums
         for column in answer.columns:
@@ -227,11 +250,22 @@ class Past:
             for table, equations in answer.equations.items():
                 known.equations.setdefault(table, set()).update(equations)
 
+    def _new_sums(self, answer: Answer) -> dict[SumOfSites, int]:
+        """Return the answer's sum with its place, unless it only repeats an earlier one."""
+        among = SumOfSites(answer.node, frozenset(answer.sites))
+        if not answer.sites or (answer.plan, among) in self._answered:
+            return {}
+        self._answered.add((answer.plan, among))
+        for site in answer.sites:
+            self.first_sums.setdefault(site, self._place)
+        return {among: self._place}
+
 
 class History:
     """A site's earlier answers, as they bear on a plan. `me` is its id in the present run."""
 
     def __init__(self, past: Past, policy: Policy, plan: Plan, me: int) -> None:
+        self._past = past
         self._policy = policy
         self._plan = plan
         self._asked = Answer.to(plan, me, ())
@@ -239,9 +273,14 @@ class History:
         self._related = [past.by_column[name] for name in columns if name in past.by_column]
         # Sums over other columns still differ by a site's number of records. An operator who
         # approves the study is told so, and can accept it.
-        self._sums = set(past.sums)
+        self._sums = dict(past.sums)
         if policy.approved:
-            self._sums = set().union(*(known.sums for known in self._related))
+            places = (pair for known in self._related for pair in known.sums.items())
+            # Of several places of one sum, the latest stays.
+            self._sums = dict(sorted(places, key=lambda pair: pair[1]))
+        self._is_repeat = any(self._asked.plan in known.plans for known in self._related)
+        self._newcomers: frozenset[int] = frozenset()
+        self._accepted_checks: frozenset[str] = frozenset()
 
     @property
     def related_plans(self) -> set[str]:
@@ -258,71 +297,82 @@ class History:
         elif policy.counts_equations and not policy.shows_table:
             self._judge_equations()
 
+    def accept_newcomers(self, sites: Iterable[int]) -> None:
+        """Take it that these sites accept their exposure by the sums before their first one."""
+        self._newcomers = frozenset(sites)
+
+    def accept_other_checks(self, accepted: frozenset[str] | None) -> None:
+        """Take it that the operator accepts these of the `other_checks`, or with None all."""
+        self._accepted_checks = self.other_checks if accepted is None else accepted
+
     def fewest_safe(self, sites: Collection[int], gap: int) -> int:
-        """Refuse sites that differ too little from an earlier sum's, and say how many must stay.
+        """Refuse sites that differ too little from an earlier sum's, and say how many must stay."""
+        return self.memberships(sites).fewest_safe(gap)
 
-        The difference of two sums is the sum of the sites that are in only one of them. Take a gap
-        of 3, and an earlier sum over ABC:
-
-        =======  ==========  =================================================================
-        Now      Difference  Verdict
-        =======  ==========  =================================================================
-        ABC      none        Allowed. All 3 must stay, since AB would show C.
-        ABCD     D           Refused.
-        ABCDEFG  DEFG        Allowed. 6 must stay, so that a difference of at least 3 remains.
-        =======  ==========  =================================================================
-
-        Three sums can be combined too. After ABC and DEF, the sum over ABCDEFG differs from each by
-        four sites, yet less both it is G alone. So every set of sites that were always present or
-        absent together must be as large as the gap, and then nobody may leave.
-        """
-        now = frozenset(sites)
+    def memberships(self, sites: Collection[int]) -> Memberships:
+        """Return the earlier sums that count against one over these sites."""
         me = self._asked.node
-        earlier = {then.sites for then in self._sums if then.node == me}
-        differences = {len(now ^ then) for then in earlier}
-        # Node ids can change when nodes restart. Then only the number of sites can be compared.
-        for other in self._sums:
-            if other.node != me:
-                differences.add(abs(len(now) - len(other.sites)))
+        # The first sum after a change of sites needs an approval, since it can expose this one too.
+        heeds_acceptances = (
+            self._policy.approved or SumOfSites(me, frozenset(sites)) in self._past.sums
+        )
+        earlier = {
+            then: self._accepting(place) if heeds_acceptances else frozenset()
+            for then, place in self._sums.items()
+        }
+        return Memberships(earlier, sites, me)
 
-        may_leave = len(sites)
-        all_sums = earlier | {now}
-        if len(all_sums) > 2:
-            differences |= _sizes_of_inseparable_sets(all_sums)
-            may_leave = 0
-        for difference in differences:
-            if 0 < difference < gap:
-                raise refusal(
-                    f"refuses a set of sites that {too_close(gap)} an earlier study's, since the "
-                    "difference of the two would show too much. Its operator can set "
-                    "min-difference = 0"
-                )
-            may_leave = min(may_leave, max(difference - gap, 0))
-        return len(now) - may_leave
+    def _accepting(self, place: int) -> frozenset[int]:
+        """Return the sites that accept their exposure by the sum at this place in the log."""
+        past = self._past
+        signed = {site for site, accepted in past.acceptances.items() if accepted.place > place}
+        later = {site for site in self._newcomers if past.first_sums.get(site, math.inf) > place}
+        return frozenset(signed | later)
 
-    def _judge_checks(self) -> None:
-        """Refuse a check for small counts that could withhold other rows than an earlier one did.
+    @property
+    def other_checks(self) -> frozenset[str]:
+        """The earlier checks for small counts that could withhold other rows than this plan's.
 
         Take the rows (80, 4), (60, 6) and (70, 25). A min_cell of 5 can withhold the first and the
         last, and open (60, 6). A min_cell of 7 withholds the first two, and opens their sum,
-        (140, 10). The difference is (80, 4).
+        (140, 10). The difference is (80, 4). Approvals store these words, so they cannot change.
         """
+        return frozenset([*self._other_thresholds(), *self._other_checks_of_large_tables()])
+
+    def _other_thresholds(self) -> list[str]:
         asked = self._asked
+        if not asked.min_cell or self._is_repeat:
+            return []
         thresholds = set().union(*(known.min_cells for known in self._related))
-        other_thresholds = thresholds - {asked.min_cell, 0}
-        if asked.min_cell and other_thresholds:
-            raise refusal(
-                f"has used min_cell {min(other_thresholds)} on these columns, and keeps to it"
-            )
-        # For a large table's statistic only the marginals are checked, so fewer rows are withheld.
-        checks = [set(_checks_of_large_tables(self._plan))]
-        checks += [known.every_cell for known in self._related]
-        for table, every_cell in asked.every_cell.items():
-            if any((table, not every_cell) in made for made in checks):
-                raise refusal(
-                    "opens a large table's statistic or its cells, but not both, since together "
-                    "they would show the withheld rows"
-                )
+        return [f"min_cell {other}" for other in sorted(thresholds - {asked.min_cell, 0})]
+
+    def _other_checks_of_large_tables(self) -> list[str]:
+        """For a large table's statistic only the marginals are checked, so less is withheld."""
+        if self._is_repeat:
+            return []
+        return [
+            f"another method on {table}"
+            for table, every_cell in self._asked.every_cell.items()
+            if any((table, not every_cell) in known.every_cell for known in self._related)
+        ]
+
+    def _judge_checks(self) -> None:
+        """Refuse unless the operator has accepted all the `other_checks`."""
+        advice = ""
+        if self._policy.approved:
+            advice = ". Its operator can accept that, by approving the study again"
+        for other in self._other_thresholds():
+            if other not in self._accepted_checks:
+                raise refusal(f"has used {other} on these columns, and keeps to it{advice}")
+        rule = (
+            "opens a large table's statistic or its cells, but not both, since together they would "
+            "show the withheld rows"
+        )
+        own = set(_checks_of_large_tables(self._plan))
+        if any((table, not every_cell) in own for table, every_cell in own):
+            raise refusal(rule)
+        if not self._accepted_checks.issuperset(self._other_checks_of_large_tables()):
+            raise refusal(f"{rule}{advice}")
 
     def _judge_rows(self) -> None:
         """Refuse a second table of a column that gives the rows of one.
@@ -475,14 +525,6 @@ def _sides(answer: Answer, names: Iterable[str]) -> tuple[_Side, ...]:
         (name, answer.sources.get(name, (name,)), None if numeric is None else name in numeric)
         for name in names
     )
-
-
-def _sizes_of_inseparable_sets(sums: Collection[frozenset[int]]) -> set[int]:
-    """Group the sites by which of the sums they are in, and return the sizes of the groups."""
-    memberships: Counter[tuple[bool, ...]] = Counter()
-    for site in frozenset().union(*sums):
-        memberships[tuple(site in sites for sites in sums)] += 1
-    return set(memberships.values())
 
 
 def _columns_used(plan: Plan) -> tuple[str, ...]:

@@ -108,8 +108,8 @@ def test_without_min_cell_it_warns_of_what_the_study_can_show(study, caution):
 @pytest.mark.parametrize(
     ("rules", "needed"),
     [
-        ("min-cell = 5", "the same sites and the same min-cell."),
-        ("min-cell = 5\nmin-difference = 0", "the same min-cell."),
+        ("min-cell = 5", "the same sites and the same min-cell, unless a change is accepted."),
+        ("min-cell = 5\nmin-difference = 0", "the same min-cell, unless a change is accepted."),
         ("", ""),
     ],
 )

@@ -6,7 +6,7 @@ from typing import get_args
 import msgspec
 
 from fedchi2_flwr import limits
-from fedchi2_flwr.federation.roster import Card, Roster
+from fedchi2_flwr.federation.roster import Acceptance, Card, Roster
 from fedchi2_flwr.flower.link.pieces import Call, CallAnswer
 from fedchi2_flwr.releases import scale_check, slots
 from fedchi2_flwr.releases.protections.suppressed.table1_suppression import COUNT_ROWS
@@ -87,7 +87,11 @@ def test_the_limits_of_a_formula_are_those_of_the_code():
 
 
 def test_the_federation_files_fields_are_listed_in_order():
-    in_code = {"Roster": fields_of(Roster), "Card": fields_of(Card)}
+    in_code = {
+        "Roster": fields_of(Roster),
+        "Acceptance": fields_of(Acceptance),
+        "Card": fields_of(Card),
+    }
     assert fields_by_name(rows(WIRE_FORMAT, "Map", "Fields")) == in_code
 
 

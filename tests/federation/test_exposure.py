@@ -1,0 +1,206 @@
+"""Sites join and leave under the policy that `site init` writes, and nobody edits it."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from msgspec import structs
+
+from fedchi2_flwr import ProtocolError
+from fedchi2_flwr.cli import site_commands
+from fedchi2_flwr.federation import exposure, storage
+from fedchi2_flwr.federation.answering import Responder
+from fedchi2_flwr.federation.asking import Analyst
+from fedchi2_flwr.federation.site_folder import Site
+from tests.support.consortium import NAMES, Consortium
+from tests.support.federation import pinning, records
+
+ALL_NAMES = (*NAMES, "Zug", "Uri")
+TABLES = dict(zip(ALL_NAMES, np.random.default_rng(0).poisson(12, (6, 2, 2)), strict=True))
+STUDY = 'x = "x"\ny = "y"\nmethod = "table"\nmin-cell = 5\n' + pinning((2, 2))
+ROSTER = "hub/federation.toml"
+TOLD = "the difference can show this site's own counts"
+REFUSED = "refuses a set of sites"
+
+
+class Operators:
+    """Four sites that have answered the study, and their people at the command line."""
+
+    def __init__(self, cli, capsys):
+        self.cli = cli
+        self.capsys = capsys
+        self.sites = Consortium([TABLES[name] for name in NAMES])
+        self.write_study()
+        self.sites.run(study="study.toml")
+
+    def write_study(self, first_lines=""):
+        Path("study.toml").write_text(first_lines + STUDY)
+
+    def do(self, command):
+        finished = self.cli(*command.split())
+        assert finished.returncode == 0, finished.stderr
+        return " ".join(finished.stdout.split())
+
+    def refusal(self, name="Basel"):
+        finished = self.cli("site", "approve", name, "study.toml", "--yes")
+        assert finished.returncode == 2
+        return " ".join(finished.stderr.split())
+
+    def approve(self, name):
+        """Call the command's function, since building the whole command line is slow."""
+        site_commands.approve(Path(name), "study.toml", yes=True)
+        return " ".join(self.capsys.readouterr().out.split())
+
+    def add(self, name):
+        Path(f"{name}.csv").write_text(records(TABLES[name]))
+        self.sites.sites[name] = Site.set_up(Path(name), name, Path(f"{name}.csv"), ["x", "y"], {})
+        self.sites.coordinator.add([self.sites.sites[name].card], replace=False)
+        self.sites.responders[name] = Responder(self.sites.sites[name])
+        self.sites.join()
+
+    def accept(self, name):
+        self.do(f"site accept {name} --yes")
+        self.do(f"federation record hub {name}/acceptance.toml")
+
+    def remove(self, name):
+        said = self.do(f"federation remove hub {name}")
+        self.sites.join()
+        return said
+
+    def tamper(self, **fields):
+        roster = structs.replace(self.sites.coordinator.roster(), **fields)
+        storage.write_stored(Path(ROSTER), roster)
+        self.sites.join()
+
+    def ask(self):
+        return self.sites.inquiry(study="study.toml").run()
+
+    def run(self):
+        """Approve the study and run it, check the table, and return each operator's screen."""
+        names = self.sites.inquiry(study="study.toml").terms.sites
+        screens = {name: self.approve(name) for name in names}
+        assert np.array_equal(self.ask().table.counts, sum(TABLES[name] for name in names))
+        return screens
+
+
+@pytest.fixture
+def operators(cli, capsys):
+    return Operators(cli, capsys)
+
+
+def test_a_fifth_site_joins_and_the_study_runs_on_five(operators):
+    operators.add("Zug")
+    screens = operators.run()
+    assert len(screens) == 5
+    assert [name for name, screen in screens.items() if TOLD in screen] == ["Zug"]
+    assert "can show the own counts of Zug." in screens["Basel"]
+    assert len({Path(name, "policy.toml").read_text() for name in screens}) == 1
+
+    # From now on it is protected like any other site.
+    operators.write_study(f"participants = {list(NAMES)}\n")
+    assert "must accept that" in operators.refusal()
+
+
+def test_several_sites_join_at_once(operators):
+    operators.add("Zug")
+    operators.add("Uri")
+    screens = operators.run()
+    assert {name for name, screen in screens.items() if TOLD in screen} == {"Zug", "Uri"}
+
+
+def test_a_newcomer_that_needs_no_approvals_is_still_asked_once(operators):
+    operators.add("Zug")
+    policy = 'format = 2\nmin-cell = 5\nmethods = ["table"]\ncolumns = ["x", "y"]\n'
+    Path("Zug/policy.toml").write_text(policy + pinning((2, 2)))
+    for name in NAMES:
+        operators.approve(name)
+    with pytest.raises(ProtocolError, match=r"^Zug refused: study \w+ waits"):
+        operators.ask()
+    operators.run()
+    operators.write_study("checks = false\n")
+    for name in NAMES:
+        operators.approve(name)
+    assert operators.ask().n
+
+
+def test_a_coordinator_cannot_spare_the_newcomer_the_warning(operators):
+    operators.add("Zug")
+    operators.tamper(newcomers=())
+    assert TOLD not in operators.approve("Zug")
+    assert REFUSED in operators.refusal()
+
+
+def test_nor_can_an_analyst(operators, monkeypatch):
+    operators.add("Zug")
+    honest = Analyst.terms
+    monkeypatch.setattr(
+        Analyst, "terms", lambda *given: structs.replace(honest(*given), newcomers=())
+    )
+    with pytest.raises(ProtocolError, match="newcomers are not those"):
+        operators.sites.run(study="study.toml")
+
+
+def test_a_site_leaves_and_the_study_runs_on_three(operators):
+    operators.accept("Davos")
+    assert "has not accepted" not in operators.remove("Davos")
+    assert "can show the own counts of Davos." in operators.run()["Basel"]
+
+
+def test_a_removed_site_that_did_not_accept_needs_every_operator_in_its_place(operators, cli):
+    assert "decides for itself" in cli("site", "accept", "Chur", "--for", "Davos", "--yes").stderr
+    assert "Davos has not accepted" in operators.remove("Davos")
+    assert "never been" in cli("site", "accept", "Chur", "--for", "Davo", "--yes").stderr
+    for name in NAMES[:3]:
+        assert "site accept --for" in operators.refusal(name)
+        operators.do(f"site accept {name} --for Davos --yes")
+    operators.run()
+
+
+def test_a_forged_acceptance_counts_for_nothing(operators, cli):
+    hub = operators.sites.analyst()
+    forged = exposure.signed_acceptance("Davos", hub.keys)
+    storage.write_stored(Path("forged.toml"), forged)
+    assert "did not sign" in cli("federation", "record", "hub", "forged.toml").stderr
+    operators.tamper(acceptances=(forged,))
+    operators.remove("Davos")
+    assert REFUSED in operators.refusal()
+
+
+def test_an_acceptance_covers_no_later_sum_even_if_it_is_brought_again(operators):
+    operators.accept("Davos")
+    operators.sites.join()
+    operators.write_study(f"participants = {list(NAMES[:3])}\n")
+    operators.run()
+    operators.write_study()
+    acceptances = operators.sites.coordinator.roster().acceptances
+    operators.tamper(acceptances=())
+    operators.tamper(acceptances=acceptances)
+    assert "must accept that" in operators.refusal()
+
+    operators.accept("Davos")
+    operators.sites.join()
+    operators.run()
+
+
+def test_a_founder_that_is_called_a_newcomer_is_not_excused(operators):
+    operators.tamper(newcomers=("Davos",))
+    operators.write_study(f"participants = {list(NAMES[:3])}\n")
+    assert REFUSED in operators.refusal()
+
+
+def test_the_sites_that_stayed_hear_that_a_join_and_a_leave_expose_them(operators):
+    operators.add("Zug")
+    assert " alone" not in operators.run()["Basel"].partition("What this site found")[2][:200]
+    operators.accept("Aarau")
+    operators.remove("Aarau")
+    assert "the counts of Basel, Chur, and Davos alone" in operators.run()["Basel"]
+
+
+def test_another_min_cell_runs_once_the_operators_have_been_warned(operators):
+    Path("study.toml").write_text(STUDY.replace("min-cell = 5", "min-cell = 7"))
+    # As if it had been approved before the first study ran.
+    with pytest.raises(ProtocolError, match=r"has used min_cell 5 .* approving the study again"):
+        operators.sites.run(study="study.toml")
+    assert "used min_cell 5, and so hid other counts" in operators.run()["Basel"]
+    operators.write_study()
+    assert operators.ask().n
