@@ -54,6 +54,12 @@ CALCULATED_ANSWERS = Leak(
     "others, or where the counts are few, it can give them away, small ones too.",
 )
 
+# The verdicts by which the keepers decide which cells of a Table 1 to hide.
+KEEPERS_ON_CELLS = (
+    "In a Table 1, the keepers learn which counts are small or zero. In a group with very few "
+    "values, that can tell them the counts."
+)
+
 # The verdicts by which the keepers decide whether to withhold a mean.
 KEEPERS_ON_MEANS = (
     "To decide whether a mean is safe to show, the keepers get yes-or-no answers that name no "

@@ -16,9 +16,8 @@ from typing_extensions import override
 
 from fedchi2_flwr.analyses.analysis import Analysis
 from fedchi2_flwr.errors import InputError, TooFewRecordsError
-from fedchi2_flwr.inference import suppressed_tables
 from fedchi2_flwr.inference.finished_run import FinishedRun
-from fedchi2_flwr.inference.two_way import Pearson
+from fedchi2_flwr.inference.table1_categories import categorical_row, withheld_row
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.planning.builder import PlanBuilder
 from fedchi2_flwr.planning.shared_settings import (
@@ -36,7 +35,7 @@ from fedchi2_flwr.results.finding import Wording
 from fedchi2_flwr.results.kinds import Table1Result
 from fedchi2_flwr.results.table1_rows import SummaryRow
 from fedchi2_flwr.secagg.range_check import Bits
-from fedchi2_flwr.stats import fdr, means, tables
+from fedchi2_flwr.stats import fdr, means
 from fedchi2_flwr.stats.means import Sums
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.labels import canonical
@@ -177,43 +176,12 @@ class Table1(Analysis, frozen=True):
             numbers = run.value(SumsByGroup, table)
             sums = [numbers.sums[place] for place in shown.tolist()]
             return _numeric_row(variable, sums, numbers.withheld[shown], sizes, run)
-        levels = run.value(CountsByGroup, table)
-        return self._categorical_row(variable, levels.counts[:, shown], levels.withheld, sizes, run)
-
-    def _categorical_row(
-        self, variable: Variable, counts: Counts, withheld: Bits, sizes: Counts, run: FinishedRun
-    ) -> SummaryRow:
-        """`counts` is levels × groups, with a last row for all the `withheld` levels together."""
-        merged = counts[-1]
-        listed = np.flatnonzero(counts[:-1].any(axis=1) | withheld).tolist()
-        is_all_withheld = withheld.any() and not counts.any()
-        missing = _unless_withheld(sizes - counts.sum(axis=0), np.full(len(sizes), is_all_withheld))
-        row = SummaryRow(
-            name=variable.name,
-            levels=tuple(variable.labels[level] for level in listed),
-            counts=tuple(
-                None if withheld[level] else tuple(counts[level].tolist()) for level in listed
-            ),
-            merged=tuple(merged.tolist()) if merged.any() else None,
-            missing=_total(missing),
-            missing_by_group=missing,
-        )
-        table = suppressed_tables.merged(Pearson.of_table(counts), withheld)
-        if not table.dof:
-            return row
-        finding = table.infer(self.pvalues, run.rng).finding
-        return replace(
-            row,
-            test="chi-squared",
-            statistic=finding.statistic,
-            dof=finding.dof,
-            pvalue=finding.pvalue,
-            pvalue_method=finding.pvalue_method,
-            correction=finding.correction and finding.pvalue_method == "asymptotic",
-            reliable=finding.reliable,
-            at_floor=finding.at_floor,
-            smd=means.difference_of_shares(tables.without_empty_levels(counts)),
-        )
+        groups = run.value(GroupSizes)
+        if groups.is_withheld:
+            return withheld_row(variable, len(shown))
+        min_cell = run.common.protection.min_cell or 0
+        bounds = run.value(CountsByGroup, table).bounds(groups.sizes, min_cell)
+        return categorical_row(variable, bounds[:, shown], sizes, self.pvalues, run.rng)
 
 
 def _numeric_row(
@@ -270,6 +238,7 @@ def _adjusted(rows: Sequence[SummaryRow], rule: str | None) -> tuple[SummaryRow,
     """Adjust the p-values for their number.
 
     A row's own counts decide whether it has a test, so one without a test still counts, with p = 1.
+    Either rule is monotone, so adjusting the largest p-values that fit gives upper bounds again.
     """
     if rule is None:
         return tuple(rows)

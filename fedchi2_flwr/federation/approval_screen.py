@@ -301,6 +301,8 @@ def _learned_of_tables(terms: StudyTerms) -> Iterator[str]:
     if terms.plan.min_cell:
         # The last keeper compares the other two's tags, and so gives the verdicts.
         yield f"{terms.keepers[-1]} also learns how many small counts each row has."
+        if assurances.hides_single_cells(terms.plan):
+            yield small_counts.KEEPERS_ON_CELLS
         if assurances.averaged(terms.plan):
             yield small_counts.KEEPERS_ON_MEANS
 

@@ -29,6 +29,11 @@ def averaged(plan: Plan) -> list[Variable]:
     return [variable for variable in variables if variable.numeric]
 
 
+def hides_single_cells(plan: Plan) -> bool:
+    """Say whether the keepers check some table cell by cell."""
+    return any(release.hides_single_cells for release in plan.releases)
+
+
 def promise(plan: Plan) -> str:
     """Say what the plan's `min_cell` does. Never show this without the leaks."""
     return " ".join(_promises(plan))

@@ -133,10 +133,11 @@ class OpenTable1(Release, tag="Summary", frozen=True, kw_only=True):
 
 
 class SuppressedTable1(Release, tag="CheckedSummary", frozen=True, kw_only=True):
-    """A Table 1, without the rows and the means that rest on small counts."""
+    """A Table 1, without its small counts, their covers, and the means that rest on them."""
 
     kind = Kind.TABLE
     method = "table"
+    hides_single_cells = True
 
     min_cell: MinCell
 

@@ -78,6 +78,8 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     # Whether a table may have more than two variables. The marginals of such a table are whole
     # tables themselves, so most releases would show more than they say.
     takes_strata: ClassVar[bool] = False
+    # Whether small counts are hidden cell by cell, and not with their whole row.
+    hides_single_cells: ClassVar[bool] = False
 
     tables: tuple[Table, ...] = ()
 

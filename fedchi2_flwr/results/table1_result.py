@@ -13,12 +13,12 @@ from fedchi2_flwr.render.spreadsheet import SheetRow
 from fedchi2_flwr.results import methods_text, phrases, run_text
 from fedchi2_flwr.results.base import ResultPart
 from fedchi2_flwr.results.finding import Finding, Marginal
-from fedchi2_flwr.results.table1_rows import SummaryRow, printed_rows, unrounded_rows
+from fedchi2_flwr.results.table1_rows import SummaryRow, bound_columns, printed_rows, unrounded_rows
 from fedchi2_flwr.text import joined
 
 _ADJUSTMENTS = {"bh": "Benjamini and Hochberg's rule", "holm": "Holm's rule"}
 # In JSON, a row has only the keys of its own type of column.
-_KEYS_OF_CATEGORIES = ("levels", "counts", "merged")
+_KEYS_OF_CATEGORIES = ("levels", "counts", "bounds", "merged")
 _KEYS_OF_NUMBERS = ("n", "mean", "sd", "overall_mean", "overall_sd", "denominator_dof")
 
 
@@ -33,6 +33,8 @@ class Table1Result(ResultPart):
     rows
         For each column its `name`, `missing`, `smd` and `pvalue`, and either its `levels` and
         `counts` (levels × groups) or its `n`, `mean` and `sd` in each group. None is withheld.
+        `bounds` has the least and the most of each count. Where one is hidden, `pvalue` and
+        `pvalue_low` are the largest and the smallest p-value that fit.
     adjust
         The rule behind each row's `pvalue_adjusted`, if one was asked for.
     """
@@ -85,7 +87,7 @@ class Table1Result(ResultPart):
     def chapter(self, room: Room) -> Chapter:
         records = phrases.WITHHELD if self.n is None else phrases.records(self.n, self.excluded)
         exclusions = [run_text.records_left_out(self, self.findings, f"have no group in {self.y}")]
-        if any(row.missing for row in self.rows):
+        if any(row.may_lack_values for row in self.rows):
             exclusions.append(
                 "Each row leaves out the records that lack its value, and gives their number."
             )
@@ -109,11 +111,20 @@ class Table1Result(ResultPart):
                 f"Groups were compared by {tests}, and by absolute standardised differences (Yang "
                 "and Dalton's for categories)."
             )
+        if any(row.has_ranges for row in self.rows):
+            yield (
+                "Where counts were hidden, we give bounds that hold for every table that fits what "
+                "was opened. To judge a p-value by its upper bound is conservative."
+            )
         yield from methods_text.pvalues(self, self.findings, self.adjust)
 
     @override
     def sheet_rows(self) -> list[SheetRow]:
         return [cell for row in self.rows for cell in unrounded_rows(row, self.groups)]
+
+    @override
+    def appended_columns(self) -> list[SheetRow]:
+        return [cell for row in self.rows for cell in bound_columns(row, len(self.groups))]
 
     @property
     def _group_marginal(self) -> Marginal:
@@ -123,6 +134,8 @@ class Table1Result(ResultPart):
         excluded = None
         if row.missing is not None and self.excluded is not None:
             excluded = row.missing + self.excluded
+        # In a finding, a level without a total is one that was merged for the test.
+        marginal = _open_levels(row.marginal) if row.bounds else row.marginal
         return Finding(
             name=f"{row.name} × {self.y}",
             statistic=math.nan if row.statistic is None else row.statistic,
@@ -133,8 +146,8 @@ class Table1Result(ResultPart):
             n=sum(row.totals),
             correction=row.correction,
             reliable=row.reliable,
-            at_floor=row.at_floor,
-            marginals=(row.marginal, self._group_marginal),
+            at_floor=row.at_floor or row.pvalue_low is not None,
+            marginals=(marginal, self._group_marginal),
             excluded=excluded,
         )
 
@@ -174,10 +187,21 @@ class Table1Result(ResultPart):
             yield "‡ Simulated, because the table is sparse."
         if not all(row.reliable for row in self.rows):
             yield "? Unreliable, because the table is sparse."
-        if any(None in (row.counts or row.n or ()) for row in self.rows):
+        yield from self._notes_on_hidden_counts()
+
+    def _notes_on_hidden_counts(self) -> Iterator[str]:
+        largest = (self.min_cell or 0) - 1
+        if any(row.has_ranges for row in self.rows):
             yield (
-                f"Withheld to hide counts from 1 to {(self.min_cell or 0) - 1}. The SMD and the "
-                "test then take the withheld levels as one, and the p-value errs on the high side."
+                "Small counts are hidden, and so are counts that would give them away. Each range "
+                "holds the true value. Judge a p-value by its upper end."
+            )
+        elif any(None in (row.counts or row.n or ()) for row in self.rows):
+            yield f"Withheld to hide counts from 1 to {largest}."
+        if any(row.merged for row in self.rows):
+            yield (
+                "The SMD and the test then take the withheld levels as one, and the p-value errs "
+                "on the high side."
             )
 
     def _test_names(self) -> str:
@@ -192,3 +216,9 @@ class Table1Result(ResultPart):
         }
         used = {row.test for row in self.rows}
         return joined(name for test, name in names.items() if test in used)
+
+
+def _open_levels(marginal: Marginal) -> Marginal:
+    pairs = zip(marginal.levels, marginal.totals, strict=True)
+    totals = {level: total for level, total in pairs if total is not None}
+    return replace(marginal, levels=tuple(totals), totals=tuple(totals.values()))

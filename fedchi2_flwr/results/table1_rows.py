@@ -5,10 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from fedchi2_flwr.render.document import TableRow
 from fedchi2_flwr.render.spreadsheet import SheetRow
-from fedchi2_flwr.results import phrases
+from fedchi2_flwr.results import count_ranges, phrases
 from fedchi2_flwr.results.finding import Marginal
+from fedchi2_flwr.stats import count_bounds
+from fedchi2_flwr.stats.count_bounds import Bounds
 
 _MOST_DECIMALS = 18
 
@@ -17,8 +21,13 @@ _MOST_DECIMALS = 18
 class SummaryRow:
     """One column: its `levels` and `counts`, or its `n`, `mean` and `sd` in each group.
 
-    What is withheld is None, and `merged` is the sum of the withheld levels. Welch's statistic is
-    given as F, which for two groups is t².
+    What is hidden is None, and so are all `counts` of a level that has a hidden one. `bounds`,
+    `n_bounds` and `missing_bounds` give the least and the most that each count can be, where n is
+    the records that have a value. If the test rests on hidden counts, `pvalue` and `smd` are the
+    largest that fit the bounds, and `pvalue_low`, `smd_low` and `statistic` the smallest.
+
+    Welch's statistic is given as F, which for two groups is t². Only a stored result of an earlier
+    release has `merged`, the sum of its withheld levels.
     """
 
     name: str
@@ -26,18 +35,23 @@ class SummaryRow:
     missing_by_group: tuple[int | None, ...]
     levels: tuple[str, ...] | None = None
     counts: tuple[tuple[int, ...] | None, ...] | None = None
+    bounds: tuple[tuple[Bounds, ...], ...] | None = None
     merged: tuple[int, ...] | None = None
     n: tuple[int | None, ...] | None = None
+    n_bounds: tuple[Bounds, ...] | None = None
+    missing_bounds: tuple[Bounds, ...] | None = None
     mean: tuple[float | None, ...] | None = None
     sd: tuple[float | None, ...] | None = None
     overall_mean: float | None = None
     overall_sd: float | None = None
     smd: float | None = None
+    smd_low: float | None = None
     test: Literal["chi-squared", "welch-t", "welch-anova"] | None = None
     statistic: float | None = None
     dof: int | None = None
     denominator_dof: float | None = None
     pvalue: float | None = None
+    pvalue_low: float | None = None
     pvalue_adjusted: float | None = None
     pvalue_method: str = "untested"
     correction: bool = False
@@ -47,10 +61,23 @@ class SummaryRow:
     @property
     def totals(self) -> list[int]:
         """The records with a value in each group, as far as they are shown."""
+        if self.n_bounds:
+            return [least for least, _ in self.n_bounds]
         if self.n:
             return [size or 0 for size in self.n]
         opened = [counts for counts in (*(self.counts or ()), self.merged) if counts]
         return [sum(group) for group in zip(*opened, strict=True)]
+
+    @property
+    def has_ranges(self) -> bool:
+        """Whether some count is known only by its bounds."""
+        lines = [*(self.bounds or ()), self.missing_bounds or ()]
+        return any(least < most for line in lines for least, most in line)
+
+    @property
+    def may_lack_values(self) -> bool:
+        """Whether some group has missing values, or a hidden count of them."""
+        return any(self.missing_by_group) or any(most for _, most in self.missing_bounds or ())
 
     @property
     def marginal(self) -> Marginal:
@@ -70,25 +97,26 @@ def printed_rows(row: SummaryRow, groups: int, test_columns: int) -> Iterator[Ta
     else:
         blanks = [""] * (1 + groups)
         yield TableRow(f"{row.name}, n (%)", [*blanks, *test])
-        yield from _level_rows(row, groups)
-    missing = [row.missing, *row.missing_by_group]
-    if any(missing):
-        yield TableRow("missing", [phrases.count(count) for count in missing], indented=True)
+        yield from _bounded_level_rows(row) if row.bounds else _level_rows(row, groups)
+    if row.may_lack_values:
+        yield TableRow("missing", _missing_counts(row), indented=True)
 
 
 def unrounded_rows(row: SummaryRow, groups: Sequence[str]) -> Iterator[SheetRow]:
     """Return a spreadsheet's row for each level in each group, or for each group's mean."""
     totals = row.totals
-    for level, counts in zip(row.levels or [None], row.counts or [None], strict=True):
+    if row.n_bounds:
+        totals = [least if least == most else 0 for least, most in row.n_bounds]
+    for level, counts in zip(row.levels or [None], _open_counts(row) or [None], strict=True):
         for place, group in enumerate(groups):
             cell: SheetRow = {"name": row.name, "level": level, "group": group}
             cell |= dict.fromkeys(("n", "percent", "mean", "sd"))
             if row.n and row.mean and row.sd:
                 cell |= {"n": row.n[place], "mean": row.mean[place], "sd": row.sd[place]}
-            elif counts:
-                cell["n"] = counts[place]
+            elif counts and (count := counts[place]) is not None:
+                cell["n"] = count
                 if totals[place]:
-                    cell["percent"] = 100 * counts[place] / totals[place]
+                    cell["percent"] = 100 * count / totals[place]
             yield cell | {
                 "missing": row.missing_by_group[place],
                 "smd": row.smd,
@@ -98,7 +126,55 @@ def unrounded_rows(row: SummaryRow, groups: Sequence[str]) -> Iterator[SheetRow]
             }
 
 
+def bound_columns(row: SummaryRow, groups: int) -> Iterator[SheetRow]:
+    """Return the bounds that go with each of the `unrounded_rows`."""
+    unknown = [(None, None)] * groups
+    lines = row.bounds or [row.n_bounds or unknown] * len(row.levels or [None])
+    for line in lines:
+        for count, missing in zip(line, row.missing_bounds or unknown, strict=True):
+            yield {
+                "n_low": count[0],
+                "n_high": count[1],
+                "missing_low": missing[0],
+                "missing_high": missing[1],
+                "smd_low": row.smd_low,
+                "pvalue_low": row.pvalue_low,
+            }
+
+
+def _open_counts(row: SummaryRow) -> Sequence[Sequence[int | None] | None]:
+    """Return levels × groups, with the open counts of a level that also has a hidden one."""
+    if not row.bounds:
+        return row.counts or ()
+    return [[least if least == most else None for least, most in line] for line in row.bounds]
+
+
+def _missing_counts(row: SummaryRow) -> list[str]:
+    """Write the missing values, overall and in each group."""
+    if not row.missing_bounds:
+        return [phrases.count(count) for count in (row.missing, *row.missing_by_group)]
+    overall = np.sum(row.missing_bounds, axis=0).tolist()
+    return [count_ranges.count(bounds) for bounds in (overall, *row.missing_bounds)]
+
+
+def _bounded_level_rows(row: SummaryRow) -> Iterator[TableRow]:
+    # The overall column only adds up the groups' bounds, since nothing else was opened.
+    by_group = np.array(row.bounds)
+    bounds = np.concatenate([by_group.sum(axis=1, keepdims=True), by_group], axis=1)
+    n_by_group = np.array(row.n_bounds)
+    n = np.vstack([n_by_group.sum(axis=0), n_by_group])
+    shares = count_bounds.shares(bounds, n)
+    for place, level in enumerate(row.marginal.shown_levels):
+        cells = zip(bounds[place].tolist(), shares[place].tolist(), n[:, 1] > 0, strict=True)
+        values = [
+            count_ranges.count_with_share(count, share) if has_values else "0"
+            for count, share, has_values in cells
+        ]
+        yield TableRow(level, values, indented=True)
+
+
 def _level_rows(row: SummaryRow, groups: int) -> Iterator[TableRow]:
+    """Write levels that have no bounds: those of an earlier release, or of a withheld Table 1."""
     levels = list(zip(row.marginal.shown_levels, row.counts or (), strict=True))
     if row.merged:
         levels.append((phrases.MERGED_LEVELS, row.merged))
@@ -138,19 +214,12 @@ def _mean(size: int | None, mean: float | None, sd: float | None, decimals: int)
 
 
 def _test_values(row: SummaryRow) -> list[str]:
-    smd = phrases.NOT_APPLICABLE if row.smd is None else f"{row.smd:.2f}"
-    pvalue = _short_pvalue(row.pvalue, row.at_floor)
+    pvalue = count_ranges.pvalue(row.pvalue_low, row.pvalue, row.at_floor)
     # The table's notes explain both marks.
     if row.pvalue_method == "monte-carlo":
         pvalue += "‡"
     if not row.reliable:
         pvalue += "?"
-    return [smd, pvalue, _short_pvalue(row.pvalue_adjusted, row.at_floor)]
-
-
-def _short_pvalue(value: float | None, at_floor: bool) -> str:
-    if value is None:
-        return phrases.NOT_APPLICABLE
-    if value < 0.001:
-        return "<0.001"
-    return f"≤{value:.3f}" if at_floor and value < 1 else f"{value:.3f}"
+    is_upper_bound = row.at_floor or row.pvalue_low is not None
+    adjusted = count_ranges.pvalue(None, row.pvalue_adjusted, is_upper_bound)
+    return [count_ranges.smd(row.smd_low, row.smd), pvalue, adjusted]

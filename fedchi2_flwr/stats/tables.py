@@ -81,7 +81,14 @@ def pearson(tables: Counts, expected: Reals) -> Reals:
 
 def meets_cochran(expected: Reals) -> bool:
     """Whether χ² approximates well: no E is below 1, and at most a fifth are below 5 [2]."""
-    return bool(expected.min() >= 1 and np.count_nonzero(expected < 5) <= expected.size / 5)
+    return bool(meet_cochran(expected.reshape(1, -1))[0])
+
+
+def meet_cochran(stack: Reals) -> NDArray[np.bool_]:
+    """Say for each table of a stack whether it `meets_cochran`."""
+    expected = stack.reshape(len(stack), -1)
+    below_five = np.count_nonzero(expected < 5, axis=1)
+    return np.asarray((expected.min(axis=1) >= 1) & (below_five <= expected.shape[1] / 5))
 
 
 def yates(statistic: float, expected: Reals) -> float:

@@ -362,6 +362,8 @@ class SiteCounts:
     ) -> None:
         self.secret = secret
         self.tells_sparseness = tells_sparseness
+        # The categorical tables of a Table 1 that the site has the keepers withhold whole.
+        self.withheld_tables: frozenset[Table] = frozenset()
         self._source = source
         self._question = question
         self._tables = list(dict.fromkeys(tables))

@@ -199,9 +199,9 @@ def test_the_heart_data_on_a_federation_with_the_default_policy(public_data):
     )
     result = sites.run(study=HEART)
     assert (len(result.rows), result.n, result.excluded) == (13, 920, 0)
-    assert [row.name for row in result.rows if row.merged] == ["ca"]
+    assert [row.name for row in result.rows if row.pvalue_low is not None] == ["restecg", "ca"]
     for row in result.rows:
-        if not row.merged:
+        if not row.has_ranges:
             assert_row(row, pooled, "num")
 
 

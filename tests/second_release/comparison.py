@@ -3,7 +3,7 @@
 import re
 from math import isclose, log
 
-from fedchi2_flwr.small_counts import KEEPERS_ON_MEANS
+from fedchi2_flwr.small_counts import KEEPERS_ON_CELLS, KEEPERS_ON_MEANS
 from tests.release_0_1 import comparison as first_release
 
 # Released words, and those that deliberately replace them, wherever they appear: in a result, in
@@ -28,6 +28,16 @@ CORRECTIONS = {
     "opens no count below": "withholds counts below",
     # The keepers now decide whether a column has too few different numbers for its mean.
     KEEPERS_ON_MEANS: "",
+    # A Table 1 now hides single cells, those of missing values included.
+    KEEPERS_ON_CELLS: "",
+    "each group, and how many of them lack each value, which rows are withheld so that no count "
+    "from 1 to {largest} shows, the pooled table with those rows merged": (
+        "each group, each group's counts of levels and of missing values, with only a range for "
+        "those from 1 to {largest} and for others that would give them away"
+    ),
+    "the groups' sizes, which rows are withheld, the pooled counts of the others,": (
+        "the groups' sizes, the pooled counts or ranges for them,"
+    ),
     # The sites now say whether their strata are too sparse for that test.
     "its interval and for the Breslow–Day test": (
         "its interval and for the Breslow–Day test, with a rough score of how sparse the strata are"
@@ -50,6 +60,10 @@ CORRECTED_RESULTS = {
         *("warnings", "notices", "disclosure", "summary", "exchanges"),
     ),
 }
+# The first of this Table 1's columns that has a small count. From there on, it shows bounds.
+FIRST_WITH_HIDDEN_CELLS = {"table1": "blood"}
+# A Table 1 and a test no longer open the same things, so their study now names those of each.
+DISCLOSED_APART = ("several-with-table1",)
 # The list of what the checks on the data opened has gained the check of scale, at its end.
 _LIST_OF_CHECKS = re.compile(r"From the checks on the data it learned.*?\.(?= |$)")
 _ADDED_CHECK = re.compile(r",? and roughly which magnitudes of .*, or that none is")

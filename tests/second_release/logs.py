@@ -28,11 +28,17 @@ def distinct(entries):
 def absent(recorded_entries, entries):
     """Return the recorded entries for which the log has none with the same keys and values."""
     today = distinct(map(_without_check_of_scale, entries))
+    today = list(map(_with_one_sentence, today))
     return [
         old
         for old in recorded_entries
-        if all(differences(old, new, within_rounding) for new in today)
+        if all(differences(_with_one_sentence(old), new, within_rounding) for new in today)
     ]
+
+
+def _with_one_sentence(entry):
+    """Join what a plan reveals, since a correction can span several of its items."""
+    return entry | {"reveals": ", ".join(entry["reveals"])} if "reveals" in entry else entry
 
 
 def _without_check_of_scale(entry):

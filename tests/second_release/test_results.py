@@ -1,6 +1,7 @@
 """Every analysis still gives the released answer, and a stored result is shown as it was."""
 
 import json
+from itertools import takewhile
 
 import pytest
 
@@ -16,6 +17,11 @@ def stored(name):
     return RECORDED / "results" / f"{name}.json"
 
 
+def before_hidden_cells(name, rows, title_of):
+    first = comparison.FIRST_WITH_HIDDEN_CELLS[name]
+    return list(takewhile(lambda row: first not in title_of(row), rows))
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_json(name):
     case, old = CASES[name], json.loads(stored(name).read_bytes())
@@ -23,6 +29,12 @@ def test_json(name):
     if changed := comparison.CORRECTED_RESULTS.get(name):
         assert new["statistic"] == pytest.approx(old["statistic"], abs=new["resolution"])
         old = {key: value for key, value in old.items() if key not in changed}
+    if name in comparison.DISCLOSED_APART:
+        for part in (old, *old["results"]):
+            del part["disclosure"], part["summary"]
+    if name in comparison.FIRST_WITH_HIDDEN_CELLS:
+        old["rows"] = before_hidden_cells(name, old["rows"], lambda row: row["name"])
+        new["rows"] = new["rows"][: len(old["rows"])]
     assert differences(old, new, case.close, case.random) == []
 
 
@@ -31,12 +43,26 @@ def test_csv(name):
     old, new = recorded("spreadsheets")[name], analyses.spreadsheet(CASES[name])
     # A spreadsheet refers to columns by position, so new ones may only follow.
     new["header"] = new["header"][: len(old["header"])]
+    if name in comparison.FIRST_WITH_HIDDEN_CELLS:
+        old = old | {"rows": before_hidden_cells(name, old["rows"], lambda row: row[""])}
+        new["rows"] = new["rows"][: len(old["rows"])]
     assert differences(old, new) == []
 
 
 def test_markdown_file():
     written = CASES["table1"].write("table.md").read_text(encoding="utf-8")
-    assert corrected(written) == corrected(recorded("shown")["table1"]["markdown"])
+    lines = before_hidden_cells("table1", recorded("shown")["table1"]["markdown"].split("\n"), str)
+    assert written.startswith("\n".join(lines))
+
+
+def test_the_bounds_of_a_table_1_hold_the_counts_that_the_release_opened():
+    old = json.loads(stored("table1").read_bytes())["rows"][2:]
+    new = analyses.result_of(CASES["table1"])["rows"][2:]
+    for was, now in zip(old, new, strict=True):
+        counts = [was["missing_by_group"], *was["counts"]]
+        for line, bounds in zip(counts, [now["missing_bounds"], *now["bounds"]], strict=True):
+            pairs = zip(line, bounds, strict=True) if line else ()
+            assert all(least <= count <= most for count, (least, most) in pairs)
 
 
 @pytest.mark.parametrize("name", CASES)

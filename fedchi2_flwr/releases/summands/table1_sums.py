@@ -3,7 +3,8 @@
 Every table has one column for each group. Its rows are:
 
 - for the table of the group variable alone, the sizes;
-- for a categorical variable, the count of each level;
+- for a categorical variable, the count of each level. Under `min_cell`, the count of missing
+  values comes first, and the site's veto last;
 - for a numeric variable, the seven counts that `table1_suppression` describes, then the limbs of
   the sum, then those of the sum of squares. Without `min_cell`, the six counts after n are zero.
 
@@ -24,19 +25,22 @@ from fedchi2_flwr.errors import InputError, MessageError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.composition import Decoded
 from fedchi2_flwr.releases.protections.open_sum import OpenSummand
+from fedchi2_flwr.releases.protections.suppressed.cell_suppression import (
+    CellSuppression,
+    HiddenCells,
+    least_open_count,
+)
 from fedchi2_flwr.releases.protections.suppressed.round_suppression import SuppressionRule
 from fedchi2_flwr.releases.protections.suppressed.row_suppression import Opening, RowSuppression
-from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import (
-    WITHHELD_ROWS,
-    SuppressibleSummand,
-)
+from fedchi2_flwr.releases.protections.suppressed.site_veto import SiteVeto, veto_row
+from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import SuppressibleSummand
 from fedchi2_flwr.releases.protections.suppressed.table1_suppression import (
     COUNT_ROWS,
     MeanSuppression,
     SmallGroupSuppression,
 )
 from fedchi2_flwr.releases.scope import Scope, Subtotal, split_by_lengths
-from fedchi2_flwr.releases.summands.cells import MERGED_TABLE, POOLED_TABLE
+from fedchi2_flwr.releases.summands.cells import POOLED_TABLE
 from fedchi2_flwr.secagg.range_check import Bits
 from fedchi2_flwr.stats.means import Sums
 from fedchi2_flwr.stats.tables import Counts
@@ -53,6 +57,15 @@ _GROUPS = Template(
     "group-sizes",
     "the number of records in each group, and how many of them lack each value",
     brief="the groups' sizes",
+)
+_CHECKED_GROUPS = Template(
+    "checked-group-sizes", "the number of records in each group", brief="the groups' sizes"
+)
+_CHECKED_CELLS = Template(
+    "checked-cells",
+    "each group's counts of levels and of missing values, with only a range for those from 1 to "
+    "{largest} and for others that would give them away",
+    brief="the pooled counts or ranges for them",
 )
 _MEANS = Template("means", "each group's count, mean and SD of {columns}", brief="means and SDs")
 _SUPPRESSED_MEANS = Template(
@@ -73,10 +86,17 @@ class GroupSizes(Decoded, frozen=True):
 class CountsByGroup(Decoded, frozen=True):
     """A categorical column's table."""
 
-    # (Levels + 1) × groups. Withheld levels are zero, and the last row is their sum.
+    # Levels × groups. If it was checked, a row of missing values comes first.
     counts: Counts
-    # For each level.
-    withheld: Bits
+    # If it was checked, the cells that are hidden. Their counts are zero.
+    hidden: HiddenCells | None = None
+
+    def bounds(self, sizes: Counts, min_cell: int) -> Counts:
+        """Return (1 + levels) × groups × (least, most), with the missing values first."""
+        if self.hidden:
+            return self.hidden.bounds(self.counts, sizes, min_cell)
+        counts = _with_missing_row(self.counts, sizes)
+        return np.stack([counts, counts], axis=-1)
 
 
 class SumsByGroup(Decoded, frozen=True):
@@ -136,17 +156,13 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
         decoded = []
         for table, block, piece in zip(self.tables, blocks, pieces, strict=True):
             values = piece.reshape(block.rows, block.columns)
-            if _is_numeric(question, table):
-                nothing_withheld = np.zeros(block.columns, bool)
-            else:
-                nothing_withheld = np.zeros(block.rows, bool)
-                values = np.vstack([values, np.zeros(block.columns, np.int64)])
+            nothing_withheld = np.zeros(block.columns, bool)
             decoded.append(_typed_value(question, table, values, nothing_withheld))
         return decoded
 
     @override
     def reveals_suppressed(self, question: Question, min_cell: int) -> tuple[Notice, ...]:
-        facts = [_GROUPS(), WITHHELD_ROWS(largest=min_cell - 1), MERGED_TABLE()]
+        facts = [_CHECKED_GROUPS(), _CHECKED_CELLS(largest=least_open_count(min_cell) - 1)]
         if names := self._numeric_names(question):
             facts.append(_SUPPRESSED_MEANS(columns=names, least=min_cell))
         return tuple(facts)
@@ -162,6 +178,9 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
         for table, block in zip(self.tables, _blocks(scope), strict=True):
             if _is_numeric(scope.question, table):
                 rules.append(SmallGroupSuppression(MeanSuppression(block)))
+            elif _is_categorical(scope.question, table):
+                cells = CellSuppression(block._replace(rows=1 + block.rows))
+                rules.append(SmallGroupSuppression(SiteVeto(cells)))
             else:
                 rules.append(SmallGroupSuppression(RowSuppression(block, self.opening)))
         return rules
@@ -171,16 +190,23 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
         parts = []
         for table in self.tables:
             (group_sizes,) = site.stacks([table[-1:]])
-            parts += [_site_values(scope.question, table, site, min_cell), group_sizes]
+            values = _site_values(scope.question, table, site, min_cell)
+            if _is_categorical(scope.question, table):
+                veto = veto_row(table in site.withheld_tables, group_sizes.size)
+                values = np.vstack([_with_missing_row(values[0], group_sizes.ravel()), veto])
+            parts += [values, group_sizes]
         return np.concatenate(parts, axis=None)
 
     @override
     def decode_suppressed(self, total: Subtotal) -> list[Table1Value]:
         scope = total.scope
-        decoded = []
+        decoded: list[Table1Value] = []
         for table, block, opened in zip(self.tables, scope.blocks, scope.suppressed, strict=True):
             values = opened.values.reshape(-1, block.columns)
-            decoded.append(_typed_value(scope.question, table, values, opened.withheld[0]))
+            if _is_categorical(scope.question, table):
+                decoded.append(CountsByGroup(values, HiddenCells.of(opened, block.columns)))
+            else:
+                decoded.append(_typed_value(scope.question, table, values, opened.withheld[0]))
         return decoded
 
     def _numeric_names(self, question: Question) -> str:
@@ -190,6 +216,14 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
 
 def _is_numeric(question: Question, table: Table) -> bool:
     return question.variables[table[0]].numeric
+
+
+def _is_categorical(question: Question, table: Table) -> bool:
+    return len(table) == 2 and not _is_numeric(question, table)
+
+
+def _with_missing_row(levels: Counts, sizes: Counts) -> Counts:
+    return np.vstack([sizes - levels.sum(axis=0), levels])
 
 
 def _blocks(scope: Scope) -> list[Block]:
@@ -214,7 +248,7 @@ def _typed_value(question: Question, table: Table, values: Counts, withheld: Bit
     if len(table) == 1:
         return GroupSizes(values[0], bool(withheld[0]))
     if not _is_numeric(question, table):
-        return CountsByGroup(values, withheld)
+        return CountsByGroup(values)
     return SumsByGroup([_pooled_sums(group) for group in values.T.tolist()], withheld)
 
 

@@ -35,7 +35,7 @@ Who learns what
 - The server: which rows are withheld, and the opened values. For a large table under a sealed
   statistic, also whether its cells were checked or only its marginals.
 - Keepers a and b: both verdicts, so which rows have a small cell, have a small total, or are empty.
-  `row_suppression` and `table1_suppression` list every question.
+  Each rule's module lists its questions.
 - Keeper c: both verdicts, and for each question how many of its values were hits, but not which.
 - The server with any one keeper: no more than c. With two keepers, it can learn the whole table.
 
@@ -51,6 +51,8 @@ Where to read on
 ----------------
 =====================  ===========================================================================
 `row_suppression`      The rule for a table of counts, with worked tables.
+`cell_suppression`     The rule for a Table 1, which hides single cells and opens the rest of a row.
+`site_veto`            How any one site can have a whole table withheld.
 `table1_suppression`   The rules for means, and for the groups of a Table 1.
 `round_suppression`    What a rule is, and how all the rules of a round share two probes.
 `suppressed_sum`       The two protections, and what they need of a summand.
