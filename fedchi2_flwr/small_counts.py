@@ -62,12 +62,9 @@ KEEPERS_ON_CELLS = (
 
 # The verdicts by which the keepers decide whether to withhold a mean.
 KEEPERS_ON_MEANS = (
-    "To decide whether a mean is safe to show, the keepers get yes-or-no answers that name no "
-    "site. They learn whether a group's mean rests on a few records, whether each site has just "
-    "one number throughout a group, and whether some site's column has only two or three different "
-    "numbers. If some site's has, they also learn two things of each group: whether any site has "
-    "four or more different numbers in it, and whether any site has a number in it that only a few "
-    "of its records share."
+    "Of each group's numbers, the keepers learn whether nearly all are one of two, whether some "
+    "site then has a rare one, and whether a few lie far out. The last keeper also learns roughly "
+    "how clear each case is. No answer names a site or a value."
 )
 
 

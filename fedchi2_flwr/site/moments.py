@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedchi2_flwr.errors import Fault, RecordsError
+from fedchi2_flwr.site import mean_guards
 from fedchi2_flwr.site.typed_frame import TypedFrame
 from fedchi2_flwr.site.typed_values import MISSING
 from fedchi2_flwr.stats.means import DECIMALS, KEPT_DIGITS, LARGEST, GuardedSums, Sums
@@ -27,41 +28,6 @@ _LIMB = 1000
 _LONG = 1e8
 # 10^-12, 10^-11, ... 10^-1: a number gets one more decimal for each of these that it is below.
 _TENTHS = np.array([float(f"1e-{place}") for place in range(DECIMALS - KEPT_DIGITS, 0, -1)])
-# The sums of fewer different numbers settle how many records have each.
-_FEWEST_VALUES = 4
-# In fewer records, even a measurement may have only a few different values.
-_FEWEST_RECORDS = 20
-
-
-class Guards(NamedTuple):
-    """What shows the keepers whether a group's sums rest on only a few of its records.
-
-    The sum of 40 zeros and one 7 is that one record's value. And three equations settle three
-    unknowns: if 50 records of 0, 1 or 2 have the sum 12 and the sum of squares 16, then 2 of them
-    are 2, and 8 are 1. The last four counts are 1 if what they say holds, and otherwise 0.
-
-    Attributes
-    ----------
-    not_zero
-        The records whose number is not 0.
-    not_commonest
-        Those whose number is not the group's commonest.
-    few_and_alike
-        The group has only a few records, all alike, which may differ from every other site's.
-    coarse
-        The column has many records and only two or three different numbers, in all groups together.
-    varied
-        The group has too many different numbers for its sums to settle their counts.
-    rare
-        Some number has only a few of the group's records.
-    """
-
-    not_zero: int = 0
-    not_commonest: int = 0
-    few_and_alike: int = 0
-    coarse: int = 0
-    varied: int = 0
-    rare: int = 0
 
 
 class _Rounded(NamedTuple):
@@ -77,7 +43,7 @@ class _Rounded(NamedTuple):
 def sums_by_group(
     frame: TypedFrame, variable: Variable, grouping: Variable, min_cell: int
 ) -> list[GuardedSums]:
-    """Return the sums of each level of `grouping`, with guards that are 0 without `min_cell`."""
+    """Return the sums of each level of `grouping`, and under `min_cell` their guards."""
     refuse_too_large(frame, variable)
     groups = frame.counted_levels(grouping)
     has_number = frame.counted_levels(variable) != MISSING
@@ -85,14 +51,17 @@ def sums_by_group(
     rows = rows[np.argsort(groups[rows])]
     rounded = _rounded(frame, variable, rows)
     weights = frame.weights[rows]
-    is_coarse = min_cell > 0 and _is_coarse(rounded, weights)
 
     results: list[GuardedSums] = []
     starts = np.searchsorted(groups[rows], np.arange(1, grouping.size))
     for members in np.split(np.arange(len(rows)), starts):
         numbers = rounded.take(members)
-        guards = _guards(numbers, weights[members], min_cell, is_coarse) if min_cell else Guards()
-        results.append((_sums(numbers, weights[members]), *guards))
+        sums = _sums(numbers, weights[members])
+        if min_cell:
+            counted = mean_guards.CountedNumbers.of(*numbers, weights[members])
+            results.append(GuardedSums(sums, mean_guards.guards(counted, min_cell)))
+        else:
+            results.append(GuardedSums(sums, np.zeros(0, np.int64)))
     return results
 
 
@@ -165,32 +134,3 @@ def _limbs(integers: Counts, place_value: int) -> dict[int, Counts]:
             limbs[place_value] = signs * limb
         place_value *= _LIMB
     return limbs
-
-
-def _records_by_number(numbers: _Rounded, weights: Counts) -> Counts:
-    """Return how many records have each of the different numbers."""
-    if not len(weights):
-        return weights
-    # Only numbers that agree in 15 digits can be one float. To take those for one withholds more.
-    floats = numbers.wholes + numbers.rests / 10**DECIMALS
-    order = np.argsort(floats)
-    differs = np.diff(floats[order]) != 0
-    return np.add.reduceat(weights[order], np.flatnonzero(np.append(True, differs)))
-
-
-def _is_coarse(numbers: _Rounded, weights: Counts) -> bool:
-    different = len(_records_by_number(numbers, weights))
-    return 1 < different < _FEWEST_VALUES and int(weights.sum()) >= _FEWEST_RECORDS
-
-
-def _guards(numbers: _Rounded, weights: Counts, min_cell: int, is_coarse: bool) -> Guards:
-    counts = _records_by_number(numbers, weights)
-    size = int(weights.sum())
-    return Guards(
-        not_zero=int(weights[(numbers.wholes != 0) | (numbers.rests != 0)].sum()),
-        not_commonest=size - int(counts.max(initial=0)),
-        few_and_alike=int(size < min_cell and len(counts) == 1),
-        coarse=int(is_coarse),
-        varied=int(len(counts) >= _FEWEST_VALUES),
-        rare=int((counts < min_cell).any()),
-    )

@@ -68,9 +68,14 @@ class Sums(NamedTuple):
         return float(difference / 10**DECIMALS)
 
 
-# A group's sums at one site, and six counts that the keepers check before they open them.
-# `site.moments.Guards` says what each counts.
-GuardedSums = tuple[Sums, int, int, int, int, int, int]
+class GuardedSums(NamedTuple):
+    """A group's sums at one site and, under `min_cell`, what the keepers test before they open any.
+
+    `site.mean_guards` works out the `guards`.
+    """
+
+    sums: Sums
+    guards: Counts
 
 
 class Welch(NamedTuple):

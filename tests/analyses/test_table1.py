@@ -115,7 +115,6 @@ def test_small_counts_and_means_of_few_records_are_never_opened(monkeypatch):
     ) * 6
     assert bmi.mean[0] == pytest.approx(frame[frame["arm"] == "A"]["bmi"].mean())
     assert not {2, 3, 4} & set(seen[0].tolist())
-    assert not seen[0][-50:][1::2].any()
     assert json.loads(result.to_json())["rows"][3].keys() >= {
         "name",
         "missing",

@@ -127,7 +127,7 @@ def test_confirming_one_column_leaves_the_guard_on_the_others():
     sites = [site.assign(b=site["a"])] * 3
     with pytest.raises(InputError, match=r'confirm=\["missing-codes:b"\]'):
         run_study(sites, **study, confirm=["missing-codes:a"])
-    result = run_study(sites, **study, confirm=["missing-codes:a", "missing-codes:'B'"])
+    result = run_study(sites, **study, min_cell=0, confirm=["missing-codes:a", "missing-codes:'B'"])
     assert result.rows[1].overall_mean == pytest.approx(site["a"].mean())
 
 

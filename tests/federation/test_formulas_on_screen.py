@@ -20,7 +20,7 @@ def test_the_screen_shows_each_formula_with_its_columns_and_its_risks(deploy):
         "Read the formula of 'bmi' with care",
         "The column 'age' goes into each of 'age', 'age_band'",
         "One number outside the range of 'bmi' stops the run",
-        "only two or three different numbers",
+        "whether a few lie far out",
         "as after a division by zero",
     ]
     assert [words for words in expected if words not in screen] == []

@@ -6,7 +6,6 @@ import pytest
 from fedchi2_flwr.releases.protections.suppressed.round_suppression import RoundSuppression
 from fedchi2_flwr.releases.protections.suppressed.row_suppression import RowSuppression
 from fedchi2_flwr.releases.protections.suppressed.table1_suppression import (
-    MeanSuppression,
     SmallGroupSuppression,
 )
 from fedchi2_flwr.secagg.range_check import in_clear
@@ -39,30 +38,6 @@ def test_the_withheld_rows_and_their_merged_row(table, withheld, merged):
 def test_a_sealed_statistic_opens_the_marginals_of_the_merged_table():
     _, values = opened_under(RowSuppression(Block(1, 4, 2), "marginals"), ONE_SMALL_CELL)
     assert values == [50, 0, 39, 0, 62, 87, 64]
-
-
-def test_only_the_last_group_has_its_mean_opened():
-    # Each line is n, nonzero, unusual, few_alike, coarse, varied, rare and the sum.
-    groups = [
-        [4, 4, 2, 1, 0, 0, 2, 10],
-        [99, 99, 1, 0, 0, 0, 1, 100],
-        [52, 52, 0, 1, 0, 0, 1, 64],
-        [90, 90, 0, 0, 0, 0, 0, 330],
-    ]
-    withheld, values = opened_under(MeanSuppression(Block(1, 8, 4)), np.transpose(groups))
-    assert withheld == [0, 1, 2]
-    assert [value for value in values if value] == [90, 330]
-
-
-def test_of_few_different_numbers_only_sums_that_could_show_a_small_count_are_withheld():
-    groups = [
-        [67, 17, 17, 0, 2, 0, 2, 19],
-        [76, 26, 26, 0, 1, 1, 2, 41],
-        [77, 27, 27, 0, 2, 0, 0, 39],
-    ]
-    withheld, values = opened_under(MeanSuppression(Block(1, 8, 3)), np.transpose(groups))
-    assert withheld == [0]
-    assert [value for value in values if value] == [76, 77, 41, 39]
 
 
 def test_one_small_group_withholds_a_table_that_would_pass():

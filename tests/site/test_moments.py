@@ -7,7 +7,8 @@ import pytest
 
 from fedchi2_flwr.limits import MAX_RECORDS_PER_CLIENT
 from fedchi2_flwr.reading.records import Column, Records
-from fedchi2_flwr.site.moments import Guards, sums_by_group
+from fedchi2_flwr.releases.protections.suppressed.mean_suppression import REMAINDERS
+from fedchi2_flwr.site.moments import sums_by_group
 from fedchi2_flwr.site.typed_frame import TypedFrame
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.study.variables import Variable
@@ -63,11 +64,7 @@ def test_the_largest_sums_do_not_overflow():
 
 def test_the_guards_count_rounded_numbers():
     cells = ["0", "0.0", "7", "1.0000001", "1", "5"]
-    found = summed(cells, [0, 0, 0, 1, 1, 1], [30, 10, 1, 2, 1, 0], min_cell=5)
-    assert [Guards(*guards) for _, *guards in found] == [
-        Guards(not_zero=1, not_commonest=1, coarse=1, rare=1),
-        Guards(not_zero=3, few_and_alike=1, coarse=1, rare=1),
-        Guards(coarse=1),
-    ]
-    (_, *guards), _, _ = summed([1, 2, 3, 4], [0] * 4, [5] * 4, min_cell=5)
-    assert Guards(*guards) == Guards(not_zero=20, not_commonest=15, varied=1)
+    found = summed(cells, [0, 0, 0, 1, 1, 1], [30, 10, 1, 3, 2, 0], min_cell=5)
+    assert [guards[0] for _, guards in found] == [1, 0, 0]
+    by_remainder = [guards[1 : 1 + REMAINDERS] for _, guards in found]
+    assert [counts[counts > 0].tolist() for counts in by_remainder] == [[40, 1], [5], []]

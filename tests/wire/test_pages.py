@@ -9,7 +9,7 @@ from fedchi2_flwr import limits
 from fedchi2_flwr.federation.roster import Acceptance, Card, Roster
 from fedchi2_flwr.flower.link.pieces import Call, CallAnswer
 from fedchi2_flwr.releases import scale_check, slots
-from fedchi2_flwr.releases.protections.suppressed.table1_suppression import COUNT_ROWS
+from fedchi2_flwr.releases.protections.suppressed.mean_suppression import GUARD_ROWS
 from fedchi2_flwr.secagg.primitives import Use
 from fedchi2_flwr.study import formulas
 from fedchi2_flwr.study.formula_parser import parsed_formula
@@ -77,7 +77,7 @@ def test_the_counts_of_flags_and_rows_are_those_of_the_code():
     assert f"any of the {len(slots.FAULTS)} [fault flags]" in WIRE_FORMAT
     assert f"F = {len(slots.FILE_ISSUES)} + {len(slots.COLUMN_ISSUES)}N + H" in UPLOADS
     assert f"in the order of the names: {scale_check.BANDS} flags" in UPLOADS
-    assert f"zeros in rows 1 to {COUNT_ROWS - 1} " in UPLOADS
+    assert f"{GUARD_ROWS} rows of guards" in UPLOADS
 
 
 def test_the_limits_of_a_formula_are_those_of_the_code():

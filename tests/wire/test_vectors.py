@@ -93,9 +93,9 @@ def test_the_scale_leaves_down_the_bands_that_both_large_sites_reach():
     assert [band for band, flag in enumerate(flags) if flag == "0"] == list(range(52, 56))
 
 
-def test_of_three_groups_with_few_numbers_only_the_first_is_withheld():
+def test_of_three_groups_with_few_numbers_only_the_one_without_a_rare_number_is_opened():
     # The flag of the groups' sizes comes first.
-    assert last_round_of("a Table 1 with three different numbers")["checked"][2:5] == [1, 0, 0]
+    assert last_round_of("a Table 1 with three different numbers")["checked"][2:5] == [1, 0, 1]
 
 
 def test_no_release_has_changed_its_name_or_its_fields():

@@ -5,8 +5,8 @@ Every table has one column for each group. Its rows are:
 - for the table of the group variable alone, the sizes;
 - for a categorical variable, the count of each level. Under `min_cell`, the count of missing
   values comes first, and the site's veto last;
-- for a numeric variable, the seven counts that `table1_suppression` describes, then the limbs of
-  the sum, then those of the sum of squares. Without `min_cell`, the six counts after n are zero.
+- for a numeric variable, n, the limbs of the sum, and those of the sum of squares. Under
+  `min_cell`, the guards that `mean_suppression` describes come first.
 
 The sums are exact whole numbers, too long for one word of the secure sum. So each is written in
 base 2^32, and its digits, the *limbs*, are added apart. The pooled limbs would show their carries,
@@ -30,13 +30,15 @@ from fedchi2_flwr.releases.protections.suppressed.cell_suppression import (
     HiddenCells,
     least_open_count,
 )
+from fedchi2_flwr.releases.protections.suppressed.mean_suppression import (
+    GUARD_ROWS,
+    MeanSuppression,
+)
 from fedchi2_flwr.releases.protections.suppressed.round_suppression import SuppressionRule
 from fedchi2_flwr.releases.protections.suppressed.row_suppression import Opening, RowSuppression
 from fedchi2_flwr.releases.protections.suppressed.site_veto import SiteVeto, veto_row
 from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import SuppressibleSummand
 from fedchi2_flwr.releases.protections.suppressed.table1_suppression import (
-    COUNT_ROWS,
-    MeanSuppression,
     SmallGroupSuppression,
 )
 from fedchi2_flwr.releases.scope import Scope, Subtotal, split_by_lengths
@@ -51,7 +53,7 @@ from fedchi2_flwr.text import listing
 _LIMBS = 9
 _LIMB_BITS = 32
 _CARRY_BITS = 10
-_NUMERIC_ROWS = COUNT_ROWS + 2 * _LIMBS
+_NUMERIC_ROWS = 1 + 2 * _LIMBS
 
 _GROUPS = Template(
     "group-sizes",
@@ -177,7 +179,8 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
         rules: list[SuppressionRule] = []
         for table, block in zip(self.tables, _blocks(scope), strict=True):
             if _is_numeric(scope.question, table):
-                rules.append(SmallGroupSuppression(MeanSuppression(block)))
+                guarded = block._replace(rows=GUARD_ROWS + block.rows)
+                rules.append(SmallGroupSuppression(MeanSuppression(guarded)))
             elif _is_categorical(scope.question, table):
                 cells = CellSuppression(block._replace(rows=1 + block.rows))
                 rules.append(SmallGroupSuppression(SiteVeto(cells)))
@@ -238,8 +241,8 @@ def _site_values(question: Question, table: Table, site: SiteCounts, min_cell: i
         (stack,) = site.stacks([table])
         return stack
     groups = [
-        [sums.n, *counts, *_limbs(sums.total), *_limbs(sums.squares)]
-        for sums, *counts in site.sums(table, min_cell)
+        [*guards, sums.n, *_limbs(sums.total), *_limbs(sums.squares)]
+        for sums, guards in site.sums(table, min_cell)
     ]
     return np.array(groups).T
 
@@ -253,7 +256,7 @@ def _typed_value(question: Question, table: Table, values: Counts, withheld: Bit
 
 
 def _pooled_sums(group: list[int]) -> Sums:
-    limbs = group[COUNT_ROWS:]
+    limbs = group[1:]
     sums = Sums(group[0], _from_limbs(limbs[:_LIMBS]), _from_limbs(limbs[_LIMBS:]))
     if sums.n < 0 or sums.n * sums.squares < sums.total**2:
         raise MessageError("the sums are ones that no numbers can have")

@@ -53,7 +53,8 @@ Where to read on
 `row_suppression`      The rule for a table of counts, with worked tables.
 `cell_suppression`     The rule for a Table 1, which hides single cells and opens the rest of a row.
 `site_veto`            How any one site can have a whole table withheld.
-`table1_suppression`   The rules for means, and for the groups of a Table 1.
+`mean_suppression`     The rule for a group's mean and SD.
+`table1_suppression`   The rule for the groups of a Table 1.
 `round_suppression`    What a rule is, and how all the rules of a round share two probes.
 `suppressed_sum`       The two protections, and what they need of a summand.
 `merged_rows`          How a sealed statistic follows the withheld rows.
