@@ -4,13 +4,14 @@ import ast
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from fedchi2_flwr import small_counts
-from fedchi2_flwr.cli import exposure_commands, members, needed_pins
+from fedchi2_flwr.cli import data_commands, exposure_commands, members, needed_pins
 from fedchi2_flwr.cli.members import Folder, Name, Yes, bullets, say
 from fedchi2_flwr.cli.options import given, options_for, takes
 from fedchi2_flwr.engine.study import study_from
@@ -46,7 +47,7 @@ AnalystOption = Annotated[str | None, typer.Option(help="Who asks, if the federa
 def init(
     folder: Folder,
     name: Name,
-    data: Annotated[Path, typer.Option(help="The site's file. It is read afresh for each study.")],
+    data: Annotated[Path, typer.Option(help="The site's file of records.")],
     columns: Annotated[list[str], typer.Option(help="The columns that studies may use: A,B,C.")],
     **reading: Any,
 ) -> None:
@@ -89,6 +90,8 @@ def approve(
         raise InputError(f"{error}. {verdict}") from None
     say(f"Study {terms.id}, at {site.name}")
     about_file = _for_a_site(_about_file(site, terms), folder / SETTINGS)
+    with suppress(SiteError):
+        about_file += filter(None, [site.notice_of_change()])
     sections.append(approval_screen.ScreenSection("This site's file", about_file))
     for heading, sentences in sections:
         say("", heading)
@@ -130,6 +133,10 @@ def studies(folder: Folder) -> None:
         say(_line_about(entry))
     if not entries:
         say("No study has been asked or approved yet.")
+
+
+app.command()(data_commands.status)
+app.command()(data_commands.refresh)
 
 
 @app.command()
@@ -225,12 +232,18 @@ def _for_a_site(text: str, settings: Path) -> list[str]:
 def _about_file(site: Site, terms: StudyTerms) -> str:
     """Say whether the file fits, so that the operator hears of a fault before the analyst does."""
     plan = terms.plan
+    releases = site.node().data_releases
+    release = releases.current() if releases else None
     try:
         records = site.read(counting.wanted_by(plan.question), site.node())
         issues = counting.check_records(records, plan)
     except InputError as error:
-        return f"It does not fit the study, which will fail until it does: {error}"
+        misfit = f"does not fit the study, which will fail until it does: {error}"
+        if release:
+            return f"Data release {release} {misfit}. A change takes effect with a refresh."
+        return f"It {misfit}"
     count = records.weights.sum()
-    sentences = [f"{records.origin} has {count:,} records, and fits. None of them is sent."]
+    source = f"Data release {release} of {records.origin}" if release else records.origin
+    sentences = [f"{source} has {count:,} records, and fits. None of them is sent."]
     sentences += [worded(issue.in_full(records.origin)) for issue in issues]
     return " ".join(sentences)

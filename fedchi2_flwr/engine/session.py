@@ -129,6 +129,7 @@ class Session:
         self.keeper_draws: list[KeeperDraw] = []
 
         self._transport = transport
+        self._data_releases: dict[int, str] = {}
         self._participation = participation
         self._progress = progress
         self._server: Server | None = None
@@ -156,6 +157,12 @@ class Session:
     def included(self) -> set[int]:
         """The nodes whose values are in the latest sum."""
         return self._server.included if self._server else set()
+
+    @property
+    def data_releases(self) -> dict[str, str]:
+        """The data release of each node in the latest sum that answers from one."""
+        nodes = sorted(self.included & self._data_releases.keys())
+        return {f"node {node}": self._data_releases[node] for node in nodes}
 
     @property
     def present(self) -> frozenset[int]:
@@ -422,6 +429,8 @@ class Session:
         else:
             self._holding_secrets.add(node)
             exchange.receive(node, reply)
+        if isinstance(reply, m.Masked) and reply.data_release:
+            self._data_releases[node] = reply.data_release
 
     def _refuse(self, refusals: Mapping[int, str], final: bool = False) -> None:
         """Stop the study, or go on without these sites where that is allowed and safe.

@@ -288,6 +288,7 @@ class Responder:
         if len(set(terms.columns)) <= most_columns:
             gate.log_plan()
         gate.judge()
+        gate.check_data_release()
         run = SiteRun(turn.roster, request, terms, turn.message_hash, self._site.name)
         self._runs[turn.message_hash] = run
         self._tell(f"Taking part in study {terms.id}, for {terms.analyst}")
@@ -296,7 +297,9 @@ class Responder:
     def _status(self, terms: StudyTerms | None, node: Node) -> Status:
         try:
             if terms:
-                ApprovalGate(self._site, terms, node.run_id).judge()
+                gate = ApprovalGate(self._site, terms, node.run_id)
+                gate.judge()
+                gate.check_data_release()
         except InputError as error:
             if not isinstance(error, SiteError):
                 # One of the site's own files is at fault, and the analyst is pointed to the log.
@@ -325,18 +328,25 @@ class Responder:
         site = self._site
         gate = ApprovalGate(site, run.terms, run_id)
 
-        def load(wanted: Wanted) -> Records:
-            if wanted not in run.records:
+        def load(permit: Permit, wanted: Wanted) -> Records:
+            if wanted in run.records:
+                return run.records[wanted]
+            if permit.data:
+                run.records[wanted] = permit.data.from_file(site.data_file(), wanted)
+            else:
                 run.records[wanted] = site.read(wanted, gate.node)
             return run.records[wanted]
 
         def count(permit: Permit) -> Vectors:
-            return permit.count_records(RecordSource(load))
+            return permit.count_records(RecordSource(partial(load, permit)))
 
         def tell(line: str) -> None:
             self._tell(f"In study {run.terms.id}: {line}")
 
-        return gate.contribute(current, count, tell)
+        gate.follow(run.data_release, tell)
+        values = gate.contribute(current, count, tell)
+        run.data_release = gate.data_release
+        return values
 
     def _refusal(self, error: Exception, turn: _Turn) -> Signed:
         self._record_refusal(error, turn.node, was_accepted=True)

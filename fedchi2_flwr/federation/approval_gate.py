@@ -33,6 +33,7 @@ _NOT_APPROVED = {
     "waiting": "study {id} waits for the site's approval",
     "expired": "the site's approval of study {id} has expired",
     "ended": "the site's approval of study {id} ended when a member was removed",
+    "outdated": "the site has a new data release, and must approve study {id} again",
     "revoked": "the site has revoked or declined study {id}",
 }
 _LIST_IS_FULL = (

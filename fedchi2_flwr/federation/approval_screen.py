@@ -330,10 +330,17 @@ def _other_runs(
     policy: Policy, terms: StudyTerms, related: int, absent: Sequence[str]
 ) -> Iterator[str]:
     """Say how the study bears on earlier and later ones. `related` counts those on its columns."""
-    yield (
-        "The study can be repeated any number of times without a new approval. If a site's file "
-        "changes between two runs, the change shows, even if it is one record."
-    )
+    if policy.freezes_data:
+        yield (
+            "The study can be repeated any number of times. From its first answer on, this site "
+            "uses a frozen copy of its records. A refresh that changes these columns ends the "
+            "approval."
+        )
+    else:
+        yield (
+            "The study can be repeated any number of times without a new approval. If a site's "
+            "file changes between two runs, the change shows, even if it is one record."
+        )
     if related:
         yield (
             f"This site has answered or approved {related} other question(s) on these columns. "

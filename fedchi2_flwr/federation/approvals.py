@@ -10,6 +10,7 @@ approved  The site answers the study, any number of times.
 expired   The approval's time has run out. No line is written for this.
 revoked   The operator withdrew the approval, or declined the study.
 ended     A member that the study names was removed from the federation.
+outdated  The site has made a data release in which the study's columns differ.
 ========  ============================================================================
 
 A study is known by the digest of its terms, so any change to them makes it another study.
@@ -35,8 +36,8 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.site.site_journal import SiteJournal
 
-ApprovalState = Literal["waiting", "approved", "expired", "revoked", "ended"]
-_ApprovalEvent = Literal["waiting", "approved", "revoked", "ended"]
+ApprovalState = Literal["waiting", "approved", "expired", "revoked", "ended", "outdated"]
+_ApprovalEvent = Literal["waiting", "approved", "revoked", "ended", "outdated"]
 _SHORTEST_ID = 6
 # How much each analyst can put on the waiting list.
 MOST_WAITING = 100
@@ -232,6 +233,10 @@ class Approvals:
     def end(self, terms: StudyTerms) -> None:
         """End an approval that no longer fits the federation. Unlike revoking, it blames nobody."""
         self._append("ended", terms)
+
+    def outdate(self, terms: StudyTerms) -> None:
+        """End an approval that was given for other records than the site is about to release."""
+        self._append("outdated", terms)
 
     def _decisions(self) -> Decisions:
         try:

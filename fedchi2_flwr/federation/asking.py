@@ -180,6 +180,7 @@ class Inquiry:
         # The signed replies to the last exchange, which the next one passes on.
         self._evidence: list[Signed] = []
         self._used_keepers = False
+        self._data_releases: dict[str, str] = {}
 
         self._exchanges = 0
         self._bytes_up = 0
@@ -205,6 +206,7 @@ class Inquiry:
         return replace(
             result,
             sites=self.terms.sites,
+            data_releases=self._data_releases,
             keepers=self.terms.keepers if self._used_keepers else (),
             exchanges=self._exchanges,
             bytes_up=self._bytes_up,
@@ -227,7 +229,10 @@ class Inquiry:
         finally:
             if current.is_last:
                 self._keep_channels_to(self.terms.keepers if current.layout.sealed else ())
-        total, _ = self._transcript.add_up(uploads, current)
+        total, statements = self._transcript.add_up(uploads, current)
+        for site, upload in zip(sites, statements, strict=True):
+            if upload.data_release:
+                self._data_releases[site] = upload.data_release
 
         if not current.is_past_preludes:
             self._transcript.extend(uploads)

@@ -18,6 +18,7 @@ from fedchi2_flwr.federation.roster import Roster, check_name, site_id
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.reading.reader import read, read_at_site
 from fedchi2_flwr.reading.records import Records, Wanted
+from fedchi2_flwr.site.data_file import DataFile
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.study.origin import Reading
 from fedchi2_flwr.study.settings import parse
@@ -96,10 +97,28 @@ class Site(Member):
         except InputError as error:
             raise SiteError("the site's settings are invalid", f"{SETTINGS}: {error}") from None
 
-    def read(self, wanted: Wanted, node: Node) -> Records:
-        """Read the wanted columns of the site's records."""
+    def data_file(self) -> DataFile:
+        """Return the site's data file, as the source of its data releases."""
         path, reading = self.data()
-        return read_at_site(path, reading, wanted, node.own_columns, self.name)
+        return DataFile(str(path), reading, self.name)
+
+    def notice_of_change(self) -> str | None:
+        """Return a sentence for the operator, if the file has changed since the data release."""
+        releases = self.node().data_releases
+        if releases and (name := releases.current()):
+            return releases.notice_of_change(name, self.data_file())
+        return None
+
+    def read(self, wanted: Wanted, node: Node) -> Records:
+        """Read the wanted columns of the site's data release, or of its file if it has none."""
+        releases = node.data_releases
+        if releases is None:
+            path, reading = self.data()
+            return read_at_site(path, reading, wanted, node.own_columns, self.name)
+        if name := releases.current():
+            return releases.read(name, wanted)
+        copy, _ = self.data_file().copy(node.own_columns or (), tuple(wanted.names or ()))
+        return copy.select(wanted)
 
     def join(self, roster: Roster) -> None:
         """Take a new federation file, and end the approvals that name a member who is not in it.

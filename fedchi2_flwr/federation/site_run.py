@@ -71,6 +71,8 @@ class SiteRun:
         The latest round that it was asked for.
     records
         What it has read, so that all rounds count the same records.
+    data_release
+        The gate's `data_release`, once a round has been answered.
     """
 
     def __init__(
@@ -96,6 +98,7 @@ class SiteRun:
         self.channel = Channel.at_site(p.agree(self._key, request.key), run, name)
         self.round: Round | None = None
         self.records: dict[Wanted, Records] = {}
+        self.data_release: str | None = None
 
     @property
     def is_over(self) -> bool:
@@ -174,7 +177,7 @@ class SiteRun:
             add=[key for peer, key in masks.items() if peer > self._me],
             subtract=[key for peer, key in masks.items() if peer < self._me],
         )
-        return Upload(values.to_bytes(), seeds)
+        return Upload(values.to_bytes(), seeds, self.data_release or None)
 
     def _seal(self, current: Round, values: Vectors) -> dict[int, bytes]:
         """Add this keeper's parts of the seal, and return its boxes of seeds for the other two."""

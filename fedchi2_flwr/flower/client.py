@@ -5,6 +5,7 @@ data. So the code that reads and counts is imported where it is used.
 """
 
 import logging
+import os
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Unpack
 
@@ -92,8 +93,11 @@ class FedChi2Client(NumPyClient):
         from fedchi2_flwr.reading.records import Records, Wanted
 
         def load(wanted: Wanted) -> Records:
-            at_site = handover.current().permit.own_columns is not None
-            return read_classes(data, column, classes, wanted, at_site)
+            permit = handover.current().permit
+            labels = read_classes(data, column, classes, wanted, permit.own_columns is not None)
+            if permit.data:
+                permit.data.check_labels(labels)
+            return labels
 
         return _client_loading(load, holds_classes=True)
 
@@ -119,7 +123,7 @@ class FedChi2Client(NumPyClient):
         handed = handover.current()
         try:
             if self._source is None:
-                handed.vectors = handed.permit.count(ArraySource(self.counts))
+                handed.vectors = handed.permit.count(ArraySource(self._counts_of_the_release))
             else:
                 handed.vectors = handed.permit.count_records(self._source)
         except RecordsError as fault:
@@ -129,6 +133,12 @@ class FedChi2Client(NumPyClient):
                 _show(fault)
             raise
         return [], 0, {}
+
+    def _counts_of_the_release(self) -> ArrayLike:
+        counts = self.counts()
+        if frozen := handover.current().permit.data:
+            frozen.check_array(counts)
+        return counts
 
 
 def _show(fault: RecordsError) -> None:
@@ -142,9 +152,15 @@ def _client_reading(data: object, reading: "Reading") -> FedChi2Client:
     """Return a client that reads its records only when the gate has allowed a round."""
     from fedchi2_flwr.reading.reader import read_at_site
     from fedchi2_flwr.reading.records import Records, Wanted
+    from fedchi2_flwr.site.data_file import DataFile
 
     def load(wanted: Wanted) -> Records:
-        return read_at_site(data, reading, wanted, handover.current().permit.own_columns)
+        permit = handover.current().permit
+        if permit.data is None:
+            return read_at_site(data, reading, wanted, permit.own_columns)
+        if isinstance(data, str | os.PathLike):
+            return permit.data.from_file(DataFile(str(data), reading), wanted)
+        return permit.data.from_frame(data, reading, wanted)
 
     return _client_loading(load)
 

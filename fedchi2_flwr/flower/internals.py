@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from flwr.app.message import make_message as make_message
+    from flwr.common.config import parse_config_args as parse_config_args
     from flwr.common.constant import TIMESTAMP_HEADER as TIMESTAMP_HEADER
     from flwr.common.serde import message_from_proto as message_from_proto
     from flwr.common.serde import message_to_proto as message_to_proto
@@ -72,6 +73,7 @@ if TYPE_CHECKING:
 # The module of each name. The imports above say the same to type checkers.
 HOMES = {
     "flwr.app.message": ("make_message",),
+    "flwr.common.config": ("parse_config_args",),
     "flwr.common.constant": ("TIMESTAMP_HEADER",),
     "flwr.common.serde": ("message_from_proto", "message_to_proto"),
     "flwr.compat.common.recorddict_compat": ("fitins_to_recorddict",),

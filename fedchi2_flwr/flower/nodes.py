@@ -4,9 +4,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from flwr.app import Context
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.flower import internals
 
 if TYPE_CHECKING:
     from fedchi2_flwr.site.node import Node
@@ -23,6 +26,15 @@ def node_of(context: Context) -> "Node":
     from fedchi2_flwr.site.node import Node
 
     return Node(context.node_config, context.run_id, is_virtual(context))
+
+
+def parsed_node_config(text: str) -> dict[str, Any]:
+    """Read what an operator gives a SuperNode as `--node-config`, as Flower does."""
+    try:
+        return dict(internals.parse_config_args([text]))
+    except Exception as error:
+        # Flower raises its command line's own errors, and those of TOML and of files.
+        raise InputError(f"--node-config cannot be read: {error}") from None
 
 
 @contextmanager

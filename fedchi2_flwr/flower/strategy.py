@@ -363,6 +363,7 @@ def _with_traffic(runner: Runner, session: Session) -> AnyResult:
     for part in runner.results:
         measured = replace(
             part,
+            data_releases=session.data_releases,
             exchanges=session.exchanges,
             bytes_up=session.bytes_up,
             bytes_down=session.bytes_down,

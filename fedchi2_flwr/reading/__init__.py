@@ -44,6 +44,9 @@ Readers, by format
 `values` turns a stored number or date into text, and `numbers` recognises a number in text.
 `mapping` gives a column its `notation`, whose format for dates `date_formats` checks.
 
+A site that answers from a data release reads its allowed columns once, into a `frozen_copy`, which
+`copy_file` stores. `shape_signs` keeps for it what the heuristics saw in the other columns.
+
 Heuristics
 ----------
 Each module shows a file that triggers its heuristic, and one that must not.

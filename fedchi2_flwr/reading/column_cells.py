@@ -67,6 +67,10 @@ class Cells(ABC):
         """Count the distinct values, without spelling them."""
         return int(self.codes.max(initial=-1)) + 1
 
+    def as_array(self) -> NDArray[Any] | None:
+        """Return the numbers in their own type, 0 where empty, if `is_stored_numbers`."""
+        return None
+
     def take(self, rows: Counts) -> "Cells":
         """Keep these rows, and only the values that occur in them."""
         return _TakenCells(self, rows)
@@ -201,6 +205,10 @@ class NumberCells(Cells):
         """Say of each row whether it lacks a number."""
         return self._is_missing
 
+    def as_array(self) -> NDArray[Any]:
+        """Return the numbers in their own type, 0 where empty."""
+        return self._numbers
+
     def _series(self) -> "pl.Series":
         import polars as pl
 
@@ -248,6 +256,10 @@ class _TakenCells(Cells):
 
     def is_empty(self) -> NDArray[np.bool_]:
         return self._whole.is_empty()[self._rows]
+
+    def as_array(self) -> NDArray[Any] | None:
+        numbers = self._whole.as_array()
+        return None if numbers is None else numbers[self._rows]
 
     def _text(self) -> "pl.Series":
         return self._whole.text.gather(self._rows)

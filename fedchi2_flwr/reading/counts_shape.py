@@ -18,7 +18,7 @@ survey weights as counts, which `looks_like_survey_weights` finds.
 import math
 import statistics
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from fedchi2_flwr.reading.preview import PREVIEW_ROWS, Preview, PreviewColumn
 from fedchi2_flwr.study.labels import canonical
@@ -30,6 +30,7 @@ _MOST_COLUMNS_BESIDE_WEIGHT = 4
 _MOST_COLUMNS = 24
 _MOST_DIMENSIONS = 8
 _FEWEST_CELLS = 4
+_FEWEST_ROWS = 3
 # Each value of a dimension has at least this many rows, on average.
 _ROWS_PER_VALUE = 1.5
 # Rows that fill this share of a table's cells, one each, are taken for those cells.
@@ -49,21 +50,36 @@ def unnamed_counts(preview: Preview, tested: Collection[int] | None) -> PreviewC
 
     `tested` are the indices of the study's columns, or None if it takes them all.
     """
-    if column := _named_like_counts(preview, tested or ()):
+    if column := next(named_like_counts(preview, tested or ()), None):
         return column
-    tests_nothing = tested is not None and not tested
-    if len(preview.varying) > _MOST_COLUMNS or tests_nothing:
+    if tested is not None and not tested:
         return None
+    for column, dimensions in tables_of_counts(preview, tested or ()):
+        others = [other for other in preview.varying if other is not column]
+        if _tests_only_dimensions(preview, dimensions, others, tested):
+            return column
+    return None
+
+
+def tables_of_counts(
+    preview: Preview, tested: Collection[int]
+) -> Iterator[tuple[PreviewColumn, list[PreviewColumn]]]:
+    """Yield each untested column that could hold the counts of a table, with its dimensions."""
+    if len(preview.varying) > _MOST_COLUMNS or len(preview) < _FEWEST_ROWS:
+        return
     for column in preview.varying:
-        if column.index in (tested or ()) or not _could_be_counts(column):
+        if column.index in tested or not _could_be_counts(column):
             continue
         others = [other for other in preview.varying if other is not column]
         if any(_is_code_for(column, other) for other in others):
             continue
-        dimensions = _dimensions(others, len(preview))
-        if _tests_only_dimensions(preview, dimensions, others, tested):
-            return column
-    return None
+        if dimensions := _dimensions(others, len(preview)):
+            yield column, dimensions
+
+
+def is_among(column: PreviewColumn, dimensions: Sequence[PreviewColumn]) -> bool:
+    """Say whether a column is one of a table's dimensions, or a code for one."""
+    return any(one is column or _is_code_for(one, column) for one in dimensions)
 
 
 def possible_counts(preview: Preview, tested: Collection[int]) -> PreviewColumn | None:
@@ -122,9 +138,10 @@ def columns_for_totals(preview: Preview, weight_index: int) -> list[int]:
     return [column.index for column in columns[:_MOST_DIMENSIONS]]
 
 
-def _named_like_counts(preview: Preview, tested: Collection[int]) -> PreviewColumn | None:
+def named_like_counts(preview: Preview, tested: Collection[int]) -> Iterator[PreviewColumn]:
+    """Yield each untested column of whole numbers that has a name such as "n" or "count"."""
     if len(preview) < 2:
-        return None
+        return
     count_names = _COUNT_NAMES
     if sum(map(bool, preview.names)) > _MOST_COLUMNS_BESIDE_WEIGHT:
         count_names = _COUNT_NAMES - {"weight"}
@@ -132,8 +149,7 @@ def _named_like_counts(preview: Preview, tested: Collection[int]) -> PreviewColu
         if canonical(name) in count_names and index not in tested:
             column = preview.column(index)
             if _holds_whole_numbers(column):
-                return column
-    return None
+                yield column
 
 
 def _dimensions(columns: Sequence[PreviewColumn], rows: int) -> list[PreviewColumn]:
@@ -168,14 +184,10 @@ def _tests_only_dimensions(
     tested: Collection[int] | None,
 ) -> bool:
     """Patients by visits form a table too, but the columns to test are not its dimensions."""
-
-    def is_dimension(column: PreviewColumn) -> bool:
-        return any(one is column or _is_code_for(one, column) for one in dimensions)
-
     if tested is None:
         tested = [column.index for column in others if not column.numeric_values]
     varying = [column for column in map(preview.column, tested) if column.distinct > 1]
-    return bool(varying) and all(map(is_dimension, varying)) and len(preview) >= 3
+    return bool(varying) and all(is_among(column, dimensions) for column in varying)
 
 
 def _repeats_its_values(column: PreviewColumn) -> bool:

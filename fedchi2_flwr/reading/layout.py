@@ -7,18 +7,18 @@ A column has two numbers here. Its *index* is where it stands in the file. Its *
 it stands among the columns that are read.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from fedchi2_flwr.errors import Fault, RecordsError
 from fedchi2_flwr.limits import MAX_LEVELS
-from fedchi2_flwr.reading import counts_shape, extra_headers, row_patterns
+from fedchi2_flwr.reading import counts_shape, extra_headers, row_patterns, shape_signs
 from fedchi2_flwr.reading.column_cells import Cells
 from fedchi2_flwr.reading.mapping import SiteMapping
 from fedchi2_flwr.reading.preview import Preview
-from fedchi2_flwr.reading.records import Column, Names, Records, Wanted, unreadable
+from fedchi2_flwr.reading.records import Column, Names, Records, ShapeSign, Wanted, unreadable
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.data_issues import DataIssue, IssueKind
 from fedchi2_flwr.study.labels import canonical
@@ -28,7 +28,7 @@ from fedchi2_flwr.study.origin import Reading
 ParsedColumns = dict[Hashable, dict[int, Cells]]
 
 # Several spellings can make one level.
-_MOST_VALUES = 2 * MAX_LEVELS
+MOST_VALUES = 2 * MAX_LEVELS
 
 
 class TooManyLevelsError(RecordsError):
@@ -77,6 +77,8 @@ class FileLayout:
         How many rows below the header are no records.
     issues
         The data issues that the preview shows.
+    signs
+        If the columns are read for any study, what the preview shows that concerns only some.
     """
 
     request: ReadRequest
@@ -86,6 +88,7 @@ class FileLayout:
     asked_count: int
     skipped_rows: int
     issues: tuple[DataIssue, ...]
+    signs: tuple[ShapeSign, ...]
 
     @property
     def bounded_positions(self) -> list[int]:
@@ -111,7 +114,7 @@ class FileLayout:
 
     def refuse_many_values(self, position: int, distinct: int) -> None:
         """Refuse a bounded column once it has shown too many `distinct` values to be categories."""
-        if distinct > _MOST_VALUES:
+        if distinct > MOST_VALUES:
             name = self.names[self.indices[position]].strip()
             raise too_many_levels(self.request.origin, name, MAX_LEVELS)
 
@@ -155,6 +158,7 @@ class FileLayout:
             weights=weights,
             unasked_columns=named[self.asked_count :],
             issues=self.issues,
+            signs=self.signs,
         )
 
 
@@ -167,6 +171,7 @@ def layout_of(request: ReadRequest, header: list[str], rows: Sequence[Sequence[s
     tested = [columns.locate(name) for name in _wanted_names(request.wanted, names)]
 
     issues = []
+    signs: list[ShapeSign] = []
     preview = Preview(names, rows)
     skipped_rows = _extra_header_rows(request, preview)
     if skipped_rows and reading.skip_rows is None:
@@ -180,8 +185,11 @@ def layout_of(request: ReadRequest, header: list[str], rows: Sequence[Sequence[s
         asked = [*tested, weight_index]
         unasked = counts_shape.columns_for_totals(preview, weight_index)
     else:
-        issues += _unnamed_counts(request, preview, tested)
-        issues += _repeated_ids(request, preview, tested)
+        if request.wanted.for_any_study:
+            signs += _signs(reading, preview, tested)
+        else:
+            issues += _unnamed_counts(request, preview, tested)
+            issues += _repeated_ids(request, preview, tested)
         asked = tested
         unasked = []
     issues += _merged_cells(request, preview, tested)
@@ -194,6 +202,7 @@ def layout_of(request: ReadRequest, header: list[str], rows: Sequence[Sequence[s
         asked_count=len(set(asked)),
         skipped_rows=skipped_rows,
         issues=tuple(issues),
+        signs=tuple(signs),
     )
 
 
@@ -235,6 +244,14 @@ def _refuse_survey_weights(request: ReadRequest, preview: Preview, weight_index:
         )
 
 
+def _signs(reading: Reading, preview: Preview, usable: list[int]) -> Iterator[ShapeSign]:
+    """Find what `_unnamed_counts` and `_repeated_ids` would, for a study of any usable columns."""
+    if reading.weight is None:
+        yield from shape_signs.signs_of_counts(preview, usable)
+    if "repeated-ids" not in reading.confirm:
+        yield from shape_signs.signs_of_repeated_ids(preview)
+
+
 def _unnamed_counts(request: ReadRequest, preview: Preview, tested: list[int]) -> list[DataIssue]:
     """Refuse what is almost surely a file of counts, and report what only may be one."""
     # With --weight '' the operator has said that the rows are records.
@@ -242,12 +259,7 @@ def _unnamed_counts(request: ReadRequest, preview: Preview, tested: list[int]) -
         return []
     takes_all = request.wanted.names is None
     if column := counts_shape.unnamed_counts(preview, None if takes_all else tested):
-        raise unreadable(
-            request.origin,
-            f"column {column.name!r} looks like counts. If each row stands for that many records, "
-            f"pass --weight {column.name!r}; if not, pass --weight ''",
-            Fault.UNNAMED_COUNTS,
-        )
+        raise shape_signs.looks_like_counts(request.origin, column.name)
     if column := counts_shape.possible_counts(preview, tested):
         return [DataIssue(IssueKind.MAYBE_COUNTS, labels=(column.name,))]
     return []
@@ -268,7 +280,9 @@ def _repeated_ids(request: ReadRequest, preview: Preview, tested: list[int]) -> 
 def _merged_cells(request: ReadRequest, preview: Preview, tested: list[int]) -> list[DataIssue]:
     if "blanks" in request.reading.confirm:
         return []
-    exempt = set(map(canonical, (*request.reading.fill_down, *request.wanted.unbounded)))
+    exempt = set(map(canonical, request.reading.fill_down))
+    if not request.wanted.for_any_study:
+        exempt.update(map(canonical, request.wanted.unbounded))
     indices = [index for index in tested if canonical(preview.names[index]) not in exempt]
     merged = row_patterns.merged_columns(preview, indices)
     return [DataIssue(IssueKind.MERGED_CELLS, column.name) for column in merged]

@@ -71,6 +71,18 @@ def read_at_site(
         ) from None
 
 
+def seeks_footer(reading: Reading) -> bool:
+    """Say whether a source with these settings is searched for a footer."""
+    return not reading.weight and "totals" not in reading.confirm
+
+
+def with_any_footer(records: Records) -> Records:
+    """Add a data issue if one row of a study's columns looks like a footer."""
+    if footer := totals.odd_row(records):
+        return records.with_issues([DataIssue(IssueKind.ODD_ROW, labels=footer)])
+    return records
+
+
 def _read_once(source: object, request: ReadRequest) -> Records:
     reading = request.reading
     if isinstance(source, str | os.PathLike):
@@ -91,13 +103,12 @@ def _read_once(source: object, request: ReadRequest) -> Records:
         # The search for totals takes a row that is there twice for one with twice the count.
         records = records.tallied()
     records = totals.without_totals(records, reading.totals, reading.weight)
-    seeks_totals = "totals" not in reading.confirm
     if reading.weight:
         records = weighted(records, reading.weight)
-        labels = totals.total_labels(records) if seeks_totals else []
+        labels = totals.total_labels(records) if "totals" not in reading.confirm else []
         return replace(records, totals=labels, unasked_columns=())
-    if seeks_totals and (footer := totals.odd_row(records)):
-        return records.with_issues([DataIssue(IssueKind.ODD_ROW, labels=footer)])
+    if seeks_footer(reading) and not request.wanted.for_any_study:
+        return with_any_footer(records)
     return records
 
 

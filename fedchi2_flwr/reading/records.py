@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,6 +47,9 @@ class Wanted:
         then skipped, and not refused.
     skipped_columns
         The columns that have been skipped for that reason.
+    for_any_study
+        Whether the columns are read for a `frozen_copy`. The checks that depend on a study's own
+        columns are then left to that.
     """
 
     names: Sequence[str] | None = None
@@ -54,6 +57,7 @@ class Wanted:
     own_columns: tuple[str, ...] | None = None
     chooses_columns: bool = False
     skipped_columns: tuple[str, ...] = ()
+    for_any_study: bool = False
 
     @property
     def at_site(self) -> bool:
@@ -142,6 +146,29 @@ class TotalLabel(NamedTuple):
     is_sure: bool
 
 
+class ShapeSign(NamedTuple):
+    """A column that looks like counts, or like the ids of people who have several rows.
+
+    The sign applies to a study that does not use that `column`, uses all of `all_of` and none of
+    `none_of`, and uses one of `one_of` if there are any.
+    """
+
+    kind: Literal["counts", "maybe-counts", "repeated-ids"]
+    column: str
+    all_of: tuple[str, ...] = ()
+    one_of: tuple[str, ...] = ()
+    none_of: tuple[str, ...] = ()
+
+    def applies_to(self, names: Collection[str]) -> bool:
+        """Say whether the sign concerns a study of these columns."""
+        used = set(map(canonical, names))
+        if not used.isdisjoint(map(canonical, (self.column, *self.none_of))):
+            return False
+        if self.one_of and used.isdisjoint(map(canonical, self.one_of)):
+            return False
+        return used.issuperset(map(canonical, self.all_of))
+
+
 @dataclass(frozen=True, eq=False)
 class Records:
     """One site's records in the wanted columns, with what was noticed while reading them.
@@ -177,6 +204,8 @@ class Records:
     public_classes
         If the one column has the classes of a model, the labels that are known without seeing any
         record, such as a `ClassLabel`'s names. It is empty for all other records.
+    signs
+        If they were read for any study, the signs of a misread file that concern only some.
     """
 
     origin: str
@@ -193,6 +222,7 @@ class Records:
     skipped_columns: tuple[str, ...] = ()
     is_tallied: bool = False
     public_classes: frozenset[str] = field(default=frozenset(), repr=False)
+    signs: tuple[ShapeSign, ...] = field(default=(), repr=False)
 
     @property
     def holds_classes(self) -> bool:

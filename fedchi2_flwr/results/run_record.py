@@ -55,6 +55,9 @@ class RunRecord:
         The round trips, and the payload from and to all clients, without Flower's framing.
     sites
         The names of the sites, if they have any.
+    data_releases
+        For each site that answers from a frozen copy of its data, the name of that release: a day,
+        and from its second release on a number. Under stock Flower a site is called "node ID".
     keepers
         Everyone who kept a seal: node ids, or in a federation the sites' names. It is empty if
         nothing was sealed, and in a result that was stored without it.
@@ -97,6 +100,7 @@ class RunRecord:
     willing_keepers: int | None = None
     fleet: FleetReport | None = None
     min_cell_rule: MinCellRule | None = None
+    data_releases: dict[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def words(self) -> Wording:

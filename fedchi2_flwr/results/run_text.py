@@ -62,6 +62,7 @@ def run_facts(run: RunRecord, verbose: bool) -> Iterator[Fact]:
         if len(run.sites) > _SITES_SHOWN:
             sites += f" and {len(run.sites) - _SITES_SHOWN:,} more"
         yield Fact("sites", sites)
+    yield from _data_release_facts(run, _SITES_SHOWN)
     if verbose or not run.sites or run.clients_finished < run.clients_started:
         yield Fact("clients", f"{run.clients_finished:,} of {run.clients_started:,} finished")
     if verbose:
@@ -78,6 +79,24 @@ def provenance_facts(run: RunRecord) -> Iterator[Fact]:
     if run.version:
         yield Fact("version", f"fedchi2-flwr {run.version}")
     yield Fact("sites", ", ".join(run.sites) or f"{run.clients_started:,}, without names")
+    yield from _data_release_facts(run, most_sites=run.clients_finished)
+
+
+def _data_release_facts(run: RunRecord, most_sites: int) -> Iterator[Fact]:
+    """Name the data releases, each with its sites unless all have the same or there are many."""
+    sites_of: dict[str, list[str]] = {}
+    for site, name in run.data_releases.items():
+        sites_of.setdefault(name, []).append(site)
+    phrases = []
+    for name, sites in sorted(sites_of.items()):
+        if len(sites) == run.clients_finished:
+            phrases.append(f"{name} at every site")
+        elif len(sites) > most_sites:
+            phrases.append(f"{name} at {len(sites):,} sites")
+        else:
+            phrases.append(f"{name} at {joined(sites)}")
+    if phrases:
+        yield Fact("data release", "; ".join(phrases))
 
 
 def quiet_texts(run: RunRecord) -> set[str]:

@@ -21,6 +21,15 @@ The `reading` package gives a site's records, with their cells still as the sour
 `first_draft`      Drafts a study file from the records.
 =================  ================================================================================
 
+Frozen data
+-----------
+=================  ================================================================================
+`data_releases`    The copies of the allowed columns that a site answers from. `data_log` names
+                   them, and `data_file` tells whether the source has changed since.
+`round_data`       Gives a round the release's records, and makes the first release.
+`refreshing`       Makes a further one, unless `record_changes` finds that too few records differ.
+=================  ================================================================================
+
 Deciding what to answer
 -----------------------
 =================  ================================================================================

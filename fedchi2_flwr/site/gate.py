@@ -10,7 +10,8 @@ A protocol has no other way to a site's values than `Gate.contribute`, which tak
 3. *Spend* the round's privacy budget. It stays spent however the run ends.
 4. *Remember* the sum and its sites, so that later studies can be compared with it. Where clients
    can drop out, the sites are not known yet, and the protocol calls `remember` before it unmasks.
-5. *Count* the records, with the site's lasting secret if the round blurs its values.
+5. *Count* the records, with the site's lasting secret if the round blurs its values. If the policy
+   freezes them, they are those of its data release, and the log notes which columns have answered.
 6. *Mask a fault.* If the records do not fit the request, send noise and a flag in their place.
 7. *Withhold* the checks on the data that the policy does not allow.
 
@@ -24,7 +25,7 @@ that a study with `allow_refusals` can go on without a site whose file is unfit.
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
@@ -40,11 +41,15 @@ from fedchi2_flwr.secagg.sum_client import check_size
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.site import judging
 from fedchi2_flwr.site.advice import unbound_columns
+from fedchi2_flwr.site.data_log import RENEWED
 from fedchi2_flwr.site.history import EVENT, Answer, History, spending
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.study.data_issues import DataReport
 from fedchi2_flwr.study.question import Question, Source
 from fedchi2_flwr.wire.messages import Conditions
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.site.round_data import RoundData
 
 # An analyst can steer these by a bound, a range, a mark or a condition's value, and so would learn
 # a value of a named site.
@@ -71,6 +76,8 @@ class Permit:
         What the policy has allowed.
     own_columns
         The names by which the site finds its header, or None if it has no secrets.
+    data
+        Where the records must come from, if the site freezes them.
     """
 
     round: Round
@@ -79,6 +86,7 @@ class Permit:
     _noticed: Callable[[DataReport], None] = field(repr=False)
     _is_virtual: bool
     _tells_sparseness: bool = True
+    data: "RoundData | None" = None
 
     def count(self, source: Source) -> Vectors:
         """Return the round's values from an app's own table. If the app fails, it drops out."""
@@ -117,6 +125,12 @@ class Gate:
         The site's id in the sum.
     sites
         The ids of all sites in the sum, if that is settled from the start, as in a federation.
+
+    Attributes
+    ----------
+    data_release
+        The name of the data release that the run is answered from, or "" for none. `contribute`
+        sets it, and the protocol keeps it for `follow`.
     """
 
     def __init__(
@@ -126,6 +140,8 @@ class Gate:
         self._offer = offer
         self._me = me
         self._sites = sites
+        self._announce: Callable[[str], None] = lambda _: None
+        self.data_release: str | None = None
 
     @property
     def conditions(self) -> Conditions:
@@ -177,6 +193,24 @@ class Gate:
             if gap := self.repeat_gap:
                 self.history(plan).fewest_safe(self._sites, gap)
 
+    def follow(self, data_release: str | None, announce: Callable[[str], None]) -> None:
+        """Hold a round to the `data_release` of the run's earlier ones, or None if it is the first.
+
+        `announce` gets lines for the operator about the release, which quote no record.
+        """
+        self.data_release = data_release
+        self._announce = announce
+
+    def check_data_release(self) -> None:
+        """Refuse if the site's data release is gone, or was made without the study's columns."""
+        plan = self._offer.plan
+        releases = None if plan.is_custom else self.node.data_releases
+        if releases and (name := releases.current()):
+            # An app's own data are compared with the release when the app supplies them.
+            is_of_a_file = releases.about(name).source is not None
+            columns = [variable.name for variable in plan.question.columns]
+            releases.check_columns(name, columns if is_of_a_file else ())
+
     def conditions_among(self, sites: Sequence[int], gap: int) -> Conditions:
         """Refuse these sites if they are too like an earlier study's.
 
@@ -197,14 +231,18 @@ class Gate:
         `count` reads the site's data, and `tell` gets a line for the site's operator about
         anything amiss in them.
         """
+        data = self._round_data()
         self._log_round(current)
         self.judge(current)
+        self.check_data_release()
         for budget in current.budgets:
             self._spend(budget)
         if self._sites is not None:
             self.remember(current, self._sites, self.repeat_gap)
         try:
-            values = count(self._permit(current, tell))
+            values = count(self._permit(current, tell, data))
+            if data:
+                data.note_counted(self._offer.plan.digest)
         except RecordsError as fault:
             return self._masked_fault(current, fault, tell)
         if values.layout != current.layout:
@@ -259,7 +297,23 @@ class Gate:
         delta = past.delta + sum(budget.delta for budget in budgets)
         judging.judge_spending(policy, epsilon, delta)
 
-    def _permit(self, current: Round, tell: Callable[[str], None]) -> Permit:
+    def _round_data(self) -> "RoundData | None":
+        """Settle which data release the round is of. All rounds of a run must have the same."""
+        data = None
+        if not self._offer.plan.is_custom and (releases := self.node.data_releases):
+            # A site that freezes nothing is spared the code that reads files.
+            from fedchi2_flwr.site.round_data import RoundData
+
+            data = RoundData(self.node, releases, self._announce, self.data_release is None)
+        name = data.name if data else ""
+        if self.data_release not in (None, name):
+            raise SiteError(RENEWED)
+        self.data_release = name
+        return data
+
+    def _permit(
+        self, current: Round, tell: Callable[[str], None], data: "RoundData | None"
+    ) -> Permit:
         node = self.node
 
         def noticed(report: DataReport) -> None:
@@ -278,7 +332,7 @@ class Gate:
         # A model's lots do too, so that a repeat does not measure how near it came to a refusal.
         secret = node.secret() if blurs or current.calculation else None
         return Permit(
-            current, node.own_columns, secret, noticed, node.virtual, self.tells_sparseness
+            current, node.own_columns, secret, noticed, node.virtual, self.tells_sparseness, data
         )
 
     def _masked_fault(
@@ -302,6 +356,8 @@ class Gate:
         if self.node.keeps_log:
             names = dict.fromkeys(release.name for release in current.releases)
             asked = _described(current.question, current.releases)
+            if self.data_release:
+                asked["data_release"] = self.data_release
             self.node.log("asked", round=" and ".join(names), **asked)
 
 

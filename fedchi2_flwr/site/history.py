@@ -29,6 +29,7 @@ import msgspec
 from fedchi2_flwr.errors import SiteError
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.release import Release
+from fedchi2_flwr.site.data_log import DataLog
 from fedchi2_flwr.site.memberships import Memberships, SumOfSites
 from fedchi2_flwr.site.policy import Policy, refusal
 from fedchi2_flwr.study.labels import canonical
@@ -42,7 +43,9 @@ LogEvent = Literal[
     "answered",
     "asked",
     "closed",
+    "counted",
     "foreign",
+    "frozen",
     "lost",
     "noticed",
     "received",
@@ -196,6 +199,8 @@ class Past:
         For each site, the place of the first sum that it was in.
     acceptances, serials
         The latest acceptance of each site's exposure, and the serials of all.
+    data
+        Its data releases, and what each has answered.
     """
 
     def __init__(self) -> None:
@@ -210,6 +215,7 @@ class Past:
         self.serials: set[str | None] = set()
         self._answered: set[tuple[str, SumOfSites]] = set()
         self._place = 0
+        self.data = DataLog()
         self.by_column: defaultdict[str, _Known] = defaultdict(_Known)
 
     def add(self, entry: dict[str, Any]) -> None:
@@ -233,6 +239,7 @@ class Past:
         elif event == LOST:
             self.has_gap = True
             self.has_uncharged_gap = True
+        self.data.add(entry)
         if isinstance(nonce := entry.get("nonce"), str):
             self.nonces.add(nonce)
 

@@ -1,4 +1,4 @@
-"""What a site keeps for itself: its policy, its log and its lasting secret.
+"""What a site keeps for itself: its policy, its log, its lasting secret and its data releases.
 
 They are named in its node config, which the server cannot change. `gate` applies them to a study.
 """
@@ -18,6 +18,7 @@ from fedchi2_flwr.study.origin import READING_LISTS, Reading
 from fedchi2_flwr.study.settings import build
 
 if TYPE_CHECKING:
+    from fedchi2_flwr.site.data_releases import DataReleases
     from fedchi2_flwr.site.history import History, LogEvent, Past
     from fedchi2_flwr.site.parsed_files import Parsed
     from fedchi2_flwr.site.site_journal import SiteJournal
@@ -79,6 +80,19 @@ class Node:
         if not isinstance(keeper, bool):
             raise SiteError("`keeper` in the site's node config must be true or false, unquoted")
         return keeper
+
+    @cached_property
+    def data_releases(self) -> "DataReleases | None":
+        """The frozen copies of the site's data, beside its log, if its policy wants them.
+
+        A simulated site has none, since its analyst holds the data anyway.
+        """
+        if self.virtual or self._log_path is None or not self.policy.freezes_data:
+            return None
+        from fedchi2_flwr.site.data_releases import DataReleases
+
+        folder = self._log_path.with_name(f"{self._log_path.name}.data")
+        return DataReleases(folder, lambda: self.past().data, self.log)
 
     def reading(self) -> Reading:
         """Return the settings in the node config that say how to read the site's file."""

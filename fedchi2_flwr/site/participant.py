@@ -61,6 +61,8 @@ class Saved(Opaque, frozen=True):
         The gate's `repeat_gap` at setup, when the site had to say whether it wants the roster.
     declines_keeping
         What the site said at setup. That holds for the session, even if its reasons change.
+    data_release
+        The gate's `data_release`, once a round has been answered.
     """
 
     state: sum_client.State
@@ -68,6 +70,7 @@ class Saved(Opaque, frozen=True):
     repeat_gap: int
     request: bytes = b""
     declines_keeping: bool = False
+    data_release: str | None = None
 
 
 SAVED = msgspec.msgpack.Decoder(Saved)
@@ -100,7 +103,8 @@ class Participant:
     """A site, for the length of one message.
 
     `count` gives the site's values for a round that the gate has allowed. `app_may_keep` says
-    whether the app lets this device be a keeper. Either it or the node config can decline.
+    whether the app lets this device be a keeper. Either it or the node config can decline. `tell`
+    gets a line for the operator about the site's data release.
     """
 
     def __init__(
@@ -110,7 +114,9 @@ class Participant:
         count: Callable[["Permit", SumTerms], Vectors],
         binding: Binding | None = None,
         app_may_keep: Callable[[], bool] = lambda: True,
+        tell: Callable[[str], None] = lambda _: None,
     ) -> None:
+        self._tell = tell
         self._node = node
         self._me = me
         self._count = count
@@ -153,6 +159,7 @@ class Participant:
         gate = self._gate(encoded_offer)
         gate.log_plan()
         gate.judge()
+        gate.check_data_release()
         sum_client.check_size(step.clients, gate.conditions.minimum)
         if step.sums != offer.plan.most_rounds - offer.first_round:
             raise MessageError("the number of sums does not match the plan")
@@ -191,10 +198,13 @@ class Participant:
             common = sum_client.key_in_common(saved.state, step)
             return self._count(permit, SumTerms(common, step.is_bound))
 
-        values = self._gate(saved.offer).contribute(current, count)
+        gate = self._gate(saved.offer)
+        gate.follow(saved.data_release, self._tell)
+        values = gate.contribute(current, count)
         state, masked = sum_client.mask(saved.state, step, values, digest)
         self._node.log("released", what="masked values", bytes=len(masked.values))
-        return structs.replace(saved, state=state, request=request), masked
+        kept = structs.replace(saved, state=state, request=request, data_release=gate.data_release)
+        return kept, structs.replace(masked, data_release=gate.data_release or None)
 
     def _digest(self, state: sum_client.State, step: m.Collect) -> bytes:
         """Return what the site's pair masks are to be bound to, which is nothing in most sums."""

@@ -76,7 +76,7 @@ class Safeguards(msgspec.Struct, frozen=True, kw_only=True):
 class Policy(Settings, frozen=True):
     """The rules that a site enforces. The defaults are those of format 2.
 
-    The fields from `columns` to `check_coding` are the keys of a policy file, which the manual
+    The fields from `columns` to `frozen_data` are the keys of a policy file, which the manual
     explains. The rest follow from the file as a whole, or from an approval.
     """
 
@@ -114,6 +114,8 @@ class Policy(Settings, frozen=True):
     # Where these are not set, `judging.allowed_checks` decides. An approval then allows them.
     count_excluded: bool | None = None
     check_coding: bool | None = None
+    # Where this is not set, `min_cell` decides.
+    frozen_data: bool | None = None
 
     # Whether the operator has approved the study at hand.
     approved: bool = False
@@ -132,6 +134,11 @@ class Policy(Settings, frozen=True):
     def checks_cells(self) -> bool:
         """Whether small counts must be withheld. No count lies between 0 and a `min_cell` of 1."""
         return self.min_cell > 1
+
+    @property
+    def freezes_data(self) -> bool:
+        """Whether the site answers from a data release, and not straight from its file."""
+        return self.checks_cells or bool(self.frozen_data)
 
     @property
     def remembers_sums(self) -> bool:
@@ -253,6 +260,7 @@ KEYS = (
     "require_approval",
     "count_excluded",
     "check_coding",
+    "frozen_data",
 )
 _FORMAT_1_DEFAULTS: dict[str, Any] = {
     "columns": None,
@@ -305,6 +313,11 @@ def _from_format_2(settings: dict[str, Any]) -> Policy:
     if "columns" not in settings:
         raise InputError("format 2 needs `columns`, the list of columns that a study may use")
     policy = build(Policy, settings)
+    if policy.checks_cells and policy.frozen_data is False:
+        raise InputError(
+            "frozen-data cannot be false beside min-cell, since two runs of a study would show "
+            "each new record"
+        )
     lists_private = "methods" in settings and "private" in policy.methods
     sets_resolution = "finest_resolution" in settings
     return structs.replace(

@@ -18,7 +18,14 @@ import msgspec
 from msgspec import Meta
 
 from fedchi2_flwr.wire.codec import Count, Key, Opaque
-from fedchi2_flwr.wire.messages import Calculated, Close, KeeperReply, Reason, Refused
+from fedchi2_flwr.wire.messages import (
+    Calculated,
+    Close,
+    DataReleaseName,
+    KeeperReply,
+    Reason,
+    Refused,
+)
 
 Purpose = Literal["run", "status"]
 StepName = Literal[
@@ -97,10 +104,14 @@ class Step(Opaque, frozen=True, tag="step"):
 
 
 class Upload(Opaque, frozen=True, tag="upload"):
-    """A site's masked values. A keeper adds the seeds that it deals, in a box for each fellow."""
+    """A site's masked values. A keeper adds the seeds that it deals, in a box for each fellow.
+
+    `data_release` names the frozen copy of the site's data that they are of, if it has one.
+    """
 
     values: bytes
     seeds: dict[Count, bytes]
+    data_release: DataReleaseName | None = None
 
 
 Statement = (

@@ -28,6 +28,9 @@ NONCE_BYTES = 16
 DIGEST_BYTES = 32
 MAX_REASON_LENGTH = 600
 
+# A day, and from its second release on a number.
+DATA_RELEASE_NAME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:\.[0-9]{1,9})?"
+DataReleaseName = Annotated[str, Meta(pattern=rf"^{DATA_RELEASE_NAME}\Z")]
 Reason = Annotated[str, Meta(max_length=MAX_REASON_LENGTH)]
 _UInt32 = Annotated[int, Meta(ge=0, lt=2**32)]
 
@@ -137,11 +140,12 @@ class Masked(Opaque, frozen=True, tag="masked"):
     """A client's values under all its masks. On their own they are uniformly random.
 
     In a bound sum it names the `digest` that its masks depend on. That tells nothing of the
-    client's data.
+    client's data. Nor does the name of the `data_release` that it answers from, if it has one.
     """
 
     values: bytes
     digest: Annotated[bytes, Meta(max_length=DIGEST_BYTES)] = b""
+    data_release: DataReleaseName | None = None
 
 
 class Unmask(Opaque, frozen=True, tag="unmask"):

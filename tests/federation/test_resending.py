@@ -73,13 +73,15 @@ def lose_everything_once(sites):
 def test_a_study_survives_a_loss_at_every_exchange_and_is_logged_once(policy, settings):
     sites = Consortium(TABLES, policy)
     undisturbed = sites.run(**settings)
-    once = {name: events(sites, name) for name in sites.sites}
+    first = {name: events(sites, name) for name in sites.sites}
     lose_everything_once(sites)
     result = sites.inquiry(**settings).run()
 
     assert result.exchanges == undisturbed.exchanges
     assert {name: events(sites, name) for name in sites.sites} == {
-        name: 2 * logged for name, logged in once.items()
+        # Only a study's first run makes a data release, and notes what it has answered.
+        name: logged + [event for event in logged if event not in ("frozen", "counted")]
+        for name, logged in first.items()
     }
     if "epsilon" in settings:
         assert [site.node().past().epsilon for site in sites.sites.values()] == [8] * 4

@@ -25,7 +25,9 @@ from fedchi2_flwr.federation.roster import NODE_CURVE, ROSTER, Roster, site_id
 from fedchi2_flwr.federation.site_folder import POLICY, Site
 from fedchi2_flwr.flower.envelope import RECORD, pack, unpack
 from fedchi2_flwr.reading.reader import read_at_site
+from fedchi2_flwr.site import data_log
 from fedchi2_flwr.site.counting import RecordSource
+from fedchi2_flwr.site.data_file import DataFile
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.participant import Participant
 from fedchi2_flwr.study.raw_settings import RawSettings
@@ -206,7 +208,9 @@ class StockSites:
     def answer(self, site, record):
         """Return a site's reply to a record, with what it drew and derived."""
         node = int(site)
-        with self._recorder.turn_of(site) as (drawn, trace):
+        # A release is named by its day, and the name is part of an upload.
+        on_a_fixed_day = mock.patch.object(data_log, "today", return_value="2026-03-01")
+        with on_a_fixed_day, self._recorder.turn_of(site) as (drawn, trace):
             try:
                 saved = self._saved.pop(node, None)
                 self._saved[node], reply = self._site(node).answer(as_envelope(record), saved)
@@ -241,6 +245,8 @@ class StockSites:
             data = self._run.write_data(NODES.index(node), self._folder)
 
             def load(wanted):
+                if permit.data:
+                    return permit.data.from_file(DataFile(str(data), site.reading()), wanted)
                 return read_at_site(str(data), site.reading(), wanted, permit.own_columns)
 
             return permit.count_records(RecordSource(load))

@@ -19,7 +19,7 @@ import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
 from filelock import FileLock, Timeout
 
-from fedchi2_flwr.errors import FedChi2Error, InputError, MessageError
+from fedchi2_flwr.errors import FedChi2Error, InputError, MessageError, SiteError
 from fedchi2_flwr.federation import storage
 from fedchi2_flwr.federation.answering import Responder, is_for_now
 from fedchi2_flwr.federation.member_keys import node_pem
@@ -46,6 +46,12 @@ def serve(site: Site, tell: Callable[[str], None]) -> NoReturn:
     site.data()
     node = site.node()
     node.log("started", policy=node.policy.format)
+    try:
+        if notice := site.notice_of_change():
+            tell(notice)
+    except SiteError as error:
+        # The operator can mend this while the node runs.
+        tell(f"Studies will be refused: {error}")
     responder = Responder(site, tell)
     try:
         lock = FileLock(site.folder / _LOCK_FILE).acquire(timeout=0)

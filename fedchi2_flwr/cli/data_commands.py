@@ -1,0 +1,109 @@
+"""`fedchi2 site refresh` and `fedchi2 site status`: the data release that a site answers from."""
+
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import typer
+
+from fedchi2_flwr.cli import members
+from fedchi2_flwr.cli.members import Yes, bullets, say
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.federation.site_folder import Site
+from fedchi2_flwr.site.data_file import DataFile
+from fedchi2_flwr.site.data_releases import SUPPLIED, DataReleases
+from fedchi2_flwr.site.node import Node
+from fedchi2_flwr.site.refreshing import Refresh
+from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.text import joined, listing
+
+SiteFolder = Annotated[Path | None, typer.Argument(metavar="[DIR]", show_default=False)]
+NodeConfig = Annotated[
+    str | None, typer.Option(help="For a stock SuperNode, in the place of DIR: its own setting.")
+]
+
+_NOT_FROZEN = (
+    "the site reads its file afresh for each study. To answer from a data release, set min-cell or "
+    "frozen-data = true in its policy"
+)
+
+
+class _Holder(NamedTuple):
+    """A site of either kind. A stock node is no `site`, and has no `file` if its app has data."""
+
+    node: Node
+    file: DataFile | None
+    site: Site | None
+
+
+def refresh(folder: SiteFolder = None, yes: Yes = False, node_config: NodeConfig = None) -> None:
+    """Say how the site's file differs from its data release, and make a new release of it."""
+    node, file, site = _holder(folder, node_config)
+    if node.data_releases is None:
+        raise InputError(_NOT_FROZEN)
+    renewal = Refresh(node, node.data_releases, file)
+    if renewal.is_needless:
+        say(f"Nothing has changed since data release {renewal.current}.")
+        return
+    sentences = renewal.account()
+    approved = site.approvals.in_state("approved") if site else []
+    ending = [terms.id for terms in approved if renewal.changes_any_of(terms.columns)]
+    if ending:
+        sentences.append(f"These approvals end, since their records change: {joined(ending)}.")
+    say(*bullets(sentences))
+    members.confirm("Answer from these records from now on?", yes)
+
+    with node.log_locked():
+        renewal.check_nothing_happened()
+        # The approvals end first, so that a power cut cannot leave one to cover the new records.
+        if site:
+            for terms in site.approvals.in_state("approved"):
+                if renewal.changes_any_of(terms.columns):
+                    site.approvals.outdate(terms)
+        name = renewal.carry_out()
+    say(f"The site now answers from data release {name}.")
+
+
+def status(folder: SiteFolder = None, node_config: NodeConfig = None) -> None:
+    """Say which data release the site answers from, and whether its file has changed since."""
+    node, file, _ = _holder(folder, node_config)
+    releases = node.data_releases
+    if releases is None:
+        say(f"No data release: {_NOT_FROZEN}.")
+        return
+    current = releases.current()
+    if current is None:
+        say("No data release yet. The site makes its first when it first answers a study.")
+        return
+    copy = releases.copy(current)
+    records = copy.records.weights.sum()
+    say(f"Data release {current}: {records:,} records, in {releases.path(current)}")
+    say(*bullets(_remarks(node, releases, current, file)))
+
+
+def _remarks(node: Node, releases: DataReleases, current: str, file: DataFile | None) -> list[str]:
+    remarks = []
+    if file:
+        remarks.append(releases.notice_of_change(current, file) or f"{file.path} is unchanged.")
+    if releases.path(SUPPLIED).exists():
+        remarks.append("The app has supplied other data. To use them, run `fedchi2 site refresh`.")
+    allowed = releases.about(current).allowed
+    if later := [name for name in node.policy.columns or () if canonical(name) not in allowed]:
+        remarks.append(f"It lacks {listing(later)}. To add them, run `fedchi2 site refresh`.")
+    if earlier := [name for name in releases.on_disk() if name != current]:
+        remarks.append(f"Kept beside it, in the columns that they answered on: {joined(earlier)}.")
+    return remarks
+
+
+def _holder(folder: Path | None, node_config: str | None) -> _Holder:
+    if folder is not None and node_config is None:
+        site = Site(folder)
+        return _Holder(site.node(), site.data_file(), site)
+    if folder is not None or node_config is None:
+        raise InputError("name the site's folder or, for a stock SuperNode, give its --node-config")
+    # Flower is slow to import, and a federation's site does without it here.
+    from fedchi2_flwr.flower.nodes import parsed_node_config
+
+    config = parsed_node_config(node_config)
+    node = Node(config, run_id=0, virtual=False)
+    path = config.get("data-path")
+    return _Holder(node, DataFile(str(path), node.reading()) if path else None, None)

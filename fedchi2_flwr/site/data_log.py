@@ -1,0 +1,101 @@
+"""What a site's log says of its data releases: which there have been, and what each answered.
+
+A release is named by a day in UTC. A later one of the same day has a number too:
+
+    2026-03-01    2026-03-01.2    2026-04-15
+
+A name says nothing of the records, so it can go into a result.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, Final
+
+import msgspec
+
+from fedchi2_flwr.wire.messages import DataReleaseName
+
+# The events of a release that was made, and of values that were counted from one.
+FROZEN: Final = "frozen"
+COUNTED: Final = "counted"
+# Why a site refuses a round whose release is not that of the round before.
+RENEWED = "the site has made a new data release during this study; run the study again"
+
+
+class _Entry(msgspec.Struct):
+    data_release: DataReleaseName
+    plan: str = ""
+    columns: tuple[str, ...] = ()
+    records: int = 0
+
+
+class DataLog:
+    """The entries of a log that name a data release, boiled down.
+
+    Attributes
+    ----------
+    promised
+        The first name that a request was logged under. The site's first release takes it.
+    sizes
+        For each release that was made, its number of records.
+    answered
+        For each release from which values were sent, each set of columns that they were of.
+    plans
+        For each plan's digest, the releases from which values were sent.
+    has_live_answers
+        Whether the site has answered straight from its file, as it did before an upgrade.
+    """
+
+    def __init__(self) -> None:
+        self.has_live_answers = False
+        self._was_asked_live = True
+        self.promised: str | None = None
+        self.sizes: dict[str, int] = {}
+        self.answered: dict[str, set[frozenset[str]]] = {}
+        self.plans: defaultdict[str, set[str]] = defaultdict(set)
+
+    def add(self, entry: dict[str, Any]) -> None:
+        """Take in the log's next entry, or raise ValueError if it is damaged."""
+        event = entry["event"]
+        # A study's entry at setup names no release, and that of each of its rounds does.
+        if event == "asked" and entry.get("round") != "Plan":
+            self._was_asked_live = "data_release" not in entry
+        elif event == "answered" and self._was_asked_live:
+            self.has_live_answers = True
+        if "data_release" not in entry and event not in (FROZEN, COUNTED):
+            return
+        own = msgspec.convert(entry, _Entry)
+        name = own.data_release
+        self.promised = self.promised or name
+        if event == FROZEN:
+            self.sizes[name] = own.records
+        elif event == COUNTED:
+            self.answered.setdefault(name, set()).add(frozenset(own.columns))
+            self.plans[own.plan].add(name)
+
+    def columns_answered(self, name: str) -> frozenset[str]:
+        """Return the canonical names of all columns of which a release has sent values."""
+        return frozenset().union(*self.answered.get(name, ()))
+
+
+def today() -> str:
+    """Return the name of a day's first release."""
+    return datetime.now(UTC).date().isoformat()
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sort the names of releases from the oldest to the newest."""
+    return sorted(names, key=_day_and_number)
+
+
+def name_after(name: str) -> str:
+    """Return the name for the next release, which is a later one even if the clock was put back."""
+    day, number = _day_and_number(name)
+    present = today()
+    return present if present > day else f"{day}.{number + 1}"
+
+
+def _day_and_number(name: str) -> tuple[str, int]:
+    day, _, number = name.partition(".")
+    return day, int(number or 1)

@@ -1,0 +1,238 @@
+"""Making a new data release: what differs from the earlier ones, and whether that may be shown.
+
+Results from two releases can be subtracted, and nobody checks the difference for small counts. So
+the new records are compared with every earlier release that has answered, in the columns that it
+answered on. With min-cell = 5:
+
+    the new records differ                                        verdict
+    in 1 to 4 records                                             refused
+    in many, but in 1 to 4 in one column, or in one study's       refused
+    in that a column has lost all its values, or all but 1 to 4   refused
+    in 5 or more, of which only 1 to 4 have a value in a column   the operator is told
+    only in columns that have never answered                      allowed
+
+Five new records pass the second rule in every column, so a file that grows is never held up by it.
+"""
+
+from collections.abc import Collection, Iterator
+from functools import cached_property
+
+from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.reading.frozen_copy import FrozenCopy
+from fedchi2_flwr.reading.records import Wanted
+from fedchi2_flwr.site import data_log
+from fedchi2_flwr.site.data_file import DataFile, SourceStamp
+from fedchi2_flwr.site.data_releases import SUPPLIED, AboutRelease, DataReleases, ReleaseGoneError
+from fedchi2_flwr.site.node import Node
+from fedchi2_flwr.site.record_changes import Change, RecordComparison
+from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.text import listing
+
+
+class Refresh:
+    """A new release that is ready to be made. Nothing changes before `carry_out`.
+
+    Its records are those of the `file` or, without one, those that the node's app last supplied.
+
+    Attributes
+    ----------
+    current
+        The release that it replaces, if the site has had one.
+    """
+
+    def __init__(self, node: Node, releases: DataReleases, file: DataFile | None) -> None:
+        self._node = node
+        self._releases = releases
+        self._file = file
+        self._allowed = node.policy.columns or ()
+        self._min_cell = node.policy.min_cell
+        self.current = releases.current()
+        self._answered = self._answered_now()
+
+    @property
+    def is_needless(self) -> bool:
+        """Whether the current release is sound, and was made of this very file and policy."""
+        if self._file is None or self.current is None or self._with_current is None:
+            return False
+        about = self._releases.about(self.current)
+        if about.source is None or not self._file.is_at(about.source):
+            return False
+        has_same_columns = set(about.allowed) == set(map(canonical, self._allowed))
+        return has_same_columns and not self._file.changed_since(about.source)
+
+    def account(self) -> list[str]:
+        """Say what differs and what comparing results would show, or raise InputError to refuse."""
+        copy, _ = self._new
+        sentences = [self._summary()]
+        for column, fault in copy.faults.items():
+            sentences.append(f"A study of {column!r} will fail: {fault.detail.rstrip('.')}.")
+        exposures = [
+            sentence
+            for name in reversed(data_log.in_order(self._answered))
+            for sentence in self._judged(name)
+        ]
+        if self._releases.logged().has_live_answers:
+            exposures.append(
+                "The site has also answered straight from its file, and cannot tell how the "
+                "records differ from those behind such results."
+            )
+        if not exposures:
+            exposures = ["No earlier result is of records that differ, so comparing shows nothing."]
+        return sentences + exposures
+
+    def changes_any_of(self, columns: Collection[str]) -> bool:
+        """Say whether a study of these columns would get other records than it gets now."""
+        if self.current is None:
+            return False
+        if self._with_current is None:
+            return True
+        comparison, shared = self._with_current
+        return bool(comparison.change(shared.intersection(map(canonical, columns))).size)
+
+    def carry_out(self) -> str:
+        """Make the release, and return its name. The caller holds the log's lock."""
+        releases = self._releases
+        copy, source = self._new
+        name = releases.next_name()
+        releases.add(copy, AboutRelease(name, tuple(map(canonical, self._allowed)), source))
+        releases.cut_down_earlier()
+        return name
+
+    def check_nothing_happened(self) -> None:
+        """Refuse if the `account` is out of date. The caller holds the log's lock."""
+        if self.current != self._releases.current() or self._answered != self._answered_now():
+            raise InputError("the site's node has answered meanwhile; run the command again")
+
+    def _answered_now(self) -> dict[str, frozenset[frozenset[str]]]:
+        answered = self._releases.logged().answered
+        return {name: frozenset(column_sets) for name, column_sets in answered.items()}
+
+    @cached_property
+    def _new(self) -> tuple[FrozenCopy, SourceStamp | None]:
+        if self._file is None:
+            if not self._releases.path(SUPPLIED).exists():
+                raise InputError(
+                    "the node config has no data-path, and the node's app has supplied no other "
+                    "data than those of its release"
+                )
+            return self._releases.copy(SUPPLIED), None
+        copy, source = self._file.copy(self._allowed)
+        # This refuses a file of counts that is given as records.
+        copy.select(Wanted(copy.columns, copy.columns))
+        return copy, source
+
+    @cached_property
+    def _with_current(self) -> tuple[RecordComparison, frozenset[str]] | None:
+        """The comparison with the current release and their shared columns, unless it is gone."""
+        return self._compared_with(self.current, None) if self.current else None
+
+    def _compared_with(
+        self, name: str, columns: Collection[str] | None
+    ) -> tuple[RecordComparison, frozenset[str]] | None:
+        try:
+            old = self._releases.copy(name, columns)
+        except ReleaseGoneError:
+            return None
+        new, _ = self._new
+        shared = frozenset(old.columns) & frozenset(new.columns)
+        return RecordComparison(old.records, new.records, shared), shared
+
+    @property
+    def _size(self) -> int:
+        copy, _ = self._new
+        return int(copy.records.weights.sum())
+
+    def _summary(self) -> str:
+        copy, _ = self._new
+        summary = f"{copy.records.origin} has {_records(self._size)}."
+        if self.current and self._with_current:
+            comparison, shared = self._with_current
+            summary += f" {_difference(comparison.change(shared), self.current)}"
+        return summary
+
+    def _judged(self, name: str) -> Iterator[str]:
+        """Compare the new records with a release that has answered."""
+        answered = frozenset().union(*self._answered[name])
+        compared = self._with_current
+        if name != self.current:
+            compared = self._compared_with(name, answered)
+        if compared is None:
+            yield self._about_lost(name)
+            return
+        comparison, shared = compared
+        columns = sorted(shared & answered)
+        change = comparison.change(columns)
+        if not change.size:
+            return
+        self._refuse_small_changes(name, comparison, columns)
+        yield (
+            f"Comparing a new result with one from release {name} shows the counts and means of "
+            f"the {_records(change.size)} in which they differ. No small count among those is "
+            "hidden."
+        )
+        sparse = [one for one in columns if self._is_small(comparison.change([one], filled=True))]
+        if sparse:
+            yield (
+                f"Fewer than {self._min_cell} of those have a value in {listing(sparse)}. "
+                "Comparing can show those people's own values."
+            )
+
+    def _refuse_small_changes(
+        self, name: str, comparison: RecordComparison, columns: list[str]
+    ) -> None:
+        least = self._min_cell
+        studied = sorted(sorted(used.intersection(columns)) for used in self._answered[name])
+        for part in [columns, *([column] for column in columns), *studied]:
+            change = comparison.change(part)
+            if self._is_small(change):
+                where = "" if part == columns else f" in {listing(part)}"
+                raise InputError(
+                    f"the new data differ from release {name} in only {_records(change.size)}"
+                    f"{where}, which comparing two results would show. Nothing was changed. "
+                    f"Refresh once at least {least} records differ{where}"
+                )
+        for column in columns:
+            before, after = comparison.filled(column)
+            if after < least <= before:
+                raise InputError(
+                    f"the new data have {_records(after)} with a value in {column!r}, where "
+                    f"release {name} has {before:,}. Comparing two results would show this site's "
+                    "own counts. Nothing was changed. Check the export"
+                )
+
+    def _about_lost(self, name: str) -> str:
+        """Warn of a release that is gone, or refuse by its number of records, which the log has."""
+        before = self._releases.logged().sizes.get(name)
+        if before is not None and self._size < self._min_cell <= before:
+            raise InputError(
+                f"the new data have {_records(self._size)}, where release {name} had {before:,}. "
+                "Comparing two results would show this site's own counts. Check the export"
+            )
+        if before is not None and 0 < (gap := abs(self._size - before)) < self._min_cell:
+            raise InputError(
+                f"the new data have {_records(self._size)}, where release {name} had {before:,}, "
+                f"so as few as {gap} may differ. That release is gone, and the site cannot tell. "
+                f"Refresh once the two numbers are at least {self._min_cell} apart"
+            )
+        had = "" if before is None else f" It had {_records(before)}."
+        return (
+            f"Release {name} has been deleted or damaged, so the site cannot compare with it.{had} "
+            "If only a few records differ, comparing results shows those people's whole records."
+        )
+
+    def _is_small(self, change: Change) -> bool:
+        return 0 < change.size < self._min_cell
+
+
+def _difference(change: Change, name: str) -> str:
+    if not change.size:
+        return f"None differs from release {name}."
+    verb = "differs" if change.size == 1 else "differ"
+    return (
+        f"{_records(change.size)} {verb} from release {name}: {change.added:,} new or corrected, "
+        f"and {change.removed:,} gone or corrected."
+    )
+
+
+def _records(count: int) -> str:
+    return "1 record" if count == 1 else f"{count:,} records"
