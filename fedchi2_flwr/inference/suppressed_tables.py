@@ -248,11 +248,18 @@ def details(table: Merged, described: TableDetails | None) -> TableDetails | Non
         )
     cells = table.cells[:, table.columns > 0]
     shown = np.flatnonzero(table.withheld | (table.rows[:-1] > 0))
+
+    def bounds_of(row: int) -> tuple[tuple[int, int], ...]:
+        # A withheld row is zero here, and could hold anything up to the merged row.
+        most = cells[-1] if table.withheld[row] else cells[row]
+        return tuple(zip(cells[row].tolist(), most.tolist(), strict=True))
+
     return replace(
         described,
         counts=tuple(None if table.withheld[row] else tuple(cells[row].tolist()) for row in shown),
         residuals=tuple(residuals.get(row) for row in shown),
         merged=tuple(cells[-1].tolist()) if table.rows[-1] else None,
+        bounds=tuple(map(bounds_of, shown.tolist())) if cells.any() else None,
     )
 
 

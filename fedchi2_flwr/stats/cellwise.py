@@ -47,7 +47,8 @@ class Divergence:
 class TableDetails:
     """What method "table" adds. Residuals are standardised; "log-likelihood" is the G-test.
 
-    Under `min_cell`, a withheld row is None, and `merged` is the sum of all such rows.
+    Under `min_cell`, a withheld row is None, and `merged` is the sum of all such rows. `bounds`
+    then has the least and the most of each cell, unless the whole table is withheld.
     """
 
     counts: tuple[tuple[int, ...] | None, ...]
@@ -57,6 +58,7 @@ class TableDetails:
     fisher_simulated: bool
     merged: tuple[int, ...] | None = None
     fisher_at_floor: bool = False  # the simulation could give no smaller p-value
+    bounds: tuple[tuple[tuple[int, int], ...], ...] | None = None
 
     @classmethod
     def of(cls, counts: Counts, residuals: Reals) -> "TableDetails":

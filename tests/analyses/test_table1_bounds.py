@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from fedchi2_flwr import result_from_json, table1
+from fedchi2_flwr import result_from_json, run_study, table1
 from fedchi2_flwr.inference import bounded_tables
 from fedchi2_flwr.inference.bounded_tables import BoundedTable
 from fedchi2_flwr.planning.shared_settings import PValues
@@ -136,6 +136,14 @@ def test_a_group_with_too_few_records_to_cover_is_withheld_alone():
         None,
     )
     assert result.to_csv().splitlines()[2].split(",")[2:4] == ["40 (57.1%)", "withheld"]
+
+
+def test_a_single_test_has_bounds_too_but_withholds_whole_rows():
+    frame = patients_with({"x": [[0, 0], [20, 30], [25, 14], [40, 11], [2, 9]]})
+    result = run_study(by_site(frame), x="x", y="arm", method="table", min_cell=5)
+    bounds = json.loads(result.to_json())["table"]["bounds"]
+    assert bounds[1:] == [[[25, 25], [14, 14]], *[[[0, 42], [0, 20]]] * 2]
+    assert result_from_json(result.to_json()).table == result.table
 
 
 @pytest.mark.slow
