@@ -17,17 +17,13 @@ class Leak(NamedTuple):
 
 
 UNCHECKED_COUNTS = Leak(
-    "counts of missing values and of records left out",
-    "Counts of missing values, of records left out and of all records can be as small as 1.",
+    "a Table 1's missing values",
+    "A Table 1's counts of missing values can be as small as 1.",
 )
 DATA_CHECKS = Leak(
     "the checks on the data",
-    "The checks on the data can show one record's categories, even if its table is withheld, or "
-    "that one record has an unusual value.",
-)
-WITHHELD_ROWS = Leak(
-    "the pattern of withheld rows",
-    "Which rows are withheld, together with their sum, can give their counts away.",
+    "The checks on the data describe each site's whole file, and can show that someone in it has a "
+    "rare value. A run that stops can show that of someone in a subgroup.",
 )
 MEANS = Leak(
     "means and SDs",
@@ -35,9 +31,9 @@ MEANS = Leak(
 )
 SUBTRACTION = Leak(
     "comparing tables, studies or runs",
-    "Answers can be subtracted: the tables of two related columns, two studies of nearly the same "
-    "records, or two runs between which a file changed. The difference can be one person's whole "
-    "record, or one site's own table.",
+    "Answers can be subtracted: the tables of two related columns, two analyses of nearly the "
+    "same records, or two runs between which a file changed. The difference can be one person's "
+    "whole record, or one site's own table.",
 )
 COLLUSION = Leak(
     "sites that help the analyst or each other",
@@ -45,7 +41,7 @@ COLLUSION = Leak(
     "add made-up records so that the other sites' small counts pass the check. Two keepers "
     "together can see every pooled count.",
 )
-LEAKS = UNCHECKED_COUNTS, DATA_CHECKS, WITHHELD_ROWS, MEANS, SUBTRACTION, COLLUSION
+LEAKS = UNCHECKED_COUNTS, DATA_CHECKS, MEANS, SUBTRACTION, COLLUSION
 
 # This holds only for a program, whose answer the keepers calculate under seal.
 CALCULATED_ANSWERS = Leak(
@@ -70,6 +66,11 @@ KEEPERS_ON_MEANS = (
 
 def promise(min_cell: int) -> str:
     """Say what the check for small counts does. Never show this without the leaks."""
+    if min_cell == 2:
+        return (
+            "Each pooled table is checked on its own, and its cells and totals of 1 are withheld. "
+            "That hides little, since a count that is known to be withheld for its size is 1."
+        )
     return (
         f"Each pooled table is checked on its own, and its cells and totals from 1 to "
         f"{min_cell - 1} are withheld."

@@ -40,10 +40,11 @@ from fedchi2_flwr.analyses.analysis import Analysis
 from fedchi2_flwr.engine.provenance import provenance
 from fedchi2_flwr.engine.study import Study
 from fedchi2_flwr.errors import InputError, ProtocolError, TooFewRecordsError
-from fedchi2_flwr.inference import data_warnings
+from fedchi2_flwr.inference import data_warnings, records_left_out
 from fedchi2_flwr.inference.cautions import without_lone_labels
 from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.notices import Notice, Template
+from fedchi2_flwr.releases import repeated_rows
 from fedchi2_flwr.releases.data_checks import CheckResults
 from fedchi2_flwr.releases.release import Opened
 from fedchi2_flwr.releases.rounds import Request, Round, Total
@@ -143,7 +144,15 @@ class Runner:
         # Beside other analyses, one without an answer must not cost theirs.
         if len(results) == 1 and results[0].failure:
             raise InputError(results[0].failure)
-        return results
+        return self._with_records_left_out(results, total.clients)
+
+    def _with_records_left_out(
+        self, results: list[AnalysisResult], finishers: int
+    ) -> list[AnalysisResult]:
+        # All records, less a table's, are those left out only if both cover the same sites.
+        if self._checks is None or self._checks.clients != finishers:
+            return results
+        return records_left_out.added_to(results, self._checks, self.plan.min_cell)
 
     def _open(self, request: Request) -> Generator[Round, Total, tuple[Round, Total]]:
         """Wait for the total of one round. Keep the checks on the data, if it carries them."""
@@ -198,7 +207,15 @@ class Runner:
         # Each analysis has a generator of its own, so its draws do not depend on the others.
         rng = np.random.default_rng(common.seed)
         discoverers = self._discoverers[-1] if self._discoverers else 0
-        run = FinishedRun(common, opened, tables, rng, discoverers=discoverers)
+        repeated = repeated_rows.repeated_tables(self.plan.releases)
+        run = FinishedRun(
+            common,
+            opened,
+            tables,
+            rng,
+            discoverers=discoverers,
+            repeats_table1=not repeated.isdisjoint(tables),
+        )
         result = analysis.conclude(run)
 
         notices = [
@@ -207,7 +224,6 @@ class Runner:
             *self._about_dropouts(opened.clients),
         ]
         result = result.with_alpha(common.error_rate.alpha)
-        result = data_warnings.with_excluded(result, self._checks, opened.clients)
         counted = [run.question.variables[axis] for axis in _axes(tables)]
         result = replace(
             result,

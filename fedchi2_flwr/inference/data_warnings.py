@@ -5,13 +5,12 @@ They are worked out on the analyst's side, from what the run has already opened.
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import TypeVar
 
 from fedchi2_flwr.errors import InputError, TooFewRecordsError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases import scale_check
 from fedchi2_flwr.releases.data_checks import CheckResults, Coding
-from fedchi2_flwr.results.base import Result, ResultPart
+from fedchi2_flwr.results.base import Result
 from fedchi2_flwr.study import lookalikes
 from fedchi2_flwr.study.data_issues import IssueKind
 from fedchi2_flwr.study.derivations import inputs_of
@@ -19,8 +18,6 @@ from fedchi2_flwr.study.labels import as_written, canonical, is_exact
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.study.subgroups import meant_as_list
 from fedchi2_flwr.study.variables import Variable
-
-R = TypeVar("R", bound=ResultPart)
 
 # A level that no site has beside another is a group only with this many records.
 _FEWEST_IN_A_GROUP = 10
@@ -171,17 +168,6 @@ def about_checks(
         yield from _about_coding(question.variables[place], checks.coding[place], totals)
     too_large = [place for place in coded if checks.coding[place].groups is None]
     yield from _unchecked(question, too_large, "there are too many levels")
-
-
-def with_excluded(result: R, checks: CheckResults | None, finishers: int) -> R:
-    """Add how many records each table left out: those of all files, less the table's own.
-
-    The two numbers can be subtracted only if they cover the same sites, so nothing is added if a
-    site dropped out between the checks and the last round, which had `finishers` sites.
-    """
-    if checks is None or checks.records is None or checks.clients != finishers:
-        return result
-    return result.with_excluded(checks.records)
 
 
 def naming_the_subgroup(

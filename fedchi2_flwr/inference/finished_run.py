@@ -30,6 +30,8 @@ class FinishedRun:
     rng: np.random.Generator
     # How many sites took part in discovering the levels.
     discoverers: int = 0
+    # Whether a table of the analysis is both a row of the study's Table 1 and a test of its own.
+    repeats_table1: bool = False
     notices: list[Notice] = field(default_factory=list)
 
     @property

@@ -60,8 +60,14 @@ _MERGED = Template(
 )
 _NOTHING_LEFT = Template(
     "no-statistic",
-    "There is no statistic: too little is left once counts from 1 to {largest} are hidden. Merge "
-    "rare levels with aliases or `other`, or swap x and y, since only rows can be withheld.",
+    "There is no statistic: too little is left once counts from 1 to {largest} are hidden. "
+    "{remedy}",
+)
+_UNDOES_TABLE1 = Template(
+    "test-undoes-table1",
+    "A test is withheld if the study's Table 1 hides a count of the same two columns, even that of "
+    "the missing values, since the test's totals would give it away. See that row of the Table 1, "
+    "or take the column out of the Table 1.",
 )
 _MANY_MERGED = Template(
     "tables-merged",
@@ -267,8 +273,10 @@ def warn_of_rows(marginal: Marginal, tested: bool, run: FinishedRun) -> None:
     """Say which levels of a single table are withheld, or that too little is left to test."""
     levels = zip(marginal.levels, marginal.totals, strict=True)
     withheld = [label for label, total in levels if total is None]
-    if not tested:
-        run.warn(_NOTHING_LEFT(largest=run.largest_hidden_count))
+    if not tested and run.repeats_table1:
+        run.warn(_UNDOES_TABLE1())
+    elif not tested:
+        run.warn(_NOTHING_LEFT(largest=run.largest_hidden_count, remedy=_remedy(run)))
     elif withheld:
         run.warn(_MERGED(largest=run.largest_hidden_count, labels=withheld))
 
@@ -282,3 +290,20 @@ def warn_of_batch(tables: Sequence[TwoWay], run: FinishedRun) -> None:
     without_statistic = sum(math.isnan(table.untested().pvalue) for table in suppressed)
     if without_statistic:
         run.warn(_MANY_LOST(largest=run.largest_hidden_count, count=without_statistic))
+        if run.repeats_table1:
+            run.warn(_UNDOES_TABLE1())
+
+
+def _remedy(run: FinishedRun) -> str:
+    """Advise from the table's shape alone, so that the advice shows nothing of the counts."""
+    shape = run.question.shape_of(run.tables[0])
+    if max(shape) <= 2:
+        return (
+            "Two levels cannot be merged, so it takes more records of the rare one: widen any "
+            "subgroup in `where`, or move the cut-off that defines the levels."
+        )
+    merge = "Merge rare levels with aliases or `other`"
+    # After a swap, only two rows would be left to merge.
+    if len(shape) == 1 or shape[-1] <= 2:
+        return f"{merge}."
+    return f"{merge}, or swap x and y, since only rows can be withheld."

@@ -20,7 +20,8 @@ The pair decodes its own total into one typed value for each table, and analyses
 =================  =========================================================================
 
 Every round also carries `fault_flags`, and the first that counts records carries `data_checks`,
-with `coding_check`. `slots` numbers the flags of both.
+with `coding_check`. `slots` numbers the flags of both. Under `min_cell`, `sealed_total` carries the
+number of records, and `repeated_rows` names the tests that a Table 1 can withhold.
 
 Sites import this package for each message, so it does no I/O and never imports SciPy.
 """

@@ -4,6 +4,10 @@ They carry the data issues that the sites noticed, the number of records, how th
 categories, and whether their numbers are on one scale. A site whose policy withholds a check still
 takes part in the study.
 
+Under `min_cell` there are two further rules, since nothing here passes the keepers' check. The
+number of records is sealed instead (`sealed_total`). And all else describes a site's whole file,
+and never the subgroup, which may be one person (`site.whole_file`).
+
 Layout
 ------
 If the question has `checks`, this block ends the open part of that round's upload. Its words have
@@ -21,7 +25,7 @@ Word            Content
 8 + 13 C + h    Flag: some record has named value h
 F               Flag: the number of records is withheld
 F + 1           The number of records in the subgroup, with those that lack a value;
-                0 unless `checks.records` is set
+                0 unless `checks.records` is set, and 0 under `min_cell`
 F + 2           Flag: the coding is withheld
 from F + 3      The coding of each variable in `checks.coded`, in that order
 then            Flag: the scales are withheld. It is absent if no scale is checked.
@@ -136,6 +140,8 @@ class CheckResults:
     held: list[bool]
     # The columns in which the sites' numbers are not on one scale.
     scaled_apart: list[str] | None
+    # Whether `records` is withheld because some table left out a small number of them.
+    few_left_out: bool = False
 
 
 def reveals(

@@ -7,7 +7,7 @@ derive the `Round` from the two. So a server cannot ask for anything that the si
 Every site's upload has the same layout, whatever its records are::
 
     plain    fault flags | release 1 | release 2 | ... | checks on the data
-    sealed                 release 1 | release 2 | ... | the programs' values
+    sealed                 release 1 | release 2 | ... | the programs' values, or `SealedTotal`
 
 The server gets the sum of the plain values. The sum of the sealed ones stays under the keepers'
 masks, and they open parts of it in up to two steps: first what passes `Round.suppression`, and then
@@ -31,7 +31,7 @@ from numpy.typing import NDArray
 
 from fedchi2_flwr import limits
 from fedchi2_flwr.errors import InputError, MessageError, RecordsError
-from fedchi2_flwr.releases import fault_flags
+from fedchi2_flwr.releases import fault_flags, repeated_rows
 from fedchi2_flwr.releases.composition import Protection
 from fedchi2_flwr.releases.data_checks import AllowedChecks, CheckResults, DataChecks
 from fedchi2_flwr.releases.plan import Plan
@@ -42,8 +42,10 @@ from fedchi2_flwr.releases.protections.suppressed.round_suppression import (
     SuppressionRule,
 )
 from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import Suppressed
+from fedchi2_flwr.releases.protections.suppressed.total_suppression import opened_totals
 from fedchi2_flwr.releases.release import Opened, Release
 from fedchi2_flwr.releases.scope import Scope
+from fedchi2_flwr.releases.sealed_total import SealedTotal
 from fedchi2_flwr.releases.summands.discovery import FoundLabels
 from fedchi2_flwr.secagg.graph import Quorum
 from fedchi2_flwr.secagg.squaring import Form
@@ -184,7 +186,9 @@ class Round:
         self._checks_start: int = last.plain.stop
         check_words = self.checks.size if self.checks else 0
         calculated = self.calculation.length if self.calculation else 0
-        self.layout = Layout(self._checks_start + check_words, last.sealed.stop + calculated)
+        totalled = self._sealed_total.size if self._sealed_total else 0
+        sealed = last.sealed.stop + calculated + totalled
+        self.layout = Layout(self._checks_start + check_words, sealed)
         self._check_size()
 
     @property
@@ -214,7 +218,16 @@ class Round:
         They go with the first counts. So both cover the same sites, and cannot be subtracted.
         """
         asked = self.question.checks
-        return DataChecks(self.question, asked) if asked and self.is_first_count else None
+        if asked is None or not self.is_first_count:
+            return None
+        if self.plan.min_cell:
+            asked = msgspec.structs.replace(asked, records=False)
+        return DataChecks(self.question, asked)
+
+    @cached_property
+    def _sealed_total(self) -> SealedTotal | None:
+        """Under `min_cell`, what takes the place of the checks' number of records."""
+        return SealedTotal.of(self.plan_ahead) if self.is_first_count else None
 
     @cached_property
     def suppression(self) -> RoundSuppression | None:
@@ -223,7 +236,12 @@ class Round:
         for stretch in self._stretches:
             if isinstance(stretch.protection, Suppressed):
                 rules += stretch.protection.rules(stretch.scope)
-        return RoundSuppression(rules, self.plan_ahead.min_cell) if rules else None
+        if not rules:
+            return None
+        if self._sealed_total:
+            rules.append(self._sealed_total.rule)
+        checked = [stretch.release for stretch in self._stretches if not stretch.is_program]
+        return RoundSuppression(rules, self.plan_ahead.min_cell, repeated_rows.repeats(checked))
 
     @property
     def has_squares(self) -> bool:
@@ -248,7 +266,8 @@ class Round:
             source = source.for_one_round()
         if self.is_first_count and self.question.variables:
             coded = self.checks.checks.coded if self.checks else ()
-            report = source.report_issues(self.question, coded)
+            whole_file = bool(self.plan.min_cell)
+            report = source.report_issues(self.question, coded, whole_file)
         if report:
             noticed(report)
         tables = (table for release in self.releases for table in release.tables)
@@ -256,6 +275,8 @@ class Round:
         parts = [stretch.protection.contribute(stretch.scope, site) for stretch in self._stretches]
         if self.calculation:
             parts.append(Vectors(np.zeros(0, np.uint64), self.calculation.upload(site)))
+        if self._sealed_total:
+            parts.append(self._sealed_total.contribute(report, site))
         if self.checks:
             parts.append(Vectors.of(self.checks.contribute(report).view(np.int64)))
         return self.upload_without_fault(*parts)
@@ -264,6 +285,8 @@ class Round:
         """Overwrite, in a site's upload, the checks on the data that its policy does not allow."""
         if self.checks:
             self.checks.withhold(values.plain[self._checks_start :], allowed)
+        if self._sealed_total and not allowed.records:
+            self._sealed_total.withhold(values.sealed)
 
     def upload_without_fault(self, *parts: Vectors) -> Vectors:
         """Return the upload of a site whose records fit, before it is masked.
@@ -314,8 +337,14 @@ class Round:
 
     def inspection(self, total: Total) -> CheckResults | None:
         """Return what the checks on the data found, if this round carried them."""
+        if self.checks is None:
+            return None
         words = total.plain[self._checks_start :].view(np.uint64)
-        return self.checks.opened(words, total.clients) if self.checks else None
+        found = self.checks.opened(words, total.clients)
+        if not (self._sealed_total and self.suppression):
+            return found
+        (opened,) = opened_totals(self.suppression.suppressed(total.checked)[-1])
+        return replace(found, records=opened.records, few_left_out=opened.is_a_few_above)
 
     def ends_with(self, total: Total) -> bool:
         """Say whether the study is over, now that this round has its total."""

@@ -28,7 +28,7 @@ from fedchi2_flwr.render.document import (
 )
 from fedchi2_flwr.render.spreadsheet import Sheet, SheetRow
 from fedchi2_flwr.results import methods_text, run_text
-from fedchi2_flwr.results.finding import Finding
+from fedchi2_flwr.results.finding import Finding, RecordBounds, bounds_left_out
 from fedchi2_flwr.results.run_record import RunRecord
 from fedchi2_flwr.text import for_stdout, joined
 
@@ -200,6 +200,16 @@ class ResultPart(Result):
     def with_excluded(self, records: int) -> Self:
         """Return a copy that says how many of the `records` in the sites' files it left out."""
         raise NotImplementedError
+
+    @property
+    def records_counted(self) -> tuple[int | None, ...]:
+        """The n of each table from which `excluded` is worked out, or None where it is withheld."""
+        return tuple(finding.known_n for finding in self.findings)
+
+    def with_excluded_bounds(self, records: RecordBounds) -> Self:
+        """Do as `with_excluded` does, given only bounds on the number of `records`."""
+        bounds = {bounds_left_out(records, n) for n in self.records_counted}
+        return replace(self, excluded_bounds=bounds.pop() if len(bounds) == 1 else None)
 
     @property
     def failure(self) -> str | None:

@@ -14,7 +14,7 @@ from fedchi2_flwr.render.document import Chapter, Fact, Ranking, Room, TableRow,
 from fedchi2_flwr.render.spreadsheet import SheetRow
 from fedchi2_flwr.results import count_tables, effect_tables, methods_text, phrases, run_text
 from fedchi2_flwr.results.base import ResultPart
-from fedchi2_flwr.results.finding import Finding
+from fedchi2_flwr.results.finding import Finding, RecordBounds, bounds_left_out
 from fedchi2_flwr.results.stored_values import (
     effect_columns,
     effects_in_one_row,
@@ -29,12 +29,14 @@ _ADJUSTMENTS = {"bh": "Benjamini–Hochberg", "holm": "Holm", "saffron": "SAFFRO
 # The headings of a ranking's columns, each with its width in a terminal.
 _TEST_COLUMNS = {"statistic": 13, "dof": 6, "p-value": 11, "adjusted": 11}
 _RECORD_COLUMNS = {"records": 10, "left out": 9}
+_BOUNDS_COLUMN = {"left out": 18}
 # A batch can have 100,000 tests, so the JSON of each leaves these out unless it has them.
 _OPTIONAL_KEYS = (
     "interval",
     "z",
     "odds_ratio",
     "merged_rows",
+    "excluded_bounds",
     "notices",
     "marginals",
     "table",
@@ -108,6 +110,14 @@ class BatchResult(ResultPart):
         counts = {test.excluded for test in tests}
         shared = counts.pop() if len(counts) == 1 else None
         return replace(self, tests=tests, excluded=shared)
+
+    @override
+    def with_excluded_bounds(self, records: RecordBounds) -> Self:
+        tests = tuple(
+            replace(test, excluded_bounds=bounds_left_out(records, test.known_n))
+            for test in self.tests
+        )
+        return replace(super().with_excluded_bounds(records), tests=tests)
 
     def with_decisions(
         self, steps: Sequence[SaffronStep | None], notices: Sequence[Notice]
@@ -195,8 +205,10 @@ class BatchResult(ResultPart):
 
     def _ranking(self, ranked: Sequence[Finding], most: int) -> Ranking:
         shown = ranked[:most]
-        with_records = any(test.excluded is not None for test in shown)
+        with_records = any(phrases.left_out(test.excluded, test.excluded_bounds) for test in shown)
         columns = _TEST_COLUMNS | _RECORD_COLUMNS if with_records else _TEST_COLUMNS
+        if any(test.excluded_bounds for test in shown):
+            columns = columns | _BOUNDS_COLUMN
         table = TextTable(
             caption=f"{len(shown):,} of {len(self.tests):,} tests",
             headings=["", *columns, ""],
@@ -216,7 +228,7 @@ def _ranking_row(test: Finding, with_records: bool) -> TableRow:
     values = [statistic, str(test.dof), phrases.pvalue(test.pvalue, test.at_floor), adjusted]
     if with_records:
         values.append(f"{test.n:,}" if test.n else "")
-        values.append("" if test.excluded is None else f"{test.excluded:,}")
+        values.append(phrases.left_out(test.excluded, test.excluded_bounds))
     return TableRow(test.name, [*values, ", ".join(_remarks(test))])
 
 

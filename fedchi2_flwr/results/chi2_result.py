@@ -152,6 +152,7 @@ class Chi2Result(ResultPart):
             notices=finding.notices,
             marginals=finding.marginals,
             excluded=finding.excluded,
+            excluded_bounds=finding.excluded_bounds,
             table=finding.table,
             strata=finding.strata,
             effects=finding.effects,
@@ -186,6 +187,7 @@ class Chi2Result(ResultPart):
             notices=self.notices,
             marginals=self.marginals,
             excluded=self.excluded,
+            excluded_bounds=self.excluded_bounds,
             table=self.table,
             strata=self.strata,
             effects=self.effects,
@@ -342,7 +344,7 @@ class Chi2Result(ResultPart):
         return conclusion
 
     def _facts(self) -> Iterator[Fact]:
-        records = self._bound_on_n + phrases.records(self.n, self.excluded)
+        records = self._bound_on_n + phrases.records(self.n, self.excluded, self.excluded_bounds)
         if math.isnan(self.statistic):
             yield Fact("statistic", phrases.WITHHELD)
             yield Fact("records", records if self.n else phrases.WITHHELD)

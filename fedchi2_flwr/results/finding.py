@@ -11,6 +11,17 @@ from fedchi2_flwr.stats.effects import Effect, Homogeneity
 # How a report names a level that only one record has.
 LONE_LEVEL = "(a level with one record)"
 
+# The least and the most that a number of records can be. The most is None if it is not known.
+RecordBounds = tuple[int, int | None]
+
+
+def bounds_left_out(records: RecordBounds, counted: int | None) -> RecordBounds | None:
+    """Bound how many of all `records` are not among those `counted`, if anything is known."""
+    least, most = records
+    if counted is None or (most is None and least <= counted):
+        return None
+    return least - counted, None if most is None else most - counted
+
 
 @dataclass(frozen=True)
 class Wording:
@@ -97,6 +108,8 @@ class Finding:
         The pooled records that this test left out, if that number is known.
     n_is_rounded
         In a batch, whether `min_cell` had `n` and the marginals rounded down.
+    excluded, excluded_bounds
+        The pooled records that this test left out, if that number is known, or else its bounds.
     """
 
     name: str
@@ -125,6 +138,7 @@ class Finding:
     homogeneity: Homogeneity | None = None
     statistic_step: float | None = None
     n_is_rounded: bool = False
+    excluded_bounds: RecordBounds | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -136,10 +150,14 @@ class Finding:
         """False for a term of a vocabulary, a distribution, or a table's place in an array."""
         return self.name == " × ".join(self.columns)
 
+    @property
+    def known_n(self) -> int | None:
+        """The number of records, or None if it is withheld."""
+        return None if self.pvalue_method == "withheld" and not self.n else self.n
+
     def left_out_of(self, records: int) -> int | None:
         """Return how many of all `records` the test left out, or None if that is not known."""
-        is_n_withheld = self.pvalue_method == "withheld" and not self.n
-        if is_n_withheld or self.n > records:
+        if self.known_n is None or self.n > records:
             return None
         return records - self.n
 

@@ -131,7 +131,7 @@ def _protection(run: RunRecord, findings: Sequence[Finding]) -> Iterator[str]:
     elif run.min_cell:
         yield (
             f"Pooled counts from 1 to {run.min_cell - 1} were withheld in each table on its "
-            "own, other than those of missing values and of records left out."
+            "own, other than those of missing values."
         )
     if any(map(_tests_withheld_levels, findings)):
         yield (

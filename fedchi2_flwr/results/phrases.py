@@ -3,6 +3,7 @@
 import math
 from fractions import Fraction
 
+from fedchi2_flwr.results.finding import RecordBounds
 from fedchi2_flwr.stats.effects import Effect
 
 WITHHELD = "withheld"
@@ -63,9 +64,20 @@ def count_with_share(number: int, total: int) -> str:
     return f"{number:,} ({number / total:.1%})" if total else f"{number:,}"
 
 
-def records(counted: int, excluded: int | None) -> str:
-    """Write how many records were counted and, if it is known, how many were left out."""
-    return f"{counted:,}" if excluded is None else f"{counted:,} ({excluded:,} left out)"
+def records(counted: int, excluded: int | None, bounds: RecordBounds | None = None) -> str:
+    """Write how many records were counted and, as far as it is known, how many were left out."""
+    others = left_out(excluded, bounds)
+    return f"{counted:,} ({others} left out)" if others else f"{counted:,}"
+
+
+def left_out(excluded: int | None, bounds: RecordBounds | None) -> str:
+    """Write the number of records left out, or else its bounds, or else nothing."""
+    if excluded is not None:
+        return f"{excluded:,}"
+    if bounds is None:
+        return ""
+    least, most = bounds
+    return f"{least:,} or more" if most is None else f"{least:,} to {most:,}"
 
 
 def effect(found: Effect) -> str:

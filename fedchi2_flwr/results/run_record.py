@@ -7,7 +7,7 @@ from typing import Any, Self
 from fedchi2_flwr.notices import Notice, briefs, is_exposure, worded
 from fedchi2_flwr.results import legacy
 from fedchi2_flwr.results.definitions import Definition
-from fedchi2_flwr.results.finding import Wording
+from fedchi2_flwr.results.finding import RecordBounds, Wording
 from fedchi2_flwr.results.fleet_report import FleetReport
 
 
@@ -36,6 +36,9 @@ class RunRecord:
     excluded
         The pooled records that were left out, as missing or undeclared. None if ε or a site's
         policy forbids the number, or if the tests of a batch differ in it; each has its own.
+    excluded_bounds
+        Under `min_cell`, the least and the most that were left out, if `excluded` is None because
+        some table of the study left out a small number. The most is None if it is not known.
     disclosure
         What the server, the keepers and the other clients learned, in plain words.
     summary
@@ -101,6 +104,7 @@ class RunRecord:
     fleet: FleetReport | None = None
     min_cell_rule: MinCellRule | None = None
     data_releases: dict[str, str] = field(default_factory=dict, hash=False)
+    excluded_bounds: RecordBounds | None = None
 
     @property
     def words(self) -> Wording:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fedchi2_flwr import small_counts
 from fedchi2_flwr.render.document import Fact, TextTable
 from fedchi2_flwr.render.markdown import markdown_list, markdown_table
+from fedchi2_flwr.results import phrases
 from fedchi2_flwr.results.definitions import derivation_sentences
 from fedchi2_flwr.results.finding import Finding
 from fedchi2_flwr.results.run_record import RunRecord
@@ -130,9 +131,9 @@ def disclosure_lines(run: RunRecord) -> list[str]:
 def records_left_out(run: RunRecord, findings: Sequence[Finding], reason: str = "") -> str:
     """Say how many records were left out. `reason` completes "because they", if not as usual."""
     reason = reason or _usual_reason(run)
-    if run.excluded is not None:
-        return f"Records left out because they {reason}: {run.excluded:,}."
-    if any(finding.excluded is not None for finding in findings):
+    if number := phrases.left_out(run.excluded, run.excluded_bounds):
+        return f"Records left out because they {reason}: {number}."
+    if any(phrases.left_out(finding.excluded, finding.excluded_bounds) for finding in findings):
         return f"Each test leaves out the records that {reason}. Its row has their number."
     return f"Records that {reason} were left out. Their number was not disclosed."
 

@@ -42,6 +42,7 @@ class StudyResult(Result):
     def of(cls, results: Sequence[AnalysisResult]) -> "StudyResult":
         """Gather results of one run. Its warnings and its disclosure are those of all of them."""
         excluded = {result.excluded for result in results}
+        bounds = {result.excluded_bounds for result in results}
         disclosure = _each_once(result.disclosure.splitlines() for result in results)
         gathered: dict[str, Any] = {
             "analysis": "study",
@@ -50,6 +51,7 @@ class StudyResult(Result):
             "notices": _each_once(result.notices for result in results),
             "notes": _each_once(result.notes for result in results),
             "excluded": excluded.pop() if len(excluded) == 1 else None,
+            "excluded_bounds": bounds.pop() if len(bounds) == 1 else None,
             "summary": " ".join(_each_once(map(_summary_pieces, results))),
             "stratified_by": (),
             "definitions": _each_once(result.definitions for result in results),

@@ -68,6 +68,11 @@ class Table1Result(ResultPart):
                 stored_row.pop("at_floor", None)
         return stored | {"n": self.n}
 
+    @property
+    @override
+    def records_counted(self) -> tuple[int | None]:
+        return (self.n,)
+
     @override
     def with_excluded(self, records: int) -> Self:
         return replace(self, excluded=records - self.n if self.n else self.n)
@@ -85,7 +90,9 @@ class Table1Result(ResultPart):
 
     @override
     def chapter(self, room: Room) -> Chapter:
-        records = phrases.WITHHELD if self.n is None else phrases.records(self.n, self.excluded)
+        records = phrases.WITHHELD
+        if self.n is not None:
+            records = phrases.records(self.n, self.excluded, self.excluded_bounds)
         exclusions = [run_text.records_left_out(self, self.findings, f"have no group in {self.y}")]
         if any(row.may_lack_values for row in self.rows):
             exclusions.append(

@@ -68,9 +68,11 @@ class RecordSource:
         """Return a source that loads the records once, so that a round sees one state of them."""
         return RecordSource(cache(self._load), self._holds_classes)
 
-    def report_issues(self, question: Question, coded: Collection[int]) -> DataReport:
+    def report_issues(
+        self, question: Question, coded: Collection[int], whole_file: bool
+    ) -> DataReport:
         """Check the records against the question, as `inspection.report_issues` describes."""
-        return inspection.report_issues(self._records(question), question, coded)
+        return inspection.report_issues(self._records(question), question, coded, whole_file)
 
     def tables(self, question: Question, tables: Sequence[Table]) -> list[Counts]:
         """Count each table, from the records in the subgroup that have all its variables."""
@@ -133,7 +135,7 @@ class ArraySource:
         """Return this source, since a round asks for the array only once."""
         return self
 
-    def report_issues(self, question: Question, coded: Collection[int]) -> None:
+    def report_issues(self, question: Question, coded: Collection[int], whole_file: bool) -> None:
         """Report nothing: there are no records to check."""
         return
 

@@ -30,6 +30,7 @@ from fedchi2_flwr.site import date_checks, label_checks, levels, number_checks
 from fedchi2_flwr.site.subgroup import held_values
 from fedchi2_flwr.site.typed_frame import TypedFrame
 from fedchi2_flwr.site.typed_values import MISSING
+from fedchi2_flwr.site.whole_file import WholeFile
 from fedchi2_flwr.stats.tables import Reals
 from fedchi2_flwr.study.data_issues import Bulk, DataIssue, DataReport, IssueKind
 from fedchi2_flwr.study.formulas import ValueType
@@ -42,14 +43,20 @@ _FEWEST_RECORDS = 20
 _MOST_LABELS_IN_ADVICE = 12
 
 
-def report_issues(records: Records, question: Question, coded: Collection[int] = ()) -> DataReport:
+def report_issues(
+    records: Records, question: Question, coded: Collection[int] = (), whole_file: bool = False
+) -> DataReport:
     """Check the records against a question. Raise RecordsError if they would surely mislead.
 
-    `coded` are the positions of the variables whose spellings the coding check compares.
+    `coded` are the positions of the variables whose spellings the coding check compares. With
+    `whole_file`, the subgroup decides only the refusals and the number of records.
     """
     frame = TypedFrame(records, question)
     record_count = int(frame.weights.sum())
-    issues = [*records.issues, *_totals(frame)]
+    _refuse_totals(frame)
+    if whole_file and question.where:
+        frame = WholeFile(records, question)
+    issues = [*records.issues, *_possible_totals(frame)]
     for variable in question.definitions:
         if variable.vocabulary:
             continue
@@ -62,7 +69,7 @@ def report_issues(records: Records, question: Question, coded: Collection[int] =
         issues += _lacking_values(question, held)
     issues += _marks_that_are_values(frame)
     issues += frame.issues
-    if not record_count:
+    if not frame.weights.any():
         issues.append(DataIssue(IssueKind.NO_RECORDS))
     spellings = {place: label_checks.spellings(frame, question.variables[place]) for place in coded}
     distinct_issues = list(dict.fromkeys(_under_study_names(issues, question)))
@@ -142,18 +149,23 @@ def _numbers_in(frame: TypedFrame, column: Variable) -> Reals:
     return np.array([float(label) for label in labels if is_number(label)])
 
 
-def _totals(frame: TypedFrame) -> Iterator[DataIssue]:
-    """Refuse or report the rows of totals that the question would count."""
-    records = frame.records
+def _counted_totals(frame: TypedFrame) -> list[TotalLabel]:
+    """Return the labels of the rows of totals that the question would count."""
     variables = {
         canonical(variable.name): variable for variable in reversed(frame.question.columns)
     }
     counted = []
-    for total in records.totals:
+    for total in frame.records.totals:
         variable = variables.get(canonical(total.column))
         if variable is None or not _is_left_out(frame, total, variable):
             counted.append(total)
-    if sure := [total for total in counted if total.is_sure]:
+    return counted
+
+
+def _refuse_totals(frame: TypedFrame) -> None:
+    records = frame.records
+    used = {canonical(variable.name) for variable in frame.question.columns}
+    if sure := [total for total in _counted_totals(frame) if total.is_sure]:
         first = sure[0]
         labels = list(dict.fromkeys(total.label for total in sure))[:_MOST_LABELS_IN_ADVICE]
         options = " ".join(f"--totals {label!r}" for label in labels)
@@ -164,11 +176,13 @@ def _totals(frame: TypedFrame) -> Iterator[DataIssue]:
             f"them out with {options}; if they are a level whose sums agree by chance, pass "
             "--confirm totals",
             # The analyst must not learn the name of a column that the study does not use.
-            first.column if canonical(first.column) in variables else None,
+            first.column if canonical(first.column) in used else None,
         )
-    if counted:
-        possible = tuple(dict.fromkeys(total.label for total in counted))
-        yield DataIssue(IssueKind.MAYBE_TOTALS, labels=possible)
+
+
+def _possible_totals(frame: TypedFrame) -> Iterator[DataIssue]:
+    if labels := [total.label for total in _counted_totals(frame) if not total.is_sure]:
+        yield DataIssue(IssueKind.MAYBE_TOTALS, labels=tuple(dict.fromkeys(labels)))
 
 
 def _is_left_out(frame: TypedFrame, total: TotalLabel, variable: Variable) -> bool:

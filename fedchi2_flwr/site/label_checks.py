@@ -68,7 +68,7 @@ def issues_of_labels(frame: TypedFrame, variable: Variable) -> Iterator[DataIssu
 
 
 def spellings(frame: TypedFrame, variable: Variable) -> dict[int, set[str]]:
-    """Return the levels in the subgroup, each with the spellings that the coding check compares."""
+    """Return the levels that the frame counts, each with its spellings for the coding check."""
     row_levels = frame.counted_levels(variable)
     uses = _uses_behind(variable, frame.question)
     if uses[0].formula or any(use.holds_numbers for use in uses):

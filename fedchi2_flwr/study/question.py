@@ -323,10 +323,13 @@ class Source(Protocol):
     def for_one_round(self) -> "Source":
         """Return a source that reads its records at most once."""
 
-    def report_issues(self, question: Question, coded: Collection[int]) -> DataReport | None:
+    def report_issues(
+        self, question: Question, coded: Collection[int], whole_file: bool
+    ) -> DataReport | None:
         """Refuse records that cannot be right, and report the data issues of the rest.
 
-        `coded` are the variables whose spellings are wanted. Ready counts give None.
+        `coded` are the variables whose spellings are wanted. With `whole_file`, the issues and
+        spellings do not depend on the subgroup. Ready counts give None.
         """
 
     def tables(self, question: Question, tables: Sequence[Table]) -> Sequence[object]:

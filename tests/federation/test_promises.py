@@ -16,10 +16,8 @@ TABLES = np.random.default_rng(0).poisson(9, (4, 2, 2))
 EXCEPTIONS_IN_BRIEF = [
     "from 1 to 4",
     "can still show",
-    "counts of missing values",
-    "records left out",
+    "missing values",
     "the checks on the data",
-    "the pattern of withheld rows",
     "means and SDs",
     "comparing tables, studies or runs",
     "sites that help the analyst or each other",
@@ -66,13 +64,12 @@ def test_a_results_footer_names_them(study):
 def test_the_approval_screen_explains_them():
     explanations = [
         "can still show",
-        "Counts of missing values, of records left out and of all records can be as small as 1",
-        "checks on the data can show one record's categories",
-        "Which rows are withheld",
+        "counts of missing values can be as small as 1",
+        "checks on the data describe each site's whole file",
         "one person's extreme value",
         "how many records have each value",
         "two related columns",
-        "two studies of nearly the same records",
+        "two analyses of nearly the same records",
         "two runs between which a file changed",
         "one site's own table",
         "at which the analyst works",
@@ -89,7 +86,7 @@ def test_the_approval_screen_explains_them():
     [
         ({}, "Small pooled counts can be revealed"),
         ({}, "at which the analyst works"),
-        ({}, "two studies of nearly the same records"),
+        ({}, "two analyses of nearly the same records"),
         ({}, "Repeated runs can show a statistic more finely"),
         ({"where": "x != r0"}, "A subgroup can be one person"),
         ({"participants": NAMES[:3]}, "how many records the others hold"),

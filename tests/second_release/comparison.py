@@ -12,17 +12,22 @@ from tests.release_0_1 import comparison as first_release
 CORRECTIONS = {
     # Withholding rows does not ensure that no small count shows: their pattern can give one away.
     "so that no count from 1 to {largest} shows": "to hide counts from 1 to {largest}",
-    # Tables are checked one by one, and the count of records left out is not checked.
+    # Tables are checked one by one.
     "were withheld, other than those of missing values.": (
-        "were withheld in each table on its own, other than those of missing values and of records "
-        "left out."
+        "were withheld in each table on its own, other than those of missing values."
     ),
     # The promise left out the ways in which a small count can still show.
     "no cell or total from 1 to {largest} was opened": (
         "Each pooled table is checked on its own, and its cells and totals from 1 to {largest} are "
-        "withheld. Such a count can still show through counts of missing values and of records "
-        "left out, the checks on the data, the pattern of withheld rows, means and SDs, comparing "
-        "tables, studies or runs, and sites that help the analyst or each other."
+        "withheld. Such a count can still show through a Table 1's missing values, the checks on "
+        "the data, means and SDs, comparing tables, studies or runs, and sites that help the "
+        "analyst or each other."
+    ),
+    # The advice could not work for the 2×2 table that was recorded with it.
+    "Merge rare levels with aliases or `other`, or swap x and y, since only rows can be "
+    "withheld.": (
+        "Two levels cannot be merged, so it takes more records of the rare one: widen any subgroup "
+        "in `where`, or move the cut-off that defines the levels."
     ),
     # A site's refusal made the same promise.
     "opens no count below": "withholds counts below",

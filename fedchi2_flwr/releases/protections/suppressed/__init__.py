@@ -43,9 +43,7 @@ What this does not hide
 -----------------------
 Each table is protected on its own, against subtraction within it. A small count can still follow
 from another table of a closely related column, from a count of missing values, or from a second run
-on changed data. The pattern of withheld rows can also imply one. A row that is withheld above an
-opened row with records must have a small count of its own. If two such rows are known to have
-theirs in a column whose merged count is 8, then at k = 5 both are 4.
+on changed data.
 
 Where to read on
 ----------------
@@ -55,6 +53,7 @@ Where to read on
 `site_veto`            How any one site can have a whole table withheld.
 `mean_suppression`     The rule for a group's mean and SD.
 `table1_suppression`   The rule for the groups of a Table 1.
+`total_suppression`    The rule for the number of all records, and so for those left out.
 `round_suppression`    What a rule is, and how all the rules of a round share two probes.
 `suppressed_sum`       The two protections, and what they need of a summand.
 `merged_rows`          How a sealed statistic follows the withheld rows.

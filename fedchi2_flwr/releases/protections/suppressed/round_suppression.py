@@ -63,10 +63,13 @@ class RoundSuppression:
     """One rule for each table of a round, in the order of the sealed values.
 
     It is the `Suppression` that `secagg.range_check` runs. Counts from 1 to `k` - 1 are small.
+    `follows` has pairs of places in `rules`. The first is withheld whole if the second hides
+    anything.
     """
 
     rules: Sequence[SuppressionRule]
     k: int
+    follows: Sequence[tuple[int, int]] = ()
 
     @property
     def tag_bytes(self) -> int:
@@ -110,6 +113,10 @@ class RoundSuppression:
             strict=True,
         )
         parts = [rule.released(first, second, cells) for rule, first, second, cells in tables]
+        for follower, leader in self.follows:
+            if self._hides_something(leader, flags=parts[leader][0]):
+                own_flags, own_share = parts[follower]
+                parts[follower] = np.ones_like(own_flags), np.zeros_like(own_share)
         flags, shares = zip(*parts, strict=True)
         return np.concatenate(flags), np.concatenate(shares)
 
@@ -127,6 +134,11 @@ class RoundSuppression:
             strict=True,
         )
         return [rule.suppressed(flags, values) for rule, flags, values in tables]
+
+    def _hides_something(self, place: int, flags: Bits) -> bool:
+        rule = self.rules[place]
+        no_values = np.zeros(rule.value_count, np.int64)
+        return bool(rule.suppressed(flags.astype(np.int64), no_values).withheld.any())
 
     def _cells(self, values: Words) -> list[Words]:
         blocks = [rule.block for rule in self.rules]

@@ -17,34 +17,49 @@ Complementary suppression
 -------------------------
 The merged row must not have a small count either. The second probe tests the sum of the failed
 rows, then that sum with the last row that passed, then with the last two, and so on. The first sum
-that has no small count is taken. Each sum is a *candidate* for the merged row, and candidate j has
-j rows that *cover* for the failed ones::
+that passes is taken. Each sum is a *candidate* for the merged row, and the rows that it adds
+*cover* for the failed ones::
 
-                            candidate   sum of       cells    small count?
+                             covers     sum of       cells    small count?
     A    9  9                   0       B            1  4     yes
     B    1  4   fails           1       B F          8  4     yes
     C    8  8                   2       B F D        8 13     no: withhold B, D and F
     D    0  9                   3       B F D C     16 21     no
     E    0  0   empty           4       B F D C A   25 30     no
-    F    7  0                   5       the same    25 30     ignored
+    F    7  0                   5       the same    25 30     no
 
-There are always as many candidates as rows, because the probe's size must not depend on the first
-verdict. Here only four rows can cover, so candidate 5 is padding. Rows are taken from the bottom,
-and not by their size, because no keeper knows their sizes.
+The number of candidates follows from the table's shape, because the probe's size must not depend on
+the first verdict. Rows are taken from the bottom, and not by their size, because no keeper knows
+their sizes. Beyond eight, the number of covers doubles, which keeps a tall table's probe small.
 
-A sum can also give its parts away. Two rare rows that total 8 must be 4 and 4, and five that total
-5 must be 1 each. So the second probe also asks whether the rare rows' total is small, or the least
-or the most that it can be. If it is, they are withheld together with the last row that is not
-rare::
+Sums that give their parts away
+-------------------------------
+An analyst can tell that a withheld row above an open one has failed, and often in which column::
 
-                            candidate   sum of      total    small count?
-    A   30                      0       B C           8      no, but the rare rows show
-    B    4   rare               1       B C D        48      no: withhold B, C and D
-    C    4   rare               2       B C D A      78      no
-    D   40
+    A   80   4   fails       A and B would open as (175, 8), so each has 4.
+    B   95   4   fails       Five such rows that open as (400, 5) would have 1 each.
+    C   70  25
 
-It is always that row, because two tables of the same rows might otherwise choose different ones.
-Each would then open the total of the other's choice, and subtraction would give the rare rows' sum.
+So a candidate of w rows does not pass either if one of its counts is *telling*: from 1 to w, or
+exactly w (k - 1). Here C covers, and the merged row is (245, 33).
+
+That depends on w and the sum alone, and not on which rows failed, so taking a cover tells nothing
+new. Suppose that the analyst knows that all other columns are large, and sees a count s:
+
+- If w < s < w (k - 1), all w rows may have failed, with any small counts that add up to s. The rule
+  would have opened the same, and those counts can be chosen in several ways.
+- If s is larger, a row covers. All the others may then be 1, or all k - 1. Either sum is telling,
+  so the rule would have taken that cover, and opened the same.
+
+At k = 2 the only small count is 1, so a row that is known to have failed is known to hold it.
+
+Rare rows
+---------
+Another table may have the same rows, and so the same row totals. The second probe therefore also
+asks whether the rare rows' total is small, or the least or the most that it can be. If it is, they
+are withheld together with the last row that is not rare. It is always that row, because two tables
+might otherwise choose different ones. Each would then open the total of the other's choice, and
+subtraction would give the rare rows' sum.
 
 Large tables under a sealed statistic
 -------------------------------------
@@ -75,6 +90,8 @@ from fedchi2_flwr.study.question import Block
 SMALL_TABLE_DOF = 25
 # A target that no count equals, for a question that is asked only to keep the probe's size fixed.
 _NEVER = -1
+# Covers are added one by one up to this many, and then doubled.
+_SINGLE_STEPS = 8
 
 # What is opened of the table, after its withheld rows are emptied and their sum is appended.
 Opening = Literal["cells", "marginals", "total"]
@@ -99,8 +116,8 @@ class _FirstVerdict(NamedTuple):
 class _SecondVerdict(NamedTuple):
     """What the second probe found. The first axis of each array is the layers."""
 
-    # For each candidate, whether it has a small count.
-    has_small_count: Bits
+    # For each candidate, whether it has a count that is small or telling.
+    shows_a_count: Bits
     # Whether the rare rows' total would give them away.
     rare_rows_show: Bits
 
@@ -124,14 +141,18 @@ class RowSuppression:
         first = 2 * rows + 1 + (rows + columns)
         if self.may_skip_cells:
             first += rows + columns
-        return layers * first, layers * (rows + 1)
+        return layers * first, layers * (len(_cover_steps(rows)) + 1)
 
     @property
     def tested_values(self) -> int:
-        """About how many values are in the first probe."""
+        """About how many values are in the larger probe."""
         layers, rows, columns = self.block
-        cells_and_totals = layers * (rows + 1) * (columns + 1)
-        return 3 * cells_and_totals if self.may_skip_cells else cells_and_totals
+        first = layers * (rows + 1) * (columns + 1)
+        if self.may_skip_cells:
+            first *= 3
+        # A target takes one tag, where a value is reckoned at four or more.
+        targets = layers * len(_cover_steps(rows)) * columns * rows
+        return max(first, targets // 4)
 
     @property
     def flag_count(self) -> int:
@@ -182,40 +203,48 @@ class RowSuppression:
         )
 
     def second_probe(self, first: Bits, cells: Words, k: int) -> Probe:
-        """Ask which candidates have a small count, and whether the rare rows would show."""
-        layers, rows, columns = self.block
+        """Ask which candidates would show a count, and whether the rare rows would."""
+        layers, _, columns = self.block
         found = self._read_first(first)
+        covers = _covers(found)
 
-        # One question for each candidate: is any of its cells small? Where only totals count, its
-        # total is tested in their place, with zeros after it to keep the probe's size.
-        candidates = _candidates(found, cells)
+        # One question for each candidate: is any of its cells small or telling? Where only totals
+        # count, its total is tested in their place, with zeros after it to keep the probe's size.
+        candidates = _candidates(found, cells, covers)
         padded_totals = np.zeros_like(candidates)
         padded_totals[:, :, 0] = candidates.sum(axis=2)
-        maybe_small = np.where(found.checks_cells[:, None, None], candidates, padded_totals)
-        candidate_questions = np.repeat(np.arange(layers * rows), columns)
+        tested = np.where(found.checks_cells[:, None, None], candidates, padded_totals)
+        candidate_questions = np.repeat(np.arange(covers.size), columns)
+        merged_rows = found.failed.sum(axis=1, keepdims=True) + covers
+        telling = _telling_counts(merged_rows.ravel(), self.block.rows, k)
+        targets_each = telling.shape[1]
 
         # Then one for each layer: is the rare rows' total small, or the least or the most that it
         # can be? All three are one question, so that the keepers cannot tell which holds.
         rare_total = (cells.sum(axis=2) * found.rare).sum(axis=1)
         least, most = _telling_totals(found.rare.sum(axis=1), k)
-        rare_questions = layers * rows + np.arange(layers)
+        rare_questions = covers.size + np.arange(layers)
 
+        singles = np.repeat(tested, targets_each), rare_total, rare_total
+        targets = telling[candidate_questions], least, most
+        questions = np.repeat(candidate_questions, targets_each), rare_questions, rare_questions
         return Probe(
-            values=np.append(maybe_small, rare_total),
+            values=np.append(tested, rare_total),
             groups=np.append(candidate_questions, rare_questions),
             below=k,
-            singles=np.append(rare_total, rare_total),
-            targets=np.append(least, most).astype(np.uint64),
-            single_groups=np.append(rare_questions, rare_questions),
+            singles=np.concatenate(singles),
+            targets=np.concatenate(targets, axis=None).astype(np.uint64),
+            single_groups=np.concatenate(questions),
         )
 
     def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]:
-        """Withhold the failed rows and the fewest others that make a safe merged row."""
+        """Withhold the rows of the first candidate that is safe, and open their sum."""
         found = self._read_first(first)
         is_safe = _safe_candidates(found, self._read_second(second))
-        covers_needed = is_safe.argmax(axis=1)
+        first_safe = is_safe.argmax(axis=1, keepdims=True)
+        covers_needed = np.take_along_axis(_covers(found), first_safe, axis=1)
         turn_to_cover = np.argsort(found.cover_order, axis=1)
-        covering = turn_to_cover < covers_needed[:, None]
+        covering = turn_to_cover < covers_needed
         opens_nothing = found.has_small_column | ~is_safe.any(axis=1)
         withheld = found.failed | covering | opens_nothing[:, None]
 
@@ -278,25 +307,52 @@ class RowSuppression:
 
     def _read_second(self, verdict: Bits) -> _SecondVerdict:
         """Name the answers, which come in the order of `second_probe`'s questions."""
-        layers, rows, _ = self.block
-        on_candidates, on_rare_rows = split_by_lengths(verdict, [layers * rows, layers])
-        return _SecondVerdict(
-            has_small_count=on_candidates.reshape(layers, rows), rare_rows_show=on_rare_rows
-        )
+        layers = self.block.layers
+        on_candidates = verdict[:-layers].reshape(layers, -1)
+        return _SecondVerdict(shows_a_count=on_candidates, rare_rows_show=verdict[-layers:])
 
 
-def _candidates(found: _FirstVerdict, cells: Words) -> Words:
-    """Return layers × candidates × columns. Candidate j sums the failed rows and j that cover."""
+def _cover_steps(rows: int) -> list[int]:
+    """Return how many covers each candidate asks for. The last asks for all that there can be.
+
+    >>> _cover_steps(3), _cover_steps(40)
+    ([0, 1, 2], [0, 1, 2, 3, 4, 5, 6, 7, 8, 16, 32, 39])
+    """
+    steps = [0]
+    while steps[-1] < rows - 1:
+        last = steps[-1]
+        following = last + 1 if last < _SINGLE_STEPS else 2 * last
+        steps.append(min(following, rows - 1))
+    return steps
+
+
+def _covers(found: _FirstVerdict) -> Counts:
+    """Return, as layers × candidates, how many covers each candidate gets."""
+    available = found.can_cover.sum(axis=1, keepdims=True)
+    covers: Counts = np.minimum(_cover_steps(found.failed.shape[1]), available)
+    return covers
+
+
+def _candidates(found: _FirstVerdict, cells: Words, covers: Counts) -> Words:
+    """Return layers × candidates × columns: the sum of the failed rows and so many `covers`."""
     failed_sum = (cells * found.failed[:, :, None]).sum(axis=1, keepdims=True)
-    # A row that cannot cover becomes zeros, and goes last. The module's first example gives
-    # F, D, C, A and two rows of zeros.
-    covers = cells * found.can_cover[:, :, None]
-    covers = np.take_along_axis(covers, found.cover_order[:, :, None], axis=1)
-    # The running sum, less each row itself, is the sum of those before: 0, F, F + D, and so on.
-    candidates: Words = covers.cumsum(axis=1)
-    candidates -= covers
-    candidates += failed_sum
-    return candidates
+    in_turn = np.take_along_axis(cells, found.cover_order[:, :, None], axis=1)
+    # In the module's first example, these are the sums B, B + F, B + F + D, and so on.
+    running_sums = np.concatenate([failed_sum, in_turn], axis=1).cumsum(axis=1)
+    return np.take_along_axis(running_sums, covers[:, :, None], axis=1)
+
+
+def _telling_counts(merged_rows: Counts, most_rows: int, k: int) -> Counts:
+    """Return, for each number of merged rows, the telling counts that are not small themselves.
+
+    >>> _telling_counts(np.array([1, 2, 6]), most_rows=7, k=5).tolist()
+    [[-1, -1, -1, -1], [-1, -1, -1, 8], [5, 6, -1, 24]]
+    """
+    rows = merged_rows[:, None]
+    counts = np.arange(k, most_rows + 1)
+    up_to_one_each = np.where(counts <= rows, counts, _NEVER)
+    most = np.where(rows > 1, rows * (k - 1), _NEVER)
+    return np.hstack([up_to_one_each, most])
 
 
 def _telling_totals(rare_rows: Counts, k: int) -> tuple[Counts, Counts]:
@@ -313,16 +369,11 @@ def _telling_totals(rare_rows: Counts, k: int) -> tuple[Counts, Counts]:
 
 def _safe_candidates(first: _FirstVerdict, second: _SecondVerdict) -> Bits:
     """Say for each layer and candidate whether it may be opened as the merged row."""
-    rows = first.failed.shape[1]
-    covers_available = first.can_cover.sum(axis=1, keepdims=True)
-    is_padding = np.arange(rows) > covers_available
-    is_safe: Bits = ~second.has_small_count & ~is_padding
-
     # Rare rows that would show need the last row that is not rare. If it failed, it is in every
-    # candidate. Otherwise it is the first to cover, and only candidate 0 lacks it. That is row D in
-    # the module's second example.
-    lacks_that_row = ~_last_row_not_rare_failed(first)
-    is_safe[:, 0] &= ~(second.rare_rows_show & lacks_that_row)
+    # candidate. Otherwise it is the first to cover, and only a candidate without covers lacks it.
+    needs_a_cover = second.rare_rows_show & ~_last_row_not_rare_failed(first)
+    lacks_its_cover = needs_a_cover[:, None] & (_covers(first) == 0)
+    is_safe: Bits = ~second.shows_a_count & ~lacks_its_cover
     return is_safe
 
 

@@ -1,0 +1,45 @@
+"""How many records each table left out: those of all files, less the table's own.
+
+Under `min_cell`, the number of all records is withheld if some table left out only a few. That
+itself bounds it. With k = 5 and tables of 301 and 260 records, it is from 302 to 305, so the second
+table is still known to have left out 42 to 45.
+"""
+
+from collections.abc import Sequence
+
+from fedchi2_flwr.releases.data_checks import CheckResults
+from fedchi2_flwr.results.finding import RecordBounds
+from fedchi2_flwr.results.kinds import AnalysisResult
+
+
+def added_to(
+    results: Sequence[AnalysisResult], checks: CheckResults, min_cell: int
+) -> list[AnalysisResult]:
+    """Return a study's results with the number of records left out, or its bounds, if known."""
+    if checks.records is not None:
+        return [result.with_excluded(checks.records) for result in results]
+    if not checks.few_left_out:
+        return list(results)
+    counted = [n for result in results for n in result.records_counted]
+    bounds = bounds_on_records(counted, min_cell)
+    return [result.with_excluded_bounds(bounds) for result in results]
+
+
+def bounds_on_records(counted: Sequence[int | None], min_cell: int) -> RecordBounds:
+    """Bound the number of all records, given that it is a few above that of one of the tables.
+
+    >>> bounds_on_records([301, 260], 5), bounds_on_records([301, 299], 5)
+    ((302, 305), (301, 305))
+
+    A table whose n is withheld may be that one, and may be the largest.
+
+    >>> bounds_on_records([301, None], 5)
+    (301, None)
+    """
+    known = [n for n in counted if n is not None]
+    largest = max(known, default=0)
+    if len(known) < len(counted):
+        return largest, None
+    may_be_complete = any(0 < largest - n < min_cell for n in known)
+    least = largest if may_be_complete else largest + 1
+    return least, largest + min_cell - 1

@@ -1,0 +1,103 @@
+"""The number of all records under `min_cell`, where it is a count like any other.
+
+It leaves the checks on the data, which are opened at once, and ends the sealed values instead. The
+keepers check it with the tables, in the same exchanges, by the rule in `total_suppression`.
+
+Layout
+------
+=========  =================================================================================
+Value      Content
+=========  =================================================================================
+0          1 if the site withholds its number of records, and otherwise 0
+1          The number of records in the subgroup, with those that lack a value; 0 if withheld
+from 2     The column totals of each compared table. A histogram has just its total.
+=========  =================================================================================
+
+Every table is compared, in the order of the releases, except the rows of a Table 1 and the tests
+that repeat one. A Table 1 guards what its rows leave out, so only its groups' sizes are compared.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fedchi2_flwr.releases import repeated_rows
+from fedchi2_flwr.releases.catalog import SuppressedTable1
+from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.releases.protections.suppressed.total_suppression import TotalSuppression
+from fedchi2_flwr.releases.release import Release
+from fedchi2_flwr.secagg.vectors import Vectors
+from fedchi2_flwr.secagg.wide import Words
+from fedchi2_flwr.stats.tables import Counts
+from fedchi2_flwr.study.data_issues import DataReport
+from fedchi2_flwr.study.question import Question, SiteCounts, Table
+
+_DECLINES, _RECORDS = range(2)
+
+
+class _Compared(NamedTuple):
+    """A table that the total is compared with."""
+
+    table: Table
+    # Its levels are withheld as rows are, so it counts as a single column.
+    is_histogram: bool
+
+
+class SealedTotal:
+    """What a site adds for the number of all records, and the `rule` by which it is opened."""
+
+    def __init__(self, question: Question, releases: Sequence[Release]) -> None:
+        self._compared = _compared_tables(releases)
+        columns = tuple(
+            1 if is_histogram else question.block(table).columns
+            for table, is_histogram in self._compared
+        )
+        self.rule = TotalSuppression(totals=1, columns=columns)
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self | None:
+        """Return the total of a plan under `min_cell` that asks for one, if it can be guarded.
+
+        A program or a table with strata can open the number of just some of its records, which the
+        rule does not know. An honest study with either asks for no total.
+        """
+        checks = plan.question.checks
+        has_strata = any(len(table) > 2 for release in plan.releases for table in release.tables)
+        if not (plan.min_cell and checks and checks.records) or plan.programs or has_strata:
+            return None
+        return cls(plan.question, plan.releases)
+
+    @property
+    def size(self) -> int:
+        """How many sealed values it takes."""
+        return self.rule.block.cells
+
+    def contribute(self, report: DataReport | None, site: SiteCounts) -> Vectors:
+        """Return a site's values. `report` is None at a site that supplies ready counts."""
+        parts: list[Counts] = [np.array([0, report.records] if report else [1, 0])]
+        for table, is_histogram in self._compared:
+            (stack,) = site.stacks([table])
+            # Several layers are the terms of a vocabulary, which all count the same documents.
+            column_totals = stack[0].sum(axis=0)
+            parts.append(column_totals.sum(keepdims=True) if is_histogram else column_totals)
+        return Vectors.of(plain=np.zeros(0, np.int64), sealed=np.concatenate(parts))
+
+    def withhold(self, sealed: Words) -> None:
+        """Take the site's number of records out of its `sealed` values, in place."""
+        low_words = sealed[0, -self.size :]
+        low_words[_DECLINES] = 1
+        low_words[_RECORDS] = 0
+
+
+def _compared_tables(releases: Sequence[Release]) -> list[_Compared]:
+    repeats = repeated_rows.repeated_tables(releases)
+    compared = []
+    for release in releases:
+        if isinstance(release, SuppressedTable1):
+            groups = [table for table in release.tables if len(table) == 1]
+            compared += [_Compared(table, is_histogram=False) for table in groups]
+        else:
+            own = [table for table in release.tables if table not in repeats]
+            compared += [_Compared(table, is_histogram=len(table) == 1) for table in own]
+    return compared
