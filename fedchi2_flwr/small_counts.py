@@ -32,8 +32,8 @@ MEANS = Leak(
 SUBTRACTION = Leak(
     "comparing tables, studies or runs",
     "Answers can be subtracted: the tables of two related columns, two analyses of nearly the "
-    "same records, or two runs between which a file changed. The difference can be one person's "
-    "whole record, or one site's own table.",
+    "same records, or two runs between which data were renewed. The difference can be one "
+    "person's whole record, or one site's own table.",
 )
 COLLUSION = Leak(
     "sites that help the analyst or each other",

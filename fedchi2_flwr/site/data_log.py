@@ -43,6 +43,8 @@ class DataLog:
         For each release from which values were sent, each set of columns that they were of.
     plans
         For each plan's digest, the releases from which values were sent.
+    fully_logged
+        The releases that were made since the log was last repaired, or begun anew.
     has_live_answers
         Whether the site has answered straight from its file, as it did before an upgrade.
     """
@@ -51,6 +53,7 @@ class DataLog:
         self.has_live_answers = False
         self._was_asked_live = True
         self.promised: str | None = None
+        self.fully_logged: set[str] = set()
         self.sizes: dict[str, int] = {}
         self.answered: dict[str, set[frozenset[str]]] = {}
         self.plans: defaultdict[str, set[str]] = defaultdict(set)
@@ -63,6 +66,8 @@ class DataLog:
             self._was_asked_live = "data_release" not in entry
         elif event == "answered" and self._was_asked_live:
             self.has_live_answers = True
+        elif event == "lost":
+            self.fully_logged.clear()
         if "data_release" not in entry and event not in (FROZEN, COUNTED):
             return
         own = msgspec.convert(entry, _Entry)
@@ -70,13 +75,10 @@ class DataLog:
         self.promised = self.promised or name
         if event == FROZEN:
             self.sizes[name] = own.records
+            self.fully_logged.add(name)
         elif event == COUNTED:
             self.answered.setdefault(name, set()).add(frozenset(own.columns))
             self.plans[own.plan].add(name)
-
-    def columns_answered(self, name: str) -> frozenset[str]:
-        """Return the canonical names of all columns of which a release has sent values."""
-        return frozenset().union(*self.answered.get(name, ()))
 
 
 def today() -> str:

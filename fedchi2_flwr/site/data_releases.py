@@ -101,6 +101,19 @@ class DataReleases:
         """Return the releases from which values were sent for a plan's digest, oldest first."""
         return data_log.in_order(self.logged().plans.get(plan, ()))
 
+    def answered(self) -> dict[str, frozenset[frozenset[str]]]:
+        """Return, for each release that has sent values, each set of columns that they were of.
+
+        A release of which the log may have lost an entry is taken to have answered on all.
+        """
+        logged = self.logged()
+        answered = {name: set(column_sets) for name, column_sets in logged.answered.items()}
+        for name in {*self.on_disk(), *logged.sizes} - logged.fully_logged:
+            column_sets = answered.setdefault(name, set())
+            with suppress(ReleaseGoneError):
+                column_sets.add(frozenset(self.copy(name).columns))
+        return {name: frozenset(column_sets) for name, column_sets in answered.items()}
+
     def on_disk(self) -> list[str]:
         """Return the releases whose files are there, oldest first."""
         try:
@@ -174,12 +187,12 @@ class DataReleases:
     def cut_down_earlier(self) -> None:
         """Keep of each earlier release only the columns that it answered on, for comparisons."""
         self.path(SUPPLIED).unlink(missing_ok=True)
-        logged = self.logged()
+        column_sets = self.answered()
         for name in self.on_disk()[:-1]:
-            answered = logged.columns_answered(name)
-            if not answered:
+            if name not in column_sets:
                 self.path(name).unlink()
                 continue
+            answered = frozenset().union(*column_sets[name])
             with suppress(ReleaseGoneError):
                 kept = AboutRelease(name, tuple(sorted(answered)), source=None)
                 if self.about(name) != kept:

@@ -47,7 +47,7 @@ class Refresh:
         self._allowed = node.policy.columns or ()
         self._min_cell = node.policy.min_cell
         self.current = releases.current()
-        self._answered = self._answered_now()
+        self._answered = releases.answered()
 
     @property
     def is_needless(self) -> bool:
@@ -87,7 +87,10 @@ class Refresh:
         if self._with_current is None:
             return True
         comparison, shared = self._with_current
-        return bool(comparison.change(shared.intersection(map(canonical, columns))).size)
+        # A column that leaves one release and returns in a later one may have changed meanwhile.
+        if not shared.issuperset(map(canonical, columns)):
+            return True
+        return bool(comparison.change(columns).size)
 
     def carry_out(self) -> str:
         """Make the release, and return its name. The caller holds the log's lock."""
@@ -100,12 +103,8 @@ class Refresh:
 
     def check_nothing_happened(self) -> None:
         """Refuse if the `account` is out of date. The caller holds the log's lock."""
-        if self.current != self._releases.current() or self._answered != self._answered_now():
+        if self.current != self._releases.current() or self._answered != self._releases.answered():
             raise InputError("the site's node has answered meanwhile; run the command again")
-
-    def _answered_now(self) -> dict[str, frozenset[frozenset[str]]]:
-        answered = self._releases.logged().answered
-        return {name: frozenset(column_sets) for name, column_sets in answered.items()}
 
     @cached_property
     def _new(self) -> tuple[FrozenCopy, SourceStamp | None]:

@@ -70,7 +70,7 @@ def test_the_approval_screen_explains_them():
         "how many records have each value",
         "two related columns",
         "two analyses of nearly the same records",
-        "two runs between which a file changed",
+        "two runs between which data were renewed",
         "one site's own table",
         "at which the analyst works",
         "made-up records",

@@ -1,6 +1,7 @@
 """A federation that was set up, approved and used under the release goes on where it stopped."""
 
 import json
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -94,6 +95,13 @@ def test_an_approved_study_runs_as_it_did(federation, name, reopen):
         approvals, log = folder / "approvals.jsonl", folder / "fedchi2-log.jsonl"
         assert approvals.read_bytes() == as_stored(approvals).read_bytes()
         assert log.read_bytes().startswith(as_stored(log).read_bytes())
+
+
+def test_a_site_makes_its_first_data_release_by_itself(reopen):
+    folders = reopen("default")
+    assert set(run("default", "statistic").data_releases) == {"north", "south", "east", "west"}
+    os.truncate(folders[0] / "../../data/north.csv", 0)
+    assert_gives_the_recorded_numbers("default", "statistic")
 
 
 def test_an_approval_whose_screen_did_not_name_the_check_of_scale_withholds_it(reopen):

@@ -219,7 +219,11 @@ def test_a_refresh_ends_the_approvals_whose_columns_change(deploy, cli):
     assert cli("site", "approve", folder, by_hiv, "--yes").returncode == 0
     assert sites.outcome(**HIV_BY_DEATH) == RESULT
 
+    # A column that is left out of one release could come back changed in the next.
+    assert f"their records change: {by_hiv}." in refresh(cli, sites, OWN.drop(columns="hiv"))[1]
 
+
+@pytest.mark.slow
 def test_a_lost_release_is_never_replaced_by_itself(deploy, cli):
     sites = deploy(FILES, RULES)
     sites.run(**SEX_BY_DEATH)
@@ -248,6 +252,7 @@ def test_a_lost_release_is_never_replaced_by_itself(deploy, cli):
     assert sites.run(**SEX_BY_DEATH).n == 194
 
 
+@pytest.mark.slow
 def test_a_run_stops_if_its_site_refreshes_between_two_rounds(deploy, cli, monkeypatch):
     sites = deploy(FILES, "frozen-data = true")
     contribute = Gate.contribute
@@ -263,6 +268,7 @@ def test_a_run_stops_if_its_site_refreshes_between_two_rounds(deploy, cli, monke
     assert sites.outcome(x="sex", y="died") == RESULT
 
 
+@on_one_protocol
 def test_a_site_that_answered_from_its_file_makes_its_own_first_release(deploy, cli):
     rules = "methods = ['table']\n"
     sites = deploy(FILES, rules)
@@ -276,6 +282,16 @@ def test_a_site_that_answered_from_its_file_makes_its_own_first_release(deploy, 
     # Without min-cell, the operator is told and nothing is refused.
     status, said = refresh(cli, sites, OWN[1:])
     assert (status, "also answered straight from its file" in said) == (0, True)
+
+
+@in_a_federation
+def test_a_repaired_log_forgets_no_answer(deploy, cli):
+    sites = deploy(FILES, RULES + "require-approval = true")
+    sites.run(**SEX_BY_DEATH)
+    log = sites.log_path(0)
+    log.write_text(log.read_text().replace('"counted"', '"c0unted"'))
+    assert operate(cli, sites, "repair", "--yes")[0] == 0
+    assert "in only 1 record" in refresh(cli, sites, OWN[1:])[1]
 
 
 def test_min_cell_cannot_go_without_frozen_data():
@@ -304,6 +320,7 @@ FROM_AN_APP = {
 }
 
 
+@pytest.mark.slow
 @on_a_stock_node
 @pytest.mark.parametrize(("client", "study"), FROM_AN_APP.values(), ids=FROM_AN_APP)
 def test_an_apps_data_must_be_those_of_the_release(deploy, cli, client, study):
