@@ -216,6 +216,15 @@ def test_a_test_that_cannot_merge_rows_is_withheld_whole(switch):
     assert (result.pvalue_method, result.n) == ("withheld", 0)
 
 
+def test_a_withheld_two_by_two_table_gets_advice_that_works():
+    site = {"x": ["a", "b"] * 30, "y": ["no"] * 47 + ["yes"] * 13, "age": list(range(20, 80))}
+    narrow = run_study([site] * 3, x="x", y="y", where=["age < 70"], min_cell=5)
+    assert "Two levels cannot be merged" in narrow.warnings[-1]
+    assert "widen any subgroup" in narrow.warnings[-1]
+    wide = run_study([site] * 3, x="x", y="y", where=["age < 80"], min_cell=5)
+    assert wide.pvalue == pytest.approx(scipy_test([[72, 18], [69, 21]]).pvalue, abs=1e-3)
+
+
 def test_a_selection_picks_no_feature_that_is_withheld():
     site = {"rare": [0] * 59 + [1], "fine": [0, 1] * 30, "y": [0, 1] * 30}
     result = run_study([site] * 3, analysis="select", y="y", k=2, min_cell=5)

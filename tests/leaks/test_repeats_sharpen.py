@@ -35,7 +35,7 @@ def opened(total):
 @pytest.mark.parametrize(
     "settings", [{"method": "exact"}, {"method": "exact", "min_cell": 5}, {"method": "sketch"}]
 )
-def test_repeats_open_the_very_same_statistic(deploy, monkeypatch, settings):
+def test_repeats_sharpen_no_statistic(deploy, monkeypatch, settings):
     sites = deploy(FILES, RULES)
     seen = totals_seen(monkeypatch)
     results = [sites.run(**settings) for _ in range(RUNS)]
@@ -60,7 +60,7 @@ def test_a_sketchs_own_noise_is_the_same_in_every_run(deploy, monkeypatch):
     assert len(drawn) == 2 * len(set(drawn)) == 2 * len(FILES)
 
 
-def test_repeats_open_the_very_same_drift(deploy, monkeypatch):
+def test_repeats_sharpen_no_drift(deploy, monkeypatch):
     """No site can leave a federation's run, so here one loses records between the two rounds."""
     vectors = OrthogonalSketch.vectors
 

@@ -1,4 +1,7 @@
-"""A client that sets `same_message`, against a server that treats clients unequally."""
+"""A client that sets `same_message`, against a server that treats clients unequally.
+
+Training runs only on stock Flower, so these tests have no twin in a federation.
+"""
 
 import numpy as np
 import pytest
@@ -85,14 +88,15 @@ def assert_noise(total):
     assert np.abs(total.plain.view(np.int64)).min() > 2**30
 
 
-def test_without_it_a_strategy_gets_one_clients_update():
+def test_unequal_messages_give_one_clients_update_and_the_disclosure_says_so():
     result = run(Isolating(fraction_evaluate=0), fleet(insisting=()))
     (mean,) = result.arrays.to_numpy_ndarrays()
     np.testing.assert_allclose(-NODES * mean, GRADIENTS[VICTIM], atol=1e-9)
+    assert "a learning rate of zero" in " ".join(result.disclosure)
 
 
 @pytest.mark.parametrize("insisting", [EVERYONE, {VICTIM}, {0}])
-def test_with_it_that_strategy_is_refused_and_would_get_only_noise(insisting, request):
+def test_unequal_messages_to_a_client_that_insists_give_only_noise(insisting, request):
     with pytest.raises(ProtocolError, match=r"same_message.*different models or configs"):
         run(Isolating(fraction_evaluate=0), fleet(insisting))
     totals = request.getfixturevalue("totals")

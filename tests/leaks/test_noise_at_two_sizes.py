@@ -25,6 +25,20 @@ def opened(sites, totals, **settings):
     return totals[-1].plain
 
 
+def test_noise_at_two_sizes(deploy):
+    """One study asks for the same sums twice, the second time beside an empty stratum."""
+    sites = deploy(list(map(with_one_ward, TABLES)), RULES)
+    plain, in_wards = sites.run(
+        analyses=[{}, {"strata": ["ward"]}],
+        x="x",
+        y="y",
+        stratify_by_site=True,
+        effects=False,
+        variables={**levels((2, 2)), "ward": ["a", "b"]},
+    ).results
+    assert in_wards.statistic == pytest.approx(plain.statistic, rel=1e-8)
+
+
 def test_empty_strata_and_levels_and_a_transposition_show_nothing_new(deploy, monkeypatch):
     totals = totals_seen(monkeypatch)
     sites = deploy(list(map(with_one_ward, TABLES)), RULES)
