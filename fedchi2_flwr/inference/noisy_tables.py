@@ -113,20 +113,27 @@ def release_for(
             "epsilon adds noise to the pooled table, so it goes with method 'auto', 'table' or "
             "'paper', and not with known marginals"
         )
+    refuse_asymptotic(rules)
+    return NoisyCells(tables=tables, privacy=draft.budget())
+
+
+def refuse_asymptotic(rules: PValues) -> None:
+    """Refuse a study that insists on the usual p-value for noisy counts."""
     if rules.pvalue == "asymptotic":
         raise InputError("the asymptotic p-value ignores the noise, so epsilon needs pvalue='auto'")
-    return NoisyCells(tables=tables, privacy=draft.budget())
 
 
 def independence(run: FinishedRun) -> list[Noisy]:
     """Measure each noisy table's departure from independence."""
     tables, variance = noisy_tables(run)
-    measured = []
-    for table in tables:
-        # Noise hides which levels are empty, so all of them count.
-        dof = math.prod(levels - 1 for levels in table.shape)
-        measured.append(bootstrapped(table, variance, _fit_independence, dof))
-    return measured
+    return [independence_of(table, variance) for table in tables]
+
+
+def independence_of(noisy: Reals, variance: float) -> Noisy:
+    """Measure one table's departure from independence. Each count's noise has this `variance`."""
+    # Noise hides which levels are empty, so all of them count.
+    dof = math.prod(levels - 1 for levels in noisy.shape)
+    return bootstrapped(noisy, variance, _fit_independence, dof)
 
 
 def noisy_tables(run: FinishedRun) -> tuple[list[Reals], float]:

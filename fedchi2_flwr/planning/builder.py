@@ -184,6 +184,11 @@ class PlanBuilder:
         wanted = settled_together(wanted, None if discovery else question)
         releases, places = _merged(wanted)
         if self.is_private and len(releases) > 1:
+            if any(isinstance(release, NoisyTable1) for release in releases):
+                raise InputError(
+                    "a Table 1 takes all of a study's epsilon, so run it apart from the other "
+                    "analyses: with `fedchi2 table1`, or with analysis='table1'"
+                )
             raise InputError("epsilon is one budget, so a study's analyses must share one method")
         return Plan(question=question, discovery=discovery, releases=releases), places
 

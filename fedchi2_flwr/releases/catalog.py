@@ -6,6 +6,7 @@ Summand                      open  sealed  suppressed  blurred  noisy
 `CellCounts`                 yes           yes                  yes
 `MarginalCounts`             yes                                yes
 `Table1Sums`                 yes           yes
+`BoundedTable1`                                                 yes
 `PearsonStatistic`                 yes     yes
 `FitStatistic`                     yes     yes
 `CmhStatistic`                     yes     yes
@@ -146,6 +147,26 @@ class SuppressedTable1(Release, tag="CheckedSummary", frozen=True, kw_only=True)
         from fedchi2_flwr.releases.summands.table1_sums import Table1Sums
 
         return Suppressed(Table1Sums(self.tables), self.min_cell)
+
+
+class NoisyTable1(Release, tag="NoisySummary", frozen=True, kw_only=True):
+    """A Table 1, under differential privacy."""
+
+    kind = Kind.NOISY_TABLE
+    method = "table"
+
+    privacy: Budget
+
+    @override
+    def compose(self) -> Protection:
+        from fedchi2_flwr.releases.summands.bounded_table1 import BoundedTable1
+
+        return NoisyCounts(BoundedTable1(self.tables), self.privacy)
+
+    @property
+    @override
+    def budget(self) -> Budget:
+        return self.privacy
 
 
 # Statistics whose tables stay hidden
@@ -680,6 +701,7 @@ else:
         | ExactOrSketch
         | NoisyCells
         | NoisyStableSketch
+        | NoisyTable1
         | OpenCells
         | OpenScores
         | OpenStableSketch

@@ -9,6 +9,7 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.results.base import RESULT_FORMAT
 from fedchi2_flwr.results.batch_result import BatchResult
 from fedchi2_flwr.results.chi2_result import Chi2Result
+from fedchi2_flwr.results.noisy_table1 import NoisyTable1Result
 from fedchi2_flwr.results.regression_result import RegressionResult
 from fedchi2_flwr.results.run_record import RunRecord, run_fields
 from fedchi2_flwr.results.study_result import AnalysisResult, StudyResult
@@ -83,4 +84,6 @@ def _whole_result(stored: dict[str, Any]) -> AnyResult:
 def _analysis_result(stored: dict[str, Any]) -> AnalysisResult:
     if stored["kind"] not in _KINDS:
         raise InputError(f"this version cannot read a result of kind {stored['kind']!r:.60}")
+    if stored["kind"] == Table1Result.kind and "noise" in stored:
+        return NoisyTable1Result.from_dict(stored)
     return _KINDS[stored["kind"]].from_dict(stored)

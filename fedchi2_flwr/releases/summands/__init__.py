@@ -4,6 +4,7 @@
 `cells`                The cells of tables.
 `margins`              Their row and column totals.
 `table1_sums`          The counts, sums and sums of squares of a Table 1.
+`bounded_table1`       The same within each column's range, for noise to be added.
 `pearson`              Pearson's statistic of independence. `implied_counts` shortens its upload.
 `goodness_of_fit`      Pearson's statistic of a histogram against expected shares.
 `sealed_strata`        The Cochran–Mantel–Haenszel statistic, for strata given by columns.

@@ -40,10 +40,17 @@ class CountSummand(OpenSummand):
 
     # How many of the values of one layer a record changes, each by one.
     counts_per_record: ClassVar[int]
+    # The whole number that stands for one. With more than 1, a record may instead add fractions to
+    # several values, if their Euclidean length is no greater.
+    unit: ClassVar[int] = 1
 
     def shape(self, block: Block) -> tuple[int, ...]:
         """Return the shape of one table's values, with its layers first."""
         raise NotImplementedError
+
+    def shapes(self, scope: Scope) -> list[tuple[int, ...]]:
+        """Return the shape of every table's values."""
+        return [self.shape(block) for block in scope.blocks]
 
     def reveals_with_noise(self, question: Question) -> tuple[Notice, ...]:
         """Say what the server learns if the counts are noisy."""
@@ -51,7 +58,7 @@ class CountSummand(OpenSummand):
 
     @override
     def length(self, scope: Scope) -> int:
-        return sum(math.prod(self.shape(block)) for block in scope.blocks)
+        return sum(map(math.prod, self.shapes(scope)))
 
 
 class NoisyCounts(Protection, frozen=True):
@@ -80,9 +87,10 @@ class NoisyCounts(Protection, frozen=True):
     def decode(self, total: Subtotal) -> list[NoisyValues]:
         scope = total.scope
         # Every finisher adds a share, so there is more noise than privacy alone needs.
-        variance = total.clients * self._share(scope) ** 2
-        shapes = [self.summand.shape(block) for block in scope.blocks]
-        pieces = split_by_lengths(total.plain / self._scale(scope), list(map(math.prod, shapes)))
+        variance = total.clients * (self._share(scope) / self.summand.unit) ** 2
+        shapes = self.summand.shapes(scope)
+        values = total.plain / (self._scale(scope) * self.summand.unit)
+        pieces = split_by_lengths(values, list(map(math.prod, shapes)))
         return [
             NoisyValues(piece.reshape(shape), variance)
             for piece, shape in zip(pieces, shapes, strict=True)
@@ -94,7 +102,7 @@ class NoisyCounts(Protection, frozen=True):
 
     def _share(self, scope: Scope) -> float:
         """Return each site's standard deviation. One record can be in every layer."""
-        sensitivity = math.sqrt(self.summand.counts_per_record * scope.layers)
+        sensitivity = self.summand.unit * math.sqrt(self.summand.counts_per_record * scope.layers)
         return self.budget.share(sensitivity, scope.quorum)
 
     def _scale(self, scope: Scope) -> int:

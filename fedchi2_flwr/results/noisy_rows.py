@@ -1,0 +1,172 @@
+"""One column's part of a Table 1 under differential privacy, and how it is written.
+
+No noisy number is written like an exact one. It has a ~ before it, and an interval after it::
+
+    sex, n (%)
+      F           ~412 (46% [42, 50])
+    age, mean     ~54.3 [52.1, 56.4]
+      SD          ~9.1 [4.0, 12.3]
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fedchi2_flwr.render.document import TableRow
+from fedchi2_flwr.render.spreadsheet import SheetRow
+from fedchi2_flwr.results import phrases
+from fedchi2_flwr.results.table1_rows import SummaryRow
+
+Quantity = Literal["n", "percent", "mean", "sd", "missing", "smd"]
+
+TOO_NOISY = "too noisy"
+_MOST_DECIMALS = 18
+_SHEET_QUANTITIES: tuple[Quantity, ...] = ("n", "percent", "mean", "sd", "missing", "smd")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A noisy number, and the interval that holds its exact value about 95 times in 100.
+
+    A `group` of None stands for all groups together. An SD that could as well be 0 has no `value`.
+    """
+
+    quantity: Quantity
+    level: str | None
+    group: str | None
+    value: float | None
+    low: float
+    high: float
+
+
+class Figures:
+    """Looks figures up. One that the noise swamps is absent."""
+
+    def __init__(self, figures: Iterable[Figure]) -> None:
+        self._by_key = {(each.quantity, each.group, each.level): each for each in figures}
+
+    def get(
+        self, quantity: Quantity, group: str | None = None, level: str | None = None
+    ) -> Figure | None:
+        """Return a figure, if there is one."""
+        return self._by_key.get((quantity, group, level))
+
+    def value(
+        self, quantity: Quantity, group: str | None = None, level: str | None = None
+    ) -> float | None:
+        """Return a figure's value, if there is one."""
+        figure = self.get(quantity, group, level)
+        return figure.value if figure else None
+
+    def counts(
+        self, quantity: Quantity, groups: Iterable[str | None], level: str | None = None
+    ) -> tuple[int, ...]:
+        """Return a count in each of these groups. Counts are never absent."""
+        return tuple(round(self.value(quantity, group, level) or 0) for group in groups)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoisyRow(SummaryRow):
+    """A row whose numbers are all noisy. What the noise swamps is None.
+
+    Attributes
+    ----------
+    intervals
+        Each of the row's numbers, with its interval.
+    swamped
+        The groups that have too few records with a value to give percentages or a mean.
+    """
+
+    intervals: tuple[Figure, ...]
+    swamped: tuple[str, ...]
+
+
+def noisy_count(count: int) -> str:
+    """Write a noisy count. The table's notes give its margin."""
+    return f"~{count:,}"
+
+
+def printed_rows(row: NoisyRow, groups: Sequence[str], test_columns: int) -> Iterator[TableRow]:
+    """Write a column as rows of the table: overall, in each group, and then its test.
+
+    `test_columns` is how many of the SMD, the p-value and the adjusted p-value the table has.
+    """
+    figures = Figures(row.intervals)
+    columns = [None, *groups]
+    test = [
+        _with_interval(figures.get("smd"), decimals=2),
+        _pvalue(row, row.pvalue),
+        _pvalue(row, row.pvalue_adjusted),
+    ][:test_columns]
+    if row.levels is None:
+        decimals = _decimals(row)
+        means = [_with_interval(figures.get("mean", group), decimals) for group in columns]
+        sds = [_with_interval(figures.get("sd", group), decimals) for group in columns]
+        yield TableRow(f"{row.name}, mean", [*means, *test])
+        yield TableRow("SD", sds, indented=True)
+    else:
+        yield TableRow(f"{row.name}, n (%)", [*[""] * len(columns), *test])
+        for level in row.levels:
+            cells = [_count_with_percent(figures, group, level) for group in columns]
+            yield TableRow(level, cells, indented=True)
+    missing = figures.get("missing")
+    if missing and missing.low > 0:
+        cells = list(map(noisy_count, figures.counts("missing", columns)))
+        yield TableRow("missing", cells, indented=True)
+
+
+def unrounded_rows(row: NoisyRow, groups: Sequence[str]) -> Iterator[SheetRow]:
+    """Return the spreadsheet's rows of an exact Table 1, followed by the ends of each interval."""
+    figures = Figures(row.intervals)
+    for level in row.levels or [None]:
+        for group in groups:
+            values: SheetRow = {"name": row.name, "level": level, "group": group}
+            ends: SheetRow = {"noisy": True}
+            for quantity in _SHEET_QUANTITIES:
+                own_group = None if quantity == "smd" else group
+                own_level = level if quantity in ("n", "percent") else None
+                figure = figures.get(quantity, own_group, own_level)
+                values[quantity] = figure.value if figure else None
+                ends[f"{quantity}_low"] = figure.low if figure else None
+                ends[f"{quantity}_high"] = figure.high if figure else None
+            test = {"test": row.test, "pvalue": row.pvalue, "pvalue_adjusted": row.pvalue_adjusted}
+            yield values | test | ends
+
+
+def _count_with_percent(figures: Figures, group: str | None, level: str) -> str:
+    (count,) = figures.counts("n", [group], level)
+    percent = figures.get("percent", group, level)
+    if percent is None:
+        return TOO_NOISY
+    decimals = 0 if percent.high - percent.low >= 2 else 1
+    return f"{noisy_count(count)} ({percent.value:.{decimals}f}% {_interval(percent, decimals)})"
+
+
+def _with_interval(figure: Figure | None, decimals: int) -> str:
+    if figure is None:
+        return TOO_NOISY
+    if figure.value is None:
+        return _interval(figure, decimals)
+    return f"~{figure.value:z,.{decimals}f} {_interval(figure, decimals)}"
+
+
+def _interval(figure: Figure, decimals: int) -> str:
+    return f"[{figure.low:z,.{decimals}f}, {figure.high:z,.{decimals}f}]"
+
+
+def _decimals(row: NoisyRow) -> int:
+    """Show two digits of the most that any SD can be, and at least one decimal below 100."""
+    sd = max((figure.high for figure in row.intervals if figure.quantity == "sd"), default=0)
+    if not sd:
+        return 1
+    for_two_digits = 1 - math.floor(math.log10(sd))
+    return min(max(for_two_digits, 1 if sd < 100 else 0), _MOST_DECIMALS)
+
+
+def _pvalue(row: NoisyRow, value: float | None) -> str:
+    if value is None:
+        return TOO_NOISY if row.swamped else phrases.NOT_APPLICABLE
+    if value < 0.001:
+        return "<0.001"
+    return f"≤{value:.3f}" if row.at_floor and value < 1 else f"{value:.3f}"

@@ -1,0 +1,158 @@
+"""A Table 1 under differential privacy. It has the fields of an exact one, and the noise's."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from typing_extensions import override
+
+from fedchi2_flwr.render import spreadsheet
+from fedchi2_flwr.render.document import Chapter, Fact, Room, TableRow, TextTable
+from fedchi2_flwr.render.spreadsheet import SheetRow
+from fedchi2_flwr.results import methods_text, run_text
+from fedchi2_flwr.results.finding import Finding, Marginal
+from fedchi2_flwr.results.noisy_rows import (
+    Figure,
+    Figures,
+    NoisyRow,
+    noisy_count,
+    printed_rows,
+    unrounded_rows,
+)
+from fedchi2_flwr.results.table1_result import ADJUSTMENTS, Table1Result
+from fedchi2_flwr.stats.noisy_estimates import Z
+from fedchi2_flwr.text import joined
+
+_TESTS = {
+    "noisy-chi-squared": "a χ²-type test with a parametric bootstrap for categories",
+    "noisy-means": "a score test of equal means for numbers",
+}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class NoisyTable1Result(Table1Result):
+    """Each column, described by group, with noise in every number.
+
+    Attributes
+    ----------
+    noise
+        The standard deviation of the noise in one level's count in one group.
+    intervals
+        The groups' sizes, with their intervals. Each row has those of its own numbers.
+    """
+
+    rows: tuple[NoisyRow, ...]
+    noise: float
+    intervals: tuple[Figure, ...]
+
+    @property
+    @override
+    def n(self) -> int:
+        """The noisy number of records that are in a group."""
+        (overall,) = Figures(self.intervals).counts("n", [None])
+        return overall
+
+    @override
+    def to_csv(self) -> str:
+        """Return the table as it is printed, and last what its marks mean."""
+        notes = list(self._notes_on_noise())
+        if self.where:
+            notes.append(f"Subgroup: {joined(self.where)}")
+        return spreadsheet.csv_of_table(self._table(), " ".join(notes))
+
+    @override
+    def chapter(self, room: Room) -> Chapter:
+        exclusions = [
+            run_text.records_left_out(self, self.findings, f"have no group in {self.y}"),
+            "Each row leaves out the records that lack its value, or have one that is not declared.",
+        ]
+        return Chapter(
+            title=self.heading,
+            main_tables=[self._table()],
+            facts=[Fact("records", noisy_count(self.n))],
+            exclusions=exclusions,
+        )
+
+    @override
+    def methods_sentences(self) -> Iterator[str]:
+        yield (
+            f"We describe the variables overall and by {self.y}. Counts, percentages, means, SDs "
+            "and absolute standardised differences were estimated from noisy sums, with 95% "
+            "intervals for the noise alone."
+        )
+        if tests := self._test_names():
+            yield f"Groups were compared by {tests}, allowing for the noise."
+        yield from methods_text.pvalues(self, self.findings, self.adjust)
+
+    @override
+    def sheet_rows(self) -> list[SheetRow]:
+        return [cell for row in self.rows for cell in unrounded_rows(row, self.groups)]
+
+    @property
+    @override
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(map(self._noisy_finding, self.rows))
+
+    def _noisy_finding(self, row: NoisyRow) -> Finding:
+        # A noisy total of 1 is no lone record, so the marginals only name the columns.
+        names = (row.name, self.y)
+        counts = row.n or [count for level in row.counts or () for count in level or ()]
+        return Finding(
+            name=" × ".join(names),
+            statistic=math.nan if row.statistic is None else row.statistic,
+            pvalue=math.nan if row.pvalue is None else row.pvalue,
+            pvalue_adjusted=row.pvalue_adjusted,
+            pvalue_method=row.pvalue_method,
+            dof=row.dof or 0,
+            n=sum(filter(None, counts)),
+            at_floor=row.at_floor,
+            marginals=tuple(Marginal(name=name, levels=(), totals=()) for name in names),
+        )
+
+    @override
+    def _table(self) -> TextTable:
+        test_headings = []
+        if len(self.groups) > 1:
+            test_headings += ["SMD", "p"]
+            if self.adjust:
+                test_headings.append("Adjusted p")
+        sizes = Figures(self.intervals).counts("n", [None, *self.groups])
+        rows: list[TableRow] = []
+        for row in self.rows:
+            rows += printed_rows(row, self.groups, len(test_headings))
+        return TextTable(
+            caption=f"Characteristics by {self.y}, with noise",
+            headings=["", "Overall", *self.groups, *test_headings],
+            subheadings=["", *(f"N = {noisy_count(size)}" for size in sizes)],
+            rows=rows,
+            notes=[*self._notes_on_noise(), *self._table_notes()],
+        )
+
+    def _notes_on_noise(self) -> Iterator[str]:
+        in_a_group = Z * self.noise
+        overall = in_a_group * math.sqrt(len(self.groups))
+        size = max(figure.high - (figure.value or 0) for figure in self.intervals)
+        yield (
+            f"~ Noise was added, for ε = {self.epsilon or 0:g}, so counts need not add up. 95 times "
+            f"in 100, a count is within ±{math.ceil(in_a_group):,} of the exact one "
+            f"(±{math.ceil(overall):,} overall), and an N within ±{math.ceil(size):,}."
+        )
+        yield "[ ] holds the exact value as often. It allows for the noise, and not for sampling."
+        yield "Missing and undeclared values are listed only where they stand out from the noise."
+
+    @override
+    def _table_notes(self) -> Iterator[str]:
+        if any(row.levels for row in self.rows):
+            yield "Percentages are of the records that have a value."
+        if len(self.groups) > 1:
+            pairs = ", averaged over all pairs of groups" if len(self.groups) > 2 else ""
+            yield f"SMD: absolute standardised difference{pairs}. Noise tends to raise a small one."
+        if tests := self._test_names():
+            yield f"p allows for the noise: {tests}."
+        if self.adjust:
+            yield f"Adjusted by {ADJUSTMENTS[self.adjust]}."
+
+    @override
+    def _test_names(self) -> str:
+        used = {row.test for row in self.rows}
+        return joined(name for test, name in _TESTS.items() if test in used)
