@@ -5,7 +5,7 @@
 names are parts of the package that the experiments in `simulations` use on their own.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -38,6 +38,7 @@ from fedchi2_flwr.site.counting import ArraySource
 from fedchi2_flwr.stats.sketch import sketch
 from fedchi2_flwr.stats.stable import matrix as paper_matrix
 from fedchi2_flwr.stats.tables import Reals
+from fedchi2_flwr.study.question import CompleteRecords, Question, Table
 from fedchi2_flwr.study.raw_settings import RawSettings
 
 __all__ = [
@@ -64,10 +65,12 @@ class View:
     values: Reals = field(repr=False)
 
 
-def run_unmasked(arrays: Iterable[ArrayLike], dropped: Iterable[int] = (), **settings: Any) -> Any:
+def run_unmasked(arrays: Iterable[Any], dropped: Iterable[int] = (), **settings: Any) -> Any:
     """Run a study over a plain sum: the same encodings and inference, without masks or keepers.
 
-    `arrays` has each site's counts. The sites at the positions `dropped` miss the last round.
+    `arrays` has each site's counts. For a Table 1 under epsilon, it has each site's records as a
+    dict of arrays: of numbers, or of the positions of declared levels, with NaN where missing.
+    The sites at the positions `dropped` miss the last round.
     """
     study, sources = _study_of(arrays, settings)
     lost = set(dropped)
@@ -130,10 +133,47 @@ def _aes_128_stream(key: bytes) -> CipherContext:
     return Cipher(AES(key[:16]), CTR(key[16:])).encryptor()
 
 
+class _CodedRecords(ArraySource):
+    """Records that need no reading, which would take most of a simulated run's time."""
+
+    def __init__(self, columns: Mapping[str, Reals]) -> None:
+        self._columns = columns
+
+    @override
+    def tables(self, question: Question, tables: Sequence[Table]) -> list[object]:
+        counted: list[object] = []
+        for table in tables:
+            records = self.complete(question, table)
+            only_level = np.zeros_like(records.weights)
+            cell = [
+                only_level if question.variables[axis].numeric else records.values[axis]
+                for axis in table
+            ]
+            counts = np.zeros(question.shape_of(table), np.int64)
+            np.add.at(counts, tuple(cell), 1)
+            counted.append(counts)
+        return counted
+
+    @override
+    def complete(self, question: Question, places: Sequence[int]) -> CompleteRecords:
+        columns = np.array([self._columns[question.variables[place].name] for place in places])
+        is_complete = ~np.isnan(columns).any(axis=0)
+        values = {
+            place: column if question.variables[place].numeric else column.astype(np.int64)
+            for place, column in zip(places, columns[:, is_complete], strict=True)
+        }
+        weights = np.ones(is_complete.sum(), np.int64)
+        return CompleteRecords(values, weights, left_out=int((~is_complete).sum()))
+
+
 def _study_of(
-    arrays: Iterable[ArrayLike], settings: Mapping[str, Any]
+    arrays: Iterable[Any], settings: Mapping[str, Any]
 ) -> tuple[Study, list[ArraySource]]:
-    counts = [np.asarray(array) for array in arrays]
+    sites = list(arrays)
     keywords = dict(settings)
-    given = RawSettings(keywords.pop("study", None), {"shape": counts[0].shape, **keywords})
+    path = keywords.pop("study", None)
+    if isinstance(sites[0], Mapping):
+        return study_from(RawSettings(path, keywords)), list(map(_CodedRecords, sites))
+    counts = [np.asarray(array) for array in sites]
+    given = RawSettings(path, {"shape": counts[0].shape, **keywords})
     return study_from(given), [ArraySource(partial(np.asarray, array)) for array in counts]

@@ -12,6 +12,7 @@ from simulations import (
     faults,
     figures,
     privacy,
+    private_table1,
     reconstruction,
     screens,
     selection,
@@ -92,6 +93,7 @@ PARTS = {
     "caesar": _caesar,
     "discoveries": _discoveries,
     "privacy": _privacy,
+    "private-table1": private_table1.run,
 }
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from typing_extensions import override
 
 from fedchi2_flwr.analyses.analysis import Analysis
 from fedchi2_flwr.errors import InputError, TooFewRecordsError
+from fedchi2_flwr.inference import noisy_summary
 from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.inference.table1_categories import categorical_row, withheld_row
 from fedchi2_flwr.notices import Template
@@ -78,6 +79,7 @@ class Table1(Analysis, frozen=True):
     name: ClassVar[str] = "table1"
     asked_as: ClassVar[str] = "table1"
     command: ClassVar[str] = "table1"
+    takes_epsilon: ClassVar[bool] = True
     takes_min_cell: ClassVar[bool] = True
     usual_min_cell: ClassVar[int] = 5
     wording: ClassVar[Wording] = Wording("Table 1")
@@ -119,6 +121,8 @@ class Table1(Analysis, frozen=True):
                 rows.append(builder.column(name))
         group = builder.column(self.y)
         by_group = [(row, group) for row in rows]
+        if builder.is_private:
+            return noisy_summary.release_for(by_group, self.pvalues, builder)
         all_tables = ((group,), *by_group)
         if builder.min_cell:
             return SuppressedTable1(tables=all_tables, min_cell=builder.min_cell)
@@ -137,6 +141,8 @@ class Table1(Analysis, frozen=True):
 
     @override
     def conclude(self, run: FinishedRun) -> Table1Result:
+        if run.opened.release.budget:
+            return noisy_summary.described(run, self.name, self.pvalues, self.adjust)
         group = run.question.variables[run.tables[0][0]]
         groups = run.value(GroupSizes)
         if groups.is_withheld:

@@ -19,6 +19,7 @@ from fedchi2_flwr.planning.builder import PlanBuilder
 from fedchi2_flwr.planning.shared_settings import PValues
 from fedchi2_flwr.releases.catalog import NoisyTable1
 from fedchi2_flwr.releases.protections.noisy.noisy_counts import NoisyValues
+from fedchi2_flwr.releases.summands.bounded_table1 import range_of
 from fedchi2_flwr.results.noisy_rows import Figure, Figures, NoisyRow, Quantity
 from fedchi2_flwr.results.noisy_table1 import NoisyTable1Result
 from fedchi2_flwr.stats import fdr, noisy_estimates, noisy_means
@@ -45,7 +46,8 @@ _SPREAD_SWAMPED = Template(
 def release_for(tables: Sequence[Table], rules: PValues, builder: PlanBuilder) -> NoisyTable1:
     """Return the release of these columns by group, unless the study leaves one unbounded."""
     noisy_tables.refuse_asymptotic(rules)
-    variables = [builder.variable(axis) for axis in sorted({a for t in tables for a in t})]
+    axes = sorted({axis for table in tables for axis in table})
+    variables = list(map(builder.variable, axes))
     advice = []
     if unbounded := [each.name for each in variables if each.numeric and not each.range]:
         advice.append(
@@ -158,7 +160,7 @@ def _categorical_row(
 
 
 def _numeric_row(variable: Variable, table: _ByGroup, rng: np.random.Generator) -> NoisyRow:
-    low, high = variable.range or ()
+    low, high = range_of(variable)
     half_width = (high - low) / 2
     figures = []
     moments_of = {}
@@ -221,13 +223,13 @@ def _row(
 def _group_sizes(
     groups: Sequence[str], variables: Sequence[Variable], tables: Sequence[Reals], variance: float
 ) -> tuple[Figure, ...]:
-    """Each table adds up to the groups' sizes. Average those totals, by the inverse of their noise."""
+    """Each table adds up to the sizes. Average those totals, weighted by their precision."""
     totals = []
     precisions = []
     for variable, table in zip(variables, tables, strict=True):
         weights = np.append(TO_MOMENTS[0], 1) if variable.numeric else np.ones(len(table))
         totals.append(weights @ table)
-        precisions.append(1 / (variance * (weights @ weights)))
+        precisions.append(1 / (variance * float(weights @ weights)))
     sizes = np.average(totals, axis=0, weights=precisions)
     of_one = 1 / sum(precisions)
     figures = []

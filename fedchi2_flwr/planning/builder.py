@@ -6,7 +6,7 @@ from msgspec import structs
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.limits import MAX_COLUMNS
-from fedchi2_flwr.releases.catalog import Discovery
+from fedchi2_flwr.releases.catalog import Discovery, NoisyTable1
 from fedchi2_flwr.releases.plan import Plan, settled_together
 from fedchi2_flwr.releases.protections.calculated_sum import CalculatedSum
 from fedchi2_flwr.releases.protections.noisy.budget import Budget

@@ -64,7 +64,7 @@ class NoisyTable1Result(Table1Result):
     def chapter(self, room: Room) -> Chapter:
         exclusions = [
             run_text.records_left_out(self, self.findings, f"have no group in {self.y}"),
-            "Each row leaves out the records that lack its value, or have one that is not declared.",
+            "Each row leaves out the records that lack its value, or have an undeclared one.",
         ]
         return Chapter(
             title=self.heading,
@@ -133,8 +133,8 @@ class NoisyTable1Result(Table1Result):
         overall = in_a_group * math.sqrt(len(self.groups))
         size = max(figure.high - (figure.value or 0) for figure in self.intervals)
         yield (
-            f"~ Noise was added, for ε = {self.epsilon or 0:g}, so counts need not add up. 95 times "
-            f"in 100, a count is within ±{math.ceil(in_a_group):,} of the exact one "
+            f"~ Noise was added, for ε = {self.epsilon or 0:g}, so counts need not add up. 95 "
+            f"times in 100, a count is within ±{math.ceil(in_a_group):,} of the exact one "
             f"(±{math.ceil(overall):,} overall), and an N within ±{math.ceil(size):,}."
         )
         yield "[ ] holds the exact value as often. It allows for the noise, and not for sampling."

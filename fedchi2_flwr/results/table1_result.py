@@ -16,7 +16,7 @@ from fedchi2_flwr.results.finding import Finding, Marginal
 from fedchi2_flwr.results.table1_rows import SummaryRow, bound_columns, printed_rows, unrounded_rows
 from fedchi2_flwr.text import joined
 
-_ADJUSTMENTS = {"bh": "Benjamini and Hochberg's rule", "holm": "Holm's rule"}
+ADJUSTMENTS = {"bh": "Benjamini and Hochberg's rule", "holm": "Holm's rule"}
 # In JSON, a row has only the keys of its own type of column.
 _KEYS_OF_CATEGORIES = ("levels", "counts", "bounds", "merged")
 _KEYS_OF_NUMBERS = ("n", "mean", "sd", "overall_mean", "overall_sd", "denominator_dof")
@@ -189,7 +189,7 @@ class Table1Result(ResultPart):
         if tests := self._test_names():
             yield f"p: {tests}."
         if self.adjust:
-            yield f"Adjusted by {_ADJUSTMENTS[self.adjust]}."
+            yield f"Adjusted by {ADJUSTMENTS[self.adjust]}."
         if any(row.pvalue_method == "monte-carlo" for row in self.rows):
             yield "‡ Simulated, because the table is sparse."
         if not all(row.reliable for row in self.rows):

@@ -46,7 +46,9 @@ class SummaryRow:
     overall_sd: float | None = None
     smd: float | None = None
     smd_low: float | None = None
-    test: Literal["chi-squared", "welch-t", "welch-anova"] | None = None
+    test: (
+        Literal["chi-squared", "welch-t", "welch-anova", "noisy-chi-squared", "noisy-means"] | None
+    ) = None
     statistic: float | None = None
     dof: int | None = None
     denominator_dof: float | None = None

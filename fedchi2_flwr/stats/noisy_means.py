@@ -6,7 +6,7 @@ the test never divides. If all groups have the mean μ, then each group's
     D = Σ t - μ n
 
 has the mean 0. Its variance is that of sampling, about Σ (t - μ)², plus that of the noise in D,
-which is known. The statistic is the least that Σ D² / variance can be, for any μ within the range.
+which is known. The statistic is the least that Σ D² / variance can be, for any μ.
 It is referred to χ² with one degree of freedom fewer than there are groups. A group of nothing but
 noise fits every μ, and so cannot cause a rejection more often than any other.
 
@@ -24,7 +24,10 @@ import numpy as np
 from fedchi2_flwr.stats.noisy_estimates import NoisyMoments
 from fedchi2_flwr.stats.tables import Reals
 
-_POINTS = 129
+# Noise can carry a mean past the end of its range, at ±1. If μ had to stop there, groups whose
+# numbers all lie at one end would fit it too badly.
+_FURTHEST_MEAN = 3
+_POINTS = 193
 _REFINEMENTS = 4
 
 
@@ -48,12 +51,12 @@ def statistic(groups: Sequence[NoisyMoments]) -> float:
         variance = sampling + noise_in(to_deviation)
         return np.asarray(((to_deviation @ sums.T) ** 2 / variance).sum(axis=1))
 
-    return _least(misfit, np.clip(totals / n, -1, 1))
+    return _least(misfit, totals / n)
 
 
 def _least(misfit: Callable[[Reals], Reals], means: Reals) -> float:
-    """Minimise from -1 to 1. A dip that is too narrow for the grid lies at some group's mean."""
-    points = np.union1d(np.linspace(-1, 1, _POINTS), means)
+    """Minimise over μ. A dip that is too narrow for the grid lies at some group's mean."""
+    points = np.union1d(np.linspace(-_FURTHEST_MEAN, _FURTHEST_MEAN, _POINTS), means)
     for _ in range(_REFINEMENTS):
         best = int(misfit(points).argmin())
         around = points[max(best - 1, 0) : best + 2]

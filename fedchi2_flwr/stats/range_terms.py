@@ -39,4 +39,4 @@ def terms(numbers: Reals, low: float, high: float) -> Counts:
     u = np.rint(places * UNIT).astype(np.int64)
     w = UNIT - u
     # Each term is rounded down, which cannot lengthen the three.
-    return np.array([w * w, 7 * u * w // 2, u * u]) >> _BITS
+    return np.asarray(np.array([w * w, 7 * u * w // 2, u * u]) >> _BITS)

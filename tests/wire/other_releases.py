@@ -262,6 +262,13 @@ CASES = [
         question={"is_private": True},
     ),
     Case(
+        "a noisy Table 1",
+        [{**DOSE, "range": [-1, 5], "outside": "clip"}, ARM],
+        _release("NoisySummary", [0, 1], privacy=PRIVACY),
+        DOSES,
+        question={"is_private": True},
+    ),
+    Case(
         "the paper's noisy sketch",
         GRID,
         _release("NoisyStableSketch", [0, 1], **SKETCH, privacy=PRIVACY, clip=None),

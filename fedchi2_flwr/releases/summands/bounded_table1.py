@@ -21,6 +21,7 @@ from fedchi2_flwr.stats import range_terms
 from fedchi2_flwr.stats.means import LARGEST
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import CompleteRecords, Question, SiteCounts, Table
+from fedchi2_flwr.study.variables import Variable
 from fedchi2_flwr.text import listing
 
 _TERMS = len(range_terms.TO_MOMENTS)
@@ -48,11 +49,7 @@ class BoundedTable1(CountSummand):
         if len(table) != 2 or question.is_stack(table) or question.variables[table[1]].numeric:
             raise InputError("a Table 1 takes columns of categories or numbers, against its groups")
         variable = question.variables[table[0]]
-        if not variable.numeric:
-            return
-        if variable.range is None:
-            raise InputError(f"with epsilon, the numbers in {variable.name!r} need a range")
-        if max(map(abs, variable.range)) > LARGEST:
+        if variable.numeric and max(map(abs, range_of(variable))) > LARGEST:
             raise InputError(
                 f"the range of {variable.name!r} must lie within ±{LARGEST:.0e}; use a larger "
                 "unit, with a `formula` that divides the column"
@@ -95,6 +92,13 @@ class BoundedTable1(CountSummand):
         return np.concatenate(parts, axis=None)
 
 
+def range_of(variable: Variable) -> tuple[float, float]:
+    """Return a numeric variable's range. Without one, no noise could hide a record."""
+    if variable.range is None:
+        raise InputError(f"with epsilon, the numbers in {variable.name!r} need a range")
+    return variable.range
+
+
 def _group_sizes(question: Question, axis: int, site: SiteCounts) -> Counts:
     records = site.complete([axis])
     sizes = np.zeros(question.variables[axis].size, np.int64)
@@ -105,8 +109,7 @@ def _group_sizes(question: Question, axis: int, site: SiteCounts) -> Counts:
 def _sums_of_terms(question: Question, table: Table, records: CompleteRecords) -> Counts:
     """Return terms × groups. A site has under 2^40 records, so no sum overflows."""
     numeric, grouping = table
-    low, high = question.variables[numeric].range or ()
-    terms = range_terms.terms(records.values[numeric], low, high)
+    terms = range_terms.terms(records.values[numeric], *range_of(question.variables[numeric]))
     sums = np.zeros((_TERMS, question.variables[grouping].size), np.int64)
     for row, term in zip(sums, terms, strict=True):
         np.add.at(row, records.values[grouping], term * records.weights)
