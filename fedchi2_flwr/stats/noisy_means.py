@@ -10,11 +10,14 @@ which is known. The statistic is the least that Σ D² / variance can be, for an
 It is referred to χ² with one degree of freedom fewer than there are groups. A group of nothing but
 noise fits every μ, and so cannot cause a rejection more often than any other.
 
-Two guards keep the variance of sampling from being taken too small:
+Three guards keep the variance from being taken too small:
 
 - Σ (t - μ)² is noisy itself, so one standard deviation of its noise is added.
 - A small sample of skewed numbers that lacks the rare large ones has a low mean and a low variance
   together. So a group's variance is taken to be at least that within all groups.
+- A group that expects three records at the far end of the range has none of them one time in 20.
+  Their absence alone must not reject, which sets a least variance. Unless ε is large, the noise
+  exceeds that anyway.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,6 +30,8 @@ from fedchi2_flwr.stats.tables import Reals
 # Noise can carry a mean past the end of its range, at ±1. If μ had to stop there, groups whose
 # numbers all lie at one end would fit it too badly.
 _FURTHEST_MEAN = 3
+# Three records' squared deviation, over the 5% point of χ² with one degree of freedom.
+_UNSEEN_RECORDS = 3**2 / 3.84
 _POINTS = 193
 _REFINEMENTS = 4
 
@@ -48,7 +53,8 @@ def statistic(groups: Sequence[NoisyMoments]) -> float:
         to_deviation = np.column_stack([-means, ones, 0 * ones])
         to_squares = np.column_stack([means**2, -2 * means, ones])
         sampling = np.maximum(to_squares @ sums.T, least_sampling) + np.sqrt(noise_in(to_squares))
-        variance = sampling + noise_in(to_deviation)
+        to_far_end = 1 + np.abs(means[:, None])
+        variance = np.maximum(sampling + noise_in(to_deviation), _UNSEEN_RECORDS * to_far_end**2)
         return np.asarray(((to_deviation @ sums.T) ** 2 / variance).sum(axis=1))
 
     return _least(misfit, totals / n)
