@@ -11,6 +11,7 @@ No noisy number is written like an exact one. It has a ~ before it, and an inter
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 from fedchi2_flwr.render.document import TableRow
@@ -22,7 +23,6 @@ Quantity = Literal["n", "percent", "mean", "sd", "missing", "smd"]
 
 TOO_NOISY = "too noisy"
 _MOST_DECIMALS = 18
-_SHEET_QUANTITIES: tuple[Quantity, ...] = ("n", "percent", "mean", "sd", "missing", "smd")
 
 
 @dataclass(frozen=True)
@@ -117,21 +117,38 @@ def printed_rows(row: NoisyRow, groups: Sequence[str], test_columns: int) -> Ite
 
 
 def unrounded_rows(row: NoisyRow, groups: Sequence[str]) -> Iterator[SheetRow]:
-    """Return the spreadsheet's rows of an exact Table 1, followed by the ends of each interval."""
+    """Return the rows that an exact Table 1 has in a spreadsheet."""
+    test = {"test": row.test, "pvalue": row.pvalue, "pvalue_adjusted": row.pvalue_adjusted}
+    for level, group, figures in _cells(row, groups):
+        values = {name: figure.value if figure else None for name, figure in figures.items()}
+        yield {"name": row.name, "level": level, "group": group, **values, **test}
+
+
+def interval_columns(row: NoisyRow, groups: Sequence[str]) -> Iterator[SheetRow]:
+    """Mark each of `unrounded_rows` as noisy, and give the ends of its intervals."""
+    for _, _, figures in _cells(row, groups):
+        ends: SheetRow = {"noisy": True}
+        for name, figure in figures.items():
+            ends[f"{name}_low"] = figure.low if figure else None
+            ends[f"{name}_high"] = figure.high if figure else None
+        yield ends
+
+
+def _cells(
+    row: NoisyRow, groups: Sequence[str]
+) -> Iterator[tuple[str | None, str, dict[str, Figure | None]]]:
+    """Yield each level in each group, with its figures by their columns in a spreadsheet."""
     figures = Figures(row.intervals)
-    for level in row.levels or [None]:
-        for group in groups:
-            values: SheetRow = {"name": row.name, "level": level, "group": group}
-            ends: SheetRow = {"noisy": True}
-            for quantity in _SHEET_QUANTITIES:
-                own_group = None if quantity == "smd" else group
-                own_level = level if quantity in ("n", "percent") else None
-                figure = figures.get(quantity, own_group, own_level)
-                values[quantity] = figure.value if figure else None
-                ends[f"{quantity}_low"] = figure.low if figure else None
-                ends[f"{quantity}_high"] = figure.high if figure else None
-            test = {"test": row.test, "pvalue": row.pvalue, "pvalue_adjusted": row.pvalue_adjusted}
-            yield values | test | ends
+    for level, group in product(row.levels or [None], groups):
+        by_column = {
+            "n": figures.get("n", group, level),
+            "percent": figures.get("percent", group, level),
+            "mean": figures.get("mean", group),
+            "sd": figures.get("sd", group),
+            "missing": figures.get("missing", group),
+            "smd": figures.get("smd"),
+        }
+        yield level, group, by_column
 
 
 def _count_with_percent(figures: Figures, group: str | None, level: str) -> str:

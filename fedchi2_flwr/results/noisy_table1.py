@@ -15,6 +15,7 @@ from fedchi2_flwr.results.noisy_rows import (
     Figure,
     Figures,
     NoisyRow,
+    interval_columns,
     noisy_count,
     printed_rows,
     unrounded_rows,
@@ -87,6 +88,10 @@ class NoisyTable1Result(Table1Result):
     @override
     def sheet_rows(self) -> list[SheetRow]:
         return [cell for row in self.rows for cell in unrounded_rows(row, self.groups)]
+
+    @override
+    def appended_columns(self) -> list[SheetRow]:
+        return [ends for row in self.rows for ends in interval_columns(row, self.groups)]
 
     @property
     @override
