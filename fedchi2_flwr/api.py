@@ -434,6 +434,9 @@ def table1(
     from 1 to 4 are withheld. Such a count can still show, for example as a count of missing values
     or by comparing two tables. `docs/privacy.md` lists the known ways.
 
+    With `epsilon`, every number is noisy instead, and the tests allow for that. One budget covers
+    the table. Each column then needs declared levels, or a `range` that clips or leaves out.
+
     Parameters
     ----------
     sites : iterable, mapping, path or DataFrame

@@ -20,10 +20,10 @@ from fedchi2_flwr.planning.shared_settings import PValues
 from fedchi2_flwr.releases.catalog import NoisyTable1
 from fedchi2_flwr.releases.protections.noisy.noisy_counts import NoisyValues
 from fedchi2_flwr.releases.summands.bounded_table1 import range_of
-from fedchi2_flwr.results.noisy_rows import Figure, Figures, NoisyRow, Quantity
+from fedchi2_flwr.results.noisy_rows import Figures, NoisyFigure, NoisyRow, Quantity
 from fedchi2_flwr.results.noisy_table1 import NoisyTable1Result
 from fedchi2_flwr.stats import fdr, noisy_estimates, noisy_means
-from fedchi2_flwr.stats.noisy_estimates import NoisyMoments, Range
+from fedchi2_flwr.stats.noisy_estimates import NoisyEstimate, NoisyMoments
 from fedchi2_flwr.stats.range_terms import TO_MOMENTS
 from fedchi2_flwr.stats.tables import Reals
 from fedchi2_flwr.study.question import Table
@@ -132,7 +132,9 @@ def _categorical_row(
             swamped.append(group)
         figures += _figures(group, {"missing": noisy_estimates.count(missing, variance)})
         for level, count in zip(variable.labels, counts.tolist(), strict=True):
-            found: dict[Quantity, Range | None] = {"n": noisy_estimates.count(count, variance)}
+            found: dict[Quantity, NoisyEstimate | None] = {
+                "n": noisy_estimates.count(count, variance)
+            }
             if is_clear:
                 share = noisy_estimates.share(count, total, variance, len(counts))
                 found["percent"] = _rescaled(share, 0, 100)
@@ -166,7 +168,7 @@ def _numeric_row(variable: Variable, table: _ByGroup, rng: np.random.Generator) 
     moments_of = {}
     for group, terms, missing, variance in table:
         moments = NoisyMoments.of(terms, variance)
-        found: dict[Quantity, Range | None] = {
+        found: dict[Quantity, NoisyEstimate | None] = {
             "n": noisy_estimates.count(moments.n, moments.covariance[0, 0]),
             "missing": noisy_estimates.count(missing, variance),
         }
@@ -205,7 +207,10 @@ def _numeric_row(variable: Variable, table: _ByGroup, rng: np.random.Generator) 
 
 
 def _row(
-    variable: Variable, groups: Sequence[str], figures: Sequence[Figure], swamped: Sequence[str]
+    variable: Variable,
+    groups: Sequence[str],
+    figures: Sequence[NoisyFigure],
+    swamped: Sequence[str],
 ) -> NoisyRow:
     """Return what a row has whether its column holds categories or numbers."""
     shown = Figures(figures)
@@ -222,7 +227,7 @@ def _row(
 
 def _group_sizes(
     groups: Sequence[str], variables: Sequence[Variable], tables: Sequence[Reals], variance: float
-) -> tuple[Figure, ...]:
+) -> tuple[NoisyFigure, ...]:
     """Each table adds up to the sizes. Average those totals, weighted by their precision."""
     totals = []
     precisions = []
@@ -240,20 +245,20 @@ def _group_sizes(
 
 
 def _figures(
-    group: str | None, found: Mapping[Quantity, Range | None], level: str | None = None
-) -> list[Figure]:
+    group: str | None, found: Mapping[Quantity, NoisyEstimate | None], level: str | None = None
+) -> list[NoisyFigure]:
     return [
-        Figure(quantity, level, group, *estimate)
+        NoisyFigure(quantity, level, group, *estimate)
         for quantity, estimate in found.items()
         if estimate is not None
     ]
 
 
-def _rescaled(estimate: Range | None, origin: float, unit: float) -> Range | None:
+def _rescaled(estimate: NoisyEstimate | None, origin: float, unit: float) -> NoisyEstimate | None:
     if estimate is None:
         return None
     value = None if estimate.value is None else origin + unit * estimate.value
-    return Range(value, origin + unit * estimate.low, origin + unit * estimate.high)
+    return NoisyEstimate(value, origin + unit * estimate.low, origin + unit * estimate.high)
 
 
 def _with_adjusted(rows: Sequence[NoisyRow], rule: str | None) -> tuple[NoisyRow, ...]:

@@ -26,7 +26,7 @@ _MOST_DECIMALS = 18
 
 
 @dataclass(frozen=True)
-class Figure:
+class NoisyFigure:
     """A noisy number, and the interval that holds its exact value about 95 times in 100.
 
     A `group` of None stands for all groups together. An SD that could as well be 0 has no `value`.
@@ -43,12 +43,12 @@ class Figure:
 class Figures:
     """Looks figures up. One that the noise swamps is absent."""
 
-    def __init__(self, figures: Iterable[Figure]) -> None:
+    def __init__(self, figures: Iterable[NoisyFigure]) -> None:
         self._by_key = {(each.quantity, each.group, each.level): each for each in figures}
 
     def get(
         self, quantity: Quantity, group: str | None = None, level: str | None = None
-    ) -> Figure | None:
+    ) -> NoisyFigure | None:
         """Return a figure, if there is one."""
         return self._by_key.get((quantity, group, level))
 
@@ -78,7 +78,7 @@ class NoisyRow(SummaryRow):
         The groups that have too few records with a value to give percentages or a mean.
     """
 
-    intervals: tuple[Figure, ...]
+    intervals: tuple[NoisyFigure, ...]
     swamped: tuple[str, ...]
 
 
@@ -136,7 +136,7 @@ def interval_columns(row: NoisyRow, groups: Sequence[str]) -> Iterator[SheetRow]
 
 def _cells(
     row: NoisyRow, groups: Sequence[str]
-) -> Iterator[tuple[str | None, str, dict[str, Figure | None]]]:
+) -> Iterator[tuple[str | None, str, dict[str, NoisyFigure | None]]]:
     """Yield each level in each group, with its figures by their columns in a spreadsheet."""
     figures = Figures(row.intervals)
     for level, group in product(row.levels or [None], groups):
@@ -160,7 +160,7 @@ def _count_with_percent(figures: Figures, group: str | None, level: str) -> str:
     return f"{noisy_count(count)} ({percent.value:.{decimals}f}% {_interval(percent, decimals)})"
 
 
-def _with_interval(figure: Figure | None, decimals: int) -> str:
+def _with_interval(figure: NoisyFigure | None, decimals: int) -> str:
     if figure is None:
         return TOO_NOISY
     if figure.value is None:
@@ -168,7 +168,7 @@ def _with_interval(figure: Figure | None, decimals: int) -> str:
     return f"~{figure.value:z,.{decimals}f} {_interval(figure, decimals)}"
 
 
-def _interval(figure: Figure, decimals: int) -> str:
+def _interval(figure: NoisyFigure, decimals: int) -> str:
     return f"[{figure.low:z,.{decimals}f}, {figure.high:z,.{decimals}f}]"
 
 

@@ -12,8 +12,8 @@ from fedchi2_flwr.render.spreadsheet import SheetRow
 from fedchi2_flwr.results import methods_text, run_text
 from fedchi2_flwr.results.finding import Finding, Marginal
 from fedchi2_flwr.results.noisy_rows import (
-    Figure,
     Figures,
+    NoisyFigure,
     NoisyRow,
     interval_columns,
     noisy_count,
@@ -44,7 +44,7 @@ class NoisyTable1Result(Table1Result):
 
     rows: tuple[NoisyRow, ...]
     noise: float
-    intervals: tuple[Figure, ...]
+    intervals: tuple[NoisyFigure, ...]
 
     @property
     @override

@@ -113,12 +113,17 @@ def beyond_the_plan(plan: Plan) -> Iterator[str]:
             "Each site blurs its part of the sums over sites. Several different analyses of the "
             "same records can still leave only a few candidates for each site's own table."
         )
-    for name in _recoded_for_means(plan.question):
+    if plan.question.is_private:
         yield (
-            f"The study turns values of {name!r} into numbers of its own choosing, so their mean "
-            "can spell out how many records have each."
+            "The noise does not hide whether the site can read its file. One malformed line stops "
+            "the study. So can a number such as 1,234, unless the site names its decimal mark."
         )
-    if not plan.question.is_private:
+    else:
+        for name in _recoded_for_means(plan.question):
+            yield (
+                f"The study turns values of {name!r} into numbers of its own choosing, so their "
+                "mean can spell out how many records have each."
+            )
         yield from _through_formulas(plan.question)
         yield from _through_ranges(plan.question)
     if any(release.precision for release in releases):

@@ -33,7 +33,7 @@ _SMD_DRAWS = 1000
 _ROUNDING = 4 / UNIT
 
 
-class Range(NamedTuple):
+class NoisyEstimate(NamedTuple):
     """An estimate with its interval. Without a `value`, only the interval is worth giving."""
 
     value: float | None
@@ -46,18 +46,18 @@ def stands_out(count: float, variance: float) -> bool:
     return count >= max(_CLEAR_OF_NOISE * math.sqrt(variance), 0.5)
 
 
-def count(noisy: float, variance: float) -> Range:
+def count(noisy: float, variance: float) -> NoisyEstimate:
     """Estimate a count, in whole numbers.
 
     >>> count(-7.2, 100.0)
-    Range(value=0, low=0, high=20)
+    NoisyEstimate(value=0, low=0, high=20)
     """
     value = max(noisy, 0)
     margin = Z * math.sqrt(variance)
-    return Range(round(value), max(round(value - margin), 0), round(value + margin))
+    return NoisyEstimate(round(value), max(round(value - margin), 0), round(value + margin))
 
 
-def share(part: float, total: float, variance: float, levels: int) -> Range:
+def share(part: float, total: float, variance: float, levels: int) -> NoisyEstimate:
     """Estimate one level's share of a total that `stands_out`. Each count has this `variance`."""
     covariance = variance * np.array([[1, 1], [1, levels]])
     return _within(_ratio(part, total, covariance), 0, 1)
@@ -92,11 +92,11 @@ class NoisyMoments:
         """Whether the count is large enough to divide by."""
         return stands_out(self.n, self.covariance[0, 0])
 
-    def mean(self) -> Range:
+    def mean(self) -> NoisyEstimate:
         """Estimate the mean."""
         return _within(self._per_record([0, 1, 0]), -1, 1)
 
-    def sd(self) -> Range | None:
+    def sd(self) -> NoisyEstimate | None:
         """Estimate the sample SD. If it could as well be 0, only its interval is given."""
         if self.n < 1.5:
             return None
@@ -108,16 +108,16 @@ class NoisyMoments:
         correction = self.n / (self.n - 1)
         sd = math.sqrt(value * correction)
         lowest = min(math.sqrt(low * correction), sd)
-        return Range(sd if lowest > 0 else None, lowest, math.sqrt(high * correction))
+        return NoisyEstimate(sd if lowest > 0 else None, lowest, math.sqrt(high * correction))
 
-    def _per_record(self, weights: list[float]) -> Range:
+    def _per_record(self, weights: list[float]) -> NoisyEstimate:
         """Estimate a weighted sum of the three sums, divided by the count."""
         both = np.array([weights, [1, 0, 0]])
         numerator, denominator = both @ self.sums
         return _ratio(numerator, denominator, both @ self.covariance @ both.T)
 
 
-def smd_of_shares(counts: Reals, variance: float, rng: np.random.Generator) -> Range | None:
+def smd_of_shares(counts: Reals, variance: float, rng: np.random.Generator) -> NoisyEstimate | None:
     """Estimate `means.difference_of_shares` from noisy counts of levels × groups."""
 
     def difference(first: Reals, second: Reals) -> Reals:
@@ -129,7 +129,7 @@ def smd_of_shares(counts: Reals, variance: float, rng: np.random.Generator) -> R
     return _smd(counts, variance, difference, rng)
 
 
-def smd_of_means(terms: Reals, variance: float, rng: np.random.Generator) -> Range | None:
+def smd_of_means(terms: Reals, variance: float, rng: np.random.Generator) -> NoisyEstimate | None:
     """Estimate `means.difference_of_means` from noisy sums of terms × groups."""
 
     def mean_and_variance(group: Reals) -> tuple[Reals, Reals]:
@@ -149,7 +149,7 @@ def _smd(
     variance: float,
     difference: Callable[[Reals, Reals], Reals],
     rng: np.random.Generator,
-) -> Range | None:
+) -> NoisyEstimate | None:
     """Return the mean length of the `difference` of two groups, unless the noise swamps it.
 
     Noise lengthens a difference of 0, so percentiles of noisy lengths would never reach down to it.
@@ -171,7 +171,7 @@ def _smd(
     margin = float(np.sort(errors)[int(0.95 * _SMD_DRAWS)])
     if not (math.isfinite(value) and margin <= _WIDEST_SMD_MARGIN):
         return None
-    return Range(value, max(value - margin, 0), value + margin)
+    return NoisyEstimate(value, max(value - margin, 0), value + margin)
 
 
 def _shares(counts: Reals) -> Reals:
@@ -179,7 +179,7 @@ def _shares(counts: Reals) -> Reals:
     return np.asarray(possible / possible.sum(axis=-1, keepdims=True))
 
 
-def _ratio(a: float, b: float, covariance: Reals) -> Range:
+def _ratio(a: float, b: float, covariance: Reals) -> NoisyEstimate:
     """Return a / b with Fieller's interval [1]: all r for which a - r b could be mere noise.
 
     With r = a / b + d and e = a - (a / b) b, the ends solve (d b)² = Z² Var(e - d b).
@@ -191,12 +191,12 @@ def _ratio(a: float, b: float, covariance: Reals) -> Range:
     leading = b**2 - Z**2 * bb
     centre = ratio - Z**2 * with_b / leading
     margin = Z * math.sqrt(max(leading * of_error + Z**2 * with_b**2, 0)) / leading
-    return Range(float(ratio), float(centre - margin), float(centre + margin))
+    return NoisyEstimate(float(ratio), float(centre - margin), float(centre + margin))
 
 
-def _within(estimate: Range, least: float, most: float) -> Range:
+def _within(estimate: NoisyEstimate, least: float, most: float) -> NoisyEstimate:
     """Move an impossible estimate, with its interval, to the nearest possible value."""
     raw = estimate.value or 0
     value = min(max(raw, least), most)
     shift = value - raw
-    return Range(value, max(estimate.low + shift, least), min(estimate.high + shift, most))
+    return NoisyEstimate(value, max(estimate.low + shift, least), min(estimate.high + shift, most))

@@ -178,7 +178,7 @@ def test_sites_with_few_records_do_not_let_a_nearly_constant_group_pass(of_arm_a
         ({"columns": ["sex"]}, "column of the groups"),
         ({**STUDY, "stratify_by_site": True}, "does not apply"),
         ({**STUDY, "drop_undeclared": True}, "use `other`"),
-        ({**STUDY, "epsilon": 1}, "does not apply"),
+        ({**STUDY, "epsilon": 1}, "levels and ranges must be declared"),
     ],
 )
 def test_bad_settings(settings, message):

@@ -55,3 +55,9 @@ def test_the_screen_says_what_is_opened_and_what_the_noise_does_not_cover():
     assert "mean and SD of 'age' with noise added" in screen
     assert screen.count("ε = 1 and δ = 1e-06") == 1
     assert "Small pooled counts can be revealed" not in screen
+    assert "One malformed line stops the study. So can a number such as 1,234" in screen
+
+
+def test_a_file_that_cannot_be_read_still_stops_the_study(deploy):
+    for line in ("A,50,F,one too many\n", 'A,"1,234",F\n'):
+        assert deploy([FILE + line, FILE, FILE], RULES).outcome(**STUDY) != RESULT
