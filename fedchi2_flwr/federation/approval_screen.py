@@ -330,6 +330,13 @@ def _other_runs(
     policy: Policy, terms: StudyTerms, related: int, absent: Sequence[str]
 ) -> Iterator[str]:
     """Say how the study bears on earlier and later ones. `related` counts those on its columns."""
+    if policy.total_epsilon is not None and judging.counts_as_private(policy, terms.plan):
+        yield (
+            "The study can be repeated without a new approval, until this site's noisy answers "
+            f"have spent ε = {policy.total_epsilon:g} in all. That bounds what they show of one "
+            "record, however they are combined."
+        )
+        return
     if policy.freezes_data:
         yield (
             "The study can be repeated any number of times. From its first answer on, this site "

@@ -54,6 +54,8 @@ def test_the_screen_says_what_is_opened_and_what_the_noise_does_not_cover():
     assert "counts with noise added, those of missing values included" in screen
     assert "mean and SD of 'age' with noise added" in screen
     assert screen.count("ε = 1 and δ = 1e-06") == 1
+    assert "until this site's noisy answers have spent ε = 2 in all" in screen
+    assert "even if it is one record" not in screen
     assert "Small pooled counts can be revealed" not in screen
     assert "One malformed line stops the study. So can a number such as 1,234" in screen
 
