@@ -21,11 +21,11 @@ from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.releases.data_checks import AllowedChecks
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.rounds import Round
-from fedchi2_flwr.site import advice
+from fedchi2_flwr.site import advice, first_use
 from fedchi2_flwr.site.gate import Gate
 from fedchi2_flwr.site.history import History
 from fedchi2_flwr.site.memberships import ExposureError
-from fedchi2_flwr.site.policy import refusal
+from fedchi2_flwr.site.policy import Policy, refusal
 from fedchi2_flwr.study.question import Question
 
 _NOT_APPROVED = {
@@ -158,6 +158,22 @@ class ApprovalGate(Gate):
         # A revoked study must not come back with some harmless setting changed.
         if self._site.approvals.has_revoked_a_part_of(terms):
             return False
+        # The operator compared an approved study with the answers so far, and not with this one.
+        answered = node.past().plans
+        if terms.plan.digest not in answered and any(
+            other.plan.digest not in answered and _is_the_analysts_own(policy, other)
+            for other in self._site.approved_on_a_column_of(terms)
+        ):
+            return False
         # Fewer sites or another min_cell would bind later studies, so they need a person's say.
         has_usual_min_cell = not policy.checks_cells or terms.plan.min_cell in (0, policy.min_cell)
         return has_usual_min_cell and len(terms.sites) == len(self._site.roster().sites)
+
+
+def _is_the_analysts_own(policy: Policy, terms: StudyTerms) -> bool:
+    """Say whether a study under min_cell chooses or cuts its records without a pin."""
+    question = terms.plan.question
+    if not (policy.checks_cells and terms.plan.min_cell):
+        return False
+    subgroup = first_use.unpinned(policy, first_use.selectors(question))
+    return bool(subgroup or advice.unpinned(policy, question.names))

@@ -1,13 +1,28 @@
-"""What a site finds when it holds a study against its other answers, in words for its operator."""
+"""What a site finds when it holds a study against its other answers, in words for its operator.
+
+Only the approval screen uses this. No verdict on a study may rest on it, since it comes from the
+records. It is silent unless it has found something, and stays short for any number of analyses.
+"""
 
 from collections.abc import Iterator
+from itertools import combinations, product
+from typing import NamedTuple
 
+from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.federation.approval_gate import ApprovalGate
 from fedchi2_flwr.federation.roster import site_id
-from fedchi2_flwr.federation.site_folder import Site
+from fedchi2_flwr.federation.site_folder import DEFAULT_MIN_CELL, Site
 from fedchi2_flwr.federation.terms import StudyTerms
-from fedchi2_flwr.site import judging
-from fedchi2_flwr.text import joined
+from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.site import judging, own_groups
+from fedchi2_flwr.site.close_records import Closeness, closeness
+from fedchi2_flwr.site.counted_records import CountedTable, counted_tables, wanted_by_all
+from fedchi2_flwr.site.related_columns import relations
+from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.text import joined, listing
+
+_MOST_LISTED = 3
+_NOT_COMPARED = "The site's records do not fit the study, so it could not compare any answers."
 
 
 def sentences(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterator[str]:
@@ -26,6 +41,7 @@ def sentences(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterator[str
             f"Earlier answers on these columns used {joined(sorted(other_checks))}, and so hid "
             "other counts. Together with this one, they can show a hidden count."
         )
+    yield from _about_records(site, terms, gate)
 
 
 def _about_sites(terms: StudyTerms, gate: ApprovalGate) -> Iterator[str]:
@@ -44,4 +60,152 @@ def _about_sites(terms: StudyTerms, gate: ApprovalGate) -> Iterator[str]:
         yield (
             f"With the answers of other sets of sites, it can show the counts of {isolated} alone, "
             "small ones too."
+        )
+
+
+def _about_records(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterator[str]:
+    plan = terms.plan
+    node = gate.node
+    few = plan.min_cell or DEFAULT_MIN_CELL
+    others, unknown = _other_plans(site, terms, gate)
+    try:
+        records = site.read(wanted_by_all([plan, *(other.plan for other in others)]), node)
+    except InputError:
+        # Another study's column may have left the file, which must not hide all other findings.
+        try:
+            records = site.read(wanted_by_all([plan]), node)
+        except InputError:
+            yield _NOT_COMPARED
+            return
+    try:
+        own = counted_tables(plan, records)
+    except InputError:
+        yield _NOT_COMPARED
+        return
+
+    findings = _Findings(own, few)
+    findings.compare(own, source="")
+    for other in others:
+        try:
+            findings.compare(counted_tables(other.plan, records), other.source)
+        except InputError:
+            unknown += not set(terms.columns).isdisjoint(_columns(other.plan))
+    yield from findings.sentences()
+    if unknown:
+        yield (
+            f"The site cannot tell which records were counted in {unknown} other answer(s) on "
+            "these columns, since its log or its file lacks that. Compare those yourself."
+        )
+    yield from _about_groups(own, int(records.weights.sum()), few)
+
+
+class _OtherPlan(NamedTuple):
+    """A plan that was answered or approved. `source` says which, and when."""
+
+    plan: Plan
+    source: str
+
+
+def _other_plans(site: Site, terms: StudyTerms, gate: ApprovalGate) -> tuple[list[_OtherPlan], int]:
+    """Return the other plans that are known, and how many on these columns are not."""
+    policy = gate.node.policy
+    approvals = site.approvals.entries().values()
+    # Earlier releases logged only a plan's hash, but an approval has the plan.
+    stored = {entry.terms.plan.digest: entry.terms.plan for entry in approvals}
+    others = {}
+    for digest, logged in gate.node.past().plans.items():
+        if plan := stored.get(digest) or logged.plan():
+            others[digest] = _OtherPlan(plan, f"answered on {logged.day}")
+    for entry in approvals:
+        plan = entry.terms.plan
+        if entry.state == "approved" and not judging.counts_as_private(policy, plan):
+            others.setdefault(plan.digest, _OtherPlan(plan, f"approved as {entry.terms.id}"))
+    others.pop(terms.plan.digest, None)
+    allowed = {
+        digest: other
+        for digest, other in others.items()
+        if all(map(policy.allows_column, _columns(other.plan)))
+    }
+    unknown = gate.history(terms.plan).related_plans - allowed.keys() - {terms.plan.digest}
+    return list(allowed.values()), len(unknown)
+
+
+def _columns(plan: Plan) -> list[str]:
+    return [canonical(column.name) for column in plan.question.columns]
+
+
+class _Findings:
+    """The closest difference of each two analyses, and the related columns, in words."""
+
+    def __init__(self, own: list[CountedTable], few: int) -> None:
+        self._own = own
+        self._few = few
+        self._close: dict[tuple[str, str], Closeness] = {}
+        self._related: dict[frozenset[str], str] = {}
+
+    def compare(self, others: list[CountedTable], source: str) -> None:
+        """Hold the study's tables against those of one plan, which can be its own."""
+        own = self._own
+        for first, second in combinations(own, 2) if others is own else product(own, others):
+            if found := closeness(first, second, self._few):
+                titles = _titles(first, second, source)
+                self._close[titles] = min(found, self._close.get(titles, found))
+        min_cell = max(own[0].plan.min_cell, others[0].plan.min_cell)
+        for hiding, _, by in relations(own, others, min_cell):
+            where = f" in a study {source}" if source else ""
+            hidden = repr(hiding.rows.name)
+            if hiding.rows.columns == by.columns:
+                sentence = f"{hidden} is in a second table{where}"
+            elif hiding in own:
+                sentence = f"{hidden} is closely related to {by.name!r}{where}"
+            else:
+                sentence = f"{by.name!r} is closely related to {hidden}{where}"
+            self._related.setdefault(frozenset([hiding.rows.name, by.name]), sentence)
+
+    def sentences(self) -> Iterator[str]:
+        """Yield the few closest differences, and one sentence on all related columns."""
+        closest = sorted(self._close.items(), key=lambda item: item[1])
+        for (first, second), found in closest[:_MOST_LISTED]:
+            where = "In one part of them, only" if found.is_of_a_part else "Only"
+            lie = "lies" if found.records == 1 else "lie"
+            yield (
+                f"The analyst can subtract {first} and {second}. {where} {found.records} of this "
+                f"site's records {lie} between the two, and could be shown."
+            )
+        if more := closest[_MOST_LISTED:]:
+            yield f"{len(more)} more pair(s) of answers differ by under {self._few} records here."
+        if related := list(self._related.values()):
+            listed = related[:_MOST_LISTED]
+            if len(related) > len(listed):
+                listed.append(f"{len(related) - len(listed)} more pair(s) are related")
+            yield f"One table can give away a small count that another hides: {'; '.join(listed)}."
+
+
+def _titles(first: CountedTable, second: CountedTable, source: str) -> tuple[str, str]:
+    if source:
+        return f"this study's {_title(first)}", f"the {_title(second)}, {source}"
+    if first.kind == second.kind == "Table 1":
+        return f"this study's {first.rows.name!r}", f"its {second.rows.name!r}"
+    return f"this study's {_title(first)}", f"its {_title(second, names_subgroup=False)}"
+
+
+def _title(table: CountedTable, names_subgroup: bool = True) -> str:
+    question = table.plan.question
+    names = [question.variables[place].name for place in table.table]
+    if table.kind == "model":
+        title = f"model of {names[0]!r} on {listing(names[1:], _MOST_LISTED)}"
+    elif table.kind == "Table 1":
+        title = f"Table 1 by {names[-1]!r}"
+    else:
+        title = f"analysis of {' by '.join(map(repr, names))}"
+    if question.where and names_subgroup:
+        title += f" (where {joined(map(str, question.where))})"
+    return title
+
+
+def _about_groups(tables: list[CountedTable], all_records: int, few: int) -> Iterator[str]:
+    if signs := list(dict.fromkeys(own_groups.signs(tables, all_records, few))):
+        yield (
+            f"At this site, {joined(signs[:_MOST_LISTED])}. If no other site has such records, the "
+            "answer shows this site's own counts."
         )

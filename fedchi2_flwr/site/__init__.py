@@ -37,7 +37,18 @@ Deciding what to answer
 `policy`           The operator's rules. `advice` puts them into words.
 `judging`          The policy's verdict on a plan, with `formula_rules` and `pins` for formulas.
 `history`          What the site answered before, and what it refuses because of that.
+`memberships`      Which sets of sites may follow one another. `first_use` does the like for
+                   subgroups and definitions, where no operator is asked.
 `node`             The site's own policy, log and lasting secret.
 `participant`      The site's answer to one message of the secure sum, under stock Flower.
+=================  ================================================================================
+
+Comparing answers, by the records
+---------------------------------
+=================  ================================================================================
+`counted_records`  Which records each table of a plan counts. `overlaps` crosses two such tables.
+`close_records`    Where two answers differ by only a few records.
+`related_columns`  Where one table would give away what another hides.
+`own_groups`       Signs that a group is peculiar to this site.
 =================  ================================================================================
 """

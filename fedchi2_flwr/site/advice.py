@@ -133,7 +133,7 @@ def beyond_the_plan(plan: Plan) -> Iterator[str]:
 def left_open(policy: Policy, columns: Sequence[str]) -> Iterator[str]:
     """Say what an analyst can still do. `columns` are those of the file, if the policy has none."""
     if policy.require_approval:
-        yield "Each approval is judged alone. Two studies on one column can be subtracted."
+        yield "Two approved studies can be subtracted. The approval screen warns of close ones."
         return
     if policy.require_privacy:
         if policy.total_epsilon is None and not policy.safeguards.caps_total_noise:
@@ -161,10 +161,7 @@ def unpinned(policy: Policy, columns: Sequence[str]) -> list[str]:
 
 
 def unbound_columns(policy: Policy, plan: Plan) -> list[str]:
-    """Return the plan's columns on which the site's min-cell does not bind.
-
-    An analyst who can recut a column without approval can subtract two runs.
-    """
+    """Return the plan's columns that only their first use binds, for want of a pin or approval."""
     if policy.approved or not policy.checks_cells or not plan.min_cell:
         return []
     return unpinned(policy, [variable.name for variable in plan.question.columns])
@@ -265,8 +262,8 @@ def _left_open_by_columns(policy: Policy, columns_of_file: Sequence[str]) -> Ite
     free = unpinned(policy, columns_of_file if policy.columns is None else policy.columns)
     if not free:
         return
-    sentences = [f"The analyst defines {listing(free)}, and can recut them to single out a person."]
     if policy.checks_cells:
-        sentences.append("So min-cell does not bind on them.")
-    sentences.append("Pin them under `variables`.")
-    yield " ".join(sentences)
+        risk = "and the first study of each fixes that for all later ones"
+    else:
+        risk = "and can recut them to single out a person"
+    yield f"The analyst defines {listing(free)}, {risk}. Pin them under `variables`."

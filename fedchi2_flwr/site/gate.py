@@ -27,7 +27,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from msgspec import structs
+import msgspec
 
 from fedchi2_flwr.errors import Fault, RecordsError, SiteError
 from fedchi2_flwr.notices import worded
@@ -261,7 +261,14 @@ class Gate:
                 history = self.history(plan)
                 history.judge()
                 history.fewest_safe(sites, gap)
-            node.log(EVENT, **structs.asdict(Answer.to(plan, self._me, sites)))
+            node.log(EVENT, **msgspec.to_builtins(self._answer(plan, sites)))
+
+    def _answer(self, plan: Plan, sites: Sequence[int]) -> Answer:
+        answer = Answer.to(plan, self._me, sites)
+        if not (self.node.policy.safeguards.remembers_all_sums and plan.question.variables):
+            return answer
+        logged = self.node.past().plans.get(answer.plan)
+        return answer if logged and logged.encoded else answer.in_full(plan)
 
     def _remembers(self, plan: Plan) -> bool:
         """Whether earlier answers can count against this plan."""

@@ -4,17 +4,18 @@ Each answer may be safe alone, while two of them give away by subtraction what n
 site logs an `Answer` for each sum, and `History` compares a new plan with those. An answer holds
 only what the analyst knows already, so a refusal that rests on it tells nothing about the records.
 
-There are four rules, each with an example at its method:
+There are five rules, each with an example at its method:
 
 - Two sums cover the same sites, or differ by enough of them (`memberships`).
 - A column is always checked for small counts in the same way (`other_checks`).
 - A column whose rows can be withheld is in one table only (`_judge_rows`).
+- Without an approval, a column keeps its first subgroup and definition (`first_use`).
 - A hidden table is sketched or fitted in only a few ways (`_judge_equations`).
 
 All of them see through a derived variable to its real columns, so a new name is no fresh start.
 
-No rule here looks at which records were counted. Two runs between which a file changed, and two
-approved studies of nearly the same subgroup, can still be subtracted; see `small_counts`.
+No rule here looks at which records were counted. The approval screen does, for the operator alone,
+and for that the first answer to a plan holds the plan.
 """
 
 import hashlib
@@ -27,8 +28,10 @@ from typing import Annotated, Any, Final, Literal, NamedTuple, get_args
 import msgspec
 
 from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.releases.catalog import SuppressedTable1
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.release import Release
+from fedchi2_flwr.site import first_use
 from fedchi2_flwr.site.data_log import DataLog
 from fedchi2_flwr.site.memberships import Memberships, SumOfSites
 from fedchi2_flwr.site.policy import Policy, refusal
@@ -93,6 +96,14 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     sources: dict[str, tuple[str, ...]] = {}
     # The variables that had a mean, and no rows. None in an entry that does not say.
     numeric: tuple[str, ...] | None = None
+    # The rest is only in the first answer to a plan, and earlier releases wrote none of it.
+    # The plan as JSON text, which is decoded only when it is needed.
+    encoded_plan: str | None = None
+    # What `first_use` needs, under min_cell.
+    subgroup: tuple[first_use.Selector, ...] | None = None
+    definitions: dict[str, tuple[str, ...]] = {}
+    # Each table of categories under min_cell, with whether it is part of a Table 1.
+    in_table1: tuple[tuple[str, bool], ...] = ()
 
     @classmethod
     def to(cls, plan: Plan, node: int, sites: Iterable[int]) -> "Answer":
@@ -116,6 +127,31 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
                 canonical(variable.name) for variable in question.variables if variable.numeric
             ),
         )
+
+    def in_full(self, plan: Plan) -> "Answer":
+        """Add what it takes to tell later which records the answer counted."""
+        question = plan.question
+        return msgspec.structs.replace(
+            self,
+            encoded_plan=msgspec.json.encode(plan).decode(),
+            subgroup=first_use.selectors(question) if plan.min_cell else None,
+            definitions=first_use.definitions(question) if plan.min_cell else {},
+            in_table1=tuple(_ways_of_hiding(plan)),
+        )
+
+
+class LoggedPlan(NamedTuple):
+    """A plan that was answered: on which day first, and its JSON text if the log has that."""
+
+    day: str
+    encoded: str | None
+
+    def plan(self) -> Plan | None:
+        """Return the plan, unless the log lacks it or it cannot be read back."""
+        try:
+            return msgspec.json.decode(self.encoded or "", type=Plan)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            return None
 
 
 class _Use(NamedTuple):
@@ -178,6 +214,8 @@ class _Known:
         self.every_cell: set[tuple[str, bool]] = set()
         self.checked: set[tuple[_Side, ...]] = set()
         self.equations: dict[str, set[str]] = {}
+        self.in_table1: set[tuple[str, bool]] = set()
+        self.subgroups: set[tuple[first_use.Selector, ...]] = set()
 
 
 class Past:
@@ -195,6 +233,10 @@ class Past:
         Whether no budget has been charged for such lines yet, since the policy had no cap.
     sums
         Each set of sites, with the place in the log at which it last answered a new plan.
+    plans
+        Each plan that it has answered, by its digest, in the order of the first answers.
+    definitions
+        For each use of a column under min_cell, how it was counted.
     first_sums
         For each site, the place of the first sum that it was in.
     acceptances, serials
@@ -210,6 +252,8 @@ class Past:
         self.has_gap = False
         self.has_uncharged_gap = False
         self.sums: dict[SumOfSites, int] = {}
+        self.plans: dict[str, LoggedPlan] = {}
+        self.definitions: dict[str, set[str]] = {}
         self.first_sums: dict[int, int] = {}
         self.acceptances: dict[int, Accepted] = {}
         self.serials: set[str | None] = set()
@@ -225,7 +269,7 @@ class Past:
             raise ValueError("the event is unknown")
         self._place += 1
         if event == EVENT:
-            self._add_answer(msgspec.convert(entry, Answer))
+            self._add_answer(msgspec.convert(entry, Answer), day=str(entry.get("time"))[:10])
         elif event == "accepted":
             accepted = msgspec.convert(entry | {"place": self._place}, Accepted)
             self.acceptances[accepted.site] = accepted
@@ -243,7 +287,11 @@ class Past:
         if isinstance(nonce := entry.get("nonce"), str):
             self.nonces.add(nonce)
 
-    def _add_answer(self, answer: Answer) -> None:
+    def _add_answer(self, answer: Answer, day: str) -> None:
+        logged = self.plans.get(answer.plan, LoggedPlan(day, None))
+        self.plans[answer.plan] = logged._replace(encoded=logged.encoded or answer.encoded_plan)
+        for use, definitions in answer.definitions.items():
+            self.definitions.setdefault(use, set()).update(definitions)
         sums = self._new_sums(answer)
         checked = {_sides(answer, table) for table in answer.checked}
         self.sums |= sums
@@ -254,6 +302,9 @@ class Past:
             known.min_cells.add(answer.min_cell)
             known.every_cell.update(answer.every_cell.items())
             known.checked |= checked
+            known.in_table1.update(answer.in_table1)
+            if answer.subgroup is not None:
+                known.subgroups.add(answer.subgroup)
             for table, equations in answer.equations.items():
                 known.equations.setdefault(table, set()).update(equations)
 
@@ -301,6 +352,8 @@ class History:
             self._judge_checks()
             if not policy.subgroups:
                 self._judge_rows()
+            if not (policy.approved or self._is_repeat):
+                self._judge_first_use()
         elif policy.counts_equations and not policy.shows_table:
             self._judge_equations()
 
@@ -381,6 +434,25 @@ class History:
         if not self._accepted_checks.issuperset(self._other_checks_of_large_tables()):
             raise refusal(f"{rule}{advice}")
 
+    def _judge_first_use(self) -> None:
+        """Refuse another subgroup or definition than before, where the policy has pinned none."""
+        policy = self._policy
+        question = self._plan.question
+        reason = "since two answers could differ by one record"
+        subgroup = first_use.unpinned(policy, first_use.selectors(question))
+        for earlier in set().union(*(known.subgroups for known in self._related)):
+            if first_use.unpinned(policy, earlier) != subgroup:
+                raise refusal(
+                    f"keeps to the subgroup of an earlier study on these columns, {reason}. Its "
+                    "operator can pin the levels or edges of the columns under `where`, in both "
+                    "studies, or in a federation approve the study"
+                )
+        for variable in first_use.redefined(policy, question, self._past.definitions):
+            raise refusal(
+                f"keeps to an earlier study's definition of the columns of {variable.name!r}, "
+                f"{reason}. Its operator can pin the new one, or in a federation approve the study"
+            )
+
     def _judge_rows(self) -> None:
         """Refuse a second table of a column that gives the rows of one.
 
@@ -398,6 +470,7 @@ class History:
         # An operator who approves a study has been told of the earlier ones.
         if self._policy.approved:
             return
+        self._judge_ways_of_hiding()
         checked = set().union(*(known.checked for known in self._related))
         earlier = {self._as_remembered(self._axes(sides)) for sides in checked}
         others = earlier - set(map(self._as_remembered, asked))
@@ -411,6 +484,17 @@ class History:
                 "out, or have the site's operator approve the study or set `subgroups = true`"
             )
             raise _rows_refusal(min(at_risk), advice)
+
+    def _judge_ways_of_hiding(self) -> None:
+        """Refuse a table in one study's Table 1 and another's test, whose totals undo the first."""
+        if self._is_repeat:
+            return
+        for table, in_table1 in _ways_of_hiding(self._plan):
+            if any((table, not in_table1) in known.in_table1 for known in self._related):
+                raise refusal(
+                    f"answers {table} in a Table 1 or in a test, but not in both, since they hide "
+                    "different counts. In a federation, its operator can approve the study"
+                )
 
     def _clash_within_study(self, use: _Use) -> str:
         """Name two of the study's tables that share a column, and say how to have both."""
@@ -550,6 +634,17 @@ def _checks_of_large_tables(plan: Plan) -> list[tuple[str, bool]]:
             if every_cell is not None:
                 checks.append((_table_name(plan.question, table), every_cell))
     return checks
+
+
+def _ways_of_hiding(plan: Plan) -> list[tuple[str, bool]]:
+    """Return each two-way table of categories that can hide counts, and if a Table 1 has it."""
+    question = plan.question
+    return [
+        (_table_name(question, table), isinstance(release, SuppressedTable1))
+        for release in plan.releases
+        for table in filter(release.withholds_rows, release.tables)
+        if len(table) > 1 and not question.variables[table[0]].numeric
+    ]
 
 
 def _withholding_tables(plan: Plan) -> list[Table]:

@@ -343,12 +343,12 @@ def test_check_says_what_is_guaranteed_and_offers_format_2(deploy, cli):
 
 
 @only_on(Stock, because="in a federation, a study of columns that are not pinned needs approval")
-def test_a_site_says_so_if_its_min_cell_does_not_bind(deploy, cli):
+def test_a_site_says_which_columns_the_analyst_defines(deploy, cli):
     sites = deploy(FILES[:3], SMALL_CELLS)
     sites.run(variables=LEVELS, min_cell=5)
     assert [entry["columns"] for entry in sites.log(0, "unbound")] == [["x", "y"]]
     shown = cli("check", sites.data_path(0), "--policy", sites.policy_path(0)).stdout
-    assert "min-cell does not bind" in " ".join(shown.split())
+    assert "the first study of each fixes that" in " ".join(shown.split())
 
 
 def test_noise_needs_a_total_budget_so_that_it_cannot_be_averaged_away(deploy):

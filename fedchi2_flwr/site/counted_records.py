@@ -1,0 +1,168 @@
+"""Which of a site's records each table of a plan counts, and in which categories.
+
+Two answers can be subtracted where they count nearly the same records, however their studies are
+worded. So `close_records` and `related_columns` compare these sets, and never the definitions.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from fedchi2_flwr.reading.records import Records, Wanted
+from fedchi2_flwr.releases.catalog import OpenTable1, SealedModel, SuppressedTable1
+from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.releases.release import Kind
+from fedchi2_flwr.site.typed_frame import TypedFrame
+from fedchi2_flwr.site.typed_values import MISSING, Truths
+from fedchi2_flwr.stats.tables import Counts, Reals
+from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.question import Question, Table
+from fedchi2_flwr.study.variables import Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """One variable of a table: its real `columns`, and each row's level or MISSING.
+
+    A numeric variable has one level, and each row's number among its `numbers`.
+    """
+
+    name: str
+    columns: frozenset[str]
+    levels: Counts = field(repr=False)
+    numbers: Reals | None = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class CountedTable:
+    """A table or a model, on this site's records.
+
+    Attributes
+    ----------
+    plan, table
+        Where it is asked for. A model's `table` has all its variables.
+    kind
+        "model", "Table 1", or "table" for any other.
+    opens_cells, hides_counts
+        Whether the counts of its cells are opened, and whether some of them can be hidden.
+    subgroup
+        How many records each row stands for in the study's subgroup.
+    """
+
+    plan: Plan = field(repr=False)
+    table: Table
+    kind: str
+    opens_cells: bool
+    hides_counts: bool
+    sides: tuple[Side, ...]
+    subgroup: Counts = field(repr=False)
+
+    @property
+    def weights(self) -> Counts:
+        """How many records each row stands for here, which is 0 for a row that is left out."""
+        return self.subgroup * self.is_counted
+
+    @cached_property
+    def is_counted(self) -> Truths:
+        """Whether each row is in the subgroup, and has all the variables."""
+        is_counted = self.subgroup > 0
+        for side in self.sides:
+            is_counted &= side.levels != MISSING
+        return is_counted
+
+    @cached_property
+    def size(self) -> int:
+        """The number of records that it counts."""
+        return int(self.weights.sum())
+
+    @cached_property
+    def columns(self) -> frozenset[str]:
+        """The real columns of its sides."""
+        return frozenset().union(*(side.columns for side in self.sides))
+
+    @cached_property
+    def conditions(self) -> dict[str, frozenset[str]]:
+        """The real columns of each condition of its subgroup, by the condition's text."""
+        question = self.plan.question
+        return {str(each): _columns(question, each.variable) for each in question.conditions}
+
+    @property
+    def rows(self) -> Side:
+        """The side whose levels are the table's rows."""
+        return self.sides[-2] if len(self.sides) > 1 else self.sides[0]
+
+    @property
+    def is_row_of_table1(self) -> bool:
+        """Whether it describes one column of a Table 1, and not its groups alone."""
+        return self.kind == "Table 1" and len(self.table) > 1
+
+    def levels(self, side: Side) -> Counts:
+        """Return each row's level, or MISSING if the table leaves the row out."""
+        return np.where(self.is_counted, side.levels, MISSING)
+
+    def cells(self) -> Counts:
+        """Return a number for each row's cell, or MISSING if the table leaves the row out."""
+        cells = np.zeros(len(self.subgroup), np.int64)
+        for side in self.sides:
+            cells = cells * (side.levels.max(initial=0) + 1) + side.levels
+        return np.where(self.is_counted, cells, MISSING)
+
+
+def wanted_by_all(plans: Iterable[Plan]) -> Wanted:
+    """Return the columns of several plans. They must be read at once, for their rows to match."""
+    names: dict[str, str] = {}
+    for plan in plans:
+        for column in plan.question.columns:
+            names.setdefault(canonical(column.name), column.name)
+    return Wanted(tuple(names.values()), unbounded=tuple(names.values()))
+
+
+def counted_tables(plan: Plan, records: Records) -> list[CountedTable]:
+    """Return the plan's tables and models, or raise RecordsError if the records do not fit it."""
+    frame = TypedFrame(records, plan.question)
+    # Whatever terms a text has, its record is counted.
+    sides = {
+        place: _side(frame, variable)
+        for place, variable in enumerate(plan.question.variables)
+        if not variable.vocabulary
+    }
+    return [
+        CountedTable(
+            plan=plan,
+            table=table,
+            kind=kind,
+            opens_cells=opens_cells,
+            hides_counts=hides_counts,
+            sides=tuple(sides[place] for place in table if place in sides),
+            subgroup=frame.weights,
+        )
+        for table, kind, opens_cells, hides_counts in dict.fromkeys(_tables(plan))
+    ]
+
+
+def _tables(plan: Plan) -> Iterator[tuple[Table, str, bool, bool]]:
+    for release in plan.releases:
+        if isinstance(release, SealedModel):
+            yield release.model.places, "model", False, False
+            continue
+        opens_cells = any(option.kind is Kind.TABLE for option in release.options)
+        is_table1 = isinstance(release, OpenTable1 | SuppressedTable1)
+        for table in release.tables:
+            kind = "Table 1" if is_table1 else "table"
+            yield table, kind, opens_cells, release.withholds_rows(table)
+
+
+def _side(frame: TypedFrame, variable: Variable) -> Side:
+    if variable.size:
+        levels = frame.levels(variable)
+    else:
+        labels = frame.labels(variable)
+        levels = np.where(labels.is_present, labels.codes, MISSING)
+    numbers = frame.measured(variable).exact if variable.numeric else None
+    return Side(variable.name, _columns(frame.question, variable), levels, numbers)
+
+
+def _columns(question: Question, variable: Variable) -> frozenset[str]:
+    return frozenset(canonical(source.name) for source in question.sources(variable))

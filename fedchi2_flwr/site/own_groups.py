@@ -1,0 +1,34 @@
+"""Signs that a group or a subgroup is peculiar to this site, so that its counts are the site's own.
+
+A site cannot see whether others have a category. But a column that follows the site, such as a
+region or a ward, looks alike from inside: the site has only a few of its categories.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fedchi2_flwr.site.counted_records import CountedTable
+from fedchi2_flwr.text import listing
+
+_MOST_LEVELS_NAMED = 3
+
+
+def signs(tables: Sequence[CountedTable], all_records: int, few: int) -> Iterator[str]:
+    """Yield phrases about one plan's tables. They go on from "At this site"."""
+    question = tables[0].plan.question
+    keeps_everyone = tables[0].subgroup.sum() == all_records >= few
+    if keeps_everyone and any(each.relation in ("==", "in") for each in question.conditions):
+        yield "every record is in the subgroup"
+    for table in tables:
+        if table.size < few or len(table.sides) < len(table.table):
+            continue
+        for place, side in zip(table.table, table.sides, strict=True):
+            variable = question.variables[place]
+            # A yes-or-no column with no case at one site is ordinary, unless it makes the groups.
+            makes_groups = table.kind != "model" and place == table.table[-1]
+            most_held = variable.size // 2 if makes_groups else variable.size // 3
+            held = np.unique(side.levels[table.subgroup > 0])
+            labels = [variable.labels[level] for level in held if 0 <= level < variable.size]
+            if not variable.holds_numbers and 0 < len(labels) <= most_held:
+                yield f"{variable.name!r} is only ever {listing(labels, _MOST_LEVELS_NAMED)}"
