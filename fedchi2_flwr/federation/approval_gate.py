@@ -91,6 +91,13 @@ class ApprovalGate(Gate):
         approval = self._site.approvals.entry(self._terms)
         return bool(approval and approval.covers_sparseness)
 
+    @property
+    @override
+    def operator_saw_relations(self) -> bool:
+        """An approval from before the screen named related columns does not count."""
+        approval = self._site.approvals.entry(self._terms)
+        return bool(self.node.policy.approved and approval and approval.covers_related_columns)
+
     @override
     def history(self, plan: Plan) -> History:
         """Return the site's earlier answers, with what has been accepted about them."""

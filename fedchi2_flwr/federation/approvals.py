@@ -43,9 +43,10 @@ _SHORTEST_ID = 6
 MOST_WAITING = 100
 _MOST_WAITING_LETTERS = 16 * 2**20
 # The first edition's lines have no number. The second names the check of scale, and the score
-# of sparse strata.
+# of sparse strata. The third names related columns.
 _FIRST_SCREEN = 1
 _SECOND_SCREEN = 2
+_THIRD_SCREEN = 3
 
 
 class _Line(msgspec.Struct):
@@ -92,6 +93,11 @@ class Approval:
     def covers_sparseness(self) -> bool:
         """Whether the operator was told that a test by site scores how sparse its strata are."""
         return self.screen >= _SECOND_SCREEN
+
+    @property
+    def covers_related_columns(self) -> bool:
+        """Whether the operator was told of any two columns of which one undoes the other."""
+        return self.screen >= _THIRD_SCREEN
 
     @property
     def terms(self) -> StudyTerms:
@@ -221,7 +227,7 @@ class Approvals:
             "approved",
             terms,
             until=until.isoformat(),
-            screen=_SECOND_SCREEN,
+            screen=_THIRD_SCREEN,
             other_checks=sorted(other_checks),
         )
         return until

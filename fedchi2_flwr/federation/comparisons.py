@@ -5,18 +5,19 @@ records. It is silent unless it has found something, and stays short for any num
 """
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations, product
 from typing import NamedTuple
 
-from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.federation.approval_gate import ApprovalGate
 from fedchi2_flwr.federation.roster import site_id
 from fedchi2_flwr.federation.site_folder import DEFAULT_MIN_CELL, Site
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.site import judging, own_groups
-from fedchi2_flwr.site.close_records import Closeness, closeness
-from fedchi2_flwr.site.counted_records import CountedTable, counted_tables, wanted_by_all
+from fedchi2_flwr.site.close_records import Closeness, closeness, closeness_over_time
+from fedchi2_flwr.site.counted_records import CountedTable, tables_of_each
+from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.related_columns import relations
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.text import joined, listing
@@ -67,36 +68,52 @@ def _about_records(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterato
     plan = terms.plan
     node = gate.node
     few = plan.min_cell or DEFAULT_MIN_CELL
-    others, unknown = _other_plans(site, terms, gate)
-    try:
-        records = site.read(wanted_by_all([plan, *(other.plan for other in others)]), node)
-    except InputError:
-        # Another study's column may have left the file, which must not hide all other findings.
-        try:
-            records = site.read(wanted_by_all([plan]), node)
-        except InputError:
-            yield _NOT_COMPARED
-            return
-    try:
-        own = counted_tables(plan, records)
-    except InputError:
+    others = _other_plans(site, terms, gate)
+    plans = [plan, *(other.plan for other in others.values())]
+    # Each plan's tables are made and dropped in turn, since a site can have answered thousands.
+    tables_of_plans = tables_of_each(plans, lambda wanted: site.read(wanted, node))
+    own = next(tables_of_plans)
+    if own is None:
         yield _NOT_COMPARED
         return
 
     findings = _Findings(own, few)
     findings.compare(own, source="")
-    for other in others:
-        try:
-            findings.compare(counted_tables(other.plan, records), other.source)
-        except InputError:
-            unknown += not set(terms.columns).isdisjoint(_columns(other.plan))
+    related = gate.history(plan).related_plans
+    unknown = related - others.keys() - {plan.digest}
+    for (digest, other), tables in zip(others.items(), tables_of_plans, strict=True):
+        if tables:
+            findings.compare(tables, other.source)
+        elif not set(terms.columns).isdisjoint(_columns(other.plan)):
+            unknown.add(digest)
+    for answered in plans:
+        if answered.digest in related and not _compare_earlier_releases(node, answered, findings):
+            unknown.add(answered.digest)
+
     yield from findings.sentences()
     if unknown:
         yield (
-            f"The site cannot tell which records were counted in {unknown} other answer(s) on "
-            "these columns, since its log or its file lacks that. Compare those yourself."
+            f"The site cannot tell which records were counted in {len(unknown)} other answer(s) on "
+            "these columns, since its log or its data lack that. Compare those yourself."
         )
-    yield from _about_groups(own, int(records.weights.sum()), few)
+    yield from _about_groups(own, few)
+
+
+def _compare_earlier_releases(node: Node, plan: Plan, findings: "_Findings") -> bool:
+    """Compare with a plan's answers from earlier data, and say whether all could be read."""
+    releases = node.data_releases
+    if releases is None:
+        return True
+    are_all_read = True
+    for name in releases.behind(plan.digest):
+        if name == releases.current():
+            continue
+        (tables,) = tables_of_each([plan], partial(releases.read, name))
+        if tables:
+            findings.compare_over_time(tables, f"answered from data release {name}")
+        else:
+            are_all_read = False
+    return are_all_read
 
 
 class _OtherPlan(NamedTuple):
@@ -106,8 +123,8 @@ class _OtherPlan(NamedTuple):
     source: str
 
 
-def _other_plans(site: Site, terms: StudyTerms, gate: ApprovalGate) -> tuple[list[_OtherPlan], int]:
-    """Return the other plans that are known, and how many on these columns are not."""
+def _other_plans(site: Site, terms: StudyTerms, gate: ApprovalGate) -> dict[str, _OtherPlan]:
+    """Return, by their digests, the other plans that are known and whose columns may be read."""
     policy = gate.node.policy
     approvals = site.approvals.entries().values()
     # Earlier releases logged only a plan's hash, but an approval has the plan.
@@ -121,13 +138,11 @@ def _other_plans(site: Site, terms: StudyTerms, gate: ApprovalGate) -> tuple[lis
         if entry.state == "approved" and not judging.counts_as_private(policy, plan):
             others.setdefault(plan.digest, _OtherPlan(plan, f"approved as {entry.terms.id}"))
     others.pop(terms.plan.digest, None)
-    allowed = {
+    return {
         digest: other
         for digest, other in others.items()
         if all(map(policy.allows_column, _columns(other.plan)))
     }
-    unknown = gate.history(terms.plan).related_plans - allowed.keys() - {terms.plan.digest}
-    return list(allowed.values()), len(unknown)
 
 
 def _columns(plan: Plan) -> list[str]:
@@ -147,9 +162,7 @@ class _Findings:
         """Hold the study's tables against those of one plan, which can be its own."""
         own = self._own
         for first, second in combinations(own, 2) if others is own else product(own, others):
-            if found := closeness(first, second, self._few):
-                titles = _titles(first, second, source)
-                self._close[titles] = min(found, self._close.get(titles, found))
+            self._note(closeness(first, second, self._few), first, second, source)
         min_cell = max(own[0].plan.min_cell, others[0].plan.min_cell)
         for hiding, _, by in relations(own, others, min_cell):
             where = f" in a study {source}" if source else ""
@@ -161,6 +174,18 @@ class _Findings:
             else:
                 sentence = f"{by.name!r} is closely related to {hidden}{where}"
             self._related.setdefault(frozenset([hiding.rows.name, by.name]), sentence)
+
+    def compare_over_time(self, others: list[CountedTable], source: str) -> None:
+        """Hold the study's tables against those of a plan on an earlier data release."""
+        for first, second in product(self._own, others):
+            self._note(closeness_over_time(first, second, self._few), first, second, source)
+
+    def _note(
+        self, found: Closeness | None, first: CountedTable, second: CountedTable, source: str
+    ) -> None:
+        if found:
+            titles = _titles(first, second, source)
+            self._close[titles] = min(found, self._close.get(titles, found))
 
     def sentences(self) -> Iterator[str]:
         """Yield the few closest differences, and one sentence on all related columns."""
@@ -203,8 +228,8 @@ def _title(table: CountedTable, names_subgroup: bool = True) -> str:
     return title
 
 
-def _about_groups(tables: list[CountedTable], all_records: int, few: int) -> Iterator[str]:
-    if signs := list(dict.fromkeys(own_groups.signs(tables, all_records, few))):
+def _about_groups(tables: list[CountedTable], few: int) -> Iterator[str]:
+    if signs := list(dict.fromkeys(own_groups.signs(tables, few))):
         yield (
             f"At this site, {joined(signs[:_MOST_LISTED])}. If no other site has such records, the "
             "answer shows this site's own counts."

@@ -54,7 +54,7 @@ from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.data_issues import DataReport
 from fedchi2_flwr.study.labels import in_natural_order
-from fedchi2_flwr.study.question import Question, SiteCounts, Source
+from fedchi2_flwr.study.question import Question, SiteCounts, Source, Table
 
 if TYPE_CHECKING:
     from fedchi2_flwr.secagg.calculator.calculation import Calculation
@@ -254,12 +254,13 @@ class Round:
         secret: bytes | None = None,
         noticed: Callable[[DataReport], None] = lambda _: None,
         tells_sparseness: bool = True,
+        vetoes: Callable[[Source], frozenset[Table]] = lambda _: frozenset(),
     ) -> Vectors:
         """Count a site's records, and return its whole upload before it is masked.
 
         `secret` is the site's own, from which it derives its blur. `noticed` is told what the site
         saw in its records, whether or not the study asks for checks on the data.
-        `tells_sparseness` is that of `SiteCounts`.
+        `tells_sparseness` is that of `SiteCounts`, and `vetoes` gives its `withheld_tables`.
         """
         report = None
         if self.is_past_preludes or self.is_first_count:
@@ -272,6 +273,7 @@ class Round:
             noticed(report)
         tables = (table for release in self.releases for table in release.tables)
         site = SiteCounts(source, self.question, tables, secret, tells_sparseness)
+        site.withheld_tables = vetoes(source)
         parts = [stretch.protection.contribute(stretch.scope, site) for stretch in self._stretches]
         if self.calculation:
             parts.append(Vectors(np.zeros(0, np.uint64), self.calculation.upload(site)))

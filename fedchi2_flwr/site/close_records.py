@@ -22,8 +22,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedchi2_flwr.site import record_changes
 from fedchi2_flwr.site.counted_records import CountedTable, Side
-from fedchi2_flwr.site.overlaps import Crossing
+from fedchi2_flwr.site.overlaps import CrossedLevels
 from fedchi2_flwr.site.typed_values import MISSING
 from fedchi2_flwr.stats.tables import Counts
 
@@ -51,6 +52,20 @@ def closeness(first: CountedTable, second: CountedTable, few: int) -> Closeness 
         if 0 < between < few:
             return Closeness(is_of_a_part=False, records=between)
     return _least(_between_parts(first, second, few), few)
+
+
+def closeness_over_time(now: CountedTable, then: CountedTable, few: int) -> Closeness | None:
+    """Do the same for tables on two data releases, whose rows can be matched only by their values.
+
+    A refresh changes many records, but a subgroup of them can differ in one.
+    """
+    columns = now.columns & then.columns
+    if not (columns and _are_comparable(now, then)) or abs(now.size - then.size) >= few:
+        return None
+    old = then.records.where(then.is_counted)
+    new = now.records.where(now.is_counted)
+    between = record_changes.changes(old, new, sorted(columns)).size
+    return Closeness(is_of_a_part=False, records=between) if 0 < between < few else None
 
 
 def _are_comparable(first: CountedTable, second: CountedTable) -> bool:
@@ -93,7 +108,7 @@ def _between_parts(first: CountedTable, second: CountedTable, few: int) -> Itera
                 yield from _between_levels(table.levels(side), as_one_level, weights, few)
 
     if first.opens_cells and second.opens_cells and first.columns == second.columns:
-        cells = Crossing(first.cells(), second.cells(), weights)
+        cells = CrossedLevels(first.cells(), second.cells(), weights)
         yield from np.unique(cells.between_single_levels()).tolist()
 
 
@@ -109,7 +124,7 @@ def _between_sides(
 
 
 def _between_levels(first: Counts, second: Counts, weights: Counts, few: int) -> Iterator[int]:
-    crossing = Crossing(first, second, weights)
+    crossing = CrossedLevels(first, second, weights)
     yield from np.unique(crossing.between_single_levels()).tolist()
     yield from (overlap.between for overlap in crossing.unions(few))
 

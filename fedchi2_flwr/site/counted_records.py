@@ -4,12 +4,13 @@ Two answers can be subtracted where they count nearly the same records, however 
 worded. So `close_records` and `related_columns` compare these sets, and never the definitions.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.reading.records import Records, Wanted
 from fedchi2_flwr.releases.catalog import OpenTable1, SealedModel, SuppressedTable1
 from fedchi2_flwr.releases.plan import Plan
@@ -47,8 +48,8 @@ class CountedTable:
         "model", "Table 1", or "table" for any other.
     opens_cells, hides_counts
         Whether the counts of its cells are opened, and whether some of them can be hidden.
-    subgroup
-        How many records each row stands for in the study's subgroup.
+    records, subgroup
+        What was read, and how many records each row stands for in the study's subgroup.
     """
 
     plan: Plan = field(repr=False)
@@ -57,6 +58,7 @@ class CountedTable:
     opens_cells: bool
     hides_counts: bool
     sides: tuple[Side, ...]
+    records: Records = field(repr=False)
     subgroup: Counts = field(repr=False)
 
     @property
@@ -100,7 +102,13 @@ class CountedTable:
 
     def levels(self, side: Side) -> Counts:
         """Return each row's level, or MISSING if the table leaves the row out."""
-        return np.where(self.is_counted, side.levels, MISSING)
+        if side not in self._levels:
+            self._levels[side] = np.where(self.is_counted, side.levels, MISSING)
+        return self._levels[side]
+
+    @cached_property
+    def _levels(self) -> dict[Side, Counts]:
+        return {}
 
     def cells(self) -> Counts:
         """Return a number for each row's cell, or MISSING if the table leaves the row out."""
@@ -111,12 +119,28 @@ class CountedTable:
 
 
 def wanted_by_all(plans: Iterable[Plan]) -> Wanted:
-    """Return the columns of several plans. They must be read at once, for their rows to match."""
+    """Return the columns of several plans, as unbounded ones, so that no rows are merged."""
     names: dict[str, str] = {}
     for plan in plans:
         for column in plan.question.columns:
             names.setdefault(canonical(column.name), column.name)
     return Wanted(tuple(names.values()), unbounded=tuple(names.values()))
+
+
+def tables_of_each(
+    plans: Sequence[Plan], load: Callable[[Wanted], Records]
+) -> Iterator[list[CountedTable] | None]:
+    """Yield each plan's tables on the same rows, or None if the records do not fit that plan."""
+    try:
+        all_records = load(wanted_by_all(plans))
+    except InputError:
+        # One plan's column may be absent, which must not keep the others from being compared.
+        all_records = None
+    for plan in plans:
+        try:
+            yield counted_tables(plan, all_records or load(wanted_by_all([plan])))
+        except InputError:
+            yield None
 
 
 def counted_tables(plan: Plan, records: Records) -> list[CountedTable]:
@@ -136,6 +160,7 @@ def counted_tables(plan: Plan, records: Records) -> list[CountedTable]:
             opens_cells=opens_cells,
             hides_counts=hides_counts,
             sides=tuple(sides[place] for place in table if place in sides),
+            records=records,
             subgroup=frame.weights,
         )
         for table, kind, opens_cells, hides_counts in dict.fromkeys(_tables(plan))

@@ -116,6 +116,10 @@ class RecordSource:
             values = {place: own[is_complete] for place, own in values.items()}
         return CompleteRecords(values, weights, left_out)
 
+    def load(self, wanted: Wanted) -> Records:
+        """Return the records themselves, for the site's own comparisons."""
+        return self._load(wanted)
+
     def _records(self, question: Question) -> Records:
         # This comes first, or a site that did not refuse would be known to have faulty records.
         if self._holds_classes:

@@ -25,6 +25,7 @@ that a study with `allow_refusals` can go on without a site whose file is unfit.
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -32,7 +33,7 @@ import msgspec
 from fedchi2_flwr.errors import Fault, RecordsError, SiteError
 from fedchi2_flwr.notices import worded
 from fedchi2_flwr.releases import data_checks
-from fedchi2_flwr.releases.catalog import SealedSketch
+from fedchi2_flwr.releases.catalog import SealedSketch, SuppressedTable1
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.protections.noisy.budget import Budget
 from fedchi2_flwr.releases.release import Kind, Release
@@ -45,7 +46,8 @@ from fedchi2_flwr.site.data_log import RENEWED
 from fedchi2_flwr.site.history import EVENT, Answer, History, spending
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.study.data_issues import DataReport
-from fedchi2_flwr.study.question import Question, Source
+from fedchi2_flwr.study.question import Question, Source, Table
+from fedchi2_flwr.text import listing
 from fedchi2_flwr.wire.messages import Conditions
 
 if TYPE_CHECKING:
@@ -87,10 +89,13 @@ class Permit:
     _is_virtual: bool
     _tells_sparseness: bool = True
     data: "RoundData | None" = None
+    _vetoes: Callable[[Source], frozenset[Table]] = field(default=lambda _: frozenset(), repr=False)
 
     def count(self, source: Source) -> Vectors:
         """Return the round's values from an app's own table. If the app fails, it drops out."""
-        return self.round.contribute(source, self._secret, self._noticed, self._tells_sparseness)
+        return self.round.contribute(
+            source, self._secret, self._noticed, self._tells_sparseness, self._vetoes
+        )
 
     def count_records(self, source: Source) -> Vectors:
         """Return the round's values from the site's records.
@@ -157,6 +162,11 @@ class Gate:
     def tells_sparseness(self) -> bool:
         """Whether the site says how sparse its strata are, for an unsealed Breslow–Day test."""
         return True
+
+    @property
+    def operator_saw_relations(self) -> bool:
+        """Whether an approval screen has had the chance to warn of related columns."""
+        return False
 
     def allowed_checks(self, question: Question) -> data_checks.AllowedChecks:
         """Say which checks on the data the site answers in this study."""
@@ -339,8 +349,37 @@ class Gate:
         # A model's lots do too, so that a repeat does not measure how near it came to a refusal.
         secret = node.secret() if blurs or current.calculation else None
         return Permit(
-            current, node.own_columns, secret, noticed, node.virtual, self.tells_sparseness, data
+            current,
+            node.own_columns,
+            secret,
+            noticed,
+            node.virtual,
+            self.tells_sparseness,
+            data,
+            partial(self._vetoes, current, tell),
         )
+
+    def _vetoes(
+        self, current: Round, tell: Callable[[str], None], source: Source
+    ) -> frozenset[Table]:
+        """Return the rows of a Table 1 to withhold, if no operator was told of related ones."""
+        has_table1 = any(isinstance(release, SuppressedTable1) for release in current.releases)
+        if not (has_table1 and self.node.policy.checks_cells) or self.operator_saw_relations:
+            return frozenset()
+        # Only a step that counts needs the code for records.
+        from fedchi2_flwr.site import counting, vetoes
+
+        if not isinstance(source, counting.RecordSource):
+            return frozenset()
+        plan = current.plan_ahead
+        earlier = vetoes.earlier_plans(self.node.past(), self.history(plan).related_plans, plan)
+        tables = vetoes.vetoed_tables(plan, earlier, source.load)
+        if tables:
+            names = listing(plan.question.variables[table[0]].name for table in sorted(tables))
+            detail = f"The site withholds {names}: related columns could show a small count."
+            self.node.log("noticed", code="related-columns", detail=detail)
+            tell(detail)
+        return tables
 
     def _masked_fault(
         self, current: Round, fault: RecordsError, tell: Callable[[str], None]

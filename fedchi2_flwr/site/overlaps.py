@@ -30,14 +30,18 @@ class Overlap(NamedTuple):
     outside: int
 
 
-class Crossing:
+class CrossedLevels:
     """Two variables' levels, crossed. It holds only the pairs of levels that have records."""
 
     def __init__(self, first: Counts, second: Counts, weights: Counts) -> None:
         width = int(second.max(initial=0)) + 2
-        pairs = (first - MISSING) * width + (second - MISSING)
-        if pairs.max(initial=0) <= len(pairs):
-            held = np.arange(pairs.max(initial=0) + 1)
+        pairs = first * width
+        pairs += second
+        pairs -= MISSING * (width + 1)
+        highest = pairs.max(initial=0)
+        # Sorting is slow, and is needed only where there are more pairs of levels than rows.
+        if highest <= len(pairs):
+            held = np.arange(highest + 1)
             places = pairs
         else:
             held, places = np.unique(pairs, return_inverse=True)

@@ -14,10 +14,10 @@ from fedchi2_flwr.text import listing
 _MOST_LEVELS_NAMED = 3
 
 
-def signs(tables: Sequence[CountedTable], all_records: int, few: int) -> Iterator[str]:
+def signs(tables: Sequence[CountedTable], few: int) -> Iterator[str]:
     """Yield phrases about one plan's tables. They go on from "At this site"."""
     question = tables[0].plan.question
-    keeps_everyone = tables[0].subgroup.sum() == all_records >= few
+    keeps_everyone = tables[0].subgroup.sum() == tables[0].records.weights.sum() >= few
     if keeps_everyone and any(each.relation in ("==", "in") for each in question.conditions):
         yield "every record is in the subgroup"
     for table in tables:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedchi2_flwr.site.counted_records import CountedTable, Side
-from fedchi2_flwr.site.overlaps import Crossing, Overlap
+from fedchi2_flwr.site.overlaps import CrossedLevels, Overlap
 from fedchi2_flwr.site.typed_values import MISSING
 
 # How seldom two unrelated columns may agree so well. A Table 1 has hundreds of pairs.
@@ -36,23 +36,33 @@ class Relation(NamedTuple):
 
 
 def relations(
-    own: Sequence[CountedTable], others: Sequence[CountedTable], min_cell: int
+    own: Sequence[CountedTable],
+    others: Sequence[CountedTable],
+    min_cell: int,
+    compares_all: bool = False,
 ) -> Iterator[Relation]:
-    """Yield the relations between `own` tables and `others`, which can be the same list."""
+    """Yield the relations between `own` tables and `others`, which can be the same list.
+
+    With `compares_all`, no work is saved on a table without a small count. That is for a site whose
+    time the analyst can measure.
+    """
     directions = [(own, others)] if own is others else [(own, others), (others, own)]
     for hiding_tables, undoing_tables in directions:
-        for hiding in hiding_tables:
-            if _has_a_count_to_hide(hiding, min_cell):
-                for undoing in undoing_tables:
-                    yield from _relations_of(hiding, undoing, min_cell)
+        for hiding in filter(_can_hide_a_row, hiding_tables):
+            matters = _has_a_small_count(hiding, min_cell)
+            for undoing in undoing_tables if matters or compares_all else ():
+                found = list(_relations_of(hiding, undoing, min_cell))
+                if matters:
+                    yield from found
 
 
-def _has_a_count_to_hide(table: CountedTable, min_cell: int) -> bool:
-    if not table.hides_counts or table.rows.numbers is not None:
-        return False
-    if table.kind == "Table 1" and not table.is_row_of_table1:
-        # A small group is not hidden among the others, but withholds everything.
-        return False
+def _can_hide_a_row(table: CountedTable) -> bool:
+    # A small group of a Table 1 is not hidden among the others, but withholds everything.
+    is_of_groups = table.kind == "Table 1" and not table.is_row_of_table1
+    return table.hides_counts and table.rows.numbers is None and not is_of_groups
+
+
+def _has_a_small_count(table: CountedTable, min_cell: int) -> bool:
     _, cells = np.unique(table.cells(), return_inverse=True)
     counts = np.bincount(cells, table.weights)
     if table.is_row_of_table1:
@@ -73,7 +83,7 @@ def _relations_of(hiding: CountedTable, undoing: CountedTable, min_cell: int) ->
         # The totals of its own groups are open anyway.
         if side.numbers is not None or side.columns in groups:
             continue
-        crossing = Crossing(hiding.levels(rows), undoing.levels(side), weights)
+        crossing = CrossedLevels(hiding.levels(rows), undoing.levels(side), weights)
         if _is_the_same_table(hiding, undoing) and crossing.is_one_to_one:
             continue
         shares_a_column = not rows.columns.isdisjoint(side.columns)

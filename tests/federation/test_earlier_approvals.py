@@ -31,7 +31,7 @@ def test_the_score_of_sparse_strata_waits_for_an_approval_that_names_it(deploy, 
     for site in others:
         site.approvals.approve(terms, days=1)
     with monkeypatch.context() as patched:
-        patched.setattr(approvals, "_SECOND_SCREEN", approvals._FIRST_SCREEN)
+        patched.setattr(approvals, "_THIRD_SCREEN", approvals._FIRST_SCREEN)
         first.approvals.approve(terms, days=1)
 
     reference = StratifiedTable(list(tables.astype(float)))

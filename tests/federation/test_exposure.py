@@ -101,6 +101,7 @@ def test_a_fifth_site_joins_and_the_study_runs_on_five(operators):
     assert "must accept that" in operators.refusal()
 
 
+@pytest.mark.slow
 def test_several_sites_join_at_once(operators):
     operators.add("Zug")
     operators.add("Uri")
@@ -108,6 +109,7 @@ def test_several_sites_join_at_once(operators):
     assert {name for name, screen in screens.items() if TOLD in screen} == {"Zug", "Uri"}
 
 
+@pytest.mark.slow
 def test_a_newcomer_that_needs_no_approvals_is_still_asked_once(operators):
     operators.add("Zug")
     policy = 'format = 2\nmin-cell = 5\nmethods = ["table"]\ncolumns = ["x", "y"]\n'
@@ -130,6 +132,7 @@ def test_a_coordinator_cannot_spare_the_newcomer_the_warning(operators):
     assert REFUSED in operators.refusal()
 
 
+@pytest.mark.slow
 def test_nor_can_an_analyst(operators, monkeypatch):
     operators.add("Zug")
     honest = Analyst.terms
@@ -146,6 +149,7 @@ def test_a_site_leaves_and_the_study_runs_on_three(operators):
     assert "can show the own counts of Davos." in operators.run()["Basel"]
 
 
+@pytest.mark.slow
 def test_a_removed_site_that_did_not_accept_needs_every_operator_in_its_place(operators, cli):
     assert "decides for itself" in cli("site", "accept", "Chur", "--for", "Davos", "--yes").stderr
     assert "Davos has not accepted" in operators.remove("Davos")
@@ -156,6 +160,7 @@ def test_a_removed_site_that_did_not_accept_needs_every_operator_in_its_place(op
     operators.run()
 
 
+@pytest.mark.slow
 def test_a_forged_acceptance_counts_for_nothing(operators, cli):
     hub = operators.sites.analyst()
     forged = exposure.signed_acceptance("Davos", hub.keys)
@@ -166,6 +171,7 @@ def test_a_forged_acceptance_counts_for_nothing(operators, cli):
     assert REFUSED in operators.refusal()
 
 
+@pytest.mark.slow
 def test_an_acceptance_covers_no_later_sum_even_if_it_is_brought_again(operators):
     operators.accept("Davos")
     operators.sites.join()
@@ -182,12 +188,14 @@ def test_an_acceptance_covers_no_later_sum_even_if_it_is_brought_again(operators
     operators.run()
 
 
+@pytest.mark.slow
 def test_a_founder_that_is_called_a_newcomer_is_not_excused(operators):
     operators.tamper(newcomers=("Davos",))
     operators.write_study(f"participants = {list(NAMES[:3])}\n")
     assert REFUSED in operators.refusal()
 
 
+@pytest.mark.slow
 def test_the_sites_that_stayed_hear_that_a_join_and_a_leave_expose_them(operators):
     operators.add("Zug")
     assert " alone" not in operators.run()["Basel"].partition("What this site found")[2][:200]

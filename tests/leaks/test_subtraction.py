@@ -1,6 +1,7 @@
 """Two answers that can be subtracted: the operator is told, or else the site does not give both."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from fedchi2_flwr.study.toml_files import read_versioned
 from tests.support import ROOT
 from tests.support.patients import as_files, patients
 from tests.support.protocols import RESULT, Federated, Stock, only_on
+from tests.support.releases import operate
 
 RULES = 'min-cell = 5\nmethods = ["exact", "table"]\n'
 LEVELS = {"died": ["no", "yes"], "sex": ["f", "m"], "arm": ["A", "B"]}
@@ -84,7 +86,12 @@ CLOSE = {
 }
 
 
-@pytest.mark.parametrize("case", CLOSE)
+QUICK = "subgroups", "edges of which several make one"
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=() if case in QUICK else pytest.mark.slow) for case in CLOSE]
+)
 def test_close_subgroups(deploy, case):
     first, second, between = CLOSE[case]
     sites = deploy(FILES, RULES + "subgroups = true")
@@ -121,6 +128,7 @@ def test_a_models_complete_records_against_a_table_1s(deploy):
     assert f"Only {FIRST.hb.isna().sum()} of this site's records lie" in said
 
 
+@pytest.mark.slow
 @with_an_operator
 def test_subgroups_that_are_far_apart_and_a_table_1s_own_missing_values_raise_nothing(deploy):
     sites = deploy(FILES, RULES)
@@ -130,6 +138,7 @@ def test_subgroups_that_are_far_apart_and_a_table_1s_own_missing_values_raise_no
     assert found(sites, **TEST, where="age >= 50") == found(sites, **TEST) == ""
 
 
+@pytest.mark.slow
 @with_an_operator
 def test_one_cell_can_lie_between_subgroups_that_are_far_apart(deploy):
     is_dropped = (COHORT.age >= 50) & (COHORT.sex == "f") & (COHORT.died == "yes")
@@ -139,6 +148,7 @@ def test_one_cell_can_lie_between_subgroups_that_are_far_apart(deploy):
     assert "In one part of them, only 2 of" in found(sites, **TEST, where="age < 50")
 
 
+@pytest.mark.slow
 @with_an_operator
 def test_many_close_answers_take_four_sentences(deploy):
     sites = deploy(FILES, RULES)
@@ -151,6 +161,7 @@ def test_many_close_answers_take_four_sentences(deploy):
     assert (len(listed), last) == (3, "6 more pair(s) of answers differ by under 5 records here.")
 
 
+@pytest.mark.slow
 @with_an_operator
 def test_an_old_log_is_filled_in_from_the_approvals_or_else_said_to_lack_the_records(deploy):
     first, second, _ = CLOSE["subgroups"]
@@ -170,6 +181,35 @@ def test_an_old_log_is_filled_in_from_the_approvals_or_else_said_to_lack_the_rec
     assert "Only 1 of" in found(sites, **second)
 
 
+@pytest.mark.slow
+@with_an_operator
+def test_a_subgroup_that_a_refresh_changes_by_one_record(deploy, cli):
+    study = TEST | {"where": "age >= 80"}
+    sites = deploy(FILES, RULES)
+    sites.run(**study)
+    assert found(sites, **study) == ""
+    added = pd.concat([FIRST[FIRST.age < 80].head(40), FIRST[FIRST.age >= 80].head(1)])
+    sites.data_path(0).write_text(*as_files(pd.concat([FIRST, added])))
+    assert operate(cli, sites, "refresh", "--yes")[0] == 0
+    assert "answered from data release" in found(sites, **study)
+    assert "Only 1 of this site's records" in found(sites, **study)
+
+
+@pytest.mark.slow
+def test_a_table_is_not_given_both_in_a_table_1_and_as_a_test(deploy):
+    """The test's totals would give the missing count that the Table 1 hides."""
+    sites = deploy(FILES, RULES)
+    variables = LEVELS | {"hb": {"edges": [15]}}
+    sites.run(**TABLE_1 | {"columns": ["hb"], "variables": variables})
+    test = TEST | {"x": "hb", "variables": variables}
+    if sites.has_approvals:
+        assert f"Only {FIRST.hb.isna().sum()} of" in found(sites, **test)
+        assert "'hb' is in a second table" in found(sites, **test)
+    else:
+        assert "in a Table 1 or in a test" in sites.outcome(**test)
+
+
+@pytest.mark.slow
 def test_what_the_analyst_hears_does_not_depend_on_how_close_the_answers_are(deploy):
     first, second, _ = CLOSE["subgroups"]
     outcomes = set()
@@ -180,6 +220,7 @@ def test_what_the_analyst_hears_does_not_depend_on_how_close_the_answers_are(dep
     assert len(outcomes) == 1
 
 
+@pytest.mark.slow
 @without_an_operator
 def test_pinning_allows_a_second_subgroup_or_definition(deploy):
     sites = deploy(FILES, RULES + "subgroups = true\n")
@@ -197,6 +238,7 @@ def test_pinning_allows_a_second_subgroup_or_definition(deploy):
     assert sites.outcome(**bands(50)) == RESULT
 
 
+@pytest.mark.slow
 @without_an_operator
 def test_mending_a_definition_that_stopped_the_run_is_no_second_one(deploy):
     sites = deploy(FILES, RULES)
@@ -206,6 +248,7 @@ def test_mending_a_definition_that_stopped_the_run_is_no_second_one(deploy):
     assert sites.run(**defining(study, sex3=mended)).n == len(COHORT)
 
 
+@pytest.mark.slow
 @with_an_operator
 def test_a_study_on_the_policy_alone_waits_while_an_approved_one_has_not_run(deploy):
     pins = "[variables]\nsex = ['f', 'm']\ndied = ['no', 'yes']"
@@ -252,6 +295,7 @@ def test_related_columns(deploy):
     assert "'metastatic'" in sites.log(0, "noticed")[-1]["detail"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [("stage", "metastatic"), ("metastatic", "stage")])
 def test_related_columns_in_two_studies(deploy, order):
     sites = deploy(as_files(staged(STAGES)), RULES)
@@ -267,6 +311,18 @@ def test_related_columns_in_two_studies(deploy, order):
     assert sites.run(**first).rows[0].counts == before.counts
 
 
+@pytest.mark.slow
+@with_an_operator
+def test_an_approval_whose_screen_could_not_name_related_columns_does_not_open_them(deploy):
+    sites = deploy(as_files(staged(STAGES)), RULES + "require-approval = true")
+    assert any(sites.run(**STAGED).rows[1].counts)
+    approvals = sites.log_path(0).with_name("approvals.jsonl")
+    approvals.write_text(re.sub(r'"screen": \d', '"screen": 2', approvals.read_text()))
+    sites.approving = False
+    assert not any(sites.run(**STAGED).rows[1].counts)
+
+
+@pytest.mark.slow
 def test_related_columns_do_not_matter_where_nothing_is_hidden(deploy):
     frame = staged(STAGES | {"I": (60, 30), "II": (55, 30), "IV": (30, 31)})
     sites = deploy(as_files(frame), RULES)
