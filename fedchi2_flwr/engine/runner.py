@@ -152,7 +152,7 @@ class Runner:
         # All records, less a table's, are those left out only if both cover the same sites.
         if self._checks is None or self._checks.clients != finishers:
             return results
-        return records_left_out.added_to(results, self._checks, self.plan.min_cell)
+        return records_left_out.added_to(results, self._checks, self.plan)
 
     def _open(self, request: Request) -> Generator[Round, Total, tuple[Round, Total]]:
         """Wait for the total of one round. Keep the checks on the data, if it carries them."""

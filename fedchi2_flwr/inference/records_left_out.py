@@ -7,22 +7,36 @@ table is still known to have left out 42 to 45.
 
 from collections.abc import Sequence
 
+from fedchi2_flwr.releases.catalog import SealedModel
 from fedchi2_flwr.releases.data_checks import CheckResults
+from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.results.finding import RecordBounds
-from fedchi2_flwr.results.kinds import AnalysisResult
+from fedchi2_flwr.results.kinds import AnalysisResult, RegressionResult
 
 
 def added_to(
-    results: Sequence[AnalysisResult], checks: CheckResults, min_cell: int
+    results: Sequence[AnalysisResult], checks: CheckResults, plan: Plan
 ) -> list[AnalysisResult]:
     """Return a study's results with the number of records left out, or its bounds, if known."""
     if checks.records is not None:
         return [result.with_excluded(checks.records) for result in results]
-    if not checks.few_left_out:
+    # In a study with models, each of those makes the comparison, for itself.
+    is_bounded = [checks.few_left_out or _withholds_left_out(result) for result in results]
+    if not any(is_bounded):
         return list(results)
     counted = [n for result in results for n in result.records_counted]
-    bounds = bounds_on_records(counted, min_cell)
-    return [result.with_excluded_bounds(bounds) for result in results]
+    if not all(isinstance(release, SealedModel) for release in plan.programs):
+        # Another program's n can be rounded, or cover only some of its complete records.
+        counted.append(None)
+    bounds = bounds_on_records(counted, plan.min_cell)
+    return [
+        result.with_excluded_bounds(bounds) if has_bounds else result
+        for result, has_bounds in zip(results, is_bounded, strict=True)
+    ]
+
+
+def _withholds_left_out(result: AnalysisResult) -> bool:
+    return isinstance(result, RegressionResult) and result.excluded_is_small
 
 
 def bounds_on_records(counted: Sequence[int | None], min_cell: int) -> RecordBounds:

@@ -69,6 +69,7 @@ def with_estimates(
         n=fit.n,
         events=fit.events,
         excluded=fit.left_out,
+        # Beside other analyses, `records_left_out` works out whether it is this model's.
         excluded_is_small=model.counts_left_out and fit.left_out is None,
         sites_with_records=fit.sites,
         robust=fit.is_robust,

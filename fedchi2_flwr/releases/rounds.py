@@ -45,7 +45,7 @@ from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import Suppress
 from fedchi2_flwr.releases.protections.suppressed.total_suppression import opened_totals
 from fedchi2_flwr.releases.release import Opened, Release
 from fedchi2_flwr.releases.scope import Scope
-from fedchi2_flwr.releases.sealed_total import SealedTotal
+from fedchi2_flwr.releases.sealed_total import SealedTotal, record_sets
 from fedchi2_flwr.releases.summands.discovery import FoundLabels
 from fedchi2_flwr.secagg.graph import Quorum
 from fedchi2_flwr.secagg.squaring import Form
@@ -424,6 +424,7 @@ class Round:
         if request.announced:
             _require(self.quorum.fewest <= request.clients <= self.quorum.started)
         announced = iter(request.announced)
+        beside_programs = record_sets(self.plan_ahead) if self.plan_ahead.programs else ()
         return [
             Scope(
                 self.question,
@@ -433,6 +434,7 @@ class Round:
                 announced=np.frombuffer(next(announced) if release.prelude else b"", _ANNOUNCED),
                 growth=request.growth,
                 length=request.length,
+                record_sets=beside_programs,
             )
             for release in releases
         ]

@@ -47,6 +47,8 @@ class Scope:
     growth: int = 0
     # For a sum in a series, how many values it has.
     length: int = 0
+    # In a plan with programs: `sealed_total.record_sets`, of all its releases.
+    record_sets: tuple[Table, ...] = ()
 
     @cached_property
     def blocks(self) -> list[Block]:

@@ -15,6 +15,9 @@ from 2     The column totals of each compared table. A histogram has just its to
 
 Every table is compared, in the order of the releases, except the rows of a Table 1 and the tests
 that repeat one. A Table 1 guards what its rows leave out, so only its groups' sizes are compared.
+
+A plan with a model has no such total. The model's records, with those that it left out, add up to
+it, so the model makes the same comparison with all the `record_sets` of its study.
 """
 
 from collections.abc import Sequence
@@ -23,7 +26,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fedchi2_flwr.releases import repeated_rows
-from fedchi2_flwr.releases.catalog import SuppressedTable1
+from fedchi2_flwr.releases.catalog import SealedModel, SuppressedTable1
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.protections.suppressed.total_suppression import TotalSuppression
 from fedchi2_flwr.releases.release import Release
@@ -88,6 +91,21 @@ class SealedTotal:
         low_words = sealed[0, -self.size :]
         low_words[_DECLINES] = 1
         low_words[_RECORDS] = 0
+
+
+def record_sets(plan: Plan) -> tuple[Table, ...]:
+    """Return, for each n that a plan under `min_cell` opens, the variables that it needs."""
+    if not plan.min_cell:
+        return ()
+    sets = [release.model.places for release in plan.releases if isinstance(release, SealedModel)]
+    others = [release for release in plan.releases if not isinstance(release, SealedModel)]
+    variables = plan.question.variables
+    for table, _ in _compared_tables(others):
+        # A document counts even if its text is empty.
+        needed = tuple(place for place in table if not variables[place].vocabulary)
+        # A stratified test has two: that of its crude table, and that of its strata.
+        sets += [needed, needed[-2:]]
+    return tuple(dict.fromkeys(tuple(sorted(places)) for places in sets))
 
 
 def _compared_tables(releases: Sequence[Release]) -> list[_Compared]:

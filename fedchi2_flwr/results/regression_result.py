@@ -14,7 +14,7 @@ from fedchi2_flwr.render.spreadsheet import SheetRow
 from fedchi2_flwr.results import coefficients, phrases, run_text
 from fedchi2_flwr.results.base import ResultPart
 from fedchi2_flwr.results.coefficients import Coefficient, ColumnTest, ModelMeasure
-from fedchi2_flwr.results.finding import Finding
+from fedchi2_flwr.results.finding import Finding, RecordBounds, bounds_left_out
 from fedchi2_flwr.text import joined, listing
 
 _FAMILY_NAMES = {"logistic": "logistic", "poisson": "Poisson", "linear": "linear"}
@@ -51,7 +51,7 @@ class RegressionResult(ResultPart):
     n, events, sites_with_records
         The records used, the sum of their outcomes, and if stratified the sites that have any.
     excluded_is_small
-        Whether `excluded` is withheld, because it is from 1 to `min_cell` - 1.
+        Whether `excluded` is withheld, and known to be from 1 to `min_cell` - 1.
     robust, residual_dof, residual_sd, steps
         Whether the errors are the sandwich's, the records less all coefficients and intercepts, a
         linear model's residual SD, and how many of Newton's steps were opened.
@@ -130,6 +130,7 @@ class RegressionResult(ResultPart):
             n=self.n or 0,
             reliable=self.reliable,
             excluded=self.excluded,
+            excluded_bounds=self.excluded_bounds,
         )
         findings = []
         for name, own, test in self._terms():
@@ -148,6 +149,18 @@ class RegressionResult(ResultPart):
     def with_excluded(self, records: int) -> Self:
         # A model counts those itself, within its subgroup and under min_cell.
         return self
+
+    @property
+    @override
+    def records_counted(self) -> tuple[int | None]:
+        return (self.n,)
+
+    @override
+    def with_excluded_bounds(self, records: RecordBounds) -> Self:
+        bounds = bounds_left_out(records, self.n)
+        least, most = bounds or (0, None)
+        is_small = least > 0 and most is not None and most < (self.min_cell or 0)
+        return replace(self, excluded_bounds=bounds, excluded_is_small=is_small)
 
     @override
     def to_markdown(self) -> str:
@@ -256,9 +269,9 @@ class RegressionResult(ResultPart):
             yield Fact("event", f"{self.y} = {self.event!r}, against {others}", is_prose=True)
         if self.n is None:
             return
-        records = phrases.records(self.n, self.excluded)
+        records = phrases.records(self.n, self.excluded, self.excluded_bounds)
         if self.excluded_is_small:
-            records += f" (<{self.min_cell} left out)"
+            records = f"{self.n:,} (<{self.min_cell} left out)"
         yield Fact("records", records)
         if self.events is not None:
             yield Fact("events", f"{self.events:,}")

@@ -111,6 +111,17 @@ def test_many_records_left_out_are_told_beside_a_few(deploy, monkeypatch, method
     assert [test.excluded for test in exact.tests] == [0, 40]
 
 
+def test_a_model_does_not_give_the_records_that_a_table1_leaves_out(deploy):
+    """The model's 200 records, with its 40 left out, would show that 2 have no group."""
+    sites = deploy(files(patients(sex=[""] * 2, stage=[""] * 40)), RULES)
+    table1 = {"analysis": "table1", "y": "sex", "columns": ["hiv"]}
+    model = {"analysis": "regression", "y": "dx", "columns": ["stage"]}
+    described, fitted = sites.run(analyses=[table1, model], variables=LEVELS, min_cell=5).results
+    assert (described.n, described.excluded) == (238, None)
+    assert (fitted.n, fitted.excluded, fitted.excluded_is_small) == (200, None, False)
+    assert "200 (39 to 42 left out)" in str(fitted)
+
+
 def test_a_site_that_withholds_its_number_of_records_withholds_the_total(deploy, monkeypatch):
     totals = totals_seen(monkeypatch)
     rules = [RULES, RULES, RULES.replace("count-excluded = true", "count-excluded = false")]

@@ -4,8 +4,10 @@ import itertools
 from collections import defaultdict
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from fedchi2_flwr import run_study
 from fedchi2_flwr.inference.records_left_out import bounds_on_records
 from fedchi2_flwr.releases.protections.suppressed.round_suppression import RoundSuppression
 from fedchi2_flwr.releases.protections.suppressed.total_suppression import (
@@ -45,3 +47,25 @@ def test_no_small_difference_is_pinned(tables, count):
 def test_the_bounds_are_those_of_the_totals_that_are_withheld(tables):
     withheld = [total for total in range(20, 30) if opened([total], tables)[0].is_a_few_above]
     assert bounds_on_records(tables, K) == (min(withheld), max(withheld))
+
+
+@pytest.mark.parametrize("method", ["exact", "table"])
+@pytest.mark.parametrize("with_rare", [False, True])
+def test_the_bounds_hold_the_truth_in_every_kind_of_table(method, with_rare):
+    rng = np.random.default_rng(0)
+    site = pd.DataFrame({name: rng.choice(["a", "b"], 150) for name in ("y", "x", "z")})
+    site = site.assign(constant="a", rare=["a"] + ["b"] * 149)
+    site.loc[:0, "constant"] = None
+    site.loc[:9, ["x", "z"]] = None
+    analyses = [
+        {"analysis": "screen", "y": "y", "columns": ["constant", "x"]},
+        {"analysis": "fit", "x": "z"},
+    ]
+    truths = [3, 30, 30]
+    if with_rare:
+        analyses.append({"x": "y", "y": "rare"})
+    result = run_study([site] * 3, analyses=analyses, method=method, min_cell=5)
+    for finding, truth in zip(result.findings, truths, strict=False):
+        least, most = finding.excluded_bounds or (0, None)
+        assert finding.excluded is None
+        assert truth - 4 <= least <= truth <= (most or truth)

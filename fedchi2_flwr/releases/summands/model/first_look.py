@@ -32,7 +32,7 @@ from fedchi2_flwr.releases.summands.model.estimates import (
 from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, Stage, Sum
 from fedchi2_flwr.stats.tables import Reals
-from fedchi2_flwr.study.question import SiteCounts
+from fedchi2_flwr.study.question import SiteCounts, Table
 
 Truths = NDArray[np.bool_]
 
@@ -86,12 +86,19 @@ class FirstLook:
         return self.n - len(self.columns) - (self.sites or 0)
 
 
-def first_look(design: Design, min_cell: int, most_sites: int) -> Program[FirstLook]:
-    """Check the model's counts and find its columns, or raise ObstructedError."""
+def first_look(
+    design: Design, min_cell: int, most_sites: int, record_sets: Sequence[Table]
+) -> Program[FirstLook]:
+    """Check the model's counts and find its columns, or raise ObstructedError.
+
+    The number left out gives that of all records. So under `min_cell` it stays sealed if this
+    model, or any other of the study's `record_sets`, leaves out a small number.
+    """
     model = design.model
     tables = CountedTables(design, min_cell) if min_cell else None
-    parts = _parts(design, min_cell) | (tables.parts() if tables else {})
-    totals = Sum(parts, partial(_site_terms, design, tables))
+    others = [places for places in record_sets if set(places) != set(model.places)]
+    parts = _parts(design, min_cell, len(others)) | (tables.parts() if tables else {})
+    totals = Sum(parts, partial(_site_terms, design, tables, others))
     yield totals
 
     stage = Stage()
@@ -244,7 +251,7 @@ def _references(design: Design, is_empty: dict[DesignColumn, bool]) -> dict[int,
     return references
 
 
-def _parts(design: Design, min_cell: int) -> dict[str, Part]:
+def _parts(design: Design, min_cell: int, other_sets: int) -> dict[str, Part]:
     # The last row stands for all records in `has class`, and for the outcome in the moments.
     rows = len(design.candidates) + 1
     most_records = limits.MAX_RECORDS_PER_CLIENT
@@ -252,7 +259,7 @@ def _parts(design: Design, min_cell: int) -> dict[str, Part]:
     return {
         "records": Part((), most_records),
         "left out": Part((), most_records),
-        "left out, capped": Part((), max(min_cell, 1)),
+        "left out, capped": Part((1 + other_sets,), max(min_cell, 1)),
         "has records": Part((), 1),
         "has counts": Part((), 1),
         "events": Part((), most_sum),
@@ -264,7 +271,7 @@ def _parts(design: Design, min_cell: int) -> dict[str, Part]:
 
 
 def _site_terms(
-    design: Design, tables: CountedTables | None, site: SiteCounts
+    design: Design, tables: CountedTables | None, others: Sequence[Table], site: SiteCounts
 ) -> dict[str, ArrayLike]:
     own = SiteDesign(design, site)
     own.refuse_unfit_values()
@@ -279,10 +286,11 @@ def _site_terms(
             has_class[row] = len(outcomes) > 0, outcomes.any(), not outcomes.all()
             moments[row] = _moments(own, own.outcome if column == INTERCEPT else values)
     is_linear = design.model.family == "linear"
+    left_out = [own.records.left_out, *(site.complete(places).left_out for places in others)]
     terms: dict[str, ArrayLike] = {
         "records": int(own.records.weights.sum()),
         "left out": own.records.left_out,
-        "left out, capped": min(own.records.left_out, tables.min_cell if tables else 0),
+        "left out, capped": np.minimum(left_out, tables.min_cell if tables else 0),
         "has records": int(own.weights.any()),
         "has counts": int((own.outcome > 1).any()),
         "events": 0.0 if is_linear else own.weights @ own.outcome,
