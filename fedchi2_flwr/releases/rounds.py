@@ -31,7 +31,7 @@ from numpy.typing import NDArray
 
 from fedchi2_flwr import limits
 from fedchi2_flwr.errors import InputError, MessageError, RecordsError
-from fedchi2_flwr.releases import fault_flags, repeated_rows
+from fedchi2_flwr.releases import fault_flags
 from fedchi2_flwr.releases.composition import Protection
 from fedchi2_flwr.releases.data_checks import AllowedChecks, CheckResults, DataChecks
 from fedchi2_flwr.releases.plan import Plan
@@ -42,10 +42,8 @@ from fedchi2_flwr.releases.protections.suppressed.round_suppression import (
     SuppressionRule,
 )
 from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import Suppressed
-from fedchi2_flwr.releases.protections.suppressed.total_suppression import opened_totals
 from fedchi2_flwr.releases.release import Opened, Release
 from fedchi2_flwr.releases.scope import Scope
-from fedchi2_flwr.releases.sealed_total import SealedTotal, record_sets
 from fedchi2_flwr.releases.summands.discovery import FoundLabels
 from fedchi2_flwr.secagg.graph import Quorum
 from fedchi2_flwr.secagg.squaring import Form
@@ -57,6 +55,7 @@ from fedchi2_flwr.study.labels import in_natural_order
 from fedchi2_flwr.study.question import Question, SiteCounts, Source, Table
 
 if TYPE_CHECKING:
+    from fedchi2_flwr.releases.sealed_total import SealedTotal
     from fedchi2_flwr.secagg.calculator.calculation import Calculation
 
 RoundNumber = Annotated[int, Meta(ge=0)]
@@ -225,9 +224,14 @@ class Round:
         return DataChecks(self.question, asked)
 
     @cached_property
-    def _sealed_total(self) -> SealedTotal | None:
+    def _sealed_total(self) -> "SealedTotal | None":
         """Under `min_cell`, what takes the place of the checks' number of records."""
-        return SealedTotal.of(self.plan_ahead) if self.is_first_count else None
+        if not (self.plan.min_cell and self.is_first_count):
+            return None
+        # A stock SuperNode imports this module for every message, so others are loaded on use.
+        from fedchi2_flwr.releases.sealed_total import SealedTotal
+
+        return SealedTotal.of(self.plan_ahead)
 
     @cached_property
     def suppression(self) -> RoundSuppression | None:
@@ -238,6 +242,8 @@ class Round:
                 rules += stretch.protection.rules(stretch.scope)
         if not rules:
             return None
+        from fedchi2_flwr.releases import repeated_rows
+
         if self._sealed_total:
             rules.append(self._sealed_total.rule)
         checked = [stretch.release for stretch in self._stretches if not stretch.is_program]
@@ -345,7 +351,7 @@ class Round:
         found = self.checks.opened(words, total.clients)
         if not (self._sealed_total and self.suppression):
             return found
-        (opened,) = opened_totals(self.suppression.suppressed(total.checked)[-1])
+        opened = self._sealed_total.opened(self.suppression.suppressed(total.checked)[-1])
         return replace(found, records=opened.records, few_left_out=opened.is_a_few_above)
 
     def ends_with(self, total: Total) -> bool:
@@ -424,7 +430,7 @@ class Round:
         if request.announced:
             _require(self.quorum.fewest <= request.clients <= self.quorum.started)
         announced = iter(request.announced)
-        beside_programs = record_sets(self.plan_ahead) if self.plan_ahead.programs else ()
+        record_sets = self._record_sets()
         return [
             Scope(
                 self.question,
@@ -434,10 +440,17 @@ class Round:
                 announced=np.frombuffer(next(announced) if release.prelude else b"", _ANNOUNCED),
                 growth=request.growth,
                 length=request.length,
-                record_sets=beside_programs,
+                record_sets=record_sets,
             )
             for release in releases
         ]
+
+    def _record_sets(self) -> tuple[Table, ...]:
+        if not (self.plan.min_cell and self.plan_ahead.programs):
+            return ()
+        from fedchi2_flwr.releases.sealed_total import record_sets
+
+        return record_sets(self.plan_ahead)
 
     def _check_size(self) -> None:
         if self.suppression:

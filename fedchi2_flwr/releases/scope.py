@@ -47,7 +47,7 @@ class Scope:
     growth: int = 0
     # For a sum in a series, how many values it has.
     length: int = 0
-    # In a plan with programs: `sealed_total.record_sets`, of all its releases.
+    # Under `min_cell`, if the plan has programs: the `sealed_total.record_sets` of the whole plan.
     record_sets: tuple[Table, ...] = ()
 
     @cached_property

@@ -28,8 +28,13 @@ import numpy as np
 from fedchi2_flwr.releases import repeated_rows
 from fedchi2_flwr.releases.catalog import SealedModel, SuppressedTable1
 from fedchi2_flwr.releases.plan import Plan
-from fedchi2_flwr.releases.protections.suppressed.total_suppression import TotalSuppression
+from fedchi2_flwr.releases.protections.suppressed.total_suppression import (
+    OpenedTotal,
+    TotalSuppression,
+    opened_totals,
+)
 from fedchi2_flwr.releases.release import Release
+from fedchi2_flwr.releases.scope import SuppressedBlock
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.stats.tables import Counts
@@ -92,11 +97,14 @@ class SealedTotal:
         low_words[_DECLINES] = 1
         low_words[_RECORDS] = 0
 
+    def opened(self, block: SuppressedBlock) -> OpenedTotal:
+        """Read what the keepers opened by the `rule`."""
+        (total,) = opened_totals(block)
+        return total
+
 
 def record_sets(plan: Plan) -> tuple[Table, ...]:
     """Return, for each n that a plan under `min_cell` opens, the variables that it needs."""
-    if not plan.min_cell:
-        return ()
     sets = [release.model.places for release in plan.releases if isinstance(release, SealedModel)]
     others = [release for release in plan.releases if not isinstance(release, SealedModel)]
     variables = plan.question.variables

@@ -90,7 +90,12 @@ def test_beside_a_table_the_operator_reads_of_both():
     analyses = [{"analysis": "regression"}, {"analysis": "table1"}]
     shared = {name: value for name, value in MODEL.items() if name != "analysis"}
     screen = sites.approval_screen(**shared, analyses=analyses)
-    for words in ("their mean and SD", "rows are withheld", "A model is refused", "random lots"):
+    for words in (
+        "their mean and SD",
+        "from 1 to 4 are withheld",
+        "A model is refused",
+        "random lots",
+    ):
         assert words in screen
 
 
