@@ -154,6 +154,7 @@ def test_records_are_compared_as_multisets():
     assert changes(records(OWN), records(counts, weight="count"), ["sex", "died"]).size == 0
 
 
+@pytest.mark.slow
 def test_a_file_that_never_answered_can_be_mended(deploy, cli, monkeypatch):
     typos = FILES[0] + "x,yse,no,30\n"
     sites = deploy([typos, *FILES[1:]], RULES)
@@ -172,6 +173,7 @@ def test_a_file_that_never_answered_can_be_mended(deploy, cli, monkeypatch):
 
 
 @on_one_protocol
+@pytest.mark.slow
 def test_a_column_that_is_allowed_later_needs_a_refresh(deploy, cli):
     sites = deploy(FILES, [RULES + "columns = ['sex', 'died', 'absent']", RULES, RULES])
     sites.run(**SEX_BY_DEATH)
@@ -184,6 +186,7 @@ def test_a_column_that_is_allowed_later_needs_a_refresh(deploy, cli):
 
 
 @in_a_federation
+@pytest.mark.slow
 def test_a_mapping_is_frozen_with_the_records(deploy, cli):
     sites = deploy(FILES, RULES)
     first = sites.run(**SEX_BY_DEATH)
@@ -269,6 +272,7 @@ def test_a_run_stops_if_its_site_refreshes_between_two_rounds(deploy, cli, monke
 
 
 @on_one_protocol
+@pytest.mark.slow
 def test_a_site_that_answered_from_its_file_makes_its_own_first_release(deploy, cli):
     rules = "methods = ['table']\n"
     sites = deploy(FILES, rules)
@@ -285,6 +289,7 @@ def test_a_site_that_answered_from_its_file_makes_its_own_first_release(deploy, 
 
 
 @in_a_federation
+@pytest.mark.slow
 def test_a_repaired_log_forgets_no_answer(deploy, cli):
     sites = deploy(FILES, RULES + "require-approval = true")
     sites.run(**SEX_BY_DEATH)
