@@ -431,8 +431,8 @@ def table1(
     get a standardised difference [2]_.
 
     Unless you set `min_cell`, each pooled table is checked on its own, and its cells and totals
-    from 1 to 4 are withheld. Such a count can still show, for example as a count of missing values
-    or by comparing two tables. `docs/privacy.md` lists the known ways.
+    from 1 to 4 are withheld. Such a count can still show, for example by comparing two tables.
+    `docs/privacy.md` lists the known ways.
 
     With `epsilon`, every number is noisy instead, and the tests allow for that. One budget covers
     the table. Each column then needs declared levels, or a `range` that clips or leaves out.

@@ -16,10 +16,6 @@ class Leak(NamedTuple):
     explanation: str
 
 
-UNCHECKED_COUNTS = Leak(
-    "a Table 1's missing values",
-    "A Table 1's counts of missing values can be as small as 1.",
-)
 DATA_CHECKS = Leak(
     "the checks on the data",
     "The checks on the data describe each site's whole file, and can show that someone in it has a "
@@ -27,7 +23,8 @@ DATA_CHECKS = Leak(
 )
 MEANS = Leak(
     "means and SDs",
-    "A mean and SD can show one person's extreme value, or how many records have each value.",
+    "A mean and SD can hint at one person's extreme value. A formula can add a rare condition to a "
+    "column, and the difference of their two means then shows its count.",
 )
 SUBTRACTION = Leak(
     "comparing tables, studies or runs",
@@ -41,7 +38,12 @@ COLLUSION = Leak(
     "add made-up records so that the other sites' small counts pass the check. Two keepers "
     "together can see every pooled count.",
 )
-LEAKS = UNCHECKED_COUNTS, DATA_CHECKS, MEANS, SUBTRACTION, COLLUSION
+LEAKS = DATA_CHECKS, MEANS, SUBTRACTION, COLLUSION
+
+# Without `min_cell`, nothing guards a mean.
+UNGUARDED_MEANS = (
+    "A mean and SD can show one person's extreme value, or how many records have each value."
+)
 
 # This holds only for a program, whose answer the keepers calculate under seal.
 CALCULATED_ANSWERS = Leak(
@@ -60,7 +62,8 @@ KEEPERS_ON_CELLS = (
 KEEPERS_ON_MEANS = (
     "Of each group's numbers, the keepers learn whether nearly all are one of two, whether some "
     "site then has a rare one, and whether a few lie far out. The last keeper also learns roughly "
-    "how clear each case is. No answer names a site or a value."
+    "how clear each case is. Where a few values are missing, or the study makes the numbers up, "
+    "they learn the rounded mean and SD too."
 )
 
 

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
-import scipy
 from msgspec import structs
 from typing_extensions import override
 
@@ -19,6 +18,7 @@ from fedchi2_flwr.errors import InputError, TooFewRecordsError
 from fedchi2_flwr.inference import noisy_summary
 from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.inference.table1_categories import categorical_row, withheld_row
+from fedchi2_flwr.inference.table1_means import is_too_fine, numeric_row
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.planning.builder import PlanBuilder
 from fedchi2_flwr.planning.shared_settings import (
@@ -31,13 +31,12 @@ from fedchi2_flwr.planning.shared_settings import (
 )
 from fedchi2_flwr.releases.catalog import OpenTable1, SuppressedTable1
 from fedchi2_flwr.releases.release import Release
-from fedchi2_flwr.releases.summands.table1_sums import CountsByGroup, GroupSizes, SumsByGroup
+from fedchi2_flwr.releases.summands.table1_numbers import NumbersByGroup
+from fedchi2_flwr.releases.summands.table1_sums import CountsByGroup, GroupSizes
 from fedchi2_flwr.results.finding import Wording
 from fedchi2_flwr.results.kinds import Table1Result
 from fedchi2_flwr.results.table1_rows import SummaryRow
-from fedchi2_flwr.secagg.range_check import Bits
-from fedchi2_flwr.stats import fdr, means
-from fedchi2_flwr.stats.means import Sums
+from fedchi2_flwr.stats import fdr
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Table
@@ -61,6 +60,11 @@ _MEANS_WITHHELD = Template(
     'the rest. For those far out, give the column a `range` with `outside = "clip"`. To count its '
     "different numbers instead, give it `levels` and no `range`, and leave it out of `numeric`.",
     informs=True,
+)
+_MEANS_UNAPPROVED = Template(
+    "means-unapproved",
+    "Means of {columns:list} are withheld, since the keepers must now round them, and some site's "
+    "approval is from before that. Ask the sites to approve the study again.",
 )
 _UNRELIABLE = Template(
     "rows-unreliable",
@@ -160,9 +164,8 @@ class Table1(Analysis, frozen=True):
         untested = [row.name for row in rows if row.pvalue is None]
         if untested and np.count_nonzero(sizes) > 1:
             run.warn(_UNTESTED(columns=untested))
-        without_means = [row.name for row in rows if row.n and None in row.n]
-        if without_means and not groups.is_withheld:
-            run.warn(_MEANS_WITHHELD(columns=without_means))
+        if not groups.is_withheld:
+            _explain_withheld_means(run)
         unreliable = [row.name for row in rows if not row.reliable]
         if unreliable:
             run.warn(_UNRELIABLE(columns=unreliable))
@@ -179,11 +182,14 @@ class Table1(Analysis, frozen=True):
     def _row(self, table: Table, shown: Counts, sizes: Counts, run: FinishedRun) -> SummaryRow:
         """Describe one column in the groups at the positions `shown`, which have these `sizes`."""
         variable = run.question.variables[table[0]]
-        if variable.numeric:
-            numbers = run.value(SumsByGroup, table)
-            sums = [numbers.sums[place] for place in shown.tolist()]
-            return _numeric_row(variable, sums, numbers.withheld[shown], sizes, run)
         groups = run.value(GroupSizes)
+        if variable.numeric:
+            numbers = [run.value(NumbersByGroup, table).groups[place] for place in shown.tolist()]
+            if is_too_fine(numbers):
+                run.warn(_TOO_FINE(column=variable.name))
+            return numeric_row(
+                variable.name, numbers, None if groups.is_withheld else sizes.tolist()
+            )
         if groups.is_withheld:
             return withheld_row(variable, len(shown))
         min_cell = run.common.protection.min_cell or 0
@@ -191,54 +197,19 @@ class Table1(Analysis, frozen=True):
         return categorical_row(variable, bounds[:, shown], sizes, self.pvalues, run.rng)
 
 
-def _numeric_row(
-    variable: Variable, groups: Sequence[Sums], withheld: Bits, sizes: Counts, run: FinishedRun
-) -> SummaryRow:
-    """`withheld` has an entry for each group. With any set, there is no overall mean or test."""
-    is_too_fine = any(map(means.is_lost_in_rounding, groups))
-    if is_too_fine:
-        run.warn(_TOO_FINE(column=variable.name))
-    counted = np.array([group.n for group in groups])
-    missing = _unless_withheld(sizes - counted, withheld)
-    row = SummaryRow(
-        name=variable.name,
-        n=_unless_withheld(counted, withheld),
-        mean=tuple(group.mean for group in groups),
-        sd=tuple(None if is_too_fine else group.sd for group in groups),
-        missing=_total(missing),
-        missing_by_group=missing,
-    )
-    if withheld.any():
-        return row
-
-    overall = Sums.pooled(groups)
-    if is_too_fine:
-        return replace(row, overall_mean=overall.mean)
-    row = replace(row, overall_mean=overall.mean, overall_sd=overall.sd)
-    filled = [group for group in groups if group.n]
-    test = means.welch(filled)
-    if test is None:
-        return row
-    return replace(
-        row,
-        test="welch-t" if test.dof == 1 else "welch-anova",
-        statistic=test.statistic,
-        dof=test.dof,
-        denominator_dof=test.denominator_dof,
-        pvalue=float(scipy.special.fdtrc(test.dof, test.denominator_dof, test.statistic)),
-        pvalue_method="asymptotic",
-        smd=means.difference_of_means(filled),
-    )
-
-
-def _total(counts: Sequence[int | None]) -> int | None:
-    """Add up the groups' counts, unless one is withheld."""
-    return None if None in counts else sum(filter(None, counts))
-
-
-def _unless_withheld(counts: Counts, withheld: Bits) -> tuple[int | None, ...]:
-    pairs = zip(counts.tolist(), withheld, strict=True)
-    return tuple(None if is_withheld else count for count, is_withheld in pairs)
+def _explain_withheld_means(run: FinishedRun) -> None:
+    variables = run.question.variables
+    columns = {
+        variables[table[0]].name: run.value(NumbersByGroup, table)
+        for table in run.tables
+        if variables[table[0]].numeric
+    }
+    unapproved = [name for name, numbers in columns.items() if numbers.lacks_approval]
+    if unapproved:
+        run.warn(_MEANS_UNAPPROVED(columns=unapproved))
+    withheld = [name for name in columns if None in columns[name].groups and name not in unapproved]
+    if withheld:
+        run.warn(_MEANS_WITHHELD(columns=withheld))
 
 
 def _adjusted(rows: Sequence[SummaryRow], rule: str | None) -> tuple[SummaryRow, ...]:

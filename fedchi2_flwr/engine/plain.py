@@ -4,6 +4,7 @@ It takes the same steps as a secure round, so it opens the same numbers.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,9 +35,13 @@ def plain_total(
     checked, squares = open_sealed(current, total, _STAND_IN_KEEPERS, ask)
     openings: tuple[bytes, ...] = ()
     if calculation := current.calculation:
-        limbs = wide.to_integers(total.sealed[:, -calculation.length :])
+        limbs = wide.to_integers(total.sealed[:, calculation.stretch])
         openings = (calculator or PlainCalculator()).calculate(calculation, limbs)
-    return Total(plain, total.sealed, checked, squares, len(sources), 0, openings)
+    opened = Total(plain, total.sealed, checked, squares, len(sources), 0, openings)
+    if sequel := current.sequel(checked):
+        limbs = wide.to_integers(total.sealed[:, sequel.stretch])
+        return replace(opened, sequel=PlainCalculator().calculate(sequel, limbs))
+    return opened
 
 
 class _KeepersInClear:

@@ -352,6 +352,11 @@ class Session:
         checked, squares = open_sealed(current, total, in_order, ask)
         keepers = len(server.keepers) if current.layout.sealed else 0
         opened = Total(plain, total.sealed, checked, squares, len(server.included), keepers)
+        if sequel := current.sequel(checked):
+            # Only those who took the check know what it calls for.
+            checkers = tuple(in_order[:MIN_KEEPERS])
+            openings = calculate(sequel, total, checkers, partial(self._ask_trio, server))
+            opened = replace(opened, sequel=openings)
         if current.calculation is None:
             return opened
         self._trio = self._trio or self._choose_trio(server, in_order)

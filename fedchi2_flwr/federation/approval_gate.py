@@ -107,6 +107,15 @@ class ApprovalGate(Gate):
             history.accept_other_checks(self._other_checks)
         return history
 
+    @property
+    @override
+    def tells_rounded_means(self) -> bool:
+        """Object to that as well, if the operator approved the study without being told of it."""
+        if not self.node.policy.approved:
+            return True
+        approval = self._site.approvals.entry(self._terms)
+        return bool(approval and approval.covers_rounded_means)
+
     def judge_as_if(self, approved: bool, current: Round | None = None) -> None:
         """Refuse what the policy would refuse, with or without an approval."""
         self.node = self._site.node(self.node.run_id, approved)

@@ -316,7 +316,7 @@ def _leaks(plan: Plan) -> Iterator[str]:
         yield "Small pooled counts can be revealed, and a small table follows from its statistic."
         yield from (leak.explanation for leak in assurances.leaks_of_programs(plan))
         if assurances.averaged(plan):
-            yield small_counts.MEANS.explanation
+            yield small_counts.UNGUARDED_MEANS
         yield small_counts.SUBTRACTION.explanation
         yield (
             "A site that helps the analyst, or at which the analyst works, can subtract its own "

@@ -43,7 +43,7 @@ _SHORTEST_ID = 6
 MOST_WAITING = 100
 _MOST_WAITING_LETTERS = 16 * 2**20
 # The first edition's lines have no number. The second names the check of scale, and the score
-# of sparse strata. The third names related columns.
+# of sparse strata. The third names related columns, and the rounding of a Table 1's means.
 _FIRST_SCREEN = 1
 _SECOND_SCREEN = 2
 _THIRD_SCREEN = 3
@@ -97,6 +97,11 @@ class Approval:
     @property
     def covers_related_columns(self) -> bool:
         """Whether the operator was told of any two columns of which one undoes the other."""
+        return self.screen >= _THIRD_SCREEN
+
+    @property
+    def covers_rounded_means(self) -> bool:
+        """Whether the operator was told that the keepers learn the means that they round."""
         return self.screen >= _THIRD_SCREEN
 
     @property

@@ -281,10 +281,15 @@ class Inquiry:
         self._used_keepers = True
         opened = self._transcript.open_total(total)
         opened = replace(opened, checked=checked, squares=squares, keepers=len(names))
+        if sequel := current.sequel(checked):
+            opened = replace(opened, sequel=self._calculate(sequel, total, uploads_due))
         if current.calculation is None:
             self._keep_channels_to(())
             return opened
         opened = replace(opened, openings=self._calculate(current.calculation, total, uploads_due))
+        # Keeper c's last reply is the evidence for the next sum.
+        self._evidence = self._evidence[-1:]
+        self._transcript.extend(self._evidence)
         if current.ends_with(opened):
             # Only now can the sites know that no further sum will come.
             self._exchanges += 1
@@ -295,7 +300,7 @@ class Inquiry:
     def _calculate(
         self, calculation: Calculation, total: Vectors, uploads_due: dict[str, list[Signed]]
     ) -> Openings:
-        """Take the keepers through a sum's stages. Keeper c's last reply is the next evidence."""
+        """Take the keepers through a sum's stages."""
         keepers = self.terms.keepers
         self._evidence = []
 
@@ -308,10 +313,7 @@ class Inquiry:
             replies = self._transcript.verified(self._evidence, keepers, m.Calculated)
             return dict(zip(self.terms.keeper_ids, replies, strict=True))
 
-        openings = calculate(calculation, total, self.terms.keeper_ids, ask)
-        self._evidence = self._evidence[-1:]
-        self._transcript.extend(self._evidence)
-        return openings
+        return calculate(calculation, total, self.terms.keeper_ids, ask)
 
     def _step(self, name: StepName, evidence: Mapping[str, list[Signed]]) -> list[Signed]:
         """Send some sites a step, each with its own evidence, and return their signed replies."""

@@ -12,7 +12,7 @@ from fedchi2_flwr.errors import MessageError
 from fedchi2_flwr.federation.roster import site_id
 from fedchi2_flwr.federation.transcript import Transcript
 from fedchi2_flwr.releases.rounds import Round
-from fedchi2_flwr.secagg import keeper, sealing
+from fedchi2_flwr.secagg import keeper, sealing, sequel
 from fedchi2_flwr.secagg.calculator.calculation import Calculation
 from fedchi2_flwr.secagg.calculator.keeper_memory import Workings
 from fedchi2_flwr.secagg.calculator.workings import instruction_for, take_exchange
@@ -56,6 +56,11 @@ class Keeping:
         """The steps that the keeper has yet to take, the next one first."""
         return self._progress.steps_left(self._round)
 
+    @property
+    def sequel(self) -> Calculation | None:
+        """The calculation that the check has called for, while the keeper has a part in it left."""
+        return sequel.due(self._progress, self._round)
+
     def take(self, evidence: Sequence[Signed]) -> m.KeeperReply:
         """Take the next step. The first brings every site's upload, ahead of other evidence."""
         step = self.steps_left[0]
@@ -66,8 +71,24 @@ class Keeping:
         self._progress, reply = keeper.take(self._seal, self._progress, self._round, instruction)
         return reply
 
+    def take_sequel(self, evidence: Sequence[Signed], calculation: Calculation) -> m.Calculated:
+        """Take the next exchange of the `sequel`, given the other two's replies to the last."""
+        instruction = self._instruction(evidence, calculation)
+        self._progress, reply = sequel.take(self._seal, self._progress, self._round, instruction)
+        # The programs' calculation begins afresh.
+        self._last_calculated = reply if self.sequel else None
+        return reply
+
     def calculate(self, evidence: Sequence[Signed], calculation: Calculation) -> m.Calculated:
-        """Take the next exchange of the calculation, given the other two's replies to the last."""
+        """Take the next exchange of the programs, given the other two's replies to the last."""
+        instruction = self._instruction(evidence, calculation)
+        self.workings, reply = take_exchange(
+            self._seal, self.workings, calculation, self._round.layout.sealed, instruction
+        )
+        self._last_calculated = reply
+        return reply
+
+    def _instruction(self, evidence: Sequence[Signed], calculation: Calculation) -> m.Calculate:
         total, evidence = self._total_and_rest(evidence)
         me = self._seal.me
         replies = {me: self._last_calculated} if self._last_calculated else {}
@@ -75,13 +96,7 @@ class Keeping:
         fellows = [name for name in keepers if site_id(name) != me] if replies else []
         verified = self._transcript.verified(evidence, fellows, m.Calculated)
         replies |= dict(zip(map(site_id, fellows), verified, strict=True))
-
-        instruction = instruction_for(me, self._keepers, calculation, total, replies)
-        self.workings, reply = take_exchange(
-            self._seal, self.workings, calculation, total.layout.sealed, instruction
-        )
-        self._last_calculated = reply
-        return reply
+        return instruction_for(me, self._keepers, calculation, total, replies)
 
     def _total_and_rest(self, evidence: Sequence[Signed]) -> tuple[Vectors, Sequence[Signed]]:
         if self._total is None:

@@ -121,6 +121,8 @@ class SiteRun:
         if self._keeping is None or step.name == "collect":
             self.round = self._next_round(step.evidence)
             reply = self._upload(self.round, contribute(self.round))
+        elif sequel := self._keeping.sequel:
+            reply = self._keeping.take_sequel(step.evidence, sequel)
         elif step.name == "calculate" and self.round and self.round.calculation:
             reply = self._keeping.calculate(step.evidence, self.round.calculation)
         else:
@@ -134,6 +136,8 @@ class SiteRun:
             return ()
         if self._keeping and self._keeping.steps_left:
             return (self._keeping.steps_left[0].name,)
+        if self._keeping and self._keeping.sequel:
+            return ("calculate",)
         if self.round and self.round.is_last:
             return ()
         # A keeper learns only from the evidence whether the calculation needs another sum.

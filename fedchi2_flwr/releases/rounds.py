@@ -7,11 +7,13 @@ derive the `Round` from the two. So a server cannot ask for anything that the si
 Every site's upload has the same layout, whatever its records are::
 
     plain    fault flags | release 1 | release 2 | ... | checks on the data
-    sealed                 release 1 | release 2 | ... | the programs' values, or `SealedTotal`
+    sealed                 release 1 | release 2 | ... | `SealedTotal` | the sequel | the programs
 
 The server gets the sum of the plain values. The sum of the sealed ones stays under the keepers'
 masks, and they open parts of it in up to two steps: first what passes `Round.suppression`, and then
 the sums of squares in `Round.forms`. `Round.split` hands each release its stretch of all that.
+
+What the check leaves sealed can call for `Round.sequel`, a calculation on values of its own.
 
 Releases that are programs share `Round.calculation`, which the keepers take last. While a program
 asks for another sum, a *follow-up* round carries only that. Its request lists all that the keepers
@@ -114,6 +116,8 @@ class Total:
     keepers: int
     # What each stage of a calculation has opened, in this round and in those before.
     openings: tuple[bytes, ...] = field(default=(), repr=False)
+    # The same for the sequel of the check, if there was one.
+    sequel: tuple[bytes, ...] = field(default=(), repr=False, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +133,11 @@ class _Stretch:
     @property
     def is_program(self) -> bool:
         return isinstance(self.protection, CalculatedSum)
+
+    @property
+    def may_have_sequel(self) -> bool:
+        protection = self.protection
+        return isinstance(protection, Suppressed) and protection.summand.may_have_sequel(self.scope)
 
     @property
     def has_squares(self) -> bool:
@@ -186,7 +195,12 @@ class Round:
         check_words = self.checks.size if self.checks else 0
         calculated = self.calculation.length if self.calculation else 0
         totalled = self._sealed_total.size if self._sealed_total else 0
-        sealed = last.sealed.stop + calculated + totalled
+        self._sequel_start: int = last.sealed.stop + totalled
+        self._sequel_sum = self._sequel_of(self._stretches)
+        self._latest_sequel: tuple[bytes, Calculation | None] | None = None
+        sealed = self._sequel_start + calculated
+        if self._sequel_sum:
+            sealed += self._sequel_sum.length
         self.layout = Layout(self._checks_start + check_words, sealed)
         self._check_size()
 
@@ -254,6 +268,27 @@ class Round:
         """Whether the round ends with the keepers opening sums of squares."""
         return any(stretch.has_squares for stretch in self._stretches)
 
+    @property
+    def may_have_sequel(self) -> bool:
+        """Whether the check can call for a `sequel`."""
+        return self._sequel_sum is not None
+
+    def sequel(self, checked: Counts) -> "Calculation | None":
+        """Return the calculation that the flags of the check call for, if they call for any."""
+        if not self.may_have_sequel:
+            return None
+        # A keeper asks again in every exchange.
+        if self._latest_sequel is None or self._latest_sequel[0] != checked.tobytes():
+            stretches = self._after_suppression(checked)
+            is_needed = any(
+                isinstance(own.protection, Suppressed)
+                and own.protection.summand.needs_sequel(own.scope)
+                for own in stretches
+            )
+            sequel = self._sequel_of(stretches) if is_needed else None
+            self._latest_sequel = checked.tobytes(), sequel
+        return self._latest_sequel[1]
+
     def contribute(
         self,
         source: Source,
@@ -261,12 +296,15 @@ class Round:
         noticed: Callable[[DataReport], None] = lambda _: None,
         tells_sparseness: bool = True,
         vetoes: Callable[[Source], frozenset[Table]] = lambda _: frozenset(),
+        *,
+        tells_rounded_means: bool = True,
     ) -> Vectors:
         """Count a site's records, and return its whole upload before it is masked.
 
         `secret` is the site's own, from which it derives its blur. `noticed` is told what the site
         saw in its records, whether or not the study asks for checks on the data.
-        `tells_sparseness` is that of `SiteCounts`, and `vetoes` gives its `withheld_tables`.
+        `tells_sparseness` and `tells_rounded_means` are those of `SiteCounts`, and `vetoes` gives
+        its `withheld_tables`.
         """
         report = None
         if self.is_past_preludes or self.is_first_count:
@@ -280,11 +318,12 @@ class Round:
         tables = (table for release in self.releases for table in release.tables)
         site = SiteCounts(source, self.question, tables, secret, tells_sparseness)
         site.withheld_tables = vetoes(source)
+        site.tells_rounded_means = tells_rounded_means
         parts = [stretch.protection.contribute(stretch.scope, site) for stretch in self._stretches]
-        if self.calculation:
-            parts.append(Vectors(np.zeros(0, np.uint64), self.calculation.upload(site)))
         if self._sealed_total:
             parts.append(self._sealed_total.contribute(report, site))
+        for calculation in filter(None, (self._sequel_sum, self.calculation)):
+            parts.append(Vectors(np.zeros(0, np.uint64), calculation.upload(site)))
         if self.checks:
             parts.append(Vectors.of(self.checks.contribute(report).view(np.int64)))
         return self.upload_without_fault(*parts)
@@ -294,7 +333,7 @@ class Round:
         if self.checks:
             self.checks.withhold(values.plain[self._checks_start :], allowed)
         if self._sealed_total and not allowed.records:
-            self._sealed_total.withhold(values.sealed)
+            self._sealed_total.withhold(values.sealed[:, : self._sequel_start])
 
     def upload_without_fault(self, *parts: Vectors) -> Vectors:
         """Return the upload of a site whose records fit, before it is masked.
@@ -330,6 +369,14 @@ class Round:
         """
         squares = iter(total.squares)
         outcomes = iter(self._outcomes(total) or ())
+        sequel = self.sequel(total.checked)
+        of_sequel = iter(sequel.outcomes(total.sequel) or () if sequel else ())
+
+        def outcome(stretch: _Stretch) -> Any:
+            if stretch.may_have_sequel:
+                return next(of_sequel, ())
+            return next(outcomes, ()) if stretch.is_program else ()
+
         return [
             Opened(
                 release=stretch.release,
@@ -338,7 +385,7 @@ class Round:
                 sealed=total.sealed[:, stretch.sealed],
                 squares=next(squares) if stretch.has_squares else np.empty(0, object),
                 clients=total.clients,
-                outcome=next(outcomes, ()) if stretch.is_program else (),
+                outcome=outcome(stretch),
             )
             for stretch in self._after_suppression(total.checked)
         ]
@@ -404,6 +451,18 @@ class Round:
         calculation = Calculation(programs, self.request.openings)
         _require(calculation.number == lateness)
         return calculation
+
+    def _sequel_of(self, stretches: list[_Stretch]) -> "Calculation | None":
+        programs = [
+            partial(own.protection.summand.sequel, own.scope, own.protection.min_cell)
+            for own in stretches
+            if own.may_have_sequel and isinstance(own.protection, Suppressed)
+        ]
+        if not programs:
+            return None
+        from fedchi2_flwr.secagg.calculator.calculation import Calculation
+
+        return Calculation(programs, (), start=self._sequel_start)
 
     def _outcomes(self, total: Total) -> list[Any] | None:
         return self.calculation.outcomes(total.openings) if self.calculation else None

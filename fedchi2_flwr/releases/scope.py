@@ -88,7 +88,7 @@ class Subtotal:
     squares: NDArray[Any] = field(repr=False)
     # How many sites are in the sum.
     clients: int
-    # If the release is a program, what that ended with.
+    # If the release is a program, or its check had a sequel, what that ended with.
     outcome: Sequence[object] = field(default=(), repr=False, kw_only=True)
 
     @property

@@ -129,10 +129,7 @@ def _protection(run: RunRecord, findings: Sequence[Finding]) -> Iterator[str]:
     if run.min_cell_rule:
         yield run.min_cell_rule.promise
     elif run.min_cell:
-        yield (
-            f"Pooled counts from 1 to {run.min_cell - 1} were withheld in each table on its "
-            "own, other than those of missing values."
-        )
+        yield f"Pooled counts from 1 to {run.min_cell - 1} were withheld in each table on its own."
     if any(map(_tests_withheld_levels, findings)):
         yield (
             "Withheld levels were tested as one, against the unmerged degrees of freedom, which is "

@@ -19,7 +19,16 @@ from fedchi2_flwr.text import joined
 ADJUSTMENTS = {"bh": "Benjamini and Hochberg's rule", "holm": "Holm's rule"}
 # In JSON, a row has only the keys of its own type of column.
 _KEYS_OF_CATEGORIES = ("levels", "counts", "bounds", "merged")
-_KEYS_OF_NUMBERS = ("n", "mean", "sd", "overall_mean", "overall_sd", "denominator_dof")
+_KEYS_OF_NUMBERS = (
+    "n",
+    "mean",
+    "sd",
+    "overall_mean",
+    "overall_sd",
+    "denominator_dof",
+    "mean_bounds",
+    "sd_bounds",
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -123,6 +132,10 @@ class Table1Result(ResultPart):
                 "Where counts were hidden, we give bounds that hold for every table that fits what "
                 "was opened. To judge a p-value by its upper bound is conservative."
             )
+        # Only a stored result of an earlier release can show such a count.
+        missing = (count for row in self.rows for count in row.missing_by_group if count)
+        if any(count < (self.min_cell or 0) for count in missing):
+            yield "Small counts of missing values were not withheld."
         yield from methods_text.pvalues(self, self.findings, self.adjust)
 
     @override
@@ -205,6 +218,11 @@ class Table1Result(ResultPart):
             )
         elif any(None in (row.counts or row.n or ()) for row in self.rows):
             yield f"Withheld to hide counts from 1 to {largest}."
+        if rounded := [row.name for row in self.rows if row.mean_bounds]:
+            yield (
+                f"Means and SDs of {joined(rounded)} are rounded, since their last digits could "
+                "show a count."
+            )
         if any(row.merged for row in self.rows):
             yield (
                 "The SMD and the test then take the withheld levels as one, and the p-value errs "

@@ -26,6 +26,9 @@ class SummaryRow:
     the records that have a value. If the test rests on hidden counts, `pvalue` and `smd` are the
     largest that fit the bounds, and `pvalue_low`, `smd_low` and `statistic` the smallest.
 
+    If some group's mean and SD were rounded under seal, `mean_bounds` and `sd_bounds` hold the true
+    ones. `mean` and `sd` are then in their middle, and the test and the SMD are bounded likewise.
+
     Welch's statistic is given as F, which for two groups is t². Only a stored result of an earlier
     release has `merged`, the sum of its withheld levels.
     """
@@ -42,6 +45,8 @@ class SummaryRow:
     missing_bounds: tuple[Bounds, ...] | None = None
     mean: tuple[float | None, ...] | None = None
     sd: tuple[float | None, ...] | None = None
+    mean_bounds: tuple[tuple[float, float] | None, ...] | None = None
+    sd_bounds: tuple[tuple[float, float] | None, ...] | None = None
     overall_mean: float | None = None
     overall_sd: float | None = None
     smd: float | None = None

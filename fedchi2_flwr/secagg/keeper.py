@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from fedchi2_flwr.errors import MessageError
 from fedchi2_flwr.secagg import range_check, rounding, squaring
+from fedchi2_flwr.secagg.calculator.keeper_memory import Workings
 from fedchi2_flwr.secagg.keeper_steps import (
     CUT,
     RESOLVE,
@@ -45,6 +46,8 @@ class KeeperProgress(Opaque, frozen=True):
         One for each pass of the check so far, with a byte for each group.
     step_bits, batch
         Once it has squared: a byte for each output, and which of them are being rounded.
+    workings
+        What it carries through a `sequel`.
     """
 
     role: KeeperRole
@@ -54,6 +57,7 @@ class KeeperProgress(Opaque, frozen=True):
     verdicts: tuple[bytes, ...] = ()
     step_bits: bytes = b""
     batch: int = 0
+    workings: Workings | None = None
 
     @property
     def checkers(self) -> Checkers:

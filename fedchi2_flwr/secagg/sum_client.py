@@ -43,7 +43,6 @@ from fedchi2_flwr.secagg import primitives as p
 from fedchi2_flwr.secagg.calculator.keeper_memory import Workings
 from fedchi2_flwr.secagg.graph import MIN_SPARSE_DEGREE
 from fedchi2_flwr.secagg.keeper import KeeperProgress
-from fedchi2_flwr.secagg.keeper_steps import SealedWork
 from fedchi2_flwr.secagg.primitives import Use
 from fedchi2_flwr.secagg.sealing import KeeperSecrets, Seal
 from fedchi2_flwr.secagg.shamir import SECRET_BYTES
@@ -53,6 +52,7 @@ from fedchi2_flwr.wire.codec import Ids, Opaque
 
 if TYPE_CHECKING:
     from fedchi2_flwr.secagg.calculator.calculation import Calculation
+    from fedchi2_flwr.secagg.sequel import WorkWithSequel
 
 # A client's conditions, as they stand at the head of each box of shares.
 CONDITIONS = struct.Struct("<II")
@@ -76,7 +76,7 @@ LEGAL_MOVES: dict[ClientStage, tuple[type, ...]] = {
     ClientStage.SHARED: (m.Collect,),
     ClientStage.MASKED: (m.Unmask,),
     ClientStage.UNMASKED: (m.Collect, *_KEEPER_MOVES, m.Calculate),
-    ClientStage.KEEPING: _KEEPER_MOVES,
+    ClientStage.KEEPING: (*_KEEPER_MOVES, m.Calculate),
     ClientStage.KEPT: (m.Collect, m.Calculate),
 }
 
@@ -266,18 +266,33 @@ def unmask(state: State, message: m.Unmask) -> tuple[State, m.Revealed]:
 
 
 def keep(
-    state: State, message: m.KeeperInstruction, work: SealedWork
-) -> tuple[State, m.KeeperReply]:
-    """Take one of a keeper's steps on the sum that was just unmasked."""
+    state: State, message: m.KeeperInstruction | m.Calculate, work: "WorkWithSequel"
+) -> tuple[State, m.KeeperReply | m.Calculated]:
+    """Take one of a keeper's steps on the sum that was just unmasked, or those of its sequel."""
     check_move(state, message)
     if state.keeper is None or not state.is_sealed:
         raise MessageError("this client keeps no seal on that sum")
     seal = Seal(state.keeper, state.index, state.dealers)
     progress = state.progress or keeper.begin(state.me, message.keepers)
-    progress, reply = keeper.take(seal, progress, work, message)
-    if progress.steps_left(work):
+    reply: m.KeeperReply | m.Calculated
+    if isinstance(message, m.Calculate):
+        from fedchi2_flwr.secagg import sequel
+
+        progress, reply = sequel.take(seal, progress, work, message)
+    else:
+        progress, reply = keeper.take(seal, progress, work, message)
+    if progress.steps_left(work) or _has_sequel_left(progress, work):
         return replace(state, stage=ClientStage.KEEPING, progress=progress), reply
     return replace(state, stage=ClientStage.KEPT, progress=None), reply
+
+
+def _has_sequel_left(progress: KeeperProgress, work: "WorkWithSequel") -> bool:
+    if not work.may_have_sequel:
+        return False
+    # A stock SuperNode imports this module for every message, and few rounds can have a sequel.
+    from fedchi2_flwr.secagg import sequel
+
+    return sequel.due(progress, work) is not None
 
 
 def calculate(
@@ -287,6 +302,8 @@ def calculate(
     from fedchi2_flwr.secagg.calculator.workings import take_exchange
 
     check_move(state, message)
+    if state.stage is ClientStage.KEEPING:
+        raise MessageError("Calculate is out of order")
     if state.keeper is None:
         raise MessageError("this client keeps no seal on that sum")
     seal = Seal(state.keeper, state.index, state.dealers)

@@ -90,11 +90,17 @@ class Permit:
     _tells_sparseness: bool = True
     data: "RoundData | None" = None
     _vetoes: Callable[[Source], frozenset[Table]] = field(default=lambda _: frozenset(), repr=False)
+    _tells_rounded_means: bool = field(default=True, kw_only=True)
 
     def count(self, source: Source) -> Vectors:
         """Return the round's values from an app's own table. If the app fails, it drops out."""
         return self.round.contribute(
-            source, self._secret, self._noticed, self._tells_sparseness, self._vetoes
+            source,
+            self._secret,
+            self._noticed,
+            self._tells_sparseness,
+            self._vetoes,
+            tells_rounded_means=self._tells_rounded_means,
         )
 
     def count_records(self, source: Source) -> Vectors:
@@ -167,6 +173,11 @@ class Gate:
     def operator_saw_relations(self) -> bool:
         """Whether an approval screen has had the chance to warn of related columns."""
         return False
+
+    @property
+    def tells_rounded_means(self) -> bool:
+        """Whether the site lets the keepers round a Table 1's means, and so learn them."""
+        return True
 
     def allowed_checks(self, question: Question) -> data_checks.AllowedChecks:
         """Say which checks on the data the site answers in this study."""
@@ -357,6 +368,7 @@ class Gate:
             self.tells_sparseness,
             data,
             partial(self._vetoes, current, tell),
+            _tells_rounded_means=self.tells_rounded_means,
         )
 
     def _vetoes(

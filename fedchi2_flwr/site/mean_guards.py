@@ -53,9 +53,28 @@ class CountedNumbers(NamedTuple):
         so_far = np.cumsum(self.records)
         return float(self.numbers[np.searchsorted(so_far, so_far[-1] / 2)])
 
+    @property
+    def least_gap(self) -> float:
+        """The least difference of two numbers, or 0 if there are not two."""
+        return float(np.diff(self.numbers).min()) if len(self.numbers) > 1 else 0
+
+    @property
+    def usual_gap(self) -> float:
+        """The average difference of neighbouring numbers, or 0 if there are not two.
+
+        A gap weighs by its width, and by the pairs of records that it parts. So slight jitter does
+        not make the average finer, and a long tail hardly makes it wider.
+        """
+        if len(self.numbers) < 2:
+            return 0
+        gaps = np.diff(self.numbers)
+        below = np.cumsum(self.records, dtype=float)
+        pairs = below[:-1] * (below[-1] - below[:-1])
+        return float(np.average(gaps, weights=gaps * pairs))
+
 
 def guards(counted: CountedNumbers, min_cell: int) -> Counts:
-    """Return one group's column of the rows that are only tested."""
+    """Return the rows that a group's numbers give: a rare one, the remainders, the ladders."""
     has_rare_value = (counted.records < min_cell).any()
     by_remainder = np.bincount(counted.remainders, counted.records, REMAINDERS)
     from_median = _ladder(counted.numbers - counted.median, counted.records, min_cell)

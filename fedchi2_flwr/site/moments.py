@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fedchi2_flwr.errors import Fault, RecordsError
-from fedchi2_flwr.site import mean_guards
 from fedchi2_flwr.site.typed_frame import TypedFrame
 from fedchi2_flwr.site.typed_values import MISSING
 from fedchi2_flwr.stats.means import DECIMALS, KEPT_DIGITS, LARGEST, GuardedSums, Sums
@@ -44,6 +43,9 @@ def sums_by_group(
     frame: TypedFrame, variable: Variable, grouping: Variable, min_cell: int
 ) -> list[GuardedSums]:
     """Return the sums of each level of `grouping`, and under `min_cell` their guards."""
+    # A stock SuperNode loads this module for every upload, and few studies have a mean.
+    from fedchi2_flwr.site import mean_guards
+
     refuse_too_large(frame, variable)
     groups = frame.counted_levels(grouping)
     has_number = frame.counted_levels(variable) != MISSING
@@ -59,7 +61,8 @@ def sums_by_group(
         sums = _sums(numbers, weights[members])
         if min_cell:
             counted = mean_guards.CountedNumbers.of(*numbers, weights[members])
-            results.append(GuardedSums(sums, mean_guards.guards(counted, min_cell)))
+            guards = mean_guards.guards(counted, min_cell)
+            results.append(GuardedSums(sums, guards, counted.least_gap, counted.usual_gap))
         else:
             results.append(GuardedSums(sums, np.zeros(0, np.int64)))
     return results

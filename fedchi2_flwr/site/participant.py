@@ -45,6 +45,7 @@ _RELEASED = {
     m.SquareShares: "keeper's terms",
     m.Lookup: "keeper's lookup",
     m.Rounded: "keeper's rounding",
+    m.Calculated: "keeper's calculation",
 }
 
 
@@ -144,7 +145,9 @@ class Participant:
             return self._collect(saved, step, envelope.request)
         if isinstance(step, m.Unmask):
             return self._unmask(saved, step)
-        if isinstance(step, m.Calculate):
+        # Before a keeper has finished its steps, a calculation can only be their sequel.
+        is_keeping = saved.state.stage is sum_client.ClientStage.KEEPING
+        if isinstance(step, m.Calculate) and not is_keeping:
             return self._calculate(saved, step)
         return self._keep(saved, step)
 
@@ -234,7 +237,7 @@ class Participant:
             return structs.replace(saved, state=sum_client.without_masks(state)), revealed
         return None, revealed
 
-    def _keep(self, saved: Saved, step: m.KeeperInstruction) -> Outcome:
+    def _keep(self, saved: Saved, step: m.KeeperInstruction | m.Calculate) -> Outcome:
         """A keeper derives its work from the request that it answered, not from a new one."""
         current = round_of(saved.offer, saved.request)
         state, reply = sum_client.keep(saved.state, step, current)

@@ -71,11 +71,13 @@ class Sums(NamedTuple):
 class GuardedSums(NamedTuple):
     """A group's sums at one site and, under `min_cell`, what the keepers test before they open any.
 
-    `site.mean_guards` works out the `guards`.
+    `site.mean_guards` works out the `guards`, and the gaps between the group's numbers.
     """
 
     sums: Sums
     guards: Counts
+    least_gap: float = 0
+    usual_gap: float = 0
 
 
 class Welch(NamedTuple):

@@ -367,6 +367,9 @@ class SiteCounts:
         self.tells_sparseness = tells_sparseness
         # The categorical tables of a Table 1 that the site has the keepers withhold whole.
         self.withheld_tables: frozenset[Table] = frozenset()
+        # Whether the keepers may round a Table 1's means, and so learn them.
+        self.tells_rounded_means = True
+        self._sums: dict[tuple[Table, int], list[GuardedSums]] = {}
         self._source = source
         self._question = question
         self._tables = list(dict.fromkeys(tables))
@@ -388,7 +391,9 @@ class SiteCounts:
 
     def sums(self, table: Table, min_cell: int) -> list[GuardedSums]:
         """Return the sums of the table's numeric variable, for each group."""
-        return self._source.sums(self._question, table, min_cell)
+        if (table, min_cell) not in self._sums:
+            self._sums[table, min_cell] = self._source.sums(self._question, table, min_cell)
+        return self._sums[table, min_cell]
 
     def complete(self, places: Sequence[int]) -> CompleteRecords:
         """Return the records that have all the variables at these places."""

@@ -27,7 +27,7 @@ def verdicts(sites, k=5):
     for numbers in sites:
         wholes, thousandths = np.divmod(np.rint(1000 * np.array(numbers)).astype(np.int64), 1000)
         own = guards(CountedNumbers.of(wholes, thousandths * 10**15, np.ones_like(wholes)), k)
-        cells[0, : len(own), 0] += own.astype(np.uint64)
+        cells[0, GUARD_ROWS - len(own) : GUARD_ROWS, 0] += own.astype(np.uint64)
     rule = MeanSuppression(Block(*cells.shape))
     first = rule.first_probe(cells, k).verdict_in_clear()
     second = rule.second_probe(first, cells, k).verdict_in_clear()

@@ -48,7 +48,9 @@ def test_the_advice_on_a_placeholder_date_works(day):
     assert not warned(table1(stays(day, day), confirm=["missing-codes"], **settings))
     result = table1(stays(day, day), missing=[day], **settings)
     assert not warned(result)
-    assert result.rows[0].overall_mean == pytest.approx(np.mean((ENDS - STARTS).days[2:]))
+    # So few are missing that the mean is rounded.
+    expected = np.mean((ENDS - STARTS).days[2:])
+    assert result.rows[0].overall_mean == pytest.approx(expected, abs=0.02)
 
 
 def test_somebody_may_be_born_on_day_0():

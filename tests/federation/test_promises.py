@@ -16,7 +16,6 @@ TABLES = np.random.default_rng(0).poisson(9, (4, 2, 2))
 EXCEPTIONS_IN_BRIEF = [
     "from 1 to 4",
     "can still show",
-    "missing values",
     "the checks on the data",
     "means and SDs",
     "comparing tables, studies or runs",
@@ -64,10 +63,9 @@ def test_a_results_footer_names_them(study):
 def test_the_approval_screen_explains_them():
     explanations = [
         "can still show",
-        "counts of missing values can be as small as 1",
         "checks on the data describe each site's whole file",
         "one person's extreme value",
-        "how many records have each value",
+        "A formula can add a rare condition",
         "two related columns",
         "two analyses of nearly the same records",
         "two runs between which data were renewed",

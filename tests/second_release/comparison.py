@@ -12,14 +12,13 @@ from tests.release_0_1 import comparison as first_release
 CORRECTIONS = {
     # Withholding rows does not ensure that no small count shows: their pattern can give one away.
     "so that no count from 1 to {largest} shows": "to hide counts from 1 to {largest}",
-    # Tables are checked one by one.
-    "were withheld, other than those of missing values.": (
-        "were withheld in each table on its own, other than those of missing values."
-    ),
+    # Tables are checked one by one, and missing values are a count like any other.
+    "were withheld, other than those of missing values.": "were withheld in each table on its own.",
+    "Small counts of missing values were not withheld.": "",
     # The promise left out the ways in which a small count can still show.
     "no cell or total from 1 to {largest} was opened": (
         "Each pooled table is checked on its own, and its cells and totals from 1 to {largest} are "
-        "withheld. Such a count can still show through a Table 1's missing values, the checks on "
+        "withheld. Such a count can still show through the checks on "
         "the data, means and SDs, comparing tables, studies or runs, and sites that help the "
         "analyst or each other."
     ),

@@ -5,23 +5,16 @@ Every table has one column for each group. Its rows are:
 - for the table of the group variable alone, the sizes;
 - for a categorical variable, the count of each level. Under `min_cell`, the count of missing
   values comes first, and the site's veto last;
-- for a numeric variable, n, the limbs of the sum, and those of the sum of squares. Under
-  `min_cell`, the guards that `mean_suppression` describes come first.
-
-The sums are exact whole numbers, too long for one word of the secure sum. So each is written in
-base 2^32, and its digits, the *limbs*, are added apart. The pooled limbs would show their carries,
-which depend on how the sum splits among the sites. Each site therefore puts random carries on its
-limbs, and makes up for them in the limbs above. In base 10, 47 might be sent as 2 tens and 27 ones.
+- for a numeric variable, those that `table1_numbers` describes.
 """
 
-import secrets
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from typing_extensions import override
 
-from fedchi2_flwr.errors import InputError, MessageError
+from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.composition import Decoded
 from fedchi2_flwr.releases.protections.open_sum import OpenSummand
@@ -29,10 +22,6 @@ from fedchi2_flwr.releases.protections.suppressed.cell_suppression import (
     CellSuppression,
     HiddenCells,
     least_open_count,
-)
-from fedchi2_flwr.releases.protections.suppressed.mean_suppression import (
-    GUARD_ROWS,
-    MeanSuppression,
 )
 from fedchi2_flwr.releases.protections.suppressed.round_suppression import SuppressionRule
 from fedchi2_flwr.releases.protections.suppressed.row_suppression import Opening, RowSuppression
@@ -42,18 +31,15 @@ from fedchi2_flwr.releases.protections.suppressed.table1_suppression import (
     SmallGroupSuppression,
 )
 from fedchi2_flwr.releases.scope import Scope, Subtotal, split_by_lengths
+from fedchi2_flwr.releases.summands import table1_numbers
 from fedchi2_flwr.releases.summands.cells import POOLED_TABLE
-from fedchi2_flwr.secagg.range_check import Bits
-from fedchi2_flwr.stats.means import Sums
+from fedchi2_flwr.releases.summands.table1_numbers import ROWS_OF_SUMS, NumbersByGroup, rows_of_sums
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import Block, Question, SiteCounts, Table
 from fedchi2_flwr.text import listing
 
-# Squares below 2^220, of under 2^60 records, fit into nine limbs.
-_LIMBS = 9
-_LIMB_BITS = 32
-_CARRY_BITS = 10
-_NUMERIC_ROWS = 1 + 2 * _LIMBS
+if TYPE_CHECKING:
+    from fedchi2_flwr.secagg.calculator.program import Program
 
 _GROUPS = Template(
     "group-sizes",
@@ -101,16 +87,7 @@ class CountsByGroup(Decoded, frozen=True):
         return np.stack([counts, counts], axis=-1)
 
 
-class SumsByGroup(Decoded, frozen=True):
-    """A numeric column's n, sum and sum of squares in each group."""
-
-    # Those of a withheld group are zero.
-    sums: Sequence[Sums]
-    # For each group.
-    withheld: Bits
-
-
-Table1Value = GroupSizes | CountsByGroup | SumsByGroup
+Table1Value = GroupSizes | CountsByGroup | NumbersByGroup
 
 
 class Table1Sums(OpenSummand, SuppressibleSummand):
@@ -147,7 +124,7 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
 
     @override
     def values(self, scope: Scope, site: SiteCounts) -> Counts:
-        parts = [_site_values(scope.question, table, site, min_cell=0) for table in self.tables]
+        parts = [_site_values(scope.question, table, site) for table in self.tables]
         return np.concatenate(parts, axis=None)
 
     @override
@@ -158,8 +135,7 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
         decoded = []
         for table, block, piece in zip(self.tables, blocks, pieces, strict=True):
             values = piece.reshape(block.rows, block.columns)
-            nothing_withheld = np.zeros(block.columns, bool)
-            decoded.append(_typed_value(question, table, values, nothing_withheld))
+            decoded.append(_typed_value(question, table, values))
         return decoded
 
     @override
@@ -179,8 +155,7 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
         rules: list[SuppressionRule] = []
         for table, block in zip(self.tables, _blocks(scope), strict=True):
             if _is_numeric(scope.question, table):
-                guarded = block._replace(rows=GUARD_ROWS + block.rows)
-                rules.append(SmallGroupSuppression(MeanSuppression(guarded)))
+                rules.append(SmallGroupSuppression(table1_numbers.rule_for(scope.question, table)))
             elif _is_categorical(scope.question, table):
                 cells = CellSuppression(block._replace(rows=1 + block.rows))
                 rules.append(SmallGroupSuppression(SiteVeto(cells)))
@@ -193,7 +168,10 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
         parts = []
         for table in self.tables:
             (group_sizes,) = site.stacks([table[-1:]])
-            values = _site_values(scope.question, table, site, min_cell)
+            if _is_numeric(scope.question, table):
+                values = table1_numbers.rows_to_check(site, table, min_cell)
+            else:
+                (values,) = site.stacks([table])
             if _is_categorical(scope.question, table):
                 veto = veto_row(table in site.withheld_tables, group_sizes.size)
                 values = np.vstack([_with_missing_row(values[0], group_sizes.ravel()), veto])
@@ -201,15 +179,30 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
         return np.concatenate(parts, axis=None)
 
     @override
+    def sequel(self, scope: Scope, min_cell: int) -> "Program[Sequence[object]]":
+        return table1_numbers.rounding(scope, min_cell)
+
+    @override
+    def may_have_sequel(self, scope: Scope) -> bool:
+        return any(_is_numeric(scope.question, table) for table in self.tables)
+
+    @override
+    def needs_sequel(self, scope: Scope) -> bool:
+        return self.may_have_sequel(scope) and bool(table1_numbers.groups_to_round(scope).any())
+
+    @override
     def decode_suppressed(self, total: Subtotal) -> list[Table1Value]:
         scope = total.scope
+        numbers = table1_numbers.decoded(total)
         decoded: list[Table1Value] = []
         for table, block, opened in zip(self.tables, scope.blocks, scope.suppressed, strict=True):
             values = opened.values.reshape(-1, block.columns)
             if _is_categorical(scope.question, table):
                 decoded.append(CountsByGroup(values, HiddenCells.of(opened, block.columns)))
+            elif _is_numeric(scope.question, table):
+                decoded.append(next(numbers))
             else:
-                decoded.append(_typed_value(scope.question, table, values, opened.withheld[0]))
+                decoded.append(GroupSizes(values[0], bool(opened.withheld[0, 0])))
         return decoded
 
     def _numeric_names(self, question: Question) -> str:
@@ -231,48 +224,19 @@ def _with_missing_row(levels: Counts, sizes: Counts) -> Counts:
 
 def _blocks(scope: Scope) -> list[Block]:
     return [
-        block._replace(rows=_NUMERIC_ROWS) if _is_numeric(scope.question, table) else block
+        block._replace(rows=ROWS_OF_SUMS) if _is_numeric(scope.question, table) else block
         for table, block in zip(scope.tables, scope.blocks, strict=True)
     ]
 
 
-def _site_values(question: Question, table: Table, site: SiteCounts, min_cell: int) -> Counts:
-    if not _is_numeric(question, table):
-        (stack,) = site.stacks([table])
-        return stack
-    groups = [
-        [*guards, sums.n, *_limbs(sums.total), *_limbs(sums.squares)]
-        for sums, guards in site.sums(table, min_cell)
-    ]
-    return np.array(groups).T
+def _site_values(question: Question, table: Table, site: SiteCounts) -> Counts:
+    if _is_numeric(question, table):
+        return rows_of_sums(site, table)
+    (stack,) = site.stacks([table])
+    return stack
 
 
-def _typed_value(question: Question, table: Table, values: Counts, withheld: Bits) -> Table1Value:
+def _typed_value(question: Question, table: Table, values: Counts) -> Table1Value:
     if len(table) == 1:
-        return GroupSizes(values[0], bool(withheld[0]))
-    if not _is_numeric(question, table):
-        return CountsByGroup(values)
-    return SumsByGroup([_pooled_sums(group) for group in values.T.tolist()], withheld)
-
-
-def _pooled_sums(group: list[int]) -> Sums:
-    limbs = group[1:]
-    sums = Sums(group[0], _from_limbs(limbs[:_LIMBS]), _from_limbs(limbs[_LIMBS:]))
-    if sums.n < 0 or sums.n * sums.squares < sums.total**2:
-        raise MessageError("the sums are ones that no numbers can have")
-    return sums
-
-
-def _limbs(value: int) -> list[int]:
-    """Return limbs with random carries, from the lowest up, for which `_from_limbs` is `value`."""
-    carries = [secrets.randbits(_CARRY_BITS) << _LIMB_BITS for _ in range(_LIMBS)]
-    rest = value - _from_limbs(carries)
-    digits = [(rest >> (_LIMB_BITS * place)) % 2**_LIMB_BITS for place in range(_LIMBS)]
-    return [carry + digit for carry, digit in zip(carries, digits, strict=True)]
-
-
-def _from_limbs(limbs: Sequence[int]) -> int:
-    """Return the number that the limbs stand for, in two's complement."""
-    value = sum(limb << (_LIMB_BITS * place) for place, limb in enumerate(limbs))
-    half = 1 << (_LIMB_BITS * _LIMBS - 1)
-    return (value + half) % (2 * half) - half
+        return GroupSizes(values[0], is_withheld=False)
+    return NumbersByGroup.of(values) if _is_numeric(question, table) else CountsByGroup(values)

@@ -91,10 +91,15 @@ class Calculation:
         What each program asks of the sites, by its number. One that is done asks nothing.
     number
         How many sums of the programs came before.
+    start
+        Where its values begin among the round's sealed ones, or None if they are the last.
     """
 
-    def __init__(self, programs: Sequence[StartProgram], earlier: Openings) -> None:
+    def __init__(
+        self, programs: Sequence[StartProgram], earlier: Openings, start: int | None = None
+    ) -> None:
         self._programs = programs
+        self.start = start
         self.earlier = earlier
         replay = _Replay(programs, earlier)
         if replay.stages or not replay.sums:
@@ -108,6 +113,13 @@ class Calculation:
         """How many sealed values each site uploads."""
         parts = (part for own in self.sums.values() for part in own.parts.values())
         return sum(map(ring.length_of, parts))
+
+    @property
+    def stretch(self) -> slice:
+        """Where its values lie among the round's sealed ones."""
+        if self.start is None:
+            return slice(-self.length, None)
+        return slice(self.start, self.start + self.length)
 
     def upload(self, site: object) -> Words:
         """Return one site's sealed values. Raise RecordsError if one is beyond its limit."""

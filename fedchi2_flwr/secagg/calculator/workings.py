@@ -52,7 +52,7 @@ def take_exchange(
     sealed_length: int,
     instruction: m.Calculate,
 ) -> tuple[Workings, m.Calculated]:
-    """Take a keeper's next exchange. The programs' values are the last of the sum's sealed ones."""
+    """Take a keeper's next exchange."""
     workings = workings or Workings(instruction.keepers)
     _check_trio(seal, workings.trio, instruction.keepers)
     if not workings.exchange:
@@ -102,7 +102,7 @@ def instruction_for(
     """Return a keeper's instruction, given the replies to the exchange before, if there was one."""
     a, _, c = trio
     if not replies:
-        z = total.sealed[:, -calculation.length :] if me == a else wide.zeros(0)
+        z = total.sealed[:, calculation.stretch] if me == a else wide.zeros(0)
         return m.Calculate(trio, calculation.earlier, Vectors(total.plain[:0], z).to_bytes(), {})
     boxes = {sender: reply.boxes[me] for sender, reply in replies.items() if me in reply.boxes}
     openings = replies[c].openings if c in replies else ()
@@ -125,7 +125,7 @@ def _with_totals(
     length = calculation.length
 
     def mask(keeper: int) -> Words:
-        return seal.mask(keeper, sealed_length)[:, -length:]
+        return seal.mask(keeper, sealed_length)[:, calculation.stretch]
 
     if seal.me == a:
         half = Vectors.from_bytes(z, Layout(0, length)).sealed.copy()

@@ -42,7 +42,7 @@ Who learns what
 What this does not hide
 -----------------------
 Each table is protected on its own, against subtraction within it. A small count can still follow
-from another table of a closely related column, from a count of missing values, or from a second run
+from another table of a closely related column, or from a second run
 on changed data.
 
 Where to read on

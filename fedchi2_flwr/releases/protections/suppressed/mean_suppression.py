@@ -33,6 +33,21 @@ square. One far record needs four units of cover, two need three, three need two
 
 There are two ladders. One measures from the site's own median, and the other from zero, for sites
 with too few records to have a middle.
+
+Sums that stay sealed
+---------------------
+A group that passes both tests may still have to keep its exact sums sealed, and have them rounded
+by `summands.rounded_means`:
+
+    the group has                       n           mean and SD
+    1 to k - 1 missing values           a range     rounded
+    numbers that the study made up      opened      rounded
+    neither                             opened      exact
+
+A hidden n must not follow from the fact that the mean passed. So the mean is withheld if the group
+is so small that some candidate for n could not have passed, and also if it has few values, whose SD
+follows from n and the mean. The keepers learn a rounded mean, so it is withheld too if some site
+*objects*, because its operator approved the study without being told of that.
 """
 
 from collections.abc import Sequence
@@ -41,6 +56,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedchi2_flwr.releases.protections.suppressed.cell_suppression import least_open_count
 from fedchi2_flwr.releases.scope import SuppressedBlock
 from fedchi2_flwr.secagg.range_check import Bits, Probe
 from fedchi2_flwr.secagg.wide import Words
@@ -57,10 +73,11 @@ UNIT_OF_COVER = 2**32
 FULL_COVER = 4
 
 # The block's first rows, which are tested and never opened. The group's n and its sums follow.
-_RARE = 0
-_BY_REMAINDER = slice(1, 1 + REMAINDERS)
+_MISSING, _OBJECTS, _RARE = range(3)
+_BY_REMAINDER = slice(3, 3 + REMAINDERS)
 _LADDERS = slice(_BY_REMAINDER.stop, _BY_REMAINDER.stop + 2 * RUNGS)
 GUARD_ROWS = _LADDERS.stop
+_N = GUARD_ROWS
 
 _PAIRS = np.triu_indices(REMAINDERS, 1)
 # Far records with some cover, but too little.
@@ -69,21 +86,33 @@ _THINLY_COVERED = [
 ]
 
 
+class MeanFlags(NamedTuple):
+    """What became of each group. If it is neither withheld nor rounded, its sums were opened."""
+
+    is_withheld: Bits
+    is_rounded: Bits
+    has_hidden_n: Bits
+    # It is withheld, and would have been rounded if no site had objected.
+    lacks_approval: Bits
+
+
 @dataclass(frozen=True)
 class MeanSuppression:
     """The `SuppressionRule` for a numeric column. It withholds groups, which are its columns."""
 
     block: Block
+    # Whether the study made the numbers up, so that no group's exact sums are opened.
+    rounds_all: bool = False
 
     @property
     def question_counts(self) -> tuple[int, int]:
-        """The first probe has two questions for each group, and the second one."""
-        return 2 * self.block.columns, self.block.columns
+        """The first probe has three questions for each group, and the second four."""
+        return 3 * self.block.columns, 4 * self.block.columns
 
     @property
     def flag_count(self) -> int:
-        """One flag for each group."""
-        return self.block.columns
+        """For each group: is it withheld, does it need rounding, and is its n hidden."""
+        return 3 * self.block.columns
 
     @property
     def value_count(self) -> int:
@@ -96,28 +125,55 @@ class MeanSuppression:
         return (len(_PAIRS[0]) + 2 * 2 * RUNGS) * self.block.columns
 
     def first_probe(self, cells: Words, k: int) -> Probe:
-        """Ask of each group whether it has few values, and whether it has far ones."""
+        """Ask of each group whether it has few values, far ones, and a few missing ones."""
         by_remainder = cells[0, _BY_REMAINDER]
         others = by_remainder.sum(axis=0) - by_remainder[_PAIRS[0]] - by_remainder[_PAIRS[1]]
         ladders = cells[0, _LADDERS]
         too_thin = [far + cover * UNIT_OF_COVER for far, cover in _THINLY_COVERED if far < k]
-        return _probe(k, [_Question(others, True, [0]), _Question(ladders, True, too_thin)])
+        missing = _Question(cells[:, _MISSING], True, range(k, least_open_count(k)))
+        return _probe(
+            k, [_Question(others, True, [0]), _Question(ladders, True, too_thin), missing]
+        )
 
     def second_probe(self, first: Bits, cells: Words, k: int) -> Probe:
-        """Ask of a group with few values whether no site has a rare one.
+        """Ask of each group whether no value is rare, it is tiny, it is empty, and no site objects.
 
         Where the first verdict leaves no need for an answer, a zero is tested in its place, so that
         the keepers learn nothing from it.
         """
-        has_few, has_far = first.reshape(2, -1)
-        rare = cells[:, _RARE] * (has_few & ~has_far)
-        return _probe(k, [_Question(rare, False, [0])])
+        has_few, has_far, lacks_a_few = first.reshape(3, -1)
+        may_pass = ~has_far & ~(has_few & lacks_a_few)
+        rare = cells[:, _RARE] * (may_pass & has_few)
+        size = (cells[:, _N] + cells[:, _MISSING]) * (may_pass & lacks_a_few)
+        # It takes k + 2 numbers for k to differ from the two commonest.
+        tiny_sizes = range(1, k + 2 + least_open_count(k) - 1)
+        n = cells[:, _N] * (may_pass & self.rounds_all)
+        objections = cells[:, _OBJECTS] * (may_pass & (lacks_a_few | self.rounds_all))
+        questions = [(rare, [0]), (size, tiny_sizes), (n, [0]), (objections, [0])]
+        return _probe(k, [_Question(words, False, targets) for words, targets in questions])
 
     def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]:
-        """Open n and the sums of each group that passed both probes."""
-        _, has_far = first.reshape(2, -1)
-        withheld = has_far | ~second
-        return withheld, (cells[0, GUARD_ROWS:] * ~withheld).ravel()
+        """Open n unless it is hidden, and the sums unless they are to be rounded."""
+        has_few, has_far, lacks_a_few = first.reshape(3, -1)
+        none_is_rare, is_tiny, is_empty, none_objects = second.reshape(4, -1)
+        passes = ~has_far & ~(has_few & lacks_a_few) & none_is_rare & ~is_tiny
+        needs_rounding = passes & (lacks_a_few | (self.rounds_all & ~is_empty))
+        is_withheld = ~passes | (needs_rounding & ~none_objects)
+        has_hidden_n = ~is_withheld & lacks_a_few
+
+        n = cells[0, _N] * ~(is_withheld | has_hidden_n)
+        sums = cells[0, _N + 1 :] * ~(is_withheld | needs_rounding)
+        return np.concatenate([is_withheld, needs_rounding, has_hidden_n]), np.append(n, sums)
+
+    def flags_in(self, opened: SuppressedBlock) -> MeanFlags:
+        """Read the opened flags. A rule around this one withholds a group by setting them all."""
+        is_withheld, needs_rounding, has_hidden_n = opened.withheld.reshape(3, -1)
+        return MeanFlags(
+            is_withheld=is_withheld,
+            is_rounded=needs_rounding & ~is_withheld,
+            has_hidden_n=has_hidden_n & ~is_withheld,
+            lacks_approval=is_withheld & needs_rounding & ~has_hidden_n,
+        )
 
     def suppressed(self, flags: Counts, values: Counts) -> SuppressedBlock:
         """Give the opened flags and values their single layer."""

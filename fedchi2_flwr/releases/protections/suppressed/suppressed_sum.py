@@ -1,7 +1,7 @@
 """The protections under `min_cell`. Everything is sealed until the keepers have checked it."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from typing_extensions import override
@@ -19,6 +19,9 @@ from fedchi2_flwr.secagg.squaring import Form
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import Block, Question, SiteCounts, Table
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.secagg.calculator.program import Program
 
 WITHHELD_ROWS = Template(
     "withheld-rows",
@@ -61,6 +64,22 @@ class SuppressibleSummand(Summand):
     def withholds_rows(self, table: Table) -> bool:
         """Say whether some rows of a table of named variables can be withheld and others not."""
         return bool(table)
+
+    def may_have_sequel(self, scope: Scope) -> bool:
+        """Say whether the check can call for a `sequel`, so that sites must upload its sum."""
+        return False
+
+    def needs_sequel(self, scope: Scope) -> bool:
+        """Say whether the flags in `scope.suppressed` do call for it."""
+        return False
+
+    def sequel(self, scope: Scope, min_cell: int) -> "Program[Sequence[object]]":
+        """Start the program that follows the check. What it ends with is the total's `outcome`.
+
+        It has one sum, which does not depend on `scope.suppressed`. If it is needed, it then has
+        `secagg.sequel.STAGES` stages, and otherwise none.
+        """
+        raise NotImplementedError
 
 
 class SuppressibleStatistic(SuppressibleSummand):
