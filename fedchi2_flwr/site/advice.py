@@ -84,7 +84,10 @@ def guarantees(policy: Policy, offer: Offer) -> Iterator[str]:
         )
     gap = judging.repeat_gap(policy, offer)
     if gap:
-        yield f"It refuses a set of sites that {judging.too_close(gap)} an earlier study's."
+        yield (
+            f"It refuses a set of sites that {judging.too_close(gap)} an earlier study's. In a "
+            "federation, the sites that this would expose can accept it."
+        )
     if judging.counts_as_private(policy, plan):
         yield "Its own noise, with that of the other honest sites, protects each record."
     if plan.min_cell:

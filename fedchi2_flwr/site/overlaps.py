@@ -59,9 +59,10 @@ class CrossedLevels:
 
     @property
     def is_one_to_one(self) -> bool:
-        """Whether the two put the same records in the same categories."""
-        pairs = len(self._counts)
-        return bool(self._is_in_both.all()) and self._level_count == 2 * pairs + 1
+        """Whether the two put the records that both count in the same categories."""
+        first = self._first[self._is_in_both].tolist()
+        second = self._second[self._is_in_both].tolist()
+        return len(first) == len(set(first)) == len(set(second))
 
     def between_single_levels(self) -> Counts:
         """For each two levels that share a record, count the records in only one of them."""

@@ -19,6 +19,7 @@ import numpy as np
 
 from fedchi2_flwr.site.counted_records import CountedTable, Side
 from fedchi2_flwr.site.overlaps import CrossedLevels, Overlap
+from fedchi2_flwr.site.pair_counts import PairCounts
 from fedchi2_flwr.site.typed_values import MISSING
 
 # How seldom two unrelated columns may agree so well. A Table 1 has hundreds of pairs.
@@ -41,19 +42,34 @@ def relations(
     min_cell: int,
     compares_all: bool = False,
 ) -> Iterator[Relation]:
-    """Yield the relations between `own` tables and `others`, which can be the same list.
+    """Yield the relations between the tables of two plans, which can be the same list.
 
     With `compares_all`, no work is saved on a table without a small count. That is for a site whose
     time the analyst can measure.
     """
     directions = [(own, others)] if own is others else [(own, others), (others, own)]
+    matters: dict[CountedTable, bool] = {}
+    candidates: list[Relation] = []
     for hiding_tables, undoing_tables in directions:
         for hiding in filter(_can_hide_a_row, hiding_tables):
-            matters = _has_a_small_count(hiding, min_cell)
-            for undoing in undoing_tables if matters or compares_all else ():
-                found = list(_relations_of(hiding, undoing, min_cell))
-                if matters:
-                    yield from found
+            matters[hiding] = _has_a_small_count(hiding, min_cell)
+            if matters[hiding] or compares_all:
+                candidates += _candidates(hiding, undoing_tables)
+    if not candidates:
+        return
+
+    sides = {(each.hiding, each.hiding.rows): None for each in candidates}
+    sides |= {(each.undoing, each.by): None for each in candidates}
+    weights = np.maximum(own[0].subgroup, others[0].subgroup)
+    pairs = PairCounts({(table, side): table.levels(side) for table, side in sides}, weights)
+    # Most pairs come twice, since either table can be the one that hides.
+    verdicts: dict[frozenset[object], bool] = {}
+    for candidate in candidates:
+        ends = (candidate.hiding, candidate.hiding.rows), (candidate.undoing, candidate.by)
+        if frozenset(ends) not in verdicts:
+            verdicts[frozenset(ends)] = _holds(candidate, pairs.crossed(*ends), min_cell)
+        if verdicts[frozenset(ends)] and matters[candidate.hiding]:
+            yield candidate
 
 
 def _can_hide_a_row(table: CountedTable) -> bool:
@@ -63,8 +79,8 @@ def _can_hide_a_row(table: CountedTable) -> bool:
 
 
 def _has_a_small_count(table: CountedTable, min_cell: int) -> bool:
-    _, cells = np.unique(table.cells(), return_inverse=True)
-    counts = np.bincount(cells, table.weights)
+    # A table that can hide counts has declared levels, and so a limited number of cells.
+    counts = np.bincount(table.cells() - MISSING, table.weights)
     if table.is_row_of_table1:
         groups = table.sides[-1].levels
         lacks_a_value = ~table.is_counted & (groups != MISSING)
@@ -73,23 +89,26 @@ def _has_a_small_count(table: CountedTable, min_cell: int) -> bool:
     return bool(((counts > 0) & (counts < min_cell)).any())
 
 
-def _relations_of(hiding: CountedTable, undoing: CountedTable, min_cell: int) -> Iterator[Relation]:
-    if undoing is hiding or undoing.kind == "model":
-        return
-    rows = hiding.rows
-    groups = [side.columns for side in hiding.sides if side is not rows]
-    weights = np.maximum(hiding.subgroup, undoing.subgroup)
-    for side in undoing.sides[-2:]:
-        # The totals of its own groups are open anyway.
-        if side.numbers is not None or side.columns in groups:
+def _candidates(hiding: CountedTable, tables: Sequence[CountedTable]) -> Iterator[Relation]:
+    """Yield the relations that would matter, if the records bore them out."""
+    groups = [side.columns for side in hiding.sides if side is not hiding.rows]
+    for undoing in tables:
+        if undoing is hiding or undoing.kind == "model":
             continue
-        crossing = CrossedLevels(hiding.levels(rows), undoing.levels(side), weights)
-        if _is_the_same_table(hiding, undoing) and crossing.is_one_to_one:
-            continue
-        shares_a_column = not rows.columns.isdisjoint(side.columns)
-        overlaps = (*crossing.unions(min_cell), *crossing.unions(1))
-        if any(_is_an_equation(overlap, min_cell, shares_a_column) for overlap in overlaps):
-            yield Relation(hiding, undoing, side)
+        for side in undoing.sides[-2:]:
+            # The totals of its own groups are open anyway.
+            if side.numbers is None and side.columns not in groups:
+                yield Relation(hiding, undoing, side)
+
+
+def _holds(candidate: Relation, crossed: CrossedLevels, min_cell: int) -> bool:
+    hiding, undoing, by = candidate
+    # One table on nearly the same records is for `close_records` to report.
+    if _is_the_same_table(hiding, undoing) and crossed.is_one_to_one:
+        return False
+    shares_a_column = not hiding.rows.columns.isdisjoint(by.columns)
+    overlaps = (*crossed.unions(min_cell), *crossed.unions(1))
+    return any(_is_an_equation(overlap, min_cell, shares_a_column) for overlap in overlaps)
 
 
 def _is_the_same_table(first: CountedTable, second: CountedTable) -> bool:
