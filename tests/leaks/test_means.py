@@ -36,10 +36,10 @@ def test_numeric_aliases(deploy):
     row = row_of(deploy, labels[labels != "mid"], labels, aliases=aliases)
     assert row.mean[0] is None
     # With four numbers the mean passes its guards, but its digits no longer count the rare ones.
+    assert round(92 * row.mean[1]) // 1000 % 1000 != 2
     least, most = row.mean_bounds[1]
     assert least < np.mean([aliases[label] for label in labels]) < most
     assert 92 * (most - least) > 10**7
-    assert round(92 * row.mean[1]) // 1000 % 1000 != 2
 
 
 def test_numeric_aliases_by_a_formula(deploy):
