@@ -155,8 +155,8 @@ def test_only_measured_numbers_keep_their_exact_sums(formula, expected):
 
 
 def test_only_a_hidden_count_takes_more_exchanges_and_a_repeat_opens_the_same(deploy):
-    plain = deploy(files_of(patients(0, missing=(5, 0)), 5), RULES).run(**TABLE1, variables=LEVELS)
-    sites = deploy(files_of(patients(0), 5), RULES)
+    plain = deploy(files_of(patients(0, missing=(5, 0))), RULES).run(**TABLE1, variables=LEVELS)
+    sites = deploy(files_of(patients(0)), RULES)
     first, second = (sites.run(**TABLE1, variables=LEVELS) for _ in range(2))
     assert first.exchanges == plain.exchanges + 8
     assert first.rows == second.rows

@@ -100,7 +100,7 @@ def test_only_a_column_with_edges_is_advised_other():
     write(dose=["n.d.", *SITE["dose"][1:]])
     assert "`other`" not in refusal()
     aliased = {"dose": {"aliases": {"n.d.": SITE["dose"][0].item()}}}
-    assert means(variables=aliased) == pytest.approx(MEANS)
+    assert means(variables=aliased) == pytest.approx(MEANS, abs=0.02)
     assert "`other`" in refusal(numeric=[], variables={"dose": {"edges": [55]}})
 
 
@@ -147,7 +147,8 @@ def test_a_number_beyond_the_limit_names_its_file_and_a_range_leaves_it_out(numb
     assert "St Gallen.csv: column 'dose' has a number beyond ±1e+15" in refusal()
     bounded = {"dose": {"range": [0, 100], "outside": "missing"}}
     kept = pd.concat([SITE, SITE, SITE[1:]])
-    assert means(variables=bounded) == pytest.approx(kept.groupby("arm")["dose"].mean().tolist())
+    expected = kept.groupby("arm")["dose"].mean().tolist()
+    assert means(variables=bounded) == pytest.approx(expected, abs=0.02)
 
 
 def test_a_range_finds_another_unit_and_a_factor_mends_it():
