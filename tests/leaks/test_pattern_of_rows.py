@@ -61,7 +61,14 @@ def test_all_tables_that_open_alike_leave_each_small_count_two_values(other_colu
     assert columns[is_pinned.any(axis=1)].tolist() == []
 
 
-def test_rows_whose_sum_tells_nothing_need_no_cover(deploy):
-    result = run(deploy, [[80, 3], [95, 4], [70, 25]])
-    expected = stats.chi2_contingency([[175, 7], [70, 25]])
+@pytest.mark.parametrize(
+    ("table", "merged"),
+    [
+        ([[80, 3], [95, 4], [70, 25]], [[175, 7], [70, 25]]),
+        ([[70, 25], [80, 1], [95, 7]], [[175, 8], [70, 25]]),
+    ],
+)
+def test_rows_whose_sum_tells_nothing_need_no_further_cover(deploy, table, merged):
+    result = run(deploy, table)
+    expected = stats.chi2_contingency(merged)
     assert result.statistic == pytest.approx(expected.statistic, abs=1e-4)

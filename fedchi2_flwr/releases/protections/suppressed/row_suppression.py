@@ -43,13 +43,15 @@ An analyst can tell that a withheld row above an open one has failed, and often 
 So a candidate of w rows does not pass either if one of its counts is *telling*: from 1 to w, or
 exactly w (k - 1). Here C covers, and the merged row is (245, 33).
 
-That depends on w and the sum alone, and not on which rows failed, so taking a cover tells nothing
-new. Suppose that the analyst knows that all other columns are large, and sees a count s:
+Taking a cover then tells nothing new. Suppose that the analyst knows that all other columns are
+large, and sees a count s:
 
 - If w < s < w (k - 1), all w rows may have failed, with any small counts that add up to s. The rule
   would have opened the same, and those counts can be chosen in several ways.
 - If s is larger, a row covers. All the others may then be 1, or all k - 1. Either sum is telling,
   so the rule would have taken that cover, and opened the same.
+- From k = 4, fewer than k rows that include a cover may total w (k - 1) after all. The others may
+  be 1 each, or one of them 2. Either sum is small, so the rule would have taken that cover.
 
 At k = 2 the only small count is 1, so a row that is known to have failed is known to hold it.
 
@@ -216,7 +218,7 @@ class RowSuppression:
         tested = np.where(found.checks_cells[:, None, None], candidates, padded_totals)
         candidate_questions = np.repeat(np.arange(covers.size), columns)
         merged_rows = found.failed.sum(axis=1, keepdims=True) + covers
-        telling = _telling_counts(merged_rows.ravel(), self.block.rows, k)
+        telling = _telling_counts(merged_rows.ravel(), covers.ravel() > 0, self.block.rows, k)
         targets_each = telling.shape[1]
 
         # Then one for each layer: is the rare rows' total small, or the least or the most that it
@@ -342,16 +344,19 @@ def _candidates(found: _FirstVerdict, cells: Words, covers: Counts) -> Words:
     return np.take_along_axis(running_sums, covers[:, :, None], axis=1)
 
 
-def _telling_counts(merged_rows: Counts, most_rows: int, k: int) -> Counts:
-    """Return, for each number of merged rows, the telling counts that are not small themselves.
+def _telling_counts(merged_rows: Counts, has_cover: Bits, most_rows: int, k: int) -> Counts:
+    """Return, for each candidate, the telling counts that are not small themselves.
 
-    >>> _telling_counts(np.array([1, 2, 6]), most_rows=7, k=5).tolist()
-    [[-1, -1, -1, -1], [-1, -1, -1, 8], [5, 6, -1, 24]]
+    >>> has_cover = np.array([False, True, True])
+    >>> _telling_counts(np.array([2, 2, 6]), has_cover, most_rows=7, k=5).tolist()
+    [[-1, -1, -1, 8], [-1, -1, -1, -1], [5, 6, -1, 24]]
     """
     rows = merged_rows[:, None]
     counts = np.arange(k, most_rows + 1)
     up_to_one_each = np.where(counts <= rows, counts, _NEVER)
-    most = np.where(rows > 1, rows * (k - 1), _NEVER)
+    # With a cover, 8 in two rows is 1 + 7, 2 + 6 or 3 + 5. At k = 3, a 4 could only be 1 + 3.
+    has_other_parts = has_cover[:, None] & (rows < k) & (k > 3)
+    most = np.where((rows > 1) & ~has_other_parts, rows * (k - 1), _NEVER)
     return np.hstack([up_to_one_each, most])
 
 
