@@ -18,8 +18,8 @@ class Leak(NamedTuple):
 
 DATA_CHECKS = Leak(
     "the checks on the data",
-    "The checks on the data describe each site's whole file, and can show that someone in it has a "
-    "rare value. A run that stops can show that of someone in a subgroup.",
+    "The checks on the data never describe a subgroup of a few people, but can show that someone "
+    "has a rare value. A run that stops can show that even of a subgroup of one.",
 )
 MEANS = Leak(
     "means and SDs",

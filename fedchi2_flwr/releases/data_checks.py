@@ -5,8 +5,8 @@ categories, and whether their numbers are on one scale. A site whose policy with
 takes part in the study.
 
 Under `min_cell` there are two further rules, since nothing here passes the keepers' check. The
-number of records is sealed instead (`sealed_total`). And all else describes a site's whole file,
-and never the subgroup, which may be one person (`site.whole_file`).
+number of records is sealed instead (`sealed_total`). And nothing else describes a small subgroup,
+which may be one person (`site.whole_file`).
 
 Layout
 ------

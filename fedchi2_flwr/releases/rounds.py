@@ -311,8 +311,7 @@ class Round:
             source = source.for_one_round()
         if self.is_first_count and self.question.variables:
             coded = self.checks.checks.coded if self.checks else ()
-            whole_file = bool(self.plan.min_cell)
-            report = source.report_issues(self.question, coded, whole_file)
+            report = source.report_issues(self.question, coded, self.plan.min_cell)
         if report:
             noticed(report)
         tables = (table for release in self.releases for table in release.tables)

@@ -69,10 +69,10 @@ class RecordSource:
         return RecordSource(cache(self._load), self._holds_classes)
 
     def report_issues(
-        self, question: Question, coded: Collection[int], whole_file: bool
+        self, question: Question, coded: Collection[int], min_cell: int
     ) -> DataReport:
         """Check the records against the question, as `inspection.report_issues` describes."""
-        return inspection.report_issues(self._records(question), question, coded, whole_file)
+        return inspection.report_issues(self._records(question), question, coded, min_cell)
 
     def tables(self, question: Question, tables: Sequence[Table]) -> list[Counts]:
         """Count each table, from the records in the subgroup that have all its variables."""
@@ -139,7 +139,7 @@ class ArraySource:
         """Return this source, since a round asks for the array only once."""
         return self
 
-    def report_issues(self, question: Question, coded: Collection[int], whole_file: bool) -> None:
+    def report_issues(self, question: Question, coded: Collection[int], min_cell: int) -> None:
         """Report nothing: there are no records to check."""
         return
 

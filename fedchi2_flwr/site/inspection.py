@@ -44,18 +44,18 @@ _MOST_LABELS_IN_ADVICE = 12
 
 
 def report_issues(
-    records: Records, question: Question, coded: Collection[int] = (), whole_file: bool = False
+    records: Records, question: Question, coded: Collection[int] = (), min_cell: int = 0
 ) -> DataReport:
     """Check the records against a question. Raise RecordsError if they would surely mislead.
 
-    `coded` are the positions of the variables whose spellings the coding check compares. With
-    `whole_file`, the subgroup decides only the refusals and the number of records.
+    `coded` are the positions of the variables whose spellings the coding check compares. Under
+    `min_cell`, the issues and spellings describe the records that `whole_file` says.
     """
     frame = TypedFrame(records, question)
     record_count = int(frame.weights.sum())
     _refuse_totals(frame)
-    if whole_file and question.where:
-        frame = WholeFile(records, question)
+    if min_cell and question.where:
+        frame = WholeFile(records, question, min_cell)
     issues = [*records.issues, *_possible_totals(frame)]
     for variable in question.definitions:
         if variable.vocabulary:

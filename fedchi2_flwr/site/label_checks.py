@@ -72,7 +72,8 @@ def spellings(frame: TypedFrame, variable: Variable) -> dict[int, set[str]]:
     row_levels = frame.counted_levels(variable)
     uses = _uses_behind(variable, frame.question)
     if uses[0].formula or any(use.holds_numbers for use in uses):
-        held = np.unique(row_levels[frame.weights > 0]).tolist()
+        is_described = (frame.weights > 0) & (frame.inspected_weights(variable) > 0)
+        held = np.unique(row_levels[is_described]).tolist()
         return {level: set() for level in held if level != MISSING}
     column = frame.records.column(uses[0].name)
     value_levels = np.full(len(column.values), MISSING)

@@ -324,12 +324,12 @@ class Source(Protocol):
         """Return a source that reads its records at most once."""
 
     def report_issues(
-        self, question: Question, coded: Collection[int], whole_file: bool
+        self, question: Question, coded: Collection[int], min_cell: int
     ) -> DataReport | None:
         """Refuse records that cannot be right, and report the data issues of the rest.
 
-        `coded` are the variables whose spellings are wanted. With `whole_file`, the issues and
-        spellings do not depend on the subgroup. Ready counts give None.
+        `coded` are the variables whose spellings are wanted. Under `min_cell`, nothing but the
+        number of records tells of a small subgroup. Ready counts give None.
         """
 
     def tables(self, question: Question, tables: Sequence[Table]) -> Sequence[object]:

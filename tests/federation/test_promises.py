@@ -63,7 +63,7 @@ def test_a_results_footer_names_them(study):
 def test_the_approval_screen_explains_them():
     explanations = [
         "can still show",
-        "checks on the data describe each site's whole file",
+        "checks on the data never describe a subgroup of a few",
         "one person's extreme value",
         "A formula can add a rare condition",
         "two related columns",

@@ -57,6 +57,17 @@ def test_coding_check(deploy, monkeypatch):
     assert np.array_equal(first.checked, second.checked)
 
 
+def test_coding_check_of_a_formula_cannot_be_aimed_outside_the_subgroup(deploy, monkeypatch):
+    totals = totals_seen(monkeypatch)
+    sites = deploy(files(patients(age=AGES)), RULES)
+    for age in AGES:
+        aimed = {"formula": f"dx if age == {age} else stage", "levels": ["F20"], "other": "rest"}
+        variables = LEVELS | {"aimed": aimed}
+        sites.run(x="aimed", y="sex", variables=variables, where="age < 90", min_cell=5)
+    first, second = totals
+    assert np.flatnonzero(first.plain).tolist() == np.flatnonzero(second.plain).tolist()
+
+
 def test_coding_check_still_finds_other_codes_within_a_subgroup(deploy):
     numbered = patients().replace({"sex": {"F": "1", "M": "2"}})
     variables = LEVELS | {"sex": {"levels": ["F", "M", "1"], "other": "2"}}
@@ -72,12 +83,12 @@ def test_no_flag_tells_of_the_one_person_in_a_subgroup(deploy):
     }
     study = {"analysis": "table1", "y": "sex", "columns": ["clipped", "divided"]}
     sites = deploy(files(patients(age=AGES, weight=[120])), RULES)
-    first, second = (
+    first, second, large = (
         [notice.code for notice in sites.run(variables=variables, where=where, **study).notices]
-        for where in SUBGROUPS
+        for where in (*SUBGROUPS, ["age >= 70"])
     )
     assert first == second
-    assert {"outside-range", "undefined"} <= set(first)
+    assert {"outside-range", "undefined"} <= set(large)
 
 
 def test_missing_counts_do_not_give_the_size_of_a_group_that_is_marked_missing(deploy, monkeypatch):
