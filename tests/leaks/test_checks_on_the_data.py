@@ -48,8 +48,8 @@ def numbers_opened(totals):
 
 def test_coding_check(deploy, monkeypatch):
     totals = totals_seen(monkeypatch)
-    sites = deploy(files(patients(age=AGES)), RULES)
     for where in SUBGROUPS:
+        sites = deploy(files(patients(age=AGES)), RULES)
         result = sites.run(x="dx", y="stage", variables=LEVELS, where=where, min_cell=5)
         assert result.pvalue_method == "withheld"
     first, second = totals
@@ -59,9 +59,13 @@ def test_coding_check(deploy, monkeypatch):
 
 def test_coding_check_of_a_formula_cannot_be_aimed_outside_the_subgroup(deploy, monkeypatch):
     totals = totals_seen(monkeypatch)
-    sites = deploy(files(patients(age=AGES)), RULES)
     for age in AGES:
-        aimed = {"formula": f"dx if age == {age} else stage", "levels": ["F20"], "other": "rest"}
+        sites = deploy(files(patients(age=AGES)), RULES)
+        aimed = {
+            "formula": f"dx if age == {age} else stage",
+            "levels": ["F20", "T1"],
+            "other": "rest",
+        }
         variables = LEVELS | {"aimed": aimed}
         sites.run(x="aimed", y="sex", variables=variables, where="age < 90", min_cell=5)
     first, second = totals
@@ -82,13 +86,15 @@ def test_no_flag_tells_of_the_one_person_in_a_subgroup(deploy):
         "divided": {"formula": "1 / (weight - 120)", "edges": [0]},
     }
     study = {"analysis": "table1", "y": "sex", "columns": ["clipped", "divided"]}
-    sites = deploy(files(patients(age=AGES, weight=[120])), RULES)
-    first, second, large = (
-        [notice.code for notice in sites.run(variables=variables, where=where, **study).notices]
-        for where in (*SUBGROUPS, ["age >= 70"])
-    )
+
+    def codes(where):
+        sites = deploy(files(patients(age=AGES, weight=[120])), RULES)
+        result = sites.run(variables=variables, where=where, **study)
+        return {notice.code for notice in result.notices}
+
+    first, second = map(codes, SUBGROUPS)
     assert first == second
-    assert {"outside-range", "undefined"} <= set(large)
+    assert {"outside-range", "undefined"} <= codes("age >= 70")
 
 
 def test_missing_counts_do_not_give_the_size_of_a_group_that_is_marked_missing(deploy, monkeypatch):
@@ -96,6 +102,7 @@ def test_missing_counts_do_not_give_the_size_of_a_group_that_is_marked_missing(d
     sites = deploy(files(patients(sex=["X", "X"])), RULES)
     study = {"analysis": "table1", "y": "sex", "columns": ["hiv"]}
     assert sites.run(variables=LEVELS | {"sex": ["F", "M", "X"]}, **study).n is None
+    sites = deploy(files(patients(sex=["X", "X"])), RULES)
     marked = {"levels": ["F", "M"], "missing": ["X"]}
     result = sites.run(variables=LEVELS | {"sex": marked}, **study)
     assert 240 not in numbers_opened(totals)
