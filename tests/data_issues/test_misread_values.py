@@ -99,10 +99,23 @@ def sample(name):
     return expected["command"], expected["right"]
 
 
+def assert_within_bounds(row, key, value):
+    """Where the advice leaves out just a few values, their count is hidden and the mean rounded."""
+    if key == "pvalue":
+        assert row["pvalue_low"] <= value <= row["pvalue"]
+        return
+    for (least, most), own in zip(row[f"{key}_bounds"], value, strict=True):
+        # The right answers have seven digits.
+        assert least - 1e-5 <= own <= most + 1e-5, key
+
+
 def assert_right(finished, right):
     result = json_of(finished)
     (answer,) = result.get("rows", [result])
     for key, value in right.items():
+        if answer.get("mean_bounds"):
+            assert_within_bounds(answer, key, value)
+            continue
         # The keepers' noise moves a sealed statistic by up to 1e-4, and so a p-value near 1 by 1%.
         is_sealed = "statistic" in right and key in ("statistic", "pvalue")
         tolerance = (
