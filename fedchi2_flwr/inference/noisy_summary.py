@@ -76,10 +76,11 @@ def described(
     opened = run.values(NoisyValues)
     variance = opened[0].variance
     tables = [table.values[0] for table in opened]
+    sizes = _group_sizes(grouping.labels, variables, tables, variance)
 
     rows = []
     for variable, table in zip(variables, tables, strict=True):
-        by_group = _ByGroup(grouping.labels, table, variance)
+        by_group = _ByGroup(grouping.labels, table, variance, Figures(sizes))
         if variable.numeric:
             rows.append(_numeric_row(variable, by_group, run.rng))
         else:
@@ -89,7 +90,6 @@ def described(
     if vague := [row.name for row in rows if not row.swamped and None in (row.sd or ())]:
         run.warn(_SPREAD_SWAMPED(columns=vague))
 
-    sizes = _group_sizes(grouping.labels, variables, tables, variance)
     return NoisyTable1Result(
         analysis=analysis,
         method=run.opened.release.method,
@@ -106,11 +106,23 @@ def described(
 class _ByGroup:
     """One column's noisy table, with the missing values apart and the groups added up."""
 
-    def __init__(self, groups: Sequence[str], table: Reals, variance: float) -> None:
+    def __init__(
+        self, groups: Sequence[str], table: Reals, variance: float, sizes: Figures
+    ) -> None:
         self.groups = groups
         self.values: Reals = table[:-1]
         self.variance = variance
         self._table = table
+        self._sizes = sizes
+
+    def stands_out(self, group: str | None, count: float, variance: float) -> bool:
+        """Say whether a group's noisy count of values is large enough to divide by.
+
+        A small group's count passes only if its noise happens to be large, and would then mislead.
+        So the group's size must pass too, which all columns together give more precisely.
+        """
+        (size,) = self._sizes.counts("n", [group])
+        return noisy_estimates.stands_out(min(count, size), variance)
 
     def __iter__(self) -> Iterator[tuple[str | None, Reals, float, float]]:
         """Yield each group's name, values, missing values and variance. None is all together."""
@@ -127,7 +139,7 @@ def _categorical_row(
     swamped = []
     for group, counts, missing, variance in table:
         total = float(counts.sum())
-        is_clear = noisy_estimates.stands_out(total, len(counts) * variance)
+        is_clear = table.stands_out(group, total, len(counts) * variance)
         if not is_clear and group is not None:
             swamped.append(group)
         figures += _figures(group, {"missing": noisy_estimates.count(missing, variance)})
@@ -165,6 +177,7 @@ def _numeric_row(variable: Variable, table: _ByGroup, rng: np.random.Generator) 
     low, high = range_of(variable)
     half_width = (high - low) / 2
     figures = []
+    swamped = []
     moments_of = {}
     for group, terms, missing, variance in table:
         moments = NoisyMoments.of(terms, variance)
@@ -172,13 +185,14 @@ def _numeric_row(variable: Variable, table: _ByGroup, rng: np.random.Generator) 
             "n": noisy_estimates.count(moments.n, moments.covariance[0, 0]),
             "missing": noisy_estimates.count(missing, variance),
         }
-        if moments.stands_out:
+        if table.stands_out(group, moments.n, moments.covariance[0, 0]):
             found["mean"] = _rescaled(moments.mean(), low + half_width, half_width)
             found["sd"] = _rescaled(moments.sd(), 0, half_width)
+        elif group is not None:
+            swamped.append(group)
         figures += _figures(group, found)
         if group is not None:
             moments_of[group] = moments
-    swamped = [group for group, moments in moments_of.items() if not moments.stands_out]
     if len(table.groups) > 1 and not swamped:
         smd = noisy_estimates.smd_of_means(table.values, table.variance, rng)
         figures += _figures(None, {"smd": smd})

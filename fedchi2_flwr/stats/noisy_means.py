@@ -15,7 +15,8 @@ Two guards keep the variance from being taken too small:
 - Σ (t - μ)² is noisy itself, so one standard deviation of its noise is added.
 - A small sample of skewed numbers that lacks the rare large ones has a low mean and a low variance
   together. So the test supposes that D comes from records which are lacking at the range's end, at
-  the distance d from μ. It takes |D| / d of them, and they would add |D| d to the squares.
+  the distance d from μ. It takes |D| / d of them, and they would add |D| d to the squares. Noise
+  that is larger hides such a lack anyway, so only the larger of the two counts.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,6 +29,9 @@ from fedchi2_flwr.stats.tables import Reals
 # Noise can carry a mean past the end of its range, at ±1. If μ had to stop there, groups whose
 # numbers all lie at one end would fit it too badly.
 _FURTHEST_MEAN = 3
+# A group that expects three such records has none of them one time in 20. With this weight, about
+# 3 / 3.84, their absence alone just reaches the 5% point of χ².
+_WEIGHT_OF_LACKING = 0.75
 _POINTS = 193
 _REFINEMENTS = 4
 
@@ -47,8 +51,8 @@ def statistic(groups: Sequence[NoisyMoments]) -> float:
         deviations = to_deviation @ sums.T
         squares = np.maximum(to_squares @ sums.T, 0) + np.sqrt(noise_in(to_squares))
         to_the_end = np.maximum(1 + np.sign(deviations) * means[:, None], 0)
-        lacking = np.abs(deviations) * to_the_end
-        variance = squares + lacking + noise_in(to_deviation)
+        lacking = _WEIGHT_OF_LACKING * np.abs(deviations) * to_the_end
+        variance = squares + np.maximum(lacking, noise_in(to_deviation))
         return np.asarray((deviations**2 / variance).sum(axis=1))
 
     own_means = [group.sums[1] / group.n for group in groups if group.stands_out]
