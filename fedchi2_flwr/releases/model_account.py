@@ -26,7 +26,8 @@ _TWO_MODELS = Leak(
 )
 _EXTREME_VALUES = Leak(
     "a rough SD or a standard error",
-    "A column's rough SD or a standard error can show that one person's value is extreme.",
+    "A column's rough SD or a standard error can show that one person's value is extreme. If the "
+    "others' values are nearly equal, an estimate can show that value.",
 )
 _AIMED_FORMULAS = Leak(
     "a formula in a model",

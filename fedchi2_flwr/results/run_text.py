@@ -45,9 +45,10 @@ def standing_alone(table: TextTable, run: RunRecord) -> TextTable:
 
 
 def markdown_with_warnings(table: TextTable, run: RunRecord) -> str:
-    """Return a table that is saved by itself, followed by any warnings of its run."""
+    """Return a table that is saved by itself, followed by any warnings and notes of its run."""
     warnings = markdown_list("Warnings", without_quiet(run.warnings, run))
-    return "\n".join(filter(None, [markdown_table(table), warnings]))
+    notes = markdown_list("Notes", without_quiet(run.notes, run))
+    return "\n".join(filter(None, [markdown_table(table), warnings, notes]))
 
 
 def run_facts(run: RunRecord, verbose: bool) -> Iterator[Fact]:

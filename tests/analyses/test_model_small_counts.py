@@ -163,17 +163,31 @@ def test_a_small_cell_is_found_though_each_prime_confuses_one_of_its_numbers():
 
 
 def test_weeks_in_multiples_of_one_prime_are_fitted_beside_a_number_with_two_values():
-    frame = pd.DataFrame({"x": [13, 26, 52] * 40, "y": np.arange(120) % 7 // 4})
-    result = regress(dealt(frame), y="y", numeric=["x"], family="linear", min_cell=5)
+    frame = pd.DataFrame({"x": [26, 52] * 20 + [4, 26, 52] * 20, "y": [1] * 40 + [0] * 60})
+    result = regress(dealt(frame, 3), y="y", numeric=["x"], family="linear", min_cell=5)
     slope, _ = np.polyfit(frame.x, frame.y, 1)
     assert result.coefficients[1].estimate == pytest.approx(slope, abs=3e-5)
 
 
-def test_scores_that_differ_by_a_rounding_error_are_one_value():
+@pytest.mark.parametrize("usual", [0.3, 0.1234])
+def test_changes_that_differ_by_rounding_errors_are_one_value(usual):
     frame = patients()
-    frame["score"] = np.where(frame.sex, 0.3, frame.index % 13)
-    frame.loc[frame.index[frame.sex == 1][0], "score"] = 0.1 + 0.2
-    assert regress(dealt(frame), y="score", columns=["sex"], family="linear", min_cell=5).n == 400
+    after = frame.age + np.where(frame.sex, usual, frame.index % 13)
+    frame["change"] = after - frame.age
+    assert frame.change[frame.sex == 1].nunique() > 1
+    model = {"y": "change", "columns": ["sex"], "family": "linear", "min_cell": 5}
+    assert regress(dealt(frame), **model).n == 400
+    frame.loc[frame.index[frame.sex == 1][0], "change"] = 7
+    with pytest.raises(InputError, match="one value in all but a few"):
+        regress(dealt(frame), **model)
+
+
+def test_within_sites_a_number_varies_though_its_remainders_do_not():
+    scores = np.arange(40) % 9 + 3
+    own = pd.DataFrame({"x": [0] * 40 + [143] * 40, "y": [*scores, *[15] * 39, 7]})
+    sites = [own, *(pd.DataFrame({"x": x, "y": scores}) for x in (1, 2))]
+    with pytest.raises(InputError, match="not fitted: under min_cell"):
+        regress(sites, y="y", numeric=["x"], family="linear", stratify_by_site=True, min_cell=5)
 
 
 def test_a_number_with_many_values_may_have_each_of_them_once():

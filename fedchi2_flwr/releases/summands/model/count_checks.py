@@ -28,7 +28,7 @@ would pad its table, so the table is checked again without them. And a term must
 records outside any one site, or its coefficient would be that site's own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from fedchi2_flwr.releases.summands.model import sameness
 from fedchi2_flwr.releases.summands.model.counted_tables import PRIMES, CountedTables, Crossing
@@ -51,13 +51,8 @@ class CountChecks:
         self._tables = tables
         self._most_sites = most_sites
         self._most_count = tables.min_cell * most_sites * max(PRIMES)
-        # Adding this lifts any margin above 0.
-        self._lift = 2 * max(PRIMES) * self._most_count
-        if tables.numeric:
-            occur = routines.at_least(totals["remainders"], 0.5, most_sites, 0.25)
-            # For each numeric variable and prime, how many remainders occur.
-            self._remainders = occur.sum(axis=-1)
-            self._variety = ((self._remainders - 1) * (self._remainders - 2)).sum(axis=-1) / 2
+        self._shared: dict[Crossing, Sealed] = {}
+        self._variety = _variety(totals["remainders"], most_sites) if tables.numeric else None
         model = tables.design.model
         self._of_outcome = self._check((), [])
         self._of_terms = {term: self._check(term, [self._of_outcome]) for term in model.terms}
@@ -94,50 +89,54 @@ class CountChecks:
             margin = counts * (counts - k)
             numbers = self._tables.numbers_in(crossing)
             margins.append(self._waived_by(numbers, margin))
-            if numbers:
-                margins += self._margins_beside_a_value(crossing)
-        most = self._most_count**2 + 3 * self._lift * (1 + _MOST_VARIETY)
+            for axis, number in self._tables.sampled_axes(crossing).items():
+                others = [own for own in numbers if own != number]
+                beside = self._beside_numbers if others else self._of_lone_number
+                margins.append(self._waived_by(others, beside(crossing, axis).reshape(-1)))
+        most = self._most_count**2 + 3 * k * k * (1 + _MOST_VARIETY)
         return self._stage.check(concatenate(margins), -0.5, most, tolerance=0.5, only_if=only_if)
 
-    def _margins_beside_a_value(self, crossing: Crossing) -> Iterator[Sealed]:
-        """Yield numbers that are negative where k records share a value, and just a few do not."""
+    def _of_lone_number(self, crossing: Crossing, axis: int) -> Sealed:
+        """Return -1 for a class in which k records share a value and just a few do not.
+
+        It must look so for both primes. Otherwise its values only seem alike modulo one of them.
+        """
         k = self._tables.min_cell
-        table = self._table(crossing)
-        is_shared = routines.at_least(table, k - 0.5, k * self._most_sites, 0.25)
-        numbers = self._tables.numbers_in(crossing)
-        for number, axis in zip(numbers, self._tables.number_axes(crossing), strict=True):
-            other_numbers = [own for own in numbers if own != number]
-            if other_numbers:
-                weight = self._unsettled_by_other_prime(crossing, number, other_numbers)
-            else:
-                weight = self._usual_by_other_prime(crossing, axis)
-            samples = self._totals[crossing.name_of_samples(axis)]
-            has_others = sameness.numbers_differ(samples, self._most_sites)
-            margin = (_with_another_value(table, axis) - k) * weight
-            margin = margin + self._lift * (2 - is_shared - has_others)
-            yield self._waived_by(other_numbers, margin.reshape(-1))
+        margin = 2 - self._numbers_differ(crossing, axis)
+        for prime in PRIMES:
+            own = crossing._replace(prime=prime)
+            others = _with_another_value(self._table(own), axis)
+            are_many = routines.at_least(others, k - 0.5, self._most_count, 0.25)
+            # This holds for one remainder at most, since it takes a majority.
+            has_nearly_all = self._is_shared(own) * (1 - are_many)
+            margin = margin - has_nearly_all.rearranged(lambda x: x.sum(axis=axis, keepdims=True))
+        return margin
 
-    def _usual_by_other_prime(self, crossing: Crossing, axis: int) -> Sealed:
-        """Count the other prime's remainders from which fewer than k of a class's records differ.
+    def _beside_numbers(self, crossing: Crossing, axis: int) -> Sealed:
+        """Return numbers that are negative where k records share a value, and just a few do not.
 
-        If there is none, the values vary enough, and only seem alike modulo this prime.
+        The other numbers make different classes for each prime, so the two tables cannot be
+        compared. The sites say instead how many records differ modulo the other prime, which shows
+        that weeks of 13, 26 and 52 vary enough.
         """
-        (other,) = set(PRIMES) - {crossing.prime}
-        others = _with_another_value(self._table(crossing._replace(prime=other)), axis)
-        are_many = routines.at_least(others, self._tables.min_cell - 0.5, self._most_count, 0.25)
-        return (1 - are_many).rearranged(lambda own: own.sum(axis=axis, keepdims=True))
+        k = self._tables.min_cell
+        unusual = self._totals[crossing.name_of_unusual(axis)]
+        are_many = routines.at_least(unusual, k - 0.5, k * self._most_sites, 0.25)
+        is_shared = self._is_shared(crossing)
+        reasons_to_pass = are_many + (1 - is_shared) + (1 - self._numbers_differ(crossing, axis))
+        return _with_another_value(self._table(crossing), axis) - k + k * reasons_to_pass
 
-    def _unsettled_by_other_prime(
-        self, crossing: Crossing, number: int, other_numbers: list[int]
-    ) -> Sealed:
-        """Return 0 if a table of several numbers is better left to the other prime, or else more.
+    def _is_shared(self, crossing: Crossing) -> Sealed:
+        """Return 1 for each cell that has k records. A table's axes share the one comparison."""
+        if crossing not in self._shared:
+            k = self._tables.min_cell
+            table = self._table(crossing)
+            self._shared[crossing] = routines.at_least(table, k - 0.5, k * self._most_sites, 0.25)
+        return self._shared[crossing]
 
-        That holds if the number has one remainder throughout, as weeks of 13, 26 and 52 have, and
-        the other prime tells the two values of each other number apart.
-        """
-        this = PRIMES.index(crossing.prime)
-        merged = 2 - self._remainders[other_numbers, 1 - this]
-        return self._remainders[number, this] - 1 + merged.sum()
+    def _numbers_differ(self, crossing: Crossing, axis: int) -> Sealed:
+        samples = self._totals[crossing.name_of_samples(axis)]
+        return sameness.numbers_differ(samples, self._most_sites)
 
     def _table(self, crossing: Crossing) -> Sealed:
         table = self._totals[crossing.name].reshape(*self._tables.full_shape(crossing))
@@ -145,11 +144,17 @@ class CountChecks:
 
     def _waived_by(self, numbers: list[int], margin: Sealed) -> Sealed:
         """Lift a margin above 0 if any of these numeric variables has more than two values."""
-        if not numbers:
+        if not (numbers and self._variety):
             return margin
-        return margin + self._lift * self._variety[numbers].sum()
+        return margin + self._tables.min_cell**2 * self._variety[numbers].sum()
 
 
 def _with_another_value(table: Sealed, axis: int) -> Sealed:
     """Return, for each cell, the count of the records that differ from it along that axis only."""
     return table.rearranged(lambda own: own.sum(axis=axis, keepdims=True) - own)
+
+
+def _variety(sites_by_remainder: Sealed, most_sites: int) -> Sealed:
+    """Return, for each numeric variable, 0 if it seems to have one or two values, or else more."""
+    remainders = routines.at_least(sites_by_remainder, 0.5, most_sites, 0.25).sum(axis=-1)
+    return ((remainders - 1) * (remainders - 2)).sum(axis=-1) / 2

@@ -14,17 +14,29 @@ from fedchi2_flwr.secagg.calculator.program import Part
 from fedchi2_flwr.stats.tables import Counts, Reals
 
 PRIMES = 11, 13
+# Numbers that agree in this many bits, about 11 digits, differ by rounding errors alone.
+_TELLING_BITS = 36
 
 
 class Crossing(NamedTuple):
     """One table: a term against the outcome's classes, or else against the outcome's remainders.
 
-    `prime` is the modulus of every numeric variable in it.
+    `prime` is the modulus of every numeric variable in it, except of one that is `swapped`.
     """
 
     term: Term
     prime: int
     by_remainder: bool
+    swapped: int | None = None
+
+    @property
+    def other_prime(self) -> int:
+        """The prime that is not this table's."""
+        return sum(PRIMES) - self.prime
+
+    def prime_of(self, place: int) -> int:
+        """Return the modulus of one numeric variable."""
+        return self.other_prime if place == self.swapped else self.prime
 
     @property
     def name(self) -> str:
@@ -34,6 +46,10 @@ class Crossing(NamedTuple):
     def name_of_samples(self, axis: int) -> str:
         """Name the part that shows whether the number along this axis has just one value."""
         return f"{self.name} samples {axis}"
+
+    def name_of_unusual(self, axis: int) -> str:
+        """Name the part that counts records which surely differ from their site's usual number."""
+        return f"{self.name} unusual {axis}"
 
 
 class CountedTables:
@@ -56,10 +72,12 @@ class CountedTables:
         parts = {own.name: Part(self._shape(own), k) for own in self.crossings}
         for crossing in self.crossings:
             _, *sizes = self.full_shape(crossing)
-            for axis in self.number_axes(crossing):
+            for axis in self.sampled_axes(crossing):
                 shape = [self.versions_of_records, *sizes]
                 shape[axis] = 1
                 parts[crossing.name_of_samples(axis)] = sameness.part(shape)
+                if len(self.numbers_in(crossing)) > 1:
+                    parts[crossing.name_of_unusual(axis)] = Part(tuple(shape), k)
         parts["remainders"] = Part((len(self.numeric), len(PRIMES), max(PRIMES)), 1)
         if self.design.model.by_site:
             parts["records where terms vary"] = Part((len(self.design.model.terms),), k)
@@ -88,16 +106,23 @@ class CountedTables:
         )
         return [self.numeric.index(place) for place in places if place in self.numeric]
 
-    def number_axes(self, crossing: Crossing) -> list[int]:
-        """Return the axis that each of `numbers_in` has in the table's `full_shape`."""
+    def sampled_axes(self, crossing: Crossing) -> dict[int, int]:
+        """Return each of `numbers_in` by its axis in the table's `full_shape`.
+
+        A lone number is checked for both primes at once, so its second table has no samples.
+        """
+        numbers = self.numbers_in(crossing)
+        if len(numbers) == 1 and crossing.prime != PRIMES[0]:
+            return {}
         is_number = [False, *(place in self.numeric for place in crossing.term)]
         is_number.append(crossing.by_remainder)
-        return [axis for axis, has_number in enumerate(is_number) if has_number]
+        axes = [axis for axis, has_number in enumerate(is_number) if has_number]
+        return dict(zip(axes, numbers, strict=True))
 
     def full_shape(self, crossing: Crossing) -> tuple[int, ...]:
         """Return the table's shape with an axis for its versions, and one for each variable."""
         versions, _, columns = self._shape(crossing)
-        return versions, *(self._size(place, crossing.prime) for place in crossing.term), columns
+        return versions, *(self._size(place, crossing) for place in crossing.term), columns
 
     def _crossings(self, term: Term) -> Iterator[Crossing]:
         has_numbers = any(place in self.numeric for place in term)
@@ -106,14 +131,21 @@ class CountedTables:
         if self.design.event is None:
             yield from (Crossing(term, prime, by_remainder=True) for prime in PRIMES)
 
-    def _size(self, place: int, prime: int) -> int:
-        return prime if place in self.numeric else self.design.question.variables[place].size
+    def _size(self, place: int, crossing: Crossing) -> int:
+        if place in self.numeric:
+            return crossing.prime_of(place)
+        return self.design.question.variables[place].size
 
     def _shape(self, crossing: Crossing) -> tuple[int, int, int]:
         """Return how many versions of the table there are, and its rows and columns."""
-        rows = math.prod(self._size(place, crossing.prime) for place in crossing.term)
+        rows = math.prod(self._size(place, crossing) for place in crossing.term)
         versions = 3 if self.design.model.by_site else 1
-        return versions, rows, crossing.prime if crossing.by_remainder else 2
+        columns = crossing.prime_of(self.design.model.outcome) if crossing.by_remainder else 2
+        return versions, rows, columns
+
+    def _values(self, own: SiteDesign, place: int) -> Reals:
+        values = own.records.values[place]
+        return _without_rounding_errors(values) if place in self.numeric else values
 
     def _levels(self, own: SiteDesign, place: int, prime: int) -> Counts:
         values = own.records.values[place]
@@ -130,8 +162,11 @@ class CountedTables:
         _, height, width = counts.shape
         _, *sizes = self.full_shape(crossing)
         has_records = counts[: self.versions_of_records] > 0
-        for number, axis in zip(self.numbers_in(crossing), self.number_axes(crossing), strict=True):
-            values = _without_rounding_errors(own.records.values[self.numeric[number]])
+        for axis, number in self.sampled_axes(crossing).items():
+            place = self.numeric[number]
+            if len(self.numbers_in(crossing)) > 1:
+                yield crossing.name_of_unusual(axis), self._unusual(own, crossing, place, axis)
+            values = self._values(own, place)
             extremes = []
             for signed in (values, -values):
                 least = np.full(height * width, np.inf)
@@ -143,6 +178,14 @@ class CountedTables:
                 extremes.append(by_version.min(axis=axis, keepdims=True))
             yield crossing.name_of_samples(axis), sameness.sample(extremes[0], -extremes[1])
 
+    def _unusual(self, own: SiteDesign, crossing: Crossing, place: int, axis: int) -> Reals:
+        """Count each class's records outside its commonest remainder for the other prime."""
+        swapped = crossing._replace(swapped=place)
+        counts = self._counts(own, swapped, self._cell_of_record(own, swapped))
+        table = counts.reshape(self.full_shape(swapped))[: self.versions_of_records]
+        unusual = table.sum(axis=axis, keepdims=True) - table.max(axis=axis, keepdims=True)
+        return np.asarray(np.minimum(unusual, self.min_cell))
+
     def _counts_any(self, crossing: Crossing) -> bool:
         """Whether the table's columns are "any" and "not 0", so that the first holds the second."""
         return self.design.event is None and not crossing.by_remainder
@@ -151,31 +194,36 @@ class CountedTables:
         _, _, width = self._shape(crossing)
         rows = np.zeros(len(own.weights), np.int64)
         for place in crossing.term:
-            rows *= self._size(place, crossing.prime)
-            rows += self._levels(own, place, crossing.prime)
+            rows *= self._size(place, crossing)
+            rows += self._levels(own, place, crossing.prime_of(place))
         if crossing.by_remainder:
-            return rows * width + self._levels(own, self.design.model.outcome, crossing.prime)
+            return rows * width + self._levels(own, self.design.model.outcome, width)
         return np.asarray(rows * width + (own.outcome != 0))
 
     def _counts(self, own: SiteDesign, crossing: Crossing, cell_of_record: Counts) -> Reals:
         _, height, width = self._shape(crossing)
         table = np.bincount(cell_of_record, own.weights, height * width).reshape(height, width)
-        others = table.sum(axis=0) - table
-        varies = (table.any(axis=1) & others.any(axis=1))[:, None]
-        if not crossing.term:
-            varies = np.array([[own.bears_on_fit]])
-        versions = np.array([table, table * varies, others * varies], float)
+        versions = np.array([table], float)
+        if self.design.model.by_site:
+            others = (table.sum(axis=0) - table) * table.any(axis=1, keepdims=True)
+            varies = self._varies(own, crossing.term)
+            versions = np.array([table, table * varies, others * varies], float)
         if self._counts_any(crossing):
             versions[..., 0] += versions[..., 1]
-        return versions if self.design.model.by_site else versions[:1]
+        return versions
+
+    def _varies(self, own: SiteDesign, term: Term) -> bool:
+        if not term:
+            return own.bears_on_fit
+        return any(np.ptp(self._values(own, place)) > 0 for place in term)
 
     def _records_that_differ(self, own: SiteDesign, term: Term) -> float:
         """Return the fewest records that differ from the site's usual value, in any variable."""
         outcome = self.design.model.outcome
         differing = []
         for place in term if self.design.event is not None else (*term, outcome):
-            by_level = (np.bincount(self._levels(own, place, p), own.weights) for p in PRIMES)
-            differing.append(own.weights.sum() - min(counts.max() for counts in by_level))
+            _, ranks = np.unique(self._values(own, place), return_inverse=True)
+            differing.append(own.weights.sum() - np.bincount(ranks, own.weights).max())
         if self.design.event is not None:
             differing += [own.weights @ own.outcome, own.weights @ (1 - own.outcome)]
         return float(min(differing))
@@ -185,19 +233,29 @@ def _remainders(values: Reals, prime: int) -> Counts:
     """Return each value's remainder. Bits alone would not part near neighbours, such as 0 and 1."""
     whole, thousandths, is_short = _in_thousandths(values)
     of_decimals = np.sign(values) * (1000 * (whole % prime) + thousandths) % prime
-    of_bits = values.view(np.uint64) % np.uint64(prime)
+    of_bits = _in_telling_bits(values).view(np.uint64) % np.uint64(prime)
     return np.where(is_short, of_decimals, of_bits).astype(np.int64)
 
 
 def _without_rounding_errors(values: Reals) -> Reals:
     """Return the values so that 0.1 + 0.2 equals 0.3, as it does by its remainders."""
     whole, thousandths, is_short = _in_thousandths(values)
-    return np.where(is_short, np.sign(values) * (whole + thousandths / 1000), values)
+    return np.where(
+        is_short, np.sign(values) * (whole + thousandths / 1000), _in_telling_bits(values)
+    )
+
+
+def _in_telling_bits(values: Reals) -> Reals:
+    mantissas, exponents = np.frexp(values)
+    whole = np.rint(np.ldexp(mantissas, _TELLING_BITS))
+    return np.asarray(np.ldexp(whole, exponents - _TELLING_BITS))
 
 
 def _in_thousandths(values: Reals) -> tuple[Reals, Reals, NDArray[np.bool_]]:
     """Return the whole part and the thousandths of each magnitude, and whether that is all."""
     whole, fraction = np.divmod(np.abs(values), 1)
     thousandths = np.rint(1000 * fraction)
-    is_short = np.abs(fraction - thousandths / 1000) <= 1e-15 * np.abs(values)
+    # A difference such as 64.3 - 64 has the error of its operands, however small it is itself.
+    error = np.ldexp(np.abs(values).max(initial=0), -_TELLING_BITS)
+    is_short = np.abs(fraction - thousandths / 1000) <= error
     return whole, thousandths, is_short
