@@ -40,6 +40,12 @@ COLLUSION = Leak(
 )
 LEAKS = DATA_CHECKS, MEANS, SUBTRACTION, COLLUSION
 
+# Each analysis opens its own number of records, so no check can hide the difference of two.
+RECORDS_LEFT_OUT = (
+    "A Table 1's number of records, less a model's or a test's, shows how many are incomplete, "
+    "even one."
+)
+
 # Without `min_cell`, nothing guards a mean.
 UNGUARDED_MEANS = (
     "A mean and SD can show one person's extreme value, or how many records have each value."
@@ -56,6 +62,12 @@ CALCULATED_ANSWERS = Leak(
 KEEPERS_ON_CELLS = (
     "In a Table 1, the keepers learn which counts are small or zero. In a group with very few "
     "values, that can tell them the counts."
+)
+
+# The verdict by which the keepers decide whether to open the number of all records.
+KEEPERS_ON_TOTALS = (
+    "The keepers learn whether some table left out only a few records. The last keeper learns how "
+    "many tables did, which can tell it such a count."
 )
 
 # The verdicts by which the keepers decide whether to withhold a mean.

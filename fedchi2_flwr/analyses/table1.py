@@ -53,6 +53,13 @@ _UNTESTED = Template(
     "rows-untested",
     "There is no p-value for {columns:list}: too much is withheld, or too little varies.",
 )
+_ROWS_WITHHELD = Template(
+    "rows-withheld-whole",
+    "No count of {columns:list} is shown. Either each group is too small, or some site found that "
+    "a closely related column, in this study or an earlier one, would give away a hidden count. "
+    "A site remembers this study, so it does not help to drop one of the two now. In a federation, "
+    "ask the sites to approve the study, which lifts this.",
+)
 _MEANS_WITHHELD = Template(
     "means-withheld",
     "Means of {columns:list} are withheld, since they could show a small count or one person's "
@@ -165,6 +172,7 @@ class Table1(Analysis, frozen=True):
         if untested and np.count_nonzero(sizes) > 1:
             run.warn(_UNTESTED(columns=untested))
         if not groups.is_withheld:
+            _explain_withheld_rows(run)
             _explain_withheld_means(run)
         unreliable = [row.name for row in rows if not row.reliable]
         if unreliable:
@@ -195,6 +203,20 @@ class Table1(Analysis, frozen=True):
         min_cell = run.common.protection.min_cell or 0
         bounds = run.value(CountsByGroup, table).bounds(groups.sizes, min_cell)
         return categorical_row(variable, bounds[:, shown], sizes, self.pvalues, run.rng)
+
+
+def _explain_withheld_rows(run: FinishedRun) -> None:
+    """Name the rows of which nothing was opened. A site's veto has no flag that could say more."""
+    withheld = []
+    for table in run.tables[1:]:
+        variable = run.question.variables[table[0]]
+        if variable.numeric:
+            continue
+        hidden = run.value(CountsByGroup, table).hidden
+        if hidden and hidden.is_unknown.all():
+            withheld.append(variable.name)
+    if withheld:
+        run.warn(_ROWS_WITHHELD(columns=withheld))
 
 
 def _explain_withheld_means(run: FinishedRun) -> None:

@@ -132,11 +132,11 @@ def _definition(
         parts.append("every value that occurs at any site is published as a category")
     if role:
         parts.append(role)
-    parts += _recoding(variable, is_counted=not role)
+    parts += _recoding(variable)
     return f"{variable.name!r}: {'; '.join(parts)}."
 
 
-def _recoding(variable: Variable, is_counted: bool) -> Iterator[str]:
+def _recoding(variable: Variable) -> Iterator[str]:
     """Describe each setting that changes how a value is counted."""
     # Labels round an edge to 12 digits, and the rest could hide a cut aimed at one value.
     if any(float(f"{edge:.12g}") != edge for edge in variable.edges):
@@ -150,7 +150,7 @@ def _recoding(variable: Variable, is_counted: bool) -> Iterator[str]:
             yield f"{source} counts as {str(target)!r}"
     if variable.marks:
         marks = _quoted(sorted(variable.marks), "or")
-        yield f"records with {marks} are left out" if is_counted else f"{marks} counts as missing"
+        yield f"{marks} counts as missing"
     if variable.range:
         low, high = (repr(end).removesuffix(".0") for end in variable.range)
         yield f"a number outside {low} to {high} {_OUTSIDE[variable.outside]}"
@@ -170,26 +170,19 @@ def _records(plan: Plan) -> Iterator[str]:
     missing = "is empty"
     if question.missing:
         missing += f", or is {_quoted(question.missing, 'or')}"
+    yield f"{which}. A value is missing if it {missing}, or if its definition above says so."
+    if any(release.counts_missing for release in plan.releases):
+        yield "A Table 1 leaves out records without a group, and counts its other missing values."
+    if not all(release.counts_missing for release in plan.releases):
+        yield "A test or model leaves out the records that lack one of its own variables."
     has_formulas = any(variable.formula for variable in question.definitions)
-    can_keep_missing = has_formulas or any(
-        condition.alternatives or condition.relation == "is missing" for condition in question.where
-    )
-    if can_keep_missing:
-        yield f"{which}."
-        counted = "analysis" if plan.programs else "table"
-        yield (
-            f"A value is missing if it {missing}, or if its definition above says so. Each "
-            f"{counted} leaves out the records that lack one of its own variables."
-        )
-    else:
-        yield f"{which}, except where a value {missing}."
     if has_formulas:
         yield (
             "A formula's value is missing where it needs a missing input, or is undefined, as "
             "after a division by zero."
         )
     if question.drop_undeclared or question.is_private:
-        yield "Records outside the categories are left out too, so this is a study of a subgroup."
+        yield "A value outside the categories counts as missing too, which can select a subgroup."
 
 
 def _learned_by_analyst(policy: Policy, plan: Plan) -> Iterator[str]:
@@ -301,6 +294,8 @@ def _learned_of_tables(terms: StudyTerms) -> Iterator[str]:
     if terms.plan.min_cell:
         # The last keeper compares the other two's tags, and so gives the verdicts.
         yield f"{terms.keepers[-1]} also learns how many small counts each row has."
+        if assurances.checks_total(terms.plan):
+            yield small_counts.KEEPERS_ON_TOTALS
         if assurances.hides_single_cells(terms.plan):
             yield small_counts.KEEPERS_ON_CELLS
         if assurances.averaged(terms.plan):
@@ -312,6 +307,7 @@ def _leaks(plan: Plan) -> Iterator[str]:
     question = plan.question
     if plan.min_cell:
         yield from assurances.promise_in_full(plan)
+        yield small_counts.RECORDS_LEFT_OUT
     elif not question.is_private:
         yield "Small pooled counts can be revealed, and a small table follows from its statistic."
         yield from (leak.explanation for leak in assurances.leaks_of_programs(plan))

@@ -34,6 +34,14 @@ def hides_single_cells(plan: Plan) -> bool:
     return any(release.hides_single_cells for release in plan.releases)
 
 
+def checks_total(plan: Plan) -> bool:
+    """Say whether the keepers compare the number of all records with that of each table."""
+    checks = plan.question.checks
+    has_strata = any(len(table) > 2 for release in plan.releases for table in release.tables)
+    is_asked = bool(plan.min_cell and checks and checks.records)
+    return is_asked and not plan.programs and not has_strata
+
+
 def promise(plan: Plan) -> str:
     """Say what the plan's `min_cell` does. Never show this without the leaks."""
     return " ".join(_promises(plan))

@@ -125,6 +125,7 @@ class OpenTable1(Release, tag="Summary", frozen=True, kw_only=True):
 
     kind = Kind.TABLE
     method = "table"
+    counts_missing = True
 
     @override
     def compose(self) -> Protection:
@@ -139,6 +140,7 @@ class SuppressedTable1(Release, tag="CheckedSummary", frozen=True, kw_only=True)
     kind = Kind.TABLE
     method = "table"
     hides_single_cells = True
+    counts_missing = True
 
     min_cell: MinCell
 
@@ -154,6 +156,7 @@ class NoisyTable1(Release, tag="NoisySummary", frozen=True, kw_only=True):
 
     kind = Kind.NOISY_TABLE
     method = "table"
+    counts_missing = True
 
     privacy: Budget
 

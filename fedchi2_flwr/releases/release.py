@@ -80,6 +80,8 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     takes_strata: ClassVar[bool] = False
     # Whether small counts are hidden cell by cell, and not with their whole row.
     hides_single_cells: ClassVar[bool] = False
+    # Whether a record that lacks a row's value is counted as missing in its group, as in a Table 1.
+    counts_missing: ClassVar[bool] = False
 
     tables: tuple[Table, ...] = ()
 

@@ -25,7 +25,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fedchi2_flwr.releases import repeated_rows
+from fedchi2_flwr.releases import assurances, repeated_rows
 from fedchi2_flwr.releases.catalog import SealedModel, SuppressedTable1
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.protections.suppressed.total_suppression import (
@@ -70,9 +70,7 @@ class SealedTotal:
         A program or a table with strata can open the number of just some of its records, which the
         rule does not know. An honest study with either asks for no total.
         """
-        checks = plan.question.checks
-        has_strata = any(len(table) > 2 for release in plan.releases for table in release.tables)
-        if not (plan.min_cell and checks and checks.records) or plan.programs or has_strata:
+        if not assurances.checks_total(plan):
             return None
         return cls(plan.question, plan.releases)
 

@@ -94,6 +94,8 @@ def _learned_by_keepers(plan: Plan, keepers: int) -> str:
         "also learned which rows and columns are empty, failed the check or lie nearly "
         "all in one cell. One learned how many small counts each row has."
     )
+    if assurances.checks_total(plan):
+        learned += f" {small_counts.KEEPERS_ON_TOTALS}"
     if assurances.hides_single_cells(plan):
         learned += f" {small_counts.KEEPERS_ON_CELLS}"
     if assurances.averaged(plan):

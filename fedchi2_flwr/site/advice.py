@@ -104,7 +104,12 @@ def limits_of_trust(policy: Policy, plan: Plan) -> Iterator[str]:
     if plan.needs_keepers:
         sums = assurances.open_to_two_keepers(plan, "the pooled table")
         yield f"Two keepers together can learn {sums}, and so the sum of all other sites."
-    yield "Two runs between which the data changed show the change."
+    if judging.counts_as_private(policy, plan):
+        yield "Repeated runs average the noise away, as far as total-epsilon lets them."
+    elif policy.freezes_data:
+        yield "Two runs between which a site refreshed its data show the change."
+    else:
+        yield "Two runs between which the data changed show the change."
 
 
 def beyond_the_plan(plan: Plan) -> Iterator[str]:
@@ -130,7 +135,7 @@ def beyond_the_plan(plan: Plan) -> Iterator[str]:
         yield from _through_formulas(plan.question)
         yield from _through_ranges(plan.question)
     if any(release.precision for release in releases):
-        yield "Repeated runs can show a statistic more finely than is stated above."
+        yield "A small table follows from its totals and statistic, and a larger one in part."
 
 
 def left_open(policy: Policy, columns: Sequence[str]) -> Iterator[str]:

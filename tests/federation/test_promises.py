@@ -85,7 +85,7 @@ def test_the_approval_screen_explains_them():
         ({}, "Small pooled counts can be revealed"),
         ({}, "at which the analyst works"),
         ({}, "two analyses of nearly the same records"),
-        ({}, "Repeated runs can show a statistic more finely"),
+        ({}, "A small table follows from its totals and statistic"),
         ({"where": "x != r0"}, "A subgroup can be one person"),
         ({"participants": NAMES[:3]}, "how many records the others hold"),
         ({"stratify_by_site": True}, "only a few candidates for each site's own table"),
@@ -142,3 +142,19 @@ def test_check_warns_of_keepers_only_where_there_are_any(cli, method, warns):
     Path("study.toml").write_text(f'x = "x"\ny = "y"\nmethod = "{method}"\n' + pinning((2, 2)))
     said = cli("check", "Chur.csv", "--study", "study.toml", "--policy", "Chur/policy.toml")
     assert ("Two keepers together" in said.stdout) == warns
+
+
+@pytest.mark.parametrize(
+    ("rules", "setting", "limit"),
+    [
+        ("", "", "between which the data changed"),
+        ("min-cell = 5", "min-cell = 5", "between which a site refreshed"),
+        ("", "epsilon = 1", "average the noise away"),
+    ],
+)
+def test_check_says_what_two_runs_show_under_this_policy(cli, rules, setting, limit):
+    Consortium(TABLES, OPEN_POLICY + rules)
+    Path("study.toml").write_text(f'x = "x"\ny = "y"\n{setting}\n' + pinning((2, 2)))
+    said = cli("check", "Chur.csv", "--study", "study.toml", "--policy", "Chur/policy.toml").stdout
+    assert lacking(said, [limit]) == []
+    assert ("Two runs between which" in said) == ("epsilon" not in setting)

@@ -289,10 +289,15 @@ def test_related_columns(deploy):
             "to 'metastatic'.\n"
         )
         return
-    stage, metastatic, sex = sites.run(**STAGED).rows
+    result = sites.run(**STAGED)
+    stage, metastatic, sex = result.rows
     assert set(stage.counts) == set(metastatic.counts) == {None}
     assert np.array_equal(sex.counts, pd.crosstab(frame.sex, frame.died))
     assert "'metastatic'" in sites.log(0, "noticed")[-1]["detail"]
+
+    (notice,) = (notice for notice in result.notices if notice.code == "rows-withheld-whole")
+    assert notice.values == {"columns": ["stage", "metastatic"]}
+    assert not any(sites.run(**STAGED | {"columns": ["metastatic", "sex"]}).rows[0].counts)
 
 
 @pytest.mark.slow
@@ -319,7 +324,11 @@ def test_an_approval_whose_screen_could_not_name_related_columns_does_not_open_t
     approvals = sites.log_path(0).with_name("approvals.jsonl")
     approvals.write_text(re.sub(r'"screen": \d', '"screen": 2', approvals.read_text()))
     sites.approving = False
-    assert not any(sites.run(**STAGED).rows[1].counts)
+    withheld = sites.run(**STAGED)
+    assert not any(withheld.rows[1].counts)
+    assert "ask the sites to approve the study" in " ".join(withheld.warnings)
+    sites.approving = True
+    assert any(sites.run(**STAGED).rows[1].counts)
 
 
 @pytest.mark.slow

@@ -90,7 +90,7 @@ def test_the_approval_screen_shows_the_checks_and_each_columns_marks():
     x = {"edges": [5], "labels": ["low", "high"], "missing": [-9], "aliases": {"": 1, "?": ""}}
     terms = sites.approve(variables={"x": x})
     text = str(approval_screen.sections(sites.sites["Aarau"], terms)).replace("\\", "")
-    for phrase in ("stand for '< 5' and '≥ 5'", "'-9' or '?' are left out", "an empty cell counts"):
+    for phrase in ("stand for '< 5' and '≥ 5'", "'?' counts as missing", "an empty cell counts"):
         assert phrase in text
     assert "the number of records, with those left out" in text
     assert "share no level of 'y'" in text

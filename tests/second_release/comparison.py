@@ -3,7 +3,7 @@
 import re
 from math import isclose, log
 
-from fedchi2_flwr.small_counts import KEEPERS_ON_CELLS, KEEPERS_ON_MEANS
+from fedchi2_flwr.small_counts import KEEPERS_ON_CELLS, KEEPERS_ON_MEANS, KEEPERS_ON_TOTALS
 from tests.release_0_1 import comparison as first_release
 
 # Released words, and those that deliberately replace them, wherever they appear: in a result, in
@@ -32,6 +32,8 @@ CORRECTIONS = {
     "opens no count below": "withholds counts below",
     # The keepers now decide whether a column has too few different numbers for its mean.
     KEEPERS_ON_MEANS: "",
+    # They also decide whether to open the number of all records.
+    KEEPERS_ON_TOTALS: "",
     # A Table 1 now hides single cells, those of missing values included.
     KEEPERS_ON_CELLS: "",
     "each group, and how many of them lack each value, which rows are withheld so that no count "
