@@ -182,11 +182,15 @@ def test_changes_that_differ_by_rounding_errors_are_one_value(usual):
         regress(dealt(frame), **model)
 
 
-def test_within_sites_a_number_varies_though_its_remainders_do_not():
+@pytest.mark.parametrize("dose", [1, 143])
+def test_within_sites_one_odd_score_is_not_hidden_by_a_site_with_one_other_dose(dose):
     scores = np.arange(40) % 9 + 3
-    own = pd.DataFrame({"x": [0] * 40 + [143] * 40, "y": [*scores, *[15] * 39, 7]})
-    sites = [own, *(pd.DataFrame({"x": x, "y": scores}) for x in (1, 2))]
-    with pytest.raises(InputError, match="not fitted: under min_cell"):
+    doses = [0] * 40 + [dose] * 40
+    sites = [
+        *(pd.DataFrame({"x": doses, "y": [*scores, *[15] * 39, last]}) for last in (15, 7)),
+        pd.DataFrame({"x": 2, "y": scores}),
+    ]
+    with pytest.raises(InputError, match="one value in all but a few"):
         regress(sites, y="y", numeric=["x"], family="linear", stratify_by_site=True, min_cell=5)
 
 

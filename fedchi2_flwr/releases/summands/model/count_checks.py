@@ -84,7 +84,7 @@ class CountChecks:
         for crossing in self._tables.crossings:
             if crossing.term != term:
                 continue
-            counts = self._totals[crossing.name].reshape(-1)
+            counts = self._totals[crossing.name]
             # This is negative for the small counts only, and never below -k² / 4.
             margin = counts * (counts - k)
             numbers = self._tables.numbers_in(crossing)
@@ -92,7 +92,7 @@ class CountChecks:
             for axis, number in self._tables.sampled_axes(crossing).items():
                 others = [own for own in numbers if own != number]
                 beside = self._beside_numbers if others else self._of_lone_number
-                margins.append(self._waived_by(others, beside(crossing, axis).reshape(-1)))
+                margins.append(self._waived_by(others, beside(crossing, axis)))
         most = self._most_count**2 + 3 * k * k * (1 + _MOST_VARIETY)
         return self._stage.check(concatenate(margins), -0.5, most, tolerance=0.5, only_if=only_if)
 
@@ -143,10 +143,14 @@ class CountChecks:
         return table[: self._tables.versions_of_records]
 
     def _waived_by(self, numbers: list[int], margin: Sealed) -> Sealed:
-        """Lift a margin above 0 if any of these numeric variables has more than two values."""
+        """Flatten margins, and lift them above 0 if one of these numbers has over two values."""
         if not (numbers and self._variety):
-            return margin
-        return margin + self._tables.min_cell**2 * self._variety[numbers].sum()
+            return margin.reshape(-1)
+        versions = margin.shape[0]
+        # A table's third version covers the same sites as its second.
+        variety = self._variety[[0, 1, 1][:versions]][:, numbers].sum(axis=1)
+        lift = self._tables.min_cell**2 * variety.reshape(versions, 1)
+        return (margin.reshape(versions, -1) + lift).reshape(-1)
 
 
 def _with_another_value(table: Sealed, axis: int) -> Sealed:

@@ -16,6 +16,8 @@ from fedchi2_flwr.stats.tables import Counts, Reals
 PRIMES = 11, 13
 # Numbers that agree in this many bits, about 11 digits, differ by rounding errors alone.
 _TELLING_BITS = 36
+# One vast number at a site must not make it read the others otherwise than other sites do.
+_MOST_ERROR = 1e-9
 
 
 class Crossing(NamedTuple):
@@ -78,7 +80,8 @@ class CountedTables:
                 parts[crossing.name_of_samples(axis)] = sameness.part(shape)
                 if len(self.numbers_in(crossing)) > 1:
                     parts[crossing.name_of_unusual(axis)] = Part(tuple(shape), k)
-        parts["remainders"] = Part((len(self.numeric), len(PRIMES), max(PRIMES)), 1)
+        by_version = self.versions_of_records, len(self.numeric), len(PRIMES), max(PRIMES)
+        parts["remainders"] = Part(by_version, 1)
         if self.design.model.by_site:
             parts["records where terms vary"] = Part((len(self.design.model.terms),), k)
         return parts
@@ -92,8 +95,10 @@ class CountedTables:
         if not own.bears_on_fit:
             return dict(terms)
         for row, place in enumerate(self.numeric):
+            # Within sites, a site with just one value must not make two values look like three.
+            versions = slice(None if self._varies(own, (place,)) else 1)
             for column, prime in enumerate(PRIMES):
-                terms["remainders"][row, column, self._levels(own, place, prime)] = 1
+                terms["remainders"][versions, row, column, self._levels(own, place, prime)] = 1
         if self.design.model.by_site:
             records = [self._records_that_differ(own, term) for term in self.design.model.terms]
             terms["records where terms vary"] = np.minimum(records, self.min_cell)
@@ -256,6 +261,7 @@ def _in_thousandths(values: Reals) -> tuple[Reals, Reals, NDArray[np.bool_]]:
     whole, fraction = np.divmod(np.abs(values), 1)
     thousandths = np.rint(1000 * fraction)
     # A difference such as 64.3 - 64 has the error of its operands, however small it is itself.
-    error = np.ldexp(np.abs(values).max(initial=0), -_TELLING_BITS)
+    of_operands = min(np.ldexp(np.abs(values).max(initial=0), -_TELLING_BITS), _MOST_ERROR)
+    error = np.maximum(of_operands, np.ldexp(np.abs(values), -_TELLING_BITS))
     is_short = np.abs(fraction - thousandths / 1000) <= error
     return whole, thousandths, is_short
