@@ -8,6 +8,7 @@ a level that one marks as missing  the same
 a model, and a Table 1             the same, if a few records are incomplete
 age cut at 65 and at 66            some categories of each, or a category and a subgroup
 all patients, and the women        one cell, if it has only a few men
+groups by `died` and by `died30`   some categories of each, though the columns differ
 a mean, and that after clipping    the numbers
 =================================  ======================================================
 
@@ -100,6 +101,8 @@ def _between_parts(first: CountedTable, second: CountedTable, few: int) -> Itera
     for one, other in product(first.sides, second.sides):
         if not one.columns.isdisjoint(other.columns):
             yield from _between_sides(first, one, second, other, weights, few)
+    for levels, twin in product(_own_levels(first, second), _own_levels(second, first)):
+        yield from _between_twins(levels, twin, weights, few)
 
     for table, subgroup in ((first, second), (second, first)):
         for side in table.sides:
@@ -107,9 +110,27 @@ def _between_parts(first: CountedTable, second: CountedTable, few: int) -> Itera
                 as_one_level = np.where(subgroup.is_counted, 0, MISSING)
                 yield from _between_levels(table.levels(side), as_one_level, weights, few)
 
+        if _choosing(subgroup, table):
+            inside_or_not = np.where(table.is_counted, subgroup.is_counted, MISSING)
+            for levels in _own_levels(table, subgroup):
+                yield from _between_twins(levels, inside_or_not, weights, few)
+
     if first.opens_cells and second.opens_cells and first.columns == second.columns:
         cells = CrossedLevels(first.cells(), second.cells(), weights)
         yield from np.unique(cells.between_single_levels()).tolist()
+
+
+def _own_levels(table: CountedTable, beside: CountedTable) -> list[Counts]:
+    """Return the levels of each categorical side whose columns the other table does not count."""
+    sides = (side for side in table.sides if side.columns.isdisjoint(beside.columns))
+    return [table.levels(side) for side in sides if side.numbers is None]
+
+
+def _between_twins(first: Counts, second: Counts, weights: Counts, few: int) -> Iterator[int]:
+    """Compare the levels of different columns, where they agree too well for chance."""
+    for overlap in CrossedLevels(first, second, weights).unions(few):
+        if overlap.between <= min(overlap.shared, overlap.outside):
+            yield overlap.between
 
 
 def _between_sides(

@@ -106,6 +106,18 @@ def test_close_subgroups(deploy, case):
 
 
 @with_an_operator
+@pytest.mark.parametrize("twin", [{"y": "died30"}, {"y": "arm", "where": "died30 == yes"}], ids=str)
+def test_groups_by_two_columns_that_differ_in_one_patient(deploy, twin):
+    frame = COHORT.assign(died30=COHORT.died)
+    frame.loc[FIRST.index[FIRST.died == "yes"][0], "died30"] = "no"
+    sites = deploy(as_files(frame), RULES + "subgroups = true")
+    table = defining(TABLE_1 | {"columns": ["sex"]}, died30=["no", "yes"])
+    sites.run(**table)
+    assert "nly 1 of this site's records lies" in found(sites, **table | twin)
+    assert "can subtract" not in found(sites, site=1, **table | twin)
+
+
+@with_an_operator
 def test_a_study_that_is_approved_and_not_yet_run_counts_too(deploy):
     sites = deploy(FILES, RULES)
     first, second, _ = CLOSE["subgroups"]
