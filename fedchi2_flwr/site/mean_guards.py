@@ -1,18 +1,24 @@
 """What a site adds so that the keepers can tell whether a group's mean rests on a few records.
 
-`mean_suppression` has the two tests, and says what each number is for.
+`mean_suppression` has the tests, and says what each number is for.
 """
 
+import hashlib
+import struct
 import zlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fedchi2_flwr.releases.protections.suppressed.mean_suppression import (
+    BUCKETS,
     FULL_COVER,
+    LONGEST_LIST,
     LOWEST_RUNG,
     REMAINDERS,
     RUNGS,
+    SORTINGS,
     UNIT_OF_COVER,
 )
 from fedchi2_flwr.stats.means import DECIMALS
@@ -24,6 +30,10 @@ _UNITS_IN_A_SQUARE = 16
 # Records count as far for this many rungs below their own. One that is further out is judged on a
 # higher rung. Without this end, the number of rungs that fail would tell keeper c its size.
 _REACH = 4
+# Even values take more than this share of the steps from least to most: 0, 1, 2, 4 but not 1, 2, 4.
+_FILLED_SHARE = 0.75
+# A change of unit rounds the values, which moves them off their steps by less than this share.
+_SLIGHTLY_OFF = 1e-3
 _SQUARES_OF_RUNGS = 4.0 ** np.arange(LOWEST_RUNG, LOWEST_RUNG + RUNGS)
 
 
@@ -44,6 +54,25 @@ class CountedNumbers(NamedTuple):
         firsts = order[starts]
         remainders = (wholes[firsts] * (10**DECIMALS % REMAINDERS) + rests[firsts]) % REMAINDERS
         return cls(floats[firsts], np.add.reduceat(weights[order], starts), remainders)
+
+    @property
+    def is_varied(self) -> bool:
+        """Whether there are more different numbers than a short list has."""
+        return len(self.numbers) > LONGEST_LIST
+
+    def is_uneven(self, min_cell: int) -> bool:
+        """Say whether the numbers seem to come from a short list with unequal steps.
+
+        One number with `min_cell` records is the sign of a list. Two numbers alone may be part of
+        any list, so they count as uneven.
+        """
+        if self.is_varied or not (self.records >= min_cell).any():
+            return False
+        if len(self.numbers) < 3:
+            return True
+        steps = (self.numbers - self.numbers[0]) / self.least_gap
+        is_on_steps = np.abs(steps - np.rint(steps)).max() < _SLIGHTLY_OFF
+        return not (is_on_steps and len(steps) > _FILLED_SHARE * (np.rint(steps[-1]) + 1))
 
     @property
     def median(self) -> float:
@@ -73,13 +102,44 @@ class CountedNumbers(NamedTuple):
         return float(np.average(gaps, weights=gaps * pairs))
 
 
-def guards(counted: CountedNumbers, min_cell: int) -> Counts:
-    """Return the rows that a group's numbers give: a rare one, the remainders, the ladders."""
-    has_rare_value = (counted.records < min_cell).any()
-    by_remainder = np.bincount(counted.remainders, counted.records, REMAINDERS)
-    from_median = _ladder(counted.numbers - counted.median, counted.records, min_cell)
-    from_zero = _ladder(counted.numbers, counted.records, min_cell)
-    return np.concatenate([[has_rare_value], by_remainder, from_median, from_zero]).astype(np.int64)
+def middle_of(groups: Sequence[CountedNumbers]) -> float:
+    """Return the median of the groups' medians, each counted once for every record."""
+    medians = np.array([group.median for group in groups])
+    order = np.argsort(medians)
+    so_far = np.cumsum([groups[place].records.sum() for place in order])
+    return float(medians[order[np.searchsorted(so_far, so_far[-1] / 2)]])
+
+
+def guards(counted: CountedNumbers, middle: float, min_cell: int) -> Counts:
+    """Return the rows that a group's numbers give. `middle` is the `middle_of` all groups."""
+    rows = [
+        np.array([counted.is_varied, counted.is_uneven(min_cell)]),
+        np.bincount(counted.remainders, counted.records, REMAINDERS),
+        _by_bucket(counted),
+    ]
+    for origin in counted.median, middle, 0:
+        rows.append(_ladder(counted.numbers - origin, counted.records, min_cell))
+    return np.concatenate(rows).astype(np.int64)
+
+
+def gaps(counted: CountedNumbers, min_cell: int) -> tuple[float, float]:
+    """Return the spacing that rounding must respect, for measured numbers and for made-up ones."""
+    if not counted.is_uneven(min_cell):
+        return counted.least_gap, counted.usual_gap
+    # Values on a short list may be known, and a finer unit would tell their counts apart.
+    widest = float(np.diff(counted.numbers).max(initial=0))
+    return widest, widest
+
+
+def _by_bucket(counted: CountedNumbers) -> Counts:
+    """Count the records in each bucket of each sorting, unless there are many different numbers."""
+    counts = np.zeros((SORTINGS, BUCKETS), np.int64)
+    if not counted.is_varied:
+        for number, records in zip(counted.numbers, counted.records, strict=True):
+            digest = hashlib.sha256(struct.pack(">d", number)).digest()
+            buckets = np.frombuffer(digest[:SORTINGS], np.uint8) % BUCKETS
+            counts[np.arange(SORTINGS), buckets] += records
+    return counts.ravel()
 
 
 def _ladder(deviations: Reals, records: Counts, min_cell: int) -> Counts:

@@ -54,17 +54,19 @@ def sums_by_group(
     rounded = _rounded(frame, variable, rows)
     weights = frame.weights[rows]
 
-    results: list[GuardedSums] = []
     starts = np.searchsorted(groups[rows], np.arange(1, grouping.size))
-    for members in np.split(np.arange(len(rows)), starts):
-        numbers = rounded.take(members)
-        sums = _sums(numbers, weights[members])
-        if min_cell:
-            counted = mean_guards.CountedNumbers.of(*numbers, weights[members])
-            guards = mean_guards.guards(counted, min_cell)
-            results.append(GuardedSums(sums, guards, counted.least_gap, counted.usual_gap))
-        else:
-            results.append(GuardedSums(sums, np.zeros(0, np.int64)))
+    members = np.split(np.arange(len(rows)), starts)
+    parts = [(rounded.take(own), weights[own]) for own in members]
+    sums = [_sums(*part) for part in parts]
+    if not min_cell:
+        return [GuardedSums(own, np.zeros(0, np.int64)) for own in sums]
+
+    counted = [mean_guards.CountedNumbers.of(*numbers, records) for numbers, records in parts]
+    middle = mean_guards.middle_of(counted)
+    results = []
+    for own, numbers in zip(sums, counted, strict=True):
+        guards = mean_guards.guards(numbers, middle, min_cell)
+        results.append(GuardedSums(own, guards, *mean_guards.gaps(numbers, min_cell)))
     return results
 
 

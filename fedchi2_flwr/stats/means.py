@@ -71,13 +71,13 @@ class Sums(NamedTuple):
 class GuardedSums(NamedTuple):
     """A group's sums at one site and, under `min_cell`, what the keepers test before they open any.
 
-    `site.mean_guards` works out the `guards`, and the gaps between the group's numbers.
+    `site.mean_guards` works out the `guards`, and the finest unit that the sum may be rounded to.
     """
 
     sums: Sums
     guards: Counts
-    least_gap: float = 0
-    usual_gap: float = 0
+    spacing: float = 0
+    spacing_if_made_up: float = 0
 
 
 class Welch(NamedTuple):

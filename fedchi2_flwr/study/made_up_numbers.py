@@ -1,8 +1,9 @@
 """Whether a study can choose a variable's numbers so that their exact sum spells out counts.
 
 With the aliases 1, 1000 and 10⁶, the digits of the sum are three counts. So are the last digits of
-`age + (hiv == 'yes') / 1000`. No list of such tricks would be complete, so this lists what is safe
-instead: numbers that the sites *measured*. They are
+`age + (hiv == 'yes') / 1000`, and those of whole ages that are clipped at 89.9. No list of such
+tricks would be complete, so this lists what is safe instead: numbers that the sites *measured*.
+They are
 
 - a column, a year, or the days between two dates;
 - one of those in another unit, such as `(fahrenheit - 32) / 1.8`;
@@ -38,6 +39,8 @@ def _factors(question: Question, step: FormulaStep, may_shift: bool) -> list[str
         return []
     if isinstance(step, Read):
         variable = step.variable
+        if variable.outside == "clip":
+            return None
         if any(canonical(str(target)) for target in variable.aliases.values()):
             return None
         if variable.formula is None:

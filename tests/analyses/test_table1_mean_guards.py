@@ -26,7 +26,8 @@ def verdicts(sites, k=5):
     cells = np.zeros((1, GUARD_ROWS + 1, 1), np.uint64)
     for numbers in sites:
         wholes, thousandths = np.divmod(np.rint(1000 * np.array(numbers)).astype(np.int64), 1000)
-        own = guards(CountedNumbers.of(wholes, thousandths * 10**15, np.ones_like(wholes)), k)
+        group = CountedNumbers.of(wholes, thousandths * 10**15, np.ones_like(wholes))
+        own = guards(group, group.median, k)
         cells[0, GUARD_ROWS - len(own) : GUARD_ROWS, 0] += own.astype(np.uint64)
     rule = MeanSuppression(Block(*cells.shape))
     first = rule.first_probe(cells, k).verdict_in_clear()
@@ -47,6 +48,7 @@ def is_withheld(sites, k=5):
         pytest.param([counted(2, 20, 20), counted(0, 20, 20)], id="the rare one is the least"),
         pytest.param([[number] for number in counted(20, 9, 1)], id="sites of one record"),
         pytest.param([[0, 10] * 20, [0, 10] * 20, [23]], id="values that share a remainder"),
+        pytest.param([[0, 23] * 20, [0] * 20 + [46]], id="values that all share a remainder"),
         pytest.param([[1, 2], [3], [4]], id="four records"),
         pytest.param([[*STAYS, 412], STAYS], id="one far above"),
         pytest.param([STAYS, STAYS, [412]], id="one far above, alone at its site"),
@@ -65,6 +67,7 @@ def test_a_mean_that_rests_on_a_few_records_is_withheld(sites):
         pytest.param([counted(20, 6, 2), counted(30, 9, 3)], id="no pooled count is small"),
         pytest.param([counted(20, 6, 1), counted(30, 9, 3, 1)], id="more unknowns than sums"),
         pytest.param([counted(20, 6), counted(30, 9)], id="two common values"),
+        pytest.param([counted(20, 3), counted(30, 2)], id="a value that is rare at each site"),
         pytest.param([[age] for age in range(40, 60)], id="sites of one record"),
         pytest.param([[*STAYS, 40], STAYS], id="a long stay"),
         pytest.param([[*STAYS, 1010, 1020, 1030], [*STAYS, 1040, 1050]], id="five far"),
@@ -101,7 +104,7 @@ def test_skewed_costs_keep_their_means(sites):
 
 
 def test_the_keepers_learn_of_a_rare_value_only_where_that_decides():
-    assert verdicts([counted(9, 9, 9, 9)]) == verdicts([counted(9, 9, 9, 1)])
+    assert verdicts([counted(*[9] * 9)]) == verdicts([counted(*[9] * 8, 1)])
 
 
 @pytest.mark.parametrize(
@@ -119,6 +122,7 @@ def test_the_advice_on_a_withheld_mean_leads_to_an_answer(in_a, advice, settings
     assert advice in " ".join(str(result).split())
     (row,) = table1(sites, y="arm", columns=["x"], variables=settings).rows
     if row.n:
-        assert row.mean[0] == pytest.approx(np.clip(in_a, 0, 30).mean())
+        least, most = row.mean_bounds[0]
+        assert least <= np.clip(in_a, 0, 30).mean() <= most
     else:
         assert row.levels[0] == "0"

@@ -1,5 +1,7 @@
 """Ways in which a Table 1's mean and SD gave away a small count, or one person's value."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,11 +12,11 @@ FORMULAS = "\nsubgroups = true"
 VARIED = np.repeat(np.arange(5), 6)
 
 
-def row_of(deploy, controls, cases=VARIED, **variable):
+def row_of(deploy, controls, cases=VARIED, rules=RULES, **variable):
     """Deal the numbers out among three sites, and return their row of a Table 1."""
     arms = ["control"] * len(controls) + ["case"] * len(cases)
     frame = pd.DataFrame({"arm": arms, "x": [*controls, *cases]})
-    sites = deploy([frame[site::3].to_csv(index=False) for site in range(3)], RULES)
+    sites = deploy([frame[site::3].to_csv(index=False) for site in range(3)], rules)
     variables = {"arm": ["control", "case"], "x": {"numeric": True, **variable}}
     return sites.run(analysis="table1", y="arm", columns=["x"], variables=variables).rows[0]
 
@@ -63,3 +65,41 @@ def test_missing_counts_of_numbers(deploy):
     assert (row.mean[0], row.sd[0]) == pytest.approx((ages.mean(), ages.std(ddof=1)), abs=0.03)
     least, most = row.mean_bounds[0]
     assert all(np.ceil(n * least) <= n * most for n in range(198, 202))
+
+
+def test_a_clip_bound_counts_nobody(deploy):
+    ages = np.random.default_rng(0).integers(20, 88, 200)
+    # Exact sums would end in .7 for three people of 90 or more, and in .9 for one.
+    clipped = {"range": [0, 89.9], "outside": "clip"}
+    row = row_of(deploy, [*ages, 93, 91, 97], rules=RULES + FORMULAS, **clipped)
+    least, most = row.mean_bounds[0]
+    assert least < np.mean([*ages, 89.9, 89.9, 89.9]) < most
+    assert 203 * (most - least) > 1
+
+
+def test_unevenly_spaced_values(deploy):
+    doses = np.array([10, 20, 40, 80])
+    row = row_of(deploy, np.repeat(doses, [3, 2, 40, 30]))
+    counts = np.array([(*own, 75 - sum(own)) for own in product(range(12), range(12), range(54))])
+    means = counts @ doses / 75
+    sds = np.sqrt((counts @ doses**2 - 75 * means**2) / 74)
+    (least, most), (least_sd, most_sd) = row.mean_bounds[0], row.sd_bounds[0]
+    fitting = counts[(least <= means) & (means <= most) & (least_sd <= sds) & (sds <= most_sd)]
+    assert [3, 2, 40, 30] in fitting.tolist()
+    assert set(fitting[:, 0]) & set(fitting[:, 1]) >= {1, 2, 3, 4}
+
+
+def test_a_far_value_that_is_its_sites_only_one_in_the_group(deploy):
+    temperatures = np.random.default_rng(0).normal(37, 0.3, 111).round(1)
+    frame = pd.DataFrame({"arm": np.repeat(["a", "b"], [90, 21]), "x": temperatures})
+    frame.loc[110, "x"] = 27.4
+    places = np.r_[np.arange(90) % 3, np.arange(20) % 2, 2]
+    sites = deploy([part.to_csv(index=False) for _, part in frame.groupby(places)], RULES)
+    study = {"y": "arm", "columns": ["x"], "numeric": ["x"], "variables": {"arm": ["a", "b"]}}
+    (row,) = sites.run(analysis="table1", **study).rows
+    assert row.mean == (pytest.approx(temperatures[:90].mean()), None)
+
+
+def test_a_value_that_is_rare_only_at_each_site_hides_nothing(deploy):
+    row = row_of(deploy, [0] * 188 + [1] * 12)
+    assert (row.n, row.mean, row.mean_bounds) == ((200, 30), (0.06, 2), None)

@@ -136,8 +136,10 @@ def test_a_table_1_has_age_twice_and_a_bmi_with_a_range():
     )
     result = run_study(by_site(FRAME), "study.toml")
     bands = scipy_test(pd.crosstab(FRAME["age"] >= 55, FRAME["arm"])).pvalue
-    expected = [welch(FRAME["age"]), bands, welch(BMI.clip(20, 30))]
-    assert [row.pvalue for row in result.rows] == pytest.approx(expected, rel=1e-3)
+    expected = [welch(FRAME["age"]), bands]
+    *exact, clipped = result.rows
+    assert [row.pvalue for row in exact] == pytest.approx(expected, rel=1e-3)
+    assert clipped.pvalue_low <= welch(BMI.clip(20, 30)) <= clipped.pvalue < 1e-4
 
 
 def test_the_advice_for_a_second_use_works():

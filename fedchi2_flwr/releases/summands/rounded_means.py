@@ -1,8 +1,9 @@
 """The means and SDs of a Table 1 whose exact sums must stay sealed, divided and rounded there.
 
-That is so in two cases. If a few of a group's values are missing, its n is hidden, and an exact
-mean of whole numbers would give it back: 12.307692… is some number over 13, or 26, or 39. And if
-the study made the numbers up, the sum's last digits can be counts.
+That is so in three cases. If a few of a group's values are missing, its n is hidden, and an exact
+mean of whole numbers would give it back: 12.307692… is some number over 13, or 26, or 39. If the
+study made the numbers up, the sum's last digits can be counts. And if the numbers come from a short
+uneven list, the exact sums can be solved for the count of a rare one.
 
 Theory of operation
 -------------------

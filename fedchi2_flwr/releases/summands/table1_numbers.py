@@ -11,7 +11,7 @@ limbs, and makes up for them in the limbs above. In base 10, 47 might be sent as
 """
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -49,6 +49,8 @@ class NumbersByGroup(Decoded, frozen=True):
     groups: Sequence[Sums | BoundedMoments | None]
     # Whether some group is withheld only because a site's approval does not cover rounding it.
     lacks_approval: bool = False
+    # By their places, the n of the withheld groups that may show it.
+    n_of_withheld: Mapping[int, int] = {}
 
     @classmethod
     def of(cls, rows: Counts) -> "NumbersByGroup":
@@ -96,7 +98,7 @@ def rounding(scope: Scope, min_cell: int) -> "Program[Sequence[BoundedMoments | 
             # A study could narrow the least gap of its own numbers at will, by adding some jitter.
             may_be_jittered = rule_for(question, table).rounds_all
             for own, missing in _groups(site, table, min_cell):
-                spacing = own.usual_gap if may_be_jittered else own.least_gap
+                spacing = own.spacing_if_made_up if may_be_jittered else own.spacing
                 yield rounded_means.GroupAtSite(own.sums, missing, spacing)
 
     group_count = sum(question.block(table).columns for table in tables)
@@ -115,14 +117,17 @@ def decoded(total: Subtotal) -> Iterator[NumbersByGroup]:
     rounded = iter(total.outcome)
     for opened, flags in _checked(total.scope):
         groups: list[Sums | BoundedMoments | None] = []
+        n_of_withheld = {}
         for place, rows in enumerate(opened.values.reshape(ROWS_OF_SUMS, -1).T.tolist()):
+            if flags.has_only_n[place]:
+                n_of_withheld[place] = rows[0]
             if flags.is_withheld[place]:
                 groups.append(None)
             elif flags.is_rounded[place]:
                 groups.append(cast("BoundedMoments | None", next(rounded)))
             else:
                 groups.append(_pooled_sums(rows))
-        yield NumbersByGroup(groups, bool(flags.lacks_approval.any()))
+        yield NumbersByGroup(groups, bool(flags.lacks_approval.any()), n_of_withheld)
 
 
 def _checked(scope: Scope) -> Iterator[tuple[SuppressedBlock, MeanFlags]]:

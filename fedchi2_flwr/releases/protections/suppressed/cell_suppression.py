@@ -37,7 +37,8 @@ What the keepers learn
 ----------------------
 Keepers a, b and c learn which cells are small or empty, and which sums are tight. That is what the
 analyst learns, except in a column that has run out of covers. There, a keeper who is also told the
-column's total may be able to work out its cells.
+column's total may be able to work out its cells. Of a column whose total is small, they learn only
+that: `table1_suppression` pads the questions, so that each cell seems both small and empty.
 """
 
 from dataclasses import dataclass
@@ -46,6 +47,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedchi2_flwr.releases.protections.suppressed.table1_suppression import (
+    padding_words,
+    words_of_filled_cells,
+)
 from fedchi2_flwr.releases.scope import SuppressedBlock
 from fedchi2_flwr.secagg.range_check import Bits, Probe
 from fedchi2_flwr.secagg.wide import Words
@@ -56,6 +61,8 @@ from fedchi2_flwr.study.question import Block
 _SINGLE_STEPS = 8
 # A target that no count equals, for a question that is asked only to keep the probe's size fixed.
 _NEVER = -1
+# A cell's tags in the first probe are at most about those of so many values.
+_VALUES_OF_A_PADDED_CELL = 6
 
 
 def least_open_count(min_cell: int) -> int:
@@ -145,22 +152,27 @@ class CellSuppression:
 
     @property
     def tested_values(self) -> int:
-        """The second probe is the larger one. It has about k tags for each cell and step."""
-        return self.block.cells * len(self._steps)
+        """The second probe has about k tags for each cell and step. The first has its padding."""
+        return self.block.cells * max(len(self._steps), _VALUES_OF_A_PADDED_CELL)
 
     def first_probe(self, cells: Words, k: int) -> Probe:
         """Ask of each cell whether it is small, and then of each whether it is empty."""
         counts = cells.ravel()
         places = np.arange(len(counts))
+        padding = padding_words(cells[0], cells[0].sum(axis=0)).ravel()
+        # Each is some words, a target, and where their groups begin.
+        equalities = [(counts, 0, len(counts))]
         # At k = 2, a count of 2 answers the first question too.
-        also_small = np.arange(k, least_open_count(k))
+        equalities += [(counts, count, 0) for count in range(k, least_open_count(k))]
+        equalities += [(padding, word, len(counts)) for word in words_of_filled_cells(k)]
+        words, targets, first_groups = zip(*equalities, strict=True)
         return Probe(
-            values=counts,
-            groups=places,
+            values=np.append(counts, padding),
+            groups=np.tile(places, 2),
             below=k,
-            singles=np.tile(counts, 1 + len(also_small)),
-            targets=np.repeat([0, *also_small], len(counts)).astype(np.uint64),
-            single_groups=np.append(len(counts) + places, np.tile(places, len(also_small))),
+            singles=np.concatenate(words),
+            targets=np.repeat(targets, len(counts)).astype(np.uint64),
+            single_groups=np.add.outer(first_groups, places).ravel(),
         )
 
     def second_probe(self, first: Bits, cells: Words, k: int) -> Probe:
@@ -193,7 +205,8 @@ class CellSuppression:
         is_tight = second.reshape(len(self._steps), self.block.columns)
         covers_needed = self._steps[is_tight.argmin(axis=0)] * is_small.any(axis=0)
         is_cover = can_cover & (_turns(can_cover) <= covers_needed)
-        has_run_out = is_tight.all(axis=0)
+        # A small column seems to have only small cells, which leaves it no cover.
+        has_run_out = is_tight.all(axis=0) | is_small.all(axis=0)
         return HiddenCells(is_small | has_run_out, is_cover | has_run_out)
 
     def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]:

@@ -1,25 +1,36 @@
 """The rule for a numeric column of a Table 1: when a group's mean and SD may be opened.
 
 A group's n, sum and sum of squares are three equations in its values. They must not give away one
-person's value, or a small count. That can happen in two ways, and the keepers test each group for
-both. The examples have k = 5. `site.mean_guards` works out what a site adds.
+person's value, or a small count. That can happen in three ways, and the keepers test each group for
+all. The examples have k = 5. `site.mean_guards` works out what a site adds.
 
 Few values
 ----------
 With 70 zeros, 19 ones and one 2, the sum of squares less the sum is 2: exactly one record has a 2.
 So a group has *few values* if fewer than k records differ from its two commonest. It is then
-withheld, unless each site has at least k records of each of its values::
-
-    records with 0, 1, 2, 3
-    70, 19,  1,  0              withheld
-    70, 19,  2,  2              withheld
-    70, 19,  4,  1              opened: other counts have the same sums
-     1,  1,  1,  0              withheld, like any group of fewer than k values
-    70, 19,  0,  0              opened if no site has 1 to 4 of either
+withheld if some value is *rare*: if 1 to k - 1 records of all sites together have it.
 
 Sites cannot compare their values. So each counts its records by the remainder of their digits
 modulo a prime, and the keepers try every pair of remainders. Values that share a remainder are
 taken for one, which can only withhold more.
+
+To find a rare value, sites sort their records into buckets by a hash of the value, in many
+different ways. A bucket's count is small only if a value is rare. A rare value is missed only if it
+shares a bucket with a common one every time, which beside two common ones has a chance of 10^-15.
+
+Uneven values
+-------------
+The counts 70, 19, 4, 1 of the values 0, 1, 2, 3 have the same sums as 71, 16, 7, 0. But of doses of
+10, 20, 40 and 80, only the counts 3, 2, 40, 30 have theirs. So a group is *solvable* if no site has
+more than eight values, and some site has k records of one value and uneven gaps. If a value is then
+rare, the sums are rounded, and no finer than the widest gap::
+
+    records at each value
+    70, 19,  1,  0              withheld
+    70, 19,  2,  2              withheld
+     1,  1,  1,  0              withheld, like any group of fewer than k values
+    70, 19,  4,  1              exact if the values are evenly spaced, and else rounded
+    70, 19,  5,  0              exact, however the sites share them
 
 Far values
 ----------
@@ -31,23 +42,27 @@ out as the last. For each rung, a site counts its records that are that far out.
 *cover* of those that are nearer: their sum of squares, in units of a fixed share of the rung's
 square. One far record needs four units of cover, two need three, three need two, and more need one.
 
-There are two ladders. One measures from the site's own median, and the other from zero, for sites
-with too few records to have a middle.
+There are three ladders. The first measures from the site's median of the group. A site may have too
+few records for a middle, so the second measures from its middle of all groups, and the third from
+zero.
 
 Sums that stay sealed
 ---------------------
-A group that passes both tests may still have to keep its exact sums sealed, and have them rounded
+A group that passes these tests may still have to keep its exact sums sealed, and have them rounded
 by `summands.rounded_means`:
 
     the group has                       n           mean and SD
     1 to k - 1 missing values           a range     rounded
     numbers that the study made up      opened      rounded
-    neither                             opened      exact
+    uneven values, and a rare one       opened      rounded
+    none of these                       opened      exact
 
 A hidden n must not follow from the fact that the mean passed. So the mean is withheld if the group
 is so small that some candidate for n could not have passed, and also if it has few values, whose SD
 follows from n and the mean. The keepers learn a rounded mean, so it is withheld too if some site
 *objects*, because its operator approved the study without being told of that.
+
+A withheld mean leaves n open, unless n or the number of missing values is small.
 """
 
 from collections.abc import Sequence
@@ -57,6 +72,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedchi2_flwr.releases.protections.suppressed.cell_suppression import least_open_count
+from fedchi2_flwr.releases.protections.suppressed.table1_suppression import padding_words
 from fedchi2_flwr.releases.scope import SuppressedBlock
 from fedchi2_flwr.secagg.range_check import Bits, Probe
 from fedchi2_flwr.secagg.wide import Words
@@ -65,6 +81,11 @@ from fedchi2_flwr.study.question import Block
 
 # A prime, and so no divisor of any power of ten: the remainders do not depend on the unit.
 REMAINDERS = 23
+# A site with more different numbers than this is *varied*, and fills no buckets.
+LONGEST_LIST = 8
+# Records are sorted in so many ways, each time into so many buckets.
+SORTINGS = 24
+BUCKETS = 8
 # The rungs are 2^-60, 2^-59, ... 2^50, which spans all differences of the numbers that are summed.
 LOWEST_RUNG = -60
 RUNGS = 111
@@ -73,9 +94,10 @@ UNIT_OF_COVER = 2**32
 FULL_COVER = 4
 
 # The block's first rows, which are tested and never opened. The group's n and its sums follow.
-_MISSING, _OBJECTS, _RARE = range(3)
-_BY_REMAINDER = slice(3, 3 + REMAINDERS)
-_LADDERS = slice(_BY_REMAINDER.stop, _BY_REMAINDER.stop + 2 * RUNGS)
+_MISSING, _OBJECTS, _VARIED, _UNEVEN = range(4)
+_BY_REMAINDER = slice(4, 4 + REMAINDERS)
+_BY_BUCKET = slice(_BY_REMAINDER.stop, _BY_REMAINDER.stop + SORTINGS * BUCKETS)
+_LADDERS = slice(_BY_BUCKET.stop, _BY_BUCKET.stop + 3 * RUNGS)
 GUARD_ROWS = _LADDERS.stop
 _N = GUARD_ROWS
 
@@ -94,6 +116,31 @@ class MeanFlags(NamedTuple):
     has_hidden_n: Bits
     # It is withheld, and would have been rounded if no site had objected.
     lacks_approval: Bits
+    # It is withheld, but its n was opened.
+    has_only_n: Bits
+
+
+class _FirstVerdict(NamedTuple):
+    """What the keepers know of each group after the first probe."""
+
+    has_few: Bits
+    lacks_a_few: Bits
+    has_small_n: Bits
+    none_is_varied: Bits
+    none_is_uneven: Bits
+
+    @classmethod
+    def of(cls, verdict: Bits) -> "_FirstVerdict":
+        return cls(*verdict.reshape(len(cls._fields), -1))
+
+    @property
+    def may_pass(self) -> Bits:
+        """Few values fail if n is hidden, or if a varied site has left them out of the buckets."""
+        return ~(self.has_few & (self.lacks_a_few | ~self.none_is_varied))
+
+    @property
+    def is_solvable(self) -> Bits:
+        return self.none_is_varied & ~self.none_is_uneven
 
 
 @dataclass(frozen=True)
@@ -106,8 +153,8 @@ class MeanSuppression:
 
     @property
     def question_counts(self) -> tuple[int, int]:
-        """The first probe has three questions for each group, and the second four."""
-        return 3 * self.block.columns, 4 * self.block.columns
+        """The first probe has five questions for each group, and so has the second."""
+        return 5 * self.block.columns, 5 * self.block.columns
 
     @property
     def flag_count(self) -> int:
@@ -121,47 +168,67 @@ class MeanSuppression:
 
     @property
     def tested_values(self) -> int:
-        """Each pair of remainders, and each rung, which takes about twice the usual tags."""
-        return (len(_PAIRS[0]) + 2 * 2 * RUNGS) * self.block.columns
+        """The second probe's buckets, and its rungs, which take about twice the usual tags."""
+        return (SORTINGS * BUCKETS + 2 * 3 * RUNGS) * self.block.columns
 
     def first_probe(self, cells: Words, k: int) -> Probe:
-        """Ask of each group whether it has few values, far ones, and a few missing ones."""
+        """Ask the questions of `_FirstVerdict`. All small groups give the same answers."""
         by_remainder = cells[0, _BY_REMAINDER]
         others = by_remainder.sum(axis=0) - by_remainder[_PAIRS[0]] - by_remainder[_PAIRS[1]]
-        ladders = cells[0, _LADDERS]
-        too_thin = [far + cover * UNIT_OF_COVER for far, cover in _THINLY_COVERED if far < k]
-        missing = _Question(cells[:, _MISSING], True, range(k, least_open_count(k)))
-        return _probe(
-            k, [_Question(others, True, [0]), _Question(ladders, True, too_thin), missing]
-        )
+        size = cells[:, _N] + cells[:, _MISSING]
+
+        def is_small(count: Words) -> _Question:
+            padded = np.vstack([count, padding_words(count, size)])
+            return _Question(padded, True, range(k, least_open_count(k)))
+
+        questions = [
+            _Question(others, True, [0]),
+            is_small(cells[:, _MISSING]),
+            is_small(cells[:, _N]),
+            _Question(cells[:, _VARIED], False, [0]),
+            _Question(cells[:, _UNEVEN], False, [0]),
+        ]
+        return _probe(k, questions)
 
     def second_probe(self, first: Bits, cells: Words, k: int) -> Probe:
-        """Ask of each group whether no value is rare, it is tiny, it is empty, and no site objects.
+        """Ask whether a group has a rare value, has far ones, is tiny, is empty, and none objects.
 
         Where the first verdict leaves no need for an answer, a zero is tested in its place, so that
         the keepers learn nothing from it.
         """
-        has_few, has_far, lacks_a_few = first.reshape(3, -1)
-        may_pass = ~has_far & ~(has_few & lacks_a_few)
-        rare = cells[:, _RARE] * (may_pass & has_few)
-        size = (cells[:, _N] + cells[:, _MISSING]) * (may_pass & lacks_a_few)
+        known = _FirstVerdict.of(first)
+        is_rounded_anyway = known.lacks_a_few | self.rounds_all
+        rarity_decides = known.has_few | (known.is_solvable & ~is_rounded_anyway)
+        buckets = cells[0, _BY_BUCKET] * (known.may_pass & rarity_decides)
+        # Among few values, far ones are rare ones.
+        ladders = cells[0, _LADDERS] * ~known.has_few
+        too_thin = [far + cover * UNIT_OF_COVER for far, cover in _THINLY_COVERED if far < k]
+        size = (cells[:, _N] + cells[:, _MISSING]) * (known.may_pass & known.lacks_a_few)
         # It takes k + 2 numbers for k to differ from the two commonest.
         tiny_sizes = range(1, k + 2 + least_open_count(k) - 1)
-        n = cells[:, _N] * (may_pass & self.rounds_all)
-        objections = cells[:, _OBJECTS] * (may_pass & (lacks_a_few | self.rounds_all))
-        questions = [(rare, [0]), (size, tiny_sizes), (n, [0]), (objections, [0])]
-        return _probe(k, [_Question(words, False, targets) for words, targets in questions])
+        n = cells[:, _N] * (known.may_pass & self.rounds_all)
+        may_be_rounded = is_rounded_anyway | (known.is_solvable & ~known.has_few)
+        objections = cells[:, _OBJECTS] * (known.may_pass & may_be_rounded)
+        questions = [
+            _Question(buckets, True, []),
+            _Question(ladders, True, too_thin),
+            _Question(size, False, tiny_sizes),
+            _Question(n, False, [0]),
+            _Question(objections, False, [0]),
+        ]
+        return _probe(k, questions)
 
     def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]:
-        """Open n unless it is hidden, and the sums unless they are to be rounded."""
-        has_few, has_far, lacks_a_few = first.reshape(3, -1)
-        none_is_rare, is_tiny, is_empty, none_objects = second.reshape(4, -1)
-        passes = ~has_far & ~(has_few & lacks_a_few) & none_is_rare & ~is_tiny
-        needs_rounding = passes & (lacks_a_few | (self.rounds_all & ~is_empty))
-        is_withheld = ~passes | (needs_rounding & ~none_objects)
-        has_hidden_n = ~is_withheld & lacks_a_few
+        """Open n unless it is hidden, and the sums unless they are withheld or to be rounded."""
+        known = _FirstVerdict.of(first)
+        has_rare, has_far, is_tiny, is_empty, none_objects = second.reshape(5, -1)
+        passes = known.may_pass & ~(known.has_few & has_rare) & ~has_far & ~is_tiny
+        needs_rounding = passes & (known.lacks_a_few | has_rare | (self.rounds_all & ~is_empty))
+        lacks_approval = needs_rounding & ~none_objects
+        is_withheld = ~passes | lacks_approval
+        has_hidden_n = ~lacks_approval & (known.lacks_a_few | (~passes & known.has_small_n))
 
-        n = cells[0, _N] * ~(is_withheld | has_hidden_n)
+        n = cells[0, _N] * ~(lacks_approval | has_hidden_n)
         sums = cells[0, _N + 1 :] * ~(is_withheld | needs_rounding)
         return np.concatenate([is_withheld, needs_rounding, has_hidden_n]), np.append(n, sums)
 
@@ -173,6 +240,7 @@ class MeanSuppression:
             is_rounded=needs_rounding & ~is_withheld,
             has_hidden_n=has_hidden_n & ~is_withheld,
             lacks_approval=is_withheld & needs_rounding & ~has_hidden_n,
+            has_only_n=is_withheld & ~needs_rounding & ~has_hidden_n,
         )
 
     def suppressed(self, flags: Counts, values: Counts) -> SuppressedBlock:

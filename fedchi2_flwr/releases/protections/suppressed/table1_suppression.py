@@ -3,6 +3,19 @@
 If a whole group is small, the number of all records less the other groups would show its size. So
 every table of a Table 1 carries the groups' sizes as one more row, and opens nothing if one of them
 is small.
+
+The keepers must not learn a small group's records either. In a group of one, the only cell that is
+small is that person's level. Both probes are taken, so the first cannot wait for the sizes. Instead
+each of its questions about a count is *padded* with one about a word that joins the count to the
+group's size. In a small group exactly one of the two is a hit, and keeper c cannot tell which::
+
+                                   is it small?        is it empty?
+    count   size   word            count    word       count    word
+      1       1    2³² + 1          hit                          hit
+      0       1    1                         hit        hit
+      0      40    40                                   hit
+
+The second probe is asked of zeros if some group is small.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +28,21 @@ from fedchi2_flwr.secagg.range_check import Bits, Probe
 from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import Block
+
+_SHIFT = 2**32
+# The targets grow with the square of this. A larger small group shows which of its cells are empty.
+_LARGEST_PADDED = 10
+
+
+def padding_words(counts: Words, sizes: Words) -> Words:
+    """Join counts to their groups' sizes. A word is small if its count is 0 in a small group."""
+    return counts * np.uint64(_SHIFT) + sizes
+
+
+def words_of_filled_cells(k: int) -> list[int]:
+    """Return the `padding_words` that a count above 0 can have in a small group."""
+    sizes = range(1, min(k, _LARGEST_PADDED + 1))
+    return [count * _SHIFT + size for size in sizes for count in range(1, size + 1)]
 
 
 @dataclass(frozen=True)
@@ -61,8 +89,9 @@ class SmallGroupSuppression:
         )
 
     def second_probe(self, first: Bits, cells: Words, k: int) -> Probe:
-        """Ask the inner rule's questions only."""
-        return self.inner.second_probe(first[:-1], cells[:, :-1], k)
+        """Ask the inner rule's questions only, and of zeros if nothing will be opened."""
+        has_small_group = first[-1]
+        return self.inner.second_probe(first[:-1], cells[:, :-1] * ~has_small_group, k)
 
     def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]:
         """Open what the inner rule opens, or nothing."""
