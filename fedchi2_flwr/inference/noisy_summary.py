@@ -115,14 +115,17 @@ class _ByGroup:
         self._table = table
         self._sizes = sizes
 
-    def stands_out(self, group: str | None, count: float, variance: float) -> bool:
-        """Say whether a group's noisy count of values is large enough to divide by.
+    def reach(self, group: str | None, count: float, variance: float) -> float | None:
+        """Return the `reach` of a group's noisy count of values, if it is enough to divide by.
 
         A small group's count passes only if its noise happens to be large, and would then mislead.
         So the group's size must pass too, which all columns together give more precisely.
         """
         (size,) = self._sizes.counts("n", [group])
-        return noisy_estimates.stands_out(min(count, size), variance)
+        least = min(count, size)
+        if not noisy_estimates.stands_out(least, variance):
+            return None
+        return noisy_estimates.reach(least, variance)
 
     def __iter__(self) -> Iterator[tuple[str | None, Reals, float, float]]:
         """Yield each group's name, values, missing values and variance. None is all together."""
@@ -137,22 +140,25 @@ def _categorical_row(
 ) -> NoisyRow:
     figures = []
     swamped = []
+    reaches = []
     for group, counts, missing, variance in table:
         total = float(counts.sum())
-        is_clear = table.stands_out(group, total, len(counts) * variance)
-        if not is_clear and group is not None:
+        reach = table.reach(group, total, len(counts) * variance)
+        if reach:
+            reaches.append(reach)
+        elif group is not None:
             swamped.append(group)
         figures += _figures(group, {"missing": noisy_estimates.count(missing, variance)})
         for level, count in zip(variable.labels, counts.tolist(), strict=True):
             found: dict[Quantity, NoisyEstimate | None] = {
                 "n": noisy_estimates.count(count, variance)
             }
-            if is_clear:
-                share = noisy_estimates.share(count, total, variance, len(counts))
+            if reach:
+                share = noisy_estimates.share(count, total, variance, len(counts), reach)
                 found["percent"] = _rescaled(share, 0, 100)
             figures += _figures(group, found, level)
     if len(table.groups) > 1 and not swamped:
-        smd = noisy_estimates.smd_of_shares(table.values, table.variance, rng)
+        smd = noisy_estimates.smd_of_shares(table.values, table.variance, max(reaches), rng)
         figures += _figures(None, {"smd": smd})
 
     row = _row(variable, table.groups, figures, swamped)
@@ -178,6 +184,7 @@ def _numeric_row(variable: Variable, table: _ByGroup, rng: np.random.Generator) 
     half_width = (high - low) / 2
     figures = []
     swamped = []
+    reaches = []
     moments_of = {}
     for group, terms, missing, variance in table:
         moments = NoisyMoments.of(terms, variance)
@@ -185,16 +192,17 @@ def _numeric_row(variable: Variable, table: _ByGroup, rng: np.random.Generator) 
             "n": noisy_estimates.count(moments.n, moments.covariance[0, 0]),
             "missing": noisy_estimates.count(missing, variance),
         }
-        if table.stands_out(group, moments.n, moments.covariance[0, 0]):
-            found["mean"] = _rescaled(moments.mean(), low + half_width, half_width)
-            found["sd"] = _rescaled(moments.sd(), 0, half_width)
+        if reach := table.reach(group, moments.n, moments.covariance[0, 0]):
+            reaches.append(reach)
+            found["mean"] = _rescaled(moments.mean(reach), low + half_width, half_width)
+            found["sd"] = _rescaled(moments.sd(reach), 0, half_width)
         elif group is not None:
             swamped.append(group)
         figures += _figures(group, found)
         if group is not None:
             moments_of[group] = moments
     if len(table.groups) > 1 and not swamped:
-        smd = noisy_estimates.smd_of_means(table.values, table.variance, rng)
+        smd = noisy_estimates.smd_of_means(table.values, table.variance, max(reaches), rng)
         figures += _figures(None, {"smd": smd})
 
     shown = Figures(figures)

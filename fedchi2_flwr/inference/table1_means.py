@@ -1,7 +1,7 @@
 """A numeric column's row of a Table 1: means and SDs, Welch's test, and the SMD.
 
-Where a group's mean was rounded under seal, only bounds on it are known. The row then shows their
-middle, and gives bounds on the p-value and the SMD. Nothing here uses more than was opened.
+Where a group's mean was rounded under seal, only bounds on it are known. The row then has their
+middle, and bounds on all that follows from them. Nothing here uses more than was opened.
 """
 
 import math
@@ -37,10 +37,16 @@ def numeric_row(name: str, groups: Sequence[Group], sizes: Sequence[int] | None)
         return row
 
     overall = Sums.pooled([_middle(group) for group in opened])
-    if is_too_fine(groups):
-        return replace(row, sd=(None,) * len(groups), overall_mean=overall.mean)
     row = replace(row, overall_mean=overall.mean, overall_sd=overall.sd)
     filled = [group for group in opened if _middle(group).n]
+    is_exact = all(isinstance(group, Sums) for group in filled)
+    if not is_exact:
+        pooled = mean_bounds.pooled([_bounded(group) for group in filled])
+        row = replace(
+            row, overall_mean_bounds=pooled.mean, overall_sd_bounds=_roots(pooled.variance)
+        )
+    if is_too_fine(groups):
+        return replace(row, overall_sd=None, overall_sd_bounds=None)
     middles = [_middle(group) for group in filled]
     test = means.welch(middles)
     if test is None:
@@ -55,7 +61,6 @@ def numeric_row(name: str, groups: Sequence[Group], sizes: Sequence[int] | None)
         pvalue_method="asymptotic",
         smd=means.difference_of_means(middles),
     )
-    is_exact = all(isinstance(group, Sums) for group in filled)
     return row if is_exact else _with_bounded_test(row, [_bounded(group) for group in filled])
 
 

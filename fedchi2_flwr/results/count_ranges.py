@@ -1,11 +1,44 @@
-"""How a number is written that is known only to lie between two bounds."""
+"""How a number is written that is known only to lie between two bounds.
+
+No written digit may be wrong. So one number is written only if both bounds round to it, and
+otherwise the ends are rounded outward.
+"""
 
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal, localcontext
 
 from fedchi2_flwr.results import phrases
 
 # Below this, a Table 1 gives no digits of a p-value.
 _LEAST_PVALUE = 0.001
+
+
+def span(least: float, most: float, decimals: int) -> str:
+    """Write a number, or a range if its bounds leave a digit open.
+
+    >>> span(55.66, 55.74, 1), span(55.64, 55.74, 1), span(-1.26, -0.81, 1)
+    ('55.7', '55.6–55.8', '-1.3 to -0.8')
+    """
+    nearest = f"{least:,.{decimals}f}"
+    if nearest == f"{most:,.{decimals}f}":
+        return nearest
+    # Beside a minus sign, a dash would read as another.
+    between = " to " if least < 0 else "–"
+    return rounded_down(least, decimals) + between + rounded_up(most, decimals)
+
+
+def rounded_down(value: float, decimals: int) -> str:
+    """Write a lower bound."""
+    return _rounded(value, decimals, ROUND_FLOOR)
+
+
+def rounded_up(value: float, decimals: int) -> str:
+    """Write an upper bound.
+
+    >>> rounded_up(0.0771, 3), rounded_up(100 * 0.07, 1)
+    ('0.078', '7.0')
+    """
+    return _rounded(value, decimals, ROUND_CEILING)
 
 
 def count(bounds: Sequence[int]) -> str:
@@ -31,15 +64,15 @@ def count_with_share(bounds: Sequence[int], shares: Sequence[float]) -> str:
     written = count(bounds)
     if written == phrases.WITHHELD:
         return written
-    least, most = (f"{share:.1%}".removesuffix("%") for share in shares)
-    return f"{written} ({_span(least, most)}%)"
+    least, most = shares
+    return f"{written} ({span(100 * least, 100 * most, 1)}%)"
 
 
 def smd(least: float | None, most: float | None) -> str:
     """Write an SMD. Without `least` it is exact, and without `most` unbounded."""
     if most is None:
-        return phrases.NOT_APPLICABLE if least is None else f"≥{least:.2f}"
-    return _span(f"{most if least is None else least:.2f}", f"{most:.2f}")
+        return phrases.NOT_APPLICABLE if least is None else f"≥{rounded_down(least, 2)}"
+    return span(most if least is None else least, most, 2)
 
 
 def pvalue(least: float | None, most: float | None, at_floor: bool) -> str:
@@ -53,10 +86,13 @@ def pvalue(least: float | None, most: float | None, at_floor: bool) -> str:
     if most < _LEAST_PVALUE:
         return f"<{_LEAST_PVALUE}"
     if least is not None and least >= _LEAST_PVALUE:
-        return _span(f"{least:.3f}", f"{most:.3f}")
+        return span(least, most, 3)
     is_upper_bound = least is not None or (at_floor and most < 1)
-    return f"≤{most:.3f}" if is_upper_bound else f"{most:.3f}"
+    return f"≤{rounded_up(most, 3)}" if is_upper_bound else f"{most:.3f}"
 
 
-def _span(least: str, most: str) -> str:
-    return least if least == most else f"{least}–{most}"
+def _rounded(value: float, decimals: int, rounding: str) -> str:
+    # A float's digits after the fifteenth are error, which must not push an exact end outward.
+    digits = Decimal(f"{value:.15g}")
+    with localcontext(rounding=rounding):
+        return f"{digits:z,.{decimals}f}"

@@ -16,7 +16,7 @@ from typing import Literal
 
 from fedchi2_flwr.render.document import TableRow
 from fedchi2_flwr.render.spreadsheet import SheetRow
-from fedchi2_flwr.results import phrases
+from fedchi2_flwr.results import count_ranges
 from fedchi2_flwr.results.table1_rows import SummaryRow
 
 Quantity = Literal["n", "percent", "mean", "sd", "missing", "smd"]
@@ -87,18 +87,19 @@ def noisy_count(count: int) -> str:
     return f"~{count:,}"
 
 
-def printed_rows(row: NoisyRow, groups: Sequence[str], test_columns: int) -> Iterator[TableRow]:
+def printed_rows(
+    row: NoisyRow, groups: Sequence[str], adjusted: str, test_columns: int
+) -> Iterator[TableRow]:
     """Write a column as rows of the table: overall, in each group, and then its test.
 
-    `test_columns` is how many of the SMD, the p-value and the adjusted p-value the table has.
+    `test_columns` is how many of the SMD, the p-value and the `adjusted` p-value the table has.
     """
     figures = Figures(row.intervals)
     columns = [None, *groups]
-    test = [
-        _with_interval(figures.get("smd"), decimals=2),
-        _pvalue(row, row.pvalue),
-        _pvalue(row, row.pvalue_adjusted),
-    ][:test_columns]
+    pvalues = [count_ranges.pvalue(None, row.pvalue, row.at_floor), adjusted]
+    if row.pvalue is None and row.swamped:
+        pvalues = [TOO_NOISY, TOO_NOISY]
+    test = [_with_interval(figures.get("smd"), decimals=2), *pvalues][:test_columns]
     if row.levels is None:
         decimals = _decimals(row)
         means = [_with_interval(figures.get("mean", group), decimals) for group in columns]
@@ -110,10 +111,9 @@ def printed_rows(row: NoisyRow, groups: Sequence[str], test_columns: int) -> Ite
         for level in row.levels:
             cells = [_count_with_percent(figures, group, level) for group in columns]
             yield TableRow(level, cells, indented=True)
-    missing = figures.get("missing")
-    if missing and missing.low > 0:
-        cells = list(map(noisy_count, figures.counts("missing", columns)))
-        yield TableRow("missing", cells, indented=True)
+    # Every count is listed. Those that stood out would often be the ones that the noise had raised.
+    missing = list(map(noisy_count, figures.counts("missing", columns)))
+    yield TableRow("missing", missing, indented=True)
 
 
 def unrounded_rows(row: NoisyRow, groups: Sequence[str]) -> Iterator[SheetRow]:
@@ -155,7 +155,7 @@ def _count_with_percent(figures: Figures, group: str | None, level: str) -> str:
     (count,) = figures.counts("n", [group], level)
     percent = figures.get("percent", group, level)
     if percent is None:
-        return TOO_NOISY
+        return f"{noisy_count(count)} ({TOO_NOISY})"
     decimals = 0 if percent.high - percent.low >= 2 else 1
     return f"{noisy_count(count)} ({percent.value:.{decimals}f}% {_interval(percent, decimals)})"
 
@@ -169,7 +169,9 @@ def _with_interval(figure: NoisyFigure | None, decimals: int) -> str:
 
 
 def _interval(figure: NoisyFigure, decimals: int) -> str:
-    return f"[{figure.low:z,.{decimals}f}, {figure.high:z,.{decimals}f}]"
+    low = count_ranges.rounded_down(figure.low, decimals)
+    high = count_ranges.rounded_up(figure.high, decimals)
+    return f"[{low}, {high}]"
 
 
 def _decimals(row: NoisyRow) -> int:
@@ -179,11 +181,3 @@ def _decimals(row: NoisyRow) -> int:
         return 1
     for_two_digits = 1 - math.floor(math.log10(sd))
     return min(max(for_two_digits, 1 if sd < 100 else 0), _MOST_DECIMALS)
-
-
-def _pvalue(row: NoisyRow, value: float | None) -> str:
-    if value is None:
-        return TOO_NOISY if row.swamped else phrases.NOT_APPLICABLE
-    if value < 0.001:
-        return "<0.001"
-    return f"≤{value:.3f}" if row.at_floor and value < 1 else f"{value:.3f}"

@@ -21,6 +21,7 @@ from fedchi2_flwr.results.noisy_rows import (
     unrounded_rows,
 )
 from fedchi2_flwr.results.table1_result import ADJUSTMENTS, Table1Result
+from fedchi2_flwr.results.table1_rows import adjusted_pvalues
 from fedchi2_flwr.stats.noisy_estimates import Z
 from fedchi2_flwr.text import joined
 
@@ -123,8 +124,8 @@ class NoisyTable1Result(Table1Result):
                 test_headings.append("Adjusted p")
         sizes = Figures(self.intervals).counts("n", [None, *self.groups])
         rows: list[TableRow] = []
-        for row in self.rows:
-            rows += printed_rows(row, self.groups, len(test_headings))
+        for row, adjusted in zip(self.rows, adjusted_pvalues(self.rows, self.adjust), strict=True):
+            rows += printed_rows(row, self.groups, adjusted, len(test_headings))
         return TextTable(
             caption=f"Characteristics by {self.y}, with noise",
             headings=["", "Overall", *self.groups, *test_headings],
@@ -143,7 +144,7 @@ class NoisyTable1Result(Table1Result):
             f"(±{math.ceil(overall):,} overall), and an N within ±{math.ceil(size):,}."
         )
         yield "[ ] holds the exact value as often. It allows for the noise, and not for sampling."
-        yield "Missing and undeclared values are listed only where they stand out from the noise."
+        yield "Undeclared values count as missing. A count within its margin of 0 may well be 0."
 
     @override
     def _table_notes(self) -> Iterator[str]:

@@ -13,7 +13,13 @@ from fedchi2_flwr.render.spreadsheet import SheetRow
 from fedchi2_flwr.results import methods_text, phrases, run_text
 from fedchi2_flwr.results.base import ResultPart
 from fedchi2_flwr.results.finding import Finding, Marginal
-from fedchi2_flwr.results.table1_rows import SummaryRow, bound_columns, printed_rows, unrounded_rows
+from fedchi2_flwr.results.table1_rows import (
+    SummaryRow,
+    adjusted_pvalues,
+    bound_columns,
+    printed_rows,
+    unrounded_rows,
+)
 from fedchi2_flwr.text import joined
 
 ADJUSTMENTS = {"bh": "Benjamini and Hochberg's rule", "holm": "Holm's rule"}
@@ -28,6 +34,8 @@ _KEYS_OF_NUMBERS = (
     "denominator_dof",
     "mean_bounds",
     "sd_bounds",
+    "overall_mean_bounds",
+    "overall_sd_bounds",
 )
 
 
@@ -93,9 +101,14 @@ class Table1Result(ResultPart):
 
     @override
     def to_csv(self) -> str:
-        """Return the table as it is printed. `to_frame` has the unrounded numbers."""
-        footnote = f"Subgroup: {joined(self.where)}" if self.where else None
-        return spreadsheet.csv_of_table(self._table(), footnote)
+        """Return the table as it is printed, and last what any ranges mean.
+
+        `to_frame` has the unrounded numbers.
+        """
+        notes = list(self._notes_on_ranges())
+        if self.where:
+            notes.append(f"Subgroup: {joined(self.where)}")
+        return spreadsheet.csv_of_table(self._table(), " ".join(notes))
 
     @override
     def chapter(self, room: Room) -> Chapter:
@@ -182,8 +195,8 @@ class Table1Result(ResultPart):
             for size in (self.n, *self.group_sizes)
         ]
         rows: list[TableRow] = []
-        for row in self.rows:
-            rows += printed_rows(row, len(self.groups), len(test_headings))
+        for row, adjusted in zip(self.rows, adjusted_pvalues(self.rows, self.adjust), strict=True):
+            rows += printed_rows(row, len(self.groups), adjusted, len(test_headings))
         return TextTable(
             caption=f"Characteristics by {self.y}",
             headings=["", "Overall", *self._group_marginal.shown_levels, *test_headings],
@@ -207,22 +220,26 @@ class Table1Result(ResultPart):
             yield "‡ Simulated, because the table is sparse."
         if not all(row.reliable for row in self.rows):
             yield "? Unreliable, because the table is sparse."
-        yield from self._notes_on_hidden_counts()
+        yield from self._notes_on_ranges()
+        yield from self._notes_on_withheld_levels()
 
-    def _notes_on_hidden_counts(self) -> Iterator[str]:
-        largest = (self.min_cell or 0) - 1
-        if any(row.has_ranges for row in self.rows):
-            yield (
-                "Small counts are hidden, and so are counts that would give them away. Each range "
-                "holds the true value. Judge a p-value by its upper end."
-            )
-        elif any(None in (row.counts or row.n or ()) for row in self.rows):
-            yield f"Withheld to hide counts from 1 to {largest}."
-        if rounded := [row.name for row in self.rows if row.mean_bounds]:
+    def _notes_on_ranges(self) -> Iterator[str]:
+        has_hidden_counts = any(row.has_ranges for row in self.rows)
+        rounded = [row.name for row in self.rows if row.mean_bounds]
+        if has_hidden_counts:
+            yield "Small counts are hidden, and so are counts that would give them away."
+        if rounded:
             yield (
                 f"Means and SDs of {joined(rounded)} are rounded, since their last digits could "
                 "show a count."
             )
+        if has_hidden_counts or rounded:
+            yield "Each range holds the true value. Judge a p-value by its upper end."
+
+    def _notes_on_withheld_levels(self) -> Iterator[str]:
+        has_withheld = any(None in (row.counts or row.n or ()) for row in self.rows)
+        if has_withheld and not any(row.has_ranges for row in self.rows):
+            yield f"Withheld to hide counts from 1 to {(self.min_cell or 0) - 1}."
         if any(row.merged for row in self.rows):
             yield (
                 "The SMD and the test then take the withheld levels as one, and the p-value errs "

@@ -11,7 +11,7 @@ from fedchi2_flwr.render.document import TableRow
 from fedchi2_flwr.render.spreadsheet import SheetRow
 from fedchi2_flwr.results import count_ranges, phrases
 from fedchi2_flwr.results.finding import Marginal
-from fedchi2_flwr.stats import count_bounds
+from fedchi2_flwr.stats import count_bounds, fdr
 from fedchi2_flwr.stats.count_bounds import Bounds
 
 _MOST_DECIMALS = 18
@@ -27,7 +27,8 @@ class SummaryRow:
     largest that fit the bounds, and `pvalue_low`, `smd_low` and `statistic` the smallest.
 
     If some group's mean and SD were rounded under seal, `mean_bounds` and `sd_bounds` hold the true
-    ones. `mean` and `sd` are then in their middle, and the test and the SMD are bounded likewise.
+    ones. `mean` and `sd` are then in their middle. The overall mean and SD, the test and the SMD
+    are bounded likewise.
 
     Welch's statistic is given as F, which for two groups is t². Only a stored result of an earlier
     release has `merged`, the sum of its withheld levels.
@@ -49,6 +50,8 @@ class SummaryRow:
     sd_bounds: tuple[tuple[float, float] | None, ...] | None = None
     overall_mean: float | None = None
     overall_sd: float | None = None
+    overall_mean_bounds: tuple[float, float] | None = None
+    overall_sd_bounds: tuple[float, float] | None = None
     smd: float | None = None
     smd_low: float | None = None
     test: (
@@ -82,6 +85,18 @@ class SummaryRow:
         return any(least < most for line in lines for least, most in line)
 
     @property
+    def least_pvalue(self) -> float:
+        """The least that the p-value could be with nothing hidden. Without a test, it is 1."""
+        if self.pvalue_low is not None:
+            return self.pvalue_low
+        if self.at_floor or self.merged:
+            return 0
+        if self.pvalue is not None:
+            return self.pvalue
+        is_test_withheld = None in (self.counts or self.mean or ())
+        return 0 if is_test_withheld else 1
+
+    @property
     def may_lack_values(self) -> bool:
         """Whether some group has missing values, or a hidden count of them."""
         return any(self.missing_by_group) or any(most for _, most in self.missing_bounds or ())
@@ -93,12 +108,28 @@ class SummaryRow:
         return Marginal(name=self.name, levels=self.levels or (), totals=tuple(totals))
 
 
-def printed_rows(row: SummaryRow, groups: int, test_columns: int) -> Iterator[TableRow]:
+def adjusted_pvalues(rows: Sequence[SummaryRow], rule: str | None) -> list[str]:
+    """Write each row's adjusted p-value, which is a range if other rows' ranges can move it.
+
+    Either rule is monotone, so adjusting the least p-values gives lower bounds.
+    """
+    if rule is None:
+        return [phrases.NOT_APPLICABLE] * len(rows)
+    lows = fdr.adjusted(np.array([row.least_pvalue for row in rows], float), rule).tolist()
+    return [
+        count_ranges.pvalue(low, row.pvalue_adjusted, at_floor=False)
+        for low, row in zip(lows, rows, strict=True)
+    ]
+
+
+def printed_rows(
+    row: SummaryRow, groups: int, adjusted: str, test_columns: int
+) -> Iterator[TableRow]:
     """Write a column as rows of the table: overall, in each group, and then its test.
 
-    `test_columns` is how many of the SMD, the p-value and the adjusted p-value the table has.
+    `test_columns` is how many of the SMD, the p-value and the `adjusted` p-value the table has.
     """
-    test = _test_values(row)[:test_columns]
+    test = [*_test_values(row), adjusted][:test_columns]
     if row.n:
         yield TableRow(f"{row.name}, mean (SD)", [*_means(row), *test])
     else:
@@ -138,7 +169,10 @@ def bound_columns(row: SummaryRow, groups: int) -> Iterator[SheetRow]:
     unknown = [(None, None)] * groups
     lines = row.bounds or [row.n_bounds or unknown] * len(row.levels or [None])
     for line in lines:
-        for count, missing in zip(line, row.missing_bounds or unknown, strict=True):
+        for place, count in enumerate(line):
+            missing = (row.missing_bounds or unknown)[place]
+            mean = (row.mean_bounds or unknown)[place] or (None, None)
+            sd = (row.sd_bounds or unknown)[place] or (None, None)
             yield {
                 "n_low": count[0],
                 "n_high": count[1],
@@ -146,6 +180,10 @@ def bound_columns(row: SummaryRow, groups: int) -> Iterator[SheetRow]:
                 "missing_high": missing[1],
                 "smd_low": row.smd_low,
                 "pvalue_low": row.pvalue_low,
+                "mean_low": mean[0],
+                "mean_high": mean[1],
+                "sd_low": sd[0],
+                "sd_high": sd[1],
             }
 
 
@@ -199,9 +237,20 @@ def _means(row: SummaryRow) -> Iterator[str]:
     sizes = row.n or ()
     decimals = _decimals(row)
     overall_size = None if None in sizes else sum(row.totals)
-    yield _mean(overall_size, row.overall_mean, row.overall_sd, decimals)
-    for size, mean, sd in zip(sizes, row.mean or (), row.sd or (), strict=True):
-        yield _mean(size, mean, sd, decimals)
+    exact = (None,) * len(sizes)
+    columns = zip(
+        (overall_size, *sizes),
+        (row.overall_mean, *(row.mean or ())),
+        (row.overall_mean_bounds, *(row.mean_bounds or exact)),
+        (row.overall_sd, *(row.sd or ())),
+        (row.overall_sd_bounds, *(row.sd_bounds or exact)),
+        strict=True,
+    )
+    for size, mean, mean_bounds, sd, sd_bounds in columns:
+        if mean is None:
+            yield phrases.NOT_APPLICABLE if size == 0 else phrases.WITHHELD
+        else:
+            yield f"{_number(mean, mean_bounds, decimals)} ({_number(sd, sd_bounds, decimals)})"
 
 
 def _decimals(row: SummaryRow) -> int:
@@ -213,11 +262,11 @@ def _decimals(row: SummaryRow) -> int:
     return min(max(for_two_digits, 1), _MOST_DECIMALS)
 
 
-def _mean(size: int | None, mean: float | None, sd: float | None, decimals: int) -> str:
-    if mean is None:
-        return phrases.WITHHELD if size is None else phrases.NOT_APPLICABLE
-    spread = phrases.NOT_APPLICABLE if sd is None else f"{sd:,.{decimals}f}"
-    return f"{mean:,.{decimals}f} ({spread})"
+def _number(value: float | None, bounds: tuple[float, float] | None, decimals: int) -> str:
+    if value is None:
+        return phrases.NOT_APPLICABLE
+    least, most = bounds or (value, value)
+    return count_ranges.span(least, most, decimals)
 
 
 def _test_values(row: SummaryRow) -> list[str]:
@@ -227,6 +276,4 @@ def _test_values(row: SummaryRow) -> list[str]:
         pvalue += "‡"
     if not row.reliable:
         pvalue += "?"
-    is_upper_bound = row.at_floor or row.pvalue_low is not None
-    adjusted = count_ranges.pvalue(None, row.pvalue_adjusted, is_upper_bound)
-    return [count_ranges.smd(row.smd_low, row.smd), pvalue, adjusted]
+    return [count_ranges.smd(row.smd_low, row.smd), pvalue]

@@ -1,4 +1,4 @@
-"""Bounds on Welch's test and on the standardised difference, from bounds on each group's moments.
+"""Bounds on the overall moments, Welch's test and the SMD, from bounds on each group's moments.
 
 Each term is taken at its own worst end. So the bounds hold for all groups that fit, and may be
 reached by none. `means` has the formulas.
@@ -39,6 +39,41 @@ class BoundedMoments(NamedTuple):
             return Sums(n, total // n * n, (total // n) ** 2 * n)
         deviations = Fraction(sum(self.variance) / 2) * (n - 1) * 100**DECIMALS
         return Sums(n, total, round(deviations + Fraction(total**2, n)))
+
+
+def pooled(groups: Sequence[BoundedMoments]) -> BoundedMoments:
+    """Return bounds on groups taken together, each of which has two records or more.
+
+    With N records in k groups, the variance is (Σ (n - 1) s² + Σ n (mean - m)²) / (N - 1).
+    """
+    n, means, variances = np.array(groups, float).transpose(1, 2, 0)
+    fewest, most = n.sum(axis=1)
+    k = len(groups)
+    # Measured from the first group's, so that large means cost no precision.
+    origin = means[0, 0]
+    low, high = means - origin
+    least_mean = -_largest_average(-low, n)
+    most_mean = _largest_average(high, n)
+
+    least_within = -_largest_average(-variances[0], n - 1) * (fewest - k) / (fewest - 1)
+    most_within = _largest_average(variances[1], n - 1) * (most - k) / (most - 1)
+    least_between = _least_between(low, high, n[0]) / (most - 1)
+    # The overall mean makes the squares least, so any other centre bounds them from above.
+    centre = (least_mean + most_mean) / 2
+    farthest = np.maximum(high - centre, centre - low)
+    most_between = _largest_average(farthest**2, n) * fewest / (fewest - 1)
+    return BoundedMoments(
+        (int(fewest), int(most)),
+        (float(origin + least_mean), float(origin + most_mean)),
+        (float(least_within + least_between), float(most_within + most_between)),
+    )
+
+
+def _largest_average(values: Reals, weight_bounds: Reals) -> float:
+    """It is largest if the values from some point upward weigh most, and the rest least."""
+    light, heavy = weight_bounds
+    weights = np.where(values >= values[:, None], heavy, light)
+    return float((weights @ values / weights.sum(axis=1)).max())
 
 
 def welch_bounds(groups: Sequence[BoundedMoments]) -> tuple[Welch, Welch]:

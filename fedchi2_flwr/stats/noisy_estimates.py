@@ -6,6 +6,11 @@ give. It holds that value about 95 times in 100, and says nothing about sampling
 Noise can give a count of -7 or a share of 110%. Such an estimate is moved to the nearest possible
 value, and its interval moves with it. That only brings both nearer to the truth.
 
+A ratio is given only if what it divides by stands out from the noise. That selects: a count that is
+really just too small passes only in runs whose noise is large, and there the usual interval misses.
+So the narrower the pass, the wider the interval: see `reach`. No interval is ever left out for its
+width, since the narrow ones that remained would be those that the noise had flattered.
+
 References
 ----------
 .. [1] Fieller, "Some Problems in Interval Estimation".
@@ -26,8 +31,11 @@ from fedchi2_flwr.stats.tables import Reals
 Z = 1.959964
 # A count is divided by only if it is so many times the standard deviation of its noise.
 _CLEAR_OF_NOISE = 4
-# An SMD of 0.1 is commonly taken for an imbalance. One that is not known to within this is no use.
-_WIDEST_SMD_MARGIN = 0.5
+# The reach of an interval whose divisor only just stands out. It is below _CLEAR_OF_NOISE, so that
+# the divisor's own interval stays above 0.
+_LONGEST_REACH = 3.9
+# A divisor that passes by so many more standard deviations would have passed in nearly every run.
+_SURE_TO_PASS = 3
 _SMD_DRAWS = 1000
 # Rounding moves a record's 1, t and t² by less than this.
 _ROUNDING = 4 / UNIT
@@ -46,6 +54,19 @@ def stands_out(count: float, variance: float) -> bool:
     return count >= max(_CLEAR_OF_NOISE * math.sqrt(variance), 0.5)
 
 
+def reach(divisor: float, variance: float) -> float:
+    """Return how many standard deviations an interval spans each way, given a divisor that passed.
+
+    It falls evenly from 3.9 to Z. Take a divisor that is really 2 short, and passes in 2.3% of all
+    runs. Its noise outruns the reach only from 3.15 on, which is in 3.6% of the runs that pass.
+
+    >>> reach(40.0, 100.0), reach(70.0, 100.0)
+    (3.9, 1.959964)
+    """
+    to_spare = divisor / math.sqrt(variance) - _CLEAR_OF_NOISE
+    return float(np.interp(to_spare, [0, _SURE_TO_PASS], [_LONGEST_REACH, Z]))
+
+
 def count(noisy: float, variance: float) -> NoisyEstimate:
     """Estimate a count, in whole numbers.
 
@@ -57,17 +78,20 @@ def count(noisy: float, variance: float) -> NoisyEstimate:
     return NoisyEstimate(round(value), max(round(value - margin), 0), round(value + margin))
 
 
-def share(part: float, total: float, variance: float, levels: int) -> NoisyEstimate:
-    """Estimate one level's share of a total that `stands_out`. Each count has this `variance`."""
+def share(part: float, total: float, variance: float, levels: int, z: float) -> NoisyEstimate:
+    """Estimate one level's share of a total that `stands_out`, and has the `reach` z.
+
+    Each count has this `variance`.
+    """
     covariance = variance * np.array([[1, 1], [1, levels]])
-    return _within(_ratio(part, total, covariance), 0, 1)
+    return _within(_ratio(part, total, covariance, z), 0, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class NoisyMoments:
     """A group's noisy sums of 1, t and t², where t is a number's place in its range, from -1 to 1.
 
-    `mean` and `sd` are on the scale of t, and need a count that `stands_out`.
+    `mean` and `sd` are on the scale of t, and need a count that `stands_out`. z is its `reach`.
     """
 
     sums: Reals
@@ -92,16 +116,16 @@ class NoisyMoments:
         """Whether the count is large enough to divide by."""
         return stands_out(self.n, self.covariance[0, 0])
 
-    def mean(self) -> NoisyEstimate:
+    def mean(self, z: float) -> NoisyEstimate:
         """Estimate the mean."""
-        return _within(self._per_record([0, 1, 0]), -1, 1)
+        return _within(self._per_record([0, 1, 0], z), -1, 1)
 
-    def sd(self) -> NoisyEstimate | None:
+    def sd(self, z: float) -> NoisyEstimate | None:
         """Estimate the sample SD. If it could as well be 0, only its interval is given."""
         if self.n < 1.5:
             return None
         mean = float(np.clip(self.sums[1] / self.n, -1, 1))
-        squares = self._per_record([mean**2, -2 * mean, 1])
+        squares = self._per_record([mean**2, -2 * mean, 1], z)
         # Numbers vary most if all lie at the two ends of the range.
         value, low, high = _within(squares, 0, 1)
         value = min(value or 0, 1 - mean**2)
@@ -110,68 +134,89 @@ class NoisyMoments:
         lowest = min(math.sqrt(low * correction), sd)
         return NoisyEstimate(sd if lowest > 0 else None, lowest, math.sqrt(high * correction))
 
-    def _per_record(self, weights: list[float]) -> NoisyEstimate:
+    def _per_record(self, weights: list[float], z: float) -> NoisyEstimate:
         """Estimate a weighted sum of the three sums, divided by the count."""
         both = np.array([weights, [1, 0, 0]])
         numerator, denominator = both @ self.sums
-        return _ratio(numerator, denominator, both @ self.covariance @ both.T)
+        return _ratio(numerator, denominator, both @ self.covariance @ both.T, z)
 
 
-def smd_of_shares(counts: Reals, variance: float, rng: np.random.Generator) -> NoisyEstimate | None:
-    """Estimate `means.difference_of_shares` from noisy counts of levels × groups."""
+def smd_of_shares(
+    counts: Reals, variance: float, z: float, rng: np.random.Generator
+) -> NoisyEstimate | None:
+    """Estimate `means.difference_of_shares` from noisy counts of levels × groups.
 
-    def difference(first: Reals, second: Reals) -> Reals:
+    z is the longest `reach` of any group's total.
+    """
+
+    def gap_and_spread(first: Reals, second: Reals) -> tuple[Reals, Reals]:
         p, q = _shares(first), _shares(second)
         scaled = (p - q) / np.sqrt(np.where(p + q > 0, p + q, 1))
         d = np.square(scaled).sum(axis=-1, keepdims=True)
-        return np.asarray(scaled * np.sqrt(2 / (1 - d / 2)))
+        return math.sqrt(2) * scaled, 1 - d / 2
 
-    return _smd(counts, variance, difference, rng)
+    return _smd(counts, variance, gap_and_spread, z, rng)
 
 
-def smd_of_means(terms: Reals, variance: float, rng: np.random.Generator) -> NoisyEstimate | None:
-    """Estimate `means.difference_of_means` from noisy sums of terms × groups."""
+def smd_of_means(
+    terms: Reals, variance: float, z: float, rng: np.random.Generator
+) -> NoisyEstimate | None:
+    """Estimate `means.difference_of_means` from noisy sums of terms × groups.
+
+    z is the longest `reach` of any group's count.
+    """
 
     def mean_and_variance(group: Reals) -> tuple[Reals, Reals]:
         n, total, squares = np.split(group @ TO_MOMENTS.T, 3, axis=-1)
         return total / n, (squares - total**2 / n) / (n - 1)
 
-    def difference(first: Reals, second: Reals) -> Reals:
+    def gap_and_spread(first: Reals, second: Reals) -> tuple[Reals, Reals]:
         m1, v1 = mean_and_variance(first)
         m2, v2 = mean_and_variance(second)
-        return np.asarray((m1 - m2) / np.sqrt((v1 + v2) / 2))
+        return m1 - m2, (v1 + v2) / 2
 
-    return _smd(terms, variance, difference, rng)
+    return _smd(terms, variance, gap_and_spread, z, rng)
 
 
 def _smd(
     table: Reals,
     variance: float,
-    difference: Callable[[Reals, Reals], Reals],
+    gap_and_spread: Callable[[Reals, Reals], tuple[Reals, Reals]],
+    z: float,
     rng: np.random.Generator,
 ) -> NoisyEstimate | None:
-    """Return the mean length of the `difference` of two groups, unless the noise swamps it.
+    """Return the mean of |gap| / √spread over all pairs of groups, if each spread stands out.
 
-    Noise lengthens a difference of 0, so percentiles of noisy lengths would never reach down to it.
-    But a length errs by at most the length of the error. So the margin is the 95th percentile of
-    that, when as much noise is added again.
+    The gap and the spread each get an interval, and the SMD's ends come from their worst ends.
+    Noise lengthens a gap of 0, so percentiles of noisy lengths would never reach down to it. But a
+    length errs by at most the length of the error, which shows when as much noise is added again.
     """
-    pairs = list(combinations(range(table.shape[1]), 2))
     groups = table.T
     redrawn = groups + rng.normal(0, math.sqrt(variance), (_SMD_DRAWS, *groups.shape))
-    value = 0.0
-    errors = np.zeros(_SMD_DRAWS)
-    # A negative variance or a share of nothing gives NaN, which counts as an endless error.
-    with np.errstate(all="ignore"):
-        for first, second in pairs:
-            observed = difference(groups[first], groups[second])
-            again = difference(redrawn[:, first], redrawn[:, second])
-            value += float(np.linalg.norm(observed)) / len(pairs)
-            errors += np.linalg.norm(again - observed, axis=-1) / len(pairs)
-    margin = float(np.sort(errors)[int(0.95 * _SMD_DRAWS)])
-    if not (math.isfinite(value) and margin <= _WIDEST_SMD_MARGIN):
-        return None
-    return NoisyEstimate(value, max(value - margin, 0), value + margin)
+    by_pair: list[list[float]] = []
+    for first, second in combinations(range(len(groups)), 2):
+        with np.errstate(all="ignore"):
+            gap, spread = gap_and_spread(groups[first], groups[second])
+            gaps, spreads = gap_and_spread(redrawn[:, first], redrawn[:, second])
+            gap_noise = _deviation(gaps - gap)
+            spread_noise = _deviation(spreads - spread)
+        if not (math.isfinite(gap_noise) and spread.item() >= _CLEAR_OF_NOISE * spread_noise):
+            return None
+        z = max(z, reach(spread.item(), spread_noise**2))
+        by_pair.append([float(np.linalg.norm(gap)), gap_noise, spread.item(), spread_noise])
+
+    length, in_length, divisor, in_divisor = np.transpose(by_pair)
+    value = float(np.mean(length / np.sqrt(divisor)))
+    low = float(np.mean(np.maximum(length - z * in_length, 0) / np.sqrt(divisor + z * in_divisor)))
+    high = float(np.mean((length + z * in_length) / np.sqrt(divisor - z * in_divisor)))
+    return NoisyEstimate(value, low, high)
+
+
+def _deviation(errors: Reals) -> float:
+    """Return the SD of normal noise that has the same 95th percentile as these errors' lengths."""
+    # A share of nothing gives NaN, which sorts last, as an endless error should.
+    lengths = np.sort(np.linalg.norm(errors, axis=-1))
+    return float(lengths[int(0.95 * len(lengths))] / Z + _ROUNDING)
 
 
 def _shares(counts: Reals) -> Reals:
@@ -179,18 +224,18 @@ def _shares(counts: Reals) -> Reals:
     return np.asarray(possible / possible.sum(axis=-1, keepdims=True))
 
 
-def _ratio(a: float, b: float, covariance: Reals) -> NoisyEstimate:
+def _ratio(a: float, b: float, covariance: Reals, z: float) -> NoisyEstimate:
     """Return a / b with Fieller's interval [1]: all r for which a - r b could be mere noise.
 
-    With r = a / b + d and e = a - (a / b) b, the ends solve (d b)² = Z² Var(e - d b).
+    With r = a / b + d and e = a - (a / b) b, the ends solve (d b)² = z² Var(e - d b).
     """
     ratio = a / b
     (aa, ab), (_, bb) = covariance
     of_error = aa - 2 * ratio * ab + ratio**2 * bb
     with_b = ab - ratio * bb
-    leading = b**2 - Z**2 * bb
-    centre = ratio - Z**2 * with_b / leading
-    margin = Z * math.sqrt(max(leading * of_error + Z**2 * with_b**2, 0)) / leading
+    leading = b**2 - z**2 * bb
+    centre = ratio - z**2 * with_b / leading
+    margin = z * math.sqrt(max(leading * of_error + z**2 * with_b**2, 0)) / leading
     return NoisyEstimate(float(ratio), float(centre - margin), float(centre + margin))
 
 

@@ -13,7 +13,7 @@ from fedchi2_flwr import InputError, Table1Result, result_from_json, run_study, 
 from fedchi2_flwr.releases.protections.noisy import noisy_counts
 from fedchi2_flwr.research import run_unmasked
 from fedchi2_flwr.stats import noisy_means
-from fedchi2_flwr.stats.noisy_estimates import NoisyMoments, share
+from fedchi2_flwr.stats.noisy_estimates import NoisyMoments, Z, share
 from fedchi2_flwr.stats.range_terms import UNIT, terms
 from tests.support import ROOT
 
@@ -100,7 +100,7 @@ def test_intervals_hold_the_exact_values_95_times_in_100():
     for _ in range(1000):
         moments = noisy_moments(numbers, 10, rng)
         counts = rng.normal([40, 100, 60], 10)
-        found = moments.mean(), moments.sd(), share(counts[0], counts.sum(), 100, 3)
+        found = moments.mean(Z), moments.sd(Z), share(counts[0], counts.sum(), 100, 3, Z)
         exact = numbers.mean(), numbers.std(ddof=1), 0.2
         covered.append([low <= x <= high for (_, low, high), x in zip(found, exact, strict=True)])
     # Three standard errors are 0.02.

@@ -108,10 +108,10 @@ def test_every_form_shows_the_bounds():
     assert stored["bounds"][1:] == [[[238, 238], [195, 201]], [[12, 12], [1, 4]]]
     assert (stored["missing"], stored["missing_by_group"]) == (None, [0, None])
 
-    lines = [line.split(",")[1:4] for line in result.to_csv().splitlines()[2:]]
+    lines = [line.split(",")[1:4] for line in result.to_csv().splitlines()[2:-1]]
     assert lines == [
         ["447 (49.7–49.9%)", "200 (44.4%)", "247 (55.0–55.4%)"],
-        ["433–439 (48.3–48.8%)", "238 (52.9%)", "195–201 (43.7–44.8%)"],
+        ["433–439 (48.3–48.9%)", "238 (52.9%)", "195–201 (43.7–44.8%)"],
         ["13–16 (1.4–1.8%)", "12 (2.7%)", "<5 (0.2–0.9%)"],
         ["<5", "0", "<5"],
     ]
