@@ -6,56 +6,60 @@ none of them can promise more than the others.
 
 from typing import NamedTuple
 
+from fedchi2_flwr.screen_sentences import Sentence, Statement
 from fedchi2_flwr.text import joined
 
 
 class Leak(NamedTuple):
-    """One way round the check for small counts, as a phrase and as a full explanation."""
+    """One way round the check for small counts, as a phrase and as a full explanation.
+
+    `kinds` are the sentences that stand for it on the approval screen, so none can be left off.
+    """
 
     phrase: str
     explanation: str
+    kinds: tuple[Sentence, ...]
+
+    def on_screen(self) -> list[Statement]:
+        """Return its sentences, of which the first has the explanation as its detail."""
+        first, *others = (kind() for kind in self.kinds)
+        return [first.explained(self.explanation), *others]
 
 
 DATA_CHECKS = Leak(
     "the checks on the data",
     "The checks on the data never describe a subgroup of a few people, but can show that someone "
     "has a rare value. A run that stops can show that even of a subgroup of one.",
+    (Sentence.DATA_CHECKS,),
 )
 MEANS = Leak(
     "means and SDs",
     "A mean and SD can hint at one person's extreme value. A formula can add a rare condition to a "
     "column, and the difference of their two means then shows its count.",
+    (Sentence.MEANS,),
 )
 SUBTRACTION = Leak(
     "comparing tables, studies or runs",
     "Answers can be subtracted: the tables of two related columns, two analyses of nearly the "
     "same records, or two runs between which data were renewed. The difference can be one "
     "person's whole record, or one site's own table.",
+    (Sentence.SUBTRACTION,),
 )
 COLLUSION = Leak(
     "sites that help the analyst or each other",
     "A site that helps the analyst, or at which the analyst works, can subtract its own counts, or "
     "add made-up records so that the other sites' small counts pass the check. Two keepers "
     "together can see every pooled count.",
+    (Sentence.INSIDER, Sentence.MADE_UP_RECORDS),
 )
 LEAKS = DATA_CHECKS, MEANS, SUBTRACTION, COLLUSION
-
-# Each analysis opens its own number of records, so no check can hide the difference of two.
-RECORDS_LEFT_OUT = (
-    "A Table 1's number of records, less a model's or a test's, shows how many are incomplete, "
-    "even one."
-)
-
-# Without `min_cell`, nothing guards a mean.
-UNGUARDED_MEANS = (
-    "A mean and SD can show one person's extreme value, or how many records have each value."
-)
 
 # This holds only for a program, whose answer the keepers calculate under seal.
 CALCULATED_ANSWERS = Leak(
     "answers that are calculated under seal",
     "An answer that is calculated under seal is an equation in the counts behind it. Together with "
     "others, or where the counts are few, it can give them away, small ones too.",
+    (Sentence.EQUATIONS,),
 )
 
 # The verdicts by which the keepers decide which cells of a Table 1 to hide.
@@ -81,15 +85,14 @@ KEEPERS_ON_MEANS = (
 
 def promise(min_cell: int) -> str:
     """Say what the check for small counts does. Never show this without the leaks."""
+    return promise_on_screen(min_cell).text
+
+
+def promise_on_screen(min_cell: int) -> Statement:
+    """Return the `promise` as the approval screen has it."""
     if min_cell == 2:
-        return (
-            "Each pooled table is checked on its own, and its cells and totals of 1 are withheld. "
-            "That hides little, since a count that is known to be withheld for its size is 1."
-        )
-    return (
-        f"Each pooled table is checked on its own, and its cells and totals from 1 to "
-        f"{min_cell - 1} are withheld."
-    )
+        return Sentence.CELLS_OF_ONE()
+    return Sentence.SMALL_CELLS(largest=min_cell - 1)
 
 
 def promise_in_brief(min_cell: int) -> str:

@@ -5,12 +5,12 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from fedchi2_flwr import small_counts
 from fedchi2_flwr.cli import data_commands, exposure_commands, members, needed_pins
 from fedchi2_flwr.cli.members import Folder, Name, Yes, bullets, say
 from fedchi2_flwr.cli.options import given, options_for, takes
@@ -20,9 +20,16 @@ from fedchi2_flwr.federation import approval_screen
 from fedchi2_flwr.federation.approvals import Approval
 from fedchi2_flwr.federation.member import Member
 from fedchi2_flwr.federation.repair import repair as repair_files
-from fedchi2_flwr.federation.site_folder import DEFAULT_MIN_CELL, POLICY, SETTINGS, Site
+from fedchi2_flwr.federation.site_folder import (
+    ABOUT_MIN_CELL,
+    DEFAULT_MIN_CELL,
+    POLICY,
+    SETTINGS,
+    Site,
+)
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.notices import worded
+from fedchi2_flwr.screen_sentences import Sentence, Statement
 from fedchi2_flwr.site import counting
 from fedchi2_flwr.site.pins import PinError
 from fedchi2_flwr.study.origin import Reading
@@ -55,7 +62,7 @@ def init(
     allowed_columns = given({"columns": columns})["columns"]
     site = Site.set_up(folder, name, data, allowed_columns, given(reading))
     say(f"Wrote {folder / POLICY}: studies need approval, and min-cell = {DEFAULT_MIN_CELL}.")
-    say(small_counts.promise_in_brief(DEFAULT_MIN_CELL))
+    say(ABOUT_MIN_CELL)
     members.show_card(site)
 
 
@@ -72,6 +79,9 @@ def approve(
     yes: Yes = False,
     days: Annotated[float, typer.Option(help="How long the approval lasts.")] = APPROVAL_DAYS,
     analyst: AnalystOption = None,
+    details: Annotated[
+        bool, typer.Option("--details", help="Also show the settings, and each point in full.")
+    ] = False,
 ) -> None:
     """Show what a study would reveal, and approve it."""
     if not 0 < days <= _MOST_DAYS:
@@ -82,23 +92,17 @@ def approve(
     try:
         # Read first, so that the approval covers nothing that came after the screen.
         other_checks = site.node().history(terms.plan, site.id).other_checks
-        sections = approval_screen.sections(site, terms)
+        screen = approval_screen.sections(site, terms)
     except SiteError as error:
         if isinstance(error, PinError):
             say(*needed_pins.lines(site.node(approved=True).policy, terms.offer))
         verdict = f"For the study as it stands, an approval cannot override {folder / POLICY}"
         raise InputError(f"{error}. {verdict}") from None
     say(f"Study {terms.id}, at {site.name}")
-    about_file = _for_a_site(_about_file(site, terms), folder / SETTINGS)
-    with suppress(SiteError):
-        about_file += filter(None, [site.notice_of_change()])
-    sections.append(approval_screen.ScreenSection("This site's file", about_file))
-    for heading, sentences in sections:
-        say("", heading)
-        for sentence in sentences:
-            depth = 2 if isinstance(sentence, approval_screen.Detail) else 1
-            say(*bullets([sentence], depth))
-    say("")
+    screen[approval_screen.FOUND] += _about_file(site, terms)
+    say(*approval_screen.lines(screen, details), "")
+    if not details:
+        say("For the settings, and each point in full, add --details. The approval is the same.")
     members.confirm(f"Approve it for {days:g} days?", yes)
     until = site.approvals.approve(terms, days, other_checks)
     say(f"Approved study {terms.id} until {until:%Y-%m-%d %H:%M} UTC.")
@@ -214,7 +218,20 @@ def _terms_in_file(site: Site, path: str, analyst: str | None) -> StudyTerms:
     return candidates[0]
 
 
-def _for_a_site(text: str, settings: Path) -> list[str]:
+def _about_file(site: Site, terms: StudyTerms) -> list[Statement]:
+    """Say whether the file fits, so that the operator hears of a fault before the analyst does."""
+    settings = site.folder / SETTINGS
+    found = [_for_a_site(statement, settings) for statement in _fit_of_file(site, terms)]
+    named = set(re.findall(r"--([a-z-]+)", " ".join(statement.text for statement in found)))
+    if keys := named & {name.replace("_", "-") for name in declared(Reading)}:
+        found.append(Sentence.READING_SETTINGS(keys=listing(sorted(keys)), path=settings))
+    with suppress(SiteError):
+        if change := site.notice_of_change():
+            found.append(Sentence.FILE_CHANGED(change=change))
+    return found
+
+
+def _for_a_site(statement: Statement, settings: Path) -> Statement:
     """Reword advice on options for reading a file, since a site keeps those in its `settings`."""
 
     def as_setting(option: re.Match[str]) -> str:
@@ -222,15 +239,10 @@ def _for_a_site(text: str, settings: Path) -> list[str]:
         entry = f"{issue}:{ast.literal_eval(column)}" if column else issue
         return f"put confirm = [{json.dumps(entry, ensure_ascii=False)}] in {settings}"
 
-    sentences = [_CONFIRM.sub(as_setting, text)]
-    named = set(re.findall(r"--([a-z-]+)", sentences[0]))
-    if keys := named & {name.replace("_", "-") for name in declared(Reading)}:
-        sentences.append(f"A site sets {listing(sorted(keys))} in {settings}, not by an option.")
-    return sentences
+    return replace(statement, text=_CONFIRM.sub(as_setting, statement.text))
 
 
-def _about_file(site: Site, terms: StudyTerms) -> str:
-    """Say whether the file fits, so that the operator hears of a fault before the analyst does."""
+def _fit_of_file(site: Site, terms: StudyTerms) -> list[Statement]:
     plan = terms.plan
     releases = site.node().data_releases
     release = releases.current() if releases else None
@@ -238,12 +250,10 @@ def _about_file(site: Site, terms: StudyTerms) -> str:
         records = site.read(counting.wanted_by(plan.question), site.node())
         issues = counting.check_records(records, plan)
     except InputError as error:
-        misfit = f"does not fit the study, which will fail until it does: {error}"
         if release:
-            return f"Data release {release} {misfit}. A change takes effect with a refresh."
-        return f"It {misfit}"
-    count = records.weights.sum()
+            return [Sentence.RELEASE_MISFIT(release=release, error=error)]
+        return [Sentence.FILE_MISFIT(error=error)]
     source = f"Data release {release} of {records.origin}" if release else records.origin
-    sentences = [f"{source} has {count:,} records, and fits. None of them is sent."]
-    sentences += [worded(issue.in_full(records.origin)) for issue in issues]
-    return " ".join(sentences)
+    found = [Sentence.FILE_FITS(source=source, records=records.weights.sum())]
+    found += [Sentence.FILE_ISSUE(issue=worded(issue.in_full(records.origin))) for issue in issues]
+    return found

@@ -14,6 +14,7 @@ from fedchi2_flwr.federation.roster import site_id
 from fedchi2_flwr.federation.site_folder import DEFAULT_MIN_CELL, Site
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.screen_sentences import Sentence, Statement
 from fedchi2_flwr.site import judging, own_groups
 from fedchi2_flwr.site.close_records import Closeness, closeness, closeness_over_time
 from fedchi2_flwr.site.counted_records import CountedTable, tables_of_each
@@ -23,48 +24,34 @@ from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.text import joined, listing
 
 _MOST_LISTED = 3
-_NOT_COMPARED = "The site's records do not fit the study, so it could not compare any answers."
 
 
-def sentences(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterator[str]:
+def sentences(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterator[Statement]:
     """Say where this study and another answer could be subtracted. The `gate` has judged it."""
     if site.name in terms.newcomers:
-        yield (
-            "This site joined after others. If they answered on these columns before it took part, "
-            "the difference can show this site's own counts, small ones too. By approving, you "
-            "accept that."
-        )
+        yield Sentence.NEWCOMER()
     if judging.counts_as_private(gate.node.policy, terms.plan):
         return
     yield from _about_sites(terms, gate)
     if other_checks := gate.history(terms.plan).other_checks:
-        yield (
-            f"Earlier answers on these columns used {joined(sorted(other_checks))}, and so hid "
-            "other counts. Together with this one, they can show a hidden count."
-        )
+        yield Sentence.OTHER_CHECKS(checks=joined(sorted(other_checks)))
     yield from _about_records(site, terms, gate)
 
 
-def _about_sites(terms: StudyTerms, gate: ApprovalGate) -> Iterator[str]:
+def _about_sites(terms: StudyTerms, gate: ApprovalGate) -> Iterator[Statement]:
     memberships = gate.history(terms.plan).memberships(terms.site_ids)
     acceptances = gate.node.past().acceptances
     names = {accepted.site: accepted.name for accepted in acceptances.values()}
     names |= {site_id(name): name for name in terms.sites}
     if accepting := memberships.exposed - memberships.exposed_unwillingly:
         exposed = joined(sorted(names[number] for number in accepting))
-        yield (
-            f"Less an earlier answer, this one can show the own counts of {exposed}. It runs only "
-            "where that has been accepted."
-        )
+        yield Sentence.EXPOSED_SITES(sites=exposed)
     if together := memberships.isolated_with_me:
         isolated = joined(sorted(names[number] for number in together))
-        yield (
-            f"With the answers of other sets of sites, it can show the counts of {isolated} alone, "
-            "small ones too."
-        )
+        yield Sentence.ISOLATED_SITES(sites=isolated)
 
 
-def _about_records(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterator[str]:
+def _about_records(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterator[Statement]:
     plan = terms.plan
     node = gate.node
     few = plan.min_cell or DEFAULT_MIN_CELL
@@ -74,7 +61,7 @@ def _about_records(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterato
     tables_of_plans = tables_of_each(plans, lambda wanted: site.read(wanted, node))
     own = next(tables_of_plans)
     if own is None:
-        yield _NOT_COMPARED
+        yield Sentence.NOT_COMPARED()
         return
 
     findings = _Findings(own, few)
@@ -92,10 +79,7 @@ def _about_records(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterato
 
     yield from findings.sentences()
     if unknown:
-        yield (
-            f"The site cannot tell which records were counted in {len(unknown)} other answer(s) on "
-            "these columns, since its log or its data lack that. Compare those yourself."
-        )
+        yield Sentence.UNKNOWN_RECORDS(answers=len(unknown))
     yield from _about_groups(own, few)
 
 
@@ -187,23 +171,22 @@ class _Findings:
             titles = _titles(first, second, source)
             self._close[titles] = min(found, self._close.get(titles, found))
 
-    def sentences(self) -> Iterator[str]:
+    def sentences(self) -> Iterator[Statement]:
         """Yield the few closest differences, and one sentence on all related columns."""
         closest = sorted(self._close.items(), key=lambda item: item[1])
         for (first, second), found in closest[:_MOST_LISTED]:
             where = "In one part of them, only" if found.is_of_a_part else "Only"
             lie = "lies" if found.records == 1 else "lie"
-            yield (
-                f"The analyst can subtract {first} and {second}. {where} {found.records} of this "
-                f"site's records {lie} between the two, and could be shown."
+            yield Sentence.CLOSE_ANSWERS(
+                first=first, second=second, only=where, records=found.records, lie=lie
             )
         if more := closest[_MOST_LISTED:]:
-            yield f"{len(more)} more pair(s) of answers differ by under {self._few} records here."
+            yield Sentence.MORE_CLOSE_ANSWERS(pairs=len(more), few=self._few)
         if related := list(self._related.values()):
             listed = related[:_MOST_LISTED]
             if len(related) > len(listed):
                 listed.append(f"{len(related) - len(listed)} more pair(s) are related")
-            yield f"One table can give away a small count that another hides: {'; '.join(listed)}."
+            yield Sentence.RELATED_COLUMNS(pairs="; ".join(listed))
 
 
 def _titles(first: CountedTable, second: CountedTable, source: str) -> tuple[str, str]:
@@ -228,9 +211,6 @@ def _title(table: CountedTable, names_subgroup: bool = True) -> str:
     return title
 
 
-def _about_groups(tables: list[CountedTable], few: int) -> Iterator[str]:
+def _about_groups(tables: list[CountedTable], few: int) -> Iterator[Statement]:
     if signs := list(dict.fromkeys(own_groups.signs(tables, few))):
-        yield (
-            f"At this site, {joined(signs[:_MOST_LISTED])}. If no other site has such records, the "
-            "answer shows this site's own counts."
-        )
+        yield Sentence.OWN_GROUP_FOUND(signs=joined(signs[:_MOST_LISTED]))

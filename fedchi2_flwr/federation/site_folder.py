@@ -30,15 +30,18 @@ APPROVALS = "approvals.jsonl"
 
 DEFAULT_MIN_CELL = 5
 
-_ABOUT_MIN_CELL = textwrap.fill(
-    small_counts.promise_in_brief(DEFAULT_MIN_CELL), 99, initial_indent="# ", subsequent_indent="# "
+# A policy speaks before any study is known, so it cannot list the risks of each analysis.
+ABOUT_MIN_CELL = (
+    f"{small_counts.promise_in_brief(DEFAULT_MIN_CELL)} The approval screen names each study's "
+    "further risks, such as a model's estimates and what a keeper learns."
 )
+_MIN_CELL_COMMENT = textwrap.fill(ABOUT_MIN_CELL, 99, initial_indent="# ", subsequent_indent="# ")
 _SAFE_POLICY = f"""\
 # What this site allows. docs/reference/policy.md explains every key.
 format = 2
 # Every study needs `fedchi2 site approve`. If false, one on pinned [variables] can run without.
 require-approval = true
-{_ABOUT_MIN_CELL}
+{_MIN_CELL_COMMENT}
 min-cell = {DEFAULT_MIN_CELL}
 methods = ["exact", "table"]
 """

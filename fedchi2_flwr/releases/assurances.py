@@ -6,9 +6,12 @@ each gives its own `ProgramAccount`. The approval screen, `fedchi2 check` and a 
 sentences from here, so each says just what holds for the releases that the plan has.
 """
 
+from collections.abc import Iterator
+
 from fedchi2_flwr import small_counts
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.release import ProgramAccount, Release
+from fedchi2_flwr.screen_sentences import Statement
 from fedchi2_flwr.small_counts import Leak
 from fedchi2_flwr.study.variables import Variable
 from fedchi2_flwr.text import joined, joined_clauses
@@ -51,16 +54,29 @@ def promise_in_brief(plan: Plan) -> str:
     """Say what `min_cell` does, and name every leak in one further sentence."""
     if not plan.programs:
         return small_counts.promise_in_brief(plan.min_cell)
-    phrases = joined(leak.phrase for leak in _leaks(plan))
+    phrases = joined(leak.phrase for leak in leaks(plan))
     return f"{promise(plan)} Such a count can still show through {phrases}."
 
 
-def promise_in_full(plan: Plan) -> list[str]:
-    """Say what `min_cell` does, and explain each leak, for someone who has to accept the risk."""
-    *others, last = _promises(plan)
-    still = "Such a count can still show, in the ways that follow."
-    opening = [*others, last, still] if others else [f"{last} {still}"]
-    return [*opening, *(leak.explanation for leak in _leaks(plan))]
+def promises_on_screen(plan: Plan) -> Iterator[Statement]:
+    """Say what `min_cell` does for each analysis, with a program's whole rule as a detail."""
+    if table_releases(plan):
+        yield small_counts.promise_on_screen(plan.min_cell)
+    for account in _accounts(plan):
+        if account.promise == account.headline.text:
+            yield account.headline
+        else:
+            yield account.headline.explained(account.promise)
+
+
+def leaks(plan: Plan) -> list[Leak]:
+    """Return the ways in which a small count can show despite the plan's `min_cell`."""
+    general = [small_counts.DATA_CHECKS, small_counts.SUBTRACTION, small_counts.COLLUSION]
+    if table_releases(plan):
+        general = list(small_counts.LEAKS)
+        if not averaged(plan):
+            general.remove(small_counts.MEANS)
+    return list(dict.fromkeys([*leaks_of_programs(plan), *general]))
 
 
 def leaks_of_programs(plan: Plan) -> list[Leak]:
@@ -100,12 +116,3 @@ def _promises(plan: Plan) -> list[str]:
 
 def _accounts(plan: Plan) -> list[ProgramAccount]:
     return [release.account(plan.question) for release in plan.programs]
-
-
-def _leaks(plan: Plan) -> list[Leak]:
-    leaks = [small_counts.DATA_CHECKS, small_counts.SUBTRACTION, small_counts.COLLUSION]
-    if table_releases(plan):
-        leaks = list(small_counts.LEAKS)
-        if not averaged(plan):
-            leaks.remove(small_counts.MEANS)
-    return list(dict.fromkeys([*leaks_of_programs(plan), *leaks]))

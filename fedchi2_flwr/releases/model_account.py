@@ -8,6 +8,7 @@ from fedchi2_flwr.errors import Fault
 from fedchi2_flwr.releases.release import ProgramAccount
 from fedchi2_flwr.releases.summands.model import support
 from fedchi2_flwr.releases.summands.model.specification import Model, Term
+from fedchi2_flwr.screen_sentences import Sentence
 from fedchi2_flwr.small_counts import Leak
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Question
@@ -18,28 +19,33 @@ _EQUATIONS = Leak(
     "A model's estimates, standard errors and steps are equations in the joint table of its "
     "columns and its outcome. With few categorical columns they can give that table's cells, small "
     "ones too, and a numeric outcome's mean and spread among the few people in such a cell.",
+    (Sentence.EQUATIONS,),
 )
 _TWO_MODELS = Leak(
     "comparing two models",
     "Two models can be compared. If they differ in a few records, as through missing values, a "
     "subgroup or a formula, the difference can show those records.",
+    (Sentence.SUBTRACTION,),
 )
 _EXTREME_VALUES = Leak(
     "a rough SD or a standard error",
     "A column's rough SD or a standard error can show that one person's value is extreme. If the "
     "others' values are nearly equal, an estimate can show that value.",
+    (Sentence.MODEL_VALUES,),
 )
 _AIMED_FORMULAS = Leak(
     "a formula in a model",
     "A formula can be aimed at one person, or make equal values differ a little so that they pass "
     "the checks. Then the estimates, or just whether the model is refused, can show one person's "
     "values.",
+    (Sentence.FORMULAS,),
 )
 _OWN_LEVELS = Leak(
     "a level that one site has",
     "In a model within sites, the coefficient of a level that occurs at only one site is that "
     "site's own. If one site has nearly all of the information, the estimates are nearly its "
     "own. With few sites, each can narrow down the others' from the estimates.",
+    (Sentence.SITES_NARROWED,),
 )
 
 # What an analyst can do if a site's policy lacks one of the model's permissions.
@@ -85,6 +91,7 @@ def account(model: Model, min_cell: int, question: Question) -> ProgramAccount:
             f"share one value of a number and only so few do not, or if a "
             f"coefficient rests on fewer than {min_cell} records."
         ),
+        headline=Sentence.MODEL_REFUSED(largest=min_cell - 1),
         leaks=tuple(leaks),
     )
 

@@ -14,6 +14,7 @@ from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.releases.composition import Protection
 from fedchi2_flwr.releases.protections.noisy.budget import Budget
 from fedchi2_flwr.releases.scope import Subtotal
+from fedchi2_flwr.screen_sentences import Sentence, Statement
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import Question, SiteCounts, Table
 
@@ -48,6 +49,8 @@ class ProgramAccount(NamedTuple):
         It completes "Two keepers together could learn …".
     promise
         A sentence on what `min_cell` does. It is used only if that is set.
+    headline
+        The part of the promise that the approval screen shows without its details.
     leaks
         How the answer itself can show a small count or one record.
     """
@@ -57,6 +60,7 @@ class ProgramAccount(NamedTuple):
     answer: str
     sealed: str
     promise: str
+    headline: Statement
     leaks: tuple[small_counts.Leak, ...]
 
 
@@ -191,10 +195,8 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
             settings=self.settings,
             answer="each answer that they calculate, the statistic included",
             sealed="the pooled sums from which an answer is calculated",
-            promise=(
-                "Where an answer is calculated under seal, the sums behind it stay sealed, small "
-                "counts included."
-            ),
+            promise=Sentence.SUMS_SEALED().text,
+            headline=Sentence.SUMS_SEALED(),
             leaks=(small_counts.CALCULATED_ANSWERS,),
         )
 

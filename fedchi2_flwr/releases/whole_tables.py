@@ -12,6 +12,7 @@ from fedchi2_flwr.releases.composition import Protection
 from fedchi2_flwr.releases.protections.calculated_sum import CalculatedSum
 from fedchi2_flwr.releases.protections.suppressed.row_suppression import SMALL_TABLE_DOF
 from fedchi2_flwr.releases.release import Kind, ProgramAccount, Release
+from fedchi2_flwr.screen_sentences import Sentence
 from fedchi2_flwr.small_counts import Leak
 from fedchi2_flwr.study.question import Question, Table
 from fedchi2_flwr.study.study_wide import MinCell, Resolution
@@ -27,6 +28,7 @@ _STRATA = Leak(
     "by stratum, they can give them, small counts included. The same test in two studies, once "
     "with the continuity correction and once without, gives one equation more, and this site does "
     "not refuse the second.",
+    (Sentence.EQUATIONS,),
 )
 _LEFT_OUT = Leak(
     "the records that a test leaves out",
@@ -36,11 +38,13 @@ _LEFT_OUT = Leak(
     "show that some level has such a record. If only a few strata count, the answer and that other "
     "table can give a single record's values. So can two tests that leave out many records each, "
     "and nearly the same ones.",
+    (Sentence.SUBTRACTION,),
 )
 _SITES = Leak(
     "a comparison of few sites",
     "With few sites and classes, the statistic of a comparison narrows down each site's counts for "
     "whoever knows the sites' sizes, and can give them.",
+    (Sentence.SITES_NARROWED,),
 )
 
 # What has been opened by the time of a test's last sum, whose request goes to every site.
@@ -65,6 +69,8 @@ class _WholeTable(Release, frozen=True, kw_only=True):
     method = "exact"
     # What an operator calls the analysis.
     noun: ClassVar[str]
+    # The part of its promise that the approval screen always shows.
+    headline: ClassVar[Sentence]
 
     min_cell: MinCell
 
@@ -92,6 +98,7 @@ class _WholeTable(Release, frozen=True, kw_only=True):
             answer=f"each {self.noun}",
             sealed=sealed,
             promise=promise,
+            headline=self.headline(largest=self.min_cell - 1),
             leaks=leaks,
         )
 
@@ -103,6 +110,7 @@ class _WholeTable(Release, frozen=True, kw_only=True):
 
 class _Cmh(_WholeTable, frozen=True, kw_only=True):
     noun = "stratified test"
+    headline = Sentence.STRATA_WITHHELD
     takes_strata = True
 
     resolution: Resolution
@@ -164,6 +172,7 @@ class CheckedTrend(_WholeTable, tag="CheckedTrend", frozen=True, kw_only=True):
     """The marginals and the one sum that gives the test of trend, if no cell is small."""
 
     noun = "test of trend"
+    headline = Sentence.TREND_WITHHELD
     takes_many_tables = False
 
     @override
@@ -187,6 +196,7 @@ class CheckedComparison(_WholeTable, tag="CheckedComparison", frozen=True, kw_on
     """The class totals and Pearson's statistic of site × class, if they show no small count."""
 
     noun = "comparison of the sites"
+    headline = Sentence.SMALL_SITE_LEFT_OUT
     per_site_method = "heterogeneity"
     takes_many_tables = False
 

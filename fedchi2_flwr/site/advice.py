@@ -9,11 +9,12 @@ from typing import Any
 
 import msgspec
 
-from fedchi2_flwr.notices import worded
+from fedchi2_flwr.notices import Notice, worded
 from fedchi2_flwr.releases import assurances, data_checks
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.release import Kind, Release
 from fedchi2_flwr.releases.rounds import Offer
+from fedchi2_flwr.screen_sentences import Sentence, Statement
 from fedchi2_flwr.site import judging
 from fedchi2_flwr.site.policy import FORMAT_1_KEYS, Policy
 from fedchi2_flwr.study.derivations import inputs_of
@@ -36,20 +37,16 @@ _OPENED_BY = {
 }
 
 
-def revealed(
-    plan: Plan, learner: str, most_tables: int | None = 6, skipped: Sequence[Release] = ()
-) -> Iterator[str]:
+def revealed(plan: Plan, learner: str, most_tables: int | None = 6) -> Iterator[str]:
     """Say what the plan's releases show to the `learner`, who is "server" or "analyst".
 
-    Lists stop after `most_tables` names, unless that is None. The caller describes the `skipped`.
+    Lists stop after `most_tables` names, unless that is None.
     """
     question = plan.question
     if plan.discovery:
         names = listing((variable.name for variable in question.undeclared), most_tables)
         yield f"The {learner} learns which levels of {names} exist at some site."
     for release in plan.releases:
-        if release in skipped:
-            continue
         tables = listing((title(question, table) for table in release.tables), most_tables)
         if release in plan.programs:
             tables = release.account(question).subject or tables
@@ -113,29 +110,35 @@ def limits_of_trust(policy: Policy, plan: Plan) -> Iterator[str]:
 
 
 def beyond_the_plan(plan: Plan) -> Iterator[str]:
-    """Say how the plan's answers can show more than its releases state."""
+    """Say how the plan's answers can show more than its releases state, in full."""
+    for risk in risks(plan):
+        yield from risk.in_full
+
+
+def risks(plan: Plan) -> Iterator[Statement]:
+    """Return what `beyond_the_plan` says, as the approval screen has it."""
     releases = plan.possible_releases
-    yield "A group or subgroup that only one site has shows that site's own counts."
+    yield Sentence.OWN_GROUP()
     if any(release.kind is Kind.PER_SITE_SUMS for release in releases):
-        yield (
+        yield Sentence.SITES_NARROWED().explained(
             "Each site blurs its part of the sums over sites. Several different analyses of the "
             "same records can still leave only a few candidates for each site's own table."
         )
     if plan.question.is_private:
-        yield (
+        yield Sentence.UNREADABLE_FILE().explained(
             "The noise does not hide whether the site can read its file. One malformed line stops "
             "the study. So can a number such as 1,234, unless the site names its decimal mark."
         )
     else:
         for name in _recoded_for_means(plan.question):
-            yield (
+            yield Sentence.RECODED_MEANS(name=name).explained(
                 f"The study turns values of {name!r} into numbers of its own choosing, so their "
                 "mean can spell out how many records have each."
             )
         yield from _through_formulas(plan.question)
         yield from _through_ranges(plan.question)
     if any(release.precision for release in releases):
-        yield "A small table follows from its totals and statistic, and a larger one in part."
+        yield Sentence.SMALL_TABLE()
 
 
 def left_open(policy: Policy, columns: Sequence[str]) -> Iterator[str]:
@@ -198,12 +201,16 @@ def title(question: Question, table: Table) -> str:
     return " × ".join(question.variables[axis].name for axis in table)
 
 
-def _facts(release: Release, question: Question) -> str:
+def opened_by(release: Release, question: Question) -> list[Notice]:
     """List what a release reveals, beginning with the round that comes before it."""
     facts = list(release.reveals(question))
     if release.prelude:
         facts = [*release.prelude.reveals(question), *facts]
-    return joined_clauses(map(worded, facts))
+    return facts
+
+
+def _facts(release: Release, question: Question) -> str:
+    return joined_clauses(map(worded, opened_by(release, question)))
 
 
 def _recoded_for_means(question: Question) -> list[str]:
@@ -217,14 +224,14 @@ def _recoded_for_means(question: Question) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _through_formulas(question: Question) -> Iterator[str]:
+def _through_formulas(question: Question) -> Iterator[Statement]:
     computed = [
         variable.name
         for variable in question.definitions
         if variable.formula and not variable.second_use_of
     ]
     if computed:
-        yield (
+        yield Sentence.FORMULAS().explained(
             f"Read the formula of {_all_of(computed)} with care. A formula can single out one "
             "person, such as by giving 0 for all others, and no check for small counts is sure to "
             "notice. A formula can also count a combination that no table of the study shows, such "
@@ -234,27 +241,28 @@ def _through_formulas(question: Question) -> Iterator[str]:
     for variable in question.variables:
         for source in question.sources(variable):
             users[canonical(source.name)].append(variable.name)
-    shared = [
-        f"{column!r} goes into each of {_all_of(names)}"
+    shared = {
+        column: f"{column!r} goes into each of {_all_of(names)}"
         for column, names in users.items()
         if len(names) > 1
-    ]
+    }
     if shared:
-        yield (
+        yield Sentence.SHARED_COLUMN(names=_all_of(list(shared))).explained(
             "Answers that come from the same column can be compared, which can show a small count "
-            f"or one person's value that neither shows. The column {joined_clauses(shared)}."
+            "or one person's value that neither shows. The column "
+            f"{joined_clauses(shared.values())}."
         )
 
 
-def _through_ranges(question: Question) -> Iterator[str]:
+def _through_ranges(question: Question) -> Iterator[Statement]:
     bounded = [variable for variable in question.definitions if variable.range]
     if stopping := [variable.name for variable in bounded if variable.outside == "stop"]:
-        yield (
+        yield Sentence.RANGE_STOPS(names=_all_of(stopping)).explained(
             f"One number outside the range of {_all_of(stopping)} stops the run, and so shows that "
             "it exists. Studies with other ranges can close in on the largest or smallest value."
         )
     if altering := [variable.name for variable in bounded if variable.outside != "stop"]:
-        yield (
+        yield Sentence.RANGE_ALTERS(names=_all_of(altering)).explained(
             f"Compared with an answer under another range of {_all_of(altering)}, or under none, "
             "this one shows the numbers outside it, which may be one person's."
         )

@@ -153,7 +153,7 @@ def test_the_screen_marks_a_counted_column_that_chooses_records_and_warns_once(d
     }
     study = study_of(TABLE_1 | {"columns": list(variables)}, **variables)
     screen = deploy(FILES, APPROVING).approval_screen(**study, where="age >= 40")
-    assert "'age': numbers, for their mean and SD. It is also used to choose the records" in screen
+    assert "'age': numbers, for their mean and SD; also used to choose the records" in screen
     assert screen.count("can be compared") == 1
     assert "'height' goes into each of 'tall', 'height'" in screen
 

@@ -45,13 +45,13 @@ def test_the_screen_says_who_asks_what_of_whom_and_approves_nothing_unasked(
         "Aarau, Basel, Chur, and Davos",
         "'r0' and 'r1'",
         "'?'",
-        "pooled marginals",
-        "hide counts from 1 to 4; ",
-        "signs of a misreading; ",
+        "the row and column totals",
+        "from 1 to 4 are withheld",
+        "signs of a misread file; ",
     ):
         assert part in text
     # One printed page.
-    assert len(shown.stdout.splitlines()) <= 60
+    assert len(shown.stdout.splitlines()) <= 45
     assert (shown.returncode, sites.sites["Chur"].approvals.entries()) == (2, {})
 
 

@@ -21,7 +21,7 @@ def test_the_screen_shows_each_formula_with_its_columns_and_its_risks(deploy):
         "The column 'age' goes into each of 'age', 'age_band'",
         "One number outside the range of 'bmi' stops the run",
         "whether a few lie far out",
-        "as after a division by zero",
+        "needs a missing input, or is undefined",
     ]
     assert [words for words in expected if words not in screen] == []
 
@@ -52,7 +52,7 @@ def test_it_does_not_say_that_missing_values_are_left_out_where_they_are_kept(de
     shown = f"({where})" if " or " in where else where
     assert f"Only the subgroup with {shown} and stage not in 3, 4." in screen
     assert "'weight': used to choose the records." in screen
-    assert "except where a value" not in screen
+    assert "leaves out the records that lack one of its own variables" in screen
 
 
 def test_a_formula_and_its_name_stay_text(deploy):

@@ -11,6 +11,7 @@ import pytest
 from fedchi2_flwr.federation import approval_screen
 from tests.support.consortium import NAMES, OPEN_POLICY, Consortium
 from tests.support.federation import levels, pinning
+from tests.support.protocols import screen_text
 
 TABLES = np.random.default_rng(0).poisson(9, (4, 2, 2))
 EXCEPTIONS_IN_BRIEF = [
@@ -32,15 +33,17 @@ def lacking(text, phrases):
 
 
 def cautions(sites, **settings):
-    screen = dict(approval_screen.sections(sites.sites["Chur"], sites.inquiry(**settings).terms))
-    return " ".join(screen["What to weigh"])
+    return screen_text(
+        approval_screen.sections(sites.sites["Chur"], sites.inquiry(**settings).terms)
+    )
 
 
 def test_site_init_and_the_policy_that_it_writes_name_the_exceptions(cli):
     Path("data.csv").write_text("x,y\na,b\n")
     said = cli("site", "init", "new", "--name", "New", "--data", "data.csv", "--columns", "x,y")
-    assert lacking(said.stdout, EXCEPTIONS_IN_BRIEF) == []
-    assert lacking(Path("new/policy.toml").read_text(), EXCEPTIONS_IN_BRIEF) == []
+    exceptions = [*EXCEPTIONS_IN_BRIEF, "a model's estimates", "what a keeper learns"]
+    assert lacking(said.stdout, exceptions) == []
+    assert lacking(Path("new/policy.toml").read_text(), exceptions) == []
 
 
 def test_check_names_them(cli):
@@ -62,7 +65,7 @@ def test_a_results_footer_names_them(study):
 
 def test_the_approval_screen_explains_them():
     explanations = [
-        "can still show",
+        "What is not promised",
         "checks on the data never describe a subgroup of a few",
         "one person's extreme value",
         "A formula can add a rare condition",
@@ -83,7 +86,7 @@ def test_the_approval_screen_explains_them():
     ("study", "caution"),
     [
         ({}, "Small pooled counts can be revealed"),
-        ({}, "at which the analyst works"),
+        ({}, "An analyst who works at a member site"),
         ({}, "two analyses of nearly the same records"),
         ({}, "A small table follows from its totals and statistic"),
         ({"where": "x != r0"}, "A subgroup can be one person"),

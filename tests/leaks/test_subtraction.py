@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 
 from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.federation.approval_screen import FOUND
+from fedchi2_flwr.screen_sentences import Sentence
 from fedchi2_flwr.study.raw_settings import RawSettings
 from fedchi2_flwr.study.toml_files import read_versioned
 from tests.support import ROOT
@@ -20,7 +22,6 @@ RULES = 'min-cell = 5\nmethods = ["exact", "table"]\n'
 LEVELS = {"died": ["no", "yes"], "sex": ["f", "m"], "arm": ["A", "B"]}
 TEST = {"x": "sex", "y": "died", "method": "table", "min_cell": 5, "variables": LEVELS}
 TABLE_1 = {"analysis": "table1", "y": "died", "variables": LEVELS}
-FOUND = "What this site found"
 with_an_operator = only_on(Federated, because="stock Flower has no approval screen")
 without_an_operator = only_on(Stock, because="a federation asks its operators instead")
 
@@ -46,8 +47,10 @@ FILES = as_files(COHORT)
 
 
 def found(sites, site=0, **study):
-    screen = sites.approval_screen(site, **study)
-    return screen.partition(f"{FOUND}\n")[2].partition("What to weigh")[0]
+    """Return what the site found in its records. It counts its other questions in any case."""
+    statements = sites.screen_sections(site, **study)[FOUND]
+    kept = [each for each in statements if each.sentence is not Sentence.OTHER_QUESTIONS]
+    return "".join(f"{each.text}\n" for each in kept)
 
 
 def defining(study, **variables):

@@ -87,6 +87,18 @@ def test_the_server_with_any_one_keeper_learns_only_which_rows_fail(seed, mean):
         assert not share.values or is_uniform(np.frombuffer(share.values, "<u8"))
 
 
+def test_two_keepers_together_can_open_every_cell():
+    table = np.random.default_rng(0).poisson(12, SHAPE)
+    table[0, 0] = 1
+    grid, states = run(table)
+    first = next(step for _, step in grid.steps(m.Tag) if step.z)
+    z = np.frombuffer(first.z, "<u8")
+    a, b = (sealing.Seal(states[n].keeper, 0, states[n].dealers) for n in first.keepers[:2])
+    known_to_a = sum(a.mask(other, z.size)[0] for other in a.secrets.channels)
+    cells = z - known_to_a - b.mask(a.me, z.size)[0]
+    assert np.array_equal(cells[: table.size], table.ravel())
+
+
 def test_the_size_of_no_message_depends_on_what_fails():
     def sizes(table):
         grid, _ = run(table)

@@ -33,6 +33,11 @@ from tests.support.grids import RecordingGrid, received_bytes
 RESULT = "a result"
 
 
+def screen_text(sections):
+    """Return an approval screen with its details, and each item on one line."""
+    return "\n".join(approval_screen.lines(sections, details=True, width=10**6))
+
+
 class Deployment:
     """What a test can do with the sites on either protocol. They are numbered from 0.
 
@@ -163,10 +168,12 @@ class Federated(Deployment):
         return "waits for the site's approval"
 
     def approval_screen(self, site=0, **settings):
-        """Return what the site's operator reads before approving the study."""
+        """Return all that the site's operator can read before approving the study."""
+        return screen_text(self.screen_sections(site, **settings))
+
+    def screen_sections(self, site=0, **settings):
         terms = self.consortium.analyst().terms(study_from(RawSettings(None, settings)))
-        sections = approval_screen.sections(self.consortium.sites[self.label(site)], terms)
-        return "\n".join(line for heading, sentences in sections for line in (heading, *sentences))
+        return approval_screen.sections(self.consortium.sites[self.label(site)], terms)
 
     def uploaders(self):
         # Uploads are encrypted to the analyst, so only the logs tell them from other replies.

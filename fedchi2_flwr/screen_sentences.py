@@ -1,0 +1,258 @@
+"""Every sentence of the approval screen, by name.
+
+The screen is made of `Statement`s alone, and a statement can only be made of a `Sentence`. So this
+list is complete, and tests/federation/test_screen_sentences.py requires a test for each name.
+
+A sentence is written for a data protection officer, and should fit one line. What a statistician or
+a cryptographer needs goes into the statement's details. A sentence may promise less than its
+details and warn of more, but never the reverse.
+"""
+
+from dataclasses import dataclass, replace
+from enum import Enum, unique
+from typing import Self
+
+
+@unique
+class Sentence(Enum):
+    """The fixed words of one item on the screen. Calling it with its values makes a statement."""
+
+    # Who asks
+    ASKS = "{analyst} asks {sites}."
+    ABSENT = "Left out: {sites}."
+
+    # Which columns and records
+    COLUMN = "{name!r}: {definition}."
+    ALL_RECORDS = "All records. A value is missing if it {missing}, or as defined above."
+    SUBGROUP = (
+        "Only the subgroup with {conditions}. A value is missing if it {missing}, or as defined "
+        "above."
+    )
+    FORMULA_MISSING = "A formula's value is missing if it needs a missing input, or is undefined."
+    UNDECLARED = "A value outside the categories counts as missing, which can select a subgroup."
+    MISSING_COUNTED = (
+        "A Table 1 leaves out records without a group, and counts its other missing values."
+    )
+    MISSING_LEFT_OUT = "A test or model leaves out the records that lack one of its own variables."
+
+    # What the analyst gets
+    LEVELS = "Which values of {names} exist at some site, however rare. Every site learns that too."
+    ANSWER = "For {subject}: {facts}."
+    FALLBACK = "If the table turns out too large: {facts}."
+    CHECKS = "From checks on the data: {facts}."
+    FAULT = "If some site's records do not fit: the kind of fault and its column, but not the site."
+    SITES_LEARN_STUDY = "Every site learns the study, and what any checks on the data show."
+    SITES_LEARN_ANSWER = (
+        "Every site learns the study and any checks, and may learn part or all of the answer."
+    )
+    KEEPERS = "The keepers ({keepers}) work on the hidden sums, and may learn the answer."
+
+    # What is promised
+    MASKED = (
+        "Records leave this site only as masked sums. No sum is opened without all sites asked."
+    )
+    SMALL_CELLS = (
+        "Each pooled table is checked on its own, and its cells and totals from 1 to {largest} are "
+        "withheld."
+    )
+    CELLS_OF_ONE = (
+        "Each pooled table is checked on its own, and its cells and totals of 1 are withheld. "
+        "That hides little, since a count that is known to be withheld for its size is 1."
+    )
+    MODEL_REFUSED = (
+        "A model is refused if a column of categories has a count from 1 to {largest} against the "
+        "outcome."
+    )
+    STRATA_WITHHELD = "A stratified test is withheld if it would rest on 1 to {largest} records."
+    TREND_WITHHELD = (
+        "A test of trend is withheld if its pooled table has a count of 1 to {largest}."
+    )
+    SMALL_SITE_LEFT_OUT = "A comparison of the sites leaves out a site with 1 to {largest} records."
+    SUMS_SEALED = (
+        "Where an answer is calculated under seal, the sums behind it stay sealed, small counts "
+        "included."
+    )
+    NOISE = "Noise protects each record, with ε = {epsilon:g} and δ = {delta:g} in each run."
+    BUDGET = (
+        "The study can be repeated without a new approval, until this site's noisy answers have "
+        "spent ε = {total:g} in all. That bounds what they show of one record, however they are "
+        "combined."
+    )
+    FROZEN = (
+        "The study can be repeated any number of times, on a frozen copy of this site's records. "
+        "A refresh that changes these columns ends the approval."
+    )
+
+    # What this site found
+    NEWCOMER = (
+        "This site joined after others. If they answered on these columns before it took part, "
+        "the difference can show this site's own counts, small ones too. By approving, you "
+        "accept that."
+    )
+    OTHER_CHECKS = (
+        "Earlier answers on these columns used {checks}, and so hid other counts. Together with "
+        "this one, they can show a hidden count."
+    )
+    EXPOSED_SITES = (
+        "Less an earlier answer, this one can show the own counts of {sites}. It runs only where "
+        "that has been accepted."
+    )
+    ISOLATED_SITES = (
+        "With the answers of other sets of sites, it can show the counts of {sites} alone, small "
+        "ones too."
+    )
+    NOT_COMPARED = "The site's records do not fit the study, so it could not compare any answers."
+    CLOSE_ANSWERS = (
+        "The analyst can subtract {first} and {second}. {only} {records} of this site's records "
+        "{lie} between the two, and could be shown."
+    )
+    MORE_CLOSE_ANSWERS = "{pairs} more pair(s) of answers differ by under {few} records here."
+    RELATED_COLUMNS = "One table can give away a small count that another hides: {pairs}."
+    UNKNOWN_RECORDS = (
+        "The site cannot tell which records were counted in {answers} other answer(s) on these "
+        "columns, since its log or its data lack that. Compare those yourself."
+    )
+    OWN_GROUP_FOUND = (
+        "At this site, {signs}. If no other site has such records, the answer shows this site's "
+        "own counts."
+    )
+    OTHER_QUESTIONS = (
+        "This site has answered or approved {questions} other question(s) on these columns. "
+        "Together, the answers can reveal small counts that each alone withholds."
+    )
+    LOG_GAP = (
+        "The site's log was repaired, and may lack an earlier answer. So the site cannot tell "
+        "whether this study and an earlier one together show a small count or one site's part."
+    )
+    FILE_FITS = "{source} has {records:,} records, and fits."
+    FILE_MISFIT = "The site's file does not fit the study, which will fail until it does: {error}"
+    RELEASE_MISFIT = (
+        "Data release {release} does not fit the study, which will fail until it does: {error}. A "
+        "change takes effect with a refresh."
+    )
+    FILE_ISSUE = "{issue}"
+    FILE_CHANGED = "{change}"
+    READING_SETTINGS = "A site sets {keys} in {path}, not by an option."
+
+    # What is not promised
+    NO_CHECK = "Small pooled counts can be revealed."
+    SMALL_TABLE = "A small table follows from its totals and statistic, and a larger one in part."
+    CHOSEN_WEIGHTS = "The analyst chose how counts are weighed, which can spell out single cells."
+    MEANS = "A mean and SD can hint at one person's value, and two means can give a small count."
+    UNGUARDED_MEANS = (
+        "A mean and SD can show one person's extreme value, or how many records have each value."
+    )
+    RECODED_MEANS = (
+        "The study's own numbers for {name!r} let a mean spell out how many records have each."
+    )
+    EQUATIONS = "An answer is an equation in hidden counts, and can give them away, small ones too."
+    MODEL_VALUES = "A model can show one person's extreme value, or the mean of a few people."
+    SITES_NARROWED = "Answers within or across sites can narrow down, or give, a site's own counts."
+    DATA_CHECKS = "Checks on the data, or a run that stops, can show that someone has a rare value."
+    RANGE_STOPS = (
+        "One number outside the range of {names} stops the run, and so shows that it exists."
+    )
+    RANGE_ALTERS = "Beside an answer without the range of {names}, this shows the numbers outside."
+    FORMULAS = "Read each formula with care: it can single out one person, despite every check."
+    SMALL_SUBGROUP = "A subgroup can be one person, or differ from another study's records by one."
+    SUBTRACTION = (
+        "Comparing two answers can show a small count, a person's whole record or a site's table."
+    )
+    SHARED_COLUMN = "Two answers from {names} can show a count or a value that neither shows."
+    RECORDS_LEFT_OUT = (
+        "One analysis's number of records, less another's, can show that just a few are incomplete."
+    )
+    LIVE_FILE = (
+        "The study can be repeated any number of times without a new approval. If a site's file "
+        "changes between two runs, the change shows, even if it is one record."
+    )
+    OWN_GROUP = "A group or subgroup that only one site has shows that site's own counts."
+    ABSENT_RECORDS = (
+        "Compared with a study of all sites, it shows how many records the others hold."
+    )
+    INSIDER = "An analyst who works at a member site, or has its help, can subtract its counts."
+    MADE_UP_RECORDS = "A site can add made-up records, so that others' small counts pass the check."
+    KEEPER_VERDICTS = (
+        "A keeper learns where counts are small or values stand out, and can at times tell the "
+        "count."
+    )
+    TWO_KEEPERS = "Two keepers together could work out every hidden sum, even of a single record."
+    THIRD_SITE = "With three sites, any two that work together can get the third site's own counts."
+    NOISE_REPEATS = "Repeats average the noise away, unless the policy's total-epsilon stops them."
+    NOISE_COLLUDERS = "The noise is weaker if more than {sites} site(s) help the analyst."
+    UNREADABLE_FILE = "The noise does not hide a malformed line or number that stops the study."
+
+    # Only with the details
+    COLLUDERS = "Up to {sites} colluding site(s) assumed."
+    SETTINGS = "{release}({settings})"
+    LATER_STUDIES = "Later studies on these columns will need {needs}, unless a change is accepted."
+
+    def __call__(self, **values: object) -> "Statement":
+        """Fill in the values. They are never read as a template, since an analyst chooses some."""
+        return Statement(self, self.value.format(**values))
+
+
+class Phrase(str):
+    """A detail that is listed under the one before it, which it completes."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A sentence with its values, and the details that are shown below it on request."""
+
+    sentence: Sentence
+    text: str
+    details: tuple[str, ...] = ()
+
+    def explained(self, *details: str) -> Self:
+        """Return the statement with these further details."""
+        return replace(self, details=(*self.details, *details))
+
+    @property
+    def in_full(self) -> tuple[str, ...]:
+        """The details in place of the sentence, if there are any."""
+        return self.details or (self.text,)
+
+
+_TOTALS = "the row and column totals"
+_STATISTIC = "the test statistic"
+_OVER_SITES = "sums of the sites' own terms"
+_SMALL = "whether a count is small"
+# Plain words for what is opened, by the code of its notice. Any other fact is given in full.
+PLAIN_FACTS = {
+    "marginals": _TOTALS,
+    "merged-marginals": _TOTALS,
+    "statistic": _STATISTIC,
+    "merged-statistic": _STATISTIC,
+    "rounded-statistic": _STATISTIC,
+    "withheld-rows": "which rows are withheld",
+    "merged-table": "the table of counts, with those rows merged",
+    "squared-norm": "an estimate of the statistic, and how the totals moved if sites left",
+    "checked-group-sizes": "the groups' sizes",
+    "checked-cells": "their counts, with ranges for small ones",
+    "means": "their means and SDs",
+    "checked-means": "their means and SDs",
+    "deviations": _OVER_SITES,
+    "covariances": _OVER_SITES,
+    "odds": _OVER_SITES,
+    "odds-terms": "sums for its interval, and how sparse the strata are",
+    "crude-verdict": _SMALL,
+    "trend-verdict": _SMALL,
+    "strata-verdicts": "whether the strata are few, sparse or small",
+    "sealed-odds": "any common odds ratio, with its error and a test of it",
+    "sealed-comparison": f"how many sites are compared, their class totals, and {_SMALL}",
+    "model-estimates": "estimates, errors and tests",
+    "model-steps": "the steps of the fit",
+    "model-counts": "counts of records, sites and any events",
+    "model-scales": "rough means and SDs, and which categories are empty or have one outcome",
+    "signs": "signs of a misread file",
+    "values-held": "whether anyone has a named value",
+    "compared-values-held": "whether anyone has a named value",
+    "any-outside": "whether numbers are out of range",
+    "any-undefined": "whether a formula ever fails",
+    "records-in-all": "the number of all records",
+    "coding": "how the sites' codes differ",
+    "scales": "rough magnitudes of numbers",
+}
