@@ -104,7 +104,12 @@ def test_a_plan_keeps_its_digest(tag):
 
 @pytest.mark.parametrize("tag", STORED)
 def test_a_plan_tells_a_site_what_it_did(tag):
-    assert described(stored_plan(tag)) == STORED[tag]["described"]
+    facts, (opened, told) = STORED[tag]["described"]
+    if tag == "CheckedSummary":
+        # A Table 1 now hides single cells, where it used to merge the rows that it withheld.
+        assert [code for code, _ in opened[:3]] == ["group-sizes", "withheld-rows", "merged-table"]
+        opened = [["checked-group-sizes", {}], ["checked-cells", {"largest": 4}], *opened[3:]]
+    assert described(stored_plan(tag)) == [facts, [opened, told]]
 
 
 @pytest.mark.parametrize("tag", ["Deviations", "Strata", "StrataWithOdds"])
