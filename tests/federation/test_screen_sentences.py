@@ -300,9 +300,9 @@ def test_column():
     )
     wards, weights, ages = sites.run(**study).rows
     assert np.array_equal(wards.counts, pd.crosstab(COHORT.ward, COHORT.arm)[:2])
-    assert weights.mean == pytest.approx(
-        COHORT.weight.clip(65, 85).groupby(COHORT.arm).mean().tolist()
-    )
+    clipped = COHORT.weight.clip(65, 85).groupby(COHORT.arm).mean()
+    # The keepers round a mean of clipped numbers.
+    assert weights.mean == pytest.approx(clipped.tolist(), abs=0.02)
     assert np.array_equal(ages.counts, pd.crosstab(COHORT.age >= 60, COHORT.arm))
 
 
@@ -569,7 +569,8 @@ def test_range_alters():
     (plain,) = sites.run(**table_1(weight={"numeric": True})).rows
     clipped = table_1(weight={"range": [0, 90], "outside": "clip"})
     (row,) = run(sites, Sentence.RANGE_ALTERS, **clipped).rows
-    assert 90 + sum_of(plain) - sum_of(row) == pytest.approx(OLDEST.weight)
+    # The clipped mean is rounded, so the number shows only roughly.
+    assert 90 + sum_of(plain) - sum_of(row) == pytest.approx(OLDEST.weight, abs=2)
 
 
 @pytest.mark.slow
