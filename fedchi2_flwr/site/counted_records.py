@@ -15,6 +15,7 @@ from fedchi2_flwr.reading.records import Records, Wanted
 from fedchi2_flwr.releases.catalog import OpenTable1, SealedModel, SuppressedTable1
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.release import Kind
+from fedchi2_flwr.site.overlaps import CrossedLevels
 from fedchi2_flwr.site.typed_frame import TypedFrame
 from fedchi2_flwr.site.typed_values import MISSING, Truths
 from fedchi2_flwr.stats.tables import Counts, Reals
@@ -34,6 +35,12 @@ class Side:
     columns: frozenset[str]
     levels: Counts = field(repr=False)
     numbers: Reals | None = field(repr=False)
+
+    @cached_property
+    def has_a_level(self) -> Truths:
+        """Whether each row has a value."""
+        has_a_level: Truths = self.levels != MISSING
+        return has_a_level
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +78,15 @@ class CountedTable:
         """Whether each row is in the subgroup, and has all the variables."""
         is_counted = self.subgroup > 0
         for side in self.sides:
-            is_counted &= side.levels != MISSING
+            is_counted &= side.has_a_level
         return is_counted
+
+    @cached_property
+    def is_in_a_group(self) -> Truths:
+        """Whether each row is counted, if only as one that lacks a value in a row of a Table 1."""
+        if not self.is_row_of_table1:
+            return self.is_counted
+        return self.groups.has_a_level & (self.subgroup > 0)
 
     @cached_property
     def size(self) -> int:
@@ -94,6 +108,22 @@ class CountedTable:
     def rows(self) -> Side:
         """The side whose levels are the table's rows."""
         return self.sides[-2] if len(self.sides) > 1 else self.sides[0]
+
+    @property
+    def groups(self) -> Side:
+        """The side whose levels are the table's columns."""
+        return self.sides[-1]
+
+    def has_groups_of(self, other: "CountedTable") -> bool:
+        """Say whether the two put each row in the same group, in whatever order they list those."""
+        if self.groups is other.groups:
+            return True
+        if self.groups.columns != other.groups.columns:
+            return False
+        own, theirs = self.groups.levels, other.groups.levels
+        if not np.array_equal(own == MISSING, theirs == MISSING):
+            return False
+        return CrossedLevels(own, theirs, np.ones_like(own)).is_one_to_one
 
     @property
     def is_row_of_table1(self) -> bool:

@@ -2,7 +2,8 @@
 
 These are the rows whose column is related to another, of this study or of an earlier one. The veto
 is a sealed count in the site's upload, so the analyst learns only that some site has asked for it.
-The site compares all pairs whatever it finds, so that its time tells nothing either.
+The site looks for a small count only in a pair that is related, and goes on whatever it finds. So
+its time depends on how the columns go together, and hardly on whether a count is small.
 """
 
 from collections.abc import Callable, Sequence
@@ -42,6 +43,6 @@ def vetoed_tables(
         return frozenset()
     involved: set[CountedTable] = set()
     for tables in (own, *filter(None, others)):
-        for relation in relations(own, tables, plan.min_cell, compares_all=True):
+        for relation in relations(own, tables, plan.min_cell):
             involved.update([relation.hiding, relation.undoing])
     return frozenset(table.table for table in own if table in involved and table.is_row_of_table1)

@@ -1,24 +1,43 @@
 """Crossing two variables' levels, against pandas and against a search of all unions."""
 
-from itertools import combinations, product
+from collections import Counter
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
+from fedchi2_flwr.site.counted_records import CountedTable, Side
+from fedchi2_flwr.site.opened_sets import OpenedSets
 from fedchi2_flwr.site.overlaps import CrossedLevels
-from fedchi2_flwr.site.pair_counts import PairCounts
 
 
-def test_packed_variables_cross_as_pandas_does():
+def table_of(levels):
+    side = Side("x", frozenset(), levels, None)
+    groups = Side("y", frozenset(), np.zeros_like(levels), None)
+    sides = (side, groups)
+    return CountedTable(None, (0, 1), "Table 1", True, True, sides, None, np.ones_like(levels))
+
+
+def test_a_sample_drops_only_pairs_in_which_a_search_of_all_unions_finds_no_equation():
     random = np.random.default_rng(0)
-    levels = {size: random.integers(-1, size, 400) for size in (2, 3, 4, 5, 9, 80)}
-    weights = random.integers(1, 4, 400)
-    pairs = PairCounts(levels, weights)
-    for first, second in combinations(levels, 2):
-        table = pd.crosstab(levels[first], levels[second], weights, aggfunc="sum").fillna(0)
-        between = np.add.outer(table.sum(axis=1).values, table.sum().values) - 2 * table.values
-        expected = between[1:, 1:][table.values[1:, 1:] > 0]
-        assert sorted(pairs.crossed(second, first).between_single_levels()) == sorted(expected)
+    verdicts = Counter()
+    for _ in range(100):
+        first = random.choice([-1, 0, 1, 2], 6000, p=[0.1, 0.6, 0.2995, 0.0005])
+        second = random.integers(-1, 2, 4)[first]
+        changed = random.choice(6000, random.choice([0, 3, 8, 3000]))
+        second[changed] = random.integers(-1, 3, len(changed))
+        table = pd.crosstab(first, second).reindex(range(-1, 3), columns=range(-1, 3), fill_value=0)
+        counts = table.to_numpy()
+        has_equation = False
+        for rows, columns in product(product([0, 1], repeat=3), product([0, 1], repeat=4)):
+            is_row, is_column = np.array([0, *rows], bool), np.array(columns, bool)
+            between = counts[is_row[:, None] != is_column].sum()
+            outside = counts[1:][~is_row[1:]][:, ~is_column].sum()
+            has_equation |= bool(between < 5 and counts[is_row][:, is_column].sum() and outside)
+        one, other = (OpenedSets(own, own.rows) for own in map(table_of, (first, second)))
+        verdicts[has_equation, one.may_match(other, 5)] += 1
+    assert verdicts[True, False] == 0
+    assert min(verdicts[True, True], verdicts[False, False]) > 15
 
 
 def test_close_cuts_are_found_whenever_a_search_of_all_bounds_finds_them():

@@ -4,8 +4,10 @@ Every table has one column for each group. Its rows are:
 
 - for the table of the group variable alone, the sizes;
 - for a categorical variable, the count of each level. Under `min_cell`, the count of missing
-  values comes first, and the site's veto last;
+  values comes first;
 - for a numeric variable, those that `table1_numbers` describes.
+
+Under `min_cell`, the site's veto follows the rows of either kind of variable.
 """
 
 from collections.abc import Sequence
@@ -155,7 +157,8 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
         rules: list[SuppressionRule] = []
         for table, block in zip(self.tables, _blocks(scope), strict=True):
             if _is_numeric(scope.question, table):
-                rules.append(SmallGroupSuppression(table1_numbers.rule_for(scope.question, table)))
+                means = table1_numbers.rule_for(scope.question, table)
+                rules.append(SmallGroupSuppression(SiteVeto(means)))
             elif _is_categorical(scope.question, table):
                 cells = CellSuppression(block._replace(rows=1 + block.rows))
                 rules.append(SmallGroupSuppression(SiteVeto(cells)))
@@ -173,8 +176,10 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
             else:
                 (values,) = site.stacks([table])
             if _is_categorical(scope.question, table):
+                values = _with_missing_row(values[0], group_sizes.ravel())
+            if len(table) > 1:
                 veto = veto_row(table in site.withheld_tables, group_sizes.size)
-                values = np.vstack([_with_missing_row(values[0], group_sizes.ravel()), veto])
+                values = np.vstack([values, veto])
             parts += [values, group_sizes]
         return np.concatenate(parts, axis=None)
 
