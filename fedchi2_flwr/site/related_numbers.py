@@ -73,23 +73,30 @@ def may_be_withheld(table: CountedTable, few: int) -> bool:
 
     A pooled group that fails them has a site at which it does, so this errs towards yes.
     """
+    # A stock SuperNode loads this module for every Table 1, and few have a second grouping.
+    from fedchi2_flwr.site.mean_guards import CountedNumbers, middle_of
+
+    groups = []
     for members in _by_group(table):
         rows = members[table.is_counted[members]]
-        numbers = np.repeat(_numbers(table)[rows], table.subgroup[rows])
-        if not len(numbers):
-            continue
-        records = np.sort(np.unique(numbers, return_counts=True)[1])
-        if records[0] < few and records[:-2].sum() < few:
+        numbers, places = np.unique(_numbers(table)[rows], return_inverse=True)
+        records = np.bincount(places, table.subgroup[rows]).astype(np.int64)
+        groups.append(CountedNumbers(numbers, records, remainders=np.zeros_like(records)))
+    middle = middle_of(groups)
+    for group in groups:
+        has_few_values = not group.is_varied or np.sort(group.records)[:-2].sum() < few
+        if has_few_values and (group.records < few).any():
             return True
-        median = np.sort(numbers)[(len(numbers) - 1) // 2]
-        if _has_far_numbers(numbers - median, few) or _has_far_numbers(numbers, few):
+        of_each_record = np.repeat(group.numbers, group.records)
+        origins = group.median, middle, 0
+        if any(_has_far_numbers(of_each_record - origin, few) for origin in origins):
             return True
     return False
 
 
 def _has_far_numbers(deviations: Reals, few: int) -> bool:
     squares = np.sort(deviations**2)
-    nearer = np.append(0, np.cumsum(squares)[:-1])
+    nearer = np.append(0, np.cumsum(squares))[:-1]
     return bool((nearer < _FULL_COVER * squares)[::-1][: few - 1].any())
 
 
