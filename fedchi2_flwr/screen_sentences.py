@@ -168,7 +168,8 @@ class Sentence(Enum):
     )
     OWN_GROUP = "A group or subgroup that only one site has shows that site's own counts."
     ABSENT_RECORDS = (
-        "Compared with a study of all sites, it shows how many records the others hold."
+        "Compared with a study of all sites, it shows how many records the others hold. If that "
+        "had the same or related columns, it can show their own tables, without their consent."
     )
     INSIDER = "An analyst who works at a member site, or has its help, can subtract its counts."
     MADE_UP_RECORDS = "A site can add made-up records, so that others' small counts pass the check."

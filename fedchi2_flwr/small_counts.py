@@ -76,10 +76,10 @@ KEEPERS_ON_TOTALS = (
 
 # The verdicts by which the keepers decide whether to withhold a mean.
 KEEPERS_ON_MEANS = (
-    "Of each group's numbers, the keepers learn whether nearly all are one of two, whether some "
-    "site then has a rare one, and whether a few lie far out. The last keeper also learns roughly "
-    "how clear each case is. Where a few values are missing, or the study makes the numbers up, "
-    "they learn the rounded mean and SD too."
+    "Of each group's numbers, the keepers learn whether they have few different values, whether "
+    "one of those is then rare, whether some site's are many or uneven, whether a few lie far out, "
+    "and whether only a few are present or missing. The last keeper also learns roughly how clear "
+    "each case is. Where they round a mean, they learn the rounded mean and SD too."
 )
 
 

@@ -31,7 +31,6 @@ from tests.support.protocols import RESULT, Federated, totals_seen
 
 HERE = "federation/test_screen_sentences.py"
 ELSEWHERE = {
-    "ABSENT_RECORDS": [f"{HERE}::test_absent"],
     "MISSING_LEFT_OUT": [f"{HERE}::test_all_records"],
     "RELEASE_MISFIT": [f"{HERE}::test_file_misfit"],
     "SMALL_SUBGROUP": [f"{HERE}::test_subtraction"],
@@ -284,6 +283,19 @@ def test_absent():
     result = sites.run(**study)
     assert np.array_equal(result.table.counts, TABLES[:3].sum(axis=0))
     assert TABLES.sum() - result.n == TABLES[3].sum()
+
+
+@pytest.mark.slow
+def test_absent_records():
+    """Under other names, the same columns need no acceptance from the site that is left out."""
+    frame = patients(size=300).assign(gender=lambda f: f.sex, died30=lambda f: f.died)
+    sites = sites_of(frame, UNCHECKED)
+    everyone = sites.run(**TEST).table.counts
+    variables = {"gender": LEVELS["sex"], "died30": LEVELS["died"]}
+    renamed = TEST | {"x": "gender", "y": "died30", "variables": variables}
+    said(sites, Sentence.ABSENT_RECORDS, participants=["Site0", "Site1", "Site2"], **renamed)
+    others = sites.run(absent=[3], **renamed).table.counts
+    assert np.array_equal(np.subtract(everyone, others), crosstab(frame[frame.site == 3]))
 
 
 @pytest.mark.slow
