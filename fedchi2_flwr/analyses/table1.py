@@ -192,11 +192,13 @@ class Table1(Analysis, frozen=True):
         variable = run.question.variables[table[0]]
         groups = run.value(GroupSizes)
         if variable.numeric:
-            numbers = [run.value(NumbersByGroup, table).groups[place] for place in shown.tolist()]
+            opened = run.value(NumbersByGroup, table)
+            numbers = [opened.groups[place] for place in shown.tolist()]
+            counts = [opened.n_of_withheld.get(place) for place in shown.tolist()]
             if is_too_fine(numbers):
                 run.warn(_TOO_FINE(column=variable.name))
             return numeric_row(
-                variable.name, numbers, None if groups.is_withheld else sizes.tolist()
+                variable.name, numbers, None if groups.is_withheld else sizes.tolist(), counts
             )
         if groups.is_withheld:
             return withheld_row(variable, len(shown))

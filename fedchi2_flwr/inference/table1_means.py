@@ -29,9 +29,17 @@ def is_too_fine(groups: Sequence[Group]) -> bool:
     return any(means.is_lost_in_rounding(_middle(group)) for group in groups if group)
 
 
-def numeric_row(name: str, groups: Sequence[Group], sizes: Sequence[int] | None) -> SummaryRow:
-    """Describe a column in groups of these `sizes`, which are None if they are withheld."""
-    row = _described(name, groups, sizes)
+def numeric_row(
+    name: str,
+    groups: Sequence[Group],
+    sizes: Sequence[int] | None,
+    n_of_withheld: Sequence[int | None],
+) -> SummaryRow:
+    """Describe a column in groups of these `sizes`, which are None if they are withheld.
+
+    `n_of_withheld` has a number for each withheld group whose n was opened.
+    """
+    row = _described(name, groups, sizes, n_of_withheld)
     opened = [group for group in groups if group]
     if len(opened) < len(groups):
         return row
@@ -64,7 +72,12 @@ def numeric_row(name: str, groups: Sequence[Group], sizes: Sequence[int] | None)
     return row if is_exact else _with_bounded_test(row, [_bounded(group) for group in filled])
 
 
-def _described(name: str, groups: Sequence[Group], sizes: Sequence[int] | None) -> SummaryRow:
+def _described(
+    name: str,
+    groups: Sequence[Group],
+    sizes: Sequence[int] | None,
+    n_of_withheld: Sequence[int | None],
+) -> SummaryRow:
     """Return the part of a row that describes each group on its own."""
     middles = [group and _middle(group) for group in groups]
     has_sd = not is_too_fine(groups)
@@ -79,8 +92,7 @@ def _described(name: str, groups: Sequence[Group], sizes: Sequence[int] | None) 
     if sizes is None:
         return row
 
-    pairs = list(zip(groups, sizes, strict=True))
-    n_bounds = tuple(_bounded(group).n if group else (0, size) for group, size in pairs)
+    n_bounds = tuple(map(_n_bounds, groups, sizes, n_of_withheld))
     missing_bounds = tuple(
         (size - most, size - least) for (least, most), size in zip(n_bounds, sizes, strict=True)
     )
@@ -101,6 +113,12 @@ def _described(name: str, groups: Sequence[Group], sizes: Sequence[int] | None) 
         mean_bounds=tuple(group.mean if group else None for group in bounded),
         sd_bounds=tuple(_roots(group.variance) if group and has_sd else None for group in bounded),
     )
+
+
+def _n_bounds(group: Group, size: int, n_if_withheld: int | None) -> Bounds:
+    if group:
+        return _bounded(group).n
+    return (0, size) if n_if_withheld is None else (n_if_withheld, n_if_withheld)
 
 
 def _with_bounded_test(row: SummaryRow, groups: Sequence[BoundedMoments]) -> SummaryRow:

@@ -23,7 +23,7 @@ def row_of(deploy, controls, cases=VARIED, rules=RULES, **variable):
 
 def test_few_values_in_a_group(deploy):
     row = row_of(deploy, [0] * 70 + [1] * 19 + [2])
-    assert (row.n, row.mean, row.overall_mean) == ((None, 30), (None, 2), None)
+    assert (row.n, row.mean, row.overall_mean) == ((90, 30), (None, 2), None)
     assert row.sd == (None, pytest.approx(VARIED.std(ddof=1)))
 
 
@@ -103,3 +103,10 @@ def test_a_far_value_that_is_its_sites_only_one_in_the_group(deploy):
 def test_a_value_that_is_rare_only_at_each_site_hides_nothing(deploy):
     row = row_of(deploy, [0] * 188 + [1] * 12)
     assert (row.n, row.mean, row.mean_bounds) == ((200, 30), (0.06, 2), None)
+
+
+def test_a_withheld_mean_keeps_its_n_unless_that_is_small(deploy):
+    row = row_of(deploy, [0] * 74 + [1] * 23 + [2] * 3, [7, 8, *[None] * 28])
+    assert row.mean == (None, None)
+    assert row.n_bounds == ((100, 100), (0, 30))
+    assert row.missing_by_group == (0, None)
