@@ -64,7 +64,8 @@ _MEANS_WITHHELD = Template(
     "means-withheld",
     "Means of {columns:list} are withheld, since they could show a small count or one person's "
     "number. Either a group has few numbers, or nearly all are one of two, or a few lie far from "
-    'the rest. For those far out, give the column a `range` with `outside = "clip"`. To count its '
+    "the rest, or some site found that a closely related column would give such a number away. "
+    'For those far out, give the column a `range` with `outside = "clip"`. To count its '
     "different numbers instead, give it `levels` and no `range`, and leave it out of `numeric`.",
     informs=True,
 )

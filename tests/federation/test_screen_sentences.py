@@ -558,13 +558,14 @@ def test_equations():
 
 @pytest.mark.slow
 def test_model_values():
-    frame = COHORT.assign(weight=np.where(COHORT.index == 0, 600, COHORT.weight))
+    """The value is far out, but not so far that the model is refused for resting on it."""
+    frame = COHORT.assign(weight=np.where(COHORT.index == 0, 180, COHORT.weight))
     study = MODEL | {"family": "linear", "y": "weight", "columns": ["arm"]}
     result = run(sites_of(frame), Sentence.MODEL_VALUES, **study)
     intercept = result.coefficients[0]
     variance = intercept.se**2 * (COHORT.arm == "A").sum()
     guess = intercept.estimate + math.sqrt((variance - COHORT.weight.var()) * len(COHORT))
-    assert guess == pytest.approx(600, rel=0.05)
+    assert guess == pytest.approx(180, rel=0.05)
 
 
 @pytest.mark.slow
