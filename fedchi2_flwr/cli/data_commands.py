@@ -8,7 +8,9 @@ import typer
 from fedchi2_flwr.cli import members
 from fedchi2_flwr.cli.members import Yes, bullets, say
 from fedchi2_flwr.errors import InputError
+from fedchi2_flwr.federation import data_notices, first_release
 from fedchi2_flwr.federation.site_folder import Site
+from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.site.data_file import DataFile
 from fedchi2_flwr.site.data_releases import SUPPLIED, DataReleases
 from fedchi2_flwr.site.node import Node
@@ -19,6 +21,12 @@ from fedchi2_flwr.text import joined, listing
 SiteFolder = Annotated[Path | None, typer.Argument(metavar="[DIR]", show_default=False)]
 NodeConfig = Annotated[
     str | None, typer.Option(help="For a stock SuperNode, in the place of DIR: its own setting.")
+]
+Unchanged = Annotated[
+    bool,
+    typer.Option(
+        "--unchanged", help="After an upgrade: the records are those that were last answered from."
+    ),
 ]
 
 _NOT_FROZEN = (
@@ -35,20 +43,31 @@ class _Holder(NamedTuple):
     site: Site | None
 
 
-def refresh(folder: SiteFolder = None, yes: Yes = False, node_config: NodeConfig = None) -> None:
+def refresh(
+    folder: SiteFolder = None,
+    yes: Yes = False,
+    node_config: NodeConfig = None,
+    unchanged: Unchanged = False,
+) -> None:
     """Say how the site's file differs from its data release, and make a new release of it."""
     node, file, site = _holder(folder, node_config)
     if node.data_releases is None:
         raise InputError(_NOT_FROZEN)
     renewal = Refresh(node, node.data_releases, file)
+    if unchanged and renewal.current:
+        raise InputError("--unchanged is only for a first data release; the site compares the rest")
     if renewal.is_needless:
         say(f"Nothing has changed since data release {renewal.current}.")
         return
     sentences = renewal.account()
-    approved = site.approvals.in_state("approved") if site else []
-    ending = [terms.id for terms in approved if renewal.changes_any_of(terms.columns)]
-    if ending:
-        sentences.append(f"These approvals end, since their records change: {joined(ending)}.")
+    if ending := [terms.id for terms in _ending(site, node, renewal, unchanged)]:
+        change = "change" if renewal.current else "may have changed"
+        sentences.append(f"These approvals end, since their records {change}: {joined(ending)}.")
+    if unchanged:
+        sentences.append(
+            "Approvals from before the upgrade stay, on your word that no record has changed. If "
+            "one has, running a study again shows that person's whole record."
+        )
     say(*bullets(sentences))
     members.confirm("Answer from these records from now on?", yes)
 
@@ -56,16 +75,26 @@ def refresh(folder: SiteFolder = None, yes: Yes = False, node_config: NodeConfig
         renewal.check_nothing_happened()
         # The approvals end first, so that a power cut cannot leave one to cover the new records.
         if site:
-            for terms in site.approvals.in_state("approved"):
-                if renewal.changes_any_of(terms.columns):
-                    site.approvals.outdate(terms)
+            for terms in _ending(site, node, renewal, unchanged):
+                site.approvals.outdate(terms)
         name = renewal.carry_out()
     say(f"The site now answers from data release {name}.")
 
 
+def _ending(site: Site | None, node: Node, renewal: Refresh, unchanged: bool) -> list[StudyTerms]:
+    """Return the approved studies whose approvals do not cover the new release."""
+    if site is None:
+        return []
+    if renewal.current:
+        approved = site.approvals.in_state("approved")
+        return [terms for terms in approved if renewal.changes_any_of(terms.columns)]
+    stale = first_release.approvals_for_another_file(site, node)
+    return [entry.terms for entry in stale if not (unchanged and entry.is_from_before_releases)]
+
+
 def status(folder: SiteFolder = None, node_config: NodeConfig = None) -> None:
     """Say which data release the site answers from, and whether its file has changed since."""
-    node, file, _ = _holder(folder, node_config)
+    node, file, site = _holder(folder, node_config)
     releases = node.data_releases
     if releases is None:
         say(f"No data release: {_NOT_FROZEN}.")
@@ -73,6 +102,8 @@ def status(folder: SiteFolder = None, node_config: NodeConfig = None) -> None:
     current = releases.current()
     if current is None:
         say("No data release yet. The site makes its first when it first answers a study.")
+        if site:
+            say(*bullets(data_notices.about_approvals(site)))
         return
     copy = releases.copy(current)
     records = copy.records.weights.sum()

@@ -35,8 +35,9 @@ def _accept_own_exposure(site: Site, yes: bool) -> None:
         "The other sites can then answer without this site where they have answered with it, or "
         "the reverse. The analyst can subtract the two results, and has this site's own counts.",
         _SCOPE,
-        "It holds for the results that are given until the other sites get your acceptance. You "
-        "cannot take it back, and you are not asked about a study that leaves you out.",
+        "It holds for the results that are given until the other sites get your acceptance, and "
+        "for reruns of those studies, even on a later data release. You cannot take it back, and "
+        "you are not asked about a study that leaves you out.",
     ]
     say(*bullets(consequences))
     members.confirm(f"Accept that for {site.name}?", yes)

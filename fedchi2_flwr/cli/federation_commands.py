@@ -166,4 +166,10 @@ def _show(coordinator: Coordinator, before: Roster | None = None) -> None:
                 f"{name} has not accepted its exposure. The others will refuse columns that they "
                 "have answered with it, unless each runs `fedchi2 site accept --for`."
             )
+        for name in (before.sites.keys() - roster.sites.keys()) & accepting:
+            say(
+                f"The acceptance of {name} covers the studies that the others answered before they "
+                "got it. If they have answered another with it since, they will refuse those "
+                "columns, unless each runs `fedchi2 site accept --for`."
+            )
     say(f"Send {coordinator.folder / ROSTER} to every member, to join. It holds nothing secret.")

@@ -16,7 +16,7 @@ from fedchi2_flwr.cli.members import Folder, Name, Yes, bullets, say
 from fedchi2_flwr.cli.options import given, options_for, takes
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.errors import InputError, SiteError
-from fedchi2_flwr.federation import approval_screen
+from fedchi2_flwr.federation import approval_screen, data_notices, first_release
 from fedchi2_flwr.federation.approvals import Approval
 from fedchi2_flwr.federation.member import Member
 from fedchi2_flwr.federation.repair import repair as repair_files
@@ -91,6 +91,7 @@ def approve(
     terms.check(site.roster())
     try:
         # Read first, so that the approval covers nothing that came after the screen.
+        seen = first_release.seen_now(site, terms)
         other_checks = site.node().history(terms.plan, site.id).other_checks
         screen = approval_screen.sections(site, terms)
     except SiteError as error:
@@ -104,7 +105,7 @@ def approve(
     if not details:
         say("For the settings, and each point in full, add --details. The approval is the same.")
     members.confirm(f"Approve it for {days:g} days?", yes)
-    until = site.approvals.approve(terms, days, other_checks)
+    until = site.approvals.approve(terms, days, other_checks, seen)
     say(f"Approved study {terms.id} until {until:%Y-%m-%d %H:%M} UTC.")
 
 
@@ -132,11 +133,15 @@ app.command()(exposure_commands.accept)
 @app.command()
 def studies(folder: Folder) -> None:
     """List the studies that wait for approval, and those approved now or before."""
-    entries = Site(folder).approvals.entries().values()
+    site = Site(folder)
+    entries = site.approvals.entries().values()
     for entry in entries:
         say(_line_about(entry))
     if not entries:
         say("No study has been asked or approved yet.")
+    # The list is of use even where the policy or the log is not.
+    with suppress(SiteError):
+        say(*bullets(data_notices.about_approvals(site)))
 
 
 app.command()(data_commands.status)
@@ -226,7 +231,7 @@ def _about_file(site: Site, terms: StudyTerms) -> list[Statement]:
     if keys := named & {name.replace("_", "-") for name in declared(Reading)}:
         found.append(Sentence.READING_SETTINGS(keys=listing(sorted(keys)), path=settings))
     with suppress(SiteError):
-        if change := site.notice_of_change():
+        for change in data_notices.for_study(site, terms):
             found.append(Sentence.FILE_CHANGED(change=change))
     return found
 

@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing_extensions import override
 
 from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.federation import first_release
 from fedchi2_flwr.federation.roster import site_id
 from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.federation.terms import StudyTerms
@@ -25,6 +26,7 @@ from fedchi2_flwr.site import advice, first_use
 from fedchi2_flwr.site.gate import Gate
 from fedchi2_flwr.site.history import History
 from fedchi2_flwr.site.memberships import ExposureError
+from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.policy import Policy, refusal
 from fedchi2_flwr.study.question import Question
 
@@ -36,6 +38,10 @@ _NOT_APPROVED = {
     "outdated": "the site has a new data release, and must approve study {id} again",
     "revoked": "the site has revoked or declined study {id}",
 }
+_FILE_CHANGED = (
+    "the site's file may have changed since study {id} was approved, so its operator must approve "
+    "it again"
+)
 _LIST_IS_FULL = (
     "the site has not approved study {id}, and has no room for more of this analyst's studies on "
     "its waiting list. Send its operator the study file, or ask again once they have decided others"
@@ -116,6 +122,17 @@ class ApprovalGate(Gate):
         approval = self._site.approvals.entry(self._terms)
         return bool(approval and approval.covers_rounded_means)
 
+    @override
+    def before_first_release(self, node: Node) -> None:
+        """End the approvals that were given for another file than the one about to be frozen."""
+        stale = first_release.approvals_for_another_file(self._site, node)
+        is_own_stale = any(entry.digest == self._terms.digest for entry in stale)
+        if is_own_stale and self.node.policy.approved:
+            # The file was written after this round had been judged.
+            raise SiteError(_FILE_CHANGED.format(id=self._terms.id))
+        for entry in stale:
+            self._site.approvals.outdate(entry.terms)
+
     def judge_as_if(self, approved: bool, current: Round | None = None) -> None:
         """Refuse what the policy would refuse, with or without an approval."""
         self.node = self._site.node(self.node.run_id, approved)
@@ -148,7 +165,9 @@ class ApprovalGate(Gate):
                 self.judge_as_if(approved=False, current=current)
                 return
         self.judge_as_if(approved=True, current=current)
-        if state == "approved":
+        if approval and state == "approved":
+            if first_release.is_for_another_file(self._site, self.node, approval):
+                raise SiteError(_FILE_CHANGED.format(id=self._terms.id))
             return
         if self._may_wait and state is None:
             if not approvals.note(self._terms):

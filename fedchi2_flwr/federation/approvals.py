@@ -10,14 +10,15 @@ approved  The site answers the study, any number of times.
 expired   The approval's time has run out. No line is written for this.
 revoked   The operator withdrew the approval, or declined the study.
 ended     A member that the study names was removed from the federation.
-outdated  The site has made a data release in which the study's columns differ.
+outdated  The site has made a data release in which the study's columns may differ.
 ========  ============================================================================
 
 A study is known by the digest of its terms, so any change to them makes it another study.
 
 An approval also says which edition of the screen the operator read, since it can cover only the
 checks on the data that this screen named. Likewise it lists the `other_checks` for small counts,
-of earlier answers, that the screen warned of.
+of earlier answers, that the screen warned of. Until the site has a data release, it also says which
+file the screen was drawn from: see `first_release`.
 
 A line whose terms cannot be read back harms only its own study, which is then not approved. Any
 other damage could hide any revocation, and approves nothing until `repair` has run.
@@ -34,6 +35,7 @@ import msgspec
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.federation.terms import StudyTerms
+from fedchi2_flwr.site.data_file import SourceStamp
 from fedchi2_flwr.site.site_journal import SiteJournal
 
 ApprovalState = Literal["waiting", "approved", "expired", "revoked", "ended", "outdated"]
@@ -49,6 +51,13 @@ _SECOND_SCREEN = 2
 _THIRD_SCREEN = 3
 
 
+class SeenFile(msgspec.Struct, frozen=True):
+    """The file that an approval screen was drawn from, and whether it fitted the study."""
+
+    source: SourceStamp | None
+    fits: bool
+
+
 class _Line(msgspec.Struct):
     """One line of the file."""
 
@@ -60,6 +69,7 @@ class _Line(msgspec.Struct):
     until: datetime | None = None
     screen: int = _FIRST_SCREEN
     other_checks: frozenset[str] = frozenset()
+    seen: SeenFile | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,7 @@ class Approval:
     encoded_terms: str
     screen: int
     other_checks: frozenset[str]
+    seen: SeenFile | None
 
     @property
     def state(self) -> ApprovalState:
@@ -97,7 +108,13 @@ class Approval:
     @property
     def covers_related_columns(self) -> bool:
         """Whether the operator was told of any two columns of which one undoes the other."""
-        return self.screen >= _THIRD_SCREEN
+        had_records = self.seen is None or self.seen.fits
+        return self.screen >= _THIRD_SCREEN and had_records
+
+    @property
+    def is_from_before_releases(self) -> bool:
+        """Whether a version gave it that froze no data, and noted nothing of the file."""
+        return self.screen < _THIRD_SCREEN
 
     @property
     def covers_rounded_means(self) -> bool:
@@ -142,6 +159,7 @@ class Decisions:
             line.terms,
             line.screen,
             line.other_checks,
+            line.seen,
         )
         # The damage may be in the digest, and then the line was meant for the study in its terms.
         is_withdrawal = line.event != "approved"
@@ -225,7 +243,13 @@ class Approvals:
             self._append("waiting", terms)
             return True
 
-    def approve(self, terms: StudyTerms, days: float, other_checks: Iterable[str] = ()) -> datetime:
+    def approve(
+        self,
+        terms: StudyTerms,
+        days: float,
+        other_checks: Iterable[str] = (),
+        seen: SeenFile | None = None,
+    ) -> datetime:
         """Allow the study for so many days from now, and return when that ends."""
         until = datetime.now(UTC) + timedelta(days=days)
         self._append(
@@ -234,6 +258,7 @@ class Approvals:
             until=until.isoformat(),
             screen=_THIRD_SCREEN,
             other_checks=sorted(other_checks),
+            seen=msgspec.to_builtins(seen),
         )
         return until
 

@@ -5,7 +5,7 @@ when its operator joins the new file. The folder is also that of the federation'
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -90,6 +90,7 @@ class Coordinator:
     def add(self, cards: Sequence[Card], replace: bool) -> None:
         """List new members. With `replace`, a card can take the place of its owner's old one."""
         members = {card.name: card for card in self.roster().members}
+        replaced = set()
         for card in cards:
             old = members.get(card.name)
             if old and not (replace and old.role == card.role):
@@ -97,8 +98,10 @@ class Coordinator:
                     f"the federation already has the {old.role} {card.name!r}; if these are its "
                     "renewed keys, pass --replace"
                 )
+            if old and old != card:
+                replaced.add(card.name)
             members[card.name] = card
-        self._set_members(tuple(members.values()))
+        self._set_members(tuple(members.values()), replaced)
 
     def remove(self, name: str) -> None:
         """Take a member off the list. If it was a keeper, another site becomes one."""
@@ -157,7 +160,7 @@ class Coordinator:
         write(self.folder / AUTHORITY, roster.authority.encode())
         write_stored(self.folder / ROSTER, roster)
 
-    def _set_members(self, members: tuple[Card, ...]) -> None:
+    def _set_members(self, members: tuple[Card, ...], replaced: Collection[str] = ()) -> None:
         old = self.roster()
         # The secret changes too, so that a removed analyst or an old key is locked out.
         secret = _fresh_secret()
@@ -175,6 +178,7 @@ class Coordinator:
             access=_access(members, secret),
             newcomers=tuple(name for name in sites if name not in founders),
             acceptances=old.acceptances,
+            replaced=tuple(name for name in sites if name in replaced or name in old.replaced),
         )
         write(self.folder / SECRET, secret, private=True)
         write_stored(self.folder / ROSTER, roster)

@@ -20,7 +20,8 @@ out, the other sites refuse. If the name is there, the newcomer's node takes par
 operator has approved such terms, and no site uploads before it has verified every site's signature
 on the run. An `Acceptance` counts once, and only with the key that the verifying site already knew.
 
-Whatever a site has verified goes into its log, so no acceptance covers a later sum.
+Whatever a site has verified goes into its log, so no acceptance covers a later sum. A rerun of the
+same study on the same sites is no later sum, which the exposed site is told when it accepts.
 """
 
 import secrets

@@ -87,6 +87,8 @@ class Roster(Stored, frozen=True):
     # are empty they are not encoded, so a file that has neither keeps its fingerprint.
     newcomers: tuple[str, ...] = ()
     acceptances: tuple[Acceptance, ...] = ()
+    # The sites whose cards have been replaced, which is likewise not encoded if there are none.
+    replaced: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         host_and_port(self.address)

@@ -19,6 +19,7 @@ from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.reading.reader import read, read_at_site
 from fedchi2_flwr.reading.records import Records, Wanted
 from fedchi2_flwr.site.data_file import DataFile
+from fedchi2_flwr.site.data_log import REBUILT
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.study.origin import Reading
 from fedchi2_flwr.study.settings import parse
@@ -135,6 +136,10 @@ class Site(Member):
                 self.approvals.end(terms)
         for acceptance in exposure.new_acceptances(self._joined_or_none(), roster):
             exposure.log_acceptance(self.node(), acceptance)
+        # A site that renews its keys has joined before. One that has not was set up anew.
+        if self.name in roster.replaced and not self.has_joined:
+            detail = "The folder takes the place of an earlier one, whose answers it does not know."
+            self.node().log("noticed", code=REBUILT, detail=detail)
         super().join(roster)
 
     def approved_on_a_column_of(self, terms: StudyTerms) -> list[StudyTerms]:

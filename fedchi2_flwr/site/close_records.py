@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedchi2_flwr.site import record_changes
+from fedchi2_flwr.site import changed_groups, record_changes
 from fedchi2_flwr.site.counted_records import CountedTable, Side
 from fedchi2_flwr.site.overlaps import CrossedLevels
 from fedchi2_flwr.site.typed_values import MISSING
@@ -58,8 +58,15 @@ def closeness(first: CountedTable, second: CountedTable, few: int) -> Closeness 
 def closeness_over_time(now: CountedTable, then: CountedTable, few: int) -> Closeness | None:
     """Do the same for tables on two data releases, whose rows can be matched only by their values.
 
-    A refresh changes many records, but a subgroup of them can differ in one.
+    A refresh changes many records, but a subgroup of them can differ in one, and so can a group.
     """
+    if in_all := _in_all_over_time(now, then, few):
+        return in_all
+    in_a_group = changed_groups.fewest_changed(now, then, few)
+    return Closeness(is_of_a_part=True, records=in_a_group) if in_a_group else None
+
+
+def _in_all_over_time(now: CountedTable, then: CountedTable, few: int) -> Closeness | None:
     columns = now.columns & then.columns
     if not (columns and _are_comparable(now, then)) or abs(now.size - then.size) >= few:
         return None

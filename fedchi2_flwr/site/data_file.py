@@ -60,9 +60,13 @@ class DataFile:
     ) -> tuple[FrozenCopy, SourceStamp]:
         """Read the allowed columns, as `FrozenCopy.read` does, and stamp what they came from."""
         # The stamp comes first, so that a file which is written meanwhile counts as changed.
-        mapping = FileStamp.of(self.reading.mapping) if self.reading.mapping else None
-        stamp = SourceStamp(FileStamp.of(self.path), mapping, self._settings)
+        stamp = self.stamp()
         return FrozenCopy.read(self.path, self.reading, allowed, needed, self.site), stamp
+
+    def stamp(self) -> SourceStamp:
+        """Describe the file, its mapping and its settings as they are now."""
+        mapping = FileStamp.of(self.reading.mapping) if self.reading.mapping else None
+        return SourceStamp(FileStamp.of(self.path), mapping, self._settings)
 
     def is_at(self, stamp: SourceStamp) -> bool:
         """Say whether the stamp is of a file at the same path."""

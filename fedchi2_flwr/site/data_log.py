@@ -10,7 +10,7 @@ A name says nothing of the records, so it can go into a result.
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import msgspec
 
@@ -19,6 +19,8 @@ from fedchi2_flwr.wire.messages import DataReleaseName
 # The events of a release that was made, and of values that were counted from one.
 FROZEN: Final = "frozen"
 COUNTED: Final = "counted"
+# The code of the notice that a site's folder has taken the place of a lost one.
+REBUILT: Final = "folder-rebuilt"
 # Why a site refuses a round whose release is not that of the round before.
 RENEWED = "the site has made a new data release during this study; run the study again"
 
@@ -28,6 +30,18 @@ class _Entry(msgspec.Struct):
     plan: str = ""
     columns: tuple[str, ...] = ()
     records: int = 0
+
+
+class _Asked(msgspec.Struct):
+    time: datetime | None = None
+    plan: str = ""
+
+
+class LiveAnswer(NamedTuple):
+    """A run that was answered straight from the file: when it began, and on which columns."""
+
+    began: datetime
+    columns: frozenset[str]
 
 
 class DataLog:
@@ -47,11 +61,18 @@ class DataLog:
         The releases that were made since the log was last repaired, or begun anew.
     has_live_answers
         Whether the site has answered straight from its file, as it did before an upgrade.
+    live_answers
+        For each plan's digest, the last such answer.
+    is_rebuilt
+        Whether the site may have answered from an earlier folder, with a log and releases now lost.
     """
 
     def __init__(self) -> None:
         self.has_live_answers = False
+        self.live_answers: dict[str, LiveAnswer] = {}
+        self.is_rebuilt = False
         self._was_asked_live = True
+        self._setups: dict[str, _Asked] = {}
         self.promised: str | None = None
         self.fully_logged: set[str] = set()
         self.sizes: dict[str, int] = {}
@@ -64,8 +85,12 @@ class DataLog:
         # A study's entry at setup names no release, and that of each of its rounds does.
         if event == "asked" and entry.get("round") != "Plan":
             self._was_asked_live = "data_release" not in entry
+        elif event == "asked" and not self.sizes:
+            self._setups[str(entry.get("run"))] = msgspec.convert(entry, _Asked)
         elif event == "answered" and self._was_asked_live:
-            self.has_live_answers = True
+            self._add_live_answer(entry)
+        elif event == "noticed" and entry.get("code") == REBUILT:
+            self.is_rebuilt = True
         elif event == "lost":
             self.fully_logged.clear()
         if "data_release" not in entry and event not in (FROZEN, COUNTED):
@@ -79,6 +104,13 @@ class DataLog:
         elif event == COUNTED:
             self.answered.setdefault(name, set()).add(frozenset(own.columns))
             self.plans[own.plan].add(name)
+
+    def _add_live_answer(self, entry: dict[str, Any]) -> None:
+        self.has_live_answers = True
+        # The answer's own digest has the levels that were discovered, and an approval's has not.
+        asked = self._setups.get(str(entry.get("run"))) or msgspec.convert(entry, _Asked)
+        if asked.time:
+            self.live_answers[asked.plan] = LiveAnswer(asked.time, frozenset(entry["columns"]))
 
 
 def today() -> str:

@@ -232,6 +232,9 @@ class Gate:
             columns = [variable.name for variable in plan.question.columns]
             releases.check_columns(name, columns if is_of_a_file else ())
 
+    def before_first_release(self, node: Node) -> None:
+        """Take the last chance to refuse before the site's file is frozen. `node` has the lock."""
+
     def conditions_among(self, sites: Sequence[int], gap: int) -> Conditions:
         """Refuse these sites if they are too like an earlier study's.
 
@@ -263,7 +266,7 @@ class Gate:
         try:
             values = count(self._permit(current, tell, data))
             if data:
-                data.note_counted(self._offer.plan.digest)
+                data.note_counted(self._offer.plan.digest, self.before_first_release)
         except RecordsError as fault:
             return self._masked_fault(current, fault, tell)
         if values.layout != current.layout:

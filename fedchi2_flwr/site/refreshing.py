@@ -9,24 +9,32 @@ answered on. With min-cell = 5:
     in many, but in 1 to 4 in one column, or in one study's       refused
     in that a column has lost all its values, or all but 1 to 4   refused
     in 5 or more, of which only 1 to 4 have a value in a column   the operator is told
+    in many, but in 1 to 4 in one group of an earlier table       the operator is told
+    in that a column had no values, or 1 to 4, and now has many   the operator is told
     only in columns that have never answered                      allowed
 
 Five new records pass the second rule in every column, so a file that grows is never held up by it.
 """
 
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.reading.frozen_copy import FrozenCopy
 from fedchi2_flwr.reading.records import Wanted
-from fedchi2_flwr.site import data_log
+from fedchi2_flwr.site import changed_groups, data_log
+from fedchi2_flwr.site.counted_records import tables_of_each
 from fedchi2_flwr.site.data_file import DataFile, SourceStamp
 from fedchi2_flwr.site.data_releases import SUPPLIED, AboutRelease, DataReleases, ReleaseGoneError
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.record_changes import Change, RecordComparison
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.text import listing
+
+_OWN_COUNTS = (
+    "So comparing results shows this site's own counts and means, small ones too. If the site must "
+    "not show those, do not answer the same studies again."
+)
 
 
 class Refresh:
@@ -175,6 +183,39 @@ class Refresh:
                 f"Fewer than {self._min_cell} of those have a value in {listing(sparse)}. "
                 "Comparing can show those people's own values."
             )
+        if were_empty := [one for one in columns if self._is_filled_anew(*comparison.filled(one))]:
+            yield (
+                f"Release {name} has fewer than {self._min_cell} records with a value in "
+                f"{listing(were_empty)}. {_OWN_COUNTS}"
+            )
+        elif groups := list(dict.fromkeys(self._barely_changed_groups(name))):
+            yield (
+                f"Fewer than {self._min_cell} of them are in one group of {listing(groups)}. "
+                "Comparing results by those groups can show those people's whole records."
+            )
+
+    def _is_filled_anew(self, before: int, after: int) -> bool:
+        return before < self._min_cell <= after
+
+    def _barely_changed_groups(self, name: str) -> Iterator[str]:
+        """Name each variable that gave a table its groups, if few records differ in one of them."""
+        answered = frozenset().union(*self._answered[name])
+        logged = [entry.plan() for entry in self._node.past().plans.values()]
+        plans = [
+            plan
+            for plan in filter(None, logged)
+            if answered.issuperset(canonical(column.name) for column in plan.question.columns)
+        ]
+        if not plans:
+            return
+        copy, _ = self._new
+        new = tables_of_each(plans, copy.select)
+        old = tables_of_each(plans, partial(self._releases.read, name))
+        for new_tables, old_tables in zip(new, old, strict=True):
+            # A plan that no longer fits the records has no tables, and will give no result.
+            for now, then in zip(new_tables or (), old_tables or (), strict=False):
+                if changed_groups.fewest_changed(now, then, self._min_cell):
+                    yield now.sides[-1].name
 
     def _refuse_small_changes(
         self, name: str, comparison: RecordComparison, columns: list[str]
@@ -188,7 +229,9 @@ class Refresh:
                 raise InputError(
                     f"the new data differ from release {name} in only {_records(change.size)}"
                     f"{where}, which comparing two results would show. Nothing was changed. "
-                    f"Refresh once at least {least} records differ{where}"
+                    f"Refresh once at least {least} records differ{where}. If no more will come, "
+                    "as in a closed cohort, keep your corrections and leave out records at "
+                    f"random, until the file has {least} fewer than that release"
                 )
         for column in columns:
             before, after = comparison.filled(column)
@@ -213,6 +256,8 @@ class Refresh:
                 f"so as few as {gap} may differ. That release is gone, and the site cannot tell. "
                 f"Refresh once the two numbers are at least {self._min_cell} apart"
             )
+        if before is not None and self._is_filled_anew(before, self._size):
+            return f"Release {name} had {_records(before)}. {_OWN_COUNTS}"
         had = "" if before is None else f" It had {_records(before)}."
         return (
             f"Release {name} has been deleted or damaged, so the site cannot compare with it.{had} "

@@ -92,7 +92,7 @@ class RoundData:
         cells = Column.of(_CELL, np.arange(len(counts)))
         self._compare_supplied(FrozenCopy(Records("the app's counts", [cells], counts)), [_CELL])
 
-    def note_counted(self, plan: str) -> None:
+    def note_counted(self, plan: str, before_freezing: Callable[[Node], None]) -> None:
         """Record that real values are about to leave, for the plan with this digest.
 
         From here on the records are frozen, and a refresh is compared with them.
@@ -101,6 +101,7 @@ class RoundData:
         with self._node.log_locked():
             current = releases.current()
             if self._first and current is None:
+                before_freezing(self._node)
                 self._freeze(*self._first)
             elif current != self.name:
                 raise SiteError(data_log.RENEWED)

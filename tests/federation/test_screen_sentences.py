@@ -232,7 +232,8 @@ def test_the_flag_for_details_is_named_and_records_the_same_approval(cli):
         assert detail not in short
     (first,), (second,) = (Journal(Path(name, "approvals.jsonl")).entries() for name in NAMES[2:])
     assert first.keys() == second.keys()
-    assert {key for key in first if first[key] != second[key]} <= {"time", "until"}
+    # Each of the two sites has seen its own file.
+    assert {key for key in first if first[key] != second[key]} <= {"time", "until", "seen"}
 
 
 def approve(cli, name, *options):

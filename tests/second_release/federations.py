@@ -130,6 +130,9 @@ def restore(federation):
     shutil.copytree(RECORDED / "federations" / federation, federation)
     for path in Path(federation).glob("*/*"):
         path.chmod(0o600)
+    # Nor does it keep dates. The records and their settings were there before any approval.
+    for path in [*Path("data").iterdir(), *Path(federation).glob("*/*.toml")]:
+        os.utime(path, (0, 0))
 
 
 def site_folders(federation):

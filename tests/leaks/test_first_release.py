@@ -1,0 +1,122 @@
+"""A file that changes after an approval, and before the site has frozen it."""
+
+import os
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from fedchi2_flwr import Federation, ProtocolError
+from fedchi2_flwr.cli import site_commands
+from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.study.raw_settings import RawSettings
+from tests.second_release import federations, workspace
+from tests.support.protocols import RESULT, Federated, only_on
+from tests.support.releases import FILES, PATIENTS, RULES, SEX_BY_DEATH, TABLE1, operate
+from tests.support.stored_federation import sites_in_process
+
+with_an_operator = only_on(Federated, because="stock Flower has no approvals")
+ONE_MORE = FILES[0] + "f,yes,yes,30.05\n"
+ABOVE = SEX_BY_DEATH | {"where": "bmi > 30.05"}
+FROM = SEX_BY_DEATH | {"where": "bmi >= 30.05"}
+ASKED_AGAIN = "must approve it again"
+STORED_STUDY = federations.study_file("default", "statistic")
+
+
+@pytest.fixture
+def approve(capsys):
+    """Return a function that approves a study everywhere, and returns the first site's screen."""
+
+    def approved(sites, study):
+        terms = sites.consortium.analyst().terms(study_from(RawSettings(None, dict(study))))
+        first, *others = sites.consortium.sites.values()
+        for site in others:
+            site.approvals.approve(terms, days=1)
+        first.approvals.note(terms)
+        site_commands.approve(first.folder, terms.id, yes=True)
+        return " ".join(capsys.readouterr().out.split())
+
+    return approved
+
+
+@with_an_operator
+def test_approvals_before_the_first_release(deploy, approve, cli):
+    sites = deploy(FILES, RULES, approving=False)
+    approve(sites, ABOVE)
+    assert "between the two" not in approve(sites, FROM)
+    sites.data_path(0).write_text(ONE_MORE)
+    assert ASKED_AGAIN in sites.outcome(**ABOVE)
+    assert not sites.uploaders()
+    assert "needs your approval again" in operate(cli, sites, "status")[1]
+
+    assert "1 of this site's records" in approve(sites, FROM)
+    assert sites.run(**FROM).n == (pd.concat(PATIENTS).bmi >= 30.05).sum() + 1
+    # The release that this run made must not revive the other approval.
+    assert "must approve study" in sites.outcome(**ABOVE)
+
+
+@with_an_operator
+def test_a_first_release_by_refresh_ends_such_approvals_too(deploy, approve, cli):
+    sites = deploy(FILES, RULES, approving=False)
+    approve(sites, SEX_BY_DEATH)
+    sites.data_path(0).write_text(ONE_MORE)
+    assert "These approvals end" in operate(cli, sites, "refresh", "--yes", "--unchanged")[1]
+    assert "must approve study" in sites.outcome(**SEX_BY_DEATH)
+
+    # As advised for a file that changes often, the approval now comes after the release.
+    approve(sites, SEX_BY_DEATH)
+    sites.data_path(0).write_text(FILES[1])
+    assert sites.run(**SEX_BY_DEATH).n == 181
+
+
+@with_an_operator
+def test_a_file_that_is_written_again_with_the_same_bytes_keeps_its_approval(deploy, approve):
+    sites = deploy(FILES, RULES, approving=False)
+    approve(sites, SEX_BY_DEATH)
+    os.utime(sites.data_path(0), (time.time() + 60,) * 2)
+    assert sites.outcome(**SEX_BY_DEATH) == RESULT
+
+
+@with_an_operator
+@pytest.mark.parametrize("others", [[], [TABLE1]], ids=["only study", "one of two"])
+def test_mending_a_file_that_failed_its_only_study_needs_no_approval(deploy, approve, others):
+    sites = deploy([FILES[0] + "x,no,no,30\n", *FILES[1:]], RULES, approving=False)
+    for study in [*others, SEX_BY_DEATH]:
+        approve(sites, study)
+    assert "not among its levels" in sites.outcome(**SEX_BY_DEATH)
+    sites.data_path(0).write_text(FILES[0] + "f,no,no,30\n")
+    assert (ASKED_AGAIN if others else RESULT) in sites.outcome(**SEX_BY_DEATH)
+
+
+@pytest.fixture
+def upgraded(tmp_path, monkeypatch):
+    """Open a federation that the last release left, and return a function that reruns a study."""
+    monkeypatch.chdir(tmp_path)
+    workspace.fill()
+    federations.restore("default")
+
+    def rerun():
+        with Federation("default/hub") as connection:
+            return connection.run(STORED_STUDY)
+
+    with sites_in_process(federations.site_folders("default")):
+        yield rerun
+
+
+def test_rerun_after_an_upgrade(upgraded, cli):
+    with open("data/north.csv", "a") as file:
+        file.write("65,F,O,never,yes,1,true,seen\r\n")
+    with pytest.raises(ProtocolError, match=f"^north refused: .*{ASKED_AGAIN}"):
+        upgraded()
+
+    screen = cli("site", "approve", "default/north", STORED_STUDY, "--yes").stdout
+    assert "its file has been written since" in " ".join(screen.split())
+    assert upgraded().n == 601
+
+
+def test_an_upgraded_site_whose_file_was_only_copied_can_keep_its_approvals(upgraded, cli):
+    Path("data/north.csv").touch()
+    assert "--unchanged" in cli("site", "studies", "default/north").stdout
+    assert cli("site", "refresh", "default/north", "--unchanged", "--yes").returncode == 0
+    assert upgraded().n == 600
