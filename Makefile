@@ -13,10 +13,11 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
 
-# Tests of analyses run in process. The rest go singly, since real nodes time out on a busy machine.
+# Tests in process go side by side. The rest go singly, since real nodes time out on a busy machine.
 test-slow: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist loadgroup -m slow tests/analyses
-	$(BIN)/pytest -m slow --ignore tests/analyses
+	$(BIN)/pytest -n 2 --dist loadgroup -m "slow and not flower" --ignore tests/simulations
+	$(BIN)/pytest -m "slow and not flower" tests/simulations
+	$(BIN)/pytest -m "slow and flower"
 
 # The tests that read files, with the lowest versions of the readers that pyproject.toml allows.
 test-lowest: $(LOWEST)/installed

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.leaks.test_subtraction import RULES, found
+from tests.support.findings import found
 from tests.support.patients import as_files
 
 NUMERIC = {"numeric": True}
@@ -18,6 +18,7 @@ VARIABLES = {
 }
 NUMBERS = "age cigarettes metastases grade ward_days total_days troponin stay crp falls fits"
 VARIABLES |= dict.fromkeys(NUMBERS.split(), NUMERIC)
+RULES = 'min-cell = 5\nmethods = ["exact", "table"]\n'
 POLICY = RULES + "subgroups = true"
 
 

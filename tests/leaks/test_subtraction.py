@@ -9,11 +9,10 @@ import pandas as pd
 import pytest
 
 from fedchi2_flwr.engine.study import study_from
-from fedchi2_flwr.federation.approval_screen import FOUND
-from fedchi2_flwr.screen_sentences import Sentence
 from fedchi2_flwr.study.raw_settings import RawSettings
 from fedchi2_flwr.study.toml_files import read_versioned
 from tests.support import ROOT
+from tests.support.findings import found
 from tests.support.patients import as_files, patients
 from tests.support.protocols import RESULT, Federated, Stock, only_on
 from tests.support.releases import operate
@@ -44,13 +43,6 @@ def cohort():
 COHORT = cohort()
 FIRST = COHORT[COHORT.site == 0]
 FILES = as_files(COHORT)
-
-
-def found(sites, site=0, **study):
-    """Return what the site found in its records. It counts its other questions in any case."""
-    statements = sites.screen_sections(site, **study)[FOUND]
-    kept = [each for each in statements if each.sentence is not Sentence.OTHER_QUESTIONS]
-    return "".join(f"{each.text}\n" for each in kept)
 
 
 def defining(study, **variables):

@@ -289,6 +289,7 @@ methods = ["exact", "sketch", "table", "stratified", "heterogeneity", "private"]
 """
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(study=st.sampled_from(STUDIES), lines=st.lists(LINES, max_size=12) | IDENTIFIERS)
 def test_nothing_that_the_server_can_tie_to_a_site_depends_on_its_records(deploy, study, lines):
