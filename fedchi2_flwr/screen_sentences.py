@@ -60,8 +60,8 @@ class Sentence(Enum):
         "That hides little, since a count that is known to be withheld for its size is 1."
     )
     MODEL_REFUSED = (
-        "A model is refused if a column of categories has a count from 1 to {largest} against the "
-        "outcome."
+        "A model is refused if a category has 1 to {largest} records, or so few with or without a "
+        "yes-or-no outcome."
     )
     STRATA_WITHHELD = "A stratified test is withheld if it would rest on 1 to {largest} records."
     TREND_WITHHELD = (
@@ -246,7 +246,7 @@ PLAIN_FACTS = {
     "sealed-comparison": f"how many sites are compared, their class totals, and {_SMALL}",
     "model-estimates": "estimates, errors and tests",
     "model-steps": "the steps of the fit",
-    "model-counts": "counts of records, sites and any events",
+    "model-counts": "counts of records, sites and any events or exposure",
     "model-scales": "rough means and SDs, and which categories are empty or have one outcome",
     "signs": "signs of a misread file",
     "values-held": "whether anyone has a named value",

@@ -188,7 +188,7 @@ class Refresh:
                 f"Release {name} has fewer than {self._min_cell} records with a value in "
                 f"{listing(were_empty)}. {_OWN_COUNTS}"
             )
-        elif groups := list(dict.fromkeys(self._barely_changed_groups(name))):
+        if groups := list(dict.fromkeys(self._barely_changed_groups(name))):
             yield (
                 f"Fewer than {self._min_cell} of them are in one group of {listing(groups)}. "
                 "Comparing results by those groups can show those people's whole records."
@@ -229,9 +229,7 @@ class Refresh:
                 raise InputError(
                     f"the new data differ from release {name} in only {_records(change.size)}"
                     f"{where}, which comparing two results would show. Nothing was changed. "
-                    f"Refresh once at least {least} records differ{where}. If no more will come, "
-                    "as in a closed cohort, keep your corrections and leave out records at "
-                    f"random, until the file has {least} fewer than that release"
+                    f"Refresh once at least {least} records differ{where}"
                 )
         for column in columns:
             before, after = comparison.filled(column)

@@ -3,12 +3,10 @@
 import shutil
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 from fedchi2_flwr.federation.site_folder import Site
 from tests.support.operators import REFUSED, Operators
-from tests.support.protocols import Federated, only_on
 from tests.support.releases import (
     FILES,
     PATIENTS,
@@ -46,22 +44,6 @@ def test_a_refresh_with_one_new_record_in_a_group(deploy, cli, deaths):
     assert ("in one group of 'died'" in said) == (deaths == 1)
     if sites.has_approvals:
         assert ("1 of this site's records" in sites.approval_screen(**TABLE1)) == (deaths == 1)
-
-
-@only_on(Federated, because="the command gives the same advice on both")
-def test_the_advice_on_a_typo_in_a_closed_cohort_works(deploy, cli):
-    typo = PATIENTS[0].copy()
-    typo.loc[0, "bmi"] *= 2
-    sites = deploy([as_csv(typo), *FILES[1:]], RULES)
-    sites.run(**TABLE1)
-    status, said = refresh(cli, sites, PATIENTS[0])
-    assert status == 2
-    assert "until the file has 5 fewer than that release" in said
-
-    fewer = PATIENTS[0].sample(55, random_state=0)
-    assert refresh(cli, sites, fewer)[0] == 0
-    means = pd.concat([fewer, *PATIENTS[1:]]).groupby("died").bmi.mean()
-    assert sites.run(**TABLE1).rows[-1].mean == pytest.approx(tuple(means))
 
 
 @pytest.fixture

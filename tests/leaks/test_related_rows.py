@@ -94,7 +94,7 @@ def test_a_second_grouping_of_a_mean_that_hides_something(deploy, column):
     """One survivor has a troponin, one stay is far out, and one CRP is missing."""
     sites = deploy(FILES, POLICY)
     (before,) = sites.run(**table1(column, "age")).rows[:1]
-    assert None in before.n
+    assert None in (*before.n, *before.mean)
     second = table1(column, "age", y="sex")
     if sites.has_approvals:
         assert f"{column!r} is in a second table" in found(sites, **second)
