@@ -60,8 +60,8 @@ class Sentence(Enum):
         "That hides little, since a count that is known to be withheld for its size is 1."
     )
     MODEL_REFUSED = (
-        "A model is refused if a category has 1 to {largest} records, or so few with or without a "
-        "yes-or-no outcome."
+        "A model is refused if a predictor's category has from 1 to {largest} records, in all or "
+        "with either answer of a yes-or-no outcome."
     )
     STRATA_WITHHELD = "A stratified test is withheld if it would rest on 1 to {largest} records."
     TREND_WITHHELD = (

@@ -86,10 +86,10 @@ def account(model: Model, min_cell: int, question: Question) -> ProgramAccount:
         answer="each model, its estimates and standard errors included",
         sealed=sealed,
         promise=(
-            f"A model is refused if a category has 1 to {min_cell - 1} records, or so few with or "
-            f"without a yes-or-no outcome, if {min_cell} or more records of a level or an outcome "
-            f"share one value of a number and only so few do not, or if a coefficient rests on "
-            f"fewer than {min_cell} records."
+            f"A model is refused if a predictor's category has from 1 to {min_cell - 1} records, "
+            f"in all or with either answer of a yes-or-no outcome, if {min_cell} or more records "
+            f"of a level or an outcome share one value of a numeric predictor or outcome and only "
+            f"so few do not, or if a coefficient rests on fewer than {min_cell} records."
         ),
         headline=Sentence.MODEL_REFUSED(largest=min_cell - 1),
         leaks=tuple(leaks),

@@ -190,8 +190,9 @@ class Refresh:
             )
         if groups := list(dict.fromkeys(self._barely_changed_groups(name))):
             yield (
-                f"Fewer than {self._min_cell} of them are in one group of {listing(groups)}. "
-                "Comparing results by those groups can show those people's whole records."
+                f"Fewer than {self._min_cell} of the records that differ are in one group of "
+                f"{listing(groups)}. Comparing results by those groups can show those people's "
+                "whole records."
             )
 
     def _is_filled_anew(self, before: int, after: int) -> bool:
