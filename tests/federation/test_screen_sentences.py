@@ -203,7 +203,7 @@ def test_only_a_named_sentence_makes_a_statement_and_each_is_used():
         ("federation-study", 40),
         ("paper", 47),
         ("models", 47),
-        ("heart-model", 52),
+        ("heart-model", 53),
         ("heart-table1", 55),
     ],
 )
