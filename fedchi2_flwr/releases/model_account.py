@@ -88,8 +88,9 @@ def account(model: Model, min_cell: int, question: Question) -> ProgramAccount:
         promise=(
             f"A model is refused if a predictor's category has from 1 to {min_cell - 1} records, "
             f"in all or with either answer of a yes-or-no outcome, if {min_cell} or more records "
-            f"of a level or an outcome share one value of a numeric predictor or outcome and only "
-            f"so few do not, or if a coefficient rests on fewer than {min_cell} records."
+            f"share one value of a numeric outcome within a category, or of a numeric predictor "
+            f"within an answer of a yes-or-no outcome, and only so few do not, or if a coefficient "
+            f"rests on fewer than {min_cell} records."
         ),
         headline=Sentence.MODEL_REFUSED(largest=min_cell - 1),
         leaks=tuple(leaks),
