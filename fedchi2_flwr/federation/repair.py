@@ -18,8 +18,8 @@ from fedchi2_flwr.federation import storage
 from fedchi2_flwr.federation.approvals import Decisions
 from fedchi2_flwr.federation.site_folder import APPROVALS, POLICY, Site
 from fedchi2_flwr.journal import line_of
-from fedchi2_flwr.site.history import LOST, Past, spending
 from fedchi2_flwr.site.node import DEFAULT_LOG
+from fedchi2_flwr.site.past import LOST, Past, spending
 from fedchi2_flwr.site.policy import Policy
 from fedchi2_flwr.site.site_journal import SiteJournal
 

@@ -36,7 +36,8 @@ Deciding what to answer
 `gate`             All that a site does before any of its values leave, under either protocol.
 `policy`           The operator's rules. `advice` puts them into words.
 `judging`          The policy's verdict on a plan, with `formula_rules` and `pins` for formulas.
-`history`          What the site answered before, and what it refuses because of that.
+`past`             The site's log, boiled down. `logged_answer` is what it keeps of each sum.
+`history`          What the site refuses because of its earlier answers, with the `row_rule`.
 `memberships`      Which sets of sites may follow one another. `first_use` does the like for
                    subgroups and definitions, where no operator is asked.
 `node`             The site's own policy, log and lasting secret.

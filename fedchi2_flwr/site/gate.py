@@ -43,8 +43,10 @@ from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.site import judging
 from fedchi2_flwr.site.advice import unbound_columns
 from fedchi2_flwr.site.data_log import RENEWED
-from fedchi2_flwr.site.history import EVENT, Answer, History, spending
+from fedchi2_flwr.site.history import History
+from fedchi2_flwr.site.logged_answer import EVENT, Answer
 from fedchi2_flwr.site.node import Node
+from fedchi2_flwr.site.past import spending
 from fedchi2_flwr.study.data_issues import DataReport
 from fedchi2_flwr.study.question import Question, Source, Table
 from fedchi2_flwr.text import listing

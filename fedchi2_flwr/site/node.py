@@ -19,8 +19,9 @@ from fedchi2_flwr.study.settings import build
 
 if TYPE_CHECKING:
     from fedchi2_flwr.site.data_releases import DataReleases
-    from fedchi2_flwr.site.history import History, LogEvent, Past
+    from fedchi2_flwr.site.history import History
     from fedchi2_flwr.site.parsed_files import Parsed
+    from fedchi2_flwr.site.past import LogEvent, Past
     from fedchi2_flwr.site.site_journal import SiteJournal
 
 DEFAULT_LOG = "fedchi2-log.jsonl"
@@ -135,7 +136,7 @@ class Node:
     def past(self) -> "Past":
         """Return what the log says that bears on new requests. It holds while the log is locked."""
         # Only the gate asks for this, and a keeper's steps do without both.
-        from fedchi2_flwr.site.history import Past
+        from fedchi2_flwr.site.past import Past
 
         with self.log_locked():
             return self._journal.summary(Past) if self._journal else Past()

@@ -13,7 +13,7 @@ from fedchi2_flwr.reading.records import Records, Wanted
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.site.counted_records import CountedTable, tables_of_each
 from fedchi2_flwr.site.counting import wanted_by
-from fedchi2_flwr.site.history import Past
+from fedchi2_flwr.site.past import Past
 from fedchi2_flwr.site.related_columns import relations
 from fedchi2_flwr.study.question import Table
 

@@ -11,8 +11,8 @@ from fedchi2_flwr.federation import approval_screen
 from fedchi2_flwr.federation.answering import Responder
 from fedchi2_flwr.federation.repair import repair
 from fedchi2_flwr.journal import Journal, line_of
-from fedchi2_flwr.site.history import Past
 from fedchi2_flwr.site.node import Node
+from fedchi2_flwr.site.past import Past
 from fedchi2_flwr.site.site_journal import SiteJournal
 from tests.support.consortium import OPEN_POLICY, Consortium
 from tests.support.federation import pinning
