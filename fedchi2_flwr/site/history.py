@@ -27,7 +27,6 @@ from fedchi2_flwr.site.logged_answer import Answer, checks_of_large_tables, equa
 from fedchi2_flwr.site.memberships import Memberships, SumOfSites
 from fedchi2_flwr.site.past import Past
 from fedchi2_flwr.site.policy import Policy, refusal
-from fedchi2_flwr.site.row_rule import RowRule
 from fedchi2_flwr.study.question import Table
 
 
@@ -63,6 +62,9 @@ class History:
         if policy.checks_cells:
             self._judge_checks()
             if not policy.subgroups:
+                # A stock node starts afresh for each message, and loads only the rules it has.
+                from fedchi2_flwr.site.row_rule import RowRule
+
                 RowRule(policy, self._plan, self._asked, self._related).judge()
             if not (policy.approved or self._is_repeat):
                 self._judge_first_use()
