@@ -22,7 +22,7 @@ class Sentence(Enum):
     ABSENT = "Left out: {sites}."
 
     # Which columns and records
-    COLUMN = "{name!r}: {definition}."
+    COLUMN = "{names}: {definition}."
     ALL_RECORDS = "All records. A value is missing if it {missing}, or as defined above."
     SUBGROUP = (
         "Only the subgroup with {conditions}. A value is missing if it {missing}, or as defined "
@@ -45,11 +45,11 @@ class Sentence(Enum):
     SITES_LEARN_ANSWER = (
         "Every site learns the study and any checks, and may learn part or all of the answer."
     )
-    KEEPERS = "The keepers ({keepers}) work on the hidden sums, and may learn the answer."
+    KEEPERS = "Keepers are the sites that handle hidden sums, and may learn the answer: {keepers}."
 
     # What is promised
     MASKED = (
-        "Records leave this site only as masked sums. No sum is opened without all sites asked."
+        "Records leave this site only as masked sums, which open only once all sites asked are in."
     )
     SMALL_CELLS = (
         "Each pooled table is checked on its own, and its cells and totals from 1 to {largest} are "
@@ -68,19 +68,20 @@ class Sentence(Enum):
         "A test of trend is withheld if its pooled table has a count of 1 to {largest}."
     )
     SMALL_SITE_LEFT_OUT = "A comparison of the sites leaves out a site with 1 to {largest} records."
-    SUMS_SEALED = (
-        "Where an answer is calculated under seal, the sums behind it stay sealed, small counts "
-        "included."
+    NOISE = (
+        "Random noise gives each record differential privacy: ε = {epsilon:g} and δ = {delta:g} in "
+        "each run."
     )
-    NOISE = "Noise protects each record, with ε = {epsilon:g} and δ = {delta:g} in each run."
     BUDGET = (
         "The study can be repeated without a new approval, until this site's noisy answers have "
         "spent ε = {total:g} in all. That bounds what they show of one record, however they are "
         "combined."
     )
     FROZEN = (
-        "The study can be repeated any number of times, on a frozen copy of this site's records. "
-        "A refresh that changes these columns ends the approval."
+        "Reruns, however many, use a frozen copy of this site's records. The analyst sees its date."
+    )
+    REFRESH_ENDS = (
+        "Only your refresh renews that copy. If it changes these columns, the approval ends."
     )
 
     # What this site found
@@ -132,11 +133,24 @@ class Sentence(Enum):
     )
     FILE_ISSUE = "{issue}"
     FILE_CHANGED = "{change}"
+    REBUILT = (
+        "This folder replaced an earlier one of this site, and cannot compare with what that "
+        "answered. If a few records differ, comparing results shows those people's whole records."
+    )
+    ACCEPTED = (
+        "You accepted that results without this site can show its own counts. That can cover "
+        "each rerun of this study too, whichever data release it is answered from."
+    )
+    ANSWERED_LIVE = (
+        "The site answered on these columns before it kept data releases, and its file has been "
+        "written since. If a few records differ, comparing results shows those people's whole "
+        "records."
+    )
     READING_SETTINGS = "A site sets {keys} in {path}, not by an option."
 
     # What is not promised
     NO_CHECK = "Small pooled counts can be revealed."
-    SMALL_TABLE = "A small table follows from its totals and statistic, and a larger one in part."
+    SMALL_TABLE = "Totals and a statistic can give away a small table's counts, and hint at others."
     CHOSEN_WEIGHTS = "The analyst chose how counts are weighed, which can spell out single cells."
     MEANS = "A mean and SD can hint at one person's value, and two means can give a small count."
     UNGUARDED_MEANS = (
@@ -145,7 +159,7 @@ class Sentence(Enum):
     RECODED_MEANS = (
         "The study's own numbers for {name!r} let a mean spell out how many records have each."
     )
-    EQUATIONS = "An answer is an equation in hidden counts, and can give them away, small ones too."
+    EQUATIONS = "Hidden counts, small ones too, can at times be worked out from an answer."
     MODEL_VALUES = "A model can show one person's extreme value, or the mean of a few people."
     SITES_NARROWED = "Answers within or across sites can narrow down, or give, a site's own counts."
     DATA_CHECKS = "Checks on the data, or a run that stops, can show that someone has a rare value."
@@ -166,12 +180,15 @@ class Sentence(Enum):
         "The study can be repeated any number of times without a new approval. If a site's file "
         "changes between two runs, the change shows, even if it is one record."
     )
+    REFRESH_UNASKED = "If you refresh the copy, the policy can let the study run on it unasked."
     OWN_GROUP = "A group or subgroup that only one site has shows that site's own counts."
     ABSENT_RECORDS = (
         "Compared with a study of all sites, it shows how many records the others hold. If that "
         "had the same or related columns, it can show their own tables, without their consent."
     )
-    INSIDER = "An analyst who works at a member site, or has its help, can subtract its counts."
+    INSIDER = (
+        "An analyst at a member site, or helped by one, can subtract its counts to get the others'."
+    )
     MADE_UP_RECORDS = "A site can add made-up records, so that others' small counts pass the check."
     KEEPER_VERDICTS = (
         "A keeper learns where counts are small or values stand out, and can at times tell the "
@@ -179,6 +196,7 @@ class Sentence(Enum):
     )
     TWO_KEEPERS = "Two keepers together could work out every hidden sum, even of a single record."
     THIRD_SITE = "With three sites, any two that work together can get the third site's own counts."
+    NOISY_SMALL_COUNTS = "Small counts get noise, and are not withheld. With a high ε, they show."
     NOISE_REPEATS = "Repeats average the noise away, unless the policy's total-epsilon stops them."
     NOISE_COLLUDERS = "The noise is weaker if more than {sites} site(s) help the analyst."
     UNREADABLE_FILE = "The noise does not hide a malformed line or number that stops the study."
@@ -235,6 +253,8 @@ PLAIN_FACTS = {
     "checked-cells": "their counts, with ranges for small ones",
     "means": "their means and SDs",
     "checked-means": "their means and SDs",
+    "noisy-groups": "the groups' counts, with noise",
+    "noisy-means": "their means and SDs, with noise",
     "deviations": _OVER_SITES,
     "covariances": _OVER_SITES,
     "odds": _OVER_SITES,

@@ -54,14 +54,6 @@ COLLUSION = Leak(
 )
 LEAKS = DATA_CHECKS, MEANS, SUBTRACTION, COLLUSION
 
-# This holds only for a program, whose answer the keepers calculate under seal.
-CALCULATED_ANSWERS = Leak(
-    "answers that are calculated under seal",
-    "An answer that is calculated under seal is an equation in the counts behind it. Together with "
-    "others, or where the counts are few, it can give them away, small ones too.",
-    (Sentence.EQUATIONS,),
-)
-
 # The verdicts by which the keepers decide which cells of a Table 1 to hide.
 KEEPERS_ON_CELLS = (
     "In a Table 1, the keepers learn which counts are small or zero. In a group with very few "

@@ -231,8 +231,7 @@ def _about_file(site: Site, terms: StudyTerms) -> list[Statement]:
     if keys := named & {name.replace("_", "-") for name in declared(Reading)}:
         found.append(Sentence.READING_SETTINGS(keys=listing(sorted(keys)), path=settings))
     with suppress(SiteError):
-        for change in data_notices.for_study(site, terms):
-            found.append(Sentence.FILE_CHANGED(change=change))
+        found.extend(data_notices.for_study(site, terms))
     return found
 
 

@@ -5,31 +5,21 @@ from collections.abc import Iterator
 from fedchi2_flwr.federation import first_release
 from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.federation.terms import StudyTerms
+from fedchi2_flwr.screen_sentences import Sentence, Statement
 from fedchi2_flwr.text import joined
 
-_WHOLE_RECORDS = "If a few records differ, comparing results shows those people's whole records."
 
-
-def for_study(site: Site, terms: StudyTerms) -> Iterator[str]:
+def for_study(site: Site, terms: StudyTerms) -> Iterator[Statement]:
     """Yield the sentences for a study's approval screen. Usually there are none."""
     if change := site.notice_of_change():
-        yield change
+        yield Sentence.FILE_CHANGED(change=change)
     past = site.node().past()
     if past.data.is_rebuilt:
-        yield (
-            "This folder replaced an earlier one of this site, and cannot compare with what that "
-            f"answered. {_WHOLE_RECORDS}"
-        )
+        yield Sentence.REBUILT()
     if site.id in past.acceptances and terms.plan.digest in past.plans:
-        yield (
-            "You accepted that results without this site can show its own counts. That can cover "
-            "each rerun of this study too, whichever data release it is answered from."
-        )
+        yield Sentence.ACCEPTED()
     if site.node().data_releases and _may_differ_from_live_answers(site, terms):
-        yield (
-            "The site answered on these columns before it kept data releases, and its file has "
-            f"been written since. {_WHOLE_RECORDS}"
-        )
+        yield Sentence.ANSWERED_LIVE()
 
 
 def about_approvals(site: Site) -> Iterator[str]:

@@ -15,6 +15,8 @@ from fedchi2_flwr.site.policy import Policy
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.text import joined, joined_clauses
 
+_MOST_ROWS_NAMED = 3
+
 
 def learned_by_analyst(policy: Policy, plan: Plan) -> Iterator[Statement]:
     """Say what each analysis opens, and what the checks and a fault add to that."""
@@ -93,8 +95,8 @@ def _with_their_holders(facts: Sequence[Sequence[Notice]]) -> Iterator[str]:
 
 def _subject(release: Release, plan: Plan) -> str:
     question = plan.question
-    if release in plan.programs and (subject := release.account(question).subject):
-        return subject
+    if release in plan.programs:
+        return release.account(question).subject
     if release.counts_missing:
         return _table_1(release, question)
     return quoted([advice.title(question, table) for table in release.tables])
@@ -106,10 +108,15 @@ def _table_1(release: Release, question: Question) -> str:
     for table in release.tables:
         *rows, group = (question.variables[place].name for place in table)
         rows_by_group[group] += rows
-    return joined_clauses(
-        f"a Table 1 by {group!r} of {quoted(rows)}" if rows else f"the groups of {group!r}"
-        for group, rows in rows_by_group.items()
-    )
+    return joined_clauses(_rows_by(group, rows, question) for group, rows in rows_by_group.items())
+
+
+def _rows_by(group: str, rows: Sequence[str], question: Question) -> str:
+    if not rows:
+        return f"the groups of {group!r}"
+    if len(rows) > _MOST_ROWS_NAMED and {group, *rows} == set(question.names):
+        return f"a Table 1 by {group!r} of all the other columns"
+    return f"a Table 1 by {group!r} of {quoted(rows)}"
 
 
 def _in_plain_words(facts: Iterable[Notice]) -> str:

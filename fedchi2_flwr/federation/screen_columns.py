@@ -20,7 +20,16 @@ _OUTSIDE = {
 
 
 def columns(plan: Plan) -> Iterator[Statement]:
-    """Describe every definition: those that are counted, and then those that only serve others."""
+    """Describe every definition once, for all the columns that have it."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for name, definition in _definitions(plan):
+        names[definition].append(name)
+    for definition, alike in names.items():
+        yield Sentence.COLUMN(names=quoted(alike), definition=definition)
+
+
+def _definitions(plan: Plan) -> Iterator[tuple[str, str]]:
+    """Yield the columns that are counted, and then those that only serve others, by name."""
     question = plan.question
     averaged = assurances.averaged(plan)
     choosing = {canonical(condition.variable.name) for condition in question.conditions}
@@ -28,7 +37,7 @@ def columns(plan: Plan) -> Iterator[Statement]:
         definition = _definition(question, variable, role=None, has_mean=variable in averaged)
         if canonical(variable.name) in choosing:
             definition += f"; also {_CHOOSES}"
-        yield Sentence.COLUMN(name=variable.name, definition=definition)
+        yield variable.name, definition
     serving = [(condition.variable, _CHOOSES) for condition in question.conditions]
     serving += [(source, "read by a formula") for source in question.derivations.inputs]
     # Definitions are compared as text, since to Python the level 1 equals the level True.
@@ -36,9 +45,7 @@ def columns(plan: Plan) -> Iterator[Statement]:
     for variable, role in serving:
         if repr(variable) not in shown:
             shown.add(repr(variable))
-            yield Sentence.COLUMN(
-                name=variable.name, definition=_definition(question, variable, role)
-            )
+            yield variable.name, _definition(question, variable, role)
 
 
 def _definition(

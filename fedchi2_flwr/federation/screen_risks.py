@@ -28,6 +28,12 @@ def promises(policy: Policy, plan: Plan) -> Iterator[Statement]:
         yield Sentence.BUDGET(total=policy.total_epsilon)
     elif policy.freezes_data:
         yield Sentence.FROZEN()
+        if _always_needs_approval(policy, plan):
+            yield Sentence.REFRESH_ENDS()
+
+
+def _always_needs_approval(policy: Policy, plan: Plan) -> bool:
+    return policy.require_approval or bool(advice.unpinned(policy, plan.question.names))
 
 
 def is_within_budget(policy: Policy, plan: Plan) -> bool:
@@ -42,12 +48,15 @@ def risks(policy: Policy, terms: StudyTerms, has_absent: bool) -> list[Statement
     if len(terms.sites) == 3:
         found.append(Sentence.THIRD_SITE())
     if plan.question.is_private:
+        found.append(Sentence.NOISY_SMALL_COUNTS())
         found.append(Sentence.NOISE_COLLUDERS(sites=max(terms.colluders, 1)))
     if not is_within_budget(policy, plan):
         if plan.question.is_private:
             found.append(Sentence.NOISE_REPEATS())
         if not policy.freezes_data:
             found.append(Sentence.LIVE_FILE())
+        elif not _always_needs_approval(policy, plan):
+            found.append(Sentence.REFRESH_UNASKED())
         if has_absent:
             found.append(Sentence.ABSENT_RECORDS())
     return sorted(found, key=lambda statement: _ORDER[statement.sentence])

@@ -14,7 +14,7 @@ from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.releases.composition import Protection
 from fedchi2_flwr.releases.protections.noisy.budget import Budget
 from fedchi2_flwr.releases.scope import Subtotal
-from fedchi2_flwr.screen_sentences import Sentence, Statement
+from fedchi2_flwr.screen_sentences import Statement
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import Question, SiteCounts, Table
 
@@ -189,16 +189,8 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return self.prelude.reveals(question) if self.prelude else ()
 
     def account(self, question: Question) -> ProgramAccount:
-        """For a program, say what it promises and risks. This much holds for any program."""
-        return ProgramAccount(
-            subject="",
-            settings=self.settings,
-            answer="each answer that they calculate, the statistic included",
-            sealed="the pooled sums from which an answer is calculated",
-            promise=Sentence.SUMS_SEALED().text,
-            headline=Sentence.SUMS_SEALED(),
-            leaks=(small_counts.CALCULATED_ANSWERS,),
-        )
+        """Say what a program promises and risks. Each has its own words, and a test of them."""
+        raise NotImplementedError
 
     def check_records(self, question: Question, site: SiteCounts) -> None:
         """Raise any fault of the release's own, for whoever holds the records and checks them."""

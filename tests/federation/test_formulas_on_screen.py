@@ -51,7 +51,7 @@ def test_it_does_not_say_that_missing_values_are_left_out_where_they_are_kept(de
     screen = deploy(FILES).approval_screen(x="sex", y="arm", where=[where, "stage not in (3, 4)"])
     shown = f"({where})" if " or " in where else where
     assert f"Only the subgroup with {shown} and stage not in 3, 4." in screen
-    assert "'weight': used to choose the records." in screen
+    assert "'weight' and 'stage': used to choose the records." in screen
     assert "leaves out the records that lack one of its own variables" in screen
 
 

@@ -77,7 +77,7 @@ def test_the_approval_screen_explains_them():
         "made-up records",
         "Two keepers together",
         "that only one site has",
-        "repeated any number of times",
+        "Reruns, however many",
     ]
     assert lacking(cautions(Consortium(TABLES), min_cell=5, **NUMERIC), explanations) == []
 
@@ -86,9 +86,9 @@ def test_the_approval_screen_explains_them():
     ("study", "caution"),
     [
         ({}, "Small pooled counts can be revealed"),
-        ({}, "An analyst who works at a member site"),
+        ({}, "An analyst at a member site"),
         ({}, "two analyses of nearly the same records"),
-        ({}, "A small table follows from its totals and statistic"),
+        ({}, "can give away a small table's counts"),
         ({"where": "x != r0"}, "A subgroup can be one person"),
         ({"participants": NAMES[:3]}, "how many records the others hold"),
         ({"stratify_by_site": True}, "only a few candidates for each site's own table"),

@@ -6,7 +6,9 @@ is tested by trying to break it, and a risk by making it happen.
 
 import ast
 import math
+import os
 import re
+import time
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -28,6 +30,7 @@ from tests.support.consortium import NAMES, OPEN_POLICY, Consortium
 from tests.support.federation import pinning
 from tests.support.patients import as_files, patients
 from tests.support.protocols import RESULT, Federated, totals_seen
+from tests.support.releases import operate
 
 HERE = "federation/test_screen_sentences.py"
 ELSEWHERE = {
@@ -77,10 +80,6 @@ ELSEWHERE = {
     "SMALL_SITE_LEFT_OUT": [
         "analyses/test_under_min_cell.py::test_a_site_with_one_record_does_not_show_its_class"
     ],
-    "SUMS_SEALED": [
-        "analyses/test_model_accuracy.py::"
-        "test_the_keepers_open_just_what_the_program_gives_on_plain_floats"
-    ],
     "NOISE": [
         "releases/test_noise.py::test_the_noise_is_at_least_the_analytic_gaussian_mechanisms",
         "releases/test_bounded_table1.py::test_two_tables_1_share_the_budget",
@@ -89,8 +88,8 @@ ELSEWHERE = {
         "leaks/test_noisy_table1_at_sites.py::"
         "test_the_whole_table_is_charged_once_until_the_budget_is_spent"
     ],
-    "FROZEN": [
-        "leaks/test_reruns.py::test_rerun",
+    "FROZEN": ["leaks/test_reruns.py::test_rerun"],
+    "REFRESH_ENDS": [
         "site/test_data_releases.py::test_a_refresh_ends_the_approvals_whose_columns_change",
     ],
     "NEWCOMER": ["federation/test_exposure.py::test_a_fifth_site_joins_and_the_study_runs_on_five"],
@@ -127,6 +126,8 @@ ELSEWHERE = {
     "FILE_CHANGED": [
         "site/test_data_releases.py::test_a_refresh_ends_the_approvals_whose_columns_change"
     ],
+    "REBUILT": ["leaks/test_later_data.py::test_a_rebuilt_site_folder"],
+    "ACCEPTED": ["leaks/test_later_data.py::test_a_site_is_told_that_its_acceptance_covers_reruns"],
     "SITES_NARROWED": [
         "site/test_leaks.py::test_the_stratified_sums_leave_a_thousand_candidates_for_the_sites_tables"
     ],
@@ -204,7 +205,7 @@ def test_only_a_named_sentence_makes_a_statement_and_each_is_used():
         ("paper", 47),
         ("models", 47),
         ("heart-model", 53),
-        ("heart-table1", 55),
+        ("heart-table1", 49),
     ],
 )
 def test_the_screen_fits_a_page_and_the_details_only_add_to_it(example, most):
@@ -627,6 +628,37 @@ def test_live_file():
     assert sites.run(**TEST).n == before.n + 1
 
 
+@pytest.mark.slow
+def test_refresh_unasked(cli):
+    pins = "".join(f"{name} = {levels}\n" for name, levels in LEVELS.items())
+    sites = sites_of(rules=f"{CHECKED}[variables]\n{pins}")
+    assert Sentence.REFRESH_ENDS().text not in sites.approval_screen(**CHECKED_TEST)
+    before = run(sites, Sentence.REFRESH_UNASKED, **CHECKED_TEST)
+    first = COHORT[COHORT.site == 0]
+    sites.data_path(0).write_text(*as_files(pd.concat([first, first[:9]])))
+    assert operate(cli, sites, "refresh", "--yes")[0] == 0
+    sites.approving = False
+    assert sites.run(**CHECKED_TEST).n == before.n + 9
+
+
+@pytest.mark.slow
+def test_answered_live(cli):
+    sites = sites_of(rules=UNCHECKED)
+    before = sites.run(**TEST)
+    sites.policy_path(0).write_text(sites.policy_path(0).read_text() + "frozen-data = true")
+    (study,) = sites.consortium.sites["Site0"].approvals.entries().values()
+    warning = Sentence.ANSWERED_LIVE().text
+    assert warning not in operate(cli, sites, "approve", study.terms.id, "--yes")[1]
+
+    first = COHORT[COHORT.site == 0]
+    sites.data_path(0).write_text(*as_files(pd.concat([first, first[:1]])))
+    # The log has whole seconds, and the test may take less than one.
+    os.utime(sites.data_path(0), (time.time() + 2,) * 2)
+    assert warning in operate(cli, sites, "approve", study.terms.id, "--yes")[1]
+    difference = np.subtract(sites.run(**TEST).table.counts, before.table.counts)
+    assert difference.sum() == difference.max() == 1
+
+
 def test_insider():
     sites = sites_of()
     pooled = run(sites, Sentence.INSIDER, **CHECKED_TEST).table.counts
@@ -642,6 +674,14 @@ def test_made_up_records():
     made_up = COHORT.groupby(["sex", "died"]).head(7).assign(site=0)
     result = run(sites_of(pd.concat([frame, made_up])), Sentence.MADE_UP_RECORDS, **CHECKED_TEST)
     assert np.array_equal(np.subtract(result.table.counts, 7), crosstab(frame))
+
+
+@pytest.mark.slow
+def test_noisy_small_counts():
+    sites = sites_of(with_a_small_cell(2), 'methods = ["table", "private"]')
+    study = table_1(sex=LEVELS["sex"]) | {"y": "died", "epsilon": 100}
+    (row,) = run(sites, Sentence.NOISY_SMALL_COUNTS, **study).rows
+    assert row.counts[0][1] == pytest.approx(2, abs=1)
 
 
 @pytest.mark.slow

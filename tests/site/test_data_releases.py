@@ -204,7 +204,7 @@ def test_a_mapping_is_frozen_with_the_records(deploy, cli):
 def test_a_refresh_ends_the_approvals_whose_columns_change(deploy, cli):
     sites = deploy(FILES, RULES)
     screen = sites.approval_screen(**SEX_BY_DEATH)
-    assert "A refresh that changes these columns ends the approval" in screen
+    assert "If it changes these columns, the approval ends" in screen
     sites.run(**SEX_BY_DEATH)
     sites.run(**HIV_BY_DEATH)
     sites.approving = False
