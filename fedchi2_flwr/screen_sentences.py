@@ -85,10 +85,10 @@ class Sentence(Enum):
     )
 
     # What this site found
-    NEWCOMER = (
-        "This site joined after others. If they answered on these columns before it took part, "
-        "the difference can show this site's own counts, small ones too. By approving, you "
-        "accept that."
+    OWN_EXPOSURE = (
+        "This site joined late, or agreed to be left out. If others answered on these columns "
+        "without it, the difference can show this site's own counts, small ones too. By approving, "
+        "you accept that."
     )
     OTHER_CHECKS = (
         "Earlier answers on these columns used {checks}, and so hid other counts. Together with "

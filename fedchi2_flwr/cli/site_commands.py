@@ -17,6 +17,7 @@ from fedchi2_flwr.cli.options import given, options_for, takes
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.errors import InputError, SiteError
 from fedchi2_flwr.federation import approval_screen, data_notices, first_release
+from fedchi2_flwr.federation.approval_gate import ApprovalGate
 from fedchi2_flwr.federation.approvals import Approval
 from fedchi2_flwr.federation.member import Member
 from fedchi2_flwr.federation.repair import repair as repair_files
@@ -93,6 +94,7 @@ def approve(
         # Read first, so that the approval covers nothing that came after the screen.
         seen = first_release.seen_now(site, terms)
         other_checks = site.node().history(terms.plan, site.id).other_checks
+        exposed_release = ApprovalGate(site, terms).exposed_release
         screen = approval_screen.sections(site, terms)
     except SiteError as error:
         if isinstance(error, PinError):
@@ -105,7 +107,7 @@ def approve(
     if not details:
         say("For the settings, and each point in full, add --details. The approval is the same.")
     members.confirm(f"Approve it for {days:g} days?", yes)
-    until = site.approvals.approve(terms, days, other_checks, seen)
+    until = site.approvals.approve(terms, days, other_checks, seen, exposed_release)
     say(f"Approved study {terms.id} until {until:%Y-%m-%d %H:%M} UTC.")
 
 

@@ -36,7 +36,7 @@ from functools import partial
 from typing import NamedTuple
 
 from fedchi2_flwr.errors import FedChi2Error, InputError, MessageError, SiteError
-from fedchi2_flwr.federation import allowance, signing
+from fedchi2_flwr.federation import allowance, exposure, signing
 from fedchi2_flwr.federation.allowance import Allowance
 from fedchi2_flwr.federation.approval_gate import ApprovalGate
 from fedchi2_flwr.federation.kept_replies import KeptReplies
@@ -49,6 +49,7 @@ from fedchi2_flwr.reading.records import Records, Wanted
 from fedchi2_flwr.releases.rounds import Round
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.site.counting import RecordSource
+from fedchi2_flwr.site.data_log import RENEWED
 from fedchi2_flwr.site.gate import Permit
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.version import VERSION
@@ -289,7 +290,8 @@ class Responder:
             gate.log_plan()
         gate.judge()
         gate.check_data_release()
-        run = SiteRun(turn.roster, request, terms, turn.message_hash, self._site.name)
+        release = exposure.release_in_use(node)
+        run = SiteRun(turn.roster, request, terms, turn.message_hash, self._site.name, release)
         self._runs[turn.message_hash] = run
         self._tell(f"Taking part in study {terms.id}, for {terms.analyst}")
         return run.hello
@@ -326,7 +328,7 @@ class Responder:
 
     def _contribute(self, run: SiteRun, run_id: int, current: Round) -> Vectors:
         site = self._site
-        gate = ApprovalGate(site, run.terms, run_id)
+        gate = ApprovalGate(site, run.terms, run_id, data_releases=run.transcript.data_releases)
 
         def load(permit: Permit, wanted: Wanted) -> Records:
             if wanted in run.records:
@@ -345,6 +347,9 @@ class Responder:
 
         gate.follow(run.data_release, tell)
         values = gate.contribute(current, count, tell)
+        # The other sites have logged the announced release as the one that this sum shows.
+        if (gate.data_release or None) != run.hello.data_release:
+            raise SiteError(RENEWED)
         run.data_release = gate.data_release
         return values
 

@@ -10,12 +10,14 @@ stands, may run. The two combine like this:
     on its own say                either           runs
 """
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from msgspec import structs
 from typing_extensions import override
 
 from fedchi2_flwr.errors import SiteError
-from fedchi2_flwr.federation import first_release
+from fedchi2_flwr.federation import exposure, first_release
 from fedchi2_flwr.federation.roster import site_id
 from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.federation.terms import StudyTerms
@@ -25,6 +27,7 @@ from fedchi2_flwr.releases.rounds import Round
 from fedchi2_flwr.site import advice, first_use
 from fedchi2_flwr.site.gate import Gate
 from fedchi2_flwr.site.history import History
+from fedchi2_flwr.site.logged_answer import Answer
 from fedchi2_flwr.site.memberships import ExposureError
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.policy import Policy, refusal
@@ -59,15 +62,22 @@ class ApprovalGate(Gate):
     """A `Gate` that also asks for the operator's approval, each time that it judges.
 
     With `may_wait`, a new study that the operator could approve goes on the waiting list.
+    `data_releases` has the one that each site has announced for the run, by the site's id.
     """
 
     def __init__(
-        self, site: Site, terms: StudyTerms, run_id: int = 0, may_wait: bool = False
+        self,
+        site: Site,
+        terms: StudyTerms,
+        run_id: int = 0,
+        may_wait: bool = False,
+        data_releases: Mapping[int, str] | None = None,
     ) -> None:
         super().__init__(site.node(run_id), terms.offer, site.id, terms.site_ids)
         self._site = site
         self._terms = terms
         self._may_wait = may_wait
+        self._data_releases = data_releases or {}
         # The other checks for small counts that the operator has accepted, or None for any.
         self._other_checks: frozenset[str] | None = None
 
@@ -133,6 +143,22 @@ class ApprovalGate(Gate):
         for entry in stale:
             self._site.approvals.outdate(entry.terms)
 
+    @override
+    def _answer(self, plan: Plan, sites: Sequence[int]) -> Answer:
+        releases = tuple(sorted(self._data_releases.items()))
+        return structs.replace(super()._answer(plan, sites), data_releases=releases)
+
+    @property
+    def exposed_release(self) -> str | None:
+        """The site's data release, as approvals name it, if others may have answered without it."""
+        site = self._site
+        # A folder that was set up anew finds its earlier acceptance only in the federation file.
+        is_listed = any(acceptance.site == site.name for acceptance in site.roster().acceptances)
+        has_accepted = is_listed or site.id in self.node.past().acceptances
+        if has_accepted or site.name in self._terms.newcomers:
+            return exposure.refreshed_release(self.node)
+        return None
+
     def judge_as_if(self, approved: bool, current: Round | None = None) -> None:
         """Refuse what the policy would refuse, with or without an approval."""
         self.node = self._site.node(self.node.run_id, approved)
@@ -175,6 +201,14 @@ class ApprovalGate(Gate):
             state = "waiting"
         raise SiteError(_NOT_APPROVED[state].format(id=self._terms.id))
 
+    def _has_yet_to_accept_exposure(self) -> bool:
+        """Whether the records of the present data release could show without the operator's say."""
+        release = self.exposed_release
+        if release is None or self._site.approvals.has_accepted_exposure_of(release):
+            return False
+        signed = self.node.past().acceptances.get(self._site.id)
+        return not (signed and signed.covers(exposure.release_in_use(self.node)))
+
     def _needs_no_approval(self) -> bool:
         """Whether the policy lets this study run on its say alone."""
         terms = self._terms
@@ -186,9 +220,8 @@ class ApprovalGate(Gate):
         # After a repair the log may lack an answer, which only a person can weigh.
         if node.past().has_gap:
             return False
-        # The other sites take this site's signature on such terms as its operator's acceptance.
-        is_newcomer = self._site.name in terms.newcomers
-        if is_newcomer and not self._site.approvals.has_accepted_as_newcomer(self._site.name):
+        # The other sites take this site's signature on the run as its operator's acceptance.
+        if self._has_yet_to_accept_exposure():
             return False
         # A revoked study must not come back with some harmless setting changed.
         if self._site.approvals.has_revoked_a_part_of(terms):

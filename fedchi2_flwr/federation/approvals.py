@@ -18,7 +18,8 @@ A study is known by the digest of its terms, so any change to them makes it anot
 An approval also says which edition of the screen the operator read, since it can cover only the
 checks on the data that this screen named. Likewise it lists the `other_checks` for small counts,
 of earlier answers, that the screen warned of. Until the site has a data release, it also says which
-file the screen was drawn from: see `first_release`.
+file the screen was drawn from: see `first_release`. If the screen warned that the site's own counts
+can show, `exposed_release` says of which data release: see `exposure`.
 
 A line whose terms cannot be read back harms only its own study, which is then not approved. Any
 other damage could hide any revocation, and approves nothing until `repair` has run.
@@ -70,6 +71,7 @@ class _Line(msgspec.Struct):
     screen: int = _FIRST_SCREEN
     other_checks: frozenset[str] = frozenset()
     seen: SeenFile | None = None
+    exposed_release: str | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class Approval:
     screen: int
     other_checks: frozenset[str]
     seen: SeenFile | None
+    exposed_release: str | None
 
     @property
     def state(self) -> ApprovalState:
@@ -160,6 +163,7 @@ class Decisions:
             line.screen,
             line.other_checks,
             line.seen,
+            line.exposed_release,
         )
         # The damage may be in the digest, and then the line was meant for the study in its terms.
         is_withdrawal = line.event != "approved"
@@ -207,10 +211,10 @@ class Approvals:
                 return True
         return False
 
-    def has_accepted_as_newcomer(self, name: str) -> bool:
-        """Say whether a study that names this site a newcomer is approved, or was until its end."""
-        approved = (entry for entry in self._with_event("approved") if entry.is_intact)
-        return any(name in entry.terms.newcomers for entry in approved)
+    def has_accepted_exposure_of(self, release: str) -> bool:
+        """Say whether a study with this `exposed_release` is approved, or was until its end."""
+        approved = self._with_event("approved")
+        return any(entry.exposed_release == release and entry.is_intact for entry in approved)
 
     def in_state(self, state: ApprovalState) -> list[StudyTerms]:
         """Return the terms of all studies that are now in this state."""
@@ -249,6 +253,7 @@ class Approvals:
         days: float,
         other_checks: Iterable[str] = (),
         seen: SeenFile | None = None,
+        exposed_release: str | None = None,
     ) -> datetime:
         """Allow the study for so many days from now, and return when that ends."""
         until = datetime.now(UTC) + timedelta(days=days)
@@ -259,6 +264,7 @@ class Approvals:
             screen=_THIRD_SCREEN,
             other_checks=sorted(other_checks),
             seen=msgspec.to_builtins(seen),
+            exposed_release=exposed_release,
         )
         return until
 

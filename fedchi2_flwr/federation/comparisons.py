@@ -28,8 +28,8 @@ _MOST_LISTED = 3
 
 def sentences(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterator[Statement]:
     """Say where this study and another answer could be subtracted. The `gate` has judged it."""
-    if site.name in terms.newcomers:
-        yield Sentence.NEWCOMER()
+    if gate.exposed_release is not None:
+        yield Sentence.OWN_EXPOSURE()
     if judging.counts_as_private(gate.node.policy, terms.plan):
         return
     yield from _about_sites(terms, gate)

@@ -21,7 +21,13 @@ operator has approved such terms, and no site uploads before it has verified eve
 on the run. An `Acceptance` counts once, and only with the key that the verifying site already knew.
 
 Whatever a site has verified goes into its log, so no acceptance covers a later sum. A rerun of the
-same study on the same sites is no later sum, which the exposed site is told when it accepts.
+same study on the same sites is no later sum, but a new data release has other records to expose:
+
+- A site that is *absent* is protected by the others. Its acceptance names its data release, and so
+  does its signed `Hello` in each run. Once it has answered from a later one, it must accept again.
+- A site that is *present* protects itself. If it came late or has ever accepted, the others may
+  have answered without it. So it answers from a new release only once its operator has approved a
+  study on a screen that says so.
 """
 
 import secrets
@@ -34,6 +40,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from fedchi2_flwr.federation.member_keys import MemberKeys
 from fedchi2_flwr.federation.roster import Acceptance, Card, Roster, site_id
 from fedchi2_flwr.secagg.primitives import KEY_BYTES
+from fedchi2_flwr.site import data_log
 from fedchi2_flwr.wire import codec
 
 if TYPE_CHECKING:
@@ -44,10 +51,30 @@ ACCEPTANCE = "acceptance.toml"
 _DOMAIN = "fedchi2 acceptance of exposure"
 
 
-def signed_acceptance(name: str, keys: MemberKeys) -> Acceptance:
-    """Return a new acceptance by the site that has these keys."""
+def release_in_use(node: "Node") -> str | None:
+    """Name the data release that the site would answer from, or None if it freezes nothing."""
+    releases = node.data_releases
+    if releases is None:
+        return None
+    return releases.current() or releases.next_name()
+
+
+def refreshed_release(node: "Node") -> str:
+    """Name the site's data release if it has replaced another, and else return "".
+
+    A first release may not be made or named yet when its operator approves a study.
+    """
+    releases = node.data_releases
+    if releases is None or len(releases.logged().sizes) < 2:
+        return ""
+    return releases.current() or ""
+
+
+def signed_acceptance(name: str, keys: MemberKeys, data_release: str | None = None) -> Acceptance:
+    """Return a new acceptance by the site that has these keys, up to a data release of its own."""
     serial = secrets.token_bytes(KEY_BYTES)
-    return Acceptance(name, serial, keys.signing.sign(_what_is_signed(name, serial)))
+    signature = keys.signing.sign(_what_is_signed(name, serial, data_release))
+    return Acceptance(name, serial, signature, data_release)
 
 
 def is_signed_by(acceptance: Acceptance, card: Card | None) -> bool:
@@ -55,8 +82,9 @@ def is_signed_by(acceptance: Acceptance, card: Card | None) -> bool:
     if card is None:
         return False
     key = Ed25519PublicKey.from_public_bytes(card.signing_key)
+    signed = _what_is_signed(acceptance.site, acceptance.serial, acceptance.data_release)
     try:
-        key.verify(acceptance.signature, _what_is_signed(acceptance.site, acceptance.serial))
+        key.verify(acceptance.signature, signed)
     except InvalidSignature:
         return False
     return True
@@ -81,13 +109,16 @@ def log_acceptance(node: "Node", acceptance: Acceptance) -> None:
     with node.log_locked():
         if serial not in node.past().serials:
             name = acceptance.site
-            node.log("accepted", name=name, site=site_id(name), serial=serial)
+            up_to = acceptance.data_release
+            node.log("accepted", name=name, site=site_id(name), serial=serial, up_to=up_to)
 
 
 def log_acceptance_for(node: "Node", name: str) -> None:
     """Record that this site's operator accepts in place of a site that was removed."""
-    node.log("accepted", name=name, site=site_id(name), serial=None)
+    site = site_id(name)
+    up_to = node.past().data_releases.get(site) or data_log.today()
+    node.log("accepted", name=name, site=site, serial=None, up_to=up_to)
 
 
-def _what_is_signed(name: str, serial: bytes) -> bytes:
-    return codec.encode((_DOMAIN, name, serial))
+def _what_is_signed(name: str, serial: bytes, data_release: str | None) -> bytes:
+    return codec.encode((_DOMAIN, name, serial, data_release))

@@ -23,6 +23,7 @@ from fedchi2_flwr.secagg.primitives import KEY_BYTES
 from fedchi2_flwr.secagg.sealing import MIN_KEEPERS
 from fedchi2_flwr.text import suggestion
 from fedchi2_flwr.wire.codec import Key
+from fedchi2_flwr.wire.messages import DataReleaseName
 
 ROSTER = "federation.toml"
 MAX_SITES = 500
@@ -70,6 +71,8 @@ class Acceptance(Stored, frozen=True):
     # Random, so that a site can tell a new acceptance from an old one that is brought again.
     serial: Key
     signature: bytes
+    # The latest data release that it covers. None if the site does not freeze its data.
+    data_release: DataReleaseName | None = None
 
 
 class Roster(Stored, frozen=True):

@@ -64,7 +64,7 @@ class SiteRun:
     Attributes
     ----------
     hello
-        The site's fresh public key, to be sent to the analyst.
+        The site's fresh public key and the data release that it has `announced`, for the analyst.
     patience
         How many seconds it waits for the next step.
     round
@@ -76,7 +76,13 @@ class SiteRun:
     """
 
     def __init__(
-        self, roster: Roster, request: StudyRequest, terms: StudyTerms, run: bytes, name: str
+        self,
+        roster: Roster,
+        request: StudyRequest,
+        terms: StudyTerms,
+        run: bytes,
+        name: str,
+        announced: str | None,
     ) -> None:
         self._name = name
         self._me = site_id(name)
@@ -94,7 +100,7 @@ class SiteRun:
         self.terms = terms
         self.federation = roster.digest
         self.transcript = Transcript(roster, terms, run)
-        self.hello = Hello(p.public_key(self._key))
+        self.hello = Hello(p.public_key(self._key), announced)
         self.channel = Channel.at_site(p.agree(self._key, request.key), run, name)
         self.round: Round | None = None
         self.records: dict[Wanted, Records] = {}

@@ -32,11 +32,15 @@ T = TypeVar("T")
 
 
 class Transcript:
-    """One party's view of a run, against which it verifies whatever it is shown."""
+    """One party's view of a run, against which it verifies whatever it is shown.
+
+    Once the keys are in, `data_releases` has the one that each site announced, by the site's id.
+    """
 
     def __init__(self, roster: Roster, terms: StudyTerms, run: bytes) -> None:
         self.terms = terms
         self.context = run
+        self.data_releases: dict[int, str] = {}
         self._cards = roster.sites
 
     def verified(
@@ -52,9 +56,12 @@ class Transcript:
 
     def fresh_keys(self, hellos: Sequence[Signed]) -> dict[str, bytes]:
         """Return each site's public key for this run, and extend the context by them."""
-        keys = [hello.key for hello in self.verified(hellos, self.terms.sites, Hello)]
+        statements = self.verified(hellos, self.terms.sites, Hello)
         self.extend(hellos)
-        return dict(zip(self.terms.sites, keys, strict=True))
+        for site, hello in zip(self.terms.site_ids, statements, strict=True):
+            if hello.data_release:
+                self.data_releases[site] = hello.data_release
+        return dict(zip(self.terms.sites, (hello.key for hello in statements), strict=True))
 
     def add_up(self, signed: Sequence[Signed], current: Round) -> tuple[Vectors, list[Upload]]:
         """Return the sum of all uploads, in which the pair masks cancel, and the uploads too."""

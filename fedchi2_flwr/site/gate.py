@@ -45,8 +45,9 @@ from fedchi2_flwr.site.advice import unbound_columns
 from fedchi2_flwr.site.data_log import RENEWED
 from fedchi2_flwr.site.history import History
 from fedchi2_flwr.site.logged_answer import EVENT, Answer
+from fedchi2_flwr.site.memberships import ExposureError
 from fedchi2_flwr.site.node import Node
-from fedchi2_flwr.site.past import spending
+from fedchi2_flwr.site.past import OTHER_SITES, spending
 from fedchi2_flwr.study.data_issues import DataReport
 from fedchi2_flwr.study.question import Question, Source, Table
 from fedchi2_flwr.text import listing
@@ -187,7 +188,11 @@ class Gate:
 
     def history(self, plan: Plan) -> History:
         """Return the site's earlier answers, as they bear on a plan."""
-        return self.node.history(plan, self._me)
+        history = self.node.history(plan, self._me)
+        # In a federation the exposed site decides, and not this one's operator.
+        if self._sites is None:
+            history.heed_accepted_change()
+        return history
 
     def log_plan(self) -> None:
         """Record the whole study at setup, whatever becomes of it."""
@@ -243,7 +248,14 @@ class Gate:
         Otherwise return the `conditions`, with a minimum that keeps them unlike whoever leaves.
         """
         conditions = self.conditions
-        fewest = self.history(self._offer.plan).fewest_safe(sites, gap)
+        try:
+            fewest = self.history(self._offer.plan).fewest_safe(sites, gap)
+        except ExposureError:
+            # `site accept` shows the operator these sites.
+            detail = "The sites are not those of an earlier study."
+            among = {"node": self._me, "sites": sorted(sites)}
+            self.node.log("noticed", code=OTHER_SITES, detail=detail, **among)
+            raise
         return Conditions(max(conditions.minimum, fewest), conditions.gap)
 
     def contribute(

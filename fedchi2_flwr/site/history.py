@@ -49,6 +49,7 @@ class History:
             self._sums = dict(sorted(places, key=lambda pair: pair[1]))
         self._is_repeat = any(self._asked.plan in known.plans for known in self._related)
         self._newcomers: frozenset[int] = frozenset()
+        self._accepted_change: SumOfSites | None = None
         self._accepted_checks: frozenset[str] = frozenset()
 
     @property
@@ -75,6 +76,10 @@ class History:
         """Take it that these sites accept their exposure by the sums before their first one."""
         self._newcomers = frozenset(sites)
 
+    def heed_accepted_change(self) -> None:
+        """Allow the set of sites that a stock node's operator has accepted, if there is one."""
+        self._accepted_change = self._past.accepted_change
+
     def accept_other_checks(self, accepted: frozenset[str] | None) -> None:
         """Take it that the operator accepts these of the `other_checks`, or with None all."""
         self._accepted_checks = self.other_checks if accepted is None else accepted
@@ -86,20 +91,26 @@ class History:
     def memberships(self, sites: Collection[int]) -> Memberships:
         """Return the earlier sums that count against one over these sites."""
         me = self._asked.node
+        now = SumOfSites(me, frozenset(sites))
+        if self._accepted_change and now.has_the_sites_of(self._accepted_change):
+            return Memberships({then: then.sites ^ now.sites for then in self._sums}, sites, me)
         # The first sum after a change of sites needs an approval, since it can expose this one too.
-        heeds_acceptances = (
-            self._policy.approved or SumOfSites(me, frozenset(sites)) in self._past.sums
-        )
+        heeds_acceptances = self._policy.approved or now in self._past.sums
         earlier = {
-            then: self._accepting(place) if heeds_acceptances else frozenset()
+            then: self._accepting(place, sites) if heeds_acceptances else frozenset()
             for then, place in self._sums.items()
         }
         return Memberships(earlier, sites, me)
 
-    def _accepting(self, place: int) -> frozenset[int]:
+    def _accepting(self, place: int, present: Collection[int]) -> frozenset[int]:
         """Return the sites that accept their exposure by the sum at this place in the log."""
         past = self._past
-        signed = {site for site, accepted in past.acceptances.items() if accepted.place > place}
+        signed = set()
+        for site, accepted in past.acceptances.items():
+            # A site that is present has asked its own operator about its present data release.
+            covers_its_records = site in present or accepted.covers(past.data_releases.get(site))
+            if accepted.place > place and covers_its_records:
+                signed.add(site)
         later = {site for site in self._newcomers if past.first_sums.get(site, math.inf) > place}
         return frozenset(signed | later)
 

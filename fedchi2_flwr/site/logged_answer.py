@@ -17,6 +17,7 @@ from fedchi2_flwr.site import first_use
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Question, Table
 from fedchi2_flwr.study.variables import Variable
+from fedchi2_flwr.wire.messages import DataReleaseName
 
 # The `event` of an answer's entry in the log.
 EVENT: Final = "answered"
@@ -45,6 +46,8 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     # The site's own id at the time, and those of all sites in the sum, if it was told them.
     node: int
     sites: tuple[int, ...]
+    # In a federation, the id of each site that freezes its data, and the release that it announced.
+    data_releases: tuple[tuple[int, DataReleaseName], ...] = ()
     min_cell: int = 0
     # For large tables under min_cell, whether every cell was checked or only the marginals.
     every_cell: dict[str, bool] = {}

@@ -18,6 +18,9 @@ together must be as large as the gap, and then nobody may leave.
 A site accepts its exposure for the sums that were made until then, and for no later one. Those sums
 are then compared as if the site had been in them exactly if it is in the present one. Only a
 federation can verify an acceptance; see `federation.exposure`.
+
+On stock Flower, each node's operator can accept one change of sites in the exposed sites' place.
+All earlier sums are then taken to have had the new sites, until the node answers with any others.
 """
 
 from collections import Counter
@@ -30,6 +33,11 @@ from fedchi2_flwr.errors import SiteError
 from fedchi2_flwr.site.judging import too_close
 from fedchi2_flwr.site.policy import refusal
 
+_ON_STOCK_FLOWER = (
+    "Its operator can accept this one change, with `fedchi2 site accept --node-config`, or for "
+    "good set min-difference = 0"
+)
+
 
 class SumOfSites(NamedTuple):
     """The sites in a sum, and the id that this site had in it."""
@@ -37,11 +45,17 @@ class SumOfSites(NamedTuple):
     node: int
     sites: frozenset[int]
 
+    def has_the_sites_of(self, other: "SumOfSites") -> bool:
+        """Say whether the two cover the same sites, as far as ids that can change will tell."""
+        if self.node == other.node:
+            return self.sites == other.sites
+        return len(self.sites) == len(other.sites)
+
 
 class ExposureError(SiteError):
     """A sum would expose sites that have not accepted it. The way out depends on the protocol."""
 
-    def __init__(self, gap: int, advice: str = "Its operator can set min-difference = 0") -> None:
+    def __init__(self, gap: int, advice: str = _ON_STOCK_FLOWER) -> None:
         rule = (
             f"refuses a set of sites that {too_close(gap)} an earlier study's, since the "
             f"difference of the two would show too much. {advice}"

@@ -5,21 +5,23 @@
 
 import zlib
 from collections import defaultdict
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Final, Literal, NamedTuple, get_args
 
 import msgspec
 
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.site import first_use
-from fedchi2_flwr.site.data_log import DataLog
+from fedchi2_flwr.site.data_log import DataLog, in_order
 from fedchi2_flwr.site.logged_answer import EVENT, Answer, LoggedSide, sides_of
 from fedchi2_flwr.site.memberships import SumOfSites
+from fedchi2_flwr.wire.messages import DataReleaseName
 
 # Every `event` that any release has logged. Another one may be a damaged "spent" or "answered".
 LogEvent = Literal[
     "accepted",
     "answered",
     "asked",
+    "changed",
     "closed",
     "counted",
     "foreign",
@@ -37,6 +39,10 @@ LogEvent = Literal[
 _LOG_EVENTS = get_args(LogEvent)
 # The `event` of the entry which a repair leaves for damaged lines.
 LOST = "lost"
+# The code of a stock node's notice that it refused a set of sites, and the event of its operator's
+# acceptance of them. Both entries have the fields of a `SumOfSites`.
+OTHER_SITES: Final = "other-sites"
+CHANGED: Final = "changed"
 
 
 class LoggedPlan(NamedTuple):
@@ -76,12 +82,24 @@ class Accepted(msgspec.Struct):
     """An `accepted` entry: a site's exposure was accepted for all sums before `place`.
 
     `serial` is that of the site's own signed acceptance, and None if this operator stood in for it.
+    `up_to` is the latest of the site's data releases that it covers, and None if it freezes none.
     """
 
     name: str
     site: int
     serial: str | None
+    up_to: DataReleaseName | None = None
     place: int = 0
+
+    def covers(self, data_release: str | None) -> bool:
+        """Say whether the site's records in this data release, if it has one, may be exposed."""
+        if data_release is None or self.up_to is None:
+            return True
+        return in_order([data_release, self.up_to])[-1] == self.up_to
+
+
+def _sum_in(entry: dict[str, Any]) -> SumOfSites:
+    return msgspec.convert([entry.get("node"), entry.get("sites")], SumOfSites)
 
 
 class KnownOfColumn:
@@ -121,6 +139,13 @@ class Past:
         For each site, the place of the first sum that it was in.
     acceptances, serials
         The latest acceptance of each site's exposure, and the serials of all.
+    refused_change, accepted_change
+        On stock Flower, the set of sites that it last refused, and the one that its operator has
+        accepted. An answer with any other set ends the acceptance.
+    last_sum
+        The sites of its latest answer.
+    data_releases
+        For each site of a federation, the latest data release that it announced in a sum.
     data
         Its data releases, and what each has answered.
     """
@@ -137,6 +162,10 @@ class Past:
         self.first_sums: dict[int, int] = {}
         self.acceptances: dict[int, Accepted] = {}
         self.serials: set[str | None] = set()
+        self.refused_change: SumOfSites | None = None
+        self.accepted_change: SumOfSites | None = None
+        self.last_sum: SumOfSites | None = None
+        self.data_releases: dict[int, str] = {}
         self._answered: set[tuple[str, SumOfSites]] = set()
         self._place = 0
         self.data = DataLog()
@@ -154,6 +183,11 @@ class Past:
             accepted = msgspec.convert(entry | {"place": self._place}, Accepted)
             self.acceptances[accepted.site] = accepted
             self.serials.add(accepted.serial)
+        elif event == "noticed" and entry.get("code") == OTHER_SITES:
+            self.refused_change = _sum_in(entry)
+        elif event == CHANGED:
+            self.accepted_change = _sum_in(entry)
+            self.refused_change = None
         elif event == "spent":
             spent = msgspec.convert(entry, _Spent)
             self.epsilon += spent.epsilon
@@ -172,6 +206,11 @@ class Past:
         self.plans[answer.plan] = logged._replace(encoded=logged.encoded or answer.encoded_plan)
         for use, definitions in answer.definitions.items():
             self.definitions.setdefault(use, set()).update(definitions)
+        for site, release in answer.data_releases:
+            self.data_releases[site] = in_order([release, self.data_releases.get(site, release)])[
+                -1
+            ]
+        self._follow_sites(SumOfSites(answer.node, frozenset(answer.sites)))
         sums = self._new_sums(answer)
         checked = {sides_of(answer, table) for table in answer.checked}
         self.sums |= sums
@@ -187,6 +226,13 @@ class Past:
                 known.subgroups.add(answer.subgroup)
             for table, equations in answer.equations.items():
                 known.equations.setdefault(table, set()).update(equations)
+
+    def _follow_sites(self, among: SumOfSites) -> None:
+        if among.sites:
+            self.last_sum = among
+        # After a restart the acceptance passes to the new ids, and so holds for no others.
+        is_as_accepted = self.accepted_change and among.has_the_sites_of(self.accepted_change)
+        self.accepted_change = among if is_as_accepted else None
 
     def _new_sums(self, answer: Answer) -> dict[SumOfSites, int]:
         """Return the answer's sum with its place, unless it only repeats an earlier one."""

@@ -91,9 +91,14 @@ class Later(Opaque, frozen=True, tag="later"):
 
 
 class Hello(Opaque, frozen=True, tag="hello"):
-    """A site takes part, with a fresh public key for this run alone."""
+    """A site takes part, with a fresh public key for this run alone.
+
+    `data_release` is the one that it will answer from, if it freezes its data. Every other site
+    sees this before it uploads, and so knows which records an acceptance must cover.
+    """
 
     key: Key
+    data_release: DataReleaseName | None = None
 
 
 class Step(Opaque, frozen=True, tag="step"):

@@ -13,6 +13,8 @@ from tests.support.federation import pinning
 from tests.support.operators import REFUSED, STUDY, Operators
 
 TOLD = "the difference can show this site's own counts"
+WITHOUT_DAVOS = f"participants = {list(NAMES[:3])}\n"
+NO_APPROVALS = 'format = 2\nmin-cell = 5\nmethods = ["table"]\ncolumns = ["x", "y"]\n'
 
 
 @pytest.fixture
@@ -44,8 +46,7 @@ def test_several_sites_join_at_once(operators):
 @pytest.mark.slow
 def test_a_newcomer_that_needs_no_approvals_is_still_asked_once(operators):
     operators.add("Zug")
-    policy = 'format = 2\nmin-cell = 5\nmethods = ["table"]\ncolumns = ["x", "y"]\n'
-    Path("Zug/policy.toml").write_text(policy + pinning((2, 2)))
+    Path("Zug/policy.toml").write_text(NO_APPROVALS + pinning((2, 2)))
     for name in NAMES:
         operators.approve(name)
     with pytest.raises(ProtocolError, match=r"^Zug refused: study \w+ waits"):
@@ -134,6 +135,86 @@ def test_the_sites_that_stayed_hear_that_a_join_and_a_leave_expose_them(operator
     operators.accept("Aarau")
     operators.remove("Aarau")
     assert "the counts of Basel, Chur, and Davos alone" in operators.run()["Basel"]
+
+
+@pytest.mark.parametrize(
+    "is_held_back",
+    [False, pytest.param(True, marks=pytest.mark.slow)],
+    ids=["at once", "held back"],
+)
+def test_an_acceptance_does_not_cover_a_later_data_release(operators, is_held_back):
+    """The rerun on four, less the study on three, would be the new table of Davos."""
+    operators.accept("Davos")
+    if is_held_back:
+        acceptances = operators.sites.coordinator.roster().acceptances
+        operators.tamper(acceptances=())
+    operators.sites.join()
+    operators.refresh("Davos")
+    operators.run()
+    if is_held_back:
+        operators.tamper(acceptances=acceptances)
+    operators.write_study(WITHOUT_DAVOS)
+    assert "must accept that" in operators.refusal()
+
+    operators.accept("Davos")
+    operators.sites.join()
+    operators.run()
+
+
+@pytest.mark.slow
+def test_a_site_that_came_back_is_asked_again_for_each_data_release(operators):
+    Path("Davos/policy.toml").write_text(NO_APPROVALS + pinning((2, 2)))
+    for first_lines in (WITHOUT_DAVOS, ""):
+        operators.accept("Davos")
+        operators.sites.join()
+        operators.write_study(first_lines)
+        operators.run()
+    operators.refresh("Davos")
+    # The site's own log knows of the acceptance, even if the federation file has dropped it.
+    operators.tamper(acceptances=())
+    operators.write_study("checks = false\n")
+    for name in NAMES[:3]:
+        operators.approve(name)
+    with pytest.raises(ProtocolError, match=r"^Davos refused: study \w+ waits"):
+        operators.ask()
+    assert [name for name, screen in operators.run().items() if TOLD in screen] == ["Davos"]
+
+
+@pytest.mark.slow
+def test_a_newcomers_expired_approval_does_not_speak_for_a_later_data_release(operators):
+    operators.add("Zug")
+    Path("Zug/policy.toml").write_text(NO_APPROVALS + pinning((2, 2)))
+    for name in NAMES:
+        operators.approve(name)
+    operators.do("site approve Zug study.toml --yes --days 1e-9")
+    assert operators.ask().n
+    operators.refresh("Zug")
+    with pytest.raises(ProtocolError, match=r"^Zug refused"):
+        operators.ask()
+    assert TOLD in operators.run()["Zug"]
+
+
+@pytest.mark.slow
+def test_after_a_join_and_a_leave_the_sites_refresh_and_rerun_with_ordinary_approvals(operators):
+    operators.add("Zug")
+    operators.run()
+    for name in ("Zug", "Basel"):
+        operators.refresh(name)
+        assert TOLD in operators.run()["Zug"]
+    operators.accept("Davos")
+    operators.remove("Davos")
+    operators.refresh("Zug")
+    operators.run()
+
+
+def test_a_site_uploads_only_from_the_data_release_that_it_announced(operators):
+    Path("Davos/policy.toml").write_text(NO_APPROVALS + pinning((2, 2)))
+    inquiry = operators.sites.inquiry(study="study.toml")
+    inquiry._invite()
+    operators.refresh("Davos")
+    operators.approve("Davos")
+    with pytest.raises(ProtocolError, match=r"^Davos refused: .* new data release during"):
+        inquiry.run()
 
 
 def test_another_min_cell_runs_once_the_operators_have_been_warned(operators):

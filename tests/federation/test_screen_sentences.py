@@ -92,7 +92,11 @@ ELSEWHERE = {
     "REFRESH_ENDS": [
         "site/test_data_releases.py::test_a_refresh_ends_the_approvals_whose_columns_change",
     ],
-    "NEWCOMER": ["federation/test_exposure.py::test_a_fifth_site_joins_and_the_study_runs_on_five"],
+    "OWN_EXPOSURE": [
+        "federation/test_exposure.py::test_a_fifth_site_joins_and_the_study_runs_on_five",
+        "federation/test_exposure.py::"
+        "test_a_site_that_came_back_is_asked_again_for_each_data_release",
+    ],
     "OTHER_CHECKS": [
         "federation/test_exposure.py::test_another_min_cell_runs_once_the_operators_have_been_warned"
     ],

@@ -26,6 +26,7 @@ class Operators:
         self.cli = cli
         self.capsys = capsys
         self.sites = Consortium([TABLES[name] for name in NAMES])
+        self.tables = dict(TABLES)
         self.write_study()
         self.sites.run(study="study.toml")
 
@@ -54,6 +55,12 @@ class Operators:
         self.sites.responders[name] = Responder(self.sites.sites[name])
         self.sites.join()
 
+    def refresh(self, name):
+        """Give a site six more records in each cell, and make a data release of them."""
+        self.tables[name] = self.tables[name] + 6
+        Path(f"{name}.csv").write_text(records(self.tables[name]))
+        self.do(f"site refresh {name} --yes")
+
     def accept(self, name):
         self.do(f"site accept {name} --yes")
         self.do(f"federation record hub {name}/acceptance.toml")
@@ -75,5 +82,5 @@ class Operators:
         """Approve the study and run it, check the table, and return each operator's screen."""
         names = self.sites.inquiry(study="study.toml").terms.sites
         screens = {name: self.approve(name) for name in names}
-        assert np.array_equal(self.ask().table.counts, sum(TABLES[name] for name in names))
+        assert np.array_equal(self.ask().table.counts, sum(self.tables[name] for name in names))
         return screens
