@@ -22,13 +22,19 @@ from fedchi2_flwr.releases.protections.noisy.noisy_counts import NoisyValues
 from fedchi2_flwr.releases.summands.bounded_table1 import range_of
 from fedchi2_flwr.results.noisy_rows import Figures, NoisyFigure, NoisyRow, Quantity
 from fedchi2_flwr.results.noisy_table1 import NoisyTable1Result
-from fedchi2_flwr.stats import fdr, noisy_estimates, noisy_means
+from fedchi2_flwr.results.table1_rows import with_adjusted_pvalues
+from fedchi2_flwr.stats import noisy_estimates, noisy_means
 from fedchi2_flwr.stats.noisy_estimates import NoisyEstimate, NoisyMoments
 from fedchi2_flwr.stats.range_terms import TO_MOMENTS
 from fedchi2_flwr.stats.tables import Reals
 from fedchi2_flwr.study.question import Table
 from fedchi2_flwr.study.variables import Variable
 from fedchi2_flwr.text import listing
+
+# Where a level has hardly any records, the bootstrap's fitted counts are too rough, and it rejects
+# up to 7% of true nulls. So it assumes a little more variance in the noise than there is.
+_SPARE_SHARE = 1 / 3
+_MOST_SPARE_VARIANCE = 1 / 4
 
 _SWAMPED = Template(
     "rows-swamped",
@@ -96,7 +102,7 @@ def described(
         y=grouping.name,
         groups=grouping.labels,
         group_sizes=Figures(sizes).counts("n", grouping.labels),
-        rows=_with_adjusted(rows, adjust),
+        rows=with_adjusted_pvalues(rows, adjust),
         adjust=adjust,
         noise=math.sqrt(variance),
         intervals=sizes,
@@ -167,16 +173,10 @@ def _categorical_row(
     row = replace(row, levels=variable.labels, counts=counts_by_level)
     if len(table.groups) - len(swamped) < 2 or variable.size < 2:
         return row
-    finding = noisy_tables.independence_of(table.values, table.variance).infer(rules, rng).finding
-    return replace(
-        row,
-        test="noisy-chi-squared",
-        statistic=finding.statistic,
-        dof=finding.dof,
-        pvalue=finding.pvalue,
-        pvalue_method=finding.pvalue_method,
-        at_floor=finding.at_floor,
-    )
+    variance = noisy_estimates.variance_for_a_test(table.variance, max(reaches))
+    variance += min(_SPARE_SHARE * variance, _MOST_SPARE_VARIANCE)
+    noisy = noisy_tables.independence_of(table.values, variance)
+    return row.with_test("noisy-chi-squared", noisy.infer(rules, rng).finding)
 
 
 def _numeric_row(variable: Variable, table: _ByGroup, rng: np.random.Generator) -> NoisyRow:
@@ -185,7 +185,6 @@ def _numeric_row(variable: Variable, table: _ByGroup, rng: np.random.Generator) 
     figures = []
     swamped = []
     reaches = []
-    moments_of = {}
     for group, terms, missing, variance in table:
         moments = NoisyMoments.of(terms, variance)
         found: dict[Quantity, NoisyEstimate | None] = {
@@ -199,8 +198,6 @@ def _numeric_row(variable: Variable, table: _ByGroup, rng: np.random.Generator) 
         elif group is not None:
             swamped.append(group)
         figures += _figures(group, found)
-        if group is not None:
-            moments_of[group] = moments
     if len(table.groups) > 1 and not swamped:
         smd = noisy_estimates.smd_of_means(table.values, table.variance, max(reaches), rng)
         figures += _figures(None, {"smd": smd})
@@ -216,7 +213,8 @@ def _numeric_row(variable: Variable, table: _ByGroup, rng: np.random.Generator) 
     )
     if len(table.groups) - len(swamped) < 2:
         return row
-    statistic = noisy_means.statistic(list(moments_of.values()))
+    variance = noisy_estimates.variance_for_a_test(table.variance, max(reaches))
+    statistic = noisy_means.statistic([NoisyMoments.of(own, variance) for own in table.values.T])
     dof = len(table.groups) - 1
     return replace(
         row,
@@ -281,14 +279,3 @@ def _rescaled(estimate: NoisyEstimate | None, origin: float, unit: float) -> Noi
         return None
     value = None if estimate.value is None else origin + unit * estimate.value
     return NoisyEstimate(value, origin + unit * estimate.low, origin + unit * estimate.high)
-
-
-def _with_adjusted(rows: Sequence[NoisyRow], rule: str | None) -> tuple[NoisyRow, ...]:
-    """Adjust the p-values for their number. A row without a test counts, with p = 1."""
-    if rule is None:
-        return tuple(rows)
-    pvalues = np.array([1.0 if row.pvalue is None else row.pvalue for row in rows])
-    return tuple(
-        row if row.pvalue is None else replace(row, pvalue_adjusted=adjusted)
-        for row, adjusted in zip(rows, fdr.adjusted(pvalues, rule).tolist(), strict=True)
-    )

@@ -61,19 +61,8 @@ def _with_test(
     table = Pearson.of_table(counts)
     if not table.dof:
         return row
-    finding = table.infer(rules, rng).finding
-    return replace(
-        row,
-        test="chi-squared",
-        statistic=finding.statistic,
-        dof=finding.dof,
-        pvalue=finding.pvalue,
-        pvalue_method=finding.pvalue_method,
-        correction=finding.correction and finding.pvalue_method == "asymptotic",
-        reliable=finding.reliable,
-        at_floor=finding.at_floor,
-        smd=means.difference_of_shares(tables.without_empty_levels(counts)),
-    )
+    smd = means.difference_of_shares(tables.without_empty_levels(counts))
+    return replace(row, smd=smd).with_test("chi-squared", table.infer(rules, rng).finding)
 
 
 def _exact(bounds: Counts) -> int | None:

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from typing_extensions import override
 
-from fedchi2_flwr.render import spreadsheet
 from fedchi2_flwr.render.document import Chapter, Fact, Room, TableRow, TextTable
 from fedchi2_flwr.render.spreadsheet import SheetRow
 from fedchi2_flwr.results import methods_text, run_text
@@ -21,7 +20,7 @@ from fedchi2_flwr.results.noisy_rows import (
     unrounded_rows,
 )
 from fedchi2_flwr.results.table1_result import ADJUSTMENTS, Table1Result
-from fedchi2_flwr.results.table1_rows import adjusted_pvalues
+from fedchi2_flwr.results.table1_rows import SummaryRow, adjusted_pvalues
 from fedchi2_flwr.stats.noisy_estimates import Z
 from fedchi2_flwr.text import joined
 
@@ -55,14 +54,6 @@ class NoisyTable1Result(Table1Result):
         return overall
 
     @override
-    def to_csv(self) -> str:
-        """Return the table as it is printed, and last what its marks mean."""
-        notes = list(self._notes_on_noise())
-        if self.where:
-            notes.append(f"Subgroup: {joined(self.where)}")
-        return spreadsheet.csv_of_table(self._table(), " ".join(notes))
-
-    @override
     def chapter(self, room: Room) -> Chapter:
         exclusions = [
             run_text.records_left_out(self, self.findings, f"have no group in {self.y}"),
@@ -94,34 +85,15 @@ class NoisyTable1Result(Table1Result):
     def appended_columns(self) -> list[SheetRow]:
         return [ends for row in self.rows for ends in interval_columns(row, self.groups)]
 
-    @property
     @override
-    def findings(self) -> tuple[Finding, ...]:
-        return tuple(map(self._noisy_finding, self.rows))
-
-    def _noisy_finding(self, row: NoisyRow) -> Finding:
+    def _finding(self, row: SummaryRow) -> Finding:
         # A noisy total of 1 is no lone record, so the marginals only name the columns.
-        names = (row.name, self.y)
-        counts = row.n or [count for level in row.counts or () for count in level or ()]
-        return Finding(
-            name=" × ".join(names),
-            statistic=math.nan if row.statistic is None else row.statistic,
-            pvalue=math.nan if row.pvalue is None else row.pvalue,
-            pvalue_adjusted=row.pvalue_adjusted,
-            pvalue_method=row.pvalue_method,
-            dof=row.dof or 0,
-            n=sum(filter(None, counts)),
-            at_floor=row.at_floor,
-            marginals=tuple(Marginal(name=name, levels=(), totals=()) for name in names),
-        )
+        marginals = tuple(Marginal(name=name, levels=(), totals=()) for name in (row.name, self.y))
+        return replace(super()._finding(row), marginals=marginals, excluded=None)
 
     @override
     def _table(self) -> TextTable:
-        test_headings = []
-        if len(self.groups) > 1:
-            test_headings += ["SMD", "p"]
-            if self.adjust:
-                test_headings.append("Adjusted p")
+        test_headings = self._test_headings
         sizes = Figures(self.intervals).counts("n", [None, *self.groups])
         rows: list[TableRow] = []
         for row, adjusted in zip(self.rows, adjusted_pvalues(self.rows, self.adjust), strict=True):
@@ -131,10 +103,11 @@ class NoisyTable1Result(Table1Result):
             headings=["", "Overall", *self.groups, *test_headings],
             subheadings=["", *(f"N = {noisy_count(size)}" for size in sizes)],
             rows=rows,
-            notes=[*self._notes_on_noise(), *self._table_notes()],
+            notes=[*self._notes_on_marks(), *self._table_notes()],
         )
 
-    def _notes_on_noise(self) -> Iterator[str]:
+    @override
+    def _notes_on_marks(self) -> Iterator[str]:
         in_a_group = Z * self.noise
         overall = in_a_group * math.sqrt(len(self.groups))
         size = max(figure.high - (figure.value or 0) for figure in self.intervals)

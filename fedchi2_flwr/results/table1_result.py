@@ -101,11 +101,11 @@ class Table1Result(ResultPart):
 
     @override
     def to_csv(self) -> str:
-        """Return the table as it is printed, and last what any ranges mean.
+        """Return the table as it is printed, and last what any ranges or marks mean.
 
         `to_frame` has the unrounded numbers.
         """
-        notes = list(self._notes_on_ranges())
+        notes = list(self._notes_on_marks())
         if self.where:
             notes.append(f"Subgroup: {joined(self.where)}")
         return spreadsheet.csv_of_table(self._table(), " ".join(notes))
@@ -184,12 +184,14 @@ class Table1Result(ResultPart):
             excluded=excluded,
         )
 
+    @property
+    def _test_headings(self) -> list[str]:
+        if len(self.groups) < 2:
+            return []
+        return ["SMD", "p", "Adjusted p"] if self.adjust else ["SMD", "p"]
+
     def _table(self) -> TextTable:
-        test_headings = []
-        if len(self.groups) > 1:
-            test_headings += ["SMD", "p"]
-            if self.adjust:
-                test_headings.append("Adjusted p")
+        test_headings = self._test_headings
         sizes = [
             phrases.WITHHELD if size is None else f"N = {size:,}"
             for size in (self.n, *self.group_sizes)
@@ -220,10 +222,11 @@ class Table1Result(ResultPart):
             yield "‡ Simulated, because the table is sparse."
         if not all(row.reliable for row in self.rows):
             yield "? Unreliable, because the table is sparse."
-        yield from self._notes_on_ranges()
+        yield from self._notes_on_marks()
         yield from self._notes_on_withheld_levels()
 
-    def _notes_on_ranges(self) -> Iterator[str]:
+    def _notes_on_marks(self) -> Iterator[str]:
+        """Explain the cells that are not plain numbers. Even a CSV file needs that."""
         has_hidden_counts = any(row.has_ranges for row in self.rows)
         rounded = [row.name for row in self.rows if row.mean_bounds]
         if has_hidden_counts:

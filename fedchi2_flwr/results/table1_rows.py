@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 
 from fedchi2_flwr.render.document import TableRow
 from fedchi2_flwr.render.spreadsheet import SheetRow
 from fedchi2_flwr.results import count_ranges, phrases
-from fedchi2_flwr.results.finding import Marginal
+from fedchi2_flwr.results.finding import Finding, Marginal
 from fedchi2_flwr.stats import count_bounds, fdr
 from fedchi2_flwr.stats.count_bounds import Bounds
 
 _MOST_DECIMALS = 18
+
+_Test = Literal["chi-squared", "welch-t", "welch-anova", "noisy-chi-squared", "noisy-means"]
+_Row = TypeVar("_Row", bound="SummaryRow")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,9 +57,7 @@ class SummaryRow:
     overall_sd_bounds: tuple[float, float] | None = None
     smd: float | None = None
     smd_low: float | None = None
-    test: (
-        Literal["chi-squared", "welch-t", "welch-anova", "noisy-chi-squared", "noisy-means"] | None
-    ) = None
+    test: _Test | None = None
     statistic: float | None = None
     dof: int | None = None
     denominator_dof: float | None = None
@@ -106,6 +107,36 @@ class SummaryRow:
         """Each level's count over all groups. A numeric column has no levels."""
         totals = [None if counts is None else sum(counts) for counts in self.counts or ()]
         return Marginal(name=self.name, levels=self.levels or (), totals=tuple(totals))
+
+    def with_test(self, test: _Test, finding: Finding) -> Self:
+        """Return the row with the outcome of a test of its table."""
+        return replace(
+            self,
+            test=test,
+            statistic=finding.statistic,
+            dof=finding.dof,
+            pvalue=finding.pvalue,
+            pvalue_method=finding.pvalue_method,
+            correction=finding.correction and finding.pvalue_method == "asymptotic",
+            reliable=finding.reliable,
+            at_floor=finding.at_floor,
+        )
+
+
+def with_adjusted_pvalues(rows: Sequence[_Row], rule: str | None) -> tuple[_Row, ...]:
+    """Adjust the p-values for their number.
+
+    A row's own counts decide whether it has a test, so one without a test still counts, with p = 1.
+    Either rule is monotone, so adjusting the largest p-values that fit gives upper bounds again.
+    """
+    if rule is None:
+        return tuple(rows)
+    pvalues = np.array([1.0 if row.pvalue is None else row.pvalue for row in rows])
+    adjusted = fdr.adjusted(pvalues, rule).tolist()
+    return tuple(
+        row if row.pvalue is None else replace(row, pvalue_adjusted=pvalue)
+        for row, pvalue in zip(rows, adjusted, strict=True)
+    )
 
 
 def adjusted_pvalues(rows: Sequence[SummaryRow], rule: str | None) -> list[str]:

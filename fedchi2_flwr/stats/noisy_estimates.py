@@ -37,6 +37,8 @@ _LONGEST_REACH = 3.9
 # A divisor that passes by so many more standard deviations would have passed in nearly every run.
 _SURE_TO_PASS = 3
 _SMD_DRAWS = 1000
+# No direction that is drawn is quite the worst one, so each is followed this much further.
+_OVERSHOOT = 1.1
 # Rounding moves a record's 1, t and t² by less than this.
 _ROUNDING = 4 / UNIT
 
@@ -65,6 +67,14 @@ def reach(divisor: float, variance: float) -> float:
     """
     to_spare = divisor / math.sqrt(variance) - _CLEAR_OF_NOISE
     return float(np.interp(to_spare, [0, _SURE_TO_PASS], [_LONGEST_REACH, Z]))
+
+
+def variance_for_a_test(variance: float, z: float) -> float:
+    """Widen the noise's variance as an interval with the `reach` z is widened.
+
+    A group that passed by the luck of its noise would otherwise seem to differ from the others.
+    """
+    return variance * (z / Z) ** 2
 
 
 def count(noisy: float, variance: float) -> NoisyEstimate:
@@ -111,11 +121,6 @@ class NoisyMoments:
         """The noisy count of the numbers."""
         return float(self.sums[0])
 
-    @property
-    def stands_out(self) -> bool:
-        """Whether the count is large enough to divide by."""
-        return stands_out(self.n, self.covariance[0, 0])
-
     def mean(self, z: float) -> NoisyEstimate:
         """Estimate the mean."""
         return _within(self._per_record([0, 1, 0], z), -1, 1)
@@ -124,21 +129,34 @@ class NoisyMoments:
         """Estimate the sample SD. If it could as well be 0, only its interval is given."""
         if self.n < 1.5:
             return None
-        mean = float(np.clip(self.sums[1] / self.n, -1, 1))
+        estimate = self.mean(z)
+        mean = estimate.value or 0
         squares = self._per_record([mean**2, -2 * mean, 1], z)
         # Numbers vary most if all lie at the two ends of the range.
         value, low, high = _within(squares, 0, 1)
         value = min(value or 0, 1 - mean**2)
-        correction = self.n / (self.n - 1)
-        sd = math.sqrt(value * correction)
-        lowest = min(math.sqrt(low * correction), sd)
-        return NoisyEstimate(sd if lowest > 0 else None, lowest, math.sqrt(high * correction))
+        # The squares are about the noisy mean, so they exceed the variance by its squared error.
+        error_of_mean = max(mean - estimate.low, estimate.high - mean)
+        low = max(low - error_of_mean**2, 0)
+
+        # Bessel's correction rests on the noisy count, so each end takes the count that is worst.
+        margin = z * math.sqrt(self.covariance[0, 0])
+        sd = _sample_sd(value, self.n)
+        lowest = min(_sample_sd(low, self.n + margin), sd)
+        highest = _sample_sd(high, self.n - margin)
+        return NoisyEstimate(sd if lowest > 0 else None, lowest, max(highest, sd))
 
     def _per_record(self, weights: list[float], z: float) -> NoisyEstimate:
         """Estimate a weighted sum of the three sums, divided by the count."""
         both = np.array([weights, [1, 0, 0]])
         numerator, denominator = both @ self.sums
         return _ratio(numerator, denominator, both @ self.covariance @ both.T, z)
+
+
+def _sample_sd(mean_square: float, n: float) -> float:
+    """Apply Bessel's correction. It is largest for two numbers, the fewest that have an SD."""
+    n = max(n, 2)
+    return math.sqrt(mean_square * n / (n - 1))
 
 
 def smd_of_shares(
@@ -190,25 +208,38 @@ def _smd(
     The gap and the spread each get an interval, and the SMD's ends come from their worst ends.
     Noise lengthens a gap of 0, so percentiles of noisy lengths would never reach down to it. But a
     length errs by at most the length of the error, which shows when as much noise is added again.
+
+    That alone misleads where the gap bends within the noise's reach, as it does near a count of 0.
+    So the gap's margin also spans every table that lies z standard deviations from the noisy one.
     """
     groups = table.T
-    redrawn = groups + rng.normal(0, math.sqrt(variance), (_SMD_DRAWS, *groups.shape))
+    deviation = math.sqrt(variance)
+    radius = _OVERSHOOT * z * deviation
+    draws = rng.normal(size=(_SMD_DRAWS, *groups.shape))
+    longest = z
     by_pair: list[list[float]] = []
-    for first, second in combinations(range(len(groups)), 2):
+    for places in map(list, combinations(range(len(groups)), 2)):
+        pair = groups[places]
+        noise = draws[:, places].swapaxes(0, 1)
+        directions = noise / np.linalg.norm(noise, axis=(0, 2), keepdims=True)
         with np.errstate(all="ignore"):
-            gap, spread = gap_and_spread(groups[first], groups[second])
-            gaps, spreads = gap_and_spread(redrawn[:, first], redrawn[:, second])
-            gap_noise = _deviation(gaps - gap)
+            gap, spread = gap_and_spread(*pair)
+            gaps, spreads = gap_and_spread(*(pair[:, None] + deviation * noise))
+            gaps_at_reach, _ = gap_and_spread(*(pair[:, None] + radius * directions))
+            farthest = np.linalg.norm(gaps_at_reach - gap, axis=-1).max()
+            gap_noise = float(np.maximum(_deviation(gaps - gap), farthest / z))
             spread_noise = _deviation(spreads - spread)
         if not (math.isfinite(gap_noise) and spread.item() >= _CLEAR_OF_NOISE * spread_noise):
             return None
-        z = max(z, reach(spread.item(), spread_noise**2))
+        longest = max(longest, reach(spread.item(), spread_noise**2))
         by_pair.append([float(np.linalg.norm(gap)), gap_noise, spread.item(), spread_noise])
 
-    length, in_length, divisor, in_divisor = np.transpose(by_pair)
+    length, length_noise, divisor, divisor_noise = np.transpose(by_pair)
+    in_length = longest * length_noise
+    in_divisor = longest * divisor_noise
     value = float(np.mean(length / np.sqrt(divisor)))
-    low = float(np.mean(np.maximum(length - z * in_length, 0) / np.sqrt(divisor + z * in_divisor)))
-    high = float(np.mean((length + z * in_length) / np.sqrt(divisor - z * in_divisor)))
+    low = float(np.mean(np.maximum(length - in_length, 0) / np.sqrt(divisor + in_divisor)))
+    high = float(np.mean((length + in_length) / np.sqrt(divisor - in_divisor)))
     return NoisyEstimate(value, low, high)
 
 

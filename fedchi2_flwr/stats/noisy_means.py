@@ -37,7 +37,7 @@ _REFINEMENTS = 4
 
 
 def statistic(groups: Sequence[NoisyMoments]) -> float:
-    """Return the statistic. Some group's count must stand out from its noise."""
+    """Return the statistic of two or more groups."""
     sums = np.array([group.sums for group in groups])
     covariances = np.array([group.covariance for group in groups])
 
@@ -55,7 +55,7 @@ def statistic(groups: Sequence[NoisyMoments]) -> float:
         variance = squares + np.maximum(lacking, noise_in(to_deviation))
         return np.asarray((deviations**2 / variance).sum(axis=1))
 
-    own_means = [group.sums[1] / group.n for group in groups if group.stands_out]
+    own_means = [group.sums[1] / group.n for group in groups if group.n >= 0.5]
     return _least(misfit, np.array(own_means))
 
 
