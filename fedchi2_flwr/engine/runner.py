@@ -204,8 +204,11 @@ class Runner:
     ) -> AnalysisResult:
         """Have one analysis infer its result, and add what it need not know about."""
         common = self.study.common
-        # Each analysis has a generator of its own, so its draws do not depend on the others.
-        rng = np.random.default_rng(common.seed)
+        # The plan stands in for a seed, so that a rerun simulates the same p-value. It is fixed
+        # before any record is counted, so the draws are independent of the data.
+        seed = int(self.plan.digest, 16) if common.seed is None else common.seed
+        # Each analysis has a generator of its own, so the others use up none of its draws.
+        rng = np.random.default_rng(seed)
         discoverers = self._discoverers[-1] if self._discoverers else 0
         repeated = repeated_rows.repeated_tables(self.plan.releases)
         run = FinishedRun(

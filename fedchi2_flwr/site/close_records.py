@@ -28,6 +28,9 @@ from fedchi2_flwr.site.counted_records import CountedTable, Side
 from fedchi2_flwr.site.overlaps import CrossedLevels
 from fedchi2_flwr.site.typed_values import MISSING
 from fedchi2_flwr.stats.tables import Counts
+from fedchi2_flwr.text import joined, listing
+
+_MOST_LISTED = 3
 
 
 class Closeness(NamedTuple):
@@ -64,6 +67,21 @@ def closeness_over_time(now: CountedTable, then: CountedTable, few: int) -> Clos
         return in_all
     in_a_group = changed_groups.fewest_changed(now, then, few)
     return Closeness(is_of_a_part=True, records=in_a_group) if in_a_group else None
+
+
+def title(table: CountedTable, names_subgroup: bool = True) -> str:
+    """Return the words by which an operator knows a table, such as "Table 1 by 'died'"."""
+    question = table.plan.question
+    names = [question.variables[place].name for place in table.table]
+    if table.kind == "model":
+        words = f"model of {names[0]!r} on {listing(names[1:], _MOST_LISTED)}"
+    elif table.kind == "Table 1":
+        words = f"Table 1 by {names[-1]!r}"
+    else:
+        words = f"analysis of {' by '.join(map(repr, names))}"
+    if question.where and names_subgroup:
+        words += f" (where {joined(map(str, question.where))})"
+    return words
 
 
 def _in_all_over_time(now: CountedTable, then: CountedTable, few: int) -> Closeness | None:

@@ -14,12 +14,13 @@ spellings. So cells are compared twice, as they are written and by what they mea
 difference that is not zero counts.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.reading import numbers
 from fedchi2_flwr.reading.records import Records
+from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.labels import canonical
 
 if TYPE_CHECKING:
@@ -68,6 +69,27 @@ class RecordComparison:
             found.append(Change(int(net[net > 0].sum()), -int(net[net < 0].sum())))
         differences = [change for change in found if change.size]
         return min(differences, key=lambda change: change.size, default=Change(0, 0))
+
+    def shared_by_groups(
+        self, columns: Collection[str], old_groups: Counts, new_groups: Counts
+    ) -> Iterator[dict[tuple[int, int], int]]:
+        """Count the records that each old group has in common with each new one, if it has any.
+
+        The groups are given for each row. There is one answer for each way of comparing cells.
+        """
+        import polars as pl
+
+        names = dict.fromkeys(map(canonical, columns))
+        for view in self._views:
+            keys = {str(place): view[name] for place, name in enumerate(names)}
+            rows = pl.DataFrame(keys | {"records": view[_WEIGHT].abs()})
+            old = rows[: len(old_groups)].with_columns(old=pl.Series(old_groups))
+            new = rows[len(old_groups) :].with_columns(new=pl.Series(new_groups))
+            old = old.group_by(*keys, "old").agg(before=pl.col("records").sum())
+            new = new.group_by(*keys, "new").agg(after=pl.col("records").sum())
+            pairs = old.join(new, on=list(keys), nulls_equal=True).group_by("old", "new")
+            shared = pairs.agg(pl.min_horizontal("before", "after").sum())
+            yield {(one, other): count for one, other, count in shared.iter_rows() if count}
 
     def filled(self, column: str) -> tuple[int, int]:
         """Count the records that have a value in a column: before, and after."""

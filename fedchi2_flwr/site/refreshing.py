@@ -9,7 +9,7 @@ answered on. With min-cell = 5:
     in many, but in 1 to 4 in one column, or in one study's       refused
     in that a column has lost all its values, or all but 1 to 4   refused
     in 5 or more, of which only 1 to 4 have a value in a column   the operator is told
-    in many, but in 1 to 4 in one group of an earlier table       the operator is told
+    in many, but in 1 to 4 in a study's subgroup, or one group    the operator is told
     in that a column had no values, or 1 to 4, and now has many   the operator is told
     only in columns that have never answered                      allowed
 
@@ -23,7 +23,8 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.reading.frozen_copy import FrozenCopy
 from fedchi2_flwr.reading.records import Wanted
 from fedchi2_flwr.site import changed_groups, data_log
-from fedchi2_flwr.site.counted_records import tables_of_each
+from fedchi2_flwr.site.close_records import closeness_over_time, title
+from fedchi2_flwr.site.counted_records import CountedTable, tables_of_each
 from fedchi2_flwr.site.data_file import DataFile, SourceStamp
 from fedchi2_flwr.site.data_releases import SUPPLIED, AboutRelease, DataReleases, ReleaseGoneError
 from fedchi2_flwr.site.node import Node
@@ -31,6 +32,8 @@ from fedchi2_flwr.site.record_changes import Change, RecordComparison
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.text import listing
 
+# Without min-cell nothing is refused, but the operator still hears of a difference below this.
+_FEW_WITHOUT_MIN_CELL = 5
 _OWN_COUNTS = (
     "So comparing results shows this site's own counts and means, small ones too. If the site must "
     "not show those, do not answer the same studies again."
@@ -188,35 +191,59 @@ class Refresh:
                 f"Release {name} has fewer than {self._min_cell} records with a value in "
                 f"{listing(were_empty)}. {_OWN_COUNTS}"
             )
-        if groups := list(dict.fromkeys(self._barely_changed_groups(name))):
-            yield (
-                f"Fewer than {self._min_cell} of the records that differ are in one group of "
-                f"{listing(groups)}. Comparing results by those groups can show those people's "
-                "whole records."
-            )
+        yield from self._about_reruns(name)
 
     def _is_filled_anew(self, before: int, after: int) -> bool:
         return before < self._min_cell <= after
 
-    def _barely_changed_groups(self, name: str) -> Iterator[str]:
-        """Name each variable that gave a table its groups, if few records differ in one of them."""
-        answered = frozenset().union(*self._answered[name])
-        logged = [entry.plan() for entry in self._node.past().plans.values()]
-        plans = [
-            plan
-            for plan in filter(None, logged)
-            if answered.issuperset(canonical(column.name) for column in plan.question.columns)
-        ]
-        if not plans:
-            return
+    def _about_reruns(self, name: str) -> Iterator[str]:
+        """Name each study that a release answered, if its rerun would differ in only a few records.
+
+        The last sentence counts those that could not be compared, if there are any.
+        """
+        studies = self._releases.logged().plans
+        digests = [digest for digest in studies if name in studies[digest]]
+        logged = self._node.past().plans
+        plans = [plan for one in digests if one in logged and (plan := logged[one].plan())]
+        not_compared = len(digests) - len(plans)
+
         copy, _ = self._new
         new = tables_of_each(plans, copy.select)
         old = tables_of_each(plans, partial(self._releases.read, name))
-        for new_tables, old_tables in zip(new, old, strict=True):
-            # A plan that no longer fits the records has no tables, and will give no result.
-            for now, then in zip(new_tables or (), old_tables or (), strict=False):
-                if changed_groups.fewest_changed(now, then, self._min_cell):
-                    yield now.sides[-1].name
+        close: dict[str, None] = {}
+        for plan, new_tables, old_tables in zip(plans, new, old, strict=True):
+            if new_tables is None or old_tables is None:
+                not_compared += 1
+            elif closest := self._closest(new_tables, old_tables):
+                close[closest] = None
+            elif any(variable.vocabulary for variable in plan.question.variables):
+                # Its tables hold a text's records, and not which terms they have.
+                not_compared += 1
+
+        for closest in close:
+            yield (
+                f"From release {name}, a rerun of {closest}. Comparing the two results can show "
+                "those people's whole records."
+            )
+        if not_compared:
+            yield (
+                f"Release {name}: {not_compared:,} of its studies could not be compared. A rerun "
+                "of those may differ in only a few records."
+            )
+
+    def _closest(self, new: list[CountedTable], old: list[CountedTable]) -> str | None:
+        """Describe the plainest difference of only a few records in one study's tables, if any."""
+        few = self._min_cell or _FEW_WITHOUT_MIN_CELL
+        found = [
+            (closeness, title(now), changed_groups.grouping(now).name)
+            for now, then in zip(new, old, strict=True)
+            if (closeness := closeness_over_time(now, then, few))
+        ]
+        if not found:
+            return None
+        closeness, table, grouping = min(found)
+        where = f" in one group of {grouping!r}" if closeness.is_of_a_part else ""
+        return f"the {table} would differ in only {_records(closeness.records)}{where}"
 
     def _refuse_small_changes(
         self, name: str, comparison: RecordComparison, columns: list[str]

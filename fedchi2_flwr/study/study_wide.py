@@ -225,7 +225,7 @@ class StudyWideSettings(Settings, frozen=True):
         Setting(
             Section.METHOD,
             "Fixes sketches, simulated p-values and simulated sites. Never keys, masks or noise.",
-            default="random, but one fixed sketch on real sites",
+            default="random in a simulation, and fixed on real sites",
         ),
     ] = None
     # Columns whose levels a simulation took from its data, so that their order means nothing.

@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+from tests.support.protocols import Federated, only_on
 from tests.support.releases import (
     FILES,
     LEVELS,
@@ -68,3 +69,36 @@ def test_rerun_of_a_model(deploy):
     for before, after in zip(first.coefficients, second.coefficients, strict=True):
         # The keepers' arithmetic rounds at random, which can tip the last digit that is opened.
         assert after.estimate == pytest.approx(before.estimate, abs=before.se / 100)
+
+
+SIMULATED = {"pvalue": "monte-carlo", "simulations": 199}
+PAIR = {"x": "sex", "y": "died"}
+SEVERAL = {"y": "died", "columns": ["sex", "hiv"]}
+ONE_OF_EACH = [
+    PAIR | SIMULATED,
+    PAIR | SIMULATED | {"method": "table"},
+    PAIR | SIMULATED | {"x": "bmi", "method": "sketch", "encoding_size": 4},
+    PAIR | SIMULATED | {"x": "bmi", "trend": True},
+    PAIR | {"stratify_by_site": True},
+    PAIR | {"strata": ["hiv"]},
+    {"analysis": "heterogeneity", "x": "sex", "resolution": 0.01},
+    SIMULATED | {"analysis": "fit", "x": "sex"},
+    SEVERAL | SIMULATED | {"analysis": "screen"},
+    SEVERAL | {"analysis": "screen", "stratify_by_site": True},
+    SEVERAL | {"analysis": "screen", "columns": ["sex", "bmi"], "strata": ["hiv"]},
+    SEVERAL | SIMULATED | {"analysis": "select", "k": 1},
+    SEVERAL | SIMULATED | {"analysis": "table1"},
+    SEVERAL | SIMULATED | {"analysis": "table1", "columns": ["bmi"], "min_cell": 5},
+    SEVERAL | {"analysis": "regression"},
+]
+
+
+@pytest.mark.slow
+@only_on(Federated, because="on stock Flower other sites may finish the run")
+@pytest.mark.parametrize("study", ONE_OF_EACH, ids=lambda study: study.get("analysis", "test"))
+def test_a_rerun_of_any_analysis_gives_the_same_result(deploy, study):
+    methods = ["exact", "table", "sketch", "stratified", "heterogeneity"]
+    sites = deploy(FILES, f"frozen-data = true\nmethods = {methods}")
+    variables = LEVELS | {"bmi": {"edges": [19, 22, 25, 27, 29, 32, 35]}}
+    first, second = (answer(sites.run(**study, variables=variables)) for _ in range(2))
+    assert first == second
