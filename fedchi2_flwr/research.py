@@ -163,7 +163,7 @@ class _CodedRecords(ArraySource):
             for place, column in zip(places, columns[:, is_complete], strict=True)
         }
         weights = np.ones(is_complete.sum(), np.int64)
-        return CompleteRecords(values, weights, left_out=int((~is_complete).sum()))
+        return CompleteRecords(values, weights, int((~is_complete).sum()), is_complete)
 
 
 def _study_of(

@@ -177,6 +177,8 @@ def _events_per_coefficient(result: RegressionResult, fit: FittedModel) -> float
 
 def _few_events(result: RegressionResult, fit: FittedModel, least: int, consequence: str) -> Notice:
     count, counted = _scarce_outcomes(fit, result)
+    if fit.bounds:
+        counted += ", give or take a few,"
     return _FEW_EVENTS(
         column=result.y,
         count=count,

@@ -82,6 +82,12 @@ _REASONS = {
         "some site's records changed between two of its steps. Run the study again while no "
         "site's file is being written"
     ),
+    Obstruction.CLOSE_ANALYSIS: (
+        "under min_cell, its estimates would give its table, and that beside another analysis of "
+        "the study would show a count from 1 to {largest}. Most often a few records lack a value. "
+        'Then give all analyses the same records, as with where = ["{first} is present"]. '
+        "Otherwise adjust for a number, or leave out one of the two analyses"
+    ),
 }
 # For FEW_RECORDS, if no one column is at fault.
 _FEW_FITTED_ALONE = (
@@ -116,6 +122,7 @@ def _blanks(
     )
     blanks: dict[str, object] = {
         "y": result.y,
+        "first": result.columns[0],
         "k": run.largest_hidden_count + 1,
         "largest": run.largest_hidden_count,
         "columns": listing(names, most=None) or "the columns",

@@ -12,7 +12,6 @@ import scipy
 
 from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.releases.summands.model.estimates import (
-    ColumnEstimate,
     DesignColumn,
     FittedModel,
     WaldStatistic,
@@ -58,25 +57,52 @@ def with_estimates(
     for place, level in fit.references.items():
         variable = question.variables[place]
         references[variable.name] = as_written(variable.labels[level])
-    return replace(
+    result = replace(
         result,
         measure=_measure(fit, model),
         coefficients=tuple(
-            _coefficient(estimate, question, result.confidence, dof) for estimate in fit.estimates
+            _coefficient(
+                term_name(column.term, question),
+                level_name(column, question),
+                (estimate, se),
+                result.confidence,
+                dof,
+            )
+            for column, estimate, se in fit.estimates
         ),
         tests=tuple(_column_test(test, question, dof) for test in fit.tests),
         references=references,
-        n=fit.n,
-        events=fit.events,
-        excluded=fit.left_out,
-        # Beside other analyses, `records_left_out` works out whether it is this model's.
-        excluded_is_small=model.counts_left_out and fit.left_out is None,
         sites_with_records=fit.sites,
         robust=fit.is_robust,
-        residual_dof=fit.residual_dof,
         residual_sd=fit.residual_sd,
         steps=fit.steps,
     )
+    if fit.bounds:
+        return with_bounds(replace(result, events_bounds=fit.bounds.events), fit.bounds.n)
+    return replace(
+        result,
+        n=fit.n,
+        events=fit.events,
+        residual_dof=fit.residual_dof,
+        excluded=fit.left_out,
+        # Beside other analyses, `records_left_out` works out whether it is this model's.
+        excluded_is_small=model.counts_left_out and fit.left_out is None,
+    )
+
+
+def with_bounds(result: RegressionResult, n_bounds: tuple[int, int]) -> RegressionResult:
+    """Bound a hidden n. A linear model takes the fewest degrees of freedom that fit."""
+    parameters = len(result.coefficients) + (result.sites_with_records or 0)
+    least, most = (max(n - parameters, 1) for n in n_bounds)
+    result = replace(result, n_bounds=n_bounds, residual_dof_bounds=(least, most))
+    if result.family != "linear":
+        return result
+    coefficients = (
+        _coefficient(own.name, own.level, (own.estimate, own.se), result.confidence, least)
+        for own in result.coefficients
+    )
+    tests = (_f_test(test, least) for test in result.tests)
+    return replace(result, coefficients=tuple(coefficients), tests=tuple(tests))
 
 
 def term_name(term: Term, question: Question) -> str:
@@ -105,40 +131,46 @@ def _measure(fit: FittedModel, model: Model) -> ModelMeasure:
 
 
 def _coefficient(
-    found: ColumnEstimate, question: Question, confidence: float, dof: int | None
+    name: str, level: str | None, found: tuple[float, float], confidence: float, dof: int | None
 ) -> Coefficient:
+    estimate, se = found
     tail = (1 - confidence) / 2
-    statistic = abs(found.estimate) / found.se
+    statistic = abs(estimate) / se
     if dof is None:
         quantile = -float(scipy.special.ndtri(tail))
         pvalue = 2 * float(scipy.special.ndtr(-statistic))
     else:
         quantile = -float(scipy.special.stdtrit(dof, tail))
         pvalue = 2 * float(scipy.special.stdtr(dof, -statistic))
-    margin = quantile * found.se
+    margin = quantile * se
     return Coefficient(
-        name=term_name(found.column.term, question),
-        level=level_name(found.column, question),
-        estimate=found.estimate,
-        se=found.se,
-        low=found.estimate - margin,
-        high=found.estimate + margin,
+        name=name,
+        level=level,
+        estimate=estimate,
+        se=se,
+        low=estimate - margin,
+        high=estimate + margin,
         pvalue=pvalue,
     )
 
 
 def _column_test(found: WaldStatistic, question: Question, dof: int | None) -> ColumnTest:
-    statistic = found.statistic
-    pvalue = None
-    if statistic is not None and dof is None:
-        pvalue = float(scipy.special.chdtrc(found.dof, statistic))
-    elif statistic is not None and dof is not None:
-        statistic /= found.dof
-        pvalue = float(scipy.special.fdtrc(found.dof, dof, statistic))
-    return ColumnTest(
+    test = ColumnTest(
         name=term_name(found.term, question),
-        statistic=statistic,
+        statistic=found.statistic,
         dof=found.dof,
         denominator_dof=dof,
-        pvalue=pvalue,
+        pvalue=None,
     )
+    if found.statistic is None:
+        return test
+    if dof is None:
+        return replace(test, pvalue=float(scipy.special.chdtrc(found.dof, found.statistic)))
+    return _f_test(replace(test, statistic=found.statistic / found.dof), dof)
+
+
+def _f_test(test: ColumnTest, dof: int) -> ColumnTest:
+    pvalue = None
+    if test.statistic is not None:
+        pvalue = float(scipy.special.fdtrc(test.dof, dof, test.statistic))
+    return replace(test, denominator_dof=dof, pvalue=pvalue)

@@ -45,7 +45,7 @@ from fedchi2_flwr.releases.protections.suppressed.round_suppression import (
 )
 from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import Suppressed
 from fedchi2_flwr.releases.release import Opened, Release
-from fedchi2_flwr.releases.scope import Scope
+from fedchi2_flwr.releases.scope import RecordSet, Scope
 from fedchi2_flwr.releases.summands.discovery import FoundLabels
 from fedchi2_flwr.secagg.graph import Quorum
 from fedchi2_flwr.secagg.squaring import Form
@@ -503,7 +503,7 @@ class Round:
             for release in releases
         ]
 
-    def _record_sets(self) -> tuple[Table, ...]:
+    def _record_sets(self) -> tuple[RecordSet, ...]:
         if not (self.plan.min_cell and self.plan_ahead.programs):
             return ()
         from fedchi2_flwr.releases.sealed_total import record_sets

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -30,6 +31,33 @@ class SuppressedBlock(NamedTuple):
     values: Counts
 
 
+class SetKind(Enum):
+    """What opens the number of a set of records."""
+
+    MODEL = 0
+    TEST = 1
+    # The groups of a Table 1, and one of its rows. The last variable is that of the groups.
+    GROUPS = 2
+    ROW = 3
+
+    @property
+    def can_hide(self) -> bool:
+        """Whether it hides that number itself, if it lacks just a few of another set's records."""
+        return self in (SetKind.MODEL, SetKind.ROW)
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether it opens the number in each group of a Table 1."""
+        return self in (SetKind.GROUPS, SetKind.ROW)
+
+
+class RecordSet(NamedTuple):
+    """The records behind one n of a study: those that have the variables at these `places`."""
+
+    kind: SetKind
+    places: Table
+
+
 @dataclass(frozen=True, eq=False)
 class Scope:
     """The public facts of one release in one round. The server and every site derive the same."""
@@ -48,7 +76,7 @@ class Scope:
     # For a sum in a series, how many values it has.
     length: int = 0
     # Under `min_cell`, if the plan has programs: the `sealed_total.record_sets` of the whole plan.
-    record_sets: tuple[Table, ...] = ()
+    record_sets: tuple[RecordSet, ...] = ()
 
     @cached_property
     def blocks(self) -> list[Block]:

@@ -34,7 +34,7 @@ from fedchi2_flwr.releases.protections.suppressed.total_suppression import (
     opened_totals,
 )
 from fedchi2_flwr.releases.release import Release
-from fedchi2_flwr.releases.scope import SuppressedBlock
+from fedchi2_flwr.releases.scope import RecordSet, SetKind, SuppressedBlock
 from fedchi2_flwr.secagg.vectors import Vectors
 from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.stats.tables import Counts
@@ -101,17 +101,27 @@ class SealedTotal:
         return total
 
 
-def record_sets(plan: Plan) -> tuple[Table, ...]:
-    """Return, for each n that a plan under `min_cell` opens, the variables that it needs."""
-    sets = [release.model.places for release in plan.releases if isinstance(release, SealedModel)]
-    others = [release for release in plan.releases if not isinstance(release, SealedModel)]
+def record_sets(plan: Plan) -> tuple[RecordSet, ...]:
+    """Return the records behind each n that a plan under `min_cell` can open."""
+    repeats = repeated_rows.repeated_tables(plan.releases)
     variables = plan.question.variables
-    for table, _ in _compared_tables(others):
-        # A document counts even if its text is empty.
-        needed = tuple(place for place in table if not variables[place].vocabulary)
-        # A stratified test has two: that of its crude table, and that of its strata.
-        sets += [needed, needed[-2:]]
-    return tuple(dict.fromkeys(tuple(sorted(places)) for places in sets))
+    sets = []
+    for release in plan.releases:
+        if isinstance(release, SealedModel):
+            sets.append(RecordSet(SetKind.MODEL, tuple(sorted(release.model.places))))
+        elif isinstance(release, SuppressedTable1):
+            for table in release.tables:
+                sets.append(RecordSet(SetKind.ROW if len(table) > 1 else SetKind.GROUPS, table))
+        else:
+            for table in release.tables:
+                if table in repeats and release not in plan.programs:
+                    continue
+                # A document counts even if its text is empty.
+                needed = [place for place in table if not variables[place].vocabulary]
+                # A stratified test has two: that of its crude table, and that of its strata.
+                for places in (needed, needed[-2:]):
+                    sets.append(RecordSet(SetKind.TEST, tuple(sorted(places))))
+    return tuple(dict.fromkeys(sets))
 
 
 def _compared_tables(releases: Sequence[Release]) -> list[_Compared]:

@@ -50,6 +50,9 @@ class RegressionResult(ResultPart):
         For each column or interaction with several coefficients, the test of all of them.
     n, events, sites_with_records
         The records used, the sum of their outcomes, and if stratified the sites that have any.
+    n_bounds, events_bounds, residual_dof_bounds
+        The least and the most, if the exact numbers are None since they would show a small count
+        beside another analysis of the study. A linear model's tests then use the least.
     excluded_is_small
         Whether `excluded` is withheld, and known to be from 1 to `min_cell` - 1.
     robust, residual_dof, residual_sd, steps
@@ -78,6 +81,9 @@ class RegressionResult(ResultPart):
     tests: tuple[ColumnTest, ...] = ()
     n: int | None = None
     events: int | None = None
+    n_bounds: tuple[int, int] | None = None
+    events_bounds: tuple[int, int] | None = None
+    residual_dof_bounds: tuple[int, int] | None = None
     sites_with_records: int | None = None
     excluded_is_small: bool = False
     robust: bool = False
@@ -138,7 +144,7 @@ class RegressionResult(ResultPart):
             if test is None:
                 (only,) = own
                 statistic = only.estimate / only.se
-                dof = self.residual_dof if self.family == "linear" else None
+                dof = self._least_dof if self.family == "linear" else None
                 finding = _tested(finding, statistic, dof or 0, only.pvalue)
             elif test.statistic is not None and test.pvalue is not None:
                 finding = _tested(finding, test.statistic, test.dof, test.pvalue)
@@ -167,9 +173,9 @@ class RegressionResult(ResultPart):
         """Return the table with its caption and notes, and then any warnings."""
         table = run_text.standing_alone(self._table(), self)
         notes = [f"{self.heading}."]
-        if self.n is not None:
-            events = "" if self.events is None else f", with {self.events:,} events"
-            notes.append(f"N = {self.n:,}{events}.")
+        if self._written_n:
+            events = f", with {self._written_events} events" if self._written_events else ""
+            notes.append(f"N = {self._written_n}{events}.")
         table = replace(table, notes=[*notes, *table.notes])
         return run_text.markdown_with_warnings(table, self)
 
@@ -196,7 +202,7 @@ class RegressionResult(ResultPart):
             yield f"A {subject} could not be fitted."
             return
         fitted_by = "least squares" if self.family == "linear" else "maximum likelihood"
-        yield f"We fitted a {subject}, by {fitted_by} on the {self.n:,} complete records."
+        yield f"We fitted a {subject}, by {fitted_by} on the {self._written_n} complete records."
         yield (
             "The sites' scores and information matrices stayed secret-shared, and the estimates "
             "equal those of the pooled records up to rounding."
@@ -224,13 +230,28 @@ class RegressionResult(ResultPart):
             test = tests.get(coefficient.name)
             row["reference"] = self.references.get(coefficient.name)
             row["column_pvalue"] = test.pvalue if test else None
-            rows.append(row | {"n": self.n, "reliable": self.reliable})
+            row |= {"n": self.n, "reliable": self.reliable}
+            if self.n_bounds:
+                row["n_low"], row["n_high"] = self.n_bounds
+            rows.append(row)
         return rows
 
     @override
     def rows_in_study(self) -> list[SheetRow]:
         model = {"model": self.formula, "family": self.family}
         return [model | row for row in self.sheet_rows()]
+
+    @property
+    def _written_n(self) -> str:
+        return _written_count(self.n, self.n_bounds)
+
+    @property
+    def _written_events(self) -> str:
+        return _written_count(self.events, self.events_bounds)
+
+    @property
+    def _least_dof(self) -> int | None:
+        return self.residual_dof_bounds[0] if self.residual_dof_bounds else self.residual_dof
 
     @property
     def _measure_name(self) -> str:
@@ -267,20 +288,22 @@ class RegressionResult(ResultPart):
             if len(self.non_events) > 1:
                 others += " together"
             yield Fact("event", f"{self.y} = {self.event!r}, against {others}", is_prose=True)
-        if self.n is None:
+        records = self._written_n
+        if not records:
             return
-        records = phrases.records(self.n, self.excluded, self.excluded_bounds)
         if self.excluded_is_small:
-            records = f"{self.n:,} (<{self.min_cell} left out)"
+            records += f" (<{self.min_cell} left out)"
+        elif self.n is not None:
+            records = phrases.records(self.n, self.excluded, self.excluded_bounds)
         yield Fact("records", records)
-        if self.events is not None:
-            yield Fact("events", f"{self.events:,}")
+        if self._written_events:
+            yield Fact("events", self._written_events)
         if self.sites_with_records is not None:
             yield Fact("intercepts", f"one for each of {self.sites_with_records:,} sites")
         if self.residual_sd is not None:
             sd = coefficients.to_its_accuracy(self.residual_sd, self.residual_sd / 10)
-            dof = f"{self.residual_dof:,} degrees of freedom"
-            yield Fact("residual SD", f"{sd}, on {dof}")
+            dof = _written_count(self.residual_dof, self.residual_dof_bounds)
+            yield Fact("residual SD", f"{sd}, on {dof} degrees of freedom")
 
     def _left_out_sentence(self) -> str:
         if self.excluded_is_small:
@@ -355,6 +378,11 @@ class RegressionResult(ResultPart):
             yield "Those are too small for a level with only a few records."
         if self.measure != "difference" and not all(map(coefficients.is_plain_ratio, self.effects)):
             yield "A ratio that is written with exp reads better in another unit, set by a formula."
+        if self.n_bounds:
+            yield (
+                "The number of records is a range, since beside another analysis it would show a "
+                "small count. With few columns, the estimates and their errors can still give it."
+            )
         if not self.reliable:
             yield "? Unreliable; a warning of the result says why."
 
@@ -376,6 +404,12 @@ class RegressionResult(ResultPart):
                 rows.append(charts.ForestRow(label, interval, self._written(each)))
         title = f"{self._measure_name.capitalize()} ({self._level} CI)"
         return [charts.forest_plot(rows, title, f"{title} for {self._outcome_in_words()}")]
+
+
+def _written_count(exact: int | None, bounds: tuple[int, int] | None) -> str:
+    if bounds:
+        return f"{bounds[0]:,}–{bounds[1]:,}"
+    return "" if exact is None else f"{exact:,}"
 
 
 def _tested(finding: Finding, statistic: float, dof: int, pvalue: float) -> Finding:

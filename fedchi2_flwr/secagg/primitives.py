@@ -76,6 +76,7 @@ class Use(bytes, Enum):
     # Keys that outlast a run, in a federation file and in a site's noise. They can never change.
     ACCESS = b"access"
     BLUR = b"blur"
+    COINS = b"coins"
     LOTS = b"lots"
     SKETCH_BLUR = b"sketch-blur"
 

@@ -114,7 +114,7 @@ class RecordSource:
         left_out = int(frame.weights.sum() - weights.sum())
         if not is_complete.all():
             values = {place: own[is_complete] for place, own in values.items()}
-        return CompleteRecords(values, weights, left_out)
+        return CompleteRecords(values, weights, left_out, is_complete)
 
     def load(self, wanted: Wanted) -> Records:
         """Return the records themselves, for the site's own comparisons."""

@@ -307,11 +307,14 @@ class CompleteRecords:
         How many records each row stands for. None is 0.
     left_out
         How many records of the subgroup lack one of the values.
+    is_row
+        For each row of the site's data, whether it is among these.
     """
 
     values: Mapping[int, NDArray[Any]]
     weights: Counts
     left_out: int
+    is_row: NDArray[np.bool_]
 
 
 class Source(Protocol):

@@ -46,7 +46,8 @@ class _Columns:
     def complete(self, question, places):
         names = {place: question.variables[place].name for place in places}
         values = {place: self._frame[name].to_numpy(float) for place, name in names.items()}
-        return CompleteRecords(values, np.ones(len(self._frame), np.int64), 0)
+        rows = len(self._frame)
+        return CompleteRecords(values, np.ones(rows, np.int64), 0, np.ones(rows, bool))
 
 
 def fitted_in_clear(frames, on_floats=True, **settings):

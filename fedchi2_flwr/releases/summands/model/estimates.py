@@ -34,6 +34,13 @@ class WaldStatistic(NamedTuple):
     dof: int
 
 
+class CountBounds(NamedTuple):
+    """The least and the most that a model's hidden counts can be. A linear model has no events."""
+
+    n: tuple[int, int]
+    events: tuple[int, int] | None
+
+
 class FittedModel(Decoded, frozen=True, kw_only=True):
     """A model that converged.
 
@@ -44,6 +51,9 @@ class FittedModel(Decoded, frozen=True, kw_only=True):
         not asked for, or is a small count.
     events
         The sum of the outcome, unless the model is linear.
+    bounds
+        If the model is close to another analysis, as `close_counts` explains. Then `n`, `events`
+        and `residual_dof` are only near the truth.
     sites
         If each site has its own intercept, how many have records.
     is_binary
@@ -76,6 +86,7 @@ class FittedModel(Decoded, frozen=True, kw_only=True):
     n: int
     left_out: int | None
     events: int | None
+    bounds: CountBounds | None
     sites: int | None
     is_binary: bool
     is_robust: bool
@@ -93,7 +104,7 @@ class FittedModel(Decoded, frozen=True, kw_only=True):
 
 
 class Obstruction(Enum):
-    """Why a model has no estimates. The first four and the last arise only under `min_cell`."""
+    """Why a model has no estimates. The first four and the last two arise only under `min_cell`."""
 
     # There are only a few records, or only a few with the event or without it.
     SMALL_OUTCOME = 1
@@ -125,6 +136,8 @@ class Obstruction(Enum):
     RECORDS_CHANGED = 14
     # With `by_site`, the terms vary at one site only, but for a few records.
     FEW_SITES = 15
+    # The model is saturated, and its table would give a small count beside another analysis.
+    CLOSE_ANALYSIS = 16
 
 
 class UnfittedModel(Decoded, frozen=True):

@@ -3,6 +3,9 @@
 Newton's steps need columns of about unit size. So the keepers open each column's SD to within a
 factor of two, and its mean to within a quarter of the SD. The standard errors show about as much.
 Under `min_cell`, all of it is opened only if `count_checks` pass.
+
+Beside other analyses, the exact numbers of records and events need `close_counts` to pass too. The
+scales must do without them, so each site then weighs its records as if its heads were among them.
 """
 
 from collections.abc import Sequence
@@ -15,6 +18,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedchi2_flwr import limits
+from fedchi2_flwr.releases.scope import RecordSet, SetKind
+from fedchi2_flwr.releases.summands.model.close_counts import CloseCounts, Heads
 from fedchi2_flwr.releases.summands.model.count_checks import CountChecks
 from fedchi2_flwr.releases.summands.model.counted_tables import CountedTables
 from fedchi2_flwr.releases.summands.model.design import (
@@ -25,12 +30,14 @@ from fedchi2_flwr.releases.summands.model.design import (
     is_indicator,
 )
 from fedchi2_flwr.releases.summands.model.estimates import (
+    CountBounds,
     DesignColumn,
     ObstructedError,
     Obstruction,
 )
 from fedchi2_flwr.secagg.calculator import routines
-from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, Stage, Sum
+from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, RoundedOpening, Stage, Sum
+from fedchi2_flwr.secagg.calculator.sealed_array import Sealed
 from fedchi2_flwr.stats.tables import Reals
 from fedchi2_flwr.study.question import SiteCounts, Table
 
@@ -64,6 +71,8 @@ class FirstLook:
         The columns that get a coefficient, and their scale.
     outcome_scale
         The scale of a linear model's outcome.
+    records
+        The exact number of records, which the keepers have kept.
     exposure
         Roughly the total exposure, or else the number of records.
     """
@@ -71,6 +80,8 @@ class FirstLook:
     n: int
     left_out: int | None
     events: int | None
+    bounds: CountBounds | None
+    records: Sealed
     sites: int | None
     is_binary: bool
     references: dict[int, int]
@@ -83,11 +94,16 @@ class FirstLook:
     @property
     def residual_dof(self) -> int:
         """The records, less all coefficients and intercepts."""
-        return self.n - len(self.columns) - (self.sites or 0)
+        return self.n - self.parameters
+
+    @property
+    def parameters(self) -> int:
+        """How many coefficients and intercepts there are."""
+        return len(self.columns) + (self.sites or 0)
 
 
 def first_look(
-    design: Design, min_cell: int, most_sites: int, record_sets: Sequence[Table]
+    design: Design, min_cell: int, most_sites: int, record_sets: Sequence[RecordSet]
 ) -> Program[FirstLook]:
     """Check the model's counts and find its columns, or raise ObstructedError.
 
@@ -96,29 +112,38 @@ def first_look(
     """
     model = design.model
     tables = CountedTables(design, min_cell) if min_cell else None
-    others = [places for places in record_sets if set(places) != set(model.places)]
+    close = CloseCounts.of(design, min_cell, most_sites, record_sets)
+    # A row of a Table 1 guards what it leaves out of its groups.
+    others = [
+        other.places
+        for other in record_sets
+        if other.kind is not SetKind.ROW and set(other.places) != set(model.places)
+    ]
     parts = _parts(design, min_cell, len(others)) | (tables.parts() if tables else {})
-    totals = Sum(parts, partial(_site_terms, design, tables, others))
+    if close:
+        parts |= close.parts()
+    totals = Sum(parts, partial(_site_terms, design, tables, close, others))
     yield totals
 
     stage = Stage()
     counts = CountChecks(stage, totals, tables, most_sites) if tables else None
     passed = counts.checks if counts else []
-    n = stage.open(totals["records"], 1, limit=_MOST_RECORDS, only_if=passed)
+    size = _SizeOpenings(stage, totals, design, close, passed)
+    passed = size.rough_if
+    kept_records = stage.keep("records", totals["records"])
     left_out = None
     if model.counts_left_out:
-        gates = list(passed)
+        gates = size.exact_if
         if min_cell:
             capped = totals["left out, capped"]
             most = min_cell * most_sites
-            gates = [routines.check_not_small(stage, capped, min_cell, most, only_if=passed)]
+            gates = [routines.check_not_small(stage, capped, min_cell, most, only_if=gates)]
         most = most_sites * limits.MAX_RECORDS_PER_CLIENT
         left_out = stage.open(totals["left out"], 1, limit=most, only_if=gates)
-    sites = events = is_binary = exposure = None
+    sites = is_binary = exposure = None
     if model.by_site:
         sites = stage.open(totals["has records"], 1, limit=most_sites + 1, only_if=passed)
     if model.family != "linear":
-        events = stage.open(totals["events"], 1, limit=_MOST_TOTAL, only_if=passed)
         is_binary = stage.check(totals["has counts"], -0.5, 0.5, only_if=passed)
     if model.exposure is not None:
         ends = _LEAST_SD, _MOST_TOTAL
@@ -133,12 +158,8 @@ def first_look(
 
     if counts:
         counts.refuse_small()
-    if not n.is_open:
-        raise ObstructedError(Obstruction.TOO_MANY_RECORDS)
-    records = int(n.multiples)
-    if not records:
-        raise ObstructedError(Obstruction.TOO_FEW_RECORDS)
-    scale = scales.opened(records)
+    records, events, bounds = size.opened()
+    scale = scales.opened(size.weight)
     outcome_scale = RoughScale(scale.centres[-1], scale.spreads[-1])
     if is_zero.passed[-1].any() or (model.family == "linear" and not outcome_scale.spreads):
         raise ObstructedError(Obstruction.CONSTANT_OUTCOME)
@@ -150,10 +171,15 @@ def first_look(
         columns = [INTERCEPT, *columns]
         centres = np.append(0, centres)
         spreads = np.append(1, spreads)
+    total_exposure = float(records)
+    if exposure:
+        total_exposure = max(float(exposure.values) * (records / size.weight), _LEAST_SD)
     look = FirstLook(
         n=records,
         left_out=int(left_out.multiples) if left_out and left_out.is_open else None,
-        events=int(events.multiples) if events else None,
+        events=events,
+        bounds=bounds,
+        records=kept_records,
         sites=int(sites.multiples) if sites else None,
         is_binary=bool(is_binary and is_binary.all_passed),
         references=references,
@@ -161,11 +187,69 @@ def first_look(
         columns=columns,
         scale=RoughScale(centres, spreads),
         outcome_scale=outcome_scale,
-        exposure=max(float(exposure.values), _LEAST_SD) if exposure else records,
+        exposure=total_exposure,
     )
     if look.residual_dof < 1:
         raise ObstructedError(Obstruction.TOO_FEW_RECORDS)
     return look
+
+
+class _SizeOpenings:
+    """The numbers of records and events: exactly, and with the heads of `close_counts`.
+
+    Attributes
+    ----------
+    exact_if, rough_if
+        The checks that the exact numbers depend on, and those for all else of the model.
+    """
+
+    def __init__(
+        self,
+        stage: Stage,
+        totals: Sum,
+        design: Design,
+        close: CloseCounts | None,
+        only_if: Sequence[Check],
+    ) -> None:
+        self._close = close
+        self.rough_if = list(only_if)
+        self.exact_if = [close.check(stage, totals, only_if)] if close else list(only_if)
+        if close and close.is_saturated:
+            self.rough_if = self.exact_if
+        limits_of: dict[str, float] = {"records": _MOST_RECORDS}
+        if design.model.family != "linear":
+            limits_of["events"] = _MOST_TOTAL
+
+        def opened(suffix: str, gates: Sequence[Check]) -> list[RoundedOpening]:
+            return [
+                stage.open(totals[name + suffix], 1, limit=limit, only_if=gates)
+                for name, limit in limits_of.items()
+            ]
+
+        self._exact = opened("", self.exact_if)
+        self._with_heads = opened(" with heads", self.rough_if) if close else self._exact
+
+    @property
+    def weight(self) -> int:
+        """The total weight of the records in the scales."""
+        return int(self._with_heads[0].multiples)
+
+    def opened(self) -> tuple[int, int | None, CountBounds | None]:
+        """Return the records, the events and any bounds on them, or raise ObstructedError."""
+        if not all(check.all_passed for check in self.rough_if):
+            raise ObstructedError(Obstruction.CLOSE_ANALYSIS)
+        if not self._with_heads[0].is_open:
+            raise ObstructedError(Obstruction.TOO_MANY_RECORDS)
+        if not self.weight:
+            raise ObstructedError(Obstruction.TOO_FEW_RECORDS)
+        if self._close is None or self._exact[0].is_open:
+            return *_records_and_events(self._exact), None
+        return self._close.near(*_records_and_events(self._with_heads))
+
+
+def _records_and_events(openings: Sequence[RoundedOpening]) -> tuple[int, int | None]:
+    records, *events = (int(opening.multiples) for opening in openings)
+    return records, events[0] if events else None
 
 
 class _ScaleOpenings:
@@ -174,7 +258,7 @@ class _ScaleOpenings:
     def __init__(self, stage: Stage, totals: Sum, design: Design, only_if: Sequence[Check]) -> None:
         sums = totals["sums"]
         # This is n² times the variance.
-        scatter = totals["records"] * totals["squares"] - sums * sums
+        scatter = totals["records with heads"] * totals["squares"] - sums * sums
         self._count = sums.size
         indicators = np.flatnonzero(list(map(is_indicator, design.candidates)))
         numbers = np.setdiff1d(np.arange(self._count), indicators)
@@ -258,11 +342,13 @@ def _parts(design: Design, min_cell: int, other_sets: int) -> dict[str, Part]:
     most_sum = most_records * LARGEST_NUMBER
     return {
         "records": Part((), most_records),
+        "records with heads": Part((), 2 * most_records),
         "left out": Part((), most_records),
         "left out, capped": Part((1 + other_sets,), max(min_cell, 1)),
         "has records": Part((), 1),
         "has counts": Part((), 1),
         "events": Part((), most_sum),
+        "events with heads": Part((), most_sum),
         "exposure": Part((), most_sum, _FINEST),
         "has class": Part((rows, _NO_EVENT + 1), 1),
         "sums": Part((rows,), most_sum, _FINEST),
@@ -271,7 +357,11 @@ def _parts(design: Design, min_cell: int, other_sets: int) -> dict[str, Part]:
 
 
 def _site_terms(
-    design: Design, tables: CountedTables | None, others: Sequence[Table], site: SiteCounts
+    design: Design,
+    tables: CountedTables | None,
+    close: CloseCounts | None,
+    others: Sequence[Table],
+    site: SiteCounts,
 ) -> dict[str, ArrayLike]:
     own = SiteDesign(design, site)
     own.refuse_unfit_values()
@@ -285,20 +375,27 @@ def _site_terms(
             outcomes = is_event[own.has_levels(column)]
             has_class[row] = len(outcomes) > 0, outcomes.any(), not outcomes.all()
             moments[row] = _moments(own, own.outcome if column == INTERCEPT else values)
-    is_linear = design.model.family == "linear"
+    records = int(own.records.weights.sum())
+    events = 0.0 if design.model.family == "linear" else own.weights @ own.outcome
+    heads = close.heads(own) if close else Heads(0, 0)
+    weight = Fraction(records + heads.records, max(records, 1))
     left_out = [own.records.left_out, *(site.complete(places).left_out for places in others)]
     terms: dict[str, ArrayLike] = {
-        "records": int(own.records.weights.sum()),
+        "records": records,
+        "records with heads": records + heads.records,
         "left out": own.records.left_out,
         "left out, capped": np.minimum(left_out, tables.min_cell if tables else 0),
         "has records": int(own.weights.any()),
         "has counts": int((own.outcome > 1).any()),
-        "events": 0.0 if is_linear else own.weights @ own.outcome,
-        "exposure": own.weights @ own.exposure,
+        "events": events,
+        "events with heads": events + heads.events,
+        "exposure": own.weights @ own.exposure * float(weight),
         "has class": has_class,
-        "sums": moments[:, 0],
-        "squares": moments[:, 1],
+        "sums": moments[:, 0] * weight,
+        "squares": moments[:, 1] * weight,
     }
+    if close:
+        terms |= close.terms(own, site)
     return terms | (tables.terms(own) if tables else {})
 
 

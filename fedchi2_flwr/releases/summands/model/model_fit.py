@@ -134,6 +134,7 @@ class ModelFit(ProgramSummand):
             n=look.n,
             left_out=look.left_out,
             events=look.events,
+            bounds=look.bounds,
             sites=look.sites,
             is_binary=look.is_binary,
             is_robust=fit.request.is_robust,

@@ -83,6 +83,8 @@ class Converged(NamedTuple):
         Its step in units of the request's `spread`: under seal, as opened, and how finely.
     steps, thin_terms
         As in `FittedModel`.
+    dispersion
+        In a linear model, the scaled squares of the residuals over their degrees of freedom.
     """
 
     request: StepRequest
@@ -92,6 +94,7 @@ class Converged(NamedTuple):
     grid: Reals
     steps: int
     thin_terms: tuple[Term, ...]
+    dispersion: Sealed | None
 
 
 class _Bounds(NamedTuple):
@@ -149,6 +152,8 @@ class _Search:
         self.unit = information_unit(design, look)
         self.accepted: _Accepted | None = None
         self.steps = 0
+        # If n is hidden: the public n over the true degrees of freedom, once it has been kept.
+        self.per_dof: Sealed | None = None
         self._coefficients = _starting_point(design, look)
         self._spread = 1.0
         self._radius = _FIRST_RADIUS
@@ -336,9 +341,8 @@ class _StepStage:
         self._search = search
         self._request = request
         totals = request.totals
-        n = search.look.n
         # On stock Flower, a site reads its file anew for each step.
-        self.has_same_records = stage.check(totals["records"], n - 0.5, n + 0.5)
+        self.has_same_records = stage.check(totals["records"] - search.look.records, -0.5, 0.5)
         self._compare_deviance(totals["deviance"])
 
         self._largest = 2 / bounds.low
@@ -364,9 +368,11 @@ class _StepStage:
             decrement = (totals["score"] * step).sum() * (search.unit / search.look.n)
             self.explained = stage.open(decrement, _EXPLAINED_STEP, limit=2, only_if=passed)
         self.mean_square = None
+        self._dispersion = None
         if search.is_linear:
             squares = totals["squared residuals"]
             self.mean_square = routines.open_significant(stage, squares, 1, 2.0**-44, 64, passed)
+            self._dispersion = stage.keep("dispersion", squares * self._per_dof())
 
         # A try that fails must not overwrite what the last good step kept.
         turn = search.steps % 2
@@ -396,6 +402,7 @@ class _StepStage:
             step.step,
             steps,
             thin_terms,
+            self._dispersion,
         )
 
     def refuse_few(self) -> None:
@@ -409,6 +416,21 @@ class _StepStage:
             columns = self._search.look.columns
             involved = np.flatnonzero(~self._is_independent.passed)
             raise ObstructedError(Obstruction.COLLINEAR, *(columns[own].term for own in involved))
+
+    def _per_dof(self) -> Sealed | float:
+        """Return what turns a sum over the public n into one over the degrees of freedom."""
+        search = self._search
+        look = search.look
+        if look.bounds is None:
+            return look.n / look.residual_dof
+        if search.per_dof is not None:
+            return search.per_dof
+        # The first step's inverse takes longer than this division, which so costs no exchange.
+        least, most = (max(n - look.parameters, 1) / look.n for n in look.bounds.n)
+        dof = (look.records - look.parameters) / look.n
+        per_dof = routines.reciprocal(dof, least, most, error=1e-6)
+        search.per_dof = self.stage.keep("per dof", per_dof)
+        return per_dof
 
     def _compare_deviance(self, deviance: Sealed) -> None:
         search = self._search

@@ -57,7 +57,6 @@ def uncertainty(fit: Converged) -> Program[Uncertainty]:
     """Open the variances and the tests of a fit, or raise ObstructedError."""
     request = fit.request
     look = request.look
-    family = request.design.model.family
     stage = Stage()
     covariance = fit.inverse
     if request.is_robust:
@@ -68,10 +67,9 @@ def uncertainty(fit: Converged) -> Program[Uncertainty]:
     variances = routines.open_significant(
         stage, _variances(covariance, combinations / lengths[:, None]), _VARIANCE_BITS, *_VARIANCES
     )
-    dispersion = request.totals["squared residuals"] * (look.n / look.residual_dof)
     mean_square = None
-    if family == "linear":
-        mean_square = routines.open_significant(stage, dispersion, _VARIANCE_BITS, *_VARIANCES)
+    if fit.dispersion is not None:
+        mean_square = routines.open_significant(stage, fit.dispersion, _VARIANCE_BITS, *_VARIANCES)
     diagnostics = Diagnostics(stage, request, fit.inverse)
     tests = _WaldTests(fit)
     tests.ask(stage, covariance, _ROBUST_BOUNDS if request.is_robust else _USUAL_BOUNDS)

@@ -1,0 +1,181 @@
+"""One analysis's records, less a model's in the same study, do not give a small count."""
+
+import itertools
+
+import numpy as np
+import pytest
+import statsmodels.formula.api as smf
+
+from fedchi2_flwr import result_from_json, run_study
+from tests.support.models import dealt, patients
+from tests.support.protocols import Stock
+
+RULES = """
+methods = ["exact", "table"]
+min-cell = 5
+subgroups = true
+count-excluded = true
+"""
+STUDY = {"min_cell": 5, "variables": {"died": [0, 1], "sex": [0, 1], "ward": [0, 1, 2]}}
+TABLE1 = {"analysis": "table1", "y": "died", "columns": ["sex", "ward"]}
+
+
+def model(*columns, **settings):
+    numeric = [name for name in columns if name in ("age", "lab")]
+    usual = {"analysis": "regression", "y": "died", "columns": list(columns), "numeric": numeric}
+    return usual | settings
+
+
+def lacking(n=303, seed=0, **counts):
+    """Return records in which each column lacks its value in so many (survivors, deaths).
+
+    No record lacks two values.
+    """
+    frame = patients(n, seed).astype({"sex": "Int64", "ward": "Int64", "died": "Int64"})
+    unused = [iter(frame.index[frame.died == died]) for died in (0, 1)]
+    for name, by_outcome in counts.items():
+        for rows, count in zip(unused, by_outcome, strict=True):
+            frame.loc[list(itertools.islice(rows, count)), name] = None
+    return frame
+
+
+def study(frame, *analyses, **settings):
+    return run_study(dealt(frame, 3), analyses=list(analyses), **STUDY | settings).results
+
+
+def assert_hidden(fitted, frame):
+    complete = frame.dropna(subset=[fitted.y, *fitted.columns])
+    assert (fitted.n, fitted.events, fitted.residual_dof, fitted.excluded) == (None,) * 4
+    least, most = fitted.n_bounds
+    assert least <= len(complete) <= most > least
+    if fitted.family != "linear":
+        assert fitted.events_bounds[0] <= complete[fitted.y].sum() <= fitted.events_bounds[1]
+
+
+def assert_equals_statsmodels(fitted, expected):
+    found = np.array([(own.estimate, own.se) for own in fitted.coefficients])
+    assert (np.abs(found[:, 0] - expected.params) < 0.01 * expected.bse).all()
+    assert found[:, 1] == pytest.approx(expected.bse.to_numpy(), rel=0.002)
+
+
+def test_a_model_does_not_give_the_missing_count_that_a_table1_hides(deploy):
+    frame = lacking(sex=(2, 0))
+    sites = deploy([part.to_csv(index=False) for part in dealt(frame, 3)], RULES)
+    analyses = [TABLE1 | {"numeric": ["age"]}, model("sex", "age")]
+    described, fitted = sites.run(analyses=analyses, **STUDY).results
+    assert (described.n, described.rows[0].missing_bounds) == (303, ((1, 4), (0, 0)))
+    assert_hidden(fitted, frame)
+    expected = smf.logit("died ~ sex + age", frame.astype(float)).fit(disp=0)
+    assert_equals_statsmodels(fitted, expected)
+    assert "299–302" in str(result_from_json(fitted.to_json()))
+    assert "N = 299–302" in fitted.to_markdown()
+    assert "299–302 complete records" in fitted.to_html()
+
+
+def test_an_adjusted_model_hides_its_counts_and_the_crude_one_keeps_its_own():
+    frame = lacking(sex=(23, 20), lab=(1, 1))
+    crude, adjusted = study(frame, model("sex"), model("sex", "lab"))
+    assert (crude.n, crude.excluded, crude.n_bounds) == (260, 43, None)
+    assert_hidden(adjusted, frame)
+    assert adjusted.n_bounds[1] <= 260
+
+
+@pytest.mark.slow
+def test_a_repeat_and_a_model_of_the_same_records_get_the_same_coins(tmp_path):
+    files = [part.to_csv(index=False) for part in dealt(lacking(lab=(2, 0)), 3)]
+    sites = Stock(tmp_path / "sites", files, RULES)
+    analyses = [model("sex"), model("lab"), model("lab", "age")]
+    runs = [sites.run(analyses=analyses, checks=False, **STUDY).results for _ in range(2)]
+    bounds = {(own.n_bounds, own.events_bounds) for results in runs for own in results[1:]}
+    assert len(bounds) == 1
+    assert runs[0][1].coefficients == runs[1][1].coefficients
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("counts", "beside"),
+    [
+        pytest.param({"lab": (30, 2)}, model("ward"), id="in one outcome"),
+        pytest.param({"lab": (2, 0)}, TABLE1, id="a column that the Table 1 lacks"),
+        pytest.param({"sex": (4, 0), "ward": (4, 0), "age": (4, 0)}, TABLE1, id="4 + 4 + 4"),
+        pytest.param({"sex": (4, 0), "lab": (20, 20)}, TABLE1, id="a few beside many"),
+        pytest.param({"lab": (2, 0)}, {"x": "sex", "y": "died"}, id="a test with more records"),
+        pytest.param({"stay": (2, 0)}, {"x": "long", "y": "died"}, id="a test with fewer records"),
+    ],
+)
+def test_a_close_model_hides_its_counts(counts, beside):
+    frame = lacking(**counts)
+    variables = STUDY["variables"] | {"long": {"formula": "stay > 5"}}
+    used = {"variables": variables} if beside.get("x") == "long" else {}
+    _, fitted = study(frame, beside, model("sex", "ward", "age", "lab"), **used)
+    assert_hidden(fitted, frame)
+
+
+@pytest.mark.parametrize(
+    ("counts", "n"),
+    [
+        pytest.param({"ward": (2, 0)}, 303, id="another column is incomplete"),
+        pytest.param({"sex": (5, 0)}, 298, id="k", marks=pytest.mark.slow),
+        pytest.param({"sex": (20, 20), "ward": (1, 1)}, 263, id="many", marks=pytest.mark.slow),
+    ],
+)
+def test_a_model_that_is_close_to_nothing_keeps_its_exact_counts(counts, n):
+    frame = lacking(**counts)
+    _, fitted = study(frame, TABLE1, model("sex"))
+    assert (fitted.n, fitted.n_bounds, fitted.excluded) == (n, None, 303 - n)
+    assert fitted.events == frame.dropna(subset="sex").died.sum()
+
+
+@pytest.mark.slow
+def test_a_model_does_not_give_a_hidden_cell_of_its_outcome():
+    """Of the deaths, a Table 1 by ward hides the 2 in one ward and opens the others."""
+    frame = patients(303)
+    frame.loc[frame.index[(frame.ward == 0) & (frame.died == 1)][2:], "died"] = 0
+    by_ward = {"analysis": "table1", "y": "ward", "columns": ["died"]}
+    _, fitted = study(frame, by_ward, model("age"))
+    assert (fitted.events, fitted.events_bounds[1] - fitted.events_bounds[0] > 4) == (None, True)
+
+
+def test_a_saturated_model_is_withheld_and_the_advice_works():
+    """Its intercept is the log of one cell over another, and its errors give both."""
+    frame = lacking(sex=(2, 0))
+    _, fitted = study(frame, TABLE1, model("sex"))
+    assert (fitted.obstruction, fitted.coefficients, fitted.n) == ("close_analysis", (), None)
+    assert 'where = ["sex is present"]' in fitted.reason
+    described, fitted = study(frame, TABLE1, model("sex"), where=["sex is present"])
+    assert (described.n, fitted.n, fitted.excluded) == (301, 301, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("robust", [False, True])
+def test_a_linear_model_divides_by_its_hidden_degrees_of_freedom(robust):
+    """With so few records, one more would move an error by 0.6%. A year is 600 SDs from 0."""
+    frame = lacking(90, lab=(2, 0))
+    frame["age"] = 2000 + frame.age / 3
+    linear = model("ward", "age", "lab", y="stay", family="linear", robust=robust)
+    _, fitted = study(frame, TABLE1, linear)
+    assert_hidden(fitted, frame)
+    complete = frame.astype(float).dropna()
+    expected = smf.ols("stay ~ C(ward) + age + lab", complete).fit(
+        cov_type="HC1" if robust else "nonrobust", use_t=True
+    )
+    assert_equals_statsmodels(fitted, expected)
+    assert fitted.residual_sd == pytest.approx(np.sqrt(expected.scale), rel=0.001)
+    least, most = fitted.residual_dof_bounds
+    assert least == fitted.tests[0].denominator_dof <= expected.df_resid <= most
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by_site", [False, True])
+def test_a_rate_ratio_with_hidden_counts_equals_statsmodels(by_site):
+    frame = lacking(lab=(1, 2))
+    frame["stay"] = frame.stay.abs()
+    rates = model("lab", family="poisson", exposure="stay", stratify_by_site=by_site)
+    _, fitted = study(frame, TABLE1, rates)
+    assert_hidden(fitted, frame)
+    complete = frame.astype(float).assign(site=frame.index % 3).dropna()
+    formula = "died ~ C(site) + lab" if by_site else "died ~ lab"
+    expected = smf.poisson(formula, complete, exposure=complete.stay).fit(disp=0)
+    found = fitted.coefficients[-1]
+    assert found.estimate == pytest.approx(expected.params["lab"], abs=0.01 * found.se)
+    assert found.se == pytest.approx(expected.bse["lab"], rel=0.002)
