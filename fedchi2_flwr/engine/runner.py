@@ -40,7 +40,7 @@ from fedchi2_flwr.analyses.analysis import Analysis
 from fedchi2_flwr.engine.provenance import provenance
 from fedchi2_flwr.engine.study import Study
 from fedchi2_flwr.errors import InputError, ProtocolError, TooFewRecordsError
-from fedchi2_flwr.inference import data_warnings, records_left_out
+from fedchi2_flwr.inference import data_warnings, model_bounds, records_left_out
 from fedchi2_flwr.inference.cautions import without_lone_labels
 from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.notices import Notice, Template
@@ -144,7 +144,7 @@ class Runner:
         # Beside other analyses, one without an answer must not cost theirs.
         if len(results) == 1 and results[0].failure:
             raise InputError(results[0].failure)
-        return self._with_records_left_out(results, total.clients)
+        return self._with_records_left_out(model_bounds.narrowed(results), total.clients)
 
     def _with_records_left_out(
         self, results: list[AnalysisResult], finishers: int

@@ -7,7 +7,6 @@ table is still known to have left out 42 to 45.
 
 from collections.abc import Sequence
 
-from fedchi2_flwr.inference import model_bounds
 from fedchi2_flwr.releases.catalog import SealedModel
 from fedchi2_flwr.releases.data_checks import CheckResults
 from fedchi2_flwr.releases.plan import Plan
@@ -21,7 +20,6 @@ def added_to(
     """Return a study's results with the number of records left out, or its bounds, if known."""
     if checks.records is not None:
         return [result.with_excluded(checks.records) for result in results]
-    results = model_bounds.narrowed(results)
     # In a study with models, each of those makes the comparison, for itself.
     is_bounded = [checks.few_left_out or _withholds_left_out(result) for result in results]
     if not any(is_bounded):
