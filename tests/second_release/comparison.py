@@ -66,8 +66,8 @@ CORRECTED_RESULTS = {
         *("warnings", "notices", "disclosure", "summary", "exchanges"),
     ),
 }
-# The first of this Table 1's columns that has a small count. From there on, it shows bounds.
-FIRST_WITH_HIDDEN_CELLS = {"table1": "blood"}
+# This Table 1 has small counts, and so bounds where it had numbers. See `hidden_cells`.
+WITH_HIDDEN_CELLS = "table1"
 # A Table 1 and a test no longer open the same things, so their study now names those of each.
 DISCLOSED_APART = ("several-with-table1",)
 # The list of what the checks on the data opened has gained the check of scale, at its end.

@@ -1,13 +1,12 @@
 """Every analysis still gives the released answer, and a stored result is shown as it was."""
 
 import json
-from itertools import takewhile
 
 import pytest
 
 from fedchi2_flwr import result_from_json
 from tests.release_0_1.comparison import identical
-from tests.second_release import analyses, comparison
+from tests.second_release import analyses, comparison, hidden_cells
 from tests.second_release.analyses import CASES
 from tests.second_release.comparison import corrected, differences
 from tests.second_release.workspace import RECORDED, recorded
@@ -15,11 +14,6 @@ from tests.second_release.workspace import RECORDED, recorded
 
 def stored(name):
     return RECORDED / "results" / f"{name}.json"
-
-
-def before_hidden_cells(name, rows, title_of):
-    first = comparison.FIRST_WITH_HIDDEN_CELLS[name]
-    return list(takewhile(lambda row: first not in title_of(row), rows))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -32,9 +26,8 @@ def test_json(name):
     if name in comparison.DISCLOSED_APART:
         for part in (old, *old["results"]):
             del part["disclosure"], part["summary"]
-    if name in comparison.FIRST_WITH_HIDDEN_CELLS:
-        old["rows"] = before_hidden_cells(name, old["rows"], lambda row: row["name"])
-        new["rows"] = new["rows"][: len(old["rows"])]
+    if name == comparison.WITH_HIDDEN_CELLS:
+        new["rows"] = list(map(hidden_cells.filled_in, old["rows"], new["rows"]))
     assert differences(old, new, case.close, case.random) == []
 
 
@@ -43,26 +36,50 @@ def test_csv(name):
     old, new = recorded("spreadsheets")[name], analyses.spreadsheet(CASES[name])
     # A spreadsheet refers to columns by position, so new ones may only follow.
     new["header"] = new["header"][: len(old["header"])]
-    if name in comparison.FIRST_WITH_HIDDEN_CELLS:
-        old = old | {"rows": before_hidden_cells(name, old["rows"], lambda row: row[""])}
-        new["rows"] = new["rows"][: len(old["rows"])]
+    if name == comparison.WITH_HIDDEN_CELLS:
+        # The last line explains the ranges.
+        *lines, _ = (list(row.values()) for row in new["rows"])
+        assert hidden_cells.cells_amiss([list(row.values()) for row in old["rows"]], lines) == []
+        new["rows"] = old["rows"]
     assert differences(old, new) == []
 
 
 def test_markdown_file():
     written = CASES["table1"].write("table.md").read_text(encoding="utf-8")
-    lines = before_hidden_cells("table1", recorded("shown")["table1"]["markdown"].split("\n"), str)
-    assert written.startswith("\n".join(lines))
+    title, table, note = written.split("\n\n")
+    old_title, old_table, old_note = recorded("shown")["table1"]["markdown"].split("\n\n")
+    assert title == old_title
+    assert note.startswith(old_note.partition("Withheld so")[0])
+    old, new = ([line.split(" | ") for line in own.split("\n")] for own in (old_table, table))
+    assert hidden_cells.cells_amiss(old, new) == []
 
 
-def test_the_bounds_of_a_table_1_hold_the_counts_that_the_release_opened():
-    old = json.loads(stored("table1").read_bytes())["rows"][2:]
-    new = analyses.result_of(CASES["table1"])["rows"][2:]
-    for was, now in zip(old, new, strict=True):
-        counts = [was["missing_by_group"], *was["counts"]]
-        for line, bounds in zip(counts, [now["missing_bounds"], *now["bounds"]], strict=True):
-            pairs = zip(line, bounds, strict=True) if line else ()
-            assert all(least <= count <= most for count, (least, most) in pairs)
+def test_the_bounds_of_a_table_1_hold_what_the_release_gave_without_min_cell():
+    """Of a row with merged levels, the release's own SMD and test were those of another table."""
+    truth = json.loads(stored("table1-open").read_bytes())["rows"][2]
+    row = analyses.result_of(CASES["table1"])["rows"][2]
+    for level, counts in zip(truth["levels"], truth["counts"], strict=True):
+        assert hidden_cells.are_within(counts, row["bounds"][row["levels"].index(level.upper())])
+    assert row["smd_low"] <= truth["smd"] <= row["smd"]
+    assert row["pvalue_low"] <= truth["pvalue"] <= row["pvalue"]
+    assert row["statistic"] <= truth["statistic"]
+    assert row["dof"] == truth["dof"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_amiss"),
+    [
+        ("77 (35.3%)", "77–80 (35.3–36.2%)", False),
+        ("76 (35.3%)", "77–80 (35.3–36.2%)", True),
+        ("77 (36.3%)", "77–80 (35.3–36.2%)", True),
+        ("77 (35.3%)", "78 (35.3%)", True),
+        (4, "<5", False),
+        (5, "<5", True),
+        (4, "withheld", True),
+    ],
+)
+def test_the_comparison_notices_a_cell_outside_its_range(old, new, is_amiss):
+    assert bool(hidden_cells.cells_amiss([["a", old]], [["a", new]])) == is_amiss
 
 
 @pytest.mark.parametrize("name", CASES)
