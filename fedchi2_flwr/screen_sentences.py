@@ -40,6 +40,7 @@ class Sentence(Enum):
     ANSWER = "For {subject}: {facts}."
     FALLBACK = "If the table turns out too large: {facts}."
     CHECKS = "From checks on the data: {facts}."
+    CHECKS_OF_THE_FILE = "From checks on the data, which look beyond the subgroup: {facts}."
     FAULT = "If some site's records do not fit: the kind of fault and its column, but not the site."
     SITES_LEARN_STUDY = "Every site learns the study, and what any checks on the data show."
     SITES_LEARN_ANSWER = (
@@ -263,7 +264,7 @@ PLAIN_FACTS = {
     "trend-verdict": _SMALL,
     "strata-verdicts": "whether the strata are few, sparse or small",
     "sealed-odds": "any common odds ratio, with its error and a test of it",
-    "sealed-comparison": f"how many sites are compared, their class totals, and {_SMALL}",
+    "sealed-comparison": "how many sites are compared, and their class totals",
     "model-estimates": "estimates, errors and tests",
     "model-steps": "the steps of the fit",
     "model-counts": "counts of records, sites and any events or exposure",

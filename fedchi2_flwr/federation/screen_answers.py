@@ -28,7 +28,8 @@ def learned_by_analyst(policy: Policy, plan: Plan) -> Iterator[Statement]:
     allowed = judging.allowed_checks(policy, question)
     if checked := data_checks.reveals(question, most_columns=None, allowed=allowed):
         in_full = advice.checked(policy, plan, "analyst")
-        yield Sentence.CHECKS(facts=_in_plain_words(checked)).explained(*in_full)
+        sentence = Sentence.CHECKS_OF_THE_FILE if question.where else Sentence.CHECKS
+        yield sentence(facts=_in_plain_words(checked)).explained(*in_full)
     yield Sentence.FAULT()
 
 

@@ -33,26 +33,48 @@ from tests.support.protocols import RESULT, Federated, totals_seen
 from tests.support.releases import operate
 
 HERE = "federation/test_screen_sentences.py"
+ANSWERS = "federation/test_screen_answers.py"
+COLUMNS = "federation/test_screen_columns.py"
+NUMBERS = "federation/test_screen_numbers.py"
 ELSEWHERE = {
     "MISSING_LEFT_OUT": [f"{HERE}::test_all_records"],
     "RELEASE_MISFIT": [f"{HERE}::test_file_misfit"],
     "SMALL_SUBGROUP": [f"{HERE}::test_subtraction"],
     "THIRD_SITE": [f"{HERE}::test_insider"],
+    "COLUMN": [f"{COLUMNS}::test_a_phrase_says_what_is_counted"],
+    "ANSWER": [
+        f"{ANSWERS}::test_an_answer_opens_only_the_listed_facts",
+        f"{NUMBERS}::test_the_facts_in_full_are_those_that_the_result_discloses",
+    ],
+    "CHECKS_OF_THE_FILE": [f"{ANSWERS}::test_the_checks_tell_of_records_outside_the_subgroup"],
+    "MODEL_REFUSED": [f"{NUMBERS}::test_the_largest_count_that_is_withheld"],
     "ASKS": [
         "federation/test_cheating.py::test_a_study_needs_a_listed_analysts_signature",
         "federation/test_cheating.py::test_an_approval_covers_its_own_terms_only",
     ],
-    "SUBGROUP": ["study/test_subgroups.py::test_a_subgroup_equals_pandas"],
-    "FORMULA_MISSING": ["site/test_derived.py::test_what_has_no_finite_value_is_missing_and_noted"],
+    "SUBGROUP": [
+        f"{COLUMNS}::test_a_column_that_chooses_the_records",
+        "study/test_subgroups.py::test_a_subgroup_equals_pandas",
+    ],
+    "FORMULA_MISSING": [
+        f"{COLUMNS}::test_a_formula_is_missing_where_an_input_is_or_it_is_undefined",
+        "site/test_derived.py::test_what_has_no_finite_value_is_missing_and_noted",
+    ],
     "UNDECLARED": [
+        f"{COLUMNS}::test_a_value_outside_the_categories_can_count_as_missing",
         "study/test_variables.py::test_undeclared_values_stop_the_study_unless_it_drops_them",
         "releases/test_noise.py::test_levels_must_be_declared_and_strangers_are_dropped_in_silence",
     ],
-    "LEVELS": ["releases/test_discovery.py::test_discovery_finds_exactly_the_union"],
+    "LEVELS": [
+        f"{ANSWERS}::test_finding_the_levels_opens_no_count_of_them",
+        "releases/test_discovery.py::test_discovery_finds_exactly_the_union",
+    ],
     "FALLBACK": [
-        "analyses/test_under_min_cell.py::test_the_release_is_chosen_once_the_levels_are_found"
+        f"{ANSWERS}::test_a_table_that_turns_out_too_large_opens_only_the_facts_listed_for_that",
+        "analyses/test_under_min_cell.py::test_the_release_is_chosen_once_the_levels_are_found",
     ],
     "CHECKS": [
+        f"{ANSWERS}::test_the_checks_open_only_the_listed_facts",
         "leaks/test_checks_on_the_data.py::test_coding_check",
         "leaks/test_checks_on_the_data.py::test_no_flag_tells_of_the_one_person_in_a_subgroup",
         "releases/test_scale_check.py::test_neither_a_subgroup_nor_a_formula_moves_what_is_opened",
@@ -62,25 +84,31 @@ ELSEWHERE = {
         "test_records_that_do_not_fit_stop_the_run_without_naming_their_site"
     ],
     "SITES_LEARN_ANSWER": [
-        "site/test_models_at_sites.py::test_the_screen_names_the_answers_that_requests_carry_to_all"
+        f"{NUMBERS}::test_the_sites_are_said_to_learn_more_just_when_a_request_tells_them_more",
+        "site/test_models_at_sites.py::test_the_screen_names_the_answers_that_requests_carry_to_all",
     ],
     "MASKED": [
         "federation/test_cheating.py::test_uploads_without_one_site_are_random",
         "federation/test_analyses.py::test_the_superlink_sees_no_count",
     ],
     "SMALL_CELLS": [
+        f"{NUMBERS}::test_the_largest_count_that_is_withheld",
         "leaks/test_small_cells.py::test_an_integer_programme_pins_no_small_count",
         "leaks/test_pattern_of_rows.py::test_pattern_of_rows",
         "releases/test_suppression.py::test_no_small_count_is_opened_or_follows_by_subtraction",
     ],
     "TREND_WITHHELD": [
+        f"{NUMBERS}::test_the_largest_count_that_is_withheld",
         "analyses/test_under_min_cell.py::"
-        "test_a_small_crude_count_opens_nothing_that_the_plain_test_withholds"
+        "test_a_small_crude_count_opens_nothing_that_the_plain_test_withholds",
     ],
     "SMALL_SITE_LEFT_OUT": [
-        "analyses/test_under_min_cell.py::test_a_site_with_one_record_does_not_show_its_class"
+        f"{NUMBERS}::test_the_largest_site_that_is_left_out",
+        "analyses/test_under_min_cell.py::test_a_site_with_one_record_does_not_show_its_class",
     ],
     "NOISE": [
+        f"{NUMBERS}::test_a_run_spends_the_epsilon_and_delta_that_are_stated",
+        f"{NUMBERS}::test_the_noise_in_an_answer_suffices_for_the_stated_epsilon",
         "releases/test_noise.py::test_the_noise_is_at_least_the_analytic_gaussian_mechanisms",
         "releases/test_bounded_table1.py::test_two_tables_1_share_the_budget",
     ],
@@ -88,8 +116,12 @@ ELSEWHERE = {
         "leaks/test_noisy_table1_at_sites.py::"
         "test_the_whole_table_is_charged_once_until_the_budget_is_spent"
     ],
-    "FROZEN": ["leaks/test_reruns.py::test_rerun"],
+    "FROZEN": [
+        f"{NUMBERS}::test_reruns_use_the_frozen_copy_until_a_refresh_ends_the_approval",
+        "leaks/test_reruns.py::test_rerun",
+    ],
     "REFRESH_ENDS": [
+        f"{NUMBERS}::test_reruns_use_the_frozen_copy_until_a_refresh_ends_the_approval",
         "site/test_data_releases.py::test_a_refresh_ends_the_approvals_whose_columns_change",
     ],
     "OWN_EXPOSURE": [
@@ -120,9 +152,13 @@ ELSEWHERE = {
     "OWN_GROUP_FOUND": [
         "leaks/test_subtraction.py::test_a_group_or_subgroup_that_only_one_site_has"
     ],
-    "OWN_GROUP": ["leaks/test_subtraction.py::test_a_group_or_subgroup_that_only_one_site_has"],
+    "OWN_GROUP": [
+        f"{NUMBERS}::test_a_group_that_one_site_has_shows_its_counts",
+        "leaks/test_subtraction.py::test_a_group_or_subgroup_that_only_one_site_has",
+    ],
     "OTHER_QUESTIONS": [
-        "federation/test_approvals.py::test_the_screen_warns_of_another_approved_study_on_a_column"
+        f"{NUMBERS}::test_other_questions_are_those_on_a_shared_column_whether_answered_or_approved",
+        "federation/test_approvals.py::test_the_screen_warns_of_another_approved_study_on_a_column",
     ],
     "LOG_GAP": [
         "federation/test_power_cuts.py::test_a_damaged_spend_does_not_bring_the_budget_back"
@@ -133,13 +169,16 @@ ELSEWHERE = {
     "REBUILT": ["leaks/test_later_data.py::test_a_rebuilt_site_folder"],
     "ACCEPTED": ["leaks/test_later_data.py::test_a_site_is_told_that_its_acceptance_covers_reruns"],
     "SITES_NARROWED": [
-        "site/test_leaks.py::test_the_stratified_sums_leave_a_thousand_candidates_for_the_sites_tables"
+        f"{NUMBERS}::test_a_comparison_narrows_down_the_sites_own_counts",
+        "site/test_leaks.py::test_the_stratified_sums_leave_a_thousand_candidates_for_the_sites_tables",
     ],
     "RANGE_STOPS": [
+        f"{COLUMNS}::test_a_range_stops_the_run_only_for_a_number_outside_it",
         "site/test_misfits.py::"
-        "test_at_real_sites_a_range_names_the_column_and_neither_the_site_nor_the_value"
+        "test_at_real_sites_a_range_names_the_column_and_neither_the_site_nor_the_value",
     ],
     "KEEPER_VERDICTS": [
+        f"{NUMBERS}::test_the_keeper_who_is_said_to_learn_most_gives_the_verdicts",
         "secagg/test_checking.py::test_the_server_with_any_one_keeper_learns_only_which_rows_fail",
         "leaks/test_small_cells.py::test_the_screen_says_what_the_keepers_learn_of_cells",
         "analyses/test_table1_mean_guards.py::"
