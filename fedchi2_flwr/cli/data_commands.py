@@ -11,7 +11,9 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.federation import data_notices, first_release
 from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.federation.terms import StudyTerms
+from fedchi2_flwr.site import data_sets
 from fedchi2_flwr.site.data_file import DataFile
+from fedchi2_flwr.site.data_log import FIRST_DATA_SET
 from fedchi2_flwr.site.data_releases import SUPPLIED, DataReleases
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.refreshing import Refresh
@@ -53,7 +55,7 @@ def refresh(
     node, file, site = _holder(folder, node_config)
     if node.data_releases is None:
         raise InputError(_NOT_FROZEN)
-    renewal = Refresh(node, node.data_releases, file)
+    renewal = Refresh(node, _data_set_to_refresh(node, file), file)
     if unchanged and renewal.current:
         raise InputError("--unchanged is only for a first data release; the site compares the rest")
     if renewal.is_needless:
@@ -79,6 +81,20 @@ def refresh(
                 site.approvals.outdate(terms)
         name = renewal.carry_out()
     say(f"The site now answers from data release {name}.")
+
+
+def _data_set_to_refresh(node: Node, file: DataFile | None) -> DataReleases:
+    """Return the data set of the file or, without one, that of what the node last refused."""
+    known = data_sets.frozen(node)
+    if not known:
+        return node.data_set(FIRST_DATA_SET)
+    if file is None:
+        waiting = [releases for releases in known if releases.path(SUPPLIED).exists()]
+        return max(waiting, key=lambda own: own.path(SUPPLIED).stat().st_mtime, default=known[0])
+    if releases := data_sets.of_file(node, file):
+        return releases
+    copy, source = file.copy(node.policy.columns or ())
+    return data_sets.for_other_records(node, copy, holder=source.data.path)
 
 
 def _ending(site: Site | None, node: Node, renewal: Refresh, unchanged: bool) -> list[StudyTerms]:
@@ -115,13 +131,16 @@ def _remarks(node: Node, releases: DataReleases, current: str, file: DataFile | 
     remarks = []
     if file:
         remarks.append(releases.notice_of_change(current, file) or f"{file.path} is unchanged.")
-    if releases.path(SUPPLIED).exists():
+    known = data_sets.frozen(node)
+    if any(own.path(SUPPLIED).exists() for own in known):
         remarks.append("The app has supplied other data. To use them, run `fedchi2 site refresh`.")
     allowed = releases.about(current).allowed
     if later := [name for name in node.policy.columns or () if canonical(name) not in allowed]:
         remarks.append(f"It lacks {listing(later)}. To add them, run `fedchi2 site refresh`.")
     if earlier := [name for name in releases.on_disk() if name != current]:
         remarks.append(f"Kept beside it, in the columns that they answered on: {joined(earlier)}.")
+    if others := [str(own.folder) for own in known if own.number != releases.number]:
+        remarks.append(f"The log also serves {len(others)} other data set(s), in {joined(others)}.")
     return remarks
 
 

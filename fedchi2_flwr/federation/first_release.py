@@ -8,25 +8,20 @@ file can change at any time, so the site checks:
     by this version          have the bytes that they had for the screen
     before an upgrade        are dated before the study's last answer, or else its approval
 
-Earlier versions kept nothing of the file, so its date is all there is to go by. That is the time of
-its last write. The time of its last change of status is not used, since any copy alters that.
+Earlier versions kept nothing of the file, so its date is all there is to go by: see `file_dates`.
 
 A file that did not fit the site's only study can be mended without a second approval. Its screen
 was drawn from no records, and there is no other answer to subtract.
 """
 
-import os
-from contextlib import suppress
 from datetime import datetime
 
 from fedchi2_flwr.errors import InputError, SiteError
 from fedchi2_flwr.federation.approvals import Approval, SeenFile
-from fedchi2_flwr.federation.site_folder import SETTINGS, Site
+from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.site import counting
 from fedchi2_flwr.site.node import Node
-
-_NANOSECONDS = 10**9
 
 
 def seen_now(site: Site, terms: StudyTerms) -> SeenFile | None:
@@ -54,7 +49,7 @@ def is_for_another_file(site: Site, node: Node, approval: Approval) -> bool:
     releases = node.data_releases
     if releases is None or releases.current():
         return False
-    live_answers = releases.logged().live_answers
+    live_answers = node.past().data.live_answers
     if seen := approval.seen:
         is_only_study = not live_answers and len(site.approvals.in_state("approved")) == 1
         if is_only_study and not seen.fits:
@@ -74,25 +69,9 @@ def approvals_for_another_file(site: Site, node: Node) -> list[Approval]:
 
 def was_written_after(site: Site, node: Node, moment: datetime) -> bool:
     """Say whether what the site answers from is dated after a moment that its files record."""
-    # Logs and approvals give whole seconds.
-    return _last_written(site, node) // _NANOSECONDS > moment.timestamp()
-
-
-def _last_written(site: Site, node: Node) -> int:
-    """Return the latest date of the records' file, its mapping and its settings, in nanoseconds."""
-    dates = [_date_of(site.folder / SETTINGS)]
     releases = node.data_releases
-    name = releases.current() if releases else None
-    if releases and name and (source := releases.about(name).source):
-        dates += [stamp.modified for stamp in (source.data, source.mapping) if stamp]
+    if releases and (name := releases.current()):
+        date = releases.about(name).file_date
     else:
-        path, reading = site.data()
-        dates += [_date_of(one) for one in (path, reading.mapping) if one]
-    return max(dates)
-
-
-def _date_of(path: str | os.PathLike[str]) -> int:
-    # A file that is not there gives no answer, and reading it says why.
-    with suppress(OSError, ValueError):
-        return os.stat(path).st_mtime_ns
-    return 0
+        date = site.data_file().date(node.policy_path)
+    return date > moment.timestamp()

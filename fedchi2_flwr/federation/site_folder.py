@@ -104,7 +104,8 @@ class Site(Member):
     def data_file(self) -> DataFile:
         """Return the site's data file, as the source of its data releases."""
         path, reading = self.data()
-        return DataFile(str(path), reading, self.name)
+        settings, key = (str(self.folder / name) for name in (SETTINGS, KEYS))
+        return DataFile(str(path), reading, self.name, settings, key)
 
     def notice_of_change(self) -> str | None:
         """Return a sentence for the operator, if the file has changed since the data release."""

@@ -26,7 +26,9 @@ Frozen data
 =================  ================================================================================
 `data_releases`    The copies of the allowed columns that a site answers from. `data_log` names
                    them, and `data_file` tells whether the source has changed since.
-`round_data`       Gives a round the release's records, and makes the first release.
+`round_data`       Gives a round the release's records, and makes the first release, unless
+                   `file_dates` shows a change since the answers from before an upgrade.
+`data_sets`        Tells another data set under the same log from a change of a frozen one.
 `refreshing`       Makes a further one, unless `record_changes` finds that too few records differ.
 =================  ================================================================================
 

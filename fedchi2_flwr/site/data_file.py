@@ -8,6 +8,7 @@ from typing import Self
 import msgspec
 
 from fedchi2_flwr.reading.frozen_copy import FrozenCopy
+from fedchi2_flwr.site import file_dates
 from fedchi2_flwr.study.origin import Reading
 
 
@@ -48,12 +49,21 @@ class SourceStamp(msgspec.Struct, frozen=True):
 class DataFile:
     """The file that a site's operator has named, with its settings.
 
-    `site` is the site's name in a federation, under which a mapping can list it.
+    `site` is the site's name in a federation, under which a mapping can list it. Such a site also
+    has a `settings_file` and a `key_file`.
     """
 
     path: str
     reading: Reading
     site: str | None = None
+    settings_file: str | None = None
+    key_file: str | None = None
+
+    def date(self, policy_file: str) -> int:
+        """Return when the file, its mapping or its settings last changed, by `file_dates`."""
+        paths = filter(None, (self.path, self.reading.mapping, self.settings_file))
+        # A stock node need not have a key, so its policy stands in for one.
+        return file_dates.latest(paths, self.key_file or policy_file)
 
     def copy(
         self, allowed: tuple[str, ...], needed: tuple[str, ...] = ()

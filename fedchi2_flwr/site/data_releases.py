@@ -11,6 +11,7 @@ difference is that patient's record. So a site answers from a copy, like a trial
     lost or damaged its newest one     nothing, until the operator makes another
 
 Only the operator makes a further release: see `refreshing`. `round_data` is the node's side.
+Where one log serves several data sets, each has releases of its own: see `data_sets`.
 
 The releases are files in a folder beside the log, which only their owner can read. The newest is
 the latest that either the folder or the log names. So deleting a file cannot bring back an earlier
@@ -22,6 +23,7 @@ import re
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -34,7 +36,7 @@ from fedchi2_flwr.reading.frozen_copy import FrozenCopy
 from fedchi2_flwr.reading.records import Records, Wanted
 from fedchi2_flwr.site import data_log
 from fedchi2_flwr.site.data_file import DataFile, SourceStamp
-from fedchi2_flwr.site.data_log import DataLog
+from fedchi2_flwr.site.data_log import FIRST_DATA_SET, DataLog, LoggedReleases
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.text import joined, listing
 from fedchi2_flwr.wire.messages import DATA_RELEASE_NAME
@@ -61,25 +63,50 @@ class AboutRelease(msgspec.Struct, frozen=True):
         The canonical names of the columns that the policy allowed.
     source
         The file that was read. None for data that an app supplied, and once the release is old.
+    file_date
+        When that file had last changed, by `file_dates`.
+    is_confirmed
+        Whether the operator made the release, and not the node by itself.
     """
 
     name: str
     allowed: tuple[str, ...]
     source: SourceStamp | None
+    file_date: int = 0
+    is_confirmed: bool = False
 
 
 class DataReleases:
-    """The folder of a site's releases.
+    """The folder of one data set's releases.
 
-    `logged` returns what the site's log says of them now, and `log` writes an entry to it.
+    The first data set has the site's `folder`, and a later one the subfolder with its `number`.
+    `data_log` returns what the site's log says now, and `log` writes an entry to it.
     """
 
     def __init__(
-        self, folder: Path, logged: Callable[[], DataLog], log: Callable[..., None]
+        self, folder: Path, number: int, data_log: Callable[[], DataLog], log: Callable[..., None]
     ) -> None:
+        self.number = number
+        self._data_log = data_log
         self.folder = folder
-        self.logged = logged
-        self._log = log
+        self.log = log
+        if number != FIRST_DATA_SET:
+            self.folder = folder / str(number)
+            self.log = partial(log, data_set=number)
+
+    def logged(self) -> LoggedReleases:
+        """Return what the site's log says of these releases now."""
+        return self._data_log().of(self.number)
+
+    def was_made_of(self, file: DataFile) -> bool:
+        """Say whether any release was made of the file at this path."""
+        if os.path.abspath(file.path) in self.logged().sources:
+            return True
+        # The log may have lost that entry.
+        with suppress(ReleaseGoneError):
+            source = self.about(self.current() or "").source
+            return source is not None and file.is_at(source)
+        return False
 
     def current(self) -> str | None:
         """Return the name of the release that the site answers from, or None if it has had none."""
@@ -167,12 +194,19 @@ class DataReleases:
     def add(self, copy: FrozenCopy, about: AboutRelease) -> None:
         """Make a copy the newest release. The caller holds the log's lock."""
         self.write(copy, about)
-        records = int(copy.records.weights.sum())
-        self._log(data_log.FROZEN, data_release=about.name, records=records, columns=copy.columns)
+        self.log(
+            data_log.FROZEN,
+            data_release=about.name,
+            records=int(copy.records.weights.sum()),
+            columns=copy.columns,
+            source=about.source.data.path if about.source else "",
+        )
 
     def write(self, copy: FrozenCopy, about: AboutRelease) -> None:
         """Put a file in place in one step. The caller holds the log's lock."""
         try:
+            if self.number != FIRST_DATA_SET:
+                self.folder.parent.mkdir(_PRIVATE_FOLDER, exist_ok=True)
             self.folder.mkdir(_PRIVATE_FOLDER, exist_ok=True)
             # A power cut can leave a draft, and with it records that nobody knows to be there.
             for left_over in self.folder.glob(f"{_DRAFT}*"):

@@ -202,6 +202,9 @@ class Gate:
         asked = _described(plan.question, plan.possible_releases)
         if checks := data_checks.reveals(plan.question):
             asked["checks"] = [worded(check) for check in checks]
+        if self._sites is None and self.node.policy.freezes_data:
+            # Stock nodes can share a log, and those of one run have different data sets.
+            asked |= {"node": self._me, "holder": self.node.holder(self._me)}
         self.node.log("asked", round="Plan", plan=plan.digest, **asked)
 
     def judge(self, current: Round | None = None) -> None:
@@ -280,9 +283,12 @@ class Gate:
         try:
             values = count(self._permit(current, tell, data))
             if data:
-                data.note_counted(self._offer.plan.digest, self.before_first_release)
+                data.note_counted(self.before_first_release)
         except RecordsError as fault:
             return self._masked_fault(current, fault, tell)
+        finally:
+            # Where a log serves several data sets, only the data show whose release it is.
+            self.data_release = data.name if data else ""
         if values.layout != current.layout:
             raise SiteError("the ClientApp gave no values of the requested size")
         current.withhold(values, self.allowed_checks(current.question))
@@ -349,7 +355,16 @@ class Gate:
             # A site that freezes nothing is spared the code that reads files.
             from fedchi2_flwr.site.round_data import RoundData
 
-            data = RoundData(self.node, releases, self._announce, self.data_release is None)
+            data = RoundData(
+                self.node,
+                releases,
+                self._announce,
+                plan=self._offer.plan.digest,
+                holder=self.node.holder(self._me),
+                earlier=self.data_release,
+                # In a federation that is known only once the round has been judged.
+                is_approved=lambda: self.node.policy.approved,
+            )
         name = data.name if data else ""
         if self.data_release not in (None, name):
             raise SiteError(RENEWED)

@@ -90,10 +90,28 @@ class Node:
         """
         if self.virtual or self._log_path is None or not self.policy.freezes_data:
             return None
+        from fedchi2_flwr.site.data_log import FIRST_DATA_SET
+
+        # Where nodes share a log, the node's file says which data set is its own.
+        later_sets = self.past().data.later_sets if self._data_path else {}
+        own = (number for number in later_sets if self._data_path in later_sets[number].sources)
+        return self.data_set(next(own, FIRST_DATA_SET))
+
+    def data_set(self, number: int) -> "DataReleases":
+        """Return the releases of one of the data sets that share the log. Most sites have one."""
         from fedchi2_flwr.site.data_releases import DataReleases
 
-        folder = self._log_path.with_name(f"{self._log_path.name}.data")
-        return DataReleases(folder, lambda: self.past().data, self.log)
+        folder = Path(f"{self._log_path}.data")
+        return DataReleases(folder, number, lambda: self.past().data, self.log)
+
+    def holder(self, me: int) -> str:
+        """Return what tells the node with this id from others that share its log."""
+        return self._data_path or f"node {me}"
+
+    @property
+    def policy_path(self) -> str:
+        """The site's policy file, or "" if it has none."""
+        return str(self._config.get("policy-path", ""))
 
     def reading(self) -> Reading:
         """Return the settings in the node config that say how to read the site's file."""
@@ -171,6 +189,11 @@ class Node:
         from fedchi2_flwr.site.site_journal import SiteJournal
 
         return SiteJournal(self._log_path)
+
+    @property
+    def _data_path(self) -> str | None:
+        path = self._config.get("data-path")
+        return os.path.abspath(str(path)) if path else None
 
     @cached_property
     def _log_path(self) -> Path | None:

@@ -16,8 +16,10 @@ answered on. With min-cell = 5:
 Five new records pass the second rule in every column, so a file that grows is never held up by it.
 """
 
+import math
 from collections.abc import Collection, Iterator
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.reading.frozen_copy import FrozenCopy
@@ -40,10 +42,18 @@ _OWN_COUNTS = (
 )
 
 
+class _Reruns(NamedTuple):
+    """A release's studies: those whose rerun would be `close`, in words, and how many unknown."""
+
+    close: list[str]
+    not_compared: int
+
+
 class Refresh:
     """A new release that is ready to be made. Nothing changes before `carry_out`.
 
-    Its records are those of the `file` or, without one, those that the node's app last supplied.
+    Its records are those of the `file` or the `copy`. Without either, they are those that the
+    node's app last supplied.
 
     Attributes
     ----------
@@ -51,7 +61,14 @@ class Refresh:
         The release that it replaces, if the site has had one.
     """
 
-    def __init__(self, node: Node, releases: DataReleases, file: DataFile | None) -> None:
+    def __init__(
+        self,
+        node: Node,
+        releases: DataReleases,
+        file: DataFile | None,
+        copy: FrozenCopy | None = None,
+    ) -> None:
+        self._copy = copy
         self._node = node
         self._releases = releases
         self._file = file
@@ -68,8 +85,43 @@ class Refresh:
         about = self._releases.about(self.current)
         if about.source is None or not self._file.is_at(about.source):
             return False
+        if not about.is_confirmed and self._node.past().data.answered_before(about.file_date):
+            # Studies from before an upgrade are waiting for the operator's word on these records.
+            return False
         has_same_columns = set(about.allowed) == set(map(canonical, self._allowed))
         return has_same_columns and not self._file.changed_since(about.source)
+
+    @property
+    def differing_records(self) -> float:
+        """In how many records the new ones differ from the current release, if that is there."""
+        if self._with_current is None:
+            return math.inf
+        comparison, shared = self._with_current
+        return comparison.change(shared).size
+
+    @property
+    def is_unrelated(self) -> bool:
+        """Whether the records could be another data set, by the rule in `data_sets`."""
+        for name in {self.current or "", *self._answered}:
+            compared = self._compared_with(name, None)
+            if compared is None:
+                return False
+            comparison, shared = compared
+            added, removed = comparison.change(shared)
+            common = self._size - added
+            # That is half of the smaller of the two, or more.
+            if shared and common >= min(added, removed):
+                return False
+            if name not in self._answered:
+                continue
+            answered = frozenset().union(*self._answered[name])
+            try:
+                self._refuse_small_changes(name, comparison, sorted(shared & answered))
+            except InputError:
+                return False
+            if self._reruns(name).close:
+                return False
+        return True
 
     def account(self) -> list[str]:
         """Say what differs and what comparing results would show, or raise InputError to refuse."""
@@ -82,10 +134,11 @@ class Refresh:
             for name in reversed(data_log.in_order(self._answered))
             for sentence in self._judged(name)
         ]
-        if self._releases.logged().has_live_answers:
+        if self._node.past().data.has_live_answers:
             exposures.append(
                 "The site has also answered straight from its file, and cannot tell how the "
-                "records differ from those behind such results."
+                "records differ from those behind such results. If only a few do, comparing "
+                "results shows those people's whole records."
             )
         if not exposures:
             exposures = ["No earlier result is of records that differ, so comparing shows nothing."]
@@ -108,7 +161,9 @@ class Refresh:
         releases = self._releases
         copy, source = self._new
         name = releases.next_name()
-        releases.add(copy, AboutRelease(name, tuple(map(canonical, self._allowed)), source))
+        allowed = tuple(map(canonical, self._allowed))
+        date = self._file.date(self._node.policy_path) if self._file else 0
+        releases.add(copy, AboutRelease(name, allowed, source, date, is_confirmed=True))
         releases.cut_down_earlier()
         return name
 
@@ -119,6 +174,8 @@ class Refresh:
 
     @cached_property
     def _new(self) -> tuple[FrozenCopy, SourceStamp | None]:
+        if self._copy:
+            return self._copy, None
         if self._file is None:
             if not self._releases.path(SUPPLIED).exists():
                 raise InputError(
@@ -201,6 +258,19 @@ class Refresh:
 
         The last sentence counts those that could not be compared, if there are any.
         """
+        close, not_compared = self._reruns(name)
+        for closest in close:
+            yield (
+                f"From release {name}, a rerun of {closest}. Comparing the two results can show "
+                "those people's whole records."
+            )
+        if not_compared:
+            yield (
+                f"Release {name}: {not_compared:,} of its studies could not be compared. A rerun "
+                "of those may differ in only a few records."
+            )
+
+    def _reruns(self, name: str) -> _Reruns:
         studies = self._releases.logged().plans
         digests = [digest for digest in studies if name in studies[digest]]
         logged = self._node.past().plans
@@ -219,17 +289,7 @@ class Refresh:
             elif any(variable.vocabulary for variable in plan.question.variables):
                 # Its tables hold a text's records, and not which terms they have.
                 not_compared += 1
-
-        for closest in close:
-            yield (
-                f"From release {name}, a rerun of {closest}. Comparing the two results can show "
-                "those people's whole records."
-            )
-        if not_compared:
-            yield (
-                f"Release {name}: {not_compared:,} of its studies could not be compared. A rerun "
-                "of those may differ in only a few records."
-            )
+        return _Reruns(list(close), not_compared)
 
     def _closest(self, new: list[CountedTable], old: list[CountedTable]) -> str | None:
         """Describe the plainest difference of only a few records in one study's tables, if any."""

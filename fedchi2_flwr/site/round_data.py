@@ -7,17 +7,22 @@ A node reads a file that its operator named, or an app hands it records or count
     what an app supplies      they may be another data set         refuses
 
 To answer for one data set from the copy of another would give a wrong result. For that reason a
-stock node also refuses a file at another path: two nodes may be sharing one log.
+stock node also refuses a file at another path. Data that are plainly another data set are not
+refused, and get releases of their own: see `data_sets`.
+
+A site that answered straight from its file, before an upgrade, has no copy of those records. If the
+file has changed since, a study of the same columns needs an approval or a refresh.
 """
 
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 import numpy as np
 
 from fedchi2_flwr.errors import Fault, InputError, RecordsError, SiteError
 from fedchi2_flwr.reading.frozen_copy import FrozenCopy
 from fedchi2_flwr.reading.records import Column, Records, Wanted
-from fedchi2_flwr.site import data_log, record_changes
+from fedchi2_flwr.site import data_log, data_sets
 from fedchi2_flwr.site.data_file import DataFile, SourceStamp
 from fedchi2_flwr.site.data_releases import SUPPLIED, AboutRelease, DataReleases
 from fedchi2_flwr.site.node import Node
@@ -26,17 +31,33 @@ from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.origin import Reading
 
 # The one column of an array of counts, seen as records: the position of each record's cell.
-_CELL = "(the site's own array)"
+_CELL = "(the site's own array of shape {shape})"
+_CHANGED_SINCE_ANSWER = (
+    "the site has no copy of the records behind its earlier answers on these columns, and its file "
+    "has changed since it last answered. Its operator must run `fedchi2 site refresh`"
+)
+_OWN_LOG = "If they are the records of another data set, give the node another log-path"
 _OTHER_DATA = (
     "the site was given other data than its data release was made of. Its operator must run "
     "`fedchi2 site refresh`"
 )
 
 
+class _First(NamedTuple):
+    """Records that no release stands for, with their file unless an app supplied them."""
+
+    copy: FrozenCopy
+    file: DataFile | None = None
+    source: SourceStamp | None = None
+    file_date: int = 0
+
+
 class RoundData:
     """Gives a round its records, and remembers which release and columns they were of.
 
-    `tell` gets a line for the operator if the file has changed, in the first round of a run.
+    `plan` is the study's digest, and `holder` stands for the node. `earlier` is the release of the
+    run's earlier rounds, or None in its first. `tell` gets a line for the operator if the file has
+    changed, in the first round of a run.
 
     Attributes
     ----------
@@ -46,30 +67,49 @@ class RoundData:
     """
 
     def __init__(
-        self, node: Node, releases: DataReleases, tell: Callable[[str], None], is_first_round: bool
+        self,
+        node: Node,
+        releases: DataReleases,
+        tell: Callable[[str], None],
+        *,
+        plan: str,
+        holder: str,
+        earlier: str | None,
+        is_approved: Callable[[], bool],
     ) -> None:
         self._node = node
         self._releases = releases
         self._tell = tell
-        self._is_change_told = not is_first_round
+        self._plan = plan
+        self._holder = holder
+        self._earlier = earlier
+        self._is_approved = is_approved
+        self._is_change_told = earlier is not None
         self._allowed = node.policy.columns or ()
-        current = releases.current()
-        self.name = current or releases.next_name()
-        self._is_frozen = current is not None
-        # What is to become the first release, if the records fit.
-        self._first: tuple[FrozenCopy, SourceStamp | None] | None = None
+        self.name = releases.current() or releases.next_name()
+        if earlier and node.past().data.later_sets:
+            # Which data set it is shows only once the app supplies it, and is checked then.
+            self.name = earlier
+        # What is to become a data set's first release, if the records fit.
+        self._first: _First | None = None
         self._columns: set[str] = set()
 
     def from_file(self, file: DataFile, wanted: Wanted) -> Records:
         """Return the release's records, or those of the file if there is no release yet."""
         names = tuple(wanted.names or ())
         self._columns.update(map(canonical, names))
-        if not self._is_frozen:
-            self._first = self._first or file.copy(self._allowed, names)
-            copy, _ = self._first
-            return copy.select(wanted)
-        self._compare_file(file)
-        return self._releases.read(self.name, wanted)
+        if self._first is None:
+            if releases := data_sets.of_file(self._node, file):
+                self._use(releases)
+                self._compare_file(file)
+                return releases.read(self.name, wanted)
+            self._check_earlier_answers(file.date(self._node.policy_path))
+            copy, source = file.copy(self._allowed, names)
+            self._first = _First(copy, file, source, file.date(self._node.policy_path))
+            self._take(self._first)
+        # The date is taken again, in case the file was written while it was read.
+        self._check_earlier_answers(self._first.file_date)
+        return self._first.copy.select(wanted)
 
     def from_frame(self, frame: object, reading: Reading, wanted: Wanted) -> Records:
         """Return the records of an app's DataFrame, if they are those of the release."""
@@ -86,51 +126,94 @@ class RoundData:
     def check_array(self, array: object) -> None:
         """Refuse an app's array of counts unless it is that of the release."""
         try:
-            counts = as_counts(array).ravel()
+            counts = as_counts(array)
         except InputError as error:
             raise RecordsError(Fault.COUNTS, str(error)) from None
-        cells = Column.of(_CELL, np.arange(len(counts)))
-        self._compare_supplied(FrozenCopy(Records("the app's counts", [cells], counts)), [_CELL])
+        name = _CELL.format(shape=counts.shape)
+        cells = Column.of(name, np.arange(counts.size))
+        records = Records("the app's counts", [cells], counts.ravel())
+        self._compare_supplied(FrozenCopy(records), [name])
 
-    def note_counted(self, plan: str, before_freezing: Callable[[Node], None]) -> None:
-        """Record that real values are about to leave, for the plan with this digest.
+    def note_counted(self, before_freezing: Callable[[Node], None]) -> None:
+        """Record that real values are about to leave.
 
         From here on the records are frozen, and a refresh is compared with them.
         """
-        releases = self._releases
         with self._node.log_locked():
-            current = releases.current()
-            if self._first and current is None:
-                before_freezing(self._node)
-                self._freeze(*self._first)
-            elif current != self.name:
+            if self._first:
+                self._freeze(self._first, before_freezing)
+            elif self._releases.current() != self.name:
                 raise SiteError(data_log.RENEWED)
-            elif self._first and not self._is_the_release(self._first[0]):
-                # Another run has made the first release meanwhile.
-                raise SiteError(_OTHER_DATA)
-            if self._columns and self.name not in releases.behind(plan):
-                columns = sorted(self._columns)
-                self._node.log(data_log.COUNTED, data_release=self.name, plan=plan, columns=columns)
+            if self._columns and self.name not in self._releases.behind(self._plan):
+                self._releases.log(
+                    data_log.COUNTED,
+                    data_release=self.name,
+                    plan=self._plan,
+                    columns=sorted(self._columns),
+                    holder=self._holder,
+                )
 
-    def _freeze(self, copy: FrozenCopy, source: SourceStamp | None) -> None:
-        about = self._about(self.name, source)
+    def _use(self, releases: DataReleases) -> None:
+        self._releases = releases
+        self.name = releases.current() or releases.next_name()
+        if self._earlier not in (None, self.name):
+            raise SiteError(data_log.RENEWED)
+
+    def _take(self, first: _First) -> None:
+        self._first = first
+        # Nodes that share the log may be making their first releases at this very moment.
+        with self._node.log_locked():
+            self._use(self._data_set_of(first))
+
+    def _freeze(self, first: _First, before_freezing: Callable[[Node], None]) -> None:
+        """Make the first release, unless another run has. The caller holds the log's lock."""
+        # Another node may have taken this data set's number meanwhile.
+        self._take(first)
+        if self._releases.current():
+            return
+        before_freezing(self._node)
         try:
-            self._releases.add(copy, about)
+            self._releases.add(first.copy, self._about(self.name, first))
         except InputError as error:
             # Only records that fit come this far, so a refusal by name would say that they do.
             raise RecordsError(Fault.UNREADABLE, str(error)) from None
         self._tell(f"The site's data are now frozen, as data release {self.name}")
 
+    def _data_set_of(self, first: _First) -> DataReleases:
+        """Return the data set of just these records, which can be a new one without a release.
+
+        Records that are a change of a release are refused. The caller holds the log's lock.
+        """
+        if first.file is None:
+            if releases := data_sets.of_copy(self._node, first.copy):
+                return releases
+        elif releases := data_sets.of_file(self._node, first.file):
+            # Another run has made the first release since the file was read.
+            if not data_sets.is_current(first.copy, releases):
+                raise SiteError(_OTHER_DATA)
+            return releases
+
+        releases = data_sets.for_other_records(self._node, first.copy, self._holder)
+        name = releases.current()
+        if name is None:
+            return releases
+        if first.file:
+            raise _of_another_file(name, first.file)
+        # The operator's command cannot ask the app, so it takes the new data from here.
+        releases.write(first.copy, self._about(SUPPLIED, first))
+        raise SiteError(
+            _OTHER_DATA,
+            f"the app's data are not those of data release {name}. To answer from them, run "
+            f"`fedchi2 site refresh` with the node's config, less any data-path. {_OWN_LOG}",
+        )
+
     def _compare_file(self, file: DataFile) -> None:
-        source = self._releases.about(self.name).source
+        about = self._releases.about(self.name)
         is_stock_node = file.site is None
-        if is_stock_node and (source is None or not file.is_at(source)):
-            raise SiteError(
-                _OTHER_DATA,
-                f"data release {self.name} was not made of {file.path}. To answer from that file, "
-                "run `fedchi2 site refresh`. If several nodes share this log, give each its own "
-                "log-path",
-            )
+        if is_stock_node and (about.source is None or not file.is_at(about.source)):
+            raise _of_another_file(self.name, file)
+        if not about.is_confirmed:
+            self._check_earlier_answers(about.file_date)
         if self._is_change_told:
             return
         self._is_change_told = True
@@ -138,26 +221,34 @@ class RoundData:
             self._node.log("noticed", code="data-changed", detail=notice)
             self._tell(notice)
 
+    def _check_earlier_answers(self, file_date: int) -> None:
+        """Refuse a study that could be compared with an answer from before the file changed."""
+        if self._is_approved() or not self._node.policy.checks_cells:
+            return
+        logged = self._node.past().data
+        # The rerun of a study that was last answered from this very file shows nothing new.
+        own = logged.live_answers.get(self._plan)
+        if own and own.began.timestamp() >= file_date:
+            return
+        older = logged.answered_before(file_date)
+        if any(not answer.columns.isdisjoint(self._columns) for answer in older):
+            raise SiteError(_CHANGED_SINCE_ANSWER)
+
     def _compare_supplied(self, copy: FrozenCopy, used: Collection[str]) -> None:
         self._columns.update(map(canonical, used))
-        if not self._is_frozen:
-            self._first = copy, None
-        elif not self._is_the_release(copy):
-            # The operator's command cannot ask the app, so it takes the new data from here.
-            with self._node.log_locked():
-                self._releases.write(copy, self._about(SUPPLIED, None))
-            raise SiteError(
-                _OTHER_DATA,
-                f"the app's data are not those of data release {self.name}. To answer from them, "
-                "run `fedchi2 site refresh` with the node's config, less any data-path. If "
-                "several nodes share this log, give each its own log-path",
-            )
+        if releases := data_sets.of_copy(self._node, copy):
+            self._use(releases)
+        else:
+            self._take(_First(copy))
 
-    def _is_the_release(self, copy: FrozenCopy) -> bool:
-        frozen = self._releases.copy(self.name)
-        if set(frozen.columns) != set(copy.columns):
-            return False
-        return not record_changes.changes(frozen.records, copy.records, copy.columns).size
+    def _about(self, name: str, first: _First) -> AboutRelease:
+        allowed = tuple(map(canonical, self._allowed))
+        return AboutRelease(name, allowed, first.source, first.file_date)
 
-    def _about(self, name: str, source: SourceStamp | None) -> AboutRelease:
-        return AboutRelease(name, tuple(map(canonical, self._allowed)), source)
+
+def _of_another_file(name: str, file: DataFile) -> SiteError:
+    return SiteError(
+        _OTHER_DATA,
+        f"data release {name} was not made of {file.path}. To answer from that file, run "
+        f"`fedchi2 site refresh`. {_OWN_LOG}",
+    )

@@ -305,13 +305,6 @@ def test_min_cell_cannot_go_without_frozen_data():
         read_policy("policy.toml")
 
 
-@on_a_stock_node
-def test_nodes_that_share_a_log_never_answer_from_each_others_records(deploy):
-    sites = deploy(FILES, RULES)
-    sites._nodes.configs[1]["log-path"] = str(sites.log_path(0))
-    assert "other data than its data release" in sites.outcome(**SEX_BY_DEATH)
-
-
 FROM_AN_APP = {
     "frame": (FedChi2Client.from_records, SEX_BY_DEATH),
     "labels": (
