@@ -1,6 +1,7 @@
 """A server that cheats, with a real analyst's key. It gets a refusal, and nothing is released."""
 
 import hashlib
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -11,6 +12,7 @@ from fedchi2_flwr import ProtocolError
 from fedchi2_flwr.federation import signing
 from fedchi2_flwr.federation.asking import Analyst, Inquiry
 from fedchi2_flwr.federation.channel import Channel
+from fedchi2_flwr.federation.member import Member
 from fedchi2_flwr.federation.member_keys import MemberKeys
 from fedchi2_flwr.secagg import primitives as p
 from fedchi2_flwr.wire import codec
@@ -143,6 +145,15 @@ def test_a_study_needs_a_listed_analysts_signature(sites):
         data, _ = Analyst(name, MemberKeys.fresh("analyst"), roster).request("run", terms, 5)
         assert reason in refusal(sites, data)
     assert [entry["event"] for entry in sites.log("Aarau")] == ["refused"] * 2
+
+
+def test_one_analyst_cannot_run_the_terms_that_were_approved_for_another(sites):
+    other = Member.create(Path("bo"), MemberKeys.fresh("analyst"), "Bo")
+    sites.coordinator.add([other.card], replace=False)
+    sites.join()
+    other.join(sites.coordinator.roster())
+    data, _ = sites.analyst("bo").request("run", sites.approve(), 5)
+    assert "names another analyst" in refusal(sites, data)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -96,7 +97,9 @@ def table_1(name, definition):
 def test_a_phrase_says_what_is_counted(sites, case):
     name, definition, phrase, counts = PHRASES[case]
     study = table_1(name, definition)
-    assert phrase in sites.approval_screen(**study)
+    lines = sites.approval_screen(**study).splitlines()
+    (line,) = (line for line in lines if line.startswith(f"- {name!r}:"))
+    assert phrase in line
     (row,) = sites.run(**study).rows
     assert [count for (count,) in row.counts] == counts
 
@@ -151,6 +154,17 @@ def test_a_formula_is_missing_where_an_input_is_or_it_is_undefined(sites):
     study = table_1("new", {"formula": "1 / (number - 2)", "edges": [0]}) | {"missing": ["4"]}
     assert Sentence.FORMULA_MISSING().text in sites.approval_screen(**study)
     assert sites.run(**study).rows[0].missing == 6 + 24
+
+
+@pytest.mark.slow
+def test_a_trend_has_the_scores_that_are_shown(sites):
+    code = {"levels": ["a", "b", "c"], "scores": [0, 5, 2], "aliases": {"": "a"}}
+    study = {"x": "code", "y": "old", "trend": True}
+    study["variables"] = {"code": code, "old": {"formula": "number >= 4"}}
+    assert "scored 0.0, 5.0, 2.0." in sites.approval_screen(**study)
+    scores, is_old = np.repeat([[0, 0, 5, 2, 0], [0, 0, 0, 1, 1]], RECORDS, axis=1)
+    expected = np.corrcoef(scores, is_old)[0, 1] * np.sqrt(sum(RECORDS) - 1)
+    assert sites.run(**study).z == pytest.approx(expected)
 
 
 def test_no_setting_of_a_column_lacks_a_phrase():
