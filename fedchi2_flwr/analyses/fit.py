@@ -276,7 +276,7 @@ def _from_merged_statistics(shares: Reals, run: FinishedRun) -> _Fits:
     measured = _merged_fits(shares, withheld, sealed.records, sealed.statistics, sealed.resolution)
     # The server knows which levels are withheld, and no level's count.
     marginal = suppressed_tables.row_marginal(withheld, np.zeros(len(withheld), np.int64), run)
-    suppressed_tables.warn_of_rows(marginal, bool(measured[0].dof), run)
+    suppressed_tables.warn_of_rows(marginal, bool(measured[0].dof), sealed.records, run)
     return _Fits(measured, marginal)
 
 
@@ -292,7 +292,7 @@ def _from_merged_counts(shares: Reals, run: FinishedRun) -> _Fits:
     statistics = tables.pearson(counts[None, is_tested], expected).tolist()
     measured = _merged_fits(shares, withheld, n, statistics, resolution=None)
     marginal = suppressed_tables.row_marginal(withheld, counts[:-1], run)
-    suppressed_tables.warn_of_rows(marginal, bool(measured[0].dof), run)
+    suppressed_tables.warn_of_rows(marginal, bool(measured[0].dof), n, run)
     return _Fits(measured, marginal)
 
 

@@ -132,7 +132,7 @@ class Independence(Analysis, frozen=True):
         row_totals = table.rows[:-1]
         rows = suppressed_tables.row_marginal(table.withheld, row_totals, run)
         _, columns = run.marginals(row_totals, table.columns)
-        suppressed_tables.warn_of_rows(rows, bool(table.dof), run)
+        suppressed_tables.warn_of_rows(rows, bool(table.dof), table.n, run)
         if table.dof:
             result = self._tested(method, table, run)
         else:

@@ -55,17 +55,17 @@ _UNTESTED = Template(
 )
 _ROWS_WITHHELD = Template(
     "rows-withheld-whole",
-    "No count of {columns:list} is shown. Either each group is too small, or some site found that "
-    "a closely related column, in this study or an earlier one, would give away a hidden count. "
-    "A site remembers this study, so it does not help to drop one of the two now. In a federation, "
-    "ask the sites to approve the study, which lifts this.",
+    "Nothing of {columns:list} is shown. Either no group can be described, or some site found that "
+    "another table could give away what this row hides, or the reverse: that of a closely related "
+    "column, the same one in another order, or an answer from before the site's upgrade. If an "
+    "earlier study had the levels in another order, use that one. In a federation, ask the sites "
+    "to approve the study, which lifts this.",
 )
 _MEANS_WITHHELD = Template(
     "means-withheld",
     "Means of {columns:list} are withheld, since they could show a small count or one person's "
     "number. Either a group has few numbers, or nearly all are one of two, or a few lie far from "
-    "the rest, or some site found that a closely related column would give such a number away. "
-    'For those far out, give the column a `range` with `outside = "clip"`. To count its '
+    'the rest. For those far out, give the column a `range` with `outside = "clip"`. To count its '
     "different numbers instead, give it `levels` and no `range`, and leave it out of `numeric`.",
     informs=True,
 )
@@ -214,9 +214,13 @@ def _explain_withheld_rows(run: FinishedRun) -> None:
     for table in run.tables[1:]:
         variable = run.question.variables[table[0]]
         if variable.numeric:
-            continue
-        hidden = run.value(CountsByGroup, table).hidden
-        if hidden and hidden.is_unknown.all():
+            numbers = run.value(NumbersByGroup, table)
+            has_no_mean = all(group is None for group in numbers.groups)
+            is_blank = has_no_mean and not (numbers.n_of_withheld or numbers.lacks_approval)
+        else:
+            hidden = run.value(CountsByGroup, table).hidden
+            is_blank = bool(hidden and hidden.is_unknown.all())
+        if is_blank:
             withheld.append(variable.name)
     if withheld:
         run.warn(_ROWS_WITHHELD(columns=withheld))

@@ -69,6 +69,15 @@ _UNDOES_TABLE1 = Template(
     "the missing values, since the test's totals would give it away. See that row of the Table 1, "
     "or take the column out of the Table 1.",
 )
+_WITHHELD_WHOLE = Template(
+    "test-withheld-whole",
+    "Not even the totals of a table are shown. Either one of them is small, or some site found "
+    "that another table could give away what this one hides, or the reverse: that of a closely "
+    "related column, or the same one in another order. If an earlier study had the levels in "
+    "another order, use that one. In a federation, ask the sites to approve the study, which lifts "
+    "this.",
+    informs=True,
+)
 _MANY_MERGED = Template(
     "tables-merged",
     "To hide counts from 1 to {largest}, {count:,} table(s) were tested with some rows merged. "
@@ -269,14 +278,16 @@ def details(table: Merged, described: TableDetails | None) -> TableDetails | Non
     )
 
 
-def warn_of_rows(marginal: Marginal, tested: bool, run: FinishedRun) -> None:
-    """Say which levels of a single table are withheld, or that too little is left to test."""
+def warn_of_rows(marginal: Marginal, tested: bool, n: int, run: FinishedRun) -> None:
+    """Say which levels of a table of `n` records are withheld, or that too little is left."""
     levels = zip(marginal.levels, marginal.totals, strict=True)
     withheld = [label for label, total in levels if total is None]
     if not tested and run.repeats_table1:
         run.warn(_UNDOES_TABLE1())
     elif not tested:
         run.warn(_NOTHING_LEFT(largest=run.largest_hidden_count, remedy=_remedy(run)))
+        if withheld and not n:
+            run.warn(_WITHHELD_WHOLE())
     elif withheld:
         run.warn(_MERGED(largest=run.largest_hidden_count, labels=withheld))
 
@@ -292,6 +303,8 @@ def warn_of_batch(tables: Sequence[TwoWay], run: FinishedRun) -> None:
         run.warn(_MANY_LOST(largest=run.largest_hidden_count, count=without_statistic))
         if run.repeats_table1:
             run.warn(_UNDOES_TABLE1())
+        elif any(table.withheld.all() and not table.n for table in suppressed):
+            run.warn(_WITHHELD_WHOLE())
 
 
 def _remedy(run: FinishedRun) -> str:

@@ -7,7 +7,7 @@ derive the `Round` from the two. So a server cannot ask for anything that the si
 Every site's upload has the same layout, whatever its records are::
 
     plain    fault flags | release 1 | release 2 | ... | checks on the data
-    sealed                 release 1 | release 2 | ... | `SealedTotal` | the sequel | the programs
+    sealed                 release 1 | release 2 | ... | vetoes | `SealedTotal` | sequel | programs
 
 The server gets the sum of the plain values. The sum of the sealed ones stays under the keepers'
 masks, and they open parts of it in up to two steps: first what passes `Round.suppression`, and then
@@ -57,6 +57,7 @@ from fedchi2_flwr.study.labels import in_natural_order
 from fedchi2_flwr.study.question import Question, SiteCounts, Source, Table
 
 if TYPE_CHECKING:
+    from fedchi2_flwr.releases.protections.suppressed.site_veto import VetoCount, Vetoes
     from fedchi2_flwr.releases.sealed_total import SealedTotal
     from fedchi2_flwr.secagg.calculator.calculation import Calculation
 
@@ -195,7 +196,8 @@ class Round:
         check_words = self.checks.size if self.checks else 0
         calculated = self.calculation.length if self.calculation else 0
         totalled = self._sealed_total.size if self._sealed_total else 0
-        self._sequel_start: int = last.sealed.stop + totalled
+        vetoes = self._veto_count.block.cells if self._veto_count else 0
+        self._sequel_start: int = last.sealed.stop + vetoes + totalled
         self._sequel_sum = self._sequel_of(self._stretches)
         self._latest_sequel: tuple[bytes, Calculation | None] | None = None
         sealed = self._sequel_start + calculated
@@ -248,20 +250,36 @@ class Round:
         return SealedTotal.of(self.plan_ahead)
 
     @cached_property
+    def checked_tables(self) -> list[Table]:
+        """The tables that the keepers check for small counts, on which a site can cast a veto."""
+        checked = (own for own in self._stretches if isinstance(own.protection, Suppressed))
+        return [table for own in checked for table in own.release.tables]
+
+    @cached_property
+    def _veto_count(self) -> "VetoCount | None":
+        if not self.checked_tables:
+            return None
+        from fedchi2_flwr.releases.protections.suppressed.site_veto import VetoCount
+
+        return VetoCount(len(self.checked_tables))
+
+    @cached_property
     def suppression(self) -> RoundSuppression | None:
         """What the keepers check before anything is opened, if the round is under `min_cell`."""
         rules: list[SuppressionRule] = []
         for stretch in self._stretches:
             if isinstance(stretch.protection, Suppressed):
                 rules += stretch.protection.rules(stretch.scope)
-        if not rules:
+        if not self._veto_count:
             return None
         from fedchi2_flwr.releases import repeated_rows
 
+        rules.append(self._veto_count)
         if self._sealed_total:
             rules.append(self._sealed_total.rule)
         checked = [stretch.release for stretch in self._stretches if not stretch.is_program]
-        return RoundSuppression(rules, self.plan_ahead.min_cell, repeated_rows.repeats(checked))
+        repeats = repeated_rows.repeats(checked)
+        return RoundSuppression(rules, self.plan_ahead.min_cell, repeats, self._veto_count)
 
     @property
     def has_squares(self) -> bool:
@@ -295,7 +313,7 @@ class Round:
         secret: bytes | None = None,
         noticed: Callable[[DataReport], None] = lambda _: None,
         tells_sparseness: bool = True,
-        vetoes: Callable[[Source], frozenset[Table]] = lambda _: frozenset(),
+        vetoes: "Callable[[Source], Vetoes | None]" = lambda _: None,
         *,
         tells_rounded_means: bool = True,
     ) -> Vectors:
@@ -304,7 +322,7 @@ class Round:
         `secret` is the site's own, from which it derives its blur. `noticed` is told what the site
         saw in its records, whether or not the study asks for checks on the data.
         `tells_sparseness` and `tells_rounded_means` are those of `SiteCounts`, and `vetoes` gives
-        its `withheld_tables`.
+        those on the `checked_tables`, if the site casts any.
         """
         report = None
         if self.is_past_preludes or self.is_first_count:
@@ -316,9 +334,13 @@ class Round:
             noticed(report)
         tables = (table for release in self.releases for table in release.tables)
         site = SiteCounts(source, self.question, tables, secret, tells_sparseness)
-        site.withheld_tables = vetoes(source)
         site.tells_rounded_means = tells_rounded_means
         parts = [stretch.protection.contribute(stretch.scope, site) for stretch in self._stretches]
+        if self._veto_count:
+            counts = np.zeros(self._veto_count.block.cells, np.int64)
+            if cast := vetoes(source):
+                counts = cast.counts(self.checked_tables)
+            parts.append(Vectors.of(plain=np.zeros(0, np.int64), sealed=counts))
         if self._sealed_total:
             parts.append(self._sealed_total.contribute(report, site))
         for calculation in filter(None, (self._sequel_sum, self.calculation)):

@@ -53,7 +53,8 @@ Comparing answers, by the records
 `close_records`    Where two answers differ by only a few records.
 `related_columns`  Where one table would give away what another hides. It goes by the
                    `opened_sets` of each table, and by `related_numbers` for two means.
-`vetoes`           The rows of a Table 1 that the site withholds for that, if no operator is asked.
+`vetoes`           The tables that the site withholds for that, or for their `level_orders`, if no
+                   operator is asked.
 `own_groups`       Signs that a group is peculiar to this site.
 =================  ================================================================================
 """

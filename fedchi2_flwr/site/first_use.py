@@ -28,6 +28,8 @@ _HASH_LETTERS = 16
 # It stands for every value that neither of two definitions names.
 _ANY_OTHER_VALUE = "(any other value)"
 
+_Meaning = int | str | None
+
 
 class Selector(msgspec.Struct, frozen=True):
     """One condition of a subgroup, as a log keeps it: the names that it reads, and its hash."""
@@ -55,7 +57,7 @@ class _Definition(msgspec.Struct, frozen=True, dict=True):
         variable = self.variable
         return {variable.key(alias): level for alias, level in variable.aliases.items()}
 
-    def meaning(self, value: str) -> int | str | None:
+    def meaning(self, value: str) -> _Meaning:
         """Return a value's level, its number, "" if it is left out, or None if it stops the run."""
         variable = self.variable
         key = variable.key(value)
@@ -118,6 +120,20 @@ def redefined(
                 yield variable
 
 
+def matched_levels(
+    question: Question, variable: Variable, other_question: Question, other: Variable
+) -> list[int] | None:
+    """Return, for each level that both variables have, its place in the `other`.
+
+    Return None unless the two count alike, wherever neither stops the run.
+    """
+    pairs = _meanings(_definition(question, variable), _definition(other_question, other))
+    if pairs is None:
+        return None
+    places = [(new, old) for new, old in pairs if isinstance(new, int) and isinstance(old, int)]
+    return [old for _, old in sorted(places)]
+
+
 def _selector(question: Question, condition: Condition) -> Selector:
     variables = [single.variable for single in condition.singles]
     # Declaring a column's levels, or taking its mean, changes nothing about a condition on it.
@@ -161,17 +177,23 @@ def _count_alike(now: _Definition, earlier_text: str) -> bool:
         then = msgspec.json.decode(earlier_text, type=_Definition)
     except (msgspec.DecodeError, ValueError):
         return False
+    return _meanings(now, then) is not None
+
+
+def _meanings(now: _Definition, then: _Definition) -> set[tuple[_Meaning, _Meaning]] | None:
+    """Return what each value is to the two definitions, or None unless they count alike."""
     if now.recipe != then.recipe or now.variable.edges != then.variable.edges:
-        return False
+        return None
     if not _bound_alike(now.variable, then.variable):
-        return False
+        return None
     values = {"", _ANY_OTHER_VALUE, *now.named_values, *then.named_values}
     meanings = {(now.meaning(value), then.meaning(value)) for value in values}
     pairs = {pair for pair in meanings if None not in pair}
     if any(new != old for new, old in pairs if isinstance(new, str) or isinstance(old, str)):
-        return False
-    # The levels may have other names and another order.
-    return len(pairs) == len({new for new, _ in pairs}) == len({old for _, old in pairs})
+        return None
+    # The levels may have other names and another order, which `level_orders` deals with.
+    is_one_to_one = len(pairs) == len({new for new, _ in pairs}) == len({old for _, old in pairs})
+    return pairs if is_one_to_one else None
 
 
 def _bound_alike(first: Variable, second: Variable) -> bool:

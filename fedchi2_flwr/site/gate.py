@@ -33,7 +33,7 @@ import msgspec
 from fedchi2_flwr.errors import Fault, RecordsError, SiteError
 from fedchi2_flwr.notices import worded
 from fedchi2_flwr.releases import data_checks
-from fedchi2_flwr.releases.catalog import SealedSketch, SuppressedTable1
+from fedchi2_flwr.releases.catalog import SealedSketch
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.protections.noisy.budget import Budget
 from fedchi2_flwr.releases.release import Kind, Release
@@ -47,13 +47,13 @@ from fedchi2_flwr.site.history import History
 from fedchi2_flwr.site.logged_answer import EVENT, Answer
 from fedchi2_flwr.site.memberships import ExposureError
 from fedchi2_flwr.site.node import Node
-from fedchi2_flwr.site.past import OTHER_SITES, spending
+from fedchi2_flwr.site.past import OTHER_SITES, VETOES, CastVetoes, spending
 from fedchi2_flwr.study.data_issues import DataReport
-from fedchi2_flwr.study.question import Question, Source, Table
-from fedchi2_flwr.text import listing
+from fedchi2_flwr.study.question import Question, Source
 from fedchi2_flwr.wire.messages import Conditions
 
 if TYPE_CHECKING:
+    from fedchi2_flwr.releases.protections.suppressed.site_veto import Vetoes
     from fedchi2_flwr.site.round_data import RoundData
 
 # An analyst can steer these by a bound, a range, a mark or a condition's value, and so would learn
@@ -92,7 +92,7 @@ class Permit:
     _is_virtual: bool
     _tells_sparseness: bool = True
     data: "RoundData | None" = None
-    _vetoes: Callable[[Source], frozenset[Table]] = field(default=lambda _: frozenset(), repr=False)
+    _vetoes: "Callable[[Source], Vetoes | None]" = field(default=lambda _: None, repr=False)
     _tells_rounded_means: bool = field(default=True, kw_only=True)
 
     def count(self, source: Source) -> Vectors:
@@ -174,7 +174,7 @@ class Gate:
 
     @property
     def operator_saw_relations(self) -> bool:
-        """Whether an approval screen has had the chance to warn of related columns."""
+        """Whether an approval screen has had the chance to warn of all that `vetoes` is for."""
         return False
 
     @property
@@ -278,10 +278,11 @@ class Gate:
         self.check_data_release()
         for budget in current.budgets:
             self._spend(budget)
+        vetoes = self._vetoes_for(current, tell)
         if self._sites is not None:
             self.remember(current, self._sites, self.repeat_gap)
         try:
-            values = count(self._permit(current, tell, data))
+            values = count(self._permit(current, tell, data, vetoes))
             if data:
                 data.note_counted(self.before_first_release)
         except RecordsError as fault:
@@ -372,7 +373,11 @@ class Gate:
         return data
 
     def _permit(
-        self, current: Round, tell: Callable[[str], None], data: "RoundData | None"
+        self,
+        current: Round,
+        tell: Callable[[str], None],
+        data: "RoundData | None",
+        vetoes: "Callable[[Source], Vetoes | None]",
     ) -> Permit:
         node = self.node
 
@@ -399,31 +404,41 @@ class Gate:
             node.virtual,
             self.tells_sparseness,
             data,
-            partial(self._vetoes, current, tell),
+            vetoes,
             _tells_rounded_means=self.tells_rounded_means,
         )
 
-    def _vetoes(
-        self, current: Round, tell: Callable[[str], None], source: Source
-    ) -> frozenset[Table]:
-        """Return the rows of a Table 1 to withhold, if no operator was told of related ones."""
-        has_table1 = any(isinstance(release, SuppressedTable1) for release in current.releases)
-        if not (has_table1 and self.node.policy.checks_cells) or self.operator_saw_relations:
-            return frozenset()
-        # Only a step that counts needs the code for records.
-        from fedchi2_flwr.site import counting, vetoes
-
-        if not isinstance(source, counting.RecordSource):
-            return frozenset()
+    def _vetoes_for(
+        self, current: Round, tell: Callable[[str], None]
+    ) -> "Callable[[Source], Vetoes | None]":
+        """Return what casts the round's vetoes. Call it before the answer is remembered."""
+        if not current.checked_tables:
+            return lambda _: None
         plan = current.plan_ahead
-        earlier = vetoes.earlier_plans(self.node.past(), self.history(plan).related_plans, plan)
-        tables = vetoes.vetoed_tables(plan, earlier, source.load)
-        if tables:
-            names = listing(plan.question.variables[table[0]].name for table in sorted(tables))
-            detail = f"The site withholds {names}: related columns could show a small count."
-            self.node.log("noticed", code="related-columns", detail=detail)
+        is_first_answer = plan.digest not in self.node.past().plans
+        return partial(self._vetoes, plan, is_first_answer, tell)
+
+    def _vetoes(
+        self, plan: Plan, is_first_answer: bool, tell: Callable[[str], None], source: Source
+    ) -> "Vetoes | None":
+        """Return the tables to withhold, if no operator was told what could undo them."""
+        past = self.node.past()
+        before = past.vetoes.get(plan.digest, None if is_first_answer else CastVetoes())
+        if self.operator_saw_relations or not self.node.policy.checks_cells:
+            if before and before.guarded:
+                detail = "The site has lifted its vetoes on this study."
+                self.node.log("noticed", code=VETOES, detail=detail, plan=plan.digest)
+            return None
+        # Only a step that counts needs the code for records.
+        from fedchi2_flwr.site import vetoes
+
+        cast = vetoes.vetoes_on(plan, past, self.history(plan).related_plans, source)
+        if any(cast) or (before and before.guarded):
+            detail = vetoes.in_words(cast, plan)
+            held = msgspec.to_builtins(vetoes.held_throughout(cast, before), order="deterministic")
+            self.node.log("noticed", code=VETOES, detail=detail, plan=plan.digest, **held)
             tell(detail)
-        return tables
+        return cast
 
     def _masked_fault(
         self, current: Round, fault: RecordsError, tell: Callable[[str], None]

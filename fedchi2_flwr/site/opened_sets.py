@@ -1,13 +1,18 @@
-"""The sets of records whose sizes a table opens, and a quick way to see that two are unrelated.
+"""The sets of records whose sizes a table opens, and a quick way to see which are unrelated.
 
 A table counts its records by level. A row of a Table 1 also counts those that lack a value, since
 its groups' sizes are open. A numeric row counts those that have one, and if it has few different
 numbers, their sums amount to a count of each: the mean of a 0/1 column is the share of ones.
 """
 
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 
 from fedchi2_flwr.site.counted_records import CountedTable, Side
+from fedchi2_flwr.site.related_numbers import AGREEING_PER_EXCEPTION
 from fedchi2_flwr.site.typed_values import MISSING, Truths
 from fedchi2_flwr.stats.tables import Counts
 
@@ -15,6 +20,16 @@ _LEFT_OUT, _LACKS_A_VALUE, _FIRST_LEVEL = range(3)
 # Enough for a stage or a grade. Two sums say little about the counts of more values than this.
 _MOST_VALUES = 6
 _SAMPLED_ROWS = 2000
+# A `Sieve` looks at so many rows of each set, and at so many sets of each other side.
+_ROWS_OF_A_SET = 100
+_LARGEST_SETS = 4
+
+
+class Sample(NamedTuple):
+    """The first `rows` of a set, and how many `records` the whole set has."""
+
+    rows: Counts
+    records: int
 
 
 class OpenedSets:
@@ -30,12 +45,6 @@ class OpenedSets:
         self._sets = levels.astype(np.min_scalar_type(-self._set_count))
         self._sets += _FIRST_LEVEL
         self._sets *= is_in_a_set
-        self._sample = self._sets[:: self._stride].astype(np.int64)
-        sizes = np.bincount(self._sample, minlength=self._set_count)
-        sizes[_LEFT_OUT] = -1
-        self._largest = sizes.argmax()
-        self._sampled_in_largest = np.flatnonzero(self._sample == self._largest)
-        self._rows: dict[bytes, Counts] = {}
 
     @property
     def all_sets(self) -> Counts:
@@ -47,36 +56,26 @@ class OpenedSets:
         """Each row's set, or MISSING if it is in none or lacks a value."""
         return np.maximum(self._sets.astype(np.int64) - _FIRST_LEVEL, MISSING)
 
-    def may_match(self, other: "OpenedSets", few: int) -> bool:
-        """Say whether some sets of each may hold the same records, with under `few` exceptions.
+    @cached_property
+    def samples(self) -> list[Sample]:
+        """A sample of each set of values that has records, with the largest set first."""
+        sizes = np.bincount(self._sets, self._table.subgroup)[_FIRST_LEVEL:]
+        rows_in_each = np.bincount(self._sets)
+        starts = (rows_in_each.cumsum() - rows_in_each)[_FIRST_LEVEL:]
+        lengths = np.minimum(rows_in_each[_FIRST_LEVEL:], _ROWS_OF_A_SET)
+        by_set = np.argsort(self._sets, kind="stable")
+        return [
+            Sample(by_set[starts[place] :][: lengths[place]].copy(), int(sizes[place]))
+            for place in np.argsort(-sizes, kind="stable")
+            if sizes[place]
+        ]
 
-        A no is certain, though it rests mostly on a sample. Two sets that share `few` records must
-        be on the same side of such an equation. So if the largest sets of both do, the other side
-        has only *loose* sets, which share fewer with the other's largest. And it needs a record.
-        """
-        is_loose = self._loose_sets(other, few)
-        if is_loose[self._largest]:
-            return True
-        rows = self._rows_in(is_loose)
-        if not len(rows):
-            return False
-        theirs = other._sets[rows]
-        has_a_value = np.maximum(self._sets[rows], theirs) >= _FIRST_LEVEL
-        return bool((other._loose_sets(self, few)[theirs] & has_a_value).any())
-
-    def _loose_sets(self, other: "OpenedSets", few: int) -> Truths:
-        shared = np.bincount(self._sample[other._sampled_in_largest], minlength=self._set_count)
-        is_loose = shared < few
-        is_loose[_LEFT_OUT] = False
-        return is_loose
-
-    def _rows_in(self, is_chosen: Truths) -> Counts:
-        # The same rare sets are loose beside nearly every other column.
-        key = is_chosen.tobytes()
-        if key not in self._rows:
-            chosen = np.flatnonzero(is_chosen).astype(self._sets.dtype)
-            self._rows[key] = np.flatnonzero(np.isin(self._sets, chosen, kind="sort"))
-        return self._rows[key]
+    def in_largest_sets(self, rows: Counts) -> Truths:
+        """Say of each of these rows whether it is in each of the sets that most of them are in."""
+        sets = self._sets[rows]
+        sizes = np.bincount(sets, minlength=_LARGEST_SETS)
+        is_in: Truths = sets[:, None] == np.argsort(-sizes)[:_LARGEST_SETS]
+        return is_in
 
     def _levels_or_values(self, side: Side) -> Counts:
         if side.numbers is None:
@@ -87,3 +86,48 @@ class OpenedSets:
             if len(values) > _MOST_VALUES:
                 return side.levels
         return np.where(is_counted, np.searchsorted(values, side.numbers), MISSING)
+
+
+class Sieve:
+    """Drops the pairs that cannot be related, a thousand at a time, since a screen has millions.
+
+    An equation parts one table's sets into two lots, and the other's likewise, with few records in
+    the first lot of one and the second of the other. Take the largest set of the one, and any set
+    of its other lot. Each set of the other table is at odds with one of these two. So the lesser of
+    the two counts that it shares with them are all exceptions::
+
+                    x    y    z
+        largest    50   30    2
+        another     0    1   40        at least 0 + 1 + 2 exceptions
+
+    A sample of the rows, or of the other's sets, can only lower that bound. So a no is certain.
+    """
+
+    def __init__(self, hidden: Sequence[OpenedSets], opened: Sequence[OpenedSets]) -> None:
+        sampled = [sample.rows for sets in hidden for sample in sets.samples]
+        self._rows = np.unique(np.concatenate([np.zeros(0, np.int64), *sampled]))
+        by_side = np.array([sets.in_largest_sets(self._rows) for sets in opened])
+        # The axes are the rows, the largest sets and the opened sides.
+        self._is_in = np.ascontiguousarray(by_side.transpose(1, 2, 0)).view(np.uint8)
+
+    def may_match(self, hidden: OpenedSets, few: int) -> Truths:
+        """Say of each opened side whether it may count some of these sets, but for under `few`."""
+        may_match = np.zeros(self._is_in.shape[-1], bool)
+        if len(hidden.samples) < 2:
+            return may_match
+        largest, *others = hidden.samples
+        with_largest = self._shared(largest)
+        exceptions = np.array(
+            [np.minimum(with_largest, self._shared(other)).sum(axis=0) for other in others]
+        )
+        records = np.array([other.records for other in others])
+        for most in np.unique(exceptions[exceptions < few]).tolist():
+            # The lot without the largest set needs enough records for so many exceptions.
+            in_lot = records @ (exceptions <= most)
+            may_match |= in_lot >= max(1, AGREEING_PER_EXCEPTION * most)
+        return may_match
+
+    def _shared(self, sample: Sample) -> Counts:
+        places = np.searchsorted(self._rows, sample.rows)
+        shared: Counts = self._is_in[places].sum(axis=0, dtype=np.uint8)
+        return shared

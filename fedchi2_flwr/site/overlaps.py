@@ -64,6 +64,12 @@ class CrossedLevels:
         second = self._second[self._is_in_both].tolist()
         return len(first) == len(set(first)) == len(set(second))
 
+    @property
+    def keeps_order(self) -> bool:
+        """Whether a record in a later category of the one is never in an earlier of the other."""
+        # The pairs are sorted by the first variable's level.
+        return bool((np.diff(self._second[self._is_in_both]) >= 0).all())
+
     def between_single_levels(self) -> Counts:
         """For each two levels that share a record, count the records in only one of them."""
         sizes = np.zeros(self._level_count, np.int64)

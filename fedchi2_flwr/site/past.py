@@ -14,6 +14,7 @@ from fedchi2_flwr.site import first_use
 from fedchi2_flwr.site.data_log import DataLog, in_order
 from fedchi2_flwr.site.logged_answer import EVENT, Answer, LoggedSide, sides_of
 from fedchi2_flwr.site.memberships import SumOfSites
+from fedchi2_flwr.study.question import Table
 from fedchi2_flwr.wire.messages import DataReleaseName
 
 # Every `event` that any release has logged. Another one may be a damaged "spent" or "answered".
@@ -43,6 +44,8 @@ LOST = "lost"
 # acceptance of them. Both entries have the fields of a `SumOfSites`.
 OTHER_SITES: Final = "other-sites"
 CHANGED: Final = "changed"
+# The `code` of the `noticed` entry that has a plan's `CastVetoes`.
+VETOES = "related-columns"
 
 
 class LoggedPlan(NamedTuple):
@@ -57,6 +60,14 @@ class LoggedPlan(NamedTuple):
             return msgspec.json.decode(self.encoded or "", type=Plan)
         except (msgspec.DecodeError, ValueError, RecursionError):
             return None
+
+
+class CastVetoes(msgspec.Struct, frozen=True):
+    """The tables of a plan that the site has had withheld, in every one of its answers to it."""
+
+    withheld: frozenset[Table] = frozenset()
+    # These are withheld at least if they would hide something. So none has opened a cover's range.
+    guarded: frozenset[Table] = frozenset()
 
 
 class _Spent(msgspec.Struct):
@@ -133,6 +144,10 @@ class Past:
         Each set of sites, with the place in the log at which it last answered a new plan.
     plans
         Each plan that it has answered, by its digest, in the order of the first answers.
+    vetoes
+        Its vetoes on each plan that has had any.
+    merged_rows
+        The tables that earlier releases answered under min_cell, each with the plans' digests.
     definitions
         For each use of a column under min_cell, how it was counted.
     first_sums
@@ -158,6 +173,8 @@ class Past:
         self.has_uncharged_gap = False
         self.sums: dict[SumOfSites, int] = {}
         self.plans: dict[str, LoggedPlan] = {}
+        self.vetoes: dict[str, CastVetoes] = {}
+        self.merged_rows: dict[str, set[str]] = {}
         self.definitions: dict[str, set[str]] = {}
         self.first_sums: dict[int, int] = {}
         self.acceptances: dict[int, Accepted] = {}
@@ -194,6 +211,8 @@ class Past:
             self.delta += spent.delta
             if spent.for_lost:
                 self.has_uncharged_gap = False
+        elif event == "noticed" and entry.get("code") == VETOES:
+            self.vetoes[str(entry.get("plan"))] = msgspec.convert(entry, CastVetoes)
         elif event == LOST:
             self.has_gap = True
             self.has_uncharged_gap = True
@@ -204,6 +223,10 @@ class Past:
     def _add_answer(self, answer: Answer, day: str) -> None:
         logged = self.plans.get(answer.plan, LoggedPlan(day, None))
         self.plans[answer.plan] = logged._replace(encoded=logged.encoded or answer.encoded_plan)
+        # Earlier releases wrote no `numeric`.
+        if answer.numeric is None:
+            for columns in answer.checked:
+                self.merged_rows.setdefault(" × ".join(sorted(columns)), set()).add(answer.plan)
         for use, definitions in answer.definitions.items():
             self.definitions.setdefault(use, set()).update(definitions)
         for site, release in answer.data_releases:

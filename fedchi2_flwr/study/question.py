@@ -368,8 +368,6 @@ class SiteCounts:
     ) -> None:
         self.secret = secret
         self.tells_sparseness = tells_sparseness
-        # The categorical tables of a Table 1 that the site has the keepers withhold whole.
-        self.withheld_tables: frozenset[Table] = frozenset()
         # Whether the keepers may round a Table 1's means, and so learn them.
         self.tells_rounded_means = True
         self._sums: dict[tuple[Table, int], list[GuardedSums]] = {}

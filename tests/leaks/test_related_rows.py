@@ -1,4 +1,4 @@
-"""A Table 1 row whose n or sums undo another: the operator is told, or both are withheld."""
+"""A Table 1 row whose n or sums undo another: the operator is told, or what hides is withheld."""
 
 import numpy as np
 import pandas as pd
@@ -81,8 +81,13 @@ def test_two_rows_of_one_table_1(deploy, first, second):
     if sites.has_approvals:
         assert f"{first!r} is closely related to {second!r}" in found(sites, **study)
         return
-    *related, sex = sites.run(**study).rows
-    assert all(map(is_withheld, related))
+    result = sites.run(**study)
+    hiding, relative, sex = result.rows
+    assert is_withheld(hiding)
+    # These hide nothing themselves, and the row that they would undo is gone.
+    assert is_withheld(relative) != (second in ("cigarettes", "metastases", "product"))
+    (notice,) = (each for each in result.notices if each.code == "rows-withheld-whole")
+    assert notice.values["columns"] == [row.name for row in result.rows if is_withheld(row)]
     assert np.array_equal(sex.counts, pd.crosstab(COHORT.sex, COHORT.died))
 
 

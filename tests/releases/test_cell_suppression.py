@@ -11,7 +11,7 @@ from fedchi2_flwr.releases.protections.suppressed.cell_suppression import (
     HiddenCells,
 )
 from fedchi2_flwr.releases.protections.suppressed.round_suppression import RoundSuppression
-from fedchi2_flwr.releases.protections.suppressed.site_veto import SiteVeto, veto_row
+from fedchi2_flwr.releases.protections.suppressed.site_veto import VetoCount, Vetoes
 from fedchi2_flwr.secagg.range_check import in_clear
 from fedchi2_flwr.study.question import Block
 
@@ -102,10 +102,24 @@ def test_the_size_of_a_probe_tells_nothing():
     assert len(sizes) == 1
 
 
-@pytest.mark.parametrize("vetoes", [0, 1, 7])
-def test_any_sites_veto_hides_the_whole_table(vetoes):
-    table = np.array([[0, 0], [20, 30], [25, 14]])
-    rule = SiteVeto(CellSuppression(Block(1, 3, 2)))
-    hidden, counts = opened(rule, np.vstack([table, vetoes * veto_row(True, 2)]), 5)
-    assert (hidden.is_unknown == bool(vetoes)).all()
-    assert np.array_equal(counts, table * (not vetoes))
+@pytest.mark.parametrize("sites", [1, 7])
+@pytest.mark.parametrize(
+    ("vetoes", "withheld"),
+    [
+        (Vetoes(), []),
+        (Vetoes(always=[0]), [0]),
+        (Vetoes(if_hiding=[0, 1]), [1]),
+        (Vetoes(if_hiding=[0], with_others=[2]), []),
+        (Vetoes(if_hiding=[1], with_others=[2]), [1, 2]),
+    ],
+)
+def test_any_sites_veto_hides_the_whole_table(vetoes, withheld, sites):
+    """Only the second table has a small count."""
+    tables = np.array([[[0, 0], [20, 30], [25, count]] for count in (14, 2, 14)])
+    rules = [CellSuppression(Block(1, 3, 2))] * 3
+    suppression = RoundSuppression([*rules, VetoCount(3)], 5, vetoes=VetoCount(3))
+    values = np.append(tables, sites * vetoes.counts(range(3))).astype(np.uint64)
+    *blocks, _ = suppression.suppressed(in_clear(suppression, values))
+    for place, block in enumerate(blocks):
+        assert HiddenCells.of(block, 2).is_unknown.all() == (place in withheld)
+        assert block.values.any() != (place in withheld)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fedchi2_flwr.site.counted_records import CountedTable, Side
-from fedchi2_flwr.site.opened_sets import OpenedSets
+from fedchi2_flwr.site.opened_sets import OpenedSets, Sieve
 from fedchi2_flwr.site.overlaps import CrossedLevels
 
 
@@ -33,9 +33,10 @@ def test_a_sample_drops_only_pairs_in_which_a_search_of_all_unions_finds_no_equa
             is_row, is_column = np.array([0, *rows], bool), np.array(columns, bool)
             between = counts[is_row[:, None] != is_column].sum()
             outside = counts[1:][~is_row[1:]][:, ~is_column].sum()
-            has_equation |= bool(between < 5 and counts[is_row][:, is_column].sum() and outside)
+            agreeing = min(counts[is_row][:, is_column].sum(), outside)
+            has_equation |= bool(between < 5 and agreeing >= max(1, 4 * between))
         one, other = (OpenedSets(own, own.rows) for own in map(table_of, (first, second)))
-        verdicts[has_equation, one.may_match(other, 5)] += 1
+        verdicts[has_equation, Sieve([one], [other]).may_match(one, 5).item()] += 1
     assert verdicts[True, False] == 0
     assert min(verdicts[True, True], verdicts[False, False]) > 15
 

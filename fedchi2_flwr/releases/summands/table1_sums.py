@@ -6,8 +6,6 @@ Every table has one column for each group. Its rows are:
 - for a categorical variable, the count of each level. Under `min_cell`, the count of missing
   values comes first;
 - for a numeric variable, those that `table1_numbers` describes.
-
-Under `min_cell`, the site's veto follows the rows of either kind of variable.
 """
 
 from collections.abc import Sequence
@@ -27,7 +25,6 @@ from fedchi2_flwr.releases.protections.suppressed.cell_suppression import (
 )
 from fedchi2_flwr.releases.protections.suppressed.round_suppression import SuppressionRule
 from fedchi2_flwr.releases.protections.suppressed.row_suppression import Opening, RowSuppression
-from fedchi2_flwr.releases.protections.suppressed.site_veto import SiteVeto, veto_row
 from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import SuppressibleSummand
 from fedchi2_flwr.releases.protections.suppressed.table1_suppression import (
     SmallGroupSuppression,
@@ -158,10 +155,10 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
         for table, block in zip(self.tables, _blocks(scope), strict=True):
             if _is_numeric(scope.question, table):
                 means = table1_numbers.rule_for(scope.question, table)
-                rules.append(SmallGroupSuppression(SiteVeto(means)))
+                rules.append(SmallGroupSuppression(means))
             elif _is_categorical(scope.question, table):
                 cells = CellSuppression(block._replace(rows=1 + block.rows))
-                rules.append(SmallGroupSuppression(SiteVeto(cells)))
+                rules.append(SmallGroupSuppression(cells))
             else:
                 rules.append(SmallGroupSuppression(RowSuppression(block, self.opening)))
         return rules
@@ -177,9 +174,6 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
                 (values,) = site.stacks([table])
             if _is_categorical(scope.question, table):
                 values = _with_missing_row(values[0], group_sizes.ravel())
-            if len(table) > 1:
-                veto = veto_row(table in site.withheld_tables, group_sizes.size)
-                values = np.vstack([values, veto])
             parts += [values, group_sizes]
         return np.concatenate(parts, axis=None)
 

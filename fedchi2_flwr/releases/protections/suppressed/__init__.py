@@ -42,8 +42,7 @@ Who learns what
 What this does not hide
 -----------------------
 Each table is protected on its own, against subtraction within it. A small count can still follow
-from another table of a closely related column, or from a second run
-on changed data.
+from another table that no site has vetoed, or from a second run on changed data.
 
 Where to read on
 ----------------

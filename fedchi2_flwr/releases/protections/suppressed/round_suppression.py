@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from fedchi2_flwr.secagg.range_check import TAG_BYTES, Bits, Probe
 from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import Block
+
+if TYPE_CHECKING:
+    from fedchi2_flwr.releases.protections.suppressed.site_veto import VetoCount
 
 
 class SuppressionRule(Protocol):
@@ -64,12 +67,13 @@ class RoundSuppression:
 
     It is the `Suppression` that `secagg.range_check` runs. Counts from 1 to `k` - 1 are small.
     `follows` has pairs of places in `rules`. The first is withheld whole if the second hides
-    anything.
+    anything. `vetoes` is one of the `rules`, and comes right after those of its tables.
     """
 
     rules: Sequence[SuppressionRule]
     k: int
     follows: Sequence[tuple[int, int]] = ()
+    vetoes: "VetoCount | None" = None
 
     @property
     def tag_bytes(self) -> int:
@@ -105,18 +109,26 @@ class RoundSuppression:
 
     def released(self, verdicts: Sequence[Bits], values: Words) -> tuple[Bits, Words]:
         """Return the flags of all tables, and the share of their values that may be opened."""
-        tables = zip(
-            self.rules,
-            self._by_table(verdicts[0], step=0),
-            self._by_table(verdicts[1], step=1),
-            self._cells(values),
-            strict=True,
-        )
+        firsts = self._by_table(verdicts[0], step=0)
+        seconds = self._by_table(verdicts[1], step=1)
+        tables = zip(self.rules, firsts, seconds, self._cells(values), strict=True)
         parts = [rule.released(first, second, cells) for rule, first, second, cells in tables]
+
+        def hides_something(place: int) -> bool:
+            return self._hides_something(place, flags=parts[place][0])
+
+        def withhold(place: int) -> None:
+            own_flags, own_share = parts[place]
+            parts[place] = np.ones_like(own_flags), np.zeros_like(own_share)
+
+        if self.vetoes:
+            count = self.vetoes.tables
+            are_hiding = np.array([hides_something(place) for place in range(count)])
+            for place in np.flatnonzero(self.vetoes.upheld(firsts[count], are_hiding)).tolist():
+                withhold(place)
         for follower, leader in self.follows:
-            if self._hides_something(leader, flags=parts[leader][0]):
-                own_flags, own_share = parts[follower]
-                parts[follower] = np.ones_like(own_flags), np.zeros_like(own_share)
+            if hides_something(leader):
+                withhold(follower)
         flags, shares = zip(*parts, strict=True)
         return np.concatenate(flags), np.concatenate(shares)
 

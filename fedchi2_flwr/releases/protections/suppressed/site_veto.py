@@ -1,80 +1,94 @@
 """How any one site can have a whole table withheld, without being named.
 
-Each site adds one more sealed count to the table: 1 to withhold it, and else 0. The keepers ask
-only whether the sum is zero, so they learn neither which sites asked nor how many.
+A round under `min_cell` has three more sealed counts for each table, one for each kind of veto. A
+site adds 1 to cast it, and else 0. The keepers ask only whether a sum is zero, so they learn
+neither which sites have cast a veto nor how many.
+
+No site knows whether a pooled table has a small count. So two of the vetoes leave that to the
+keepers' verdict, and cost nothing where there is nothing to hide. `site.vetoes` says when a site
+casts which.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from fedchi2_flwr.releases.protections.suppressed.round_suppression import SuppressionRule
 from fedchi2_flwr.releases.scope import SuppressedBlock
 from fedchi2_flwr.secagg.range_check import Bits, Probe
 from fedchi2_flwr.secagg.wide import Words
 from fedchi2_flwr.stats.tables import Counts
-from fedchi2_flwr.study.question import Block
+from fedchi2_flwr.study.question import Block, Table
 
 
-def veto_row(has_veto: bool, columns: int) -> Counts:
-    """Return the row that a site adds to its table."""
-    row = np.zeros(columns, np.int64)
-    row[0] = has_veto
-    return row
+class Vetoes(NamedTuple):
+    """The tables that a site has the keepers withhold whole, and when."""
+
+    always: Collection[Table] = ()
+    # If the table's own rule would hide anything of it.
+    if_hiding: Collection[Table] = ()
+    # If any table of the round is withheld by a veto of the second kind.
+    with_others: Collection[Table] = ()
+
+    def counts(self, tables: Sequence[Table]) -> Counts:
+        """Return what the site adds to the sum, for a round with these tables."""
+        return np.array([table in vetoed for vetoed in self for table in tables], np.int64)
 
 
 @dataclass(frozen=True)
-class SiteVeto:
-    """A `SuppressionRule` that applies `inner`, but withholds everything at any site's wish."""
+class VetoCount:
+    """The `SuppressionRule` that finds the vetoes on so many `tables`. It opens nothing."""
 
-    inner: SuppressionRule
+    tables: int
+    flag_count = 0
+    value_count = 0
 
     @property
     def block(self) -> Block:
-        """The inner rule's block, with the `veto_row` last."""
-        return self.inner.block._replace(rows=self.inner.block.rows + 1)
+        """A row for each kind of veto, and a column for each table."""
+        return Block(1, len(Vetoes._fields), self.tables)
 
     @property
     def question_counts(self) -> tuple[int, int]:
-        """The first probe ends with one more question."""
-        first, second = self.inner.question_counts
-        return first + 1, second
-
-    @property
-    def flag_count(self) -> int:
-        """A veto has no flag of its own, but sets all those of the inner rule."""
-        return self.inner.flag_count
-
-    @property
-    def value_count(self) -> int:
-        """The last row is never opened."""
-        return self.inner.value_count
+        """One question for each count, all in the first probe."""
+        return self.block.cells, 0
 
     @property
     def tested_values(self) -> int:
-        """The inner rule's values, and the count of vetoes."""
-        return self.inner.tested_values + 1
+        """A table's three questions take fewer tags than one value does."""
+        return self.tables
 
     def first_probe(self, cells: Words, k: int) -> Probe:
-        """Ask the inner rule's questions, and then whether there is no veto."""
-        probe = self.inner.first_probe(cells[:, :-1], k)
-        return replace(
-            probe,
-            singles=np.append(probe.singles, cells[0, -1, :1]),
-            targets=np.append(probe.targets, np.zeros(1, np.uint64)),
-            single_groups=np.append(probe.single_groups, self.inner.question_counts[0]),
-        )
+        """Ask of each count whether it is zero."""
+        return _are_zero(cells.ravel(), k)
 
     def second_probe(self, first: Bits, cells: Words, k: int) -> Probe:
-        """Ask the inner rule's questions only."""
-        return self.inner.second_probe(first[:-1], cells[:, :-1], k)
+        """Ask nothing."""
+        return _are_zero(np.zeros(0, np.uint64), k)
 
     def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]:
-        """Open what the inner rule opens, or nothing."""
-        has_no_veto = first[-1]
-        flags, values = self.inner.released(first[:-1], second, cells[:, :-1])
-        return flags | ~has_no_veto, values * has_no_veto
+        """Open nothing. A veto shows only in the flags of its table."""
+        return np.zeros(0, bool), np.zeros(0, np.uint64)
 
     def suppressed(self, flags: Counts, values: Counts) -> SuppressedBlock:
-        """Shape what was opened as the inner rule does."""
-        return self.inner.suppressed(flags, values)
+        """Return an empty block."""
+        return SuppressedBlock(flags[None] > 0, np.ones(1, bool), values[None])
+
+    def upheld(self, first: Bits, hides_something: Bits) -> Bits:
+        """Say of each table whether it is withheld, given whether its own rule hides something."""
+        always, if_hiding, with_others = ~first.reshape(-1, self.tables)
+        for_hiding = if_hiding & hides_something
+        is_withheld: Bits = always | for_hiding | (with_others & for_hiding.any())
+        return is_withheld
+
+
+def _are_zero(counts: Words, k: int) -> Probe:
+    return Probe(
+        values=np.zeros(0, np.uint64),
+        groups=np.zeros(0, np.int64),
+        below=k,
+        singles=counts,
+        targets=np.zeros_like(counts),
+        single_groups=np.arange(len(counts)),
+    )
