@@ -131,12 +131,12 @@ class _Search:
         if not len(places):
             return
         hidden = [self._sets(table, table.rows) for table in tables]
-        sieve = Sieve(hidden, [self._sets(*totals[place]) for place in places])
+        sieve = Sieve(hidden, [self._sets(*totals[place]) for place in places.tolist()])
         for hiding, sets, are_candidates in zip(tables, hidden, are_new, strict=True):
             may_match = sieve.may_match(sets, self._min_cell)
             may_share_a_sum = hiding.rows.numbers is not None
             for tried in np.flatnonzero(are_candidates[places] & (may_match | may_share_a_sum)):
-                undoing, by = totals[int(places[tried])]
+                undoing, by = totals[places[tried]]
                 if undoing is hiding:
                     continue
                 sign = self._shared_sum(hiding, undoing, by)
