@@ -4,9 +4,12 @@
 """
 
 import hashlib
+import math
 import struct
 import zlib
 from collections.abc import Sequence
+from decimal import Decimal
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +24,7 @@ from fedchi2_flwr.releases.protections.suppressed.mean_suppression import (
     SORTINGS,
     UNIT_OF_COVER,
 )
+from fedchi2_flwr.site.typed_values import Truths
 from fedchi2_flwr.stats.means import DECIMALS
 from fedchi2_flwr.stats.tables import Counts, Reals
 
@@ -30,10 +34,6 @@ _UNITS_IN_A_SQUARE = 16
 # Records count as far for this many rungs below their own. One that is further out is judged on a
 # higher rung. Without this end, the number of rungs that fail would tell keeper c its size.
 _REACH = 4
-# Even values take more than this share of the steps from least to most: 0, 1, 2, 4 but not 1, 2, 4.
-_FILLED_SHARE = 0.75
-# A change of unit rounds the values, which moves them off their steps by less than this share.
-_SLIGHTLY_OFF = 1e-3
 _SQUARES_OF_RUNGS = 4.0 ** np.arange(LOWEST_RUNG, LOWEST_RUNG + RUNGS)
 
 
@@ -60,19 +60,29 @@ class CountedNumbers(NamedTuple):
         """Whether there are more different numbers than a short list has."""
         return len(self.numbers) > LONGEST_LIST
 
-    def is_uneven(self, min_cell: int) -> bool:
-        """Say whether the numbers seem to come from a short list with unequal steps.
+    def are_tradable(self) -> Truths:
+        """Say of each number whether it could have another count, with all three sums the same.
 
-        One number with `min_cell` records is the sign of a list. Two numbers alone may be part of
-        any list, so they count as uneven.
+        Any four numbers have one smallest *trade* that keeps n, the sum and the sum of squares. For
+        0, 1, 2 and 3 it is 1, -3, 3 and -1 records, or the reverse. It needs the records it takes.
+
+        >>> doses = np.array([0.0, 10, 20, 40])
+        >>> for records in [9, 8, 9, 1], [9, 7, 5, 1]:
+        ...     print(CountedNumbers(doses, np.array(records), doses).are_tradable())
+        [ True  True  True  True]
+        [False False False False]
         """
-        if self.is_varied or not (self.records >= min_cell).any():
-            return False
-        if len(self.numbers) < 3:
-            return True
-        steps = (self.numbers - self.numbers[0]) / self.least_gap
-        is_on_steps = np.abs(steps - np.rint(steps)).max() < _SLIGHTLY_OFF
-        return not (is_on_steps and len(steps) > _FILLED_SHARE * (np.rint(steps[-1]) + 1))
+        # The shortest decimal of a float is the number that the site added.
+        numbers = [int(Decimal(repr(number)).scaleb(DECIMALS)) for number in self.numbers.tolist()]
+        records = self.records.tolist()
+        tradable = np.zeros(len(numbers), bool)
+        for places in map(list, combinations(range(len(numbers)), 4)):
+            trade = _trade([numbers[place] for place in places])
+            has_enough = [records[place] >= size for place, size in zip(places, trade, strict=True)]
+            # The first and the third give while the others take, or the other way round.
+            if all(has_enough[::2]) or all(has_enough[1::2]):
+                tradable[places] = True
+        return tradable
 
     @property
     def median(self) -> float:
@@ -86,6 +96,14 @@ class CountedNumbers(NamedTuple):
     def least_gap(self) -> float:
         """The least difference of two numbers, or 0 if there are not two."""
         return float(np.diff(self.numbers).min()) if len(self.numbers) > 1 else 0
+
+    @property
+    def wide_gap(self) -> float:
+        """The spacing for a short list: the widest gap, plus its excess over the least.
+
+        The excess makes up for the other sites, which may lack the rare number beyond that gap.
+        """
+        return 2 * float(np.diff(self.numbers).max(initial=0)) - self.least_gap
 
     @property
     def usual_gap(self) -> float:
@@ -113,33 +131,42 @@ def middle_of(groups: Sequence[CountedNumbers]) -> float:
 def guards(counted: CountedNumbers, middle: float, min_cell: int) -> Counts:
     """Return the rows that a group's numbers give. `middle` is the `middle_of` all groups."""
     rows = [
-        np.array([counted.is_varied, counted.is_uneven(min_cell)]),
+        np.array([counted.is_varied]),
         np.bincount(counted.remainders, counted.records, REMAINDERS),
-        _by_bucket(counted),
+        _by_bucket(counted, min_cell),
     ]
     for origin in counted.median, middle, 0:
         rows.append(_ladder(counted.numbers - origin, counted.records, min_cell))
     return np.concatenate(rows).astype(np.int64)
 
 
-def gaps(counted: CountedNumbers, min_cell: int) -> tuple[float, float]:
-    """Return the spacing that rounding must respect, for measured numbers and for made-up ones."""
-    if not counted.is_uneven(min_cell):
-        return counted.least_gap, counted.usual_gap
-    # Values on a short list may be known, and a finer unit would tell their counts apart.
-    widest = float(np.diff(counted.numbers).max(initial=0))
-    return widest, widest
+def _by_bucket(counted: CountedNumbers, min_cell: int) -> Counts:
+    """Count the records in each bucket of each sorting, unless there are many different numbers.
 
-
-def _by_bucket(counted: CountedNumbers) -> Counts:
-    """Count the records in each bucket of each sorting, unless there are many different numbers."""
+    A number that this site can trade counts as common, since the pooled sums cannot pin its count
+    either. That holds only in a group with more than few values, whose rule is stricter.
+    """
     counts = np.zeros((SORTINGS, BUCKETS), np.int64)
-    if not counted.is_varied:
-        for number, records in zip(counted.numbers, counted.records, strict=True):
-            digest = hashlib.sha256(struct.pack(">d", number)).digest()
-            buckets = np.frombuffer(digest[:SORTINGS], np.uint8) % BUCKETS
-            counts[np.arange(SORTINGS), buckets] += records
+    if counted.is_varied:
+        return counts.ravel()
+    records = counted.records
+    if np.sort(records)[:-2].sum() >= min_cell:
+        records = records + min_cell * counted.are_tradable()
+    for number, own in zip(counted.numbers, records, strict=True):
+        digest = hashlib.sha256(struct.pack(">d", number)).digest()
+        buckets = np.frombuffer(digest[:SORTINGS], np.uint8) % BUCKETS
+        counts[np.arange(SORTINGS), buckets] += own
     return counts.ravel()
+
+
+def _trade(numbers: Sequence[int]) -> list[int]:
+    """Return how many records each of four ascending numbers gives or takes.
+
+    The weights 1 / Π (x - y) of a third divided difference make 0 of 1, x and x².
+    """
+    products = [math.prod(abs(x - y) for y in numbers if y != x) for x in numbers]
+    multiple = math.lcm(*products)
+    return [multiple // product for product in products]
 
 
 def _ladder(deviations: Reals, records: Counts, min_cell: int) -> Counts:

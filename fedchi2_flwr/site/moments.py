@@ -66,7 +66,8 @@ def sums_by_group(
     results = []
     for own, numbers in zip(sums, counted, strict=True):
         guards = mean_guards.guards(numbers, middle, min_cell)
-        results.append(GuardedSums(own, guards, *mean_guards.gaps(numbers, min_cell)))
+        gaps = numbers.least_gap, numbers.usual_gap, numbers.wide_gap
+        results.append(GuardedSums(own, guards, *gaps))
     return results
 
 

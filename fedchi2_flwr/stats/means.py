@@ -78,6 +78,7 @@ class GuardedSums(NamedTuple):
     guards: Counts
     spacing: float = 0
     spacing_if_made_up: float = 0
+    spacing_if_short: float = 0
 
 
 class Welch(NamedTuple):

@@ -16,6 +16,8 @@ SHAPES = {
     "costs": lambda rng, size: rng.lognormal(8, 1, size).round(2),
     "very skewed costs": lambda rng, size: rng.lognormal(8, 1.5, size).round(2),
     "counts, 74% zeros": lambda rng, size: rng.poisson(2, size) * (rng.random(size) < 0.3),
+    "scores from 0 to 10": lambda rng, size: rng.binomial(10, rng.beta(3, 3, size)),
+    "children": lambda rng, size: rng.poisson(1.5, size),
 }
 COLUMNS = 10
 
@@ -39,8 +41,22 @@ def test_honest_columns_keep_their_means(shape):
         _, rows = described(shape, size, sites)
         withheld[size, sites] = sum(row.mean.count(None) for row in rows)
     print(shape, withheld)
-    assert withheld[100, 4] <= 7
+    assert withheld[100, 4] <= (6 if shape == "very skewed costs" else 0)
     assert withheld[100, 25] <= 10
+
+
+@pytest.mark.parametrize("shape", ["ages", "scores from 0 to 10", "children"])
+def test_short_lists_are_rounded_only_a_little(shape):
+    for size, sites in (20, 3), (30, 3), (100, 4), (100, 25), (500, 4):
+        _, rows = described(shape, size, sites, groups=5)
+        bounds = [own for row in rows for own in row.mean_bounds or () if own]
+        widths = [most - least for least, most in bounds if least < most]
+        withheld = sum(row.mean.count(None) for row in rows)
+        print(shape, size, sites, len(widths), withheld, np.median(widths or [0]).round(2))
+        if size >= 100:
+            assert np.median(widths or [0]) < 0.05
+        if shape == "ages" and size >= 30:
+            assert not widths
 
 
 @pytest.mark.parametrize("shape", ["ages", "costs"])

@@ -1,6 +1,5 @@
 """No digit that a Table 1 prints is wrong: a cell is the true value rounded, or a range of it."""
 
-import csv
 import re
 
 import numpy as np
@@ -13,24 +12,11 @@ from fedchi2_flwr import table1
 from fedchi2_flwr.stats import mean_bounds
 from fedchi2_flwr.stats.mean_bounds import BoundedMoments
 from tests.support.counted_patients import yang_dalton
+from tests.support.printed_cells import is_true, printed
 
 
 def described(frame, **settings):
     return table1([frame[site::3] for site in range(3)], y="arm", seed=1, **settings)
-
-
-def printed(result):
-    """Return each line's cells by its name."""
-    return {name.strip(): cells for name, *cells in csv.reader(result.to_csv().splitlines())}
-
-
-def is_true(text, value):
-    text = text.lstrip("'").replace(",", "")
-    if text[0] in "≤<":
-        return value <= float(text[1:])
-    if len(ends := re.split("–| to ", text)) == 2:
-        return float(ends[0]) <= value <= float(ends[1])
-    return text == f"{value:.{len(text.partition('.')[2])}f}"
 
 
 @pytest.mark.parametrize(("size", "apart"), [(14, 0), (14, 100), (50, -200), (400, 3)])

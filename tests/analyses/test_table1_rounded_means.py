@@ -12,6 +12,7 @@ from statsmodels.stats.oneway import anova_oneway
 from fedchi2_flwr import result_from_json, table1
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.federation import approvals
+from fedchi2_flwr.releases.protections.suppressed.mean_suppression import LONGEST_LIST
 from fedchi2_flwr.releases.rounds import Round
 from fedchi2_flwr.study.formula_parser import parsed_formula
 from fedchi2_flwr.study.made_up_numbers import is_made_up
@@ -76,7 +77,12 @@ def test_bounds_hold_the_truth_and_leave_every_count_possible(sizes, missing, si
         groups = [part.dropna() for _, part in frame.groupby("arm")[row.name]]
         for place, group in enumerate(groups):
             if not 0 < missing[place] < 5:
-                assert (row.n[place], row.mean[place]) == (len(group), pytest.approx(group.mean()))
+                assert row.n[place] == len(group)
+                if group.nunique() > LONGEST_LIST + 4:
+                    assert row.mean[place] == pytest.approx(group.mean())
+                # A shorter list with a rare value may be rounded too.
+                least, most = row.mean_bounds[place]
+                assert least - 1e-9 * abs(least) <= group.mean() <= most + 1e-9 * abs(most)
                 continue
             mean_bounds, sd_bounds = row.mean_bounds[place], row.sd_bounds[place]
             assert mean_bounds[0] <= group.mean() <= mean_bounds[1]
@@ -189,8 +195,8 @@ def test_the_keepers_round_no_mean_that_the_check_withheld(deploy, monkeypatch):
     def as_the_server_wishes(current, checked):
         # Only the server has opened values beside its flags.
         if checked.max() > 1:
-            # The flags of the groups' sizes come first, and then the column's three for each group.
-            checked = np.concatenate([checked[:2], [0, 0, 1, 0, 1, 0], checked[8:]])
+            # The flags of the groups' sizes come first, and then the column's four for each group.
+            checked = np.concatenate([checked[:2], [0, 0, 1, 0, 1, 0, 0, 0], checked[10:]])
         return sequel(current, checked)
 
     monkeypatch.setattr(Round, "sequel", as_the_server_wishes)

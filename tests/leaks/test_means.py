@@ -6,19 +6,22 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.support.fitting_counts import opened_of, with_another_count
+
 RULES = "methods = ['table']\nmin-cell = 5\ncount-excluded = true"
 FORMULAS = "\nsubgroups = true"
 # Five values, each with six records.
 VARIED = np.repeat(np.arange(5), 6)
 
 
-def row_of(deploy, controls, cases=VARIED, rules=RULES, **variable):
+def row_of(deploy, controls, cases=VARIED, rules=RULES, min_cell=5, **variable):
     """Deal the numbers out among three sites, and return their row of a Table 1."""
     arms = ["control"] * len(controls) + ["case"] * len(cases)
     frame = pd.DataFrame({"arm": arms, "x": [*controls, *cases]})
     sites = deploy([frame[site::3].to_csv(index=False) for site in range(3)], rules)
     variables = {"arm": ["control", "case"], "x": {"numeric": True, **variable}}
-    return sites.run(analysis="table1", y="arm", columns=["x"], variables=variables).rows[0]
+    study = {"y": "arm", "columns": ["x"], "variables": variables, "min_cell": min_cell}
+    return sites.run(analysis="table1", **study).rows[0]
 
 
 def test_few_values_in_a_group(deploy):
@@ -89,6 +92,31 @@ def test_unevenly_spaced_values(deploy):
     assert set(fitting[:, 0]) & set(fitting[:, 1]) >= {1, 2, 3, 4}
 
 
+@pytest.mark.parametrize(
+    ("values", "counts", "k"),
+    [
+        pytest.param([0, 10, 20, 40], [30, 6, 5, 2], 5, id="doses that nearly fill their steps"),
+        pytest.param([0, 1, 2, 3, 4], [40, 2, 2, 1, 40], 5, id="even values, mostly at the ends"),
+        pytest.param([0, 1, 2, 3], [30, 2, 1, 30], 3, id="even values at a low min_cell"),
+        pytest.param([10, 20, 40, 80], [3, 4, 4, 3], 5, id="no site has k of one value"),
+    ],
+)
+def test_a_short_list_of_known_values(deploy, values, counts, k):
+    rules = RULES.replace("5", str(k))
+    row = row_of(deploy, np.repeat(values, counts), rules=rules, min_cell=k)
+    for place, count in enumerate(counts):
+        if count < k:
+            assert with_another_count(values, opened_of(row, 0), place, count) is not None
+
+
+def test_a_rare_count_that_the_sums_cannot_pin_hides_nothing(deploy):
+    values, counts = [0, 1, 2, 3, 4, 5], [60, 75, 50, 20, 3, 1]
+    row = row_of(deploy, np.repeat(values, counts))
+    assert row.mean_bounds is None
+    for place in 4, 5:
+        assert with_another_count(values, opened_of(row, 0), place, counts[place]) is not None
+
+
 def test_a_far_value_that_is_its_sites_only_one_in_the_group(deploy):
     temperatures = np.random.default_rng(0).normal(37, 0.3, 111).round(1)
     frame = pd.DataFrame({"arm": np.repeat(["a", "b"], [90, 21]), "x": temperatures})
@@ -98,6 +126,18 @@ def test_a_far_value_that_is_its_sites_only_one_in_the_group(deploy):
     study = {"y": "arm", "columns": ["x"], "numeric": ["x"], "variables": {"arm": ["a", "b"]}}
     (row,) = sites.run(analysis="table1", **study).rows
     assert row.mean == (pytest.approx(temperatures[:90].mean()), None)
+
+
+def test_a_lone_value_that_is_far_only_from_its_own_group_can_be_read(deploy):
+    """Its site has no other record of the group to measure from. The screen warns of this."""
+    rng = np.random.default_rng(0)
+    numbers = np.r_[rng.normal(20, 5, 90), rng.normal(400, 5, 40), 31.7].round(1)
+    frame = pd.DataFrame({"arm": np.repeat(["a", "b"], [90, 41]), "x": numbers})
+    places = np.r_[np.arange(90) % 3, np.arange(40) % 2, 2]
+    sites = deploy([part.to_csv(index=False) for _, part in frame.groupby(places)], RULES)
+    study = {"y": "arm", "columns": ["x"], "numeric": ["x"], "variables": {"arm": ["a", "b"]}}
+    (row,) = sites.run(analysis="table1", **study).rows
+    assert row.mean[1] - row.sd[1] * 40 / np.sqrt(41) == pytest.approx(31.7, abs=2)
 
 
 def test_a_value_that_is_rare_only_at_each_site_hides_nothing(deploy):

@@ -3,7 +3,7 @@
 That is so in three cases. If a few of a group's values are missing, its n is hidden, and an exact
 mean of whole numbers would give it back: 12.307692… is some number over 13, or 26, or 39. If the
 study made the numbers up, the sum's last digits can be counts. And if the numbers come from a short
-uneven list, the exact sums can be solved for the count of a rare one.
+list, the exact sums can be solved for the count of a rare one.
 
 Theory of operation
 -------------------
@@ -19,7 +19,8 @@ The unit is a power of two. It is from 1/64 to 1/32 of the root of the squared d
 middle of the mean's bounds is within about 1/64 of a standard error. But it is never finer than the
 *spacing* of the values, such as 1 for whole numbers. For each candidate n, the bounds then hold a
 sum that such values can have, and a sum of squares too: whole numbers' squares add up to an even
-number if their sum is even, hence 2u².
+number if their sum is even, hence 2u². The values of a short list may be known, and a fine unit
+would tell their counts apart, so its spacing goes by the widest gap and not by the least.
 
 No verdict depends on n except through the mean and the variance, so none tells candidates apart.
 """
@@ -58,17 +59,19 @@ _FLOAT_ERROR = 1e-15
 
 
 class GroupAtSite(NamedTuple):
-    """One site's part of a group. Its `spacing` is 0 unless it has two different numbers."""
+    """One site's part of a group. Its spacings are 0 unless it has two different numbers."""
 
     sums: Sums
     missing: int
     spacing: float
+    spacing_if_short: float
 
 
 def moments_to_round(groups: int, at_site: Callable[[SiteCounts], Iterable[GroupAtSite]]) -> Sum:
     """Return the sum that the sites upload for so many groups, whether or not any is rounded."""
     largest = LARGEST * _MAGNIFIED
     records = Part((groups,), MAX_RECORDS_PER_CLIENT)
+    spacings = Part((groups,), 8 * MAX_RECORDS_PER_CLIENT * largest, 2.0**-36)
     parts = {
         "n": records,
         "missing": records,
@@ -76,7 +79,8 @@ def moments_to_round(groups: int, at_site: Callable[[SiteCounts], Iterable[Group
         "squares": Part((groups,), 2 * MAX_RECORDS_PER_CLIENT * largest**2, _FINEST),
         # The records at sites that have two different values, and the sum of their sites' spacings.
         "spaced": records,
-        "spacings": Part((groups,), 4 * MAX_RECORDS_PER_CLIENT * largest, 2.0**-36),
+        "spacings": spacings,
+        "spacings_if_short": spacings,
     }
 
     def terms(site: SiteCounts) -> dict[str, ArrayLike]:
@@ -87,21 +91,22 @@ def moments_to_round(groups: int, at_site: Callable[[SiteCounts], Iterable[Group
 
 
 def _terms_of(group: GroupAtSite) -> list[int | Fraction]:
-    sums, missing, spacing = group
+    sums, missing, spacing, spacing_if_short = group
     unit = Fraction(_MAGNIFIED, 10**DECIMALS)
     spaced = sums.n if spacing else 0
-    spacings = spaced * Fraction(spacing) * _MAGNIFIED
-    return [sums.n, missing, sums.total * unit, sums.squares * unit**2, spaced, spacings]
+    spacings = [spaced * Fraction(own) * _MAGNIFIED for own in (spacing, spacing_if_short)]
+    return [sums.n, missing, sums.total * unit, sums.squares * unit**2, spaced, *spacings]
 
 
 def rounded_moments(
-    totals: Sum, places: Counts, has_hidden_n: Bits, most_missing: int
+    totals: Sum, places: Counts, has_hidden_n: Bits, is_short: Bits, most_missing: int
 ) -> Program[list[BoundedMoments | None]]:
     """Open bounds on the groups at these `places`. Each is None if the arithmetic overflowed.
 
     A group with a hidden n has from 1 to `most_missing` missing values.
     """
-    n, missing, total, squares, spaced, spacings = (totals[name][places] for name in totals.parts)
+    n, missing, total, squares, spaced, fine, wide = (totals[name][places] for name in totals.parts)
+    spacings = fine * ~is_short + wide * is_short
 
     stage = Stage()
     lacking = missing * has_hidden_n

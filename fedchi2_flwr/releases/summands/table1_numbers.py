@@ -99,7 +99,7 @@ def rounding(scope: Scope, min_cell: int) -> "Program[Sequence[BoundedMoments | 
             may_be_jittered = rule_for(question, table).rounds_all
             for own, missing in _groups(site, table, min_cell):
                 spacing = own.spacing_if_made_up if may_be_jittered else own.spacing
-                yield rounded_means.GroupAtSite(own.sums, missing, spacing)
+                yield rounded_means.GroupAtSite(own.sums, missing, spacing, own.spacing_if_short)
 
     group_count = sum(question.block(table).columns for table in tables)
     totals = rounded_means.moments_to_round(group_count, at_site)
@@ -107,9 +107,14 @@ def rounding(scope: Scope, min_cell: int) -> "Program[Sequence[BoundedMoments | 
     places = np.flatnonzero(groups_to_round(scope))
     if not len(places):
         return []
-    has_hidden_n = np.concatenate([flags.has_hidden_n for _, flags in _checked(scope)])[places]
+    has_hidden_n = np.concatenate([flags.has_hidden_n for _, flags in _checked(scope)])
+    is_short = np.concatenate([flags.is_short for _, flags in _checked(scope)])
     most_missing = least_open_count(min_cell) - 1
-    return (yield from rounded_means.rounded_moments(totals, places, has_hidden_n, most_missing))
+    return (
+        yield from rounded_means.rounded_moments(
+            totals, places, has_hidden_n[places], is_short[places], most_missing
+        )
+    )
 
 
 def decoded(total: Subtotal) -> Iterator[NumbersByGroup]:

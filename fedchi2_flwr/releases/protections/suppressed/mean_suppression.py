@@ -18,19 +18,23 @@ To find a rare value, sites sort their records into buckets by a hash of the val
 different ways. A bucket's count is small only if a value is rare. A rare value is missed only if it
 shares a bucket with a common one every time, which beside two common ones has a chance of 10^-15.
 
-Uneven values
--------------
-The counts 70, 19, 4, 1 of the values 0, 1, 2, 3 have the same sums as 71, 16, 7, 0. But of doses of
-10, 20, 40 and 80, only the counts 3, 2, 40, 30 have theirs. So a group is *solvable* if no site has
-more than eight values, and some site has k records of one value and uneven gaps. If a value is then
-rare, the sums are rounded, and no finer than the widest gap::
+A short list
+------------
+Of doses of 10, 20, 40 and 80, only the counts 3, 2, 40, 30 have their sums. So if a group has at
+most eight different values, and one is rare, its sums are rounded, no finer than the widest gap.
+
+But the counts 70, 19, 4, 1 of the values 0, 1, 2, 3 have the same sums as 71, 16, 7, 0. A site that
+finds such a *trade* among its own records counts those values as common::
 
     records at each value
     70, 19,  1,  0              withheld
     70, 19,  2,  2              withheld
      1,  1,  1,  0              withheld, like any group of fewer than k values
-    70, 19,  4,  1              exact if the values are evenly spaced, and else rounded
+    70, 19,  4,  1              exact if a site can trade both rare values, and else rounded
     70, 19,  5,  0              exact, however the sites share them
+
+Twenty ages at five sites are no short list, though each site has only four. So the remainders are
+put into twelve classes, and a list is short only if four of those are empty.
 
 Far values
 ----------
@@ -54,7 +58,7 @@ by `summands.rounded_means`:
     the group has                       n           mean and SD
     1 to k - 1 missing values           a range     rounded
     numbers that the study made up      opened      rounded
-    uneven values, and a rare one       opened      rounded
+    a short list with a rare value      opened      rounded
     none of these                       opened      exact
 
 A hidden n must not follow from the fact that the mean passed. So the mean is withheld if the group
@@ -67,6 +71,7 @@ A withheld mean leaves n open, unless n or the number of missing values is small
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +81,7 @@ from fedchi2_flwr.releases.protections.suppressed.table1_suppression import padd
 from fedchi2_flwr.releases.scope import SuppressedBlock
 from fedchi2_flwr.secagg.range_check import Bits, Probe
 from fedchi2_flwr.secagg.wide import Words
+from fedchi2_flwr.stats.means import DECIMALS
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import Block
 
@@ -94,14 +100,22 @@ UNIT_OF_COVER = 2**32
 FULL_COVER = 4
 
 # The block's first rows, which are tested and never opened. The group's n and its sums follow.
-_MISSING, _OBJECTS, _VARIED, _UNEVEN = range(4)
-_BY_REMAINDER = slice(4, 4 + REMAINDERS)
+_MISSING, _OBJECTS, _VARIED = range(3)
+_BY_REMAINDER = slice(3, 3 + REMAINDERS)
 _BY_BUCKET = slice(_BY_REMAINDER.stop, _BY_REMAINDER.stop + SORTINGS * BUCKETS)
 _LADDERS = slice(_BY_BUCKET.stop, _BY_BUCKET.stop + 3 * RUNGS)
 GUARD_ROWS = _LADDERS.stop
 _N = GUARD_ROWS
 
 _PAIRS = np.triu_indices(REMAINDERS, 1)
+# Each remainder's class, chosen so that the whole numbers from 0 to 11 have one each.
+_CLASSES = 12
+_CLASS_OF = np.arange(REMAINDERS) * pow(10, -DECIMALS, REMAINDERS) % REMAINDERS % _CLASSES
+# A row for each set of classes that the longest list could leave empty, with 1 at its remainders.
+_LEFT_EMPTY = np.array(
+    [np.isin(_CLASS_OF, empty) for empty in combinations(range(_CLASSES), _CLASSES - LONGEST_LIST)],
+    np.uint64,
+)
 # Far records with some cover, but too little.
 _THINLY_COVERED = [
     (far, cover) for cover in range(1, FULL_COVER) for far in range(1, FULL_COVER - cover + 1)
@@ -118,6 +132,8 @@ class MeanFlags(NamedTuple):
     lacks_approval: Bits
     # It is withheld, but its n was opened.
     has_only_n: Bits
+    # It is rounded, and more coarsely, since it has a short list.
+    is_short: Bits
 
 
 class _FirstVerdict(NamedTuple):
@@ -127,7 +143,6 @@ class _FirstVerdict(NamedTuple):
     lacks_a_few: Bits
     has_small_n: Bits
     none_is_varied: Bits
-    none_is_uneven: Bits
 
     @classmethod
     def of(cls, verdict: Bits) -> "_FirstVerdict":
@@ -139,8 +154,9 @@ class _FirstVerdict(NamedTuple):
         return ~(self.has_few & (self.lacks_a_few | ~self.none_is_varied))
 
     @property
-    def is_solvable(self) -> Bits:
-        return self.none_is_varied & ~self.none_is_uneven
+    def may_be_short(self) -> Bits:
+        """Whether it is still open if the group has a short list, of more than few values."""
+        return self.none_is_varied & ~self.has_few
 
 
 @dataclass(frozen=True)
@@ -153,13 +169,13 @@ class MeanSuppression:
 
     @property
     def question_counts(self) -> tuple[int, int]:
-        """The first probe has five questions for each group, and so has the second."""
-        return 5 * self.block.columns, 5 * self.block.columns
+        """The first probe has four questions for each group, and the second has six."""
+        return 4 * self.block.columns, 6 * self.block.columns
 
     @property
     def flag_count(self) -> int:
-        """For each group: is it withheld, does it need rounding, and is its n hidden."""
-        return 3 * self.block.columns
+        """For each group: is it withheld, is it to be rounded, is its n hidden, is it short."""
+        return 4 * self.block.columns
 
     @property
     def value_count(self) -> int:
@@ -168,8 +184,8 @@ class MeanSuppression:
 
     @property
     def tested_values(self) -> int:
-        """The second probe's buckets, and its rungs, which take about twice the usual tags."""
-        return (SORTINGS * BUCKETS + 2 * 3 * RUNGS) * self.block.columns
+        """The second probe's buckets, rungs at about twice the usual tags, and classes at one."""
+        return (SORTINGS * BUCKETS + 2 * 3 * RUNGS + len(_LEFT_EMPTY) // 4) * self.block.columns
 
     def first_probe(self, cells: Words, k: int) -> Probe:
         """Ask the questions of `_FirstVerdict`. All small groups give the same answers."""
@@ -186,19 +202,19 @@ class MeanSuppression:
             is_small(cells[:, _MISSING]),
             is_small(cells[:, _N]),
             _Question(cells[:, _VARIED], False, [0]),
-            _Question(cells[:, _UNEVEN], False, [0]),
         ]
         return _probe(k, questions)
 
     def second_probe(self, first: Bits, cells: Words, k: int) -> Probe:
-        """Ask whether a group has a rare value, has far ones, is tiny, is empty, and none objects.
+        """Ask whether a group has a rare value, has far ones, is tiny or is empty, whether none
+        objects, and whether its list is short.
 
         Where the first verdict leaves no need for an answer, a zero is tested in its place, so that
         the keepers learn nothing from it.
         """
         known = _FirstVerdict.of(first)
         is_rounded_anyway = known.lacks_a_few | self.rounds_all
-        rarity_decides = known.has_few | (known.is_solvable & ~is_rounded_anyway)
+        rarity_decides = known.has_few | (known.may_be_short & ~is_rounded_anyway)
         buckets = cells[0, _BY_BUCKET] * (known.may_pass & rarity_decides)
         # Among few values, far ones are rare ones.
         ladders = cells[0, _LADDERS] * ~known.has_few
@@ -207,40 +223,46 @@ class MeanSuppression:
         # It takes k + 2 numbers for k to differ from the two commonest.
         tiny_sizes = range(1, k + 2 + least_open_count(k) - 1)
         n = cells[:, _N] * (known.may_pass & self.rounds_all)
-        may_be_rounded = is_rounded_anyway | (known.is_solvable & ~known.has_few)
+        may_be_rounded = is_rounded_anyway | known.may_be_short
         objections = cells[:, _OBJECTS] * (known.may_pass & may_be_rounded)
+        in_classes = _LEFT_EMPTY @ (cells[0, _BY_REMAINDER] * known.may_be_short)
         questions = [
             _Question(buckets, True, []),
             _Question(ladders, True, too_thin),
             _Question(size, False, tiny_sizes),
             _Question(n, False, [0]),
             _Question(objections, False, [0]),
+            _Question(in_classes, False, [0]),
         ]
         return _probe(k, questions)
 
     def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]:
         """Open n unless it is hidden, and the sums unless they are withheld or to be rounded."""
         known = _FirstVerdict.of(first)
-        has_rare, has_far, is_tiny, is_empty, none_objects = second.reshape(5, -1)
+        has_rare, has_far, is_tiny, is_empty, none_objects, is_short = second.reshape(6, -1)
         passes = known.may_pass & ~(known.has_few & has_rare) & ~has_far & ~is_tiny
-        needs_rounding = passes & (known.lacks_a_few | has_rare | (self.rounds_all & ~is_empty))
+        is_solvable = has_rare & is_short
+        needs_rounding = passes & (known.lacks_a_few | is_solvable | (self.rounds_all & ~is_empty))
         lacks_approval = needs_rounding & ~none_objects
         is_withheld = ~passes | lacks_approval
         has_hidden_n = ~lacks_approval & (known.lacks_a_few | (~passes & known.has_small_n))
 
         n = cells[0, _N] * ~(lacks_approval | has_hidden_n)
         sums = cells[0, _N + 1 :] * ~(is_withheld | needs_rounding)
-        return np.concatenate([is_withheld, needs_rounding, has_hidden_n]), np.append(n, sums)
+        is_coarse = is_short & known.may_be_short & needs_rounding & ~is_withheld
+        flags = np.concatenate([is_withheld, needs_rounding, has_hidden_n, is_coarse])
+        return flags, np.append(n, sums)
 
     def flags_in(self, opened: SuppressedBlock) -> MeanFlags:
         """Read the opened flags. A rule around this one withholds a group by setting them all."""
-        is_withheld, needs_rounding, has_hidden_n = opened.withheld.reshape(3, -1)
+        is_withheld, needs_rounding, has_hidden_n, is_short = opened.withheld.reshape(4, -1)
         return MeanFlags(
             is_withheld=is_withheld,
             is_rounded=needs_rounding & ~is_withheld,
             has_hidden_n=has_hidden_n & ~is_withheld,
             lacks_approval=is_withheld & needs_rounding & ~has_hidden_n,
             has_only_n=is_withheld & ~needs_rounding & ~has_hidden_n,
+            is_short=is_short & ~is_withheld,
         )
 
     def suppressed(self, flags: Counts, values: Counts) -> SuppressedBlock:
