@@ -34,7 +34,7 @@ DATA_CHECKS = Leak(
 )
 MEANS = Leak(
     "means and SDs",
-    "A mean and SD can hint at one person's extreme value. A formula can add a rare condition to a "
+    "A mean and SD can show one person's extreme value. A formula can add a rare condition to a "
     "column, and the difference of their two means then shows its count.",
     (Sentence.MEANS,),
 )
@@ -69,9 +69,9 @@ KEEPERS_ON_TOTALS = (
 # The verdicts by which the keepers decide whether to withhold a mean.
 KEEPERS_ON_MEANS = (
     "Of each group's numbers, the keepers learn whether they have few different values, whether "
-    "one of those is then rare, whether some site's are many or uneven, whether a few lie far out, "
-    "and whether only a few are present or missing. The last keeper also learns roughly how clear "
-    "each case is. Where they round a mean, they learn the rounded mean and SD too."
+    "one of those is then rare, whether they are many at some site or in all, whether a few lie "
+    "far out, and whether only a few are present or missing. The last keeper also learns roughly "
+    "how clear each case is. Where they round a mean, they learn the rounded mean and SD too."
 )
 
 
