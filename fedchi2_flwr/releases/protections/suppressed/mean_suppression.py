@@ -206,8 +206,7 @@ class MeanSuppression:
         return _probe(k, questions)
 
     def second_probe(self, first: Bits, cells: Words, k: int) -> Probe:
-        """Ask whether a group has a rare value, has far ones, is tiny or is empty, whether none
-        objects, and whether its list is short.
+        """Ask whether a group has a rare value or far ones, is tiny, empty, unopposed and short.
 
         Where the first verdict leaves no need for an answer, a zero is tested in its place, so that
         the keepers learn nothing from it.
