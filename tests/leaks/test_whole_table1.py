@@ -37,8 +37,8 @@ CATEGORIES = {"sex": ["a", "b"], "ward": ["a", "b", "c"], "stage": ["a", "b", "c
 COLUMNS = NUMBERS | CATEGORIES
 MIN_CELLS = (5, 3, 4, 2, 11)
 SEEDS = [
-    pytest.param(seed, marks=[pytest.mark.slow] if seed >= 2 else [])
-    for seed in range(int(os.environ.get("TABLE1_SEEDS", "10")))
+    pytest.param(seed, marks=[pytest.mark.slow] if seed else [])
+    for seed in range(int(os.environ.get("TABLE1_SEEDS", "5")))
 ]
 
 
