@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ PRIMES = 11, 13
 _TELLING_BITS = 36
 # One vast number at a site must not make it read the others otherwise than other sites do.
 _MOST_ERROR = 1e-9
+# A table has up to three numbers, and more tidied columns than that would only take memory.
+_COLUMNS_AT_HAND = 3
 
 
 class Crossing(NamedTuple):
@@ -52,6 +55,38 @@ class Crossing(NamedTuple):
     def name_of_unusual(self, axis: int) -> str:
         """Name the part that counts records which surely differ from their site's usual number."""
         return f"{self.name} unusual {axis}"
+
+
+class _Tidied(NamedTuple):
+    """A numeric column without its rounding errors, and its remainders modulo each prime."""
+
+    values: Reals
+    remainders: dict[int, Counts]
+
+
+class _Columns:
+    """One site's columns. Tidying one is most of the work, so the latest few are kept at hand."""
+
+    def __init__(self, own: SiteDesign) -> None:
+        self.own = own
+        self._variables = own.design.question.variables
+        values = own.records.values
+        self._tidied = lru_cache(_COLUMNS_AT_HAND)(lambda place: _tidied(values[place]))
+
+    def values(self, place: int) -> Reals:
+        if not self._variables[place].numeric:
+            return self.own.records.values[place]
+        return self._tidied(place).values
+
+    def levels(self, place: int, prime: int) -> Counts:
+        if not self._variables[place].numeric:
+            return np.asarray(self.own.records.values[place], np.int64)
+        return self._tidied(place).remainders[prime]
+
+    def varies(self, term: Term) -> bool:
+        if not term:
+            return self.own.bears_on_fit
+        return any(np.ptp(self.values(place)) > 0 for place in term)
 
 
 class CountedTables:
@@ -89,19 +124,21 @@ class CountedTables:
     def terms(self, own: SiteDesign) -> dict[str, ArrayLike]:
         """Return one site's array for each part."""
         terms = {name: np.zeros(part.shape) for name, part in self.parts().items()}
-        for crossing in self.crossings:
-            if own.bears_on_fit or not crossing.term:
-                terms.update(self._terms_of(own, crossing))
+        site = _Columns(own)
+        model = self.design.model
+        for crossing in self._crossings(()):
+            terms.update(self._terms_of(site, crossing))
         if not own.bears_on_fit:
             return dict(terms)
-        for row, place in enumerate(self.numeric):
-            # Within sites, a site with just one value must not make two values look like three.
-            versions = slice(None if self._varies(own, (place,)) else 1)
-            for column, prime in enumerate(PRIMES):
-                terms["remainders"][versions, row, column, self._levels(own, place, prime)] = 1
-        if self.design.model.by_site:
-            records = [self._records_that_differ(own, term) for term in self.design.model.terms]
-            terms["records where terms vary"] = np.minimum(records, self.min_cell)
+        self._mark_remainders(terms["remainders"], site, (model.outcome,))
+        # All the work on one term is done together, while its columns are at hand.
+        for number, term in enumerate(model.terms):
+            for crossing in self._crossings(term):
+                terms.update(self._terms_of(site, crossing))
+            self._mark_remainders(terms["remainders"], site, term)
+            if model.by_site:
+                records = self._records_that_differ(site, term)
+                terms["records where terms vary"][number] = min(records, self.min_cell)
         return dict(terms)
 
     def numbers_in(self, crossing: Crossing) -> list[int]:
@@ -148,20 +185,21 @@ class CountedTables:
         columns = crossing.prime_of(self.design.model.outcome) if crossing.by_remainder else 2
         return versions, rows, columns
 
-    def _values(self, own: SiteDesign, place: int) -> Reals:
-        values = own.records.values[place]
-        return _without_rounding_errors(values) if place in self.numeric else values
+    def _mark_remainders(self, marks: Reals, site: _Columns, term: Term) -> None:
+        """Set a 1 for each remainder that the site has, if the term is one numeric variable."""
+        place, *others = term
+        if others or place not in self.numeric:
+            return
+        # Within sites, a site with just one value must not make two values look like three.
+        versions = slice(None if site.varies(term) else 1)
+        for column, prime in enumerate(PRIMES):
+            occurs = np.bincount(site.levels(place, prime), minlength=max(PRIMES)) > 0
+            marks[versions, self.numeric.index(place), column] = occurs
 
-    def _levels(self, own: SiteDesign, place: int, prime: int) -> Counts:
-        values = own.records.values[place]
-        if place not in self.numeric:
-            return np.asarray(values, np.int64)
-        return _remainders(values, prime)
-
-    def _terms_of(self, own: SiteDesign, crossing: Crossing) -> Iterator[tuple[str, Reals]]:
+    def _terms_of(self, site: _Columns, crossing: Crossing) -> Iterator[tuple[str, Reals]]:
         """Yield a site's part of one table, and its samples of each number in that table."""
-        cell_of_record = self._cell_of_record(own, crossing)
-        counts = self._counts(own, crossing, cell_of_record)
+        cell_of_record = self._cell_of_record(site, crossing)
+        counts = self._counts(site, crossing, cell_of_record)
         yield crossing.name, np.minimum(counts, self.min_cell)
 
         _, height, width = counts.shape
@@ -170,8 +208,8 @@ class CountedTables:
         for axis, number in self.sampled_axes(crossing).items():
             place = self.numeric[number]
             if len(self.numbers_in(crossing)) > 1:
-                yield crossing.name_of_unusual(axis), self._unusual(own, crossing, place, axis)
-            values = self._values(own, place)
+                yield crossing.name_of_unusual(axis), self._unusual(site, crossing, place, axis)
+            values = site.values(place)
             extremes = []
             for signed in (values, -values):
                 least = np.full(height * width, np.inf)
@@ -183,10 +221,10 @@ class CountedTables:
                 extremes.append(by_version.min(axis=axis, keepdims=True))
             yield crossing.name_of_samples(axis), sameness.sample(extremes[0], -extremes[1])
 
-    def _unusual(self, own: SiteDesign, crossing: Crossing, place: int, axis: int) -> Reals:
+    def _unusual(self, site: _Columns, crossing: Crossing, place: int, axis: int) -> Reals:
         """Count each class's records outside its commonest remainder for the other prime."""
         swapped = crossing._replace(swapped=place)
-        counts = self._counts(own, swapped, self._cell_of_record(own, swapped))
+        counts = self._counts(site, swapped, self._cell_of_record(site, swapped))
         table = counts.reshape(self.full_shape(swapped))[: self.versions_of_records]
         unusual = table.sum(axis=axis, keepdims=True) - table.max(axis=axis, keepdims=True)
         return np.asarray(np.minimum(unusual, self.min_cell))
@@ -195,58 +233,57 @@ class CountedTables:
         """Whether the table's columns are "any" and "not 0", so that the first holds the second."""
         return self.design.event is None and not crossing.by_remainder
 
-    def _cell_of_record(self, own: SiteDesign, crossing: Crossing) -> Counts:
+    def _cell_of_record(self, site: _Columns, crossing: Crossing) -> Counts:
         _, _, width = self._shape(crossing)
-        rows = np.zeros(len(own.weights), np.int64)
+        rows = np.zeros(len(site.own.weights), np.int64)
         for place in crossing.term:
             rows *= self._size(place, crossing)
-            rows += self._levels(own, place, crossing.prime_of(place))
+            rows += site.levels(place, crossing.prime_of(place))
         if crossing.by_remainder:
-            return rows * width + self._levels(own, self.design.model.outcome, width)
-        return np.asarray(rows * width + (own.outcome != 0))
+            return rows * width + site.levels(self.design.model.outcome, width)
+        return np.asarray(rows * width + (site.own.outcome != 0))
 
-    def _counts(self, own: SiteDesign, crossing: Crossing, cell_of_record: Counts) -> Reals:
+    def _counts(self, site: _Columns, crossing: Crossing, cell_of_record: Counts) -> Reals:
         _, height, width = self._shape(crossing)
-        table = np.bincount(cell_of_record, own.weights, height * width).reshape(height, width)
+        table = np.bincount(cell_of_record, site.own.weights, height * width).reshape(height, width)
         versions = np.array([table], float)
         if self.design.model.by_site:
             others = (table.sum(axis=0) - table) * table.any(axis=1, keepdims=True)
-            varies = self._varies(own, crossing.term)
+            varies = site.varies(crossing.term)
             versions = np.array([table, table * varies, others * varies], float)
         if self._counts_any(crossing):
             versions[..., 0] += versions[..., 1]
         return versions
 
-    def _varies(self, own: SiteDesign, term: Term) -> bool:
-        if not term:
-            return own.bears_on_fit
-        return any(np.ptp(self._values(own, place)) > 0 for place in term)
-
-    def _records_that_differ(self, own: SiteDesign, term: Term) -> float:
+    def _records_that_differ(self, site: _Columns, term: Term) -> float:
         """Return the fewest records that differ from the site's usual value, in any variable."""
+        own = site.own
         outcome = self.design.model.outcome
         differing = []
         for place in term if self.design.event is not None else (*term, outcome):
-            _, ranks = np.unique(self._values(own, place), return_inverse=True)
+            _, ranks = np.unique(site.values(place), return_inverse=True)
             differing.append(own.weights.sum() - np.bincount(ranks, own.weights).max())
         if self.design.event is not None:
             differing += [own.weights @ own.outcome, own.weights @ (1 - own.outcome)]
         return float(min(differing))
 
 
-def _remainders(values: Reals, prime: int) -> Counts:
-    """Return each value's remainder. Bits alone would not part near neighbours, such as 0 and 1."""
-    whole, thousandths, is_short = _in_thousandths(values)
-    of_decimals = np.sign(values) * (1000 * (whole % prime) + thousandths) % prime
-    of_bits = _in_telling_bits(values).view(np.uint64) % np.uint64(prime)
-    return np.where(is_short, of_decimals, of_bits).astype(np.int64)
+def _tidied(values: Reals) -> _Tidied:
+    """Make 0.1 + 0.2 equal 0.3, by its value and its remainders.
 
-
-def _without_rounding_errors(values: Reals) -> Reals:
-    """Return the values so that 0.1 + 0.2 equals 0.3, as it does by its remainders."""
+    Remainders are those of the thousandths where they can be, since bits alone would not part near
+    neighbours, such as 0 and 1.
+    """
     whole, thousandths, is_short = _in_thousandths(values)
-    return np.where(
-        is_short, np.sign(values) * (whole + thousandths / 1000), _in_telling_bits(values)
+    signs = np.sign(values)
+    in_bits = _in_telling_bits(values)
+    modulus = math.prod(PRIMES)
+    of_decimals = (signs * (1000 * np.fmod(whole, modulus) + thousandths)).astype(np.int64)
+    of_bits = (in_bits.view(np.uint64) % np.uint64(modulus)).astype(np.int64)
+    remainders = np.where(is_short, of_decimals, of_bits)
+    return _Tidied(
+        values=np.where(is_short, signs * (whole + thousandths / 1000), in_bits),
+        remainders={prime: remainders % prime for prime in PRIMES},
     )
 
 
@@ -258,7 +295,7 @@ def _in_telling_bits(values: Reals) -> Reals:
 
 def _in_thousandths(values: Reals) -> tuple[Reals, Reals, NDArray[np.bool_]]:
     """Return the whole part and the thousandths of each magnitude, and whether that is all."""
-    whole, fraction = np.divmod(np.abs(values), 1)
+    fraction, whole = np.modf(np.abs(values))
     thousandths = np.rint(1000 * fraction)
     # A difference such as 64.3 - 64 has the error of its operands, however small it is itself.
     of_operands = min(np.ldexp(np.abs(values).max(initial=0), -_TELLING_BITS), _MOST_ERROR)
