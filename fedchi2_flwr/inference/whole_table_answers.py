@@ -52,6 +52,12 @@ _SHORTFALLS = {
         f"up to {FEW_DOF} degrees of freedom any such count withholds the test, and with more, "
         "those in cells that expect under 1 record can. {remedy}",
     ),
+    Shortfall.UNDOES_TABLE1: Template(
+        "trend-undoes-table1",
+        "There is no statistic for {subject}, since its totals would give away a count that the "
+        "study's Table 1 hides, even if only one of missing values. Take the column out of the "
+        "Table 1, or keep the records that have it, with `where`.",
+    ),
 }
 _NO_ODDS = Template(
     "odds-withheld",
@@ -86,7 +92,7 @@ _FEW_STRATA = Template(
 _ROUNDED_TOTALS = Template(
     "rounded-totals",
     "To hide counts from 1 to {largest}, such as a few records that the test leaves out, n and the "
-    "totals are not exact. They cover only {covered}. Each total is rounded down to a multiple of "
+    "totals are not exact. They cover only {covered}. Each total is rounded down, by less than "
     "{step}, but not below {min_cell}. The test itself uses the exact counts.",
 )
 _OPEN_VERDICT = Template(

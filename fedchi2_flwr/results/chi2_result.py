@@ -193,6 +193,7 @@ class Chi2Result(ResultPart):
             effects=self.effects,
             homogeneity=self.homogeneity,
             statistic_step=self.statistic_step,
+            n_is_rounded=bool(self._bound_on_n),
         )
         return (finding,)
 

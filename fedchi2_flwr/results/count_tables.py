@@ -1,6 +1,7 @@
 """The counts behind tests, for a reader: opened tables, or else each variable's totals."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from fedchi2_flwr.render.document import Arrow, TableRow, TextTable
 from fedchi2_flwr.results import phrases
@@ -28,13 +29,15 @@ def opened_tables(
 def levels_table(findings: Sequence[Finding]) -> TextTable | None:
     """Tabulate the levels that were counted. In a batch, a variable has those of its first test."""
     rows = []
-    for label, marginal in _variables(findings):
+    for label, marginal, is_rounded in _variables(findings):
         levels, omitted = _largest_levels(marginal, _LEVELS_IN_TABLE)
         # Shares of a total that lacks the withheld levels would mislead.
         total = 0 if None in marginal.totals else sum(filter(None, marginal.totals))
         rows.append(TableRow(label))
         for level, count in levels:
             shown = phrases.WITHHELD if count is None else phrases.count_with_share(count, total)
+            if is_rounded and count:
+                shown = f"≥{count:,}"
             rows.append(TableRow(level, [shown], indented=True))
         if omitted:
             rows.append(TableRow(f"{omitted:,} smaller levels", indented=True))
@@ -45,7 +48,8 @@ def levels_table(findings: Sequence[Finding]) -> TextTable | None:
 
 def levels_list(findings: Sequence[Finding]) -> list[str]:
     """Return a line for each named variable, such as "sex: f (212), m (188)"."""
-    return [_levels_line(marginal) for _, marginal in _variables(findings) if marginal.name]
+    named = (variable for variable in _variables(findings) if variable.marginal.name)
+    return [_levels_line(variable.marginal, variable.is_rounded) for variable in named]
 
 
 def _tables_of(finding: Finding, stratified_by: Sequence[str]) -> Iterator[TextTable]:
@@ -117,13 +121,21 @@ def _residual_notes(
     return []
 
 
-def _variables(findings: Sequence[Finding]) -> list[tuple[str, Marginal]]:
+class _Variable(NamedTuple):
+    label: str
+    marginal: Marginal
+    # Whether its totals were rounded down.
+    is_rounded: bool
+
+
+def _variables(findings: Sequence[Finding]) -> list[_Variable]:
     """Return a label and the first marginal of each variable. An array's go by their axis."""
-    first: dict[str, Marginal] = {}
+    first: dict[str, _Variable] = {}
     for finding in findings[:_TESTS_WITH_LEVELS]:
         for axis, marginal in enumerate(finding.marginals):
-            first.setdefault(marginal.name or f"axis {axis}", marginal)
-    return [(label, marginal) for label, marginal in first.items() if marginal.levels]
+            label = marginal.name or f"axis {axis}"
+            first.setdefault(label, _Variable(label, marginal, finding.n_is_rounded))
+    return [variable for variable in first.values() if variable.marginal.levels]
 
 
 def _largest_levels(marginal: Marginal, most: int) -> tuple[list[tuple[str, int | None]], int]:
@@ -135,11 +147,13 @@ def _largest_levels(marginal: Marginal, most: int) -> tuple[list[tuple[str, int 
     return levels[:most], len(levels) - most
 
 
-def _levels_line(marginal: Marginal) -> str:
+def _levels_line(marginal: Marginal, is_rounded: bool) -> str:
     levels, omitted = _largest_levels(marginal, _LEVELS_IN_LIST)
+    bound = "≥" if is_rounded else ""
     # The stand-in for a level with one record already says its total.
     items = [
-        level if total == 1 else f"{level} ({phrases.count(total)})" for level, total in levels
+        level if total == 1 else f"{level} ({bound}{phrases.count(total)})"
+        for level, total in levels
     ]
     line = f"{marginal.name}: {', '.join(items)}"
     return f"{line} and {omitted:,} more" if omitted else line

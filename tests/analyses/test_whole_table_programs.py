@@ -49,7 +49,7 @@ def answers(stacks, by_site, on_floats=True, **settings):
         )
         for own in sites
     ]
-    scope = SimpleNamespace(question=question)
+    scope = SimpleNamespace(question=question, record_sets=())
     return run_in_clear(lambda: summand.program(scope), counts, on_floats)
 
 

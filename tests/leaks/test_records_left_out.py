@@ -3,8 +3,10 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from statsmodels.stats.contingency_tables import StratifiedTable
 
 from fedchi2_flwr import result_from_json, run_study
 from tests.support.models import dealt, patients
@@ -179,3 +181,42 @@ def test_a_rate_ratio_with_hidden_counts_equals_statsmodels(by_site):
     found = fitted.coefficients[-1]
     assert found.estimate == pytest.approx(expected.params["lab"], abs=0.01 * found.se)
     assert found.se == pytest.approx(expected.bse["lab"], rel=0.002)
+
+
+@pytest.mark.parametrize(
+    "strata",
+    [{"strata": ["ward"]}, pytest.param({"stratify_by_site": True}, marks=pytest.mark.slow)],
+    ids=["by column", "by site"],
+)
+def test_a_stratified_test_does_not_give_the_missing_count_that_a_table1_hides(strata):
+    frame = lacking(sex=(0, 1)).assign(site=lambda own: own.index % 3)
+    described, tested = study(frame, TABLE1, {"x": "sex", "y": "died", **strata})
+    assert described.rows[0].missing_bounds == ((0, 0), (1, 4))
+    complete = frame.dropna()
+    _, deaths = tested.marginals[1].totals
+    assert deaths < complete.died.sum() - 4
+    assert tested.findings[0].n_is_rounded
+    assert f"1 (≥{deaths})" in str(tested)
+    by = "ward" if "strata" in strata else "site"
+    tables = [pd.crosstab(part.sex, part.died).to_numpy() for _, part in complete.groupby(by)]
+    expected = StratifiedTable(tables).test_null_odds(correction=True).statistic
+    assert 0 <= expected - tested.statistic < tested.statistic_step
+
+
+def test_a_trend_that_repeats_a_row_with_a_hidden_count_is_withheld():
+    frame = lacking(ward=(2, 0))
+    trend = {"x": "ward", "y": "died", "trend": True}
+    _, tested = study(frame, TABLE1, trend)
+    assert (tested.n, tested.pvalue_method) == (0, "withheld")
+    assert "keep the records that have it, with `where`" in " ".join(tested.warnings)
+    _, tested = study(frame, TABLE1, trend, where=["ward is present"])
+    assert tested.n == 301
+
+
+@pytest.mark.slow
+def test_records_left_out_are_bounded_by_a_table1_beside_a_stratified_test():
+    frame = lacking(lab=(20, 20), ward=(2, 0))
+    stratified = {"x": "sex", "y": "died", "strata": ["ward"]}
+    frame.loc[frame.ward.isna(), "lab"] = None
+    *_, fitted = study(frame, TABLE1, stratified, model("lab"))
+    assert (fitted.n, fitted.excluded_bounds) == (261, (42, 46))

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedchi2_flwr import limits
-from fedchi2_flwr.releases.scope import RecordSet, SetKind
+from fedchi2_flwr.releases.scope import Scope, SetKind
 from fedchi2_flwr.releases.summands.model.close_counts import CloseCounts, Heads
 from fedchi2_flwr.releases.summands.model.count_checks import CountChecks
 from fedchi2_flwr.releases.summands.model.counted_tables import CountedTables
@@ -102,21 +102,20 @@ class FirstLook:
         return len(self.columns) + (self.sites or 0)
 
 
-def first_look(
-    design: Design, min_cell: int, most_sites: int, record_sets: Sequence[RecordSet]
-) -> Program[FirstLook]:
+def first_look(design: Design, min_cell: int, scope: Scope) -> Program[FirstLook]:
     """Check the model's counts and find its columns, or raise ObstructedError.
 
     The number left out gives that of all records. So under `min_cell` it stays sealed if this
     model, or any other of the study's `record_sets`, leaves out a small number.
     """
     model = design.model
+    most_sites = scope.quorum.started
     tables = CountedTables(design, min_cell) if min_cell else None
-    close = CloseCounts.of(design, min_cell, most_sites, record_sets)
+    close = CloseCounts.of(design, min_cell, scope)
     # A row of a Table 1 guards what it leaves out of its groups.
     others = [
         other.places
-        for other in record_sets
+        for other in scope.record_sets
         if other.kind is not SetKind.ROW and set(other.places) != set(model.places)
     ]
     parts = _parts(design, min_cell, len(others)) | (tables.parts() if tables else {})

@@ -127,7 +127,7 @@ class ModelFit(ProgramSummand):
 
     def _fitted(self, scope: Scope) -> Program[FittedModel]:
         design = Design(self.model, scope.question)
-        look = yield from first_look(design, self.min_cell, scope.quorum.started, scope.record_sets)
+        look = yield from first_look(design, self.min_cell, scope)
         fit = yield from newton(design, look, self.min_cell)
         found = yield from uncertainty(fit)
         return FittedModel(

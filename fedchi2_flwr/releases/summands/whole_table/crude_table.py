@@ -6,6 +6,9 @@ of 920 records, less a stratified one of 918, is the x and y of two people.
 
 So there is one rule. **If the records left out have a small total, no exact total is opened.** The
 totals are then those of the records that the test uses, rounded down.
+
+The same holds if they would give one of the `HiddenCounts` of the study's Table 1. Its exact sizes
+could meet the edge of a rounded total, so beside it the heads of some `Coins` are taken off first.
 """
 
 import math
@@ -70,6 +73,8 @@ class Shortfall(Enum):
     FEW_SITES = 3
     # The statistic could be solved for a small count of one site.
     SMALL_COUNT_AT_A_SITE = 4
+    # The marginals would give a count that the study's Table 1 hides.
+    UNDOES_TABLE1 = 5
 
 
 class Unanswered(Decoded, frozen=True):
@@ -83,8 +88,8 @@ class Unanswered(Decoded, frozen=True):
 class Totals(NamedTuple):
     """A table's marginals, as they were opened.
 
-    With a `step` above 1 each is rounded down to it, but not below `min_cell` unless it is 0. The
-    rows and the columns then need not have the same sum.
+    With a `step` above 1 each is too low by less than that, but not below `min_cell` unless it is
+    0. The rows and the columns then need not have the same sum.
     """
 
     rows: Counts
@@ -102,7 +107,8 @@ class CrudeCheck:
     """Checks a pooled table for small counts, and opens its marginals only if it has none.
 
     A total of counts that are 0 or at least k is itself 0 or at least k, so the cells suffice.
-    `left_out` has the totals of any records that the test leaves out. They must pass too.
+    `left_out` has the totals of any records that the test leaves out. They must pass too, and so
+    must the checks in `exact_if`.
     """
 
     def __init__(
@@ -112,6 +118,7 @@ class CrudeCheck:
         min_cell: int,
         left_out: Sealed | None = None,
         only_if: Sequence[Check] = (),
+        exact_if: Sequence[Check] = (),
     ) -> None:
         self._in_range = stage.check(
             table.sum(), -0.5, MOST_RECORDS + 0.5, tolerance=0.25, only_if=only_if
@@ -122,7 +129,7 @@ class CrudeCheck:
         self._is_exact = self.gate
         if left_out is not None:
             self._is_exact = routines.check_not_small(
-                stage, left_out, min_cell, MOST_RECORDS, only_if=[self.gate]
+                stage, left_out, min_cell, MOST_RECORDS, only_if=[self.gate, *exact_if]
             )
         self._rows = stage.open(table.sum(axis=1), 1, limit=None, only_if=[self._is_exact])
         self._columns = stage.open(table.sum(axis=0), 1, limit=None, only_if=[self._is_exact])
@@ -162,12 +169,12 @@ def step_of_totals(min_cell: int) -> int:
     return int(step_for(min_cell + 1))
 
 
-def rounded_totals(totals: Sealed, min_cell: int) -> Program[Counts]:
-    """Open totals that are known not to be small, rounded as `Totals` describes."""
+def rounded_totals(totals: Sealed, min_cell: int, heads: Sealed | None = None) -> Program[Counts]:
+    """Open totals that are known not to be small, less any `heads`, as `Totals` describes."""
     step = step_of_totals(min_cell)
     stage = Stage()
     has_records = check_at_least(stage, totals, 0.5, MOST_RECORDS, axes=1)
-    opened = stage.open(totals, step, limit=None)
+    opened = stage.open(totals if heads is None else totals - heads, step, limit=None)
     yield stage
     rounded = np.maximum(opened.multiples.astype(np.int64) * step, min_cell)
     return np.where(has_records.passed, rounded, 0)

@@ -40,6 +40,8 @@ from fedchi2_flwr.releases.composition import Decoded
 from fedchi2_flwr.releases.protections.calculated_sum import ProgramSummand
 from fedchi2_flwr.releases.protections.suppressed.row_suppression import SMALL_TABLE_DOF
 from fedchi2_flwr.releases.scope import Scope
+from fedchi2_flwr.releases.summands.coins import Coins
+from fedchi2_flwr.releases.summands.hidden_counts import HiddenCounts
 from fedchi2_flwr.releases.summands.margins import MARGINALS
 from fedchi2_flwr.releases.summands.whole_table.crude_table import (
     CRUDE_VERDICT,
@@ -197,18 +199,22 @@ class StrataProgram(ProgramSummand):
 
     @override
     def program(self, scope: Scope) -> Program[Sequence[object]]:
-        source = AtSites if self.sites_are_strata else UnderSeal
-        programs = [
-            self._of_table(source(f"{number}: ", table, scope.question.block(table), self.min_cell))
-            for number, table in enumerate(self.tables)
-        ]
+        kind = AtSites if self.sites_are_strata else UnderSeal
+        programs = []
+        for number, table in enumerate(self.tables):
+            hidden = HiddenCounts.of(scope, self.min_cell, needed=table, totalled=table[-2:])
+            source = kind(f"{number}: ", table, scope.question.block(table), self.min_cell, hidden)
+            programs.append(self._of_table(source))
         return routines.side_by_side(programs)
 
     def _of_table(self, source: StrataSource) -> Program[StrataAnswer | Unanswered]:
         k = self.min_cell
         stage = Stage()
         census = yield from source.census(stage)
-        crude = CrudeCheck(stage, census.crude, k, _left_out(census))
+        hides_nothing = []
+        if source.hidden and census.hidden:
+            hides_nothing.append(source.hidden.check(stage, census.hidden))
+        crude = CrudeCheck(stage, census.crude, k, _left_out(census), exact_if=hides_nothing)
         has_sites = _check_sites(stage, census, k, crude.gate)
         has_records = routines.check_not_small(
             stage, census.informative, k, MOST_RECORDS, only_if=[has_sites]
@@ -231,9 +237,10 @@ class StrataProgram(ProgramSummand):
             if not (yield from _passes_as_large(census, k)):
                 return unanswered
         if totals is None:
-            sides = yield from rounded_totals(sides_of(census.informative), k)
+            sides = yield from rounded_totals(sides_of(census.informative), k, census.heads)
             rows, columns = np.split(sides, [source.block.rows])
-            totals = Totals(rows, columns, step_of_totals(k))
+            most_heads = Coins(source.hidden.sites).most_heads if source.hidden else 0
+            totals = Totals(rows, columns, step_of_totals(k) + most_heads)
         answer = None
         if totals.rows.any():
             answer = yield from self._answer(source, census.strata, totals)

@@ -17,6 +17,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import override
 
+from fedchi2_flwr.releases.summands.coins import Coins, Tossed
+from fedchi2_flwr.releases.summands.hidden_counts import HiddenCounts
 from fedchi2_flwr.releases.summands.whole_table.crude_table import MOST_RECORDS, Totals, counts_part
 from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, Stage, Sum
@@ -50,6 +52,9 @@ class Census(NamedTuple):
     strata: Sealed
     # If sites are strata: the sum of each site's informative records, counted up to k.
     capped_records: Sealed | None
+    # Beside a Table 1: its `HiddenCounts`, and the coins' heads for each row and then each column.
+    hidden: Sealed | None = None
+    heads: Sealed | None = None
 
 
 class Moments(NamedTuple):
@@ -85,7 +90,10 @@ class StrataSource:
     Tables share their sums and stages, so `label` sets this one's parts and registers apart.
     """
 
-    def __init__(self, label: str, table: Table, block: Block, min_cell: int) -> None:
+    def __init__(
+        self, label: str, table: Table, block: Block, min_cell: int, hidden: HiddenCounts | None
+    ) -> None:
+        self.hidden = hidden
         self.label = label
         self.block = block
         self.min_cell = min_cell
@@ -118,14 +126,22 @@ class StrataSource:
     ) -> Program[dict[str, Sealed]]:
         """Ask each site for the `terms` of its own stack of strata, and return their totals.
 
-        A part named "lacking" takes the site's records that are in no stratum.
+        A part named "lacking" takes the site's records that are in no stratum. That is the first
+        sum, which beside a Table 1 also has the last two fields of a `Census`.
         """
+        hidden = self.hidden if "lacking" in parts else None
+        if hidden:
+            heads = counts_part(self.block.rows + self.block.columns)
+            parts = {**parts, "hidden": hidden.part, "heads": heads}
 
         def labelled(site: SiteCounts) -> dict[str, ArrayLike]:
             (own,) = site.stacks([self._table])
             found = dict(terms(own))
             if "lacking" in parts:
                 found["lacking"] = site.lacking_a_stratum(self._table)
+            if hidden:
+                found["hidden"] = hidden.terms(site)
+                found["heads"] = _heads(Coins(hidden.sites), own, site.secret)
             return {self.label + name: values for name, values in found.items()}
 
         totals = Sum({self.label + name: part for name, part in parts.items()}, labelled)
@@ -221,6 +237,8 @@ class UnderSeal(StrataSource):
             informative=informative.sum(axis=0),
             strata=is_informative.sum(),
             capped_records=None,
+            hidden=totals.get("hidden"),
+            heads=totals.get("heads"),
         )
 
     @override
@@ -291,6 +309,12 @@ class UnderSeal(StrataSource):
 
 def _reals(*shape: int) -> Part:
     return Part(shape, limit=2 * MOST_RECORDS, resolution=_FINE)
+
+
+def _heads(coins: Coins, own: Counts, secret: bytes | None) -> list[int]:
+    """Toss a site's coins for each total. Without a lasting secret, its strata stand in for it."""
+    sides = np.append(own.sum(axis=(0, 2)), own.sum(axis=(0, 1))).tolist()
+    return [coins.heads(secret or own.tobytes(), Tossed.TEST_TOTAL, total) for total in sides]
 
 
 def _informative(strata: Counts) -> Counts:
