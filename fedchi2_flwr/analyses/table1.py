@@ -61,6 +61,13 @@ _ROWS_WITHHELD = Template(
     "earlier study had the levels in another order, use that one. In a federation, ask the sites "
     "to approve the study, which lifts this.",
 )
+_ROWS_GIVE_WAY = Template(
+    "rows-totalled-again",
+    "Nothing of {columns:list} is shown. Such a row is withheld if it would hide a count, even of "
+    "missing values, and another test of the study opens that column's totals, which give the "
+    "count away. Merge rare levels, keep the records that have a value with `where`, or leave "
+    "out that test.",
+)
 _MEANS_WITHHELD = Template(
     "means-withheld",
     "Means of {columns:list} are withheld, since they could show a small count or one person's "
@@ -211,6 +218,7 @@ class Table1(Analysis, frozen=True):
 def _explain_withheld_rows(run: FinishedRun) -> None:
     """Name the rows of which nothing was opened. A site's veto has no flag that could say more."""
     withheld = []
+    giving_way = []
     for table in run.tables[1:]:
         variable = run.question.variables[table[0]]
         if variable.numeric:
@@ -220,8 +228,12 @@ def _explain_withheld_rows(run: FinishedRun) -> None:
         else:
             hidden = run.value(CountsByGroup, table).hidden
             is_blank = bool(hidden and hidden.is_unknown.all())
-        if is_blank:
+        if is_blank and table in run.rows_totalled_again:
+            giving_way.append(variable.name)
+        elif is_blank:
             withheld.append(variable.name)
+    if giving_way:
+        run.warn(_ROWS_GIVE_WAY(columns=giving_way))
     if withheld:
         run.warn(_ROWS_WITHHELD(columns=withheld))
 

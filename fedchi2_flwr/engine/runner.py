@@ -218,6 +218,7 @@ class Runner:
             rng,
             discoverers=discoverers,
             repeats_table1=not repeated.isdisjoint(tables),
+            rows_totalled_again=frozenset(repeated_rows.rows_totalled_again(self.plan.releases)),
         )
         result = analysis.conclude(run)
 

@@ -32,6 +32,8 @@ class FinishedRun:
     discoverers: int = 0
     # Whether a table of the analysis is both a row of the study's Table 1 and a test of its own.
     repeats_table1: bool = False
+    # The rows of a Table 1 that are withheld whole if they hide a count, for another test's sake.
+    rows_totalled_again: frozenset[Table] = frozenset()
     notices: list[Notice] = field(default_factory=list)
 
     @property

@@ -3,13 +3,18 @@
 A Table 1 says that 1 to 4 of 150 patients lack a value for smoking. A test of smoking in the same
 groups opens its column totals, of which one is 148. So the test is withheld whenever that row hides
 a count. The row has a p-value of its own.
+
+A test of smoking by sex opens smoking's totals, and those give the same counts away. It has no
+stand-in in the Table 1, so there the row gives way: it is withheld whole if it hides any count.
+Models and stratified tests under seal guard their `HiddenCounts` themselves.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fedchi2_flwr.releases.catalog import SuppressedTable1
+from fedchi2_flwr.releases.catalog import SealedModel, SuppressedTable1
 from fedchi2_flwr.releases.release import Release
+from fedchi2_flwr.releases.whole_tables import CmhByColumns, CmhBySite
 from fedchi2_flwr.study.question import Table
 
 
@@ -26,6 +31,29 @@ def repeats(releases: Sequence[Release]) -> list[tuple[int, int]]:
         elif len(table) > 1:
             rows[columns].append(place)
     return [(place, row) for place, columns in tests for row in rows.get(columns, ())]
+
+
+def rows_totalled_again(releases: Sequence[Release]) -> set[Table]:
+    """Return the rows whose column has its totals opened by a test of other columns."""
+    rows = []
+    tests: list[set[int]] = []
+    for release in releases:
+        if isinstance(release, SuppressedTable1):
+            rows += [table for table in release.tables if len(table) > 1]
+        elif not isinstance(release, SealedModel | CmhByColumns | CmhBySite):
+            tests += map(set, release.tables)
+    return {row for row in rows if any(row[0] in test and test != set(row) for test in tests)}
+
+
+def giving_way(checked: Sequence[Release], releases: Sequence[Release]) -> list[tuple[int, int]]:
+    """Pair each of `rows_totalled_again` with itself, by its place among the `checked` tables."""
+    rows = rows_totalled_again(releases)
+    tables = ((release, table) for release in checked for table in release.tables)
+    return [
+        (place, place)
+        for place, (release, table) in enumerate(tables)
+        if isinstance(release, SuppressedTable1) and table in rows
+    ]
 
 
 def repeated_tables(releases: Sequence[Release]) -> set[Table]:

@@ -278,8 +278,8 @@ class Round:
         if self._sealed_total:
             rules.append(self._sealed_total.rule)
         checked = [stretch.release for stretch in self._stretches if not stretch.is_program]
-        repeats = repeated_rows.repeats(checked)
-        return RoundSuppression(rules, self.plan_ahead.min_cell, repeats, self._veto_count)
+        follows = repeated_rows.repeats(checked) + repeated_rows.giving_way(checked, self.releases)
+        return RoundSuppression(rules, self.plan_ahead.min_cell, follows, self._veto_count)
 
     @property
     def has_squares(self) -> bool:

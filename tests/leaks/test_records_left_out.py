@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from scipy import optimize
 from statsmodels.stats.contingency_tables import StratifiedTable
 
 from fedchi2_flwr import result_from_json, run_study
 from tests.support.models import dealt, patients
-from tests.support.protocols import Stock
+from tests.support.protocols import Federated, Stock, only_on
 
 RULES = """
 methods = ["exact", "table"]
@@ -220,3 +221,87 @@ def test_records_left_out_are_bounded_by_a_table1_beside_a_stratified_test():
     frame.loc[frame.ward.isna(), "lab"] = None
     *_, fitted = study(frame, TABLE1, stratified, model("lab"))
     assert (fitted.n, fitted.excluded_bounds) == (261, (42, 46))
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"x": "sex", "y": "ward"},
+        pytest.param({"x": "ward", "y": "sex", "trend": True}, marks=pytest.mark.slow),
+        pytest.param({"analysis": "heterogeneity", "x": "sex"}, marks=pytest.mark.slow),
+    ],
+    ids=["test", "trend", "comparison"],
+)
+def test_a_row_shows_no_bounds_that_a_test_of_its_column_would_undo(other):
+    """The test's 301 records would make each `<5` a 1."""
+    frame = lacking(sex=(1, 1))
+    described, tested = study(frame, TABLE1, other)
+    assert tested.n == 301
+    sex, ward = described.rows
+    assert sex.missing_bounds == tuple((0, size) for size in described.group_sizes)
+    assert None not in ward.counts
+    assert "<5" not in str(described)
+    assert "keep the records that have a value with `where`" in " ".join(described.warnings)
+    described, _ = study(frame, TABLE1, other, where=["sex is present"])
+    assert None not in described.rows[0].counts
+
+
+@only_on(Federated, because="only a federation has an approval screen")
+@pytest.mark.slow
+def test_the_operator_is_told_of_a_test_that_lacks_a_few_records(deploy):
+    sites = deploy([part.to_csv(index=False) for part in dealt(lacking(sex=(6, 0))[3:], 3)], RULES)
+    analyses = [TABLE1 | {"columns": ["ward"]}, {"x": "sex", "y": "died"}]
+    screens = [sites.approval_screen(site, analyses=analyses, **STUDY) for site in range(3)]
+    assert any("can subtract" in screen for screen in screens)
+
+
+LEVELS = {"died": [0, 1], "sex": [0, 1, None], "ward": [0, 1, 2, None], "unit": [0, 1]}
+CELLS = pd.DataFrame(itertools.product(*LEVELS.values()), columns=list(LEVELS))
+TESTS = [{"x": "sex", "y": "unit"}, {"x": "sex", "y": "died", "strata": ["unit"]}]
+# Beside a Table 1 of three sites, a rounded total is too low by up to 7 and 18 heads.
+ROUNDING = 25
+
+
+def all_that_is_said(described, tested, fitted):
+    """Yield the cells of the joint table behind each count of a study, and that count's bounds."""
+    for group, size in enumerate(described.group_sizes):
+        in_group = CELLS.died == group
+        yield in_group, (size, size)
+        for row in described.rows:
+            yield in_group & CELLS[row.name].isna(), row.missing_bounds[group]
+            for level, bounds in zip(row.levels, row.bounds, strict=True):
+                yield in_group & (CELLS[row.name] == int(level)), bounds[group]
+    in_test = CELLS[[marginal.name for marginal in tested.marginals]].notna().all(axis=1)
+    for marginal in tested.marginals:
+        for level, total in zip(marginal.levels, marginal.totals, strict=True):
+            slack = ROUNDING if tested.findings[0].n_is_rounded else 0
+            if total is not None:
+                yield in_test & (CELLS[marginal.name] == int(level)), (total, total + slack)
+    in_model = CELLS.notna().all(axis=1)
+    yield in_model, fitted.n_bounds or (fitted.n,) * 2
+    yield in_model & (CELLS.died == 1), fitted.events_bounds or (fitted.events,) * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+def test_an_integer_programme_pins_no_count_that_a_study_shows_as_small(seed):
+    """The study has a Table 1, a test and a model, and the counts are often the least or most."""
+    rng = np.random.default_rng(seed)
+    counts = {name: rng.choice([0, 1, 1, 4, 4, 12], 2) for name in ("sex", "ward")}
+    frame = lacking(296 + seed, seed, **counts).assign(unit=lambda own: own.index // 3 % 2)
+    analyses = TABLE1, TESTS[seed % 2], model("sex", "ward", "age")
+    results = study(frame, *analyses, variables=STUDY["variables"] | {"unit": [0, 1]})
+    rows, bounds = map(np.array, zip(*all_that_is_said(*results), strict=True))
+    joint = frame[list(LEVELS)].astype(float).value_counts(dropna=False).rename("n").reset_index()
+    truth = CELLS.astype(float).merge(joint, how="left").n.fillna(0).to_numpy()
+    assert ((bounds[:, 0] <= rows @ truth) & (rows @ truth <= bounds[:, 1])).all()
+
+    said = optimize.LinearConstraint(rows, *bounds.T)
+    small = rows[(bounds == (1, 4)).all(axis=1)].astype(float)
+    assert len(small)
+    for cells in small:
+        least, most = (
+            sign * optimize.milp(sign * cells, constraints=said, integrality=1).fun
+            for sign in (1, -1)
+        )
+        assert most - least > 0.5
