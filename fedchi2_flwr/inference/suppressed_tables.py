@@ -67,7 +67,8 @@ _UNDOES_TABLE1 = Template(
     "test-undoes-table1",
     "A test is withheld if the study's Table 1 hides a count of the same two columns, even that of "
     "the missing values, since the test's totals would give it away. See that row of the Table 1, "
-    "or take the column out of the Table 1.",
+    "or take the column out of the Table 1. Since the row has been opened, the sites must then "
+    "approve the study.",
 )
 _WITHHELD_WHOLE = Template(
     "test-withheld-whole",

@@ -151,12 +151,18 @@ def test_a_site_that_withholds_its_number_of_records_withholds_the_total(deploy,
 
 @pytest.mark.parametrize("lacking", [0, 2])
 def test_a_test_beside_a_table1_does_not_give_its_hidden_counts(deploy, lacking):
-    sites = deploy(files(patients(dx=["F99"] * (2 - lacking) + [""] * lacking)), RULES)
+    records = files(patients(dx=["F99"] * (2 - lacking) + [""] * lacking))
+    sites = deploy(records, RULES)
     test = {"x": "dx", "y": "sex", "method": "table"}
     table1 = {"analysis": "table1", "y": "sex", "columns": ["dx"]}
     study = {"variables": LEVELS | {"dx": ["F99", "F20", "F32"]}, "min_cell": 5}
     _, beside = sites.run(analyses=[table1, test], **study).results
     assert (beside.n, beside.pvalue_method) == (0, "withheld")
     assert "take the column out of the Table 1" in " ".join(beside.warnings)
-    _, apart = sites.run(analyses=[table1 | {"columns": ["hiv"]}, test], **study).results
+    without = [table1 | {"columns": ["hiv"]}, test]
+    if not sites.has_approvals:
+        # The row has been opened, and the test would undo it in a later study too.
+        assert sites.run(analyses=without, **study).results[1].n == 0
+        sites = deploy(records, RULES)
+    _, apart = sites.run(analyses=without, **study).results
     assert (apart.n, apart.pvalue_method != "withheld") == (240 - lacking, True)
