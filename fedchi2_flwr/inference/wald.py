@@ -78,7 +78,9 @@ def with_estimates(
         steps=fit.steps,
     )
     if fit.bounds:
-        return with_bounds(replace(result, events_bounds=fit.bounds.events), fit.bounds.n)
+        # With centred numbers, the residual SD over the intercept's error is the root of a count.
+        result = replace(result, events_bounds=fit.bounds.events, residual_sd=None)
+        return with_bounds(result, fit.bounds.n)
     return replace(
         result,
         n=fit.n,

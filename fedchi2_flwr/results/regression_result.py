@@ -52,7 +52,8 @@ class RegressionResult(ResultPart):
         The records used, the sum of their outcomes, and if stratified the sites that have any.
     n_bounds, events_bounds, residual_dof_bounds
         The least and the most, if the exact numbers are None since they would show a small count
-        beside another analysis of the study. A linear model's tests then use the least.
+        beside another analysis of the study. A linear model's tests then use the least, and its
+        `residual_sd` is None too.
     excluded_is_small
         Whether `excluded` is withheld, and known to be from 1 to `min_cell` - 1.
     robust, residual_dof, residual_sd, steps
@@ -302,8 +303,8 @@ class RegressionResult(ResultPart):
             yield Fact("intercepts", f"one for each of {self.sites_with_records:,} sites")
         if self.residual_sd is not None:
             sd = coefficients.to_its_accuracy(self.residual_sd, self.residual_sd / 10)
-            dof = _written_count(self.residual_dof, self.residual_dof_bounds)
-            yield Fact("residual SD", f"{sd}, on {dof} degrees of freedom")
+            dof = f"{self.residual_dof:,} degrees of freedom"
+            yield Fact("residual SD", f"{sd}, on {dof}")
 
     def _left_out_sentence(self) -> str:
         if self.excluded_is_small:
@@ -408,7 +409,8 @@ class RegressionResult(ResultPart):
 
 def _written_count(exact: int | None, bounds: tuple[int, int] | None) -> str:
     if bounds:
-        return f"{bounds[0]:,}–{bounds[1]:,}"
+        least, most = bounds
+        return f"{least:,}" if least == most else f"{least:,}–{most:,}"
     return "" if exact is None else f"{exact:,}"
 
 

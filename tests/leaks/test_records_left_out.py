@@ -71,7 +71,7 @@ def test_a_model_does_not_give_the_missing_count_that_a_table1_hides(deploy):
     expected = smf.logit("died ~ sex + age", frame.astype(float)).fit(disp=0)
     assert_equals_statsmodels(fitted, expected)
     assert "299–302" in str(result_from_json(fitted.to_json()))
-    assert "N = 299–302" in fitted.to_markdown()
+    assert f"N = 299–302, with {frame.died.sum()} events" in fitted.to_markdown()
     assert "299–302 complete records" in fitted.to_html()
 
 
@@ -163,7 +163,7 @@ def test_a_linear_model_divides_by_its_hidden_degrees_of_freedom(robust):
         cov_type="HC1" if robust else "nonrobust", use_t=True
     )
     assert_equals_statsmodels(fitted, expected)
-    assert fitted.residual_sd == pytest.approx(np.sqrt(expected.scale), rel=0.001)
+    assert fitted.residual_sd is None
     least, most = fitted.residual_dof_bounds
     assert least == fitted.tests[0].denominator_dof <= expected.df_resid <= most
 
