@@ -6,7 +6,6 @@ and SDs, with Welch's.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -35,8 +34,7 @@ from fedchi2_flwr.releases.summands.table1_numbers import NumbersByGroup
 from fedchi2_flwr.releases.summands.table1_sums import CountsByGroup, GroupSizes
 from fedchi2_flwr.results.finding import Wording
 from fedchi2_flwr.results.kinds import Table1Result
-from fedchi2_flwr.results.table1_rows import SummaryRow
-from fedchi2_flwr.stats import fdr
+from fedchi2_flwr.results.table1_rows import SummaryRow, with_adjusted_pvalues
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Table
@@ -191,7 +189,7 @@ class Table1(Analysis, frozen=True):
             y=group.name,
             groups=tuple(group.labels[place] for place in shown),
             group_sizes=tuple(None if groups.is_withheld else n for n in sizes.tolist()),
-            rows=_adjusted(rows, self.adjust),
+            rows=with_adjusted_pvalues(rows, self.adjust),
             adjust=self.adjust,
         )
 
@@ -251,19 +249,3 @@ def _explain_withheld_means(run: FinishedRun) -> None:
     withheld = [name for name in columns if None in columns[name].groups and name not in unapproved]
     if withheld:
         run.warn(_MEANS_WITHHELD(columns=withheld))
-
-
-def _adjusted(rows: Sequence[SummaryRow], rule: str | None) -> tuple[SummaryRow, ...]:
-    """Adjust the p-values for their number.
-
-    A row's own counts decide whether it has a test, so one without a test still counts, with p = 1.
-    Either rule is monotone, so adjusting the largest p-values that fit gives upper bounds again.
-    """
-    if rule is None:
-        return tuple(rows)
-    pvalues = np.array([1.0 if row.pvalue is None else row.pvalue for row in rows])
-    adjusted = fdr.adjusted(pvalues, rule).tolist()
-    return tuple(
-        row if row.pvalue is None else replace(row, pvalue_adjusted=pvalue)
-        for row, pvalue in zip(rows, adjusted, strict=True)
-    )

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from fedchi2_flwr.releases.catalog import SealedModel
 from fedchi2_flwr.releases.data_checks import CheckResults
 from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.releases.protections.suppressed.cell_suppression import least_open_count
 from fedchi2_flwr.releases.sealed_total import record_sets
 from fedchi2_flwr.results.finding import RecordBounds
 from fedchi2_flwr.results.kinds import AnalysisResult, RegressionResult, Table1Result
@@ -29,23 +30,26 @@ def added_to(
     if not all(isinstance(release, SealedModel) for release in plan.programs):
         # Another program's n can be rounded, or cover only some of its complete records.
         counted.append(None)
-    bounds = bounds_on_records(counted, plan.min_cell)
+    least_open = least_open_count(plan.min_cell) if checks.few_left_out else plan.min_cell
+    bounds = bounds_on_records(counted, least_open)
     if bounds[1] is None:
-        bounds = bounds[0], _most_beside_table1(results, plan)
+        bounds = bounds[0], _most_beside_table1(results, plan, least_open)
     return [
         result.with_excluded_bounds(bounds) if has_bounds else result
         for result, has_bounds in zip(results, is_bounded, strict=True)
     ]
 
 
-def _most_beside_table1(results: Sequence[AnalysisResult], plan: Plan) -> int | None:
+def _most_beside_table1(
+    results: Sequence[AnalysisResult], plan: Plan, least_open: int
+) -> int | None:
     """Bound all records by a Table 1's n, if every analysis needs the column of its groups."""
     sets = record_sets(plan)
     needed_by_all = set.intersection(*(set(each.places) for each in sets))
     names = {plan.question.variables[place].name for place in needed_by_all}
     for result in results:
         if isinstance(result, Table1Result) and result.y in names and result.n is not None:
-            return result.n + plan.min_cell - 1
+            return result.n + least_open - 1
     return None
 
 

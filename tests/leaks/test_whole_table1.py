@@ -229,3 +229,11 @@ def test_no_small_count_is_pinned_and_every_bound_holds(seed):
             with_witness = list(pvalues)
             with_witness[position] = assert_row_holds(row, lines[row.name], witness)
             assert_adjusted_hold(result, lines, with_witness)
+
+
+def test_at_a_min_cell_of_2_one_record_without_a_group_could_be_two():
+    for without_group, bounds in (1, (1, 2)), (2, (1, 2)), (3, None):
+        arms = ["A", "B"] * 30 + [None] * without_group
+        frame = pd.DataFrame({"arm": arms, "sex": np.resize(["a", "a", "b", "b"], len(arms))})
+        result = table1([frame[site::3] for site in range(3)], y="arm", columns=["sex"], min_cell=2)
+        assert (result.excluded, result.excluded_bounds) == (None if bounds else 3, bounds)

@@ -35,6 +35,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedchi2_flwr.releases.protections.suppressed.cell_suppression import least_open_count
 from fedchi2_flwr.releases.scope import SuppressedBlock, split_by_lengths
 from fedchi2_flwr.secagg.range_check import Bits, Probe
 from fedchi2_flwr.secagg.wide import Words
@@ -107,14 +108,18 @@ class TotalSuppression:
         earlier, later = np.triu_indices(self.totals, 1)
         differences = np.append(above_tables, totals[earlier] - totals[later])
         table_questions = np.repeat(np.arange(self.totals), len(in_tables))
+        # If nothing will be opened, zeros are tested, so that the keepers learn nothing.
+        tested = differences * _may_open(first)
+        groups = np.append(table_questions, self.totals + np.arange(len(earlier)))
+        # At k = 2, "a few" would mean 1, so a difference of 2 is hidden too.
+        also_hidden = np.arange(k, least_open_count(k), dtype=np.uint64)
         return Probe(
-            # If nothing will be opened, zeros are tested, so that the keepers learn nothing.
-            values=differences * _may_open(first),
-            groups=np.append(table_questions, self.totals + np.arange(len(earlier))),
+            values=tested,
+            groups=groups,
             below=k,
-            singles=np.zeros(0, np.uint64),
-            targets=np.zeros(0, np.uint64),
-            single_groups=np.zeros(0, np.int64),
+            singles=np.tile(tested, len(also_hidden)),
+            targets=np.repeat(also_hidden, len(tested)),
+            single_groups=np.tile(groups, len(also_hidden)),
         )
 
     def released(self, first: Bits, second: Bits, cells: Words) -> tuple[Bits, Words]:
