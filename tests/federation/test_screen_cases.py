@@ -42,6 +42,11 @@ CASES = [
 )
 def test_case(statement, study, other):
     sites = Federated(Path("sites"), FILES, RULES)
-    assert statement.text in sites.approval_screen(**study)
+    assert (statement.sentence, statement.text) in shown(sites, study)
     if other:
-        assert statement.text not in sites.approval_screen(**other)
+        assert (statement.sentence, statement.text) not in shown(sites, other)
+
+
+def shown(sites, study):
+    sections = sites.screen_sections(**study).values()
+    return [(each.sentence, each.text) for section in sections for each in section]
