@@ -10,7 +10,7 @@ stands, may run. The two combine like this:
     on its own say                either           runs
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from msgspec import structs
@@ -24,11 +24,11 @@ from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.releases.data_checks import AllowedChecks
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.rounds import Round
-from fedchi2_flwr.site import advice, first_use
+from fedchi2_flwr.site import advice, first_use, judging
 from fedchi2_flwr.site.gate import Gate
 from fedchi2_flwr.site.history import History
 from fedchi2_flwr.site.logged_answer import Answer
-from fedchi2_flwr.site.memberships import ExposureError
+from fedchi2_flwr.site.memberships import ExposureError, SumOfSites
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.policy import Policy, refusal
 from fedchi2_flwr.study.question import Question
@@ -63,6 +63,7 @@ class ApprovalGate(Gate):
 
     With `may_wait`, a new study that the operator could approve goes on the waiting list.
     `data_releases` has the one that each site has announced for the run, by the site's id.
+    `new_twins` are columns that count as the study's own, though no approval records that yet.
     """
 
     def __init__(
@@ -72,11 +73,13 @@ class ApprovalGate(Gate):
         run_id: int = 0,
         may_wait: bool = False,
         data_releases: Mapping[int, str] | None = None,
+        new_twins: Collection[str] = (),
     ) -> None:
         super().__init__(site.node(run_id), terms.offer, site.id, terms.site_ids)
         self._site = site
         self._terms = terms
         self._may_wait = may_wait
+        self._new_twins = new_twins
         self._data_releases = data_releases or {}
         # The other checks for small counts that the operator has accepted, or None for any.
         self._other_checks: frozenset[str] | None = None
@@ -118,6 +121,9 @@ class ApprovalGate(Gate):
     def history(self, plan: Plan) -> History:
         """Return the site's earlier answers, with what has been accepted about them."""
         history = super().history(plan)
+        history.count_sums_on(
+            {*self._new_twins, *self._site.approvals.twins_of(self._terms.columns)}
+        )
         history.accept_newcomers(map(site_id, self._terms.newcomers))
         if self.node.policy.approved:
             history.accept_other_checks(self._other_checks)
@@ -209,6 +215,17 @@ class ApprovalGate(Gate):
         signed = self.node.past().acceptances.get(self._site.id)
         return not (signed and signed.covers(exposure.release_in_use(self.node)))
 
+    def _awaits_a_study_of_other_sites(self, node: Node) -> bool:
+        """Whether one is approved and has yet to run, and the two sums would be compared."""
+        if not judging.repeat_gap(node.policy, self._terms.offer):
+            return False
+        return any(
+            other.sites != self._terms.sites
+            and judging.repeat_gap(node.policy, other.offer)
+            and SumOfSites(self._site.id, frozenset(other.site_ids)) not in node.past().sums
+            for other in self._site.approvals.in_state("approved")
+        )
+
     def _needs_no_approval(self) -> bool:
         """Whether the policy lets this study run on its say alone."""
         terms = self._terms
@@ -232,6 +249,9 @@ class ApprovalGate(Gate):
             other.plan.digest not in answered and _is_the_analysts_own(policy, other)
             for other in self._site.approved_on_a_column_of(terms)
         ):
+            return False
+        # Nor was an approved study of other sites searched for twins of this one's columns.
+        if terms.plan.digest not in answered and self._awaits_a_study_of_other_sites(node):
             return False
         # Fewer sites or another min_cell would bind later studies, so they need a person's say.
         has_usual_min_cell = not policy.checks_cells or terms.plan.min_cell in (0, policy.min_cell)

@@ -8,16 +8,19 @@ the settings come last. The approval is the same either way.
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from fedchi2_flwr.federation import comparisons, screen_answers, screen_columns, screen_risks
+from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.federation import comparisons, screen_answers, screen_columns, screen_risks, twins
 from fedchi2_flwr.federation.approval_gate import ApprovalGate
 from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.screen_sentences import Phrase, Sentence, Statement
 from fedchi2_flwr.site import judging
+from fedchi2_flwr.site.memberships import ExposureError
 from fedchi2_flwr.site.policy import Policy
 from fedchi2_flwr.text import joined, printable
 
 WIDTH = 100
+_MOST_TWINS_LISTED = 2
 FOUND = "What this site found"
 NOT_PROMISED = "What is not promised"
 _SETTINGS = "Settings, for a statistician"
@@ -37,6 +40,7 @@ def sections(site: Site, terms: StudyTerms) -> Screen:
     plan = terms.plan
     gate = ApprovalGate(site, terms)
     gate.judge_as_if(approved=True)
+    gate, about_twins = _with_twins(site, terms, gate)
     policy = gate.node.policy
     absent = sorted(site.roster().sites.keys() - set(terms.sites))
     asking = [Sentence.ASKS(analyst=terms.analyst, sites=joined(terms.sites))]
@@ -50,7 +54,11 @@ def sections(site: Site, terms: StudyTerms) -> Screen:
             *screen_answers.learned_by_sites(terms),
         ],
         "What is promised": _each_once(screen_risks.promises(policy, plan)),
-        FOUND: [*comparisons.sentences(site, terms, gate), *_about_the_past(site, terms, gate)],
+        FOUND: [
+            *about_twins,
+            *comparisons.sentences(site, terms, gate),
+            *_about_the_past(site, terms, gate),
+        ],
         NOT_PROMISED: _each_once(screen_risks.risks(policy, terms, has_absent=bool(absent))),
         _SETTINGS: list(_settings(policy, terms)),
     }
@@ -68,6 +76,25 @@ def lines(screen: Screen, details: bool, width: int = WIDTH) -> Iterator[str]:
             if details:
                 for detail in statement.details:
                     yield from _item(detail, 2 if isinstance(detail, Phrase) else 1, width)
+
+
+def _with_twins(
+    site: Site, terms: StudyTerms, gate: ApprovalGate
+) -> tuple[ApprovalGate, list[Statement]]:
+    """Judge the study again if its columns have twins, and return the gate that knows of them."""
+    pairs = sorted(twins.found(site, terms))
+    if not pairs:
+        return gate, []
+    listed = [f"{own!r} and {other!r}" for own, other in pairs[:_MOST_TWINS_LISTED]]
+    if more := pairs[_MOST_TWINS_LISTED:]:
+        listed.append(f"{len(more)} more pair(s)")
+    statement = Sentence.TWIN_COLUMNS(pairs="; ".join(listed))
+    gate = ApprovalGate(site, terms, new_twins=[other for _, other in pairs])
+    try:
+        gate.judge_as_if(approved=True)
+    except ExposureError as error:
+        raise SiteError(error.reason, f"{error}. {statement.text.removesuffix('.')}") from None
+    return gate, [statement]
 
 
 def _item(text: str, depth: int, width: int) -> list[str]:

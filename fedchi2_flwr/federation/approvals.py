@@ -19,7 +19,8 @@ An approval also says which edition of the screen the operator read, since it ca
 checks on the data that this screen named. Likewise it lists the `other_checks` for small counts,
 of earlier answers, that the screen warned of. Until the site has a data release, it also says which
 file the screen was drawn from: see `first_release`. If the screen warned that the site's own counts
-can show, `exposed_release` says of which data release: see `exposure`.
+can show, `exposed_release` says of which data release: see `exposure`. And it lists the `twins` of
+its columns that the screen named, which count as one column from then on, whatever becomes of it.
 
 A line whose terms cannot be read back harms only its own study, which is then not approved. Any
 other damage could hide any revocation, and approves nothing until `repair` has run.
@@ -41,6 +42,8 @@ from fedchi2_flwr.site.site_journal import SiteJournal
 
 ApprovalState = Literal["waiting", "approved", "expired", "revoked", "ended", "outdated"]
 _ApprovalEvent = Literal["waiting", "approved", "revoked", "ended", "outdated"]
+# The canonical names of two columns.
+ColumnPair = tuple[str, str]
 _SHORTEST_ID = 6
 # How much each analyst can put on the waiting list.
 MOST_WAITING = 100
@@ -72,6 +75,7 @@ class _Line(msgspec.Struct):
     other_checks: frozenset[str] = frozenset()
     seen: SeenFile | None = None
     exposed_release: str | None = None
+    twins: frozenset[ColumnPair] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -143,10 +147,14 @@ class Approval:
 
 
 class Decisions:
-    """The latest line on each study, by its digest, and the same sorted by their event."""
+    """The latest line on each study, by its digest, and the same sorted by their event.
+
+    `twins` has, for each column, all that any approval has recorded as its twins.
+    """
 
     def __init__(self) -> None:
         self.latest: dict[str, Approval] = {}
+        self.twins: dict[str, set[str]] = {}
         self.by_event: dict[str, dict[str, Approval]] = {
             event: {} for event in get_args(_ApprovalEvent)
         }
@@ -154,6 +162,9 @@ class Decisions:
     def add(self, entry: dict[str, Any]) -> None:
         """Take in the file's next line, or raise if it is damaged."""
         line = msgspec.convert(entry, _Line)
+        for first, second in line.twins:
+            self.twins.setdefault(first, set()).add(second)
+            self.twins.setdefault(second, set()).add(first)
         approval = Approval(
             line.study,
             line.event,
@@ -216,6 +227,11 @@ class Approvals:
         approved = self._with_event("approved")
         return any(entry.exposed_release == release and entry.is_intact for entry in approved)
 
+    def twins_of(self, columns: Iterable[str]) -> set[str]:
+        """Return the columns that an approval has recorded as twins of any of these."""
+        twins = self._decisions().twins
+        return {twin for column in columns for twin in twins.get(column, ())}
+
     def in_state(self, state: ApprovalState) -> list[StudyTerms]:
         """Return the terms of all studies that are now in this state."""
         return [entry.terms for entry in self.entries().values() if entry.state == state]
@@ -254,6 +270,7 @@ class Approvals:
         other_checks: Iterable[str] = (),
         seen: SeenFile | None = None,
         exposed_release: str | None = None,
+        twins: Iterable[ColumnPair] = (),
     ) -> datetime:
         """Allow the study for so many days from now, and return when that ends."""
         until = datetime.now(UTC) + timedelta(days=days)
@@ -265,6 +282,7 @@ class Approvals:
             other_checks=sorted(other_checks),
             seen=msgspec.to_builtins(seen),
             exposed_release=exposed_release,
+            twins=sorted(twins),
         )
         return until
 

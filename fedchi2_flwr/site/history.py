@@ -42,11 +42,8 @@ class History:
         self._related = [past.by_column[name] for name in columns if name in past.by_column]
         # Sums over other columns still differ by a site's number of records. An operator who
         # approves the study is told so, and can accept it.
-        self._sums = dict(past.sums)
-        if policy.approved:
-            places = (pair for known in self._related for pair in known.sums.items())
-            # Of several places of one sum, the latest stays.
-            self._sums = dict(sorted(places, key=lambda pair: pair[1]))
+        self._sums = {} if policy.approved else dict(past.sums)
+        self.count_sums_on(columns)
         self._is_repeat = any(self._asked.plan in known.plans for known in self._related)
         self._newcomers: frozenset[int] = frozenset()
         self._accepted_change: SumOfSites | None = None
@@ -71,6 +68,13 @@ class History:
                 self._judge_first_use()
         elif policy.counts_equations and not policy.shows_table:
             self._judge_equations()
+
+    def count_sums_on(self, columns: Iterable[str]) -> None:
+        """Hold the plan's sites against those of the earlier sums on these columns too."""
+        for known in filter(None, map(self._past.by_column.get, columns)):
+            for then, place in known.sums.items():
+                # Of several places of one sum, the latest stays.
+                self._sums[then] = max(place, self._sums.get(then, place))
 
     def accept_newcomers(self, sites: Iterable[int]) -> None:
         """Take it that these sites accept their exposure by the sums before their first one."""

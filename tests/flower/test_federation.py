@@ -22,6 +22,7 @@ from fedchi2_flwr.journal import Journal
 from tests.support import ROOT
 from tests.support.commands import fedchi2, json_of
 from tests.support.flower import Flower
+from tests.support.patients import as_files, patients
 
 pytestmark = [pytest.mark.flower, pytest.mark.slow]
 FILES = sorted((ROOT / "examples" / "sites").glob("*.csv"))
@@ -33,6 +34,12 @@ y = "exang"
 missing = ["?"]
 min-cell = 5
 variables = { cp = [1, 2, 3, 4], exang = [0, 1] }
+"""
+ARMS_STUDY = """
+x = "ward"
+y = "arm"
+min-cell = 5
+variables = { ward = ["east", "north", "west"], arm = ["A", "B"] }
 """
 FOREIGN_APP = """
 [project]
@@ -145,6 +152,47 @@ def test_four_hospitals_go_from_nothing_to_an_approved_result(public_data, tmp_p
     assert result["statistic"] == pytest.approx(expected.statistic, abs=1e-4)
     assert result["pvalue"] == pytest.approx(expected.pvalue, rel=1e-3)
     assert (result["n"], result["sites"]) == (865, names)
+
+
+def test_a_fifth_site_joins_a_federation_that_has_answered(tmp_path, cli):
+    cohort = patients(size=600, sites=5)
+    names = ["north", "south", "east", "west", "late"]
+    Path("study.toml").write_text(ARMS_STUDY)
+
+    def do(*arguments):
+        finished = cli(*arguments)
+        assert finished.returncode == 0, finished.stderr
+        return finished.stdout
+
+    def join_and_approve(members):
+        for name in members:
+            do("site", "join", name, "hub/federation.toml", "--yes")
+            do("site", "approve", name, "study.toml", "--yes")
+
+    def assert_scipys_result(members):
+        status = "federation", "status", "hub", "--study", "study.toml"
+        wait_until(lambda: cli(*status).stdout.count("would accept") == len(members))
+        result = json.loads(do("run", "--study", "study.toml", "--federation", "hub", "--json"))
+        expected = scipy_statistic([f"{name}.csv" for name in members], "ward", "arm")
+        assert result["statistic"] == pytest.approx(expected.statistic, abs=1e-4)
+        assert result["pvalue"] == pytest.approx(expected.pvalue, rel=1e-3)
+        assert result["sites"] == sorted(members)
+
+    for name, text in zip(names, as_files(cohort), strict=True):
+        Path(f"{name}.csv").write_text(text)
+        do("site", "init", name, "--name", name, "--data", f"{name}.csv", "--columns", "ward,arm")
+    policies = [Path(name, "policy.toml").read_text() for name in names]
+    founders = names[:4]
+    address = f"127.0.0.1:{processes.free_port()}"
+    do("federation", "init", "hub", "--address", address, *(f"{n}/card.toml" for n in founders))
+    join_and_approve(founders)
+    with serving(tmp_path, founders) as running:
+        assert_scipys_result(founders)
+        do("federation", "add", "hub", "late/card.toml")
+        join_and_approve(names)
+        running.start("late")
+        assert_scipys_result(names)
+    assert [Path(name, "policy.toml").read_text() for name in names] == policies
 
 
 def test_a_notebook_asks_several_questions_on_one_connection(federation):
