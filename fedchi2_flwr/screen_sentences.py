@@ -96,19 +96,25 @@ class Sentence(Enum):
         "this one, they can show a hidden count."
     )
     EXPOSED_SITES = (
-        "Less an earlier answer, this one can show the own counts of {sites}. It runs only where "
-        "that has been accepted."
+        "Subtracting an earlier answer from this one can show the own counts of {sites}. The "
+        "study runs only where that has been accepted."
     )
     ISOLATED_SITES = (
         "With the answers of other sets of sites, it can show the counts of {sites} alone, small "
         "ones too."
     )
+    BUDGET_LEFT = (
+        "This site has spent ε = {epsilon:g} and δ = {delta:g} of its privacy budget, and has "
+        "ε = {epsilon_left:g} and δ = {delta_left:g} left."
+    )
     NOT_COMPARED = "The site's records do not fit the study, so it could not compare any answers."
     CLOSE_ANSWERS = (
         "The analyst can subtract {first} and {second}. {only} {records} of this site's records "
-        "{lie} between the two, and could be shown."
+        "{lie} between the two, {cause}, and could be shown."
     )
-    MORE_CLOSE_ANSWERS = "{pairs} more pair(s) of answers differ by under {few} records here."
+    MORE_CLOSE_ANSWERS = "For {causes} more cause(s), answers differ by under {few} records here."
+    OTHER_SITES_MAY_ADD = "Other sites may have more records between such answers, or none."
+    NO_NEWS = "This study adds nothing to {findings} finding(s) that come with {studies} anyway."
     RELATED_COLUMNS = "One table can give away a small count that another hides: {pairs}."
     UNKNOWN_RECORDS = (
         "The site cannot tell which records were counted in {answers} other answer(s) on these "
@@ -153,7 +159,7 @@ class Sentence(Enum):
     NO_CHECK = "Small pooled counts can be revealed."
     SMALL_TABLE = "Totals and a statistic can give away a small table's counts, and hint at others."
     CHOSEN_WEIGHTS = "The analyst chose how counts are weighed, which can spell out single cells."
-    MEANS = "A mean and SD can hint at one person's value, and two means can give a small count."
+    MEANS = "A mean and SD can show one person's value, and two means can give a small count."
     UNGUARDED_MEANS = (
         "A mean and SD can show one person's extreme value, or how many records have each value."
     )

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from fedchi2_flwr.cli import members
+from fedchi2_flwr.cli import budget, members
 from fedchi2_flwr.cli.members import Yes, bullets, say
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.federation import data_notices, first_release
@@ -109,8 +109,14 @@ def _ending(site: Site | None, node: Node, renewal: Refresh, unchanged: bool) ->
 
 
 def status(folder: SiteFolder = None, node_config: NodeConfig = None) -> None:
-    """Say which data release the site answers from, and whether its file has changed since."""
+    """Say which data release the site answers from, if its file changed, and its budget left."""
     node, file, site = _holder(folder, node_config)
+    _say_data_release(node, file, site)
+    for statement in budget.balance(node):
+        say(statement.text)
+
+
+def _say_data_release(node: Node, file: DataFile | None, site: Site | None) -> None:
     releases = node.data_releases
     if releases is None:
         say(f"No data release: {_NOT_FROZEN}.")

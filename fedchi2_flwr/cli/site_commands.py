@@ -11,14 +11,20 @@ from typing import Annotated, Any
 
 import typer
 
-from fedchi2_flwr.cli import data_commands, exposure_commands, members, needed_pins
+from fedchi2_flwr.cli import (
+    budget,
+    data_commands,
+    exposure_commands,
+    members,
+    needed_pins,
+    study_list,
+)
 from fedchi2_flwr.cli.members import Folder, Name, Yes, bullets, say
 from fedchi2_flwr.cli.options import given, options_for, takes
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.errors import InputError, SiteError
-from fedchi2_flwr.federation import approval_screen, data_notices, first_release
+from fedchi2_flwr.federation import approval_screen, comparisons, data_notices, first_release
 from fedchi2_flwr.federation.approval_gate import ApprovalGate
-from fedchi2_flwr.federation.approvals import Approval
 from fedchi2_flwr.federation.member import Member
 from fedchi2_flwr.federation.repair import repair as repair_files
 from fedchi2_flwr.federation.site_folder import (
@@ -32,11 +38,13 @@ from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.notices import worded
 from fedchi2_flwr.screen_sentences import Sentence, Statement
 from fedchi2_flwr.site import counting
+from fedchi2_flwr.site.judging import BudgetError
+from fedchi2_flwr.site.memberships import ExposureError
 from fedchi2_flwr.site.pins import PinError
 from fedchi2_flwr.study.origin import Reading
 from fedchi2_flwr.study.raw_settings import RawSettings
 from fedchi2_flwr.study.settings import declared
-from fedchi2_flwr.text import listing
+from fedchi2_flwr.text import joined, listing
 
 APPROVAL_DAYS = 90
 _MOST_DAYS = 3650
@@ -100,8 +108,11 @@ def approve(
         if isinstance(error, PinError):
             say(*needed_pins.lines(site.node(approved=True).policy, terms.offer))
         verdict = f"For the study as it stands, an approval cannot override {folder / POLICY}"
-        raise InputError(f"{error}. {verdict}") from None
+        more = _for_the_operator_alone(site, terms, error)
+        raise InputError(f"{error}.{more} {verdict}") from None
     say(f"Study {terms.id}, at {site.name}")
+    if any(release.budget for release in terms.plan.possible_releases):
+        screen[approval_screen.FOUND] += budget.balance(site.node())
     screen[approval_screen.FOUND] += _about_file(site, terms)
     say(*approval_screen.lines(screen, details), "")
     if not details:
@@ -136,13 +147,14 @@ app.command()(exposure_commands.accept)
 def studies(folder: Folder) -> None:
     """List the studies that wait for approval, and those approved now or before."""
     site = Site(folder)
-    entries = site.approvals.entries().values()
-    for entry in entries:
-        say(_line_about(entry))
+    entries = list(site.approvals.entries().values())
+    for line in study_list.lines(entries):
+        say(line)
     if not entries:
         say("No study has been asked or approved yet.")
     # The list is of use even where the policy or the log is not.
     with suppress(SiteError):
+        say(*bullets(study_list.refused_by_policy(site, entries)))
         say(*bullets(data_notices.about_approvals(site)))
 
 
@@ -185,18 +197,13 @@ def renew(folder: Folder) -> None:
     members.renew(Site(folder))
 
 
-def _line_about(entry: Approval) -> str:
-    terms = entry.terms
-    question = terms.plan.question
-    when = f"until {entry.until:%Y-%m-%d}" if entry.until else f"since {entry.since:%Y-%m-%d}"
-    columns = listing(variable.name for variable in question.variables)
-    if any(variable.formula is not None for variable in question.definitions):
-        # A derived variable can have any name, which must not hide what it reads.
-        sources = dict.fromkeys(variable.name for variable in question.columns)
-        columns += f" (from {listing(sources)})"
-    methods = dict.fromkeys(release.counts_as(question) for release in terms.plan.releases)
-    about = f"{terms.analyst}, {len(terms.sites)} sites, {', '.join(methods)}"
-    return f"{terms.id}  {entry.state:<8}  {when}  {about}: {columns}"
+def _for_the_operator_alone(site: Site, terms: StudyTerms, error: SiteError) -> str:
+    """Say more of a refusal than its analyst may hear, who would learn of other studies."""
+    if isinstance(error, BudgetError):
+        return "".join(f" {statement.text}" for statement in budget.balance(site.node()))
+    if isinstance(error, ExposureError) and (names := comparisons.yet_to_accept(site, terms)):
+        return f" Not yet accepted for: {joined(names)}."
+    return ""
 
 
 def _terms(site: Site, study: str, analyst: str | None) -> StudyTerms:

@@ -6,22 +6,21 @@ records. It is silent unless it has found something, and stays short for any num
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import combinations, product
 from typing import NamedTuple
 
 from fedchi2_flwr.federation.approval_gate import ApprovalGate
+from fedchi2_flwr.federation.approvals import Approval
+from fedchi2_flwr.federation.findings import Findings
 from fedchi2_flwr.federation.roster import site_id
 from fedchi2_flwr.federation.site_folder import DEFAULT_MIN_CELL, Site
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.screen_sentences import Sentence, Statement
 from fedchi2_flwr.site import judging, own_groups
-from fedchi2_flwr.site.close_records import Closeness, closeness, closeness_over_time
 from fedchi2_flwr.site.counted_records import CountedTable, tables_of_each
 from fedchi2_flwr.site.node import Node
-from fedchi2_flwr.site.related_columns import relations
 from fedchi2_flwr.study.labels import canonical
-from fedchi2_flwr.text import joined, listing
+from fedchi2_flwr.text import joined
 
 _MOST_LISTED = 3
 
@@ -36,6 +35,20 @@ def sentences(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterator[Sta
     if other_checks := gate.history(terms.plan).other_checks:
         yield Sentence.OTHER_CHECKS(checks=joined(sorted(other_checks)))
     yield from _about_records(site, terms, gate)
+
+
+def yet_to_accept(site: Site, terms: StudyTerms) -> list[str]:
+    """Name the sites that the study would expose, and for which nobody has accepted that."""
+    gate = ApprovalGate(site, terms)
+    gate.node = site.node(approved=True)
+    exposed = gate.history(terms.plan).memberships(terms.site_ids).exposed_unwillingly
+    # The log has only the ids of the sites, and the file of the federation only its present ones.
+    names = set(site.roster().sites)
+    names.update(*(entry.terms.sites for entry in site.approvals.entries().values()))
+    known = sorted(name for name in names if site_id(name) in exposed)
+    if removed := len(exposed) - len(known):
+        known.append(f"{removed} removed site(s)")
+    return known
 
 
 def _about_sites(terms: StudyTerms, gate: ApprovalGate) -> Iterator[Statement]:
@@ -64,18 +77,21 @@ def _about_records(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterato
         yield Sentence.NOT_COMPARED()
         return
 
-    findings = _Findings(own, few)
+    findings = Findings(own, few)
     findings.compare(own, source="")
     related = gate.history(plan).related_plans
     unknown = related - others.keys() - {plan.digest}
     for (digest, other), tables in zip(others.items(), tables_of_plans, strict=True):
         if tables:
             findings.compare(tables, other.source)
+            if other.accepted_as:
+                findings.note_accepted(tables, other.accepted_as)
         elif not set(terms.columns).isdisjoint(_columns(other.plan)):
             unknown.add(digest)
-    for answered in plans:
-        if answered.digest in related and not _compare_earlier_releases(node, answered, findings):
-            unknown.add(answered.digest)
+    own_source = _OtherPlan(plan, "", terms.id)
+    for digest, answered in ({plan.digest: own_source} | others).items():
+        if digest in related and not _compare_earlier_releases(node, answered, findings):
+            unknown.add(digest)
 
     yield from findings.sentences()
     if unknown:
@@ -83,132 +99,94 @@ def _about_records(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterato
     yield from _about_groups(own, few)
 
 
-def _compare_earlier_releases(node: Node, plan: Plan, findings: "_Findings") -> bool:
+class _OtherPlan(NamedTuple):
+    """A plan that was answered or approved.
+
+    Attributes
+    ----------
+    source
+        Which of the two, and when.
+    study
+        Its id in `fedchi2 site studies`, if it is listed there.
+    accepted_as
+        The id of an approval by which the analyst has or can get its tables, from the present
+        records of the same sites.
+    """
+
+    plan: Plan
+    source: str
+    study: str | None
+    accepted_as: str | None = None
+
+
+def _compare_earlier_releases(node: Node, answered: _OtherPlan, findings: Findings) -> bool:
     """Compare with a plan's answers from earlier data, and say whether all could be read."""
     releases = node.data_releases
     if releases is None:
         return True
     are_all_read = True
-    for name in releases.behind(plan.digest):
+    for name in releases.behind(answered.plan.digest):
         if name == releases.current():
             continue
-        (tables,) = tables_of_each([plan], partial(releases.read, name))
+        (tables,) = tables_of_each([answered.plan], partial(releases.read, name))
         if tables:
-            findings.compare_over_time(tables, f"answered from data release {name}")
+            source = _with_id(f"answered from data release {name}", answered.study)
+            findings.compare_over_time(tables, source)
         else:
             are_all_read = False
     return are_all_read
 
 
-class _OtherPlan(NamedTuple):
-    """A plan that was answered or approved. `source` says which, and when."""
-
-    plan: Plan
-    source: str
-
-
 def _other_plans(site: Site, terms: StudyTerms, gate: ApprovalGate) -> dict[str, _OtherPlan]:
     """Return, by their digests, the other plans that are known and whose columns may be read."""
-    policy = gate.node.policy
+    node = gate.node
     approvals = site.approvals.entries().values()
-    # Earlier releases logged only a plan's hash, but an approval has the plan.
-    stored = {entry.terms.plan.digest: entry.terms.plan for entry in approvals}
+    # Several studies can have one plan. Of those, one that was approved comes last, and stays.
+    by_state = sorted(approvals, key=lambda entry: entry.event in ("approved", "outdated", "ended"))
+    stored = {entry.terms.plan.digest: entry.terms for entry in by_state}
     others = {}
-    for digest, logged in gate.node.past().plans.items():
-        if plan := stored.get(digest) or logged.plan():
-            others[digest] = _OtherPlan(plan, f"answered on {logged.day}")
+    for digest, logged in node.past().plans.items():
+        # Earlier releases logged only a plan's hash, but an approval has the plan.
+        listed = stored.get(digest)
+        if plan := listed.plan if listed else logged.plan():
+            study = listed.id if listed else None
+            others[digest] = _OtherPlan(plan, _with_id(f"answered on {logged.day}", study), study)
     for entry in approvals:
-        plan = entry.terms.plan
-        if entry.state == "approved" and not judging.counts_as_private(policy, plan):
-            others.setdefault(plan.digest, _OtherPlan(plan, f"approved as {entry.terms.id}"))
+        plan, study = entry.terms.plan, entry.terms.id
+        if entry.state == "approved" and not judging.counts_as_private(node.policy, plan):
+            others.setdefault(plan.digest, _OtherPlan(plan, f"approved as {study}", study))
+        if plan.digest in others and _is_accepted(node, entry, terms):
+            others[plan.digest] = others[plan.digest]._replace(accepted_as=study)
     others.pop(terms.plan.digest, None)
     return {
         digest: other
         for digest, other in others.items()
-        if all(map(policy.allows_column, _columns(other.plan)))
+        if all(map(node.policy.allows_column, _columns(other.plan)))
     }
+
+
+def _is_accepted(node: Node, entry: Approval, terms: StudyTerms) -> bool:
+    """Say whether an approval gives the analyst what its tables would give under these `terms`.
+
+    An answer without an approval does not count, since the site may have vetoed a part of it.
+    """
+    theirs = entry.terms
+    if (theirs.analyst, theirs.sites) != (terms.analyst, terms.sites):
+        return False
+    if not entry.covers_related_columns:
+        return False
+    releases = node.data_releases
+    if entry.state == "expired" and releases:
+        return releases.current() in releases.behind(theirs.plan.digest)
+    return entry.state == "approved"
+
+
+def _with_id(source: str, study: str | None) -> str:
+    return f"{source} as {study}" if study else source
 
 
 def _columns(plan: Plan) -> list[str]:
     return [canonical(column.name) for column in plan.question.columns]
-
-
-class _Findings:
-    """The closest difference of each two analyses, and the related columns, in words."""
-
-    def __init__(self, own: list[CountedTable], few: int) -> None:
-        self._own = own
-        self._few = few
-        self._close: dict[tuple[str, str], Closeness] = {}
-        self._related: dict[frozenset[str], str] = {}
-
-    def compare(self, others: list[CountedTable], source: str) -> None:
-        """Hold the study's tables against those of one plan, which can be its own."""
-        own = self._own
-        for first, second in combinations(own, 2) if others is own else product(own, others):
-            self._note(closeness(first, second, self._few), first, second, source)
-        min_cell = max(own[0].plan.min_cell, others[0].plan.min_cell)
-        for hiding, _, by in relations(own, others, min_cell):
-            where = f" in a study {source}" if source else ""
-            hidden = repr(hiding.rows.name)
-            if hiding.rows.columns == by.columns:
-                sentence = f"{hidden} is in a second table{where}"
-            elif hiding in own:
-                sentence = f"{hidden} is closely related to {by.name!r}{where}"
-            else:
-                sentence = f"{by.name!r} is closely related to {hidden}{where}"
-            self._related.setdefault(frozenset([hiding.rows.name, by.name]), sentence)
-
-    def compare_over_time(self, others: list[CountedTable], source: str) -> None:
-        """Hold the study's tables against those of a plan on an earlier data release."""
-        for first, second in product(self._own, others):
-            self._note(closeness_over_time(first, second, self._few), first, second, source)
-
-    def _note(
-        self, found: Closeness | None, first: CountedTable, second: CountedTable, source: str
-    ) -> None:
-        if found:
-            titles = _titles(first, second, source)
-            self._close[titles] = min(found, self._close.get(titles, found))
-
-    def sentences(self) -> Iterator[Statement]:
-        """Yield the few closest differences, and one sentence on all related columns."""
-        closest = sorted(self._close.items(), key=lambda item: item[1])
-        for (first, second), found in closest[:_MOST_LISTED]:
-            where = "In one part of them, only" if found.is_of_a_part else "Only"
-            lie = "lies" if found.records == 1 else "lie"
-            yield Sentence.CLOSE_ANSWERS(
-                first=first, second=second, only=where, records=found.records, lie=lie
-            )
-        if more := closest[_MOST_LISTED:]:
-            yield Sentence.MORE_CLOSE_ANSWERS(pairs=len(more), few=self._few)
-        if related := list(self._related.values()):
-            listed = related[:_MOST_LISTED]
-            if len(related) > len(listed):
-                listed.append(f"{len(related) - len(listed)} more pair(s) are related")
-            yield Sentence.RELATED_COLUMNS(pairs="; ".join(listed))
-
-
-def _titles(first: CountedTable, second: CountedTable, source: str) -> tuple[str, str]:
-    if source:
-        return f"this study's {_title(first)}", f"the {_title(second)}, {source}"
-    if first.kind == second.kind == "Table 1":
-        return f"this study's {first.rows.name!r}", f"its {second.rows.name!r}"
-    return f"this study's {_title(first)}", f"its {_title(second, names_subgroup=False)}"
-
-
-def _title(table: CountedTable, names_subgroup: bool = True) -> str:
-    question = table.plan.question
-    names = [question.variables[place].name for place in table.table]
-    if table.kind == "model":
-        title = f"model of {names[0]!r} on {listing(names[1:], _MOST_LISTED)}"
-    elif table.kind == "Table 1":
-        title = f"Table 1 by {names[-1]!r}"
-    else:
-        title = f"analysis of {' by '.join(map(repr, names))}"
-    if question.where and names_subgroup:
-        title += f" (where {joined(map(str, question.where))})"
-    return title
 
 
 def _about_groups(tables: list[CountedTable], few: int) -> Iterator[Statement]:

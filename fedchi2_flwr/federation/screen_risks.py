@@ -68,8 +68,8 @@ def _through_answers(plan: Plan) -> Iterator[Statement]:
         for leak in assurances.leaks(plan):
             yield from leak.on_screen()
         yield Sentence.RECORDS_LEFT_OUT().explained(
-            "A Table 1 of 303 records, beside a test of the 301 that are complete, shows that 2 "
-            "are not."
+            "For example, a Table 1 of 100 records, beside a test of the 98 that are complete, "
+            "shows that 2 are not."
         )
     elif not question.is_private:
         yield Sentence.NO_CHECK()

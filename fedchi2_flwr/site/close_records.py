@@ -26,18 +26,42 @@ import numpy as np
 from fedchi2_flwr.site import changed_groups, record_changes
 from fedchi2_flwr.site.counted_records import CountedTable, Side
 from fedchi2_flwr.site.overlaps import CrossedLevels
-from fedchi2_flwr.site.typed_values import MISSING
+from fedchi2_flwr.site.typed_values import MISSING, Truths
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.text import joined, listing
 
 _MOST_LISTED = 3
+BY_SUBGROUP = "because of the subgroup"
+BY_REFRESH = "because the data changed"
 
 
 class Closeness(NamedTuple):
-    """How many records lie between two answers: in all, or else in one part of them."""
+    """How many records lie between two answers: in all, or else in one part of them.
+
+    `part` and `cause` are words for the operator, such as "where 'died' is 'yes'" and "for lack of
+    'hb'".
+    """
 
     is_of_a_part: bool
     records: int
+    part: str = ""
+    cause: str = ""
+
+
+class _Cut(NamedTuple):
+    """A way to divide a table's records: each row's level, and the sides that the levels are of."""
+
+    table: CountedTable
+    sides: tuple[Side, ...]
+    levels: Counts
+
+
+class _Gap(NamedTuple):
+    """The `records` between some levels of one cut and some of another."""
+
+    records: int
+    one: _Cut
+    other: _Cut
 
 
 def closeness(first: CountedTable, second: CountedTable, few: int) -> Closeness | None:
@@ -47,15 +71,18 @@ def closeness(first: CountedTable, second: CountedTable, few: int) -> Closeness 
     if _are_in_one_table1(first, second):
         # Its rows differ by their missing values, which it hides itself.
         weights = np.minimum(first.weights, second.weights)
-        differences = _between_sides(first, first.rows, second, second.rows, weights, few)
-        return _least(differences, few)
+        gaps = _between_sides(_cut(first, first.rows), _cut(second, second.rows), weights, few)
+        return _least(gaps, weights, few)
 
     # The sizes alone rule out most pairs of a large study.
     if abs(first.size - second.size) < few:
-        between = int(np.abs(first.weights - second.weights).sum())
+        differences = np.abs(first.weights - second.weights)
+        between = int(differences.sum())
         if 0 < between < few:
-            return Closeness(is_of_a_part=False, records=between)
-    return _least(_between_parts(first, second, few), few)
+            cause = _why_left_out(first, second, differences > 0)
+            return Closeness(is_of_a_part=False, records=between, cause=cause)
+    weights = np.maximum(first.subgroup, second.subgroup)
+    return _least(_between_parts(first, second, weights, few), weights, few)
 
 
 def closeness_over_time(now: CountedTable, then: CountedTable, few: int) -> Closeness | None:
@@ -65,16 +92,20 @@ def closeness_over_time(now: CountedTable, then: CountedTable, few: int) -> Clos
     """
     if in_all := _in_all_over_time(now, then, few):
         return in_all
-    in_a_group = changed_groups.fewest_changed(now, then, few)
-    return Closeness(is_of_a_part=True, records=in_a_group) if in_a_group else None
+    if in_a_group := changed_groups.fewest_changed(now, then, few):
+        part = f"in one group of {changed_groups.grouping(now).name!r}"
+        return Closeness(is_of_a_part=True, records=in_a_group, part=part, cause=BY_REFRESH)
+    return None
 
 
-def title(table: CountedTable, names_subgroup: bool = True) -> str:
+def title(table: CountedTable, names_subgroup: bool = True, names_row: bool = False) -> str:
     """Return the words by which an operator knows a table, such as "Table 1 by 'died'"."""
     question = table.plan.question
     names = [question.variables[place].name for place in table.table]
     if table.kind == "model":
         words = f"model of {names[0]!r} on {listing(names[1:], _MOST_LISTED)}"
+    elif table.is_row_of_table1 and names_row:
+        words = f"Table 1 row {names[0]!r} by {names[-1]!r}"
     elif table.kind == "Table 1":
         words = f"Table 1 by {names[-1]!r}"
     else:
@@ -91,7 +122,9 @@ def _in_all_over_time(now: CountedTable, then: CountedTable, few: int) -> Closen
     old = then.records.where(then.is_counted)
     new = now.records.where(now.is_counted)
     between = record_changes.changes(old, new, sorted(columns)).size
-    return Closeness(is_of_a_part=False, records=between) if 0 < between < few else None
+    if 0 < between < few:
+        return Closeness(is_of_a_part=False, records=between, cause=BY_REFRESH)
+    return None
 
 
 def _are_comparable(first: CountedTable, second: CountedTable) -> bool:
@@ -121,60 +154,138 @@ def _are_in_one_table1(first: CountedTable, second: CountedTable) -> bool:
     return are_rows and first.plan is second.plan and first.table[-1] == second.table[-1]
 
 
-def _between_parts(first: CountedTable, second: CountedTable, few: int) -> Iterator[int]:
-    weights = np.maximum(first.subgroup, second.subgroup)
+def _cut(table: CountedTable, side: Side) -> _Cut:
+    return _Cut(table, (side,), table.levels(side))
+
+
+def _between_parts(
+    first: CountedTable, second: CountedTable, weights: Counts, few: int
+) -> Iterator[_Gap]:
     for one, other in product(first.sides, second.sides):
         if not one.columns.isdisjoint(other.columns):
-            yield from _between_sides(first, one, second, other, weights, few)
-    for levels, twin in product(_own_levels(first, second), _own_levels(second, first)):
-        yield from _between_twins(levels, twin, weights, few)
+            yield from _between_sides(_cut(first, one), _cut(second, other), weights, few)
+    for cut, twin in product(_own_cuts(first, second), _own_cuts(second, first)):
+        yield from _between_twins(cut, twin, weights, few)
 
     for table, subgroup in ((first, second), (second, first)):
         for side in table.sides:
             if side.numbers is None and not side.columns.isdisjoint(_choosing(subgroup, table)):
-                as_one_level = np.where(subgroup.is_counted, 0, MISSING)
-                yield from _between_levels(table.levels(side), as_one_level, weights, few)
+                as_one_level = _Cut(subgroup, (), np.where(subgroup.is_counted, 0, MISSING))
+                yield from _between_levels(_cut(table, side), as_one_level, weights, few)
 
         if _choosing(subgroup, table):
             inside_or_not = np.where(table.is_counted, subgroup.is_counted, MISSING)
-            for levels in _own_levels(table, subgroup):
-                yield from _between_twins(levels, inside_or_not, weights, few)
+            for cut in _own_cuts(table, subgroup):
+                yield from _between_twins(cut, _Cut(subgroup, (), inside_or_not), weights, few)
 
     if first.opens_cells and second.opens_cells and first.columns == second.columns:
-        cells = CrossedLevels(first.cells(), second.cells(), weights)
-        yield from np.unique(cells.between_single_levels()).tolist()
+        cells = [_Cut(table, table.sides, table.cells()) for table in (first, second)]
+        crossing = CrossedLevels(cells[0].levels, cells[1].levels, weights)
+        for records in np.unique(crossing.between_single_levels()).tolist():
+            yield _Gap(records, *cells)
 
 
-def _own_levels(table: CountedTable, beside: CountedTable) -> list[Counts]:
-    """Return the levels of each categorical side whose columns the other table does not count."""
+def _own_cuts(table: CountedTable, beside: CountedTable) -> list[_Cut]:
+    """Return the categorical sides whose columns the other table does not count."""
     sides = (side for side in table.sides if side.columns.isdisjoint(beside.columns))
-    return [table.levels(side) for side in sides if side.numbers is None]
+    return [_cut(table, side) for side in sides if side.numbers is None]
 
 
-def _between_twins(first: Counts, second: Counts, weights: Counts, few: int) -> Iterator[int]:
+def _between_twins(one: _Cut, other: _Cut, weights: Counts, few: int) -> Iterator[_Gap]:
     """Compare the levels of different columns, where they agree too well for chance."""
-    for overlap in CrossedLevels(first, second, weights).unions(few):
+    for overlap in CrossedLevels(one.levels, other.levels, weights).unions(few):
         if overlap.between <= min(overlap.shared, overlap.outside):
-            yield overlap.between
+            yield _Gap(overlap.between, one, other)
 
 
-def _between_sides(
-    first: CountedTable, one: Side, second: CountedTable, other: Side, weights: Counts, few: int
-) -> Iterator[int]:
-    if one.numbers is None and other.numbers is None:
-        yield from _between_levels(first.levels(one), second.levels(other), weights, few)
-    elif one.numbers is not None and other.numbers is not None:
-        is_in_both = first.is_counted & second.is_counted
-        differs = is_in_both & ~np.isclose(one.numbers, other.numbers, rtol=1e-9, atol=0)
-        yield int(weights @ (differs | (first.is_counted ^ second.is_counted)))
+def _between_sides(one: _Cut, other: _Cut, weights: Counts, few: int) -> Iterator[_Gap]:
+    numbers, other_numbers = one.sides[0].numbers, other.sides[0].numbers
+    if numbers is None and other_numbers is None:
+        yield from _between_levels(one, other, weights, few)
+    elif numbers is not None and other_numbers is not None:
+        is_in_both = one.table.is_counted & other.table.is_counted
+        differs = is_in_both & ~np.isclose(numbers, other_numbers, rtol=1e-9, atol=0)
+        is_in_one = one.table.is_counted ^ other.table.is_counted
+        yield _Gap(int(weights @ (differs | is_in_one)), one, other)
 
 
-def _between_levels(first: Counts, second: Counts, weights: Counts, few: int) -> Iterator[int]:
-    crossing = CrossedLevels(first, second, weights)
-    yield from np.unique(crossing.between_single_levels()).tolist()
-    yield from (overlap.between for overlap in crossing.unions(few))
+def _between_levels(one: _Cut, other: _Cut, weights: Counts, few: int) -> Iterator[_Gap]:
+    crossing = CrossedLevels(one.levels, other.levels, weights)
+    for records in np.unique(crossing.between_single_levels()).tolist():
+        yield _Gap(records, one, other)
+    yield from (_Gap(overlap.between, one, other) for overlap in crossing.unions(few))
 
 
-def _least(differences: Iterator[int], few: int) -> Closeness | None:
-    small = [records for records in differences if 0 < records < few]
-    return Closeness(is_of_a_part=True, records=min(small)) if small else None
+def _least(gaps: Iterator[_Gap], weights: Counts, few: int) -> Closeness | None:
+    """Describe the smallest gap of 1 to `few` - 1 records: where it is, and why."""
+    small = [gap for gap in gaps if 0 < gap.records < few]
+    if not small:
+        return None
+    gap = min(small, key=lambda gap: gap.records)
+    one, other = gap.one, gap.other
+    has_numbers = len(one.sides) == 1 and one.sides[0].numbers is not None
+    names = joined(repr(side.name) for side in one.sides)
+    part = f"in the sum of {names}" if has_numbers else f"in some categories of {names}"
+    cause = _why_they_differ(one, other)
+    row = _row_of_both_levels(gap, weights)
+    if row is not None:
+        if not has_numbers:
+            part = f"where {joined(_level_at(one.table, side, row) for side in one.sides)}"
+        is_between = (one.levels == one.levels[row]) ^ (other.levels == other.levels[row])
+        cause = _why_left_out(one.table, other.table, is_between & (weights > 0)) or cause
+    return Closeness(is_of_a_part=True, records=gap.records, part=part, cause=cause)
+
+
+def _row_of_both_levels(gap: _Gap, weights: Counts) -> int | None:
+    """If the gap lies between a single level of each cut, return a row that is in both."""
+    places = []
+    sizes = []
+    for cut in (gap.one, gap.other):
+        _, place = np.unique(cut.levels, return_inverse=True)
+        places.append(place)
+        sizes.append(np.bincount(place, weights)[place])
+    _, pair = np.unique(places[0] * len(weights) + places[1], return_inverse=True)
+    between = sizes[0] + sizes[1] - 2 * np.bincount(pair, weights)[pair]
+    is_in_both = (gap.one.levels != MISSING) & (gap.other.levels != MISSING) & (weights > 0)
+    rows = np.flatnonzero(is_in_both & (between == gap.records))
+    return int(rows[0]) if len(rows) else None
+
+
+def _level_at(table: CountedTable, side: Side, row: int) -> str:
+    variables = table.plan.question.variables
+    labels = next(variable.labels for variable in variables if variable.name == side.name)
+    level = side.levels[row]
+    if side.numbers is not None:
+        return f"{side.name!r} is known"
+    if level >= len(labels):
+        # A plan does not list the levels that are yet to be discovered.
+        return f"{side.name!r} has one of its values"
+    return f"{side.name!r} is {listing([labels[level]])}"
+
+
+def _why_left_out(first: CountedTable, second: CountedTable, is_between: Truths) -> str:
+    """Say why one of the tables leaves out some of these rows, or nothing if both count all."""
+    is_left_out = is_between & (first.is_counted ^ second.is_counted)
+    if (is_left_out & ((first.subgroup > 0) ^ (second.subgroup > 0))).any():
+        return BY_SUBGROUP
+    sides = (*first.sides, *second.sides)
+    lacking = {side.name for side in sides if not side.has_a_level[is_left_out].all()}
+    return f"for lack of {' or '.join(map(repr, sorted(lacking)))}" if lacking else ""
+
+
+def _why_they_differ(one: _Cut, other: _Cut) -> str:
+    """Name the sides by which the two cuts divide the same records in different ways."""
+    if not other.sides:
+        return BY_SUBGROUP
+    sides = (*one.sides, *other.sides)
+    names = list(dict.fromkeys(side.name for side in sides))
+    # Of a cell's sides, one that both tables count alike is no cause.
+    differing = [name for name in names if not _is_alike(name, sides)] or names
+    if len(differing) == 1:
+        return f"because of how {differing[0]!r} is defined"
+    return f"because {joined(map(repr, sorted(differing)))} differ"
+
+
+def _is_alike(name: str, sides: tuple[Side, ...]) -> bool:
+    first, *others = (side.levels for side in sides if side.name == name)
+    return any(np.array_equal(first, levels) for levels in others)

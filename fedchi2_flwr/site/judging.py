@@ -51,6 +51,17 @@ _ROUNDING = 1e-9
 _WORDS_FOR_A_SITE = frozenset({"site", "centre", "center", "clinic", "hospital"})
 
 
+class BudgetError(SiteError):
+    """A study would pass the total budget. How much is left would tell of other studies."""
+
+    def __init__(self) -> None:
+        rule = (
+            "has too little of its privacy budget left. Ask for a smaller epsilon or delta, or "
+            "have its operator raise `total-epsilon` or `total-delta`"
+        )
+        super().__init__(refusal(rule).reason)
+
+
 def judge(policy: Policy, offer: Offer, plan: Plan) -> None:
     """Refuse a study unless the policy allows all of it.
 
@@ -169,7 +180,7 @@ def judge_spending(policy: Policy, epsilon: float, delta: float) -> None:
         return
     slack = 1 + _ROUNDING
     if epsilon > policy.total_epsilon * slack or delta > policy.total_delta * slack:
-        raise refusal("has too little of its privacy budget left")
+        raise BudgetError
 
 
 def counts_as_private(policy: Policy, plan: Plan) -> bool:
@@ -428,7 +439,10 @@ def _judge_noise(policy: Policy) -> None:
     total budget, enough runs give every cell.
     """
     if policy.checks_cells and not policy.chose_noise:
-        raise refusal("sets min-cell, which a noisy count escapes, and does not name 'private'")
+        raise refusal(
+            "sets min-cell, which a noisy count escapes, and does not name 'private' under "
+            "`methods`. Its operator can add that, and set `total-epsilon`"
+        )
     needs_cap = policy.safeguards.caps_total_noise and not policy.shows_table
     if needs_cap and policy.total_epsilon is None:
         raise refusal("sets no total-epsilon, without which repeats would average the noise away")

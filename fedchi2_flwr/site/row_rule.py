@@ -6,6 +6,10 @@ group by sex could withhold A and AB, and open B's total, 40. That leaves 3 for 
 A second variable of the same columns is such a table too: age cut at 65 and at 66 differ by
 the people of 65. A column's mean is counted apart from its bands, since it opens no row's
 total. So a Table 1 can have age in both ways.
+
+A test of two rows, such as a trial's arm by outcome, is withheld whole or not at all. Its rows are
+then as safe as its columns: no table opens a small total of either, and totals that are not small
+leave each hidden cell open to doubt. So those two rows can be in other tables, if cut the same way.
 """
 
 from collections import Counter
@@ -13,14 +17,15 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.releases.catalog import SuppressedPearson, SuppressedTable1
 from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.site.logged_answer import (
     Answer,
     LoggedSide,
     names_of,
     sides_of,
     ways_of_hiding,
-    withholding_tables,
 )
 from fedchi2_flwr.site.past import KnownOfColumn
 from fedchi2_flwr.site.policy import Policy, refusal
@@ -62,7 +67,8 @@ class RowRule:
         """Refuse a second table of a column that gives the rows of one."""
         asked = self._checked_tables(self._asked)
         # The study alone is judged first, since that verdict tells nothing of anyone's earlier one.
-        if reused := _reused_rows(asked):
+        whole = self._tests_of_two_rows()
+        if reused := _reused_rows(asked, whole):
             raise _rows_refusal(min(reused), self._clash_within_study(min(reused)))
         # An operator who approves a study has been told of the earlier ones.
         if self._policy.approved:
@@ -70,14 +76,17 @@ class RowRule:
         self._judge_ways_of_hiding()
         checked = set().union(*(known.checked for known in self._related))
         earlier = {self._as_remembered(self._axes(sides)) for sides in checked}
-        others = earlier - set(map(self._as_remembered, asked))
-        at_risk = _reused_rows([*asked, *others]) & set(_uses(asked))
+        remembered = list(map(self._as_remembered, asked))
+        others = earlier - set(remembered)
+        # The log does not say how many rows an earlier test had, so only this study's are whole.
+        whole = set(map(self._as_remembered, whole))
+        at_risk = _reused_rows([*remembered, *others], whole) & set(_uses(asked))
         if at_risk:
             # The earlier table may be another analyst's. So it is not described, not even by
             # saying whether a swap of x and y would help.
-            own, *_ = self._tables_with(min(at_risk))
+            own, *_ = self._titles_with(min(at_risk))
             advice = (
-                f"The tables are {self._title(own)} and one of an earlier study. Leave this one "
+                f"The tables are {own} and one of an earlier study. Leave this one "
                 "out, or have the site's operator approve the study or set `subgroups = true`"
             )
             raise _rows_refusal(min(at_risk), advice)
@@ -95,10 +104,10 @@ class RowRule:
 
     def _clash_within_study(self, use: _Use) -> str:
         """Name two of the study's tables that share a column, and say how to have both."""
-        first, *others = self._tables_with(use)
+        first, *others = self._titles_with(use)
         if not others:
             return (
-                f"It is on two sides of the table {self._title(first)}. Take one side from "
+                f"It is on two sides of {first}. Take one side from "
                 "another column, or have the site's operator set `subgroups = true`"
             )
         advice = "put them in separate study files, and have each approved"
@@ -107,39 +116,76 @@ class RowRule:
                 "leave one out, or have the site's operator set `subgroups = true`. In a "
                 f"federation you can also {advice}"
             )
-        if swaps := self._tests_to_swap():
-            which = f"the test of {self._title(swaps[0])}"
-            if len(swaps) > 1:
+        swaps = self._tests_to_swap()
+        caution = ""
+        if not all(isinstance(release, SuppressedPearson) for release, _ in swaps):
+            caution = ". Do not swap x and y: any risk ratio would then be that of the wrong column"
+        elif swaps:
+            tables = [table for _, table in swaps]
+            which = f"the test of {self._title(tables[0])}"
+            if len(tables) > 1:
                 variables = self._plan.question.variables
-                rows = dict.fromkeys(variables[table[-2]].name for table in swaps)
+                rows = dict.fromkeys(variables[table[-2]].name for table in tables)
                 which = f"each test whose x is {listing(rows, 2)}"
-            advice = f"swap x and y in {which}, or else {advice}"
-        titles = f"{self._title(first)} and {self._title(others[0])}"
-        return f"The tables are {titles}. To go on, {advice}"
+            advice = f"swap x and y in {which}, which keeps its p-value, or else {advice}"
+        return f"The tables are {first} and {others[0]}. To go on, {advice}{caution}"
 
-    def _tables_with(self, use: _Use) -> list[Table]:
-        """Return the study's checked tables that have a use, first those whose rows it gives."""
-        tables = dict.fromkeys(withholding_tables(self._plan))
-        having = [table for table in tables if use in _uses([self._axes_asked(table)])]
-        return sorted(having, key=lambda table: _axis_of_rows(self._axes_asked(table)).use != use)
+    def _titles_with(self, use: _Use) -> list[str]:
+        """Name the study's checked tables that have a use, first those whose rows it gives."""
+        having: dict[Table, str] = {}
+        for release, table in self._withholding():
+            if use in _uses([self._axes_asked(table)]):
+                title = self._title(table)
+                if isinstance(release, SuppressedTable1):
+                    title = self._title_in_table1(table, use)
+                having.setdefault(table, title)
+        in_order = sorted(
+            having, key=lambda table: _axis_of_rows(self._axes_asked(table)).use != use
+        )
+        return [having[table] for table in in_order]
 
-    def _tests_to_swap(self) -> list[Table]:
+    def _title_in_table1(self, table: Table, use: _Use) -> str:
+        row, groups = (self._title((axis,)) for axis in table)
+        if _axis_of_rows(self._axes_asked(table)).use == use:
+            return f"the row {row} of the Table 1 by {groups}"
+        return f"the Table 1 by {groups}"
+
+    def _withholding(self) -> list[tuple[Release, Table]]:
+        return [
+            (release, table)
+            for release in self._plan.releases
+            for table in filter(release.withholds_rows, release.tables)
+        ]
+
+    def _tests_of_two_rows(self) -> set[tuple[_Axis, ...]]:
+        """Return the tables that are withheld whole or not at all. A Table 1 hides single cells."""
+        whole = set()
+        in_parts = set()
+        for release, table in self._withholding():
+            has_two_rows = len(table) == 2 and self._plan.question.shape_of(table)[:-1] == (2,)
+            if has_two_rows and not isinstance(release, SuppressedTable1):
+                whole.add(self._axes_asked(table))
+            else:
+                in_parts.add(self._axes_asked(table))
+        return whole - in_parts
+
+    def _tests_to_swap(self) -> list[tuple[Release, Table]]:
         """Return the tests whose x and y can change places, if the whole study then passes.
 
-        Beside a Table 1 by arm, arm by outcome is refused, and outcome by arm is not.
+        Beside a Table 1 by three arms, arm by outcome is refused, and outcome by arm is not.
         """
-        reused = _reused_rows(self._checked_tables(self._asked))
+        whole = self._tests_of_two_rows()
+        reused = _reused_rows(self._checked_tables(self._asked), whole)
         swaps = []
         tables = set()
-        for release in self._plan.releases:
-            for table in filter(release.withholds_rows, release.tables):
-                axes = self._axes_asked(table)
-                is_one_test = len(release.tables) == 1 and len(table) > 1
-                if is_one_test and _axis_of_rows(axes).use in reused:
-                    swaps.append(table)
-                    axes = (*axes[:-2], axes[-1], axes[-2])
-                tables.add(axes)
-        return [] if _reused_rows(tables) else swaps
+        for release, table in self._withholding():
+            axes = self._axes_asked(table)
+            is_one_test = len(release.tables) == 1 and len(table) > 1
+            if is_one_test and _axis_of_rows(axes).use in reused:
+                swaps.append((release, table))
+                axes = (*axes[:-2], axes[-1], axes[-2])
+            tables.add(axes)
+        return [] if _reused_rows(tables, whole) else swaps
 
     def _title(self, table: Table) -> str:
         variables = self._plan.question.variables
@@ -176,10 +222,22 @@ def _uses(tables: Iterable[tuple[_Axis, ...]]) -> Counter[_Use]:
     return Counter(axis.use for table in tables for axis in table)
 
 
-def _reused_rows(tables: Collection[tuple[_Axis, ...]]) -> set[_Use]:
-    """Return each use that gives the rows of one of the tables, and appears a second time."""
+def _reused_rows(
+    tables: Collection[tuple[_Axis, ...]], whole: Collection[tuple[_Axis, ...]]
+) -> set[_Use]:
+    """Return each use that gives the rows of one of the tables, and appears a second time.
+
+    For a table that is withheld `whole`, only another cut of that use is a second time.
+    """
     uses = _uses(tables)
-    return {rows.use for rows in map(_axis_of_rows, tables) if uses[rows.use] > 1}
+    axes = Counter(axis for table in tables for axis in set(table))
+    reused = set()
+    for table in tables:
+        rows = _axis_of_rows(table)
+        allowed = axes[rows] if table in whole else 1
+        if uses[rows.use] > allowed:
+            reused.add(rows.use)
+    return reused
 
 
 def _rows_refusal(use: _Use, advice: str) -> SiteError:

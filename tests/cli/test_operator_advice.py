@@ -3,6 +3,7 @@
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import tomli_w
@@ -11,7 +12,9 @@ from scipy import stats
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.errors import InputError, RefusalError
 from fedchi2_flwr.study.raw_settings import RawSettings
+from tests.support.findings import found
 from tests.support.measured_patients import ARMS, BMI, BMI_FORMULA, FILES, PATIENTS
+from tests.support.patients import as_files
 from tests.support.protocols import RESULT, Federated, Stock, only_on
 
 in_a_federation = only_on(Federated, because="stock Flower has no approvals")
@@ -45,16 +48,64 @@ def assert_is_test_of(result, x, y):
     assert result.statistic == pytest.approx(expected.statistic, abs=1e-3)
 
 
+def test_a_trial_of_two_arms_runs_as_written_beside_its_table_1(deploy):
+    sites = deploy(FILES, MIN_CELL)
+    table_1 = TABLE_1 | {"columns": ["stage"]}
+    test = {"x": "arm", "y": "sex", "method": "table"}
+    result = sites.run(**study_of(table_1, test)).results[1]
+    assert_is_test_of(result, "arm", "sex")
+    risks = (PATIENTS.sex == "m").groupby(PATIENTS.arm).mean()
+    assert f"{risks['B'] / risks['A']:.2f} (" in str(result)
+
+
+def test_a_test_of_two_rows_is_withheld_whole_and_needs_no_warning_beside_their_totals(deploy):
+    frame = PATIENTS.copy()
+    frame.loc[frame.index[(frame.arm == "A") & (frame.stage == 4)][2:], "stage"] = 3
+    sites = deploy(as_files(frame), MIN_CELL)
+    study = study_of(TABLE_1, {"x": "arm", "y": "stage", "method": "table"})
+    if sites.has_approvals:
+        assert found(sites, **study) == ""
+    table_1, test = sites.run(**study).results
+    assert np.isnan(test.pvalue)
+    assert test.marginals[0].totals == (None, None)
+    assert table_1.group_sizes == tuple(frame.groupby("arm").size())
+    assert "withheld" not in str(table_1).split("\n\n")[0]
+
+
 @in_a_federation
-def test_a_trial_is_told_to_swap_x_and_y_and_that_works(deploy, cli):
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"x": "older", "y": "sex"},
+        TABLE_1 | {"y": "older"},
+        TABLE_1 | {"columns": ["old"]},
+        {"analysis": "fit", "x": "old"},
+    ],
+    ids=["another cut", "groups by another cut", "a row of a Table 1", "a fit"],
+)
+def test_two_rows_are_still_kept_from_a_table_that_could_be_undone(deploy, other):
+    cuts = {"old": {"formula": "stage > 2"}, "older": {"formula": "stage > 3"}}
+    if "older" not in other.values():
+        del cuts["older"]
+    study = study_of({"x": "old", "y": "sex"}, other, **cuts)
+    assert "in no other table" in deploy(FILES, APPROVING).outcome(**study)
+
+
+@in_a_federation
+def test_a_swap_is_advised_only_for_a_test_without_effects_and_then_works(deploy, cli):
     sites = deploy(FILES, APPROVING)
-    checked = check(cli, sites, study_of(TABLE_1, {"x": "arm", "y": "stage"}))
+    table_1 = TABLE_1 | {"y": "stage"}
+    with_effects = sites.outcome(**study_of(table_1, {"x": "stage", "y": "arm", "method": "table"}))
+    assert "To go on, put them in separate study files" in with_effects
+    assert "Do not swap x and y" in with_effects
+
+    checked = check(cli, sites, study_of(table_1, {"x": "stage", "y": "arm"}))
     assert "would take part" not in checked.stdout
     for refused in (checked, approve(cli, sites)):
         assert refused.returncode == 2
-        assert "The tables are 'arm' by 'stage' and 'sex' by 'arm'" in refused.stderr
-        assert "swap x and y in the test of 'arm' by 'stage'" in refused.stderr
-    swapped = study_of(TABLE_1, {"x": "stage", "y": "arm"})
+        assert "The tables are 'stage' by 'arm' and the Table 1 by 'stage'" in refused.stderr
+        assert "swap x and y in the test of 'stage' by 'arm'" in refused.stderr
+    swapped = study_of(table_1, {"x": "arm", "y": "stage"})
     assert "would take part" in check(cli, sites, swapped).stdout
     assert_is_test_of(sites.run(**swapped).results[1], "stage", "arm")
 
@@ -64,22 +115,23 @@ def test_where_no_swap_helps_separate_approved_studies_do(deploy):
     sites = deploy(FILES, APPROVING)
     test = {"x": "sex", "y": "stage"}
     said = sites.outcome(**study_of(TABLE_1, test))
-    assert "'sex' by 'arm' and 'sex' by 'stage'. To go on, put them in separate study files" in said
+    assert "the row 'sex' of the Table 1 by 'arm' and 'sex' by 'stage'" in said
+    assert "To go on, put them in separate study files" in said
     assert sites.outcome(**study_of(TABLE_1)) == RESULT
     assert_is_test_of(sites.run(min_cell=5, variables=LEVELS, **test), "sex", "stage")
 
 
 @only_on(Stock, because="in a federation, such a study waits for approval")
 def test_a_refusal_says_nothing_of_the_earlier_table(deploy):
-    study = {"min_cell": 5, "variables": LEVELS, "x": "sex", "y": "arm"}
+    study = {"min_cell": 5, "variables": LEVELS, "x": "stage", "y": "arm"}
     said = set()
     for earlier in ({"x": "sex", "y": "stage"}, {"x": "stage", "y": "sex"}):
         sites = deploy(FILES, MIN_CELL)
         sites.run(**study | earlier)
         said.add(sites.outcome(**study))
     (refusal,) = said
-    assert "'sex' by 'arm' and one of an earlier study" in refusal
-    assert "stage" not in refusal
+    assert "'stage' by 'arm' and one of an earlier study" in refusal
+    assert "sex" not in refusal
     for site in sites.numbers:
         policy = sites.policy_path(site)
         policy.write_text(f"{policy.read_text()}subgroups = true\n")

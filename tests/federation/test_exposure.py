@@ -32,7 +32,26 @@ def test_a_fifth_site_joins_and_the_study_runs_on_five(operators):
 
     # From now on it is protected like any other site.
     operators.write_study(f"participants = {list(NAMES)}\n")
-    assert "must accept that" in operators.refusal()
+    refusal = operators.refusal()
+    assert "must accept that" in refusal
+    assert "Not yet accepted for: Zug." in refusal
+
+
+@pytest.mark.slow
+def test_a_newcomer_is_not_warned_of_a_private_study_and_accepts_nothing_by_it(operators):
+    operators.add("Zug")
+    noise = "methods = ['table', 'private']\ntotal-epsilon = 3\n"
+    policy = NO_APPROVALS.replace('methods = ["table"]\n', noise)
+    Path("Zug/policy.toml").write_text(policy + pinning((2, 2)))
+    Path("study.toml").write_text('x = "x"\ny = "y"\nepsilon = 1\n' + pinning((2, 2)))
+    assert TOLD not in operators.approve("Zug")
+
+    operators.write_study()
+    for name in NAMES:
+        operators.approve(name)
+    with pytest.raises(ProtocolError, match=r"Zug refused: .*waits for the site's approval"):
+        operators.ask()
+    assert TOLD in operators.approve("Zug")
 
 
 @pytest.mark.slow

@@ -140,10 +140,13 @@ ELSEWHERE = {
         "federation/test_exposure.py::"
         "test_the_sites_that_stayed_hear_that_a_join_and_a_leave_expose_them"
     ],
+    "BUDGET_LEFT": ["cli/test_site_budget.py::test_the_operator_alone_sees_what_is_spent_and_left"],
     "CLOSE_ANSWERS": ["leaks/test_subtraction.py::test_close_subgroups"],
     "MORE_CLOSE_ANSWERS": [
-        "leaks/test_subtraction.py::test_many_close_answers_take_four_sentences"
+        "leaks/test_subtraction.py::test_many_close_answers_take_five_sentences"
     ],
+    "OTHER_SITES_MAY_ADD": ["federation/test_findings.py::test_one_cause_is_one_line"],
+    "NO_NEWS": ["federation/test_findings.py::test_an_added_column_brings_no_old_finding_back"],
     "RELATED_COLUMNS": ["leaks/test_subtraction.py::test_related_columns"],
     "UNKNOWN_RECORDS": [
         "leaks/test_subtraction.py::"

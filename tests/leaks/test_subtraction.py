@@ -122,7 +122,8 @@ def test_a_study_that_is_approved_and_not_yet_run_counts_too(deploy):
     assert found(sites, **second) == (
         "The analyst can subtract this study's analysis of 'sex' by 'died' (where age >= 65) and "
         f"the analysis of 'sex' by 'died' (where age > 65), approved as {terms.id}. Only 1 of this "
-        "site's records lies between the two, and could be shown.\n"
+        "site's records lies between the two, because of the subgroup, and could be shown.\n"
+        "Other sites may have more records between such answers, or none.\n"
     )
 
 
@@ -152,20 +153,22 @@ def test_one_cell_can_lie_between_subgroups_that_are_far_apart(deploy):
     frame = pd.concat([COHORT[~is_dropped], COHORT[is_dropped & (COHORT.site == 0)].head(2)])
     sites = deploy(as_files(frame), RULES)
     sites.run(**TEST)
-    assert "In one part of them, only 2 of" in found(sites, **TEST, where="age < 50")
+    said = found(sites, **TEST, where="age < 50")
+    assert "Where 'sex' is 'f' and 'died' is 'yes', only 2 of" in said
 
 
 @pytest.mark.slow
 @with_an_operator
-def test_many_close_answers_take_four_sentences(deploy):
+def test_many_close_answers_take_five_sentences(deploy):
     sites = deploy(FILES, RULES)
     for bound in np.linspace(65.1, 65.9, 9):
         study = study_from(RawSettings(None, TEST | {"where": f"age > {bound:.1f}"}))
         sites.consortium.sites["Site0"].approvals.approve(
             sites.consortium.analyst().terms(study), 1
         )
-    *listed, last = found(sites, **TEST, where="age >= 65").splitlines()
-    assert (len(listed), last) == (3, "6 more pair(s) of answers differ by under 5 records here.")
+    *listed, more, _ = found(sites, **TEST, where="age >= 65").splitlines()
+    assert len(listed) == 3
+    assert more == "For 6 more cause(s), answers differ by under 5 records here."
 
 
 @pytest.mark.slow

@@ -1,0 +1,238 @@
+"""Which of the close answers and related columns an operator is shown, and in which words.
+
+An operator who reads the same warnings on every screen learns to skip them. So:
+
+- One cause is one line. A record that lacks `hb` lies between many pairs of tables, in this study
+  and in each earlier one. The line names the closest pair, and its details the others.
+- A finding is news only if this study adds one of its two tables. Those that an approved study
+  gives anyway are counted in one line, and listed in its details.
+- Equations come first, since they hold whatever the other sites have. Then come the differences
+  between data releases, and last those to which other sites may add records.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import combinations, product
+from typing import NamedTuple
+
+import numpy as np
+
+from fedchi2_flwr.releases.catalog import OpenTable1, SealedModel, SuppressedTable1
+from fedchi2_flwr.screen_sentences import Sentence, Statement
+from fedchi2_flwr.site import close_records
+from fedchi2_flwr.site.close_records import Closeness, closeness, closeness_over_time, title
+from fedchi2_flwr.site.counted_records import CountedTable
+from fedchi2_flwr.site.related_columns import Relation, relations
+from fedchi2_flwr.study.derivations import inputs_of
+from fedchi2_flwr.text import joined
+
+_MOST_LISTED = 3
+_MOST_IN_DETAILS = 20
+
+
+class _ClosePair(NamedTuple):
+    """Two tables that are close. `needs` has those of the two that are this study's."""
+
+    found: Closeness
+    first: str
+    second: str
+    cause: Hashable
+    needs: frozenset[CountedTable]
+
+    def statement(self) -> Statement:
+        found = self.found
+        only = "Only"
+        if found.part:
+            only = f"{found.part[0].upper()}{found.part[1:]}, only"
+        return Sentence.CLOSE_ANSWERS(
+            first=self.first,
+            second=self.second,
+            only=only,
+            records=found.records,
+            lie="lies" if found.records == 1 else "lie",
+            cause=found.cause,
+        )
+
+
+class _RelatedPair(NamedTuple):
+    """Two related columns, by their `names`. `needs` has the tables that are this study's."""
+
+    names: frozenset[str]
+    phrase: str
+    needs: frozenset[CountedTable]
+
+
+class Findings:
+    """What a study's `own` tables show together with others, where under `few` records are few."""
+
+    def __init__(self, own: list[CountedTable], few: int) -> None:
+        self._own = own
+        self._few = few
+        self._close: list[_ClosePair] = []
+        self._related: list[_RelatedPair] = []
+        # For each of the study's tables that an approved study has too, that study's id.
+        self._accepted: dict[CountedTable, str] = {}
+
+    def compare(self, others: list[CountedTable], source: str) -> None:
+        """Hold the study's tables against those of one plan, which can be its own."""
+        own = self._own
+        for first, second in combinations(own, 2) if others is own else product(own, others):
+            self._note_close(closeness(first, second, self._few), first, second, source)
+        min_cell = max(own[0].plan.min_cell, others[0].plan.min_cell)
+        for relation in relations(own, others, min_cell):
+            if not _undoes_nothing(relation):
+                self._note_relation(relation, source)
+
+    def compare_over_time(self, others: list[CountedTable], source: str) -> None:
+        """Hold the study's tables against those of a plan on an earlier data release."""
+        for first, second in product(self._own, others):
+            self._note_close(closeness_over_time(first, second, self._few), first, second, source)
+
+    def note_accepted(self, tables: list[CountedTable], study: str) -> None:
+        """Take it that the analyst has these tables of an approved study, or can get them."""
+        # A test or a model can show more once the analysis that it had to protect is dropped.
+        drops_an_analysis = not set(map(_outline, tables)) <= set(map(_outline, self._own))
+        for own, other in product(self._own, tables):
+            if (own.kind == "Table 1" or not drops_an_analysis) and _is_the_same(own, other):
+                self._accepted.setdefault(own, study)
+
+    def sentences(self) -> Iterator[Statement]:
+        """Yield what the study adds, and then one sentence on all that it repeats."""
+        related = _phrases(pair for pair in self._related if self._is_news(pair))
+        if related:
+            statement = Sentence.RELATED_COLUMNS(pairs="; ".join(_first(related, _MOST_LISTED)))
+            yield statement.explained(*_first(related[_MOST_LISTED:], _MOST_IN_DETAILS))
+
+        close = _by_cause(pair for pair in self._close if self._is_news(pair))
+        yield from close[:_MOST_LISTED]
+        if more := [statement.text for statement in close[_MOST_LISTED:]]:
+            statement = Sentence.MORE_CLOSE_ANSWERS(causes=len(more), few=self._few)
+            yield statement.explained(*_first(more, _MOST_IN_DETAILS))
+        if close:
+            yield Sentence.OTHER_SITES_MAY_ADD()
+        yield from self._about_repeats()
+
+    def _about_repeats(self) -> Iterator[Statement]:
+        related = [pair for pair in self._related if not self._is_news(pair)]
+        close = [pair for pair in self._close if not self._is_news(pair)]
+        repeated = [Sentence.RELATED_COLUMNS(pairs=phrase).text for phrase in _phrases(related)]
+        repeated += [statement.text for statement in _by_cause(close)]
+        if repeated:
+            tables = set().union(*(pair.needs for pair in related), *(pair.needs for pair in close))
+            studies = sorted({self._accepted[table] for table in tables})
+            statement = Sentence.NO_NEWS(
+                findings=len(repeated), studies=joined(_first(studies, _MOST_LISTED))
+            )
+            yield statement.explained(*_first(repeated, _MOST_IN_DETAILS))
+
+    def _is_news(self, pair: _ClosePair | _RelatedPair) -> bool:
+        return not pair.needs <= self._accepted.keys()
+
+    def _note_close(
+        self, found: Closeness | None, first: CountedTable, second: CountedTable, source: str
+    ) -> None:
+        if not found:
+            return
+        if source:
+            other = f"the {title(second, names_row=True)}, {source}"
+            needs = frozenset([first])
+        else:
+            other = f"its {title(second, names_subgroup=False, names_row=True)}"
+            needs = frozenset([first, second])
+        cause: Hashable = found.cause
+        if cause == close_records.BY_SUBGROUP:
+            # Each other subgroup leaves other records between the two.
+            cause = cause, frozenset(second.conditions)
+        own = f"this study's {title(first, names_row=True)}"
+        self._close.append(_ClosePair(found, own, other, cause, needs))
+
+    def _note_relation(self, relation: Relation, source: str) -> None:
+        hiding, by = relation.hiding, relation.by
+        where = f" in a study {source}" if source else ""
+        hidden = repr(hiding.rows.name)
+        if hiding.rows.columns == by.columns:
+            phrase = f"{hidden} is in a second table{where}"
+        elif hiding in self._own:
+            phrase = f"{hidden} is closely related to {by.name!r}{where}"
+        else:
+            phrase = f"{by.name!r} is closely related to {hidden}{where}"
+        needs = frozenset([hiding, relation.undoing]).intersection(self._own)
+        self._related.append(_RelatedPair(frozenset([hiding.rows.name, by.name]), phrase, needs))
+
+
+def _undoes_nothing(relation: Relation) -> bool:
+    """Say whether it only opens the totals of a test of two rows, which `row_rule` allows."""
+    hiding, undoing, by = relation.hiding, relation.undoing, relation.by
+    if not _is_a_test_of_two_rows(hiding) or by.numbers is not None:
+        return False
+    if by.columns != hiding.rows.columns or not np.array_equal(by.levels, hiding.rows.levels):
+        return False
+    if hiding.conditions != undoing.conditions:
+        return False
+    return by is undoing.groups or (
+        _is_a_test_of_two_rows(undoing) and hiding.groups.columns != undoing.groups.columns
+    )
+
+
+def _is_a_test_of_two_rows(table: CountedTable) -> bool:
+    return table.kind == "table" and table.plan.question.shape_of(table.table)[:-1] == (2,)
+
+
+def _outline(table: CountedTable) -> Hashable:
+    return table.kind, tuple(side.columns for side in table.sides)
+
+
+def _is_the_same(first: CountedTable, second: CountedTable) -> bool:
+    """Say whether the plans ask for the same table, and check and open it in the same way."""
+    return _outline(first) == _outline(second) and _definition(first) == _definition(second)
+
+
+def _definition(table: CountedTable) -> tuple[object, ...]:
+    plan = table.plan
+    question = plan.question
+    variables = [question.variables[place] for place in table.table]
+    variables += [condition.variable for condition in question.conditions]
+    inputs = list(inputs_of(variables, question.definition))
+    records = question.where, question.missing, question.drop_undeclared
+    releases = []
+    for release in plan.releases:
+        is_table1 = isinstance(release, OpenTable1 | SuppressedTable1)
+        if isinstance(release, SealedModel):
+            # Its own settings number the variables, which an added column shifts.
+            if release.model.places == table.table:
+                releases.append((release.name, release.account(question).settings))
+        elif table.table in release.tables and is_table1 == (table.kind == "Table 1"):
+            releases.append((release.name, release.settings))
+    return variables, inputs, records, plan.min_cell, releases
+
+
+def _phrases(pairs: Iterable[_RelatedPair]) -> list[str]:
+    """Return one phrase for each two columns, in however many studies they meet."""
+    phrases: dict[frozenset[str], str] = {}
+    for pair in pairs:
+        phrases.setdefault(pair.names, pair.phrase)
+    return list(phrases.values())
+
+
+def _by_cause(pairs: Iterable[_ClosePair]) -> list[Statement]:
+    """Return the closest pair of each cause, with the other pairs as its details."""
+    by_cause: dict[Hashable, list[_ClosePair]] = {}
+    for pair in sorted(pairs, key=_urgency):
+        by_cause.setdefault(pair.cause, []).append(pair)
+    statements = []
+    for closest, *others in by_cause.values():
+        texts = list(dict.fromkeys(pair.statement().text for pair in others))
+        statements.append(closest.statement().explained(*_first(texts, _MOST_IN_DETAILS)))
+    return statements
+
+
+def _urgency(pair: _ClosePair) -> tuple[bool, bool, int]:
+    # One site's refresh is often the only change between two runs.
+    others_may_add = pair.found.cause != close_records.BY_REFRESH
+    return others_may_add, pair.found.is_of_a_part, pair.found.records
+
+
+def _first(items: Sequence[str], most: int) -> list[str]:
+    """Return the first few items, and then a count of the rest."""
+    if len(items) <= most:
+        return list(items)
+    return [*items[:most], f"{len(items) - most:,} more"]

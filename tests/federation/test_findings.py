@@ -1,0 +1,100 @@
+"""An operator can act on what the site found: it is named, said once, and new with the study."""
+
+import numpy as np
+import pytest
+
+from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.federation.approval_screen import FOUND
+from fedchi2_flwr.screen_sentences import Sentence
+from fedchi2_flwr.study.raw_settings import RawSettings
+from tests.support.findings import found
+from tests.support.measured_patients import PATIENTS
+from tests.support.patients import as_files
+from tests.support.protocols import Federated, only_on
+
+pytestmark = only_on(Federated, because="stock Flower has no approvals")
+
+RULES = "require-approval = true\nmin-cell = 5\nmethods = ['exact', 'table']\n"
+LEVELS = {"arm": ["A", "B"], "sex": ["f", "m"], "stage": [1, 2, 3, 4], "cough": ["no", "yes"]}
+TEST = {"x": "cough", "y": "arm", "method": "table"}
+MODEL = {"analysis": "regression", "y": "arm", "columns": ["cough", "sex"]}
+
+
+def cohort():
+    """At the first site, one patient lacks `cough`, and two are in stage 4."""
+    frame = PATIENTS.assign(cough=np.random.default_rng(3).choice(["no", "yes"], len(PATIENTS)))
+    first = frame[frame.site == 0]
+    frame.loc[first.index[0], "cough"] = None
+    frame.loc[first.index[first.stage == 4][2:], "stage"] = 3
+    return as_files(frame)
+
+
+FILES = cohort()
+
+
+def paper(*more_columns, analyses=(TEST, MODEL), **variables):
+    columns = ["sex", "stage", *more_columns]
+    table = {"analysis": "table1", "y": "arm", "columns": columns}
+    numeric = {name: {"numeric": True} for name in more_columns}
+    variables = LEVELS | numeric | variables
+    return {"min_cell": 5, "variables": variables, "analyses": [table, *analyses]}
+
+
+def approve(sites, study):
+    terms = sites.consortium.analyst().terms(study_from(RawSettings(None, study)))
+    sites.consortium.sites["Site0"].approvals.approve(terms, days=1)
+    return terms
+
+
+def statements(sites, study, sentence):
+    return [each for each in sites.screen_sections(0, **study)[FOUND] if each.sentence is sentence]
+
+
+def test_one_cause_is_one_line(deploy):
+    sites = deploy(FILES, RULES)
+    assert found(sites, **paper()) == (
+        "The analyst can subtract this study's Table 1 by 'arm' and its analysis of 'cough' by "
+        "'arm'. Only 1 of this site's records lies between the two, for lack of 'cough', and could "
+        "be shown.\nOther sites may have more records between such answers, or none.\n"
+    )
+    (close,) = statements(sites, paper(), Sentence.CLOSE_ANSWERS)
+    assert any("its model of 'arm'" in detail for detail in close.details)
+
+
+def test_an_added_column_brings_no_old_finding_back(deploy):
+    sites = deploy(FILES, RULES)
+    terms = approve(sites, paper())
+    assert found(sites, **paper("height")) == (
+        f"This study adds nothing to 1 finding(s) that come with {terms.id} anyway.\n"
+    )
+    (repeats,) = statements(sites, paper("height"), Sentence.NO_NEWS)
+    assert "for lack of 'cough'" in repeats.details[0]
+
+
+def test_merged_levels_are_named_with_the_other_study_and_equations_come_first(deploy):
+    sites = deploy(FILES, RULES)
+    terms = approve(sites, paper())
+    approve(sites, paper("height"))
+    merged = paper(stage={"levels": [1, 2, 3], "aliases": {"4": 3}})
+    related, close, *_ = found(sites, **merged).splitlines()
+    assert f"'stage' is in a second table in a study approved as {terms.id}" in related
+    assert "this study's Table 1 row 'stage' by 'arm' and the Table 1 row 'stage'" in close
+    assert "Where 'stage' is '3'" in close
+    assert "because of how 'stage' is defined" in close
+    assert len(statements(sites, merged, Sentence.CLOSE_ANSWERS)) == 1
+
+
+@pytest.mark.parametrize("why", ["revoked", "answered without an approval", "an analysis dropped"])
+def test_a_finding_is_news_unless_an_approval_gives_the_same_answers(deploy, why):
+    sites = deploy(FILES, RULES)
+    study = paper("height")
+    if why == "revoked":
+        sites.consortium.sites["Site0"].approvals.revoke(approve(sites, paper()))
+    elif why == "an analysis dropped":
+        approve(sites, paper())
+        study = paper(analyses=[TEST])
+    else:
+        sites.run(**paper(analyses=[TEST]))
+        sites.log_path(0).with_name("approvals.jsonl").unlink()
+        study = paper("height", analyses=[TEST])
+    assert "for lack of 'cough'" in found(sites, **study)
