@@ -53,6 +53,8 @@ Comparing answers, by the records
 `close_records`    Where two answers differ by only a few records.
 `related_columns`  Where one table would give away what another hides. It goes by the
                    `opened_sets` of each table, and by `related_numbers` for two means.
+`audit`            Which hidden sums follow from the exact `equations` among all that is opened.
+`same_column`      The like where two answers read one column, which takes no evidence.
 `vetoes`           The tables that the site withholds for that, or for their `level_orders`, if no
                    operator is asked.
 `own_groups`       Signs that a group is peculiar to this site.

@@ -104,6 +104,36 @@ class CountedTable:
         question = self.plan.question
         return {str(each): _columns(question, each.variable) for each in question.conditions}
 
+    @cached_property
+    def chosen_by(self) -> frozenset[str]:
+        """The real columns of all its conditions."""
+        return frozenset().union(*self.conditions.values())
+
+    @cached_property
+    def subgroup_as_a_side(self) -> Side:
+        """A side with one level, which the records of its subgroup have."""
+        levels = np.where(self.subgroup > 0, 0, MISSING)
+        return Side(" and ".join(self.conditions), self.chosen_by, levels, None)
+
+    @property
+    def opened_sides(self) -> list[Side]:
+        """The sides whose records it counts, or whose numbers it sums.
+
+        A model's estimates and errors come close to giving the size of each of its categories.
+        """
+        opens_strata = self.opens_cells or self.kind == "model"
+        sides = self.sides if opens_strata else self.sides[-2:]
+        return [side for side in sides if side.numbers is None or self.is_row_of_table1]
+
+    @property
+    def can_hide_a_row(self) -> bool:
+        """Whether it can open some counts or means, and hide others."""
+        # A small group of a Table 1 is not hidden among the others, but withholds everything.
+        is_of_groups = self.kind == "Table 1" and not self.is_row_of_table1
+        # The rows of a text's tables are its terms, which are not compared.
+        has_all_sides = len(self.sides) == len(self.table)
+        return self.hides_counts and has_all_sides and not is_of_groups
+
     @property
     def rows(self) -> Side:
         """The side whose levels are the table's rows."""

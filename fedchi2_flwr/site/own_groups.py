@@ -1,7 +1,8 @@
 """Signs that a group or a subgroup is peculiar to this site, so that its counts are the site's own.
 
 A site cannot see whether others have a category. But a column that follows the site, such as a
-region or a ward, looks alike from inside: the site has only a few of its categories.
+region or a ward, looks alike from inside: the site has only a few of its categories. And a column
+that only one site records is empty at each of the others.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ def signs(tables: Sequence[CountedTable], few: int) -> Iterator[str]:
     """Yield phrases about one plan's tables. They go on from "At this site"."""
     question = tables[0].plan.question
     keeps_everyone = tables[0].subgroup.sum() == tables[0].records.weights.sum() >= few
-    if keeps_everyone and any(each.relation in ("==", "in") for each in question.conditions):
+    if keeps_everyone and question.conditions:
         yield "every record is in the subgroup"
     for table in tables:
         if table.size < few or len(table.sides) < len(table.table):
@@ -32,3 +33,12 @@ def signs(tables: Sequence[CountedTable], few: int) -> Iterator[str]:
             labels = [variable.labels[level] for level in held if 0 <= level < variable.size]
             if not variable.holds_numbers and 0 < len(labels) <= most_held:
                 yield f"{variable.name!r} is only ever {listing(labels, _MOST_LEVELS_NAMED)}"
+
+
+def empty_columns(tables: Sequence[CountedTable], few: int) -> list[str]:
+    """Return the variables of one plan's tables that no record of the subgroup has a value of."""
+    subgroup = tables[0].subgroup
+    if subgroup.sum() < few:
+        return []
+    sides = dict.fromkeys(side for table in tables for side in table.sides)
+    return list(dict.fromkeys(side.name for side in sides if not subgroup @ side.has_a_level))

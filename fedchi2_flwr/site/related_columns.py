@@ -1,22 +1,25 @@
-"""Where one table would give away what another hides, because their columns are related.
+"""Where one answer would give away what a table hides.
 
-Each opened number is a sum over a set of records, and `opened_sets` says which sets a table has.
 A table of stage by death hides the one death in stage I, and to cover it the deaths in stage IV.
-That cover is opened by any other count of the same set: a category `metastatic`, the mean of a 0/1
-column, or the n of a question that is asked in stage IV only. Two things must hold for that:
+Any other count of the same records opens that cover: a category `metastatic`, a subgroup, or a sum
+of several rows. Three searches look for such equations:
 
-- Some categories of one column hold the same records as some sets of the other, or very nearly.
-  Columns that are only correlated, however strongly, give no such equation. Nor do values that are
-  missing together, since both tables hide a few of those alike.
-- The first table has something to hide. A site cannot see the pooled counts, but a small one is
-  small or zero at every site. A relation's `Sign` says what this site has.
+=============  ==================================================================================
+`same_column`  where two answers read one column, so that the equation holds by definition
+`audit`        exact equations among any number of columns, where a site has the records to tell
+this module    two columns that hold the same records but for a few, however wide the study is
+=============  ==================================================================================
 
-Two sums of numbers are related likewise if they have nearly the same terms: see `related_numbers`.
-A site with few records cannot tell a relation from chance, and then finds none.
+Columns that are only correlated, however strongly, give no equation. Nor do values that are missing
+together, since both tables hide a few of those alike.
+
+An equation matters if the table has something to hide. A site cannot see the pooled counts, but a
+small one is small or zero at every site. A relation's `Sign` says what this site has.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cache
 from itertools import chain
@@ -24,7 +27,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedchi2_flwr.site import first_use
+from fedchi2_flwr.site import audit, first_use, same_column
 from fedchi2_flwr.site.counted_records import CountedTable, Side
 from fedchi2_flwr.site.opened_sets import OpenedSets, Sieve
 from fedchi2_flwr.site.overlaps import CrossedLevels, Overlap
@@ -51,7 +54,7 @@ class Sign(Enum):
     EMPTY_CELL = auto()
     # A count is small here, or a mean would be withheld.
     SMALL_COUNT = auto()
-    # Two sums differ by a few records, whatever either hides.
+    # Two sums differ by a few records, or by some of which a few stand out, whatever either hides.
     CLOSE_SUMS = auto()
     # The two are one table, which a formula has put in another order.
     OTHER_ORDER = auto()
@@ -84,27 +87,13 @@ def signed_relations(
 ) -> Iterator[tuple[Relation, Sign]]:
     """Yield the relations between a plan's tables and others, which can be the same list."""
     search = _Search(min_cell)
+    found = [search.signed(audit.undoings(own, others))]
     directions = [(own, others)] if own is others else [(own, others), (others, own)]
-    for hiding_tables, undoing_tables in directions:
-        hiding = list(filter(_can_hide_a_row, hiding_tables))
-        totals = [(table, side) for table in undoing_tables for side in _opened_sides(table)]
-        if hiding and totals:
-            yield from search.among(hiding, totals)
-
-
-def _can_hide_a_row(table: CountedTable) -> bool:
-    # A small group of a Table 1 is not hidden among the others, but withholds everything.
-    is_of_groups = table.kind == "Table 1" and not table.is_row_of_table1
-    # The rows of a text's tables are its terms, which are not compared.
-    has_all_sides = len(table.sides) == len(table.table)
-    return table.hides_counts and has_all_sides and not is_of_groups
-
-
-def _opened_sides(table: CountedTable) -> list[Side]:
-    """Return the sides whose records a table counts, or whose numbers it sums."""
-    if table.kind == "model":
-        return []
-    return [side for side in table.sides[-2:] if side.numbers is None or table.is_row_of_table1]
+    for hiding_tables, tables in directions:
+        hiding = [table for table in hiding_tables if table.can_hide_a_row]
+        found += [search.of_one_column(hiding, tables), search.of_two_columns(hiding, tables)]
+    # The searches overlap, and an equation among all records holds in each group too.
+    yield from dict.fromkeys(chain(*found))
 
 
 class _Search:
@@ -114,12 +103,35 @@ class _Search:
         self._min_cell = min_cell
         self._sets = cache(OpenedSets)
         self._sign_of_cells = cache(self._cells_sign)
+        self._sign_in_groups = cache(self._groups_sign)
         self._numbers = NumberComparer(min_cell)
 
-    def among(
-        self, tables: Sequence[CountedTable], totals: Sequence[tuple[CountedTable, Side]]
+    def signed(self, undoings: Iterable[audit.Undoing]) -> Iterator[tuple[Relation, Sign]]:
+        """Yield the relations of these equations, each with the sign of the groups that it has."""
+        for hiding, undoing, by, is_in, only_missing in undoings:
+            groups = hiding.groups.levels
+            is_left_out = hiding.is_in_a_group & ~is_in
+            others = np.setdiff1d(groups[is_left_out], groups[hiding.is_in_a_group & is_in])
+            if sign := self._sign_in_groups(hiding, tuple(others.tolist()), only_missing):
+                yield Relation(hiding, undoing, by), sign
+
+    def of_one_column(
+        self, hiding: Sequence[CountedTable], tables: Sequence[CountedTable]
     ) -> Iterator[tuple[Relation, Sign]]:
-        """Yield the relations in which one of the `totals` undoes one of the `tables`."""
+        """Yield the relations in which one of the `tables` reads a hiding table's column again."""
+        for table, other in same_column.pairs(hiding, tables):
+            if same_column.have_unguarded_difference(table, other, self._min_cell):
+                yield Relation(table, other, other.rows), Sign.CLOSE_SUMS
+            elif undoing := same_column.undoing(table, other):
+                yield from self.signed([undoing])
+
+    def of_two_columns(
+        self, tables: Sequence[CountedTable], others: Sequence[CountedTable]
+    ) -> Iterator[tuple[Relation, Sign]]:
+        """Yield the relations in which one side of the `others` nearly matches a table's rows."""
+        totals = [(table, side) for table in others for side in table.opened_sides]
+        if not (tables and totals):
+            return
 
         @cache
         def is_new(groups: tuple[frozenset[str], ...]) -> Truths:
@@ -151,45 +163,48 @@ class _Search:
         opened = self._sets(undoing, by)
         weights = np.maximum(hiding.subgroup, undoing.subgroup)
         # One table on nearly the same records is for `close_records` to report.
-        if _is_the_same_table(hiding, undoing):
+        if same_column.is_the_same_table(hiding, undoing):
             values = CrossedLevels(hidden.sets_of_values, opened.sets_of_values, weights)
             if values.is_one_to_one:
                 is_reordered = not values.keeps_order and _order_is_hidden(hiding, undoing)
                 return Sign.OTHER_ORDER if is_reordered else None
-        # At a tiny site every column has few values, so its own bands would always match them.
+        # Close cuts of one column are for `close_records`, and equal ones for `same_column`.
         are_categories = hiding.rows.numbers is None and by.numbers is None
-        shares_a_column = are_categories and not hiding.rows.columns.isdisjoint(by.columns)
+        if are_categories and not hiding.rows.columns.isdisjoint(by.columns):
+            return None
         pairs = len(hiding.plan.question.variables) * len(undoing.plan.question.variables)
         chance = _MOST_CHANCE * min(1, _USUAL_PAIRS / pairs)
         crossed = CrossedLevels(hidden.sets_of_values, opened.all_sets, weights)
         overlaps = chain(crossed.unions(min_cell), crossed.unions(1))
-        if not any(_is_an_equation(each, min_cell, shares_a_column, chance) for each in overlaps):
+        if not any(_is_an_equation(each, min_cell, chance) for each in overlaps):
             return None
         return self._sign_of_cells(hiding)
 
     def _shared_sum(self, hiding: CountedTable, undoing: CountedTable, by: Side) -> Sign | None:
-        if hiding.rows.numbers is None or by is not undoing.rows:
+        if hiding.rows.numbers is None or by.numbers is None:
             return None
-        are_numbers = by.numbers is not None
-        if are_numbers and self._numbers.are_nearly_equal(hiding, undoing):
-            return Sign.CLOSE_SUMS
-        is_same_column = hiding.rows.columns == by.columns
-        if not (are_numbers or is_same_column) or hiding.has_groups_of(undoing):
-            return None
-        if not (is_same_column or self._numbers.are_equal(hiding, undoing)):
-            return None
-        # A column's bands open its n again, and its mean opens its sums too.
-        if self._has_a_small_count(hiding, hiding.is_counted.astype(np.int64)):
+        return Sign.CLOSE_SUMS if self._numbers.are_nearly_equal(hiding, undoing) else None
+
+    def _groups_sign(
+        self, table: CountedTable, left_out: tuple[int, ...], only_missing: bool
+    ) -> Sign | None:
+        """Return the sign of all groups but those `left_out`, or None if no site can have one."""
+        if left_out:
+            is_kept = ~np.isin(table.groups.levels, left_out)
+            table = replace(table, subgroup=table.subgroup * is_kept)
+        if table.rows.numbers is None and not only_missing:
+            return self._cells_sign(table, len(left_out))
+        if self._has_a_small_count(table, table.is_counted.astype(np.int64)):
             return Sign.SMALL_COUNT
-        if are_numbers and may_be_withheld(hiding, self._min_cell):
+        if not only_missing and may_be_withheld(table, self._min_cell):
             return Sign.SMALL_COUNT
         return None
 
-    def _cells_sign(self, table: CountedTable) -> Sign:
+    def _cells_sign(self, table: CountedTable, groups_left_out: int = 0) -> Sign:
         if self._has_a_small_count(table, self._sets(table, table.rows).all_sets):
             return Sign.SMALL_COUNT
-        variables = table.plan.question.variables
-        declared = math.prod(variables[place].size for place in table.table)
+        *sizes, groups = (table.plan.question.variables[place].size for place in table.table)
+        declared = math.prod(sizes) * (groups - groups_left_out)
         filled = np.count_nonzero(np.bincount(table.cells()[table.is_counted]))
         return Sign.EMPTY_CELL if filled < declared else Sign.NONE
 
@@ -218,22 +233,10 @@ def _order_is_hidden(first: CountedTable, second: CountedTable) -> bool:
     return first_use.matched_levels(one, rows, other, other_rows) is None
 
 
-def _is_the_same_table(first: CountedTable, second: CountedTable) -> bool:
-    # A Table 1 and a test hide other counts, unless one plan has the two agree.
-    if first.kind != second.kind and first.plan is not second.plan:
-        return False
-    if (first.rows.numbers is None) != (second.rows.numbers is None):
-        return False
-    return [side.columns for side in first.sides] == [side.columns for side in second.sides]
-
-
-def _is_an_equation(overlap: Overlap, min_cell: int, shares_a_column: bool, chance: float) -> bool:
+def _is_an_equation(overlap: Overlap, min_cell: int, chance: float) -> bool:
     agreeing = min(overlap.shared, overlap.outside)
     if not agreeing or overlap.between >= min_cell:
         return False
-    if shares_a_column:
-        # Close cuts of one column are for `close_records` to report.
-        return not overlap.between
     if agreeing < AGREEING_PER_EXCEPTION * overlap.between:
         return False
     # Two random sets of at most m + d records out of n share m with at most this chance.

@@ -53,13 +53,6 @@ class NumberComparer:
             _mostly_agree(first, second, rows[parts[rows] == part]) for part in close_parts
         )
 
-    def are_equal(self, first: CountedTable, second: CountedTable) -> bool:
-        """Say whether the two have the same numbers, and not by chance."""
-        if _differ(first, second, self._sample(first)).any():
-            return False
-        rows = np.flatnonzero(first.is_counted | second.is_counted)
-        return not _differ(first, second, rows).any() and _mostly_agree(first, second, rows)
-
     def _sample(self, table: CountedTable) -> Counts:
         """Return the first rows of each group, which tell nearly all pairs of columns apart."""
         if table.groups not in self._samples:
@@ -79,7 +72,7 @@ def may_be_withheld(table: CountedTable, few: int) -> bool:
     groups = []
     for members in _by_group(table):
         rows = members[table.is_counted[members]]
-        numbers, places = np.unique(_numbers(table)[rows], return_inverse=True)
+        numbers, places = np.unique(numbers_of(table)[rows], return_inverse=True)
         records = np.bincount(places, table.subgroup[rows]).astype(np.int64)
         groups.append(CountedNumbers(numbers, records, remainders=np.zeros_like(records)))
     middle = middle_of(groups)
@@ -89,12 +82,13 @@ def may_be_withheld(table: CountedTable, few: int) -> bool:
             return True
         of_each_record = np.repeat(group.numbers, group.records)
         origins = group.median, middle, 0
-        if any(_has_far_numbers(of_each_record - origin, few) for origin in origins):
+        if any(has_far_numbers(of_each_record - origin, few) for origin in origins):
             return True
     return False
 
 
-def _has_far_numbers(deviations: Reals, few: int) -> bool:
+def has_far_numbers(deviations: Reals, few: int) -> bool:
+    """Say whether under `few` numbers lie so far out that the others do not cover them."""
     squares = np.sort(deviations**2)
     nearer = np.append(0, np.cumsum(squares))[:-1]
     return bool((nearer < _FULL_COVER * squares)[::-1][: few - 1].any())
@@ -104,7 +98,7 @@ def _mostly_agree(first: CountedTable, second: CountedTable, rows: Counts) -> bo
     """Say whether the two have the same number in too many of these rows for chance."""
     differs = _differ(first, second, rows)
     equal = rows[~differs & first.is_counted[rows]]
-    _, values = np.unique(_numbers(first)[equal], return_inverse=True)
+    _, values = np.unique(numbers_of(first)[equal], return_inverse=True)
     records = np.bincount(values, first.subgroup[equal])
     # Any two rare events agree in their zeros, so the commonest number is no evidence.
     agreeing = records.sum() - records.max(initial=0)
@@ -115,15 +109,16 @@ def _mostly_agree(first: CountedTable, second: CountedTable, rows: Counts) -> bo
 
 def _differ(first: CountedTable, second: CountedTable, rows: Counts) -> Truths:
     """Say of each of these rows whether it adds to the two sums differently."""
-    one = _numbers(first)[rows]
+    one = numbers_of(first)[rows]
     # A formula can change the last bits of a number that it leaves alone.
-    is_unequal = np.abs(one - _numbers(second)[rows]) > 1e-9 * np.abs(one)
+    is_unequal = np.abs(one - numbers_of(second)[rows]) > 1e-9 * np.abs(one)
     is_in_first = first.is_counted[rows]
     differs: Truths = (is_in_first != second.is_counted[rows]) | (is_in_first & is_unequal)
     return differs
 
 
-def _numbers(table: CountedTable) -> Reals:
+def numbers_of(table: CountedTable) -> Reals:
+    """Return each row's number in a numeric row of a Table 1."""
     if table.rows.numbers is None:
         raise ValueError("the row is not numeric")
     return table.rows.numbers

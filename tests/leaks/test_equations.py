@@ -1,0 +1,215 @@
+"""Answers that give a hidden count or value by an equation: the site tells, or hides both."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.study.raw_settings import RawSettings
+from tests.support.findings import found
+from tests.support.patients import as_files
+from tests.support.protocols import Federated, Stock, only_on
+
+RULES = 'min-cell = 5\nmethods = ["exact", "table"]\nsubgroups = true\n'
+NO_YES = ["no", "yes"]
+STAGES = ["I", "II", "III", "IV"]
+BOXES = [f"stage_{stage}" for stage in STAGES]
+CONDITIONS = ["diabetes", "copd", "asthma", "gout", "hiv"]
+DAYS = ["preop", "postop", "icu", "stay"]
+VARIABLES = {"stage": STAGES, "sex": ["f", "m"], "arm": ["a", "b"], "nyha": [1, 2, 3, 4]}
+VARIABLES |= dict.fromkeys(["died", "palliative", "metastatic", "clot", *BOXES], NO_YES)
+VARIABLES |= {name: [0, 1] for name in CONDITIONS}
+VARIABLES |= {name: {"numeric": True} for name in (*DAYS, "illnesses", "sbp", "score", "rehab")}
+
+with_an_operator = only_on(Federated, because="stock Flower has no approvals")
+without_an_operator = only_on(Stock, because="an operator is told instead")
+slow = pytest.mark.slow
+
+
+def cohort():
+    """240 survivors and then 120 deaths. Two died in stage I, and the first site has one."""
+    random = np.random.default_rng(0)
+    size = 360
+    frame = pd.DataFrame({"stage": np.repeat(STAGES * 2, [80, 60, 50, 50, 2, 38, 39, 41])})
+    frame["died"] = np.repeat(NO_YES, [240, 120])
+    frame["site"] = frame.index % 3
+    died = frame.died == "yes"
+    frame["sex"] = random.choice(["f", "m"], size)
+    frame["arm"] = random.choice(["a", "b"], size)
+    frame["age"] = random.integers(40, 100, size)
+    frame["sbp"] = random.normal(130, 15, size).round()
+    for box, stage in zip(BOXES, STAGES, strict=True):
+        frame[box] = np.where(frame.stage == stage, "yes", "no")
+    frame["metastatic"] = frame.stage_IV
+    frame["palliative"] = np.where(died, frame.stage_IV, random.choice(NO_YES, size))
+    for condition in CONDITIONS:
+        frame[condition] = random.integers(2, size=size)
+    frame["hiv"] = (frame.index == 240).astype(int)
+    frame["illnesses"] = frame[CONDITIONS].sum(axis=1)
+    frame["preop"] = random.integers(1, 9, size)
+    frame["postop"] = random.integers(2, 25, size)
+    frame["icu"] = np.where(died, random.integers(12, size=size), 17 * (frame.index == 0))
+    frame["stay"] = frame.preop + frame.postop + frame.icu
+    frame["nyha"] = np.repeat([1, 2, 3, 4], 90)
+    frame["clot"] = np.where(frame.index.isin([*range(0, 270, 4), 270]), "yes", "no")
+    frame["score"] = np.where(frame.index == 240, 13, frame.index // 3 % 8)
+    frame.loc[240, "age"] = 80
+    frame["rehab"] = np.where(frame.age < 70, random.integers(25, size=size), 0)
+    frame.loc[240, "rehab"] = 19
+    return frame
+
+
+COHORT = cohort()
+FILES = as_files(COHORT)
+
+
+def declared(*names, **others):
+    return {name: VARIABLES[name] for name in names} | others
+
+
+def table1(*columns, y="died", where=(), **others):
+    study = {"analysis": "table1", "y": y, "columns": list(columns), "where": list(where)}
+    return study | {"variables": declared(*columns, y, **others)}
+
+
+def model(y, *columns, **settings):
+    study = {"analysis": "regression", "y": y, "columns": list(columns), "min_cell": 5}
+    return study | {"variables": declared(y, *columns)} | settings
+
+
+def is_shown(row):
+    return any(row.mean or ()) or bool(row.bounds and np.array(row.bounds)[..., 0].any())
+
+
+def approve(sites, study):
+    """A study that is approved is compared like one that has run, and takes less time."""
+    terms = sites.consortium.analyst().terms(study_from(RawSettings(None, dict(study))))
+    sites.consortium.sites["Site0"].approvals.approve(terms, days=1)
+
+
+@pytest.mark.parametrize(
+    ("hidden", "others"),
+    [
+        ("icu", ["preop", "postop", "stay"]),
+        pytest.param("hiv", [*CONDITIONS[:-1], "illnesses"], marks=slow),
+        pytest.param("stage_I", BOXES[1:], marks=slow),
+        pytest.param("stage", ["palliative"], marks=slow),
+    ],
+    ids=["parts of a total", "a count of conditions", "tick boxes", "in one group"],
+)
+def test_a_sum_of_rows_of_one_table_1(deploy, hidden, others):
+    sites = deploy(FILES, RULES)
+    study = table1(hidden, *others, "sbp")
+    if sites.has_approvals:
+        said = found(sites, **study)
+        assert all(repr(name) in said for name in (hidden, *others))
+        assert "'sbp'" not in said
+        return
+    *related, sbp = map(is_shown, sites.run(**study).rows)
+    assert sbp
+    assert not related[0]
+    # The others would give it, unless the row has more than two categories.
+    assert hidden == "stage" or not all(related[1:])
+
+
+@with_an_operator
+def test_a_sum_of_rows_of_several_studies(deploy):
+    sites = deploy(FILES, RULES)
+    for name in DAYS[:-1]:
+        approve(sites, table1(name))
+    assert all(repr(name) in found(sites, **table1("stay")) for name in DAYS)
+
+
+@slow
+@without_an_operator
+def test_the_last_part_of_a_sum_is_withheld(deploy):
+    sites = deploy(FILES, RULES)
+    sites.run(**table1("icu", "preop"))
+    sites.run(**table1("postop"))
+    assert not is_shown(sites.run(**table1("stay")).rows[0])
+
+
+MERGED = {
+    "levels": ["none", "some"],
+    "aliases": {"1": "none", "2": "some", "3": "some", "4": "some"},
+}
+STRATIFIED = {"x": "arm", "y": "sex", "strata": ["stage"], "method": "table", "min_cell": 5}
+BY_STAGE = table1("stage")
+SECOND_STUDIES = {
+    "merged groups": (table1("clot", y="nyha"), table1("clot", y="nyha", nyha=MERGED)),
+    "the cover as a subgroup": (BY_STAGE, table1("sex", where=["stage == IV"])),
+    "the small count's row as a subgroup": (BY_STAGE, table1("sex", y="arm", where=["stage == I"])),
+    "all but the cover": (BY_STAGE, table1("stage", where=["stage != IV"])),
+    "a related column's subgroup": (BY_STAGE, table1("sex", where=["metastatic == yes"])),
+    "the cover marked as missing": (
+        BY_STAGE,
+        table1("stage", stage={"levels": STAGES[:-1], "missing": ["IV"]}),
+    ),
+    "a model's errors": (BY_STAGE, model("sbp", "stage", family="linear")),
+    "a model's events": (BY_STAGE, model("stage", "sex", outcome="IV")),
+    "a model of a related column": (BY_STAGE, model("metastatic", "sex")),
+    "strata": (BY_STAGE, STRATIFIED | {"variables": declared("arm", "sex", "stage")}),
+    "a score's categories and its mean": (
+        table1("score", score={"edges": list(range(1, 9))}),
+        table1("score"),
+    ),
+    "means in nested subgroups": (table1("rehab"), table1("rehab", where=["age < 70"])),
+}
+
+
+@with_an_operator
+@pytest.mark.parametrize("case", SECOND_STUDIES)
+def test_two_studies_in_either_order(deploy, case):
+    studies = SECOND_STUDIES[case]
+    (hidden,) = studies[0]["columns"]
+    for first, second in (studies, studies[::-1]):
+        sites = deploy(FILES, RULES)
+        approve(sites, first)
+        said = found(sites, **second)
+        assert "that another hides" in said
+        assert repr(hidden) in said
+
+
+@without_an_operator
+def test_a_mean_is_withheld_if_the_rest_of_an_earlier_subgroup_would_be(deploy):
+    sites = deploy(FILES, RULES)
+    assert all(sites.run(**table1("rehab", "sbp")).rows[0].mean)
+    rehab, sbp = sites.run(**table1("rehab", "sbp", where=["age < 70"])).rows
+    assert not is_shown(rehab)
+    assert sbp.mean == pytest.approx(COHORT[COHORT.age < 70].groupby("died").sbp.mean().tolist())
+
+
+@with_an_operator
+@pytest.mark.parametrize(
+    "second",
+    [
+        table1("stage", "sex"),
+        table1("sex", where=["arm == a"]),
+        model("died", "stage", "sex"),
+        model("sbp", "sex", family="linear"),
+    ],
+    ids=["a repeat", "a subgroup", "a model that checks the table", "a model of other columns"],
+)
+def test_studies_that_undo_nothing(deploy, second):
+    sites = deploy(FILES, RULES)
+    approve(sites, table1("stage", "sbp"))
+    assert found(sites, **second) == ""
+
+
+@with_an_operator
+def test_a_subgroup_that_has_all_of_one_site(deploy):
+    children = COHORT.assign(age=np.where(COHORT.site == 0, 9, COHORT.age))
+    sites = deploy(as_files(children), RULES)
+    study = table1("sex", where=["age < 18"])
+    assert "every record is in the subgroup" in found(sites, **study)
+
+
+@with_an_operator
+def test_a_column_that_only_one_site_records(deploy):
+    frame = COHORT.assign(sex=COHORT.sex.where(COHORT.site == 1))
+    sites = deploy(as_files(frame), RULES)
+    study = table1("sex", "sbp")
+    assert "This site has no value of 'sex'." in found(sites, **study)
+    assert found(sites, site=1, **study) == ""
+    assert "column that only one site has" in sites.approval_screen(1, **study)
+    assert np.array_equal(sites.run(**study).rows[0].counts, pd.crosstab(frame.sex, frame.died))
