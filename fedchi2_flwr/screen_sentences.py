@@ -116,6 +116,17 @@ class Sentence(Enum):
     OTHER_SITES_MAY_ADD = "Other sites may have more records between such answers, or none."
     NO_NEWS = "This study adds nothing to {findings} finding(s) that come with {studies} anyway."
     RELATED_COLUMNS = "One table can give away a small count that another hides: {pairs}."
+    PARTLY_SEARCHED = (
+        "The site has too few records, or its answers too many columns, to search them all for a "
+        "total and its parts, which can give a hidden count. Look for those yourself."
+    )
+    OTHER_ORDER = (
+        "Another table has {names} in another order, and so hides other counts. Together they can "
+        "show a hidden count."
+    )
+    MERGED_BEFORE = (
+        "With an earlier release's merged rows of {names}, this answer can show a hidden count."
+    )
     UNKNOWN_RECORDS = (
         "The site cannot tell which records were counted in {answers} other answer(s) on these "
         "columns, since its log or its data lack that. Compare those yourself."
@@ -123,6 +134,10 @@ class Sentence(Enum):
     OWN_GROUP_FOUND = (
         "At this site, {signs}. If no other site has such records, the answer shows this site's "
         "own counts."
+    )
+    EMPTY_COLUMNS = (
+        "This site has no value of {names}. If only one site has any, the answer shows that "
+        "site's own counts."
     )
     OTHER_QUESTIONS = (
         "This site has answered or approved {questions} other question(s) on these columns. "
@@ -188,7 +203,7 @@ class Sentence(Enum):
         "changes between two runs, the change shows, even if it is one record."
     )
     REFRESH_UNASKED = "If you refresh the copy, the policy can let the study run on it unasked."
-    OWN_GROUP = "A group or subgroup that only one site has shows that site's own counts."
+    OWN_GROUP = "A group, subgroup or column that only one site has shows that site's own counts."
     ABSENT_RECORDS = (
         "Compared with a study of all sites, it shows how many records the others hold. If that "
         "had the same or related columns, it can show their own tables, without their consent."

@@ -6,6 +6,7 @@ records. It is silent unless it has found something, and stays short for any num
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from fedchi2_flwr.federation.approval_gate import ApprovalGate
@@ -16,11 +17,12 @@ from fedchi2_flwr.federation.site_folder import DEFAULT_MIN_CELL, Site
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.screen_sentences import Sentence, Statement
-from fedchi2_flwr.site import judging, own_groups
+from fedchi2_flwr.site import judging, level_orders, own_groups
 from fedchi2_flwr.site.counted_records import CountedTable, tables_of_each
 from fedchi2_flwr.site.node import Node
+from fedchi2_flwr.site.past import Past
 from fedchi2_flwr.study.labels import canonical
-from fedchi2_flwr.text import joined
+from fedchi2_flwr.text import joined, listing
 
 _MOST_LISTED = 3
 
@@ -69,6 +71,7 @@ def _about_records(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterato
     node = gate.node
     few = plan.min_cell or DEFAULT_MIN_CELL
     others = _other_plans(site, terms, gate)
+    yield from _about_orders(plan, [other.plan for other in others.values()], node.past())
     plans = [plan, *(other.plan for other in others.values())]
     # Each plan's tables are made and dropped in turn, since a site can have answered thousands.
     tables_of_plans = tables_of_each(plans, lambda wanted: site.read(wanted, node))
@@ -88,6 +91,7 @@ def _about_records(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterato
                 findings.note_accepted(tables, other.accepted_as)
         elif not set(terms.columns).isdisjoint(_columns(other.plan)):
             unknown.add(digest)
+    findings.compare_with_all()
     own_source = _OtherPlan(plan, "", terms.id)
     for digest, answered in ({plan.digest: own_source} | others).items():
         if digest in related and not _compare_earlier_releases(node, answered, findings):
@@ -189,6 +193,21 @@ def _columns(plan: Plan) -> list[str]:
     return [canonical(column.name) for column in plan.question.columns]
 
 
+def _about_orders(plan: Plan, others: list[Plan], past: Past) -> Iterator[Statement]:
+    """Say which tables were hidden in another way, since an approval lifts the vetoes on them."""
+
+    def names(tables: list[level_orders.PlannedTable]) -> str:
+        return listing(dict.fromkeys(table.rows.name for table in tables))
+
+    planned = chain.from_iterable(map(level_orders.planned_tables, others))
+    if reordered := level_orders.reordered(plan, planned):
+        yield Sentence.OTHER_ORDER(names=names(reordered))
+    if merged := level_orders.merged_before(plan, past):
+        yield Sentence.MERGED_BEFORE(names=names(merged))
+
+
 def _about_groups(tables: list[CountedTable], few: int) -> Iterator[Statement]:
     if signs := list(dict.fromkeys(own_groups.signs(tables, few))):
         yield Sentence.OWN_GROUP_FOUND(signs=joined(signs[:_MOST_LISTED]))
+    if empty := own_groups.empty_columns(tables, few):
+        yield Sentence.EMPTY_COLUMNS(names=listing(empty))

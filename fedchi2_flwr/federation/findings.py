@@ -19,14 +19,17 @@ import numpy as np
 from fedchi2_flwr.releases.catalog import OpenTable1, SealedModel, SuppressedTable1
 from fedchi2_flwr.screen_sentences import Sentence, Statement
 from fedchi2_flwr.site import close_records
+from fedchi2_flwr.site.audit import Audit
 from fedchi2_flwr.site.close_records import Closeness, closeness, closeness_over_time, title
 from fedchi2_flwr.site.counted_records import CountedTable
-from fedchi2_flwr.site.related_columns import Relation, relations
+from fedchi2_flwr.site.distinct_tables import DistinctTables
+from fedchi2_flwr.site.related_columns import Relation, audited_relations, relations
 from fedchi2_flwr.study.derivations import inputs_of
-from fedchi2_flwr.text import joined
+from fedchi2_flwr.text import joined, listing
 
 _MOST_LISTED = 3
 _MOST_IN_DETAILS = 20
+_MOST_NAMED = 10
 
 
 class _ClosePair(NamedTuple):
@@ -69,6 +72,9 @@ class Findings:
         self._few = few
         self._close: list[_ClosePair] = []
         self._related: list[_RelatedPair] = []
+        self._others = DistinctTables()
+        self._min_cell = own[0].plan.min_cell
+        self._is_audit_complete = True
         # For each of the study's tables that an approved study has too, that study's id.
         self._accepted: dict[CountedTable, str] = {}
 
@@ -80,6 +86,19 @@ class Findings:
         min_cell = max(own[0].plan.min_cell, others[0].plan.min_cell)
         for relation in relations(own, others, min_cell):
             if not _undoes_nothing(relation):
+                self._note_relation(relation, source)
+        if others is not own:
+            self._others.add(others, source)
+            self._min_cell = max(self._min_cell, min_cell)
+
+    def compare_with_all(self) -> None:
+        """Hold the study's tables against those of all plans so far, taken together."""
+        sources = self._others.sources
+        audit = Audit(self._own, list(sources))
+        self._is_audit_complete = audit.is_complete and self._others.has_all
+        for relation in audited_relations(audit, self._min_cell) if sources else ():
+            source = sources.get(relation.hiding) or sources.get(relation.undoing)
+            if source and not _undoes_nothing(relation):
                 self._note_relation(relation, source)
 
     def compare_over_time(self, others: list[CountedTable], source: str) -> None:
@@ -101,6 +120,8 @@ class Findings:
         if related:
             statement = Sentence.RELATED_COLUMNS(pairs="; ".join(_first(related, _MOST_LISTED)))
             yield statement.explained(*_first(related[_MOST_LISTED:], _MOST_IN_DETAILS))
+        if not self._is_audit_complete:
+            yield Sentence.PARTLY_SEARCHED()
 
         close = _by_cause(pair for pair in self._close if self._is_news(pair))
         yield from close[:_MOST_LISTED]
@@ -149,14 +170,18 @@ class Findings:
         hiding, by = relation.hiding, relation.by
         where = f" in a study {source}" if source else ""
         hidden = repr(hiding.rows.name)
-        if hiding.rows.columns == by.columns:
+        if relation.names:
+            beside = f", counting a study {source}" if source else ""
+            phrase = f"{listing(relation.names, _MOST_NAMED)} add up{beside}"
+        elif hiding.rows.columns == by.columns:
             phrase = f"{hidden} is in a second table{where}"
         elif hiding in self._own:
             phrase = f"{hidden} is closely related to {by.name!r}{where}"
         else:
             phrase = f"{by.name!r} is closely related to {hidden}{where}"
         needs = frozenset([hiding, relation.undoing]).intersection(self._own)
-        self._related.append(_RelatedPair(frozenset([hiding.rows.name, by.name]), phrase, needs))
+        names = frozenset([hiding.rows.name, by.name, *relation.names])
+        self._related.append(_RelatedPair(names, phrase, needs))
 
 
 def _undoes_nothing(relation: Relation) -> bool:

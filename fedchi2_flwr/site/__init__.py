@@ -54,6 +54,7 @@ Comparing answers, by the records
 `related_columns`  Where one table would give away what another hides. It goes by the
                    `opened_sets` of each table, and by `related_numbers` for two means.
 `audit`            Which hidden sums follow from the exact `equations` among all that is opened.
+`distinct_tables`  The tables of all other plans, each once, for an audit at approval.
 `same_column`      The like where two answers read one column, which takes no evidence.
 `vetoes`           The tables that the site withholds for that, or for their `level_orders`, if no
                    operator is asked.

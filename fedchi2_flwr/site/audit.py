@@ -11,10 +11,15 @@ a model                  each category, since its estimates and errors come clos
 
 `equations` finds the exact equations among these. It looks at all records, where most relations
 hold and where there is most evidence, and then at each group, where a relation can hold alone.
+
+It takes only so many vectors at once, and cannot tell apart more vectors than there are records.
+Beyond either limit it takes overlapping pieces of neighbouring columns. Those miss an equation
+whose columns lie far apart, so `Audit.is_complete` says when that is so.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,13 +32,15 @@ from fedchi2_flwr.site.typed_values import MISSING, Truths
 _MOST_VECTORS = 500
 # Among fewer records than this, no equation is beyond chance.
 _LEAST_RECORDS = 8
+# A piece of fewer vectors than this holds hardly a whole equation.
+_LEAST_VECTORS_IN_A_PIECE = 20
 
 
 class Undoing(NamedTuple):
     """The side `by` of the table `undoing` has a part in an equation with the rows of `hiding`.
 
     It bears on the groups of the rows that `is_in` marks. If `only_missing`, it bears only on how
-    many of their records lack a value.
+    many of their records lack a value. `names` has the equation's variables, if more than two.
     """
 
     hiding: CountedTable
@@ -41,6 +48,7 @@ class Undoing(NamedTuple):
     by: Side
     is_in: Truths
     only_missing: bool = False
+    names: tuple[str, ...] = ()
 
 
 class _Opening(NamedTuple):
@@ -53,44 +61,44 @@ class _Opening(NamedTuple):
 def undoings(own: Sequence[CountedTable], others: Sequence[CountedTable]) -> Iterator[Undoing]:
     """Yield what undoes a table by an equation in which both lists have a part.
 
-    They can be the same list. The `others` are taken all at once, and also plan by plan, since
-    a site can have too few records for so many columns.
+    They can be the same list. If the `others` are too many at once, each plan has its turn too.
     """
+    whole = Audit(own, [] if others is own else others)
+    if others:
+        yield from whole.undoings()
     by_plan = defaultdict(list)
     for table in others:
         by_plan[id(table.plan)].append(table)
-    lots = list(by_plan.values())
-    if len(lots) > 1:
-        lots.append(list(others))
-    for lot in lots:
-        yield from _Audit(own, [] if others is own else lot).undoings()
+    if len(by_plan) > 1 and not whole.is_complete:
+        for tables in by_plan.values():
+            yield from Audit(own, tables).undoings()
 
 
-class _Audit:
-    """The terms of some tables, each once, however many of the tables open it."""
+class Audit:
+    """The terms of a plan's `own` tables and of any `others`, each once, however many open it."""
 
     def __init__(self, own: Sequence[CountedTable], others: Sequence[CountedTable]) -> None:
         self._own = frozenset(own)
         self._needs_others = bool(others)
-        self._tables = [*own, *others]
+        self._weights = own[0].records.weights
+        tables = [*own, *others]
+        self._hiding_tables = [table for table in tables if table.can_hide_a_row]
         self._openings: dict[Term, list[_Opening]] = {}
         self._by_columns: dict[frozenset[str], list[Term]] = defaultdict(list)
+        for table in tables if self._hiding_tables else ():
+            for side, is_counted in _opened_by(table):
+                self._add(_Opening(table, side), is_counted)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it can take all the terms at once."""
+        return _size(self._openings) <= _most_at_once(self._weights.sum())
 
     def undoings(self) -> Iterator[Undoing]:
         """Yield what the equations show, among all records and in each group."""
-        hiding = [table for table in self._tables if table.can_hide_a_row]
-        if not hiding:
-            return
-        vectors = 0
-        for table in self._tables:
-            for side, is_counted in _opened_by(table):
-                vectors += self._add(_Opening(table, side), is_counted)
-            if vectors > _MOST_VECTORS:
-                return
-
-        yield from self._within(self._tables[0].records.weights > 0, list(self._openings))
+        yield from self._within(self._weights > 0, list(self._openings))
         seen = set()
-        for table in {table.groups: table for table in hiding}.values():
+        for table in {table.groups: table for table in self._hiding_tables}.values():
             for group in range(table.groups.levels.max(initial=0) + 1):
                 is_in = (table.groups.levels == group) & (table.subgroup > 0)
                 key = np.packbits(is_in).tobytes()
@@ -98,17 +106,15 @@ class _Audit:
                     seen.add(key)
                     yield from self._within(is_in, self._terms_opened_within(is_in))
 
-    def _add(self, opening: _Opening, is_counted: Truths) -> int:
-        """Note an opening, and return how many vectors that adds."""
+    def _add(self, opening: _Opening, is_counted: Truths) -> None:
         side = opening.side
         for term in self._by_columns[side.columns]:
             if np.array_equal(term.is_counted, is_counted) and _are_alike(term.side, side):
                 self._openings[term].append(opening)
-                return 0
+                return
         term = Term(side, is_counted)
         self._by_columns[side.columns].append(term)
         self._openings[term] = [opening]
-        return term.vector_count
 
     def _terms_opened_within(self, is_in: Truths) -> list[Term]:
         """Return the terms whose sums over just these rows are opened."""
@@ -128,30 +134,47 @@ class _Audit:
         ]
 
     def _within(self, is_in: Truths, terms: Sequence[Term]) -> Iterator[Undoing]:
-        weights = self._tables[0].records.weights
-        hideable = [term for term in terms if self._hiding(term)]
-        if len(terms) < 2 or not hideable or weights[is_in].sum() < _LEAST_RECORDS:
+        records = self._weights[is_in].sum()
+        if records < _LEAST_RECORDS:
             return
-        # The sizes of groups and subgroups are opened in any case.
-        leading = [term for term in terms if not self._hiding(term)]
-        for equation in equations(leading, hideable, is_in):
-            found = list(self._shown_by(equation, is_in))
-            if found and equation.is_beyond_chance(weights):
-                yield from found
+        vectors = _size(terms)
+        for piece in self._pieces(terms, _most_at_once(records)):
+            hideable = [term for term in piece if self._hiding(term)]
+            if len(piece) < 2 or not hideable:
+                continue
+            # The sizes of groups and subgroups are opened in any case.
+            leading = [term for term in piece if not self._hiding(term)]
+            for equation in equations(leading, hideable, is_in):
+                if _has_two_columns(equation) and equation.is_beyond_chance(self._weights, vectors):
+                    yield from self._shown_by(equation, is_in)
+
+    def _pieces(self, terms: Sequence[Term], most: int) -> Iterator[Sequence[Term]]:
+        """Yield all the terms if they fit at once, and pieces if they have over `most` vectors."""
+        if _size(terms) <= _MOST_VECTORS:
+            yield terms
+        if _size(terms) <= most:
+            return
+        # An equation must have one of the study's own terms, so a narrow study is in every piece.
+        own = [term for term in terms if self._openings[term][0].table in self._own]
+        in_each = own if 2 * _size(own) <= most else []
+        halves = _runs(
+            [term for term in terms if term not in in_each], (most - _size(in_each)) // 2
+        )
+        for first, second in pairwise([*halves, []] if len(halves) == 1 else halves):
+            yield [*in_each, *first, *second]
 
     def _shown_by(self, equation: Equation, is_in: Truths) -> Iterator[Undoing]:
-        if not equation.terms_with_values:
-            return
         terms = equation.terms
-        # What one column says of itself is for `same_column`, which needs no evidence.
-        if len({term.side.columns for term in terms}) < 2:
-            return
         for term in equation.terms_with_values:
             for hiding in self._hiding(term):
                 openings = [each for other in terms for each in self._new_to(hiding, other, term)]
-                are_own = {table in self._own for table in (hiding, *(t for t, _ in openings))}
-                if not self._needs_others or len(are_own) > 1:
-                    yield from (Undoing(hiding, table, side, is_in) for table, side in openings)
+                is_own = hiding in self._own
+                names = tuple(dict.fromkeys([hiding.rows.name, *(s.name for _, s in openings)]))
+                if is_own and self._needs_others and all(t in self._own for t, _ in openings):
+                    continue
+                for table, side in openings:
+                    if is_own or table in self._own:
+                        yield Undoing(hiding, table, side, is_in, names=names if names[2:] else ())
 
     def _hiding(self, term: Term) -> list[CountedTable]:
         """Return the tables that have the term as their rows, and can hide some of them."""
@@ -168,6 +191,36 @@ class _Audit:
         # A study that repeats its own part of the equation adds nothing by that.
         beside = [opening for opening in openings if opening.table.plan is hiding.plan]
         return beside or openings
+
+
+def _has_two_columns(equation: Equation) -> bool:
+    """What one column says of itself is for `same_column`, which needs no evidence."""
+    if not equation.terms_with_values:
+        return False
+    return len({term.side.columns for term in equation.terms}) > 1
+
+
+def _size(terms: Iterable[Term]) -> int:
+    return sum(term.vector_count for term in terms)
+
+
+def _most_at_once(records: int) -> int:
+    return min(_MOST_VECTORS, max(_LEAST_VECTORS_IN_A_PIECE, int(records)))
+
+
+def _runs(terms: Sequence[Term], most: int) -> list[list[Term]]:
+    """Cut the terms into runs of at most so many vectors. A wider term is a run of its own."""
+    runs: list[list[Term]] = []
+    room = 0
+    for term in terms:
+        if term.vector_count > _MOST_VECTORS // 2:
+            continue
+        if not runs or term.vector_count > room:
+            runs.append([])
+            room = most
+        runs[-1].append(term)
+        room -= term.vector_count
+    return runs
 
 
 def _opened_by(table: CountedTable) -> Iterator[tuple[Side, Truths]]:

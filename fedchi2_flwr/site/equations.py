@@ -21,6 +21,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -51,12 +52,16 @@ class Term:
     side: Side
     is_counted: Truths = field(repr=False)
 
-    @property
+    @cached_property
+    def leaves_some_out(self) -> bool:
+        """Whether some row is not counted."""
+        return not self.is_counted.all()
+
+    @cached_property
     def vector_count(self) -> int:
-        """How many vectors it has: one for the rows that it leaves out, and those of its values."""
-        if self.side.numbers is not None:
-            return 3
-        return int(self.side.levels.max(initial=0)) + 1
+        """How many vectors it adds to the constant: of its values, and of the rows left out."""
+        of_values = 2 if self.side.numbers is not None else int(self.side.levels.max(initial=0))
+        return of_values + self.leaves_some_out
 
 
 class _Vector(NamedTuple):
@@ -70,10 +75,9 @@ class _Vector(NamedTuple):
 class Equation:
     """Vectors that add up to zero in these `rows`, each times its coefficient."""
 
-    def __init__(self, multiples: Sequence[tuple[float, _Vector]], rows: Rows, among: int) -> None:
+    def __init__(self, multiples: Sequence[tuple[float, _Vector]], rows: Rows) -> None:
         self._multiples = multiples
         self._rows = rows
-        self._among = among
 
     @property
     def terms_with_values(self) -> list[Term]:
@@ -99,20 +103,24 @@ class Equation:
             return np.flatnonzero(self._multiples[0][1].entries(self._rows))
         return np.flatnonzero(np.abs(_sum(self._multiples, self._rows)) > _ZERO)
 
-    def is_beyond_chance(self, weights: Counts) -> bool:
+    def is_beyond_chance(self, weights: Counts, among: int) -> bool:
         """Say whether some column's part in it would hardly fit the others if it were shuffled.
 
         With d coefficients, a column can be made to fit at d records. Each other record then fits
-        with the chance of its value. And the d vectors could have been any d of all.
+        with the chance of its value. And the d vectors could have been any d `among` all.
         """
         free = len(self._multiples)
-        choices = math.log(math.comb(self._among, free))
+        choices = math.log(math.comb(among + 1, free))
+        needed = choices - math.log(_MOST_CHANCE)
+        # Most of a small site's equations fail here, even if every record had a value of its own.
+        records = weights[self._rows].sum()
+        if (records - free) * math.log(records) <= needed:
+            return False
         parts = defaultdict(list)
         for coefficient, vector in self._multiples:
             # One column in two tables is one part, since it agrees with itself.
             if vector.of_values:
                 parts[vector.term.side.columns].append((coefficient, vector))
-        needed = choices - math.log(_MOST_CHANCE)
         return any(self._surprise(part, weights, free) > needed for part in parts.values())
 
     def _surprise(self, part: Sequence[tuple[float, _Vector]], weights: Counts, free: int) -> float:
@@ -183,7 +191,7 @@ def _in_sample(
         used = np.flatnonzero(np.abs(coefficients) > _ZERO / 100)
         if len(used) <= _MOST_VECTORS_IN_AN_EQUATION:
             multiples = [(coefficients[place], vectors[order[place]]) for place in used]
-            found.append(Equation(multiples, rows, among=len(vectors)))
+            found.append(Equation(multiples, rows))
     return found
 
 
@@ -191,6 +199,8 @@ def _null_vectors(matrix: Reals) -> list[Reals]:
     """For each row that those above it span, return coefficients that make them add up to zero."""
     reduced = matrix @ matrix.T
     squares = reduced.diagonal().copy()
+    if _are_independent(reduced[squares > 0][:, squares > 0]):
+        return list(np.eye(len(matrix))[squares == 0])
     is_independent = np.zeros(len(matrix), bool)
     found = []
     for place in range(len(matrix)):
@@ -207,6 +217,15 @@ def _null_vectors(matrix: Reals) -> list[Reals]:
     return found
 
 
+def _are_independent(products: Reals) -> bool:
+    """Say so by Cholesky's method, which is many times quicker than the elimination."""
+    try:
+        left_over = np.linalg.cholesky(products).diagonal() ** 2
+    except np.linalg.LinAlgError:
+        return False
+    return bool((left_over > _ZERO * products.diagonal()).all())
+
+
 def _vectors(term: Term, sample: Counts) -> list[_Vector]:
     """Return vectors that, with the constant, span the term's sums."""
     is_counted = term.is_counted
@@ -216,11 +235,13 @@ def _vectors(term: Term, sample: Counts) -> list[_Vector]:
     def of_level(level: int) -> _Vector:
         return _Vector(term, True, lambda rows: is_counted[rows] & (levels[rows] == level))
 
-    left_out = _Vector(term, False, lambda rows: ~is_counted[rows])
+    left_out = []
+    if term.leaves_some_out:
+        left_out.append(_Vector(term, False, lambda rows: ~is_counted[rows]))
     if numbers is None:
-        sizes = np.bincount(levels[counted], minlength=term.vector_count)
+        sizes = np.bincount(levels[counted], minlength=term.vector_count - len(left_out) + 1)
         # The commonest level is what the others leave.
-        return [*map(of_level, np.argsort(-sizes, kind="stable")[1:]), left_out]
+        return [*map(of_level, np.argsort(-sizes, kind="stable")[1:]), *left_out]
 
     sampled = np.sort(numbers[counted]) if len(counted) else np.zeros(1)
     middle = sampled[len(sampled) // 2]
@@ -230,7 +251,7 @@ def _vectors(term: Term, sample: Counts) -> list[_Vector]:
         return np.where(is_counted[rows], (numbers[rows] - middle) / scale, 0)
 
     squares = _Vector(term, True, lambda rows: deviations(rows) ** 2)
-    return [_Vector(term, True, deviations), squares, left_out]
+    return [_Vector(term, True, deviations), squares, *left_out]
 
 
 def _sum(multiples: Sequence[tuple[float, _Vector]], rows: Rows) -> Reals:

@@ -66,20 +66,31 @@ class Sign(Enum):
 
 
 class Relation(NamedTuple):
-    """The totals of the side `by` of the table `undoing` can give what the table `hiding` hides."""
+    """The totals of the side `by` of the table `undoing` can give what the table `hiding` hides.
+
+    If it takes further variables, `names` has all of them.
+    """
 
     hiding: CountedTable
     undoing: CountedTable
     by: Side
+    names: tuple[str, ...] = ()
 
 
 def relations(
     own: Sequence[CountedTable], others: Sequence[CountedTable], min_cell: int
 ) -> Iterator[Relation]:
     """Yield the `signed_relations` that can show this site's own records, for its operator."""
-    for relation, sign in signed_relations(own, others, min_cell):
-        if sign not in (Sign.NONE, Sign.EMPTY_CELL):
-            yield relation
+    return _of_own_records(signed_relations(own, others, min_cell))
+
+
+def audited_relations(search: audit.Audit, min_cell: int) -> Iterator[Relation]:
+    """Yield those of the `relations` that an audit finds."""
+    return _of_own_records(dict.fromkeys(_Search(min_cell).signed(search.undoings())))
+
+
+def _of_own_records(signed: Iterable[tuple[Relation, Sign]]) -> Iterator[Relation]:
+    return (relation for relation, sign in signed if sign not in (Sign.NONE, Sign.EMPTY_CELL))
 
 
 def signed_relations(
@@ -108,12 +119,12 @@ class _Search:
 
     def signed(self, undoings: Iterable[audit.Undoing]) -> Iterator[tuple[Relation, Sign]]:
         """Yield the relations of these equations, each with the sign of the groups that it has."""
-        for hiding, undoing, by, is_in, only_missing in undoings:
+        for hiding, undoing, by, is_in, only_missing, names in undoings:
             groups = hiding.groups.levels
             is_left_out = hiding.is_in_a_group & ~is_in
             others = np.setdiff1d(groups[is_left_out], groups[hiding.is_in_a_group & is_in])
             if sign := self._sign_in_groups(hiding, tuple(others.tolist()), only_missing):
-                yield Relation(hiding, undoing, by), sign
+                yield Relation(hiding, undoing, by, names), sign
 
     def of_one_column(
         self, hiding: Sequence[CountedTable], tables: Sequence[CountedTable]

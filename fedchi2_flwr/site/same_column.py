@@ -55,8 +55,8 @@ def undoing(hiding: CountedTable, other: CountedTable) -> Undoing | None:
         return None
     is_mean = other.is_row_of_table1 and by.numbers is not None
     if is_mean and hiding.rows.numbers is None:
-        is_undone = _are_aligned(hiding, other) and _has_single_numbers(hiding, other)
-        return Undoing(hiding, other, by, hiding.is_in_a_group) if is_undone else None
+        sums_cells = _are_aligned(hiding, other) and _has_single_numbers(hiding, other)
+        return Undoing(hiding, other, by, hiding.is_in_a_group) if sums_cells else None
     # Two rows of a Table 1 hide a few missing values alike, and only a mean opens a mean's sums.
     is_beside = other.is_row_of_table1 and hiding.has_groups_of(other)
     if hiding.rows.numbers is not None and is_beside:

@@ -180,7 +180,7 @@ class _Tally:
 
 def _is_allowed_by_subgroups(relation: Relation) -> bool:
     """Say whether two tests have the same categories, which only `subgroups = true` lets by."""
-    hiding, undoing, by = relation
+    hiding, undoing, by = relation.hiding, relation.undoing, relation.by
     if "Table 1" in (hiding.kind, undoing.kind):
         return False
     if hiding.rows.columns != by.columns:

@@ -148,6 +148,14 @@ ELSEWHERE = {
     "OTHER_SITES_MAY_ADD": ["federation/test_findings.py::test_one_cause_is_one_line"],
     "NO_NEWS": ["federation/test_findings.py::test_an_added_column_brings_no_old_finding_back"],
     "RELATED_COLUMNS": ["leaks/test_subtraction.py::test_related_columns"],
+    "PARTLY_SEARCHED": ["leaks/test_equations.py::test_the_screen_says_when_it_searched_in_pieces"],
+    "OTHER_ORDER": [
+        "leaks/test_vetoes.py::test_another_order_of_levels_would_open_the_first_ones_cover"
+    ],
+    "MERGED_BEFORE": [
+        "leaks/test_vetoes.py::test_a_table_1_that_the_last_release_answered_with_merged_rows"
+    ],
+    "EMPTY_COLUMNS": ["leaks/test_equations.py::test_a_column_that_only_one_site_records"],
     "UNKNOWN_RECORDS": [
         "leaks/test_subtraction.py::"
         "test_an_old_log_is_filled_in_from_the_approvals_or_else_said_to_lack_the_records"

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.site import audit
 from fedchi2_flwr.study.raw_settings import RawSettings
 from tests.support.findings import found
 from tests.support.patients import as_files
@@ -129,6 +130,17 @@ def test_the_last_part_of_a_sum_is_withheld(deploy):
     assert not is_shown(sites.run(**table1("stay")).rows[0])
 
 
+@with_an_operator
+def test_the_screen_says_when_it_searched_in_pieces(deploy, monkeypatch):
+    sites = deploy(FILES, RULES)
+    study = table1("preop", "sbp", "score", "rehab", "illnesses", "postop", "icu", "stay")
+    assert "add up" in found(sites, **study)
+    assert "to search them all" not in found(sites, **study)
+    monkeypatch.setattr(audit, "_MOST_VECTORS", 12)
+    assert "add up" not in found(sites, **study)
+    assert "to search them all" in found(sites, **study)
+
+
 MERGED = {
     "levels": ["none", "some"],
     "aliases": {"1": "none", "2": "some", "3": "some", "4": "some"},
@@ -172,9 +184,12 @@ def test_two_studies_in_either_order(deploy, case):
 
 @without_an_operator
 def test_a_mean_is_withheld_if_the_rest_of_an_earlier_subgroup_would_be(deploy):
-    sites = deploy(FILES, RULES)
+    # Only a pinned column may make a second subgroup.
+    sites = deploy(FILES, RULES + "[variables]\nage = { edges = [70] }")
     assert all(sites.run(**table1("rehab", "sbp")).rows[0].mean)
-    rehab, sbp = sites.run(**table1("rehab", "sbp", where=["age < 70"])).rows
+    younger = table1("rehab", "sbp", where=["age == '< 70'"])
+    younger["variables"]["age"] = {"edges": [70]}
+    rehab, sbp = sites.run(**younger).rows
     assert not is_shown(rehab)
     assert sbp.mean == pytest.approx(COHORT[COHORT.age < 70].groupby("died").sbp.mean().tolist())
 

@@ -56,3 +56,11 @@ def test_an_equation_that_only_the_sample_has():
     frame["score"] = frame.age + frame.a + frame.index.isin(range(1, 14))
     frame.loc[1:13, "died"] = np.arange(13) % 2
     assert not tied_columns(frame)
+
+
+@pytest.mark.parametrize("size", [100, 1000], ids=["too few records", "too many columns"])
+def test_neighbouring_columns_of_a_wide_study(size):
+    numbers = np.random.default_rng(0).integers(100, size=(size, 300))
+    frame = independent(size, 0).join(pd.DataFrame(numbers).add_prefix("x"))
+    frame["total"] = frame.x297 + frame.x299
+    assert tied_columns(frame) == {"total", "x297", "x299"}
