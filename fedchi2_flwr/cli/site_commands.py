@@ -23,7 +23,7 @@ from fedchi2_flwr.cli.members import Folder, Name, Yes, bullets, say
 from fedchi2_flwr.cli.options import given, options_for, takes
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.errors import InputError, SiteError
-from fedchi2_flwr.federation import approval_screen, comparisons, data_notices, first_release
+from fedchi2_flwr.federation import approval_screen, comparisons, data_notices, first_release, twins
 from fedchi2_flwr.federation.approval_gate import ApprovalGate
 from fedchi2_flwr.federation.member import Member
 from fedchi2_flwr.federation.repair import repair as repair_files
@@ -118,7 +118,9 @@ def approve(
     if not details:
         say("For the settings, and each point in full, add --details. The approval is the same.")
     members.confirm(f"Approve it for {days:g} days?", yes)
-    until = site.approvals.approve(terms, days, other_checks, seen, exposed_release)
+    # Unlike the rest, twins only restrict. So a study that ran while the operator read counts too.
+    twin_columns = twins.found(site, terms)
+    until = site.approvals.approve(terms, days, other_checks, seen, exposed_release, twin_columns)
     say(f"Approved study {terms.id} until {until:%Y-%m-%d %H:%M} UTC.")
 
 

@@ -6,7 +6,7 @@ copy of a column under another name must not get round this. So at approval a si
 one column in `site.memberships`, and the usual acceptance is needed.
 
 This comes from the records, so the node never looks by itself. An analyst can hear of a pair only
-through a study that the operator has approved, on a screen that names it.
+through a study that the operator has approved.
 """
 
 from itertools import product

@@ -25,6 +25,8 @@ from fedchi2_flwr.stats.tables import Counts, Reals
 # How many records must agree for each one that does not, on the rarer side of the category.
 _AGREEING_PER_EXCEPTION = 4
 _LEAST_CORRELATION = 0.99
+# This is lower, since rounding a copy ties many of its ranks.
+_LEAST_RANK_CORRELATION = 0.9
 # Fewer numbers than this can lie on a line by chance.
 _LEAST_NUMBERS = 10
 # The sums of a variable with no more numbers than this say much about the count of each.
@@ -87,8 +89,22 @@ def _has_a_match(single: Counts, several: Counts, weights: Counts) -> bool:
 def _lie_on_a_line(first: Reals, second: Reals, weights: Counts) -> bool:
     if len(weights) < _LEAST_NUMBERS:
         return False
+    if not _correlate(first, second, weights, _LEAST_CORRELATION):
+        return False
+    # One record that is extreme in both puts any two columns on a line, but not their ranks.
+    return _correlate(_ranks(first), _ranks(second), weights, _LEAST_RANK_CORRELATION)
+
+
+def _correlate(first: Reals, second: Reals, weights: Counts, least: float) -> bool:
     (one, both), (_, other) = np.cov(first, second, fweights=weights)
-    return bool(abs(both) > _LEAST_CORRELATION * math.sqrt(one) * math.sqrt(other))
+    return bool(abs(both) > least * math.sqrt(one) * math.sqrt(other))
+
+
+def _ranks(numbers: Reals) -> Reals:
+    """Return each number's rank, which for equal numbers is the middle one."""
+    _, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+    middles: Reals = np.cumsum(counts) - counts / 2
+    return middles[places]
 
 
 def _log_choices(count: int, chosen: int) -> float:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from fedchi2_flwr import InputError, ProtocolError
-from fedchi2_flwr.cli import exposure_commands, site_commands
+from fedchi2_flwr.cli import exposure_commands, members, site_commands
 from fedchi2_flwr.federation.roster import read_acceptance
 from fedchi2_flwr.site.counted_records import Side
 from fedchi2_flwr.site.twin_columns import are_twins
@@ -64,6 +64,7 @@ class Sites:
         return screens
 
 
+@pytest.mark.slow
 def test_leaving_a_site_out_on_twin_columns_needs_its_acceptance(capsys):
     sites = Sites(capsys)
     sites.consortium.run(study=sites.study(*FIRST))
@@ -107,6 +108,15 @@ def test_a_study_that_needs_no_approval_cannot_slip_in_before_the_approved_one(c
         sites.ask(*FIRST)
 
 
+@pytest.mark.slow
+def test_a_study_that_runs_while_the_operator_reads_the_screen_is_searched_too(capsys, monkeypatch):
+    sites = Sites(capsys, RULES + pins("sex", "died"))
+    monkeypatch.setattr(members, "confirm", lambda *_: sites.ask(*FIRST))
+    site_commands.approve(Path("sites/Site0"), sites.study(*TWINS))
+    approvals = sites.consortium.sites["Site0"].approvals
+    assert approvals.twins_of(["gender", "died30"]) == {"sex", "died"}
+
+
 def categories(levels):
     return Side("a", frozenset("a"), np.asarray(levels, np.int64), None)
 
@@ -122,6 +132,9 @@ def test_what_makes_two_columns_twins():
     rare = rng.random(size) < 0.02
     weight = rng.normal(75, 12, size)
     often_wrong = np.where(rng.random(size) < 0.4, rng.integers(4, size=size), stage)
+    age = rng.normal(60, 12, size)
+    is_first = np.arange(size) == 0
+    extreme = [numbers(np.where(is_first, 99_999, values)) for values in (weight, age)]
     pairs = {
         "renumbered": (categories(stage), categories(3 - stage), True),
         "merged": (categories(stage), categories(stage >= 2), True),
@@ -130,6 +143,7 @@ def test_what_makes_two_columns_twins():
         "another unit": (numbers(weight), numbers((weight * 2.2).round()), True),
         "cut into bands": (numbers(weight), categories(weight > 75), False),
         "correlated": (numbers(weight), numbers(weight + rng.normal(0, 8, size)), False),
+        "one record is extreme in both": (*extreme, False),
         "associated": (categories(stage), categories(often_wrong), False),
         "both rare": (categories(rare), categories(rng.random(size) < 0.02), False),
         "an id": (categories(np.arange(size)), categories(stage), False),
@@ -149,3 +163,12 @@ def test_unrelated_columns_are_not_twins_by_chance_even_at_a_small_site():
         first, second = (categories(rng.integers(rng.integers(2, 6), size=size)) for _ in "ab")
         found += are_twins(first, second, np.ones(size, np.int64))
     assert found == 0
+
+
+@pytest.mark.parametrize("size", [20, 50, 200, 2000])
+def test_sex_and_smoking_are_not_twins(size):
+    rng = np.random.default_rng(size)
+    for _ in range(100):
+        is_male = rng.random(size) < 0.5
+        smokes = rng.random(size) < np.where(is_male, 0.45, 0.1)
+        assert not are_twins(categories(is_male), categories(smokes), np.ones(size, np.int64))
