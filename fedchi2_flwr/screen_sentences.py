@@ -95,6 +95,10 @@ class Sentence(Enum):
         "Earlier answers on these columns used {checks}, and so hid other counts. Together with "
         "this one, they can show a hidden count."
     )
+    TWIN_COLUMNS = (
+        "Columns with nearly the same values here count as one, if studies ask different sites: "
+        "{pairs}."
+    )
     EXPOSED_SITES = (
         "Subtracting an earlier answer from this one can show the own counts of {sites}. The "
         "study runs only where that has been accepted."

@@ -89,11 +89,15 @@ def _with_twins(
     if more := pairs[_MOST_TWINS_LISTED:]:
         listed.append(f"{len(more)} more pair(s)")
     statement = Sentence.TWIN_COLUMNS(pairs="; ".join(listed))
-    gate = ApprovalGate(site, terms, new_twins=[other for _, other in pairs])
+    new_twins = [other for _, other in pairs]
+    gate = ApprovalGate(site, terms, new_twins=new_twins)
     try:
         gate.judge_as_if(approved=True)
     except ExposureError as error:
-        raise SiteError(error.reason, f"{error}. {statement.text.removesuffix('.')}") from None
+        detail = f"{error}. {statement.text.removesuffix('.')}"
+        if names := comparisons.yet_to_accept(site, terms, new_twins):
+            detail += f". Not yet accepted for: {joined(names)}"
+        raise SiteError(error.reason, detail) from None
     return gate, [statement]
 
 

@@ -4,7 +4,7 @@ Only the approval screen uses this. No verdict on a study may rest on it, since 
 records. It is silent unless it has found something, and stays short for any number of analyses.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -39,9 +39,9 @@ def sentences(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterator[Sta
     yield from _about_records(site, terms, gate)
 
 
-def yet_to_accept(site: Site, terms: StudyTerms) -> list[str]:
+def yet_to_accept(site: Site, terms: StudyTerms, new_twins: Collection[str] = ()) -> list[str]:
     """Name the sites that the study would expose, and for which nobody has accepted that."""
-    gate = ApprovalGate(site, terms)
+    gate = ApprovalGate(site, terms, new_twins=new_twins)
     gate.node = site.node(approved=True)
     exposed = gate.history(terms.plan).memberships(terms.site_ids).exposed_unwillingly
     # The log has only the ids of the sites, and the file of the federation only its present ones.

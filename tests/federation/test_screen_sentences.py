@@ -132,6 +132,11 @@ ELSEWHERE = {
     "OTHER_CHECKS": [
         "federation/test_exposure.py::test_another_min_cell_runs_once_the_operators_have_been_warned"
     ],
+    "TWIN_COLUMNS": [
+        "leaks/test_twin_columns.py::test_leaving_a_site_out_on_twin_columns_needs_its_acceptance",
+        "leaks/test_twin_columns.py::test_two_studies_that_are_approved_before_either_runs",
+        "leaks/test_twin_columns.py::test_a_study_on_other_columns_still_leaves_a_site_out",
+    ],
     "EXPOSED_SITES": [
         "federation/test_exposure.py::test_a_fifth_site_joins_and_the_study_runs_on_five",
         "federation/test_exposure.py::test_a_forged_acceptance_counts_for_nothing",
@@ -343,13 +348,17 @@ def test_absent():
 
 @pytest.mark.slow
 def test_absent_records():
-    """Under other names, the same columns need no acceptance from the site that is left out."""
-    frame = patients(size=300).assign(gender=lambda f: f.sex, died30=lambda f: f.died)
+    """Sites this small cannot tell a copy of a column from chance, so nobody is asked to accept."""
+    frame = patients(size=48).assign(gender=lambda f: f.sex, died30=lambda f: f.died)
     sites = sites_of(frame, UNCHECKED)
     everyone = sites.run(**TEST).table.counts
     variables = {"gender": LEVELS["sex"], "died30": LEVELS["died"]}
     renamed = TEST | {"x": "gender", "y": "died30", "variables": variables}
-    said(sites, Sentence.ABSENT_RECORDS, participants=["Site0", "Site1", "Site2"], **renamed)
+    three = {"participants": ["Site0", "Site1", "Site2"]}
+    said(sites, Sentence.ABSENT_RECORDS, **three, **renamed)
+    for site in range(3):
+        found = sites.screen_sections(site, **three, **renamed)[approval_screen.FOUND]
+        assert Sentence.TWIN_COLUMNS not in [each.sentence for each in found]
     others = sites.run(absent=[3], **renamed).table.counts
     assert np.array_equal(np.subtract(everyone, others), crosstab(frame[frame.site == 3]))
 

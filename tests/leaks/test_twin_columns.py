@@ -68,7 +68,7 @@ class Sites:
 def test_leaving_a_site_out_on_twin_columns_needs_its_acceptance(capsys):
     sites = Sites(capsys)
     sites.consortium.run(study=sites.study(*FIRST))
-    with pytest.raises(InputError, match=r"must accept that.*'died30' and 'died'"):
+    with pytest.raises(InputError, match=r"must accept that.*'died30' and 'died'.*for: Site3"):
         sites.approve(*TWINS)
     # The verdict came from the records, so the analyst hears only what the operator has done.
     with pytest.raises(ProtocolError, match="waits for the site's approval"):
