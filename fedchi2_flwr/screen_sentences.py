@@ -223,6 +223,9 @@ class Sentence(Enum):
     TWO_KEEPERS = "Two keepers together could work out every hidden sum, even of a single record."
     THIRD_SITE = "With three sites, any two that work together can get the third site's own counts."
     NOISY_SMALL_COUNTS = "Small counts get noise, and are not withheld. With a high ε, they show."
+    NOISY_OWN_COUNTS = (
+        "Noise hides a person, not a site. Answers with and without a site show its rough counts."
+    )
     NOISE_REPEATS = "Repeats average the noise away, unless the policy's total-epsilon stops them."
     NOISE_COLLUDERS = "The noise is weaker if more than {sites} site(s) help the analyst."
     UNREADABLE_FILE = "The noise does not hide a malformed line or number that stops the study."

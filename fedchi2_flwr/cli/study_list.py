@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from fedchi2_flwr.errors import SiteError
+from fedchi2_flwr.federation.approval_gate import ApprovalGate
 from fedchi2_flwr.federation.approvals import Approval
 from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.federation.terms import StudyTerms
-from fedchi2_flwr.site import judging
 from fedchi2_flwr.study.variables import Variable
 from fedchi2_flwr.text import joined, listing
 
@@ -26,12 +26,13 @@ def lines(entries: Sequence[Approval]) -> Iterator[str]:
 
 
 def refused_by_policy(site: Site, entries: Sequence[Approval]) -> Iterator[str]:
-    """Name the approved studies that the policy, as it stands, does not let run."""
-    policy = site.node(approved=True).policy
+    """Name the approved studies that the policy, the budget or later answers do not let run."""
+    # A policy or a log that cannot be read is no fault of each study.
+    site.node().past()
     for entry in entries:
         if entry.state == "approved":
             try:
-                judging.judge(policy, entry.terms.offer, entry.terms.plan)
+                ApprovalGate(site, entry.terms).judge_as_if(approved=True)
             except SiteError as error:
                 yield f"Study {entry.terms.id} is approved, but cannot run: {error}."
 

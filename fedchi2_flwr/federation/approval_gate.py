@@ -158,9 +158,9 @@ class ApprovalGate(Gate):
     def exposed_release(self) -> str | None:
         """The site's data release, as approvals name it, if others may have answered without it."""
         site = self._site
-        policy = self.node.policy
-        # Capped noise protects each record in any difference, so there is nothing to accept.
-        if policy.total_epsilon is not None and judging.counts_as_private(policy, self._terms.plan):
+        # An exact answer, subtracted from this one, leaves all of its noise. So capped noise still
+        # protects each record, and this approval must not count as accepting an exact difference.
+        if judging.is_within_budget(self.node.policy, self._terms.plan):
             return None
         # A folder that was set up anew finds its earlier acceptance only in the federation file.
         is_listed = any(acceptance.site == site.name for acceptance in site.roster().acceptances)

@@ -130,7 +130,7 @@ def _about_the_past(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterat
     answered = node.history(plan, site.id).related_plans
     approved = {other.plan.digest for other in site.approved_on_a_column_of(terms)}
     related = (answered | approved) - {plan.digest}
-    if related and not screen_risks.is_within_budget(node.policy, plan):
+    if related and not judging.is_within_budget(node.policy, plan):
         yield Sentence.OTHER_QUESTIONS(questions=len(related))
     if node.past().has_gap:
         yield Sentence.LOG_GAP()

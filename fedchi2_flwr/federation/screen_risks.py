@@ -24,7 +24,7 @@ def promises(policy: Policy, plan: Plan) -> Iterator[Statement]:
     if budgets:
         epsilon = sum(budget.epsilon for budget in budgets)
         yield Sentence.NOISE(epsilon=epsilon, delta=sum(budget.delta for budget in budgets))
-    if is_within_budget(policy, plan):
+    if judging.is_within_budget(policy, plan):
         yield Sentence.BUDGET(total=policy.total_epsilon)
     elif policy.freezes_data:
         yield Sentence.FROZEN()
@@ -36,11 +36,6 @@ def _always_needs_approval(policy: Policy, plan: Plan) -> bool:
     return policy.require_approval or bool(advice.unpinned(policy, plan.question.names))
 
 
-def is_within_budget(policy: Policy, plan: Plan) -> bool:
-    """Say whether the site's total budget bounds all that the study shows of a record."""
-    return policy.total_epsilon is not None and judging.counts_as_private(policy, plan)
-
-
 def risks(policy: Policy, terms: StudyTerms, has_absent: bool) -> list[Statement]:
     """Say how more can get out than is meant to. Every screen has the risks in the same order."""
     plan = terms.plan
@@ -49,8 +44,9 @@ def risks(policy: Policy, terms: StudyTerms, has_absent: bool) -> list[Statement
         found.append(Sentence.THIRD_SITE())
     if plan.question.is_private:
         found.append(Sentence.NOISY_SMALL_COUNTS())
+        found.append(Sentence.NOISY_OWN_COUNTS())
         found.append(Sentence.NOISE_COLLUDERS(sites=max(terms.colluders, 1)))
-    if not is_within_budget(policy, plan):
+    if not judging.is_within_budget(policy, plan):
         if plan.question.is_private:
             found.append(Sentence.NOISE_REPEATS())
         if not policy.freezes_data:

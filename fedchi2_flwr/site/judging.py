@@ -49,6 +49,9 @@ _ROUNDING = 1e-9
 
 # An analyst who is used to one pooled file looks for the site in a column of such a name.
 _WORDS_FOR_A_SITE = frozenset({"site", "centre", "center", "clinic", "hospital"})
+_FOR_MORE_NOISE = (
+    "Ask for a smaller epsilon or delta, or have its operator raise `max-epsilon` or `max-delta`"
+)
 
 
 class BudgetError(SiteError):
@@ -188,6 +191,11 @@ def counts_as_private(policy: Policy, plan: Plan) -> bool:
     return all(_is_private(policy, release) for release in plan.possible_releases)
 
 
+def is_within_budget(policy: Policy, plan: Plan) -> bool:
+    """Say whether the site's total budget bounds all that the study shows of a record."""
+    return policy.total_epsilon is not None and counts_as_private(policy, plan)
+
+
 def _scales_pinned_levels(policy: Policy, question: Question) -> bool:
     pinned = filter(None, map(policy.pinned, scale_check.columns(question)))
     return any(variable.size and not variable.numeric for variable in pinned)
@@ -291,15 +299,24 @@ def _methods_allowing(policy: Policy, release: Release, question: Question) -> l
 
 
 def _method_refusal(policy: Policy, release: Release, question: Question) -> SiteError:
-    bounds = f"epsilon up to {policy.max_epsilon:g} and delta up to {policy.max_delta:g}"
+    bounds = _bounds_of_private(policy)
     all_private = all(_is_private(policy, option) for option in release.options)
+    advice = ""
+    if question.is_private and not all_private:
+        advice += f". {_FOR_MORE_NOISE}"
+    if question.is_private and "private" not in policy.methods:
+        advice += ". For noisy counts, its operator can add 'private' under `methods`"
     if policy.require_privacy and not all_private:
-        return refusal(f"requires differential privacy, with {bounds}")
+        return refusal(f"requires differential privacy, with {bounds}{advice}")
     allowed = ", ".join(
         f"private with {bounds}" if method == "private" else method for method in policy.methods
     )
     asked, *_ = _methods_allowing(policy, release, question)
-    return refusal(f"does not allow method {asked!r} (it allows: {allowed or 'none'})")
+    return refusal(f"does not allow method {asked!r} (it allows: {allowed or 'none'}){advice}")
+
+
+def _bounds_of_private(policy: Policy) -> str:
+    return f"epsilon up to {policy.max_epsilon:g} and delta up to {policy.max_delta:g}"
 
 
 def _judge_settings(policy: Policy, release: Release, question: Question, offer: Offer) -> None:
@@ -449,6 +466,11 @@ def _judge_noise(policy: Policy) -> None:
 
 
 def _judge_small_counts(policy: Policy, plan: Plan) -> None:
+    if plan.question.is_private:
+        raise refusal(
+            f"withholds counts below {policy.min_cell}, which noise can replace only with "
+            f"{_bounds_of_private(policy)}. {_FOR_MORE_NOISE}"
+        )
     if plan.min_cell < policy.min_cell:
         raise refusal(
             f"withholds counts below {policy.min_cell}; set min_cell to {policy.min_cell}, with "

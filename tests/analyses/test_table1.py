@@ -41,6 +41,8 @@ def assert_row(row, frame, y):
         test = (
             stats.ttest_ind(*groups, equal_var=False) if len(groups) == 2 else anova_oneway(groups)
         )
+        if len(groups) == 2:
+            assert row.statistic == pytest.approx(test.statistic**2, rel=1e-5)
         gaps = [
             abs(a.mean() - b.mean()) / np.sqrt((a.var() + b.var()) / 2)
             for a, b in combinations(groups, 2)

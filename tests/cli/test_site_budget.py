@@ -38,6 +38,15 @@ def test_the_operator_alone_sees_what_is_spent_and_left(cli):
     assert "spent" not in str(told.value)
 
 
+def test_the_list_marks_an_approved_study_whose_budget_has_run_out(cli):
+    sites = Consortium(TABLES, NOISY + PINS)
+    terms = sites.approve(epsilon=2)
+    assert "cannot run" not in cli("site", "studies", "Chur").stdout
+    sites.run(epsilon=2)
+    listed = " ".join(cli("site", "studies", "Chur").stdout.split())
+    assert f"{terms.id} is approved, but cannot run: the site's policy has too little" in listed
+
+
 def test_the_keys_that_a_refusal_of_noise_names_are_enough(cli):
     Consortium(TABLES, EXACT + PINS)
     assert "'private' under `methods`. Its operator can add that, and set `total-" in approve(
@@ -45,3 +54,25 @@ def test_the_keys_that_a_refusal_of_noise_names_are_enough(cli):
     )
     Path("Chur/policy.toml").write_text(NOISY + PINS)
     assert "Approved study" in approve(cli, 1)
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "min-cell = 5\nmethods = ['table', 'private']\n",
+        "methods = ['private']\n",
+        "require-privacy = true\nmethods = ['private']\n",
+    ],
+    ids=["beside min-cell", "as the only method", "required"],
+)
+def test_a_refusal_of_too_little_noise_names_the_key_that_allows_it(cli, rules):
+    policy = f"{COMMON}{rules}total-epsilon = 3\n"
+    Consortium(TABLES, f"{policy}max-epsilon = 1\n{PINS}")
+    assert "raise `max-epsilon`" in approve(cli, 2)
+    Path("Chur/policy.toml").write_text(f"{policy}max-epsilon = 2\n{PINS}")
+    assert "Approved study" in approve(cli, 2)
+
+
+def test_a_policy_without_the_method_names_it(cli):
+    Consortium(TABLES, f"{COMMON}methods = ['exact']\n{PINS}")
+    assert "add 'private' under `methods`" in approve(cli, 1)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 from msgspec import structs
 
@@ -9,7 +10,7 @@ from fedchi2_flwr import ProtocolError
 from fedchi2_flwr.federation import exposure, storage
 from fedchi2_flwr.federation.asking import Analyst
 from tests.support.consortium import NAMES
-from tests.support.federation import pinning
+from tests.support.federation import pinning, records
 from tests.support.operators import REFUSED, STUDY, Operators
 
 TOLD = "the difference can show this site's own counts"
@@ -37,20 +38,49 @@ def test_a_fifth_site_joins_and_the_study_runs_on_five(operators):
     assert "Not yet accepted for: Zug." in refusal
 
 
+def write_noisy_study(epsilon):
+    table_1 = 'analysis = "table1"\ny = "y"\ncolumns = ["x"]\n'
+    Path("study.toml").write_text(f"{table_1}epsilon = {epsilon}\n{pinning((2, 2))}")
+
+
 @pytest.mark.slow
-def test_a_newcomer_is_not_warned_of_a_private_study_and_accepts_nothing_by_it(operators):
+def test_a_newcomer_accepts_nothing_by_answering_within_its_budget(operators):
     operators.add("Zug")
+    operators.tables["Zug"] = np.array([[900, 300], [600, 100]])
+    Path("Zug.csv").write_text(records(operators.tables["Zug"]))
     noise = "methods = ['table', 'private']\ntotal-epsilon = 3\n"
     policy = NO_APPROVALS.replace('methods = ["table"]\n', noise)
-    Path("Zug/policy.toml").write_text(policy + pinning((2, 2)))
-    Path("study.toml").write_text('x = "x"\ny = "y"\nepsilon = 1\n' + pinning((2, 2)))
-    assert TOLD not in operators.approve("Zug")
+    for name in (*NAMES, "Zug"):
+        Path(name, "policy.toml").write_text(policy + pinning((2, 2)))
+    write_noisy_study(0.5)
+    screen = operators.approve("Zug")
+    assert TOLD not in screen
+    assert "Answers with and without a site show its rough counts" in screen
+
+    # The four have answered exactly. What remains is Zug's table, with all the noise.
+    (row,) = operators.ask().rows
+    remainder = np.array(row.counts) - sum(operators.tables[name] for name in NAMES)
+    assert 0 < np.abs(remainder - operators.tables["Zug"]).max() < 100
 
     operators.write_study()
     for name in NAMES:
         operators.approve(name)
     with pytest.raises(ProtocolError, match=r"Zug refused: .*waits for the site's approval"):
         operators.ask()
+    assert TOLD in operators.approve("Zug")
+
+
+@pytest.mark.slow
+def test_a_newcomer_must_accept_noise_that_is_uncapped_or_too_weak(operators):
+    operators.add("Zug")
+    policy = 'format = 2\nmethods = ["table", "private"]\ncolumns = ["x", "y"]\n'
+    for name in NAMES:
+        Path(name, "policy.toml").write_text(policy + pinning((2, 2)))
+    write_noisy_study(2)
+    for rules in ("", "total-epsilon = 3\nmax-epsilon = 1\n"):
+        Path("Zug/policy.toml").write_text(policy + rules + pinning((2, 2)))
+        with pytest.raises(ProtocolError, match=r"Zug refused: .*waits for the site's approval"):
+            operators.ask()
     assert TOLD in operators.approve("Zug")
 
 

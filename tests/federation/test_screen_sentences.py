@@ -145,6 +145,9 @@ ELSEWHERE = {
         "federation/test_exposure.py::"
         "test_the_sites_that_stayed_hear_that_a_join_and_a_leave_expose_them"
     ],
+    "NOISY_OWN_COUNTS": [
+        "federation/test_exposure.py::test_a_newcomer_accepts_nothing_by_answering_within_its_budget"
+    ],
     "BUDGET_LEFT": ["cli/test_site_budget.py::test_the_operator_alone_sees_what_is_spent_and_left"],
     "CLOSE_ANSWERS": ["leaks/test_subtraction.py::test_close_subgroups"],
     "MORE_CLOSE_ANSWERS": [
