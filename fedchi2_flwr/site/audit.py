@@ -164,8 +164,10 @@ class Audit:
             yield [*in_each, *first, *second]
 
     def _shown_by(self, equation: Equation, is_in: Truths) -> Iterator[Undoing]:
-        terms = equation.terms
-        for term in equation.terms_with_values:
+        # In the order of the study's own columns, which is how the screen names them.
+        place = list(self._openings).index
+        terms = sorted(equation.terms, key=place)
+        for term in sorted(equation.terms_with_values, key=place):
             for hiding in self._hiding(term):
                 openings = [each for other in terms for each in self._new_to(hiding, other, term)]
                 is_own = hiding in self._own

@@ -187,7 +187,7 @@ def test_a_mean_is_withheld_if_the_rest_of_an_earlier_subgroup_would_be(deploy):
     # Only a pinned column may make a second subgroup.
     sites = deploy(FILES, RULES + "[variables]\nage = { edges = [70] }")
     assert all(sites.run(**table1("rehab", "sbp")).rows[0].mean)
-    younger = table1("rehab", "sbp", where=["age == '< 70'"])
+    younger = table1("rehab", "sbp", where=["age < 70"])
     younger["variables"]["age"] = {"edges": [70]}
     rehab, sbp = sites.run(**younger).rows
     assert not is_shown(rehab)

@@ -301,13 +301,15 @@ def test_related_columns(deploy):
         return
     result = sites.run(**STAGED)
     stage, metastatic, sex = result.rows
-    assert set(stage.counts) == set(metastatic.counts) == {None}
+    assert set(stage.counts) == {None}
+    # It hides nothing itself, and the row that it would undo is gone.
+    assert np.array_equal(metastatic.counts, pd.crosstab(frame.metastatic, frame.died))
     assert np.array_equal(sex.counts, pd.crosstab(frame.sex, frame.died))
-    assert "'metastatic'" in sites.log(0, "noticed")[-1]["detail"]
+    assert "'stage'" in sites.log(0, "noticed")[-1]["detail"]
 
     (notice,) = (notice for notice in result.notices if notice.code == "rows-withheld-whole")
-    assert notice.values == {"columns": ["stage", "metastatic"]}
-    assert not any(sites.run(**STAGED | {"columns": ["metastatic", "sex"]}).rows[0].counts)
+    assert notice.values == {"columns": ["stage"]}
+    assert not any(sites.run(**STAGED | {"columns": ["stage", "sex"]}).rows[0].counts)
 
 
 @pytest.mark.slow
@@ -330,15 +332,15 @@ def test_related_columns_in_two_studies(deploy, order):
 @with_an_operator
 def test_an_approval_whose_screen_could_not_name_related_columns_does_not_open_them(deploy):
     sites = deploy(as_files(staged(STAGES)), RULES + "require-approval = true")
-    assert any(sites.run(**STAGED).rows[1].counts)
+    assert any(sites.run(**STAGED).rows[0].counts)
     approvals = sites.log_path(0).with_name("approvals.jsonl")
     approvals.write_text(re.sub(r'"screen": \d', '"screen": 2', approvals.read_text()))
     sites.approving = False
     withheld = sites.run(**STAGED)
-    assert not any(withheld.rows[1].counts)
+    assert not any(withheld.rows[0].counts)
     assert "ask the sites to approve the study" in " ".join(withheld.warnings)
     sites.approving = True
-    assert any(sites.run(**STAGED).rows[1].counts)
+    assert any(sites.run(**STAGED).rows[0].counts)
 
 
 @pytest.mark.slow
