@@ -18,7 +18,7 @@ whose columns lie far apart, so `Audit.is_complete` says when that is so.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -84,7 +84,7 @@ class Audit:
         tables = [*own, *others]
         self._hiding_tables = [table for table in tables if table.can_hide_a_row]
         self._openings: dict[Term, list[_Opening]] = {}
-        self._by_columns: dict[frozenset[str], list[Term]] = defaultdict(list)
+        self._similar: dict[Hashable, list[Term]] = defaultdict(list)
         for table in tables if self._hiding_tables else ():
             for side, is_counted in _opened_by(table):
                 self._add(_Opening(table, side), is_counted)
@@ -108,12 +108,13 @@ class Audit:
 
     def _add(self, opening: _Opening, is_counted: Truths) -> None:
         side = opening.side
-        for term in self._by_columns[side.columns]:
+        similar = self._similar[side.columns, np.count_nonzero(is_counted)]
+        for term in similar:
             if np.array_equal(term.is_counted, is_counted) and _are_alike(term.side, side):
                 self._openings[term].append(opening)
                 return
         term = Term(side, is_counted)
-        self._by_columns[side.columns].append(term)
+        similar.append(term)
         self._openings[term] = [opening]
 
     def _terms_opened_within(self, is_in: Truths) -> list[Term]:

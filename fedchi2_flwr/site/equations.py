@@ -174,12 +174,22 @@ def equations(leading: Sequence[Term], others: Sequence[Term], is_in: Truths) ->
 def _in_sample(
     leading: Sequence[Term], others: Sequence[Term], sample: Counts, rows: Rows
 ) -> list[Equation]:
-    first = [vector for term in leading for vector in _vectors(term, sample)]
-    rest = [vector for term in others for vector in _vectors(term, sample)]
+    # The sides of one table leave out the same rows, so one vector does for them all.
+    leaving_out = {id(term.is_counted): term for term in reversed([*leading, *others])}
+
+    def vectors_of(terms: Sequence[Term]) -> list[_Vector]:
+        return [
+            vector
+            for term in terms
+            for vector in _vectors(term, sample)
+            if vector.of_values or leaving_out[id(term.is_counted)] is term
+        ]
+
+    first = vectors_of(leading)
     # The constant counts all records. It belongs to no term, and leaves none out.
     everyone = np.broadcast_to(True, len(others[0].is_counted))
     constant = _Vector(Term(others[0].side, everyone), False, everyone.__getitem__)
-    vectors = [constant, *first, *rest]
+    vectors = [constant, *first, *vectors_of(others)]
     matrix = np.array([vector.entries(sample) for vector in vectors], float)
 
     # Rare vectors come last, so that one that equals another by chance stands in for none.
