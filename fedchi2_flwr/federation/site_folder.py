@@ -85,7 +85,8 @@ class Site(Member):
     def node(self, run_id: int = 0, approved: bool = False) -> Node:
         """Return the site's policy and log, as they apply with or without an approval."""
         config = {"policy-path": self.folder / POLICY}
-        return Node(config, run_id, virtual=False, approved=approved)
+        # Approvals outlast an edit to the policy, and their screens promised frozen data.
+        return Node(config, run_id, virtual=False, approved=approved, stays_frozen=True)
 
     def data(self) -> tuple[Path, Reading]:
         """Return the site's data file and how to read it, without opening it."""

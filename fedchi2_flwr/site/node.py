@@ -10,6 +10,8 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from fedchi2_flwr.errors import InputError, SiteError
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.secagg.primitives import KEY_BYTES
@@ -44,21 +46,32 @@ class Node:
         and keeps no log.
     approved
         Whether the site's operator has approved the study in hand.
+    stays_frozen
+        Whether a data release, once made, is used until the policy says `frozen-data = false`.
     """
 
     def __init__(
-        self, config: Mapping[str, Any], run_id: int, virtual: bool, approved: bool = False
+        self,
+        config: Mapping[str, Any],
+        run_id: int,
+        virtual: bool,
+        approved: bool = False,
+        stays_frozen: bool = False,
     ) -> None:
         self.run_id = run_id
         self.virtual = virtual
         self._config = config
         self._approved = approved
+        self._stays_frozen = stays_frozen
 
     @cached_property
     def policy(self) -> Policy:
         """The rules in the site's policy file, or the default ones if it names none."""
         if path := self._config.get("policy-path"):
             policy = _parsed_policy(str(path)).get(partial(read_policy, str(path)))
+            is_left_open = not policy.freezes_data and policy.frozen_data is None
+            if is_left_open and self._stays_frozen and self._data_folder.exists():
+                policy = structs.replace(policy, frozen_data=True)
             return policy.with_approval() if self._approved else policy
         return UNRESTRICTED if self.virtual else DEFAULT
 
@@ -101,8 +114,7 @@ class Node:
         """Return the releases of one of the data sets that share the log. Most sites have one."""
         from fedchi2_flwr.site.data_releases import DataReleases
 
-        folder = Path(f"{self._log_path}.data")
-        return DataReleases(folder, number, lambda: self.past().data, self.log)
+        return DataReleases(self._data_folder, number, lambda: self.past().data, self.log)
 
     def holder(self, me: int) -> str:
         """Return what tells the node with this id from others that share its log."""
@@ -189,6 +201,10 @@ class Node:
         from fedchi2_flwr.site.site_journal import SiteJournal
 
         return SiteJournal(self._log_path)
+
+    @property
+    def _data_folder(self) -> Path:
+        return Path(f"{self._log_path}.data")
 
     @property
     def _data_path(self) -> str | None:
