@@ -1,6 +1,7 @@
 """A server that cheats, with a real analyst's key. It gets a refusal, and nothing is released."""
 
 import hashlib
+from itertools import combinations
 from pathlib import Path
 
 import msgspec
@@ -195,7 +196,9 @@ def test_uploads_without_one_site_are_random(sites):
     sites.run(cheat(3, lambda evidence, _: uploads.append(evidence) or evidence))
     bodies = [msgspec.msgpack.decode(signed.body, type=Upload).values for signed in uploads[0]]
     words = np.array([np.frombuffer(body, "<u8") for body in bodies])
-    assert (words[:3].sum(axis=0) > 2**40).all()
+    for size in range(1, len(words)):
+        # A uniform word is this small once in 2^40 times.
+        assert all((sum(some) > 2**24).all() for some in combinations(words, size))
     assert TABLES.sum(axis=(0, 2))[0] in words.sum(axis=0)
 
 

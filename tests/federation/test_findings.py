@@ -98,3 +98,10 @@ def test_a_finding_is_news_unless_an_approval_gives_the_same_answers(deploy, why
         sites.log_path(0).with_name("approvals.jsonl").unlink()
         study = paper("height", analyses=[TEST])
     assert "for lack of 'cough'" in found(sites, **study)
+
+
+def test_a_pair_is_news_if_only_one_of_its_tables_was_approved(deploy):
+    sites = deploy(FILES, RULES)
+    approve(sites, paper(analyses=[]))
+    assert statements(sites, paper(analyses=[TEST]), Sentence.CLOSE_ANSWERS)
+    assert not statements(sites, paper(analyses=[TEST]), Sentence.NO_NEWS)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedchi2_flwr.releases import fault_flags
 from fedchi2_flwr.screen_sentences import Sentence
 from tests.support.patients import as_files
 from tests.support.protocols import Federated, totals_seen
@@ -220,3 +221,25 @@ def test_a_table_that_turns_out_too_large_opens_only_the_facts_listed_for_that(m
         "each stratum's marginals, and so each column's table against the strata",
         STATISTIC,
     ]
+
+
+@pytest.mark.slow
+def test_a_fault_opens_only_its_kind_and_column(monkeypatch):
+    """The twins have other tables, and another stray value at another site."""
+    study = TEST | {"variables": declared(MIRRORED[0]), "method": "table"}
+    opened = []
+    raise_if_flagged = fault_flags.raise_if_flagged
+
+    def watched(plain, *others):
+        opened.append([word if abs(word) < 2**24 else -1 for word in plain.tolist()])
+        raise_if_flagged(plain, *others)
+
+    monkeypatch.setattr(fault_flags, "raise_if_flagged", watched)
+    outcomes = []
+    for site, frame in enumerate(MIRRORED):
+        stray = pd.DataFrame({"x": [f"elm {site}"], "y": "ash", "site": site})
+        sites = Federated(Path(f"sites{site}"), as_files(pd.concat([frame, stray])), UNCHECKED)
+        outcomes.append(sites.outcome(**study))
+    assert "(column 'x')" in outcomes[0] == outcomes[1]
+    assert opened[0] == opened[-1]
+    assert set(opened[0]) == {0, -1}

@@ -73,6 +73,18 @@ def test_the_largest_count_that_is_withheld(sentence, settings):
     assert set(re.findall(r"\b1 to (\d+)", sites.approval_screen(**study))) == {"6"}
 
 
+def test_the_largest_total_that_is_withheld():
+    """The table is so large that only its totals are opened, and its small cells do not count."""
+    for total in 6, 7:
+        table = np.full((8, 8), 3)
+        table[0] = np.arange(8) < total
+        sites = sites_sharing(table)
+        study = TEST | {"variables": levels(table.shape)}
+        assert "1 to 6" in statement(sites, Sentence.SMALL_CELLS, **study).text
+        rows, _ = sites.run(**study).marginals
+        assert (total in rows.totals) == (total == 7)
+
+
 @pytest.mark.parametrize(("size", "compared"), [(6, 3), (7, 4)])
 def test_the_largest_site_that_is_left_out(size, compared):
     counts = [[40, 30], [25, 45], [33, 33], [size, 0]]
@@ -204,6 +216,34 @@ def test_reruns_use_the_frozen_copy_until_a_refresh_ends_the_approval(cli):
     assert "must approve" in sites.outcome(**TEST)
     sites.approving = True
     assert sites.run(**TEST).n == first.n + 9
+
+
+def test_reruns_keep_the_frozen_copy_when_the_policy_drops_min_cell():
+    sites = sites_sharing(TABLE)
+    first = sites.run(**TEST)
+    sites.approving = False
+    sites.data_path(0).write_text(sites.data_path(0).read_text() + "r0,c0\n")
+    policy = sites.policy_path(0)
+    policy.write_text(policy.read_text().replace("min-cell = 7\n", ""))
+    assert sites.run(**TEST).n == first.n
+    statement(sites, Sentence.FROZEN, **TEST)
+
+    policy.write_text(policy.read_text() + "frozen-data = false\n")
+    statement(sites, Sentence.LIVE_FILE, **TEST)
+    assert sites.run(**TEST).n == first.n + 1
+
+
+def test_a_refresh_of_the_subgroups_column_ends_the_approval(cli):
+    frames = [pd.read_csv(io.StringIO(records(own))).assign(age=70) for own in spread(TABLE)]
+    sites = sites_with([frame.to_csv(index=False) for frame in frames])
+    study = TEST | {"where": "age > 65"}
+    statement(sites, Sentence.REFRESH_ENDS, **study)
+    sites.run(**study)
+
+    sites.approving = False
+    frames[0].assign(age=60).to_csv(sites.data_path(0), index=False)
+    assert operate(cli, sites, "refresh", "--yes")[0] == 0
+    assert "must approve" in sites.outcome(**study)
 
 
 def test_a_group_that_one_site_has_shows_its_counts():

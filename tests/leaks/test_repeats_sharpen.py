@@ -76,8 +76,9 @@ def test_repeats_sharpen_no_drift(deploy, monkeypatch):
         # The analyst has the sums by the time it notices that nobody left.
         with pytest.raises(InputError, match="data changed between the rounds"):
             sites.run(method="sketch")
-    (sums,) = {opened(total)[: drift_sums.OUTPUTS] for total in seen if total.squares}
-    assert all(sums)
+    sums = [opened(total)[: drift_sums.OUTPUTS] for total in seen if total.squares]
+    assert sums == [sums[0]] * RUNS
+    assert all(sums[0])
 
 
 def test_statistics_in_several_batches_are_those_of_one(deploy, monkeypatch):
