@@ -36,10 +36,18 @@ HERE = "federation/test_screen_sentences.py"
 ANSWERS = "federation/test_screen_answers.py"
 COLUMNS = "federation/test_screen_columns.py"
 NUMBERS = "federation/test_screen_numbers.py"
+RISKS = "federation/test_screen_risks.py"
 ELSEWHERE = {
     "MISSING_LEFT_OUT": [f"{HERE}::test_all_records"],
     "RELEASE_MISFIT": [f"{HERE}::test_file_misfit"],
-    "SMALL_SUBGROUP": [f"{HERE}::test_subtraction"],
+    "SMALL_SUBGROUP": [f"{HERE}::test_subtraction", f"{RISKS}::test_a_subgroup_can_be_one_person"],
+    "SUBTRACTION": [f"{HERE}::test_absent_records"],
+    "MEANS": [
+        "leaks/test_means.py::test_a_lone_value_that_is_far_only_from_its_own_group_can_be_read"
+    ],
+    "EQUATIONS": [f"{RISKS}::test_a_models_errors_give_a_small_count_of_two_of_its_columns"],
+    "DATA_CHECKS": [f"{ANSWERS}::test_the_checks_tell_of_records_outside_the_subgroup"],
+    "NOISE_REPEATS": [f"{RISKS}::test_repeats_average_the_noise_away"],
     "THIRD_SITE": [f"{HERE}::test_insider"],
     "COLUMN": [f"{COLUMNS}::test_a_phrase_says_what_is_counted"],
     "ANSWER": [
@@ -118,6 +126,7 @@ ELSEWHERE = {
     ],
     "FROZEN": [
         f"{NUMBERS}::test_reruns_use_the_frozen_copy_until_a_refresh_ends_the_approval",
+        f"{NUMBERS}::test_reruns_keep_the_frozen_copy_when_the_policy_drops_min_cell",
         "leaks/test_reruns.py::test_rerun",
     ],
     "REFRESH_ENDS": [
@@ -154,7 +163,10 @@ ELSEWHERE = {
         "leaks/test_subtraction.py::test_many_close_answers_take_five_sentences"
     ],
     "OTHER_SITES_MAY_ADD": ["federation/test_findings.py::test_one_cause_is_one_line"],
-    "NO_NEWS": ["federation/test_findings.py::test_an_added_column_brings_no_old_finding_back"],
+    "NO_NEWS": [
+        "federation/test_findings.py::test_an_added_column_brings_no_old_finding_back",
+        "federation/test_findings.py::test_a_pair_is_news_if_only_one_of_its_tables_was_approved",
+    ],
     "RELATED_COLUMNS": ["leaks/test_subtraction.py::test_related_columns"],
     "PARTLY_SEARCHED": ["leaks/test_equations.py::test_the_screen_says_when_it_searched_in_pieces"],
     "OTHER_ORDER": [
@@ -197,6 +209,7 @@ ELSEWHERE = {
         "test_at_real_sites_a_range_names_the_column_and_neither_the_site_nor_the_value",
     ],
     "KEEPER_VERDICTS": [
+        f"{RISKS}::test_a_keeper_can_tell_a_count_that_the_analyst_cannot",
         f"{NUMBERS}::test_the_keeper_who_is_said_to_learn_most_gives_the_verdicts",
         "secagg/test_checking.py::test_the_server_with_any_one_keeper_learns_only_which_rows_fail",
         "leaks/test_small_cells.py::test_the_screen_says_what_the_keepers_learn_of_cells",
@@ -205,7 +218,8 @@ ELSEWHERE = {
     ],
     "TWO_KEEPERS": ["secagg/test_checking.py::test_two_keepers_together_can_open_every_cell"],
     "NOISE_COLLUDERS": [
-        "releases/test_noise.py::test_the_fewest_honest_finishers_add_all_the_noise_that_a_batch_needs"
+        f"{RISKS}::test_one_site_too_many_can_take_away_noise_that_is_needed",
+        "releases/test_noise.py::test_the_fewest_honest_finishers_add_all_the_noise_that_a_batch_needs",
     ],
     "UNREADABLE_FILE": [
         "leaks/test_noisy_table1_at_sites.py::test_a_file_that_cannot_be_read_still_stops_the_study"
@@ -675,13 +689,10 @@ def test_shared_column():
 @pytest.mark.slow
 def test_records_left_out():
     frame = COHORT.assign(sex=COHORT.sex.mask(COHORT.index < 2))
-    analyses = [
-        {"analysis": "table1", "columns": ["arm"]},
-        {"analysis": "regression", "columns": ["sex"]},
-    ]
+    analyses = [{"analysis": "table1", "columns": ["arm"]}, {"x": "sex"}]
     study = {"y": "died", "analyses": analyses, "variables": LEVELS, "min_cell": 5}
-    described, fitted = run(sites_of(frame), Sentence.RECORDS_LEFT_OUT, **study).results
-    assert described.n - fitted.n == 2
+    described, tested = run(sites_of(frame), Sentence.RECORDS_LEFT_OUT, **study).results
+    assert described.n - tested.n == 2
 
 
 @pytest.mark.slow
@@ -748,11 +759,3 @@ def test_noisy_small_counts():
     study = table_1(sex=LEVELS["sex"]) | {"y": "died", "epsilon": 100}
     (row,) = run(sites, Sentence.NOISY_SMALL_COUNTS, **study).rows
     assert row.counts[0][1] == pytest.approx(2, abs=1)
-
-
-@pytest.mark.slow
-def test_noise_repeats():
-    """Each run has fresh noise, and nothing stops the next one."""
-    sites = sites_of(rules='methods = ["table", "private"]')
-    study = TEST | {"epsilon": 1}
-    assert len({run(sites, Sentence.NOISE_REPEATS, **study).statistic for _ in range(3)}) > 1
