@@ -4,12 +4,9 @@
 """
 
 import hashlib
-import math
 import struct
 import zlib
 from collections.abc import Sequence
-from decimal import Decimal
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +21,6 @@ from fedchi2_flwr.releases.protections.suppressed.mean_suppression import (
     SORTINGS,
     UNIT_OF_COVER,
 )
-from fedchi2_flwr.site.typed_values import Truths
 from fedchi2_flwr.stats.means import DECIMALS
 from fedchi2_flwr.stats.tables import Counts, Reals
 
@@ -59,30 +55,6 @@ class CountedNumbers(NamedTuple):
     def is_varied(self) -> bool:
         """Whether there are more different numbers than a short list has."""
         return len(self.numbers) > LONGEST_LIST
-
-    def are_tradable(self) -> Truths:
-        """Say of each number whether it could have another count, with all three sums the same.
-
-        Any four numbers have one smallest *trade* that keeps n, the sum and the sum of squares. For
-        0, 1, 2 and 3 it is 1, -3, 3 and -1 records, or the reverse. It needs the records it takes.
-
-        >>> doses = np.array([0.0, 10, 20, 40])
-        >>> for records in [9, 8, 9, 1], [9, 7, 5, 1]:
-        ...     print(CountedNumbers(doses, np.array(records), doses).are_tradable())
-        [ True  True  True  True]
-        [False False False False]
-        """
-        # The shortest decimal of a float is the number that the site added.
-        numbers = [int(Decimal(repr(number)).scaleb(DECIMALS)) for number in self.numbers.tolist()]
-        records = self.records.tolist()
-        tradable = np.zeros(len(numbers), bool)
-        for places in map(list, combinations(range(len(numbers)), 4)):
-            trade = _trade([numbers[place] for place in places])
-            has_enough = [records[place] >= size for place, size in zip(places, trade, strict=True)]
-            # The first and the third give while the others take, or the other way round.
-            if all(has_enough[::2]) or all(has_enough[1::2]):
-                tradable[places] = True
-        return tradable
 
     @property
     def median(self) -> float:
@@ -133,40 +105,23 @@ def guards(counted: CountedNumbers, middle: float, min_cell: int) -> Counts:
     rows = [
         np.array([counted.is_varied]),
         np.bincount(counted.remainders, counted.records, REMAINDERS),
-        _by_bucket(counted, min_cell),
+        _by_bucket(counted),
     ]
     for origin in counted.median, middle, 0:
         rows.append(_ladder(counted.numbers - origin, counted.records, min_cell))
     return np.concatenate(rows).astype(np.int64)
 
 
-def _by_bucket(counted: CountedNumbers, min_cell: int) -> Counts:
-    """Count the records in each bucket of each sorting, unless there are many different numbers.
-
-    A number that this site can trade counts as common, since the pooled sums cannot pin its count
-    either. That holds only in a group with more than few values, whose rule is stricter.
-    """
+def _by_bucket(counted: CountedNumbers) -> Counts:
+    """Count the records in each bucket of each sorting, unless there are many different numbers."""
     counts = np.zeros((SORTINGS, BUCKETS), np.int64)
     if counted.is_varied:
         return counts.ravel()
-    records = counted.records
-    if np.sort(records)[:-2].sum() >= min_cell:
-        records = records + min_cell * counted.are_tradable()
-    for number, own in zip(counted.numbers, records, strict=True):
+    for number, own in zip(counted.numbers, counted.records, strict=True):
         digest = hashlib.sha256(struct.pack(">d", number)).digest()
         buckets = np.frombuffer(digest[:SORTINGS], np.uint8) % BUCKETS
         counts[np.arange(SORTINGS), buckets] += own
     return counts.ravel()
-
-
-def _trade(numbers: Sequence[int]) -> list[int]:
-    """Return how many records each of four ascending numbers gives or takes.
-
-    The weights 1 / Π (x - y) of a third divided difference make 0 of 1, x and x².
-    """
-    products = [math.prod(abs(x - y) for y in numbers if y != x) for x in numbers]
-    multiple = math.lcm(*products)
-    return [multiple // product for product in products]
 
 
 def _ladder(deviations: Reals, records: Counts, min_cell: int) -> Counts:

@@ -42,7 +42,7 @@ def test_honest_columns_keep_their_means(shape):
         withheld[size, sites] = sum(row.mean.count(None) for row in rows)
     print(shape, withheld)
     assert withheld[100, 4] <= (6 if shape == "very skewed costs" else 0)
-    assert withheld[100, 25] <= 10
+    assert withheld[100, 25] == 0
 
 
 @pytest.mark.parametrize("shape", ["ages", "scores from 0 to 10", "children"])
@@ -52,7 +52,7 @@ def test_short_lists_are_rounded_only_a_little(shape):
         bounds = [own for row in rows for own in row.mean_bounds or () if own]
         widths = [most - least for least, most in bounds if least < most]
         withheld = sum(row.mean.count(None) for row in rows)
-        print(shape, size, sites, len(widths), withheld, np.median(widths or [0]).round(2))
+        print(shape, size, sites, len(widths), withheld, np.median(widths or [0]).round(3))
         if size >= 100:
             assert np.median(widths or [0]) < 0.05
         if shape == "ages" and size >= 30:

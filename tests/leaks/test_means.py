@@ -109,12 +109,16 @@ def test_a_short_list_of_known_values(deploy, values, counts, k):
             assert with_another_count(values, opened_of(row, 0), place, count) is not None
 
 
-def test_a_rare_count_that_the_sums_cannot_pin_hides_nothing(deploy):
-    values, counts = [0, 1, 2, 3, 4, 5], [60, 75, 50, 20, 3, 1]
-    row = row_of(deploy, np.repeat(values, counts))
-    assert row.mean_bounds is None
-    for place in 4, 5:
-        assert with_another_count(values, opened_of(row, 0), place, counts[place]) is not None
+def test_a_count_whose_only_rival_would_be_withheld(deploy):
+    """The counts 53, 2, 11, 0 have the same sums. But they are few values, so the rule tells."""
+    doses = [0, 10, 20, 40]
+    at_sites = [16, 10, 4, 1], [17, 0, 1, 0], [17, 0, 0, 0]
+    frames = [pd.DataFrame({"arm": "a", "x": np.repeat(doses, own)}) for own in at_sites]
+    sites = deploy([frame.to_csv(index=False) for frame in frames], RULES)
+    study = {"y": "arm", "columns": ["x"], "numeric": ["x"], "variables": {"arm": ["a"]}}
+    (row,) = sites.run(analysis="table1", **study).rows
+    least, most = row.mean_bounds[0]
+    assert least < 240 / 66 < most
 
 
 def test_a_far_value_that_is_its_sites_only_one_in_the_group(deploy):

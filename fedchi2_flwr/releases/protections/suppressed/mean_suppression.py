@@ -22,15 +22,13 @@ A short list
 ------------
 Of doses of 10, 20, 40 and 80, only the counts 3, 2, 40, 30 have their sums. So if a group has at
 most eight different values, and one is rare, its sums are rounded, no finer than the widest gap.
-
-But the counts 70, 19, 4, 1 of the values 0, 1, 2, 3 have the same sums as 71, 16, 7, 0. A site that
-finds such a *trade* among its own records counts those values as common::
+Other counts with the same sums are no excuse, since these rules might have withheld them::
 
     records at each value
     70, 19,  1,  0              withheld
     70, 19,  2,  2              withheld
      1,  1,  1,  0              withheld, like any group of fewer than k values
-    70, 19,  4,  1              exact if a site can trade both rare values, and else rounded
+    70, 19,  4,  1              rounded
     70, 19,  5,  0              exact, however the sites share them
 
 Twenty ages at five sites are no short list, though each site has only four. So the remainders are
