@@ -223,10 +223,18 @@ class ApprovalGate(Gate):
         """Whether one is approved and has yet to run, and the two sums would be compared."""
         if not judging.repeat_gap(node.policy, self._terms.offer):
             return False
+        past = node.past()
+
+        def has_run(other: StudyTerms) -> bool:
+            # Its sites may have answered only another study, or other sites this one.
+            sites = SumOfSites(self._site.id, frozenset(other.site_ids))
+            on_columns = map(past.by_column.get, other.columns)
+            return all(known and sites in known.sums for known in on_columns)
+
         return any(
             other.sites != self._terms.sites
             and judging.repeat_gap(node.policy, other.offer)
-            and SumOfSites(self._site.id, frozenset(other.site_ids)) not in node.past().sums
+            and not has_run(other)
             for other in self._site.approvals.in_state("approved")
         )
 

@@ -109,6 +109,20 @@ def test_a_study_that_needs_no_approval_cannot_slip_in_before_the_approved_one(c
 
 
 @pytest.mark.slow
+def test_nor_can_it_slip_in_if_the_same_sites_have_answered_something_else(capsys):
+    sites = Sites(capsys, RULES + pins("sex", "died"))
+    sites.run("arm", "ward", NAMES[:3])
+    exposure_commands.accept(Path("sites/Site3"), yes=True)
+    sites.consortium.coordinator.record(read_acceptance(Path("sites/Site3/acceptance.toml")))
+    sites.consortium.join()
+    sites.run("arm", "ward", NAMES)
+    sites.approve(*TWINS)
+    with pytest.raises(ProtocolError, match="waits for the site's approval"):
+        sites.ask(*FIRST)
+    sites.ask(*TWINS)
+
+
+@pytest.mark.slow
 def test_a_study_that_runs_while_the_operator_reads_the_screen_is_searched_too(capsys, monkeypatch):
     sites = Sites(capsys, RULES + pins("sex", "died"))
     monkeypatch.setattr(members, "confirm", lambda *_: sites.ask(*FIRST))
