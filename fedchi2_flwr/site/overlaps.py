@@ -13,6 +13,7 @@ record lies between the two sets. A level that has no such link goes with the on
 most with. That finds the unions that ordinary studies make. It is no search of all of them.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -28,6 +29,15 @@ class Overlap(NamedTuple):
     shared: int
     between: int
     outside: int
+
+    @property
+    def log_chance(self) -> float:
+        """The log of a bound on the chance that two random sets of these sizes agree so well."""
+        agreeing = min(self.shared, self.outside)
+        # Each set has at most m + d of the n records, and the two share m.
+        return 2 * _log_choices(agreeing + self.between, agreeing) - _log_choices(
+            sum(self), agreeing
+        )
 
 
 class CrossedLevels:
@@ -104,3 +114,7 @@ class CrossedLevels:
                 if kept != merged:
                     sets[sets == merged] = kept
         return sets
+
+
+def _log_choices(count: int, chosen: int) -> float:
+    return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)

@@ -250,11 +250,4 @@ def _is_an_equation(overlap: Overlap, min_cell: int, chance: float) -> bool:
         return False
     if agreeing < AGREEING_PER_EXCEPTION * overlap.between:
         return False
-    # Two random sets of at most m + d records out of n share m with at most this chance.
-    log_chance = 2 * _log_choices(agreeing + overlap.between, agreeing)
-    log_chance -= _log_choices(sum(overlap), agreeing)
-    return log_chance < math.log(chance)
-
-
-def _log_choices(count: int, chosen: int) -> float:
-    return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)
+    return overlap.log_chance < math.log(chance)

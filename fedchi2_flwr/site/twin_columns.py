@@ -20,6 +20,7 @@ import math
 import numpy as np
 
 from fedchi2_flwr.site.counted_records import Side
+from fedchi2_flwr.site.overlaps import Overlap
 from fedchi2_flwr.stats.tables import Counts, Reals
 
 # How many records must agree for each one that does not, on the rarer side of the category.
@@ -79,9 +80,7 @@ def _has_a_match(single: Counts, several: Counts, weights: Counts) -> bool:
         agreeing = min(shared, outside)
         if agreeing < max(_AGREEING_PER_EXCEPTION * between, 1):
             continue
-        # Two random sets of at most m + d records out of n share m with at most this chance.
-        log_chance = 2 * _log_choices(agreeing + between, agreeing) - _log_choices(total, agreeing)
-        if log_chance + log_tries < math.log(_MOST_CHANCE):
+        if Overlap(shared, between, outside).log_chance + log_tries < math.log(_MOST_CHANCE):
             return True
     return False
 
@@ -105,7 +104,3 @@ def _ranks(numbers: Reals) -> Reals:
     _, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
     middles: Reals = np.cumsum(counts) - counts / 2
     return middles[places]
-
-
-def _log_choices(count: int, chosen: int) -> float:
-    return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)

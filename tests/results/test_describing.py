@@ -123,6 +123,7 @@ def test_the_renderers_keep_any_text_of_a_new_kind_as_text():
 def test_a_single_test_and_its_finding_share_every_field_that_both_have():
     shared = {field.name for field in fields(Finding)} & {f.name for f in fields(Chi2Result)}
     marked = {name: object() for name in shared} | {"marginals": sample("test").marginals}
+    marked["notices"] = sample("test").notices
     finding = Finding(name="arm × died", pvalue_adjusted=None, **marked)
     result = Chi2Result.from_finding(
         finding, analysis="", method="", tested=0, reference_dof=1, simulation=None, resolution=None

@@ -65,6 +65,6 @@ def test_the_largest_sums_do_not_overflow():
 def test_the_guards_count_rounded_numbers():
     cells = ["0", "0.0", "7", "1.0000001", "1", "5"]
     found = summed(cells, [0, 0, 0, 1, 1, 1], [30, 10, 1, 3, 2, 0], min_cell=5)
-    assert [guards[:2].tolist() for _, guards, *_ in found] == [[0, 1], [0, 1], [0, 0]]
-    by_remainder = [guards[2 : 2 + REMAINDERS] for _, guards, *_ in found]
+    assert [guards[0] for _, guards, *_ in found] == [0, 0, 0]
+    by_remainder = [guards[1 : 1 + REMAINDERS] for _, guards, *_ in found]
     assert [counts[counts > 0].tolist() for counts in by_remainder] == [[40, 1], [5], []]
