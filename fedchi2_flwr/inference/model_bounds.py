@@ -1,6 +1,6 @@
 """The bounds on a model's hidden counts, narrowed by what the study's other results have opened.
 
-The keepers' bounds are at least 16 apart. But if a Table 1 of 303 records says that 1 to 4 lack the
+The keepers' bounds are 16 apart. But if a Table 1 of 303 records says that 1 to 4 lack the
 model's one incomplete column, the model has 299 to 302. Anyone could work that out from the result.
 """
 
@@ -8,9 +8,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fedchi2_flwr.inference import wald
+from fedchi2_flwr.notices import Template
 from fedchi2_flwr.results.finding import RecordBounds
 from fedchi2_flwr.results.kinds import AnalysisResult, RegressionResult, Table1Result
 from fedchi2_flwr.stats.count_bounds import Bounds
+
+_DOF_IS_A_RANGE = Template(
+    "model-dof-range",
+    "The model of {column!r} has from {least:,} to {most:,} degrees of freedom, since its number "
+    "of records is hidden. Its p-values are upper bounds, and its intervals the widest that fit. "
+    "For exact ones, give all analyses the same records with `where`.",
+)
 
 
 def narrowed(results: Sequence[AnalysisResult]) -> list[AnalysisResult]:
@@ -29,7 +37,12 @@ def _narrowed(model: RegressionResult, results: Sequence[AnalysisResult]) -> Reg
     events_bounds = model.events_bounds
     if events_bounds:
         events_bounds = _within(events_bounds, list(_on_events(model, others)))
-    return wald.with_bounds(replace(model, events_bounds=events_bounds), n_bounds)
+    model = wald.with_bounds(replace(model, events_bounds=events_bounds), n_bounds)
+    if not (model.residual_dof_bounds and wald.rests_on_dof_bound(model)):
+        return model
+    least, most = model.residual_dof_bounds
+    notice = _DOF_IS_A_RANGE(column=model.y, least=least, most=most)
+    return replace(model, pvalues_are_bounds=True).with_notices([notice])
 
 
 def _on_records(

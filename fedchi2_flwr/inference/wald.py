@@ -22,6 +22,9 @@ from fedchi2_flwr.results.kinds import RegressionResult
 from fedchi2_flwr.study.labels import as_written
 from fedchi2_flwr.study.question import Question
 
+# At this ratio of two intervals' widths, a p-value near 0.05 differs by about a tenth.
+_NOTABLY_WIDER = 1.02
+
 
 def without_estimates(
     analysis: str, model: Model, run: FinishedRun, confidence: float
@@ -105,6 +108,26 @@ def with_bounds(result: RegressionResult, n_bounds: tuple[int, int]) -> Regressi
     )
     tests = (_f_test(test, least) for test in result.tests)
     return replace(result, coefficients=tuple(coefficients), tests=tuple(tests))
+
+
+def rests_on_dof_bound(result: RegressionResult) -> bool:
+    """Say whether the most records that fit would give notably other intervals or p-values."""
+    if result.family != "linear" or result.n_bounds is None:
+        return False
+    _, most = result.n_bounds
+    best = with_bounds(result, (most, most))
+    shown, narrowest = result.coefficients[0], best.coefficients[0]
+    if shown.high - shown.low > _NOTABLY_WIDER * (narrowest.high - narrowest.low):
+        return True
+    # Even a slight difference matters if it decides a test.
+    level = 1 - result.confidence
+    pairs = zip(_pvalues(best), _pvalues(result), strict=True)
+    return any(low < level <= high for low, high in pairs)
+
+
+def _pvalues(result: RegressionResult) -> list[float]:
+    tested = [test.pvalue for test in result.tests if test.pvalue is not None]
+    return [effect.pvalue for effect in result.effects] + tested
 
 
 def term_name(term: Term, question: Question) -> str:

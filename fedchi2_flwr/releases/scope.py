@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
@@ -51,11 +51,31 @@ class SetKind(Enum):
         return self in (SetKind.GROUPS, SetKind.ROW)
 
 
+class ComparedModel(Protocol):
+    """What one model must know of another, to say whether that one would give a small count."""
+
+    @property
+    def family(self) -> str:
+        """The kind of model. A linear one has no events."""
+
+    @property
+    def outcome(self) -> int:
+        """The place of its outcome."""
+
+    @property
+    def places(self) -> Table:
+        """The variables that a record needs."""
+
+    def event_level(self, question: Question) -> int | None:
+        """Return the outcome's level that is the event, or None for a numeric outcome."""
+
+
 class RecordSet(NamedTuple):
     """The records behind one n of a study: those that have the variables at these `places`."""
 
     kind: SetKind
     places: Table
+    model: ComparedModel | None = None
 
 
 @dataclass(frozen=True, eq=False)

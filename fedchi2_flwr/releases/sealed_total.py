@@ -108,7 +108,8 @@ def record_sets(plan: Plan) -> tuple[RecordSet, ...]:
     sets = []
     for release in plan.releases:
         if isinstance(release, SealedModel):
-            sets.append(RecordSet(SetKind.MODEL, tuple(sorted(release.model.places))))
+            model = release.model
+            sets.append(RecordSet(SetKind.MODEL, tuple(sorted(model.places)), model))
         elif isinstance(release, SuppressedTable1):
             for table in release.tables:
                 sets.append(RecordSet(SetKind.ROW if len(table) > 1 else SetKind.GROUPS, table))

@@ -53,7 +53,10 @@ class RegressionResult(ResultPart):
     n_bounds, events_bounds, residual_dof_bounds
         The least and the most, if the exact numbers are None since they would show a small count
         beside another analysis of the study. A linear model's tests then use the least, and its
-        `residual_sd` is None too.
+        `residual_sd` is None too. A numeric outcome has no `events_bounds`.
+    pvalues_are_bounds
+        Whether a linear model's most degrees of freedom would give notably narrower intervals, or
+        make a test significant. The true p-values are then at most those given.
     excluded_is_small
         Whether `excluded` is withheld, and known to be from 1 to `min_cell` - 1.
     robust, residual_dof, residual_sd, steps
@@ -85,6 +88,7 @@ class RegressionResult(ResultPart):
     n_bounds: tuple[int, int] | None = None
     events_bounds: tuple[int, int] | None = None
     residual_dof_bounds: tuple[int, int] | None = None
+    pvalues_are_bounds: bool = False
     sites_with_records: int | None = None
     excluded_is_small: bool = False
     robust: bool = False
@@ -234,6 +238,7 @@ class RegressionResult(ResultPart):
             row |= {"n": self.n, "reliable": self.reliable}
             if self.n_bounds:
                 row["n_low"], row["n_high"] = self.n_bounds
+                row["pvalue_is_bound"] = self.pvalues_are_bounds
             rows.append(row)
         return rows
 
@@ -354,6 +359,8 @@ class RegressionResult(ResultPart):
 
     def _pvalue(self, pvalue: float | None) -> str:
         text = coefficients.short_pvalue(pvalue)
+        if self.pvalues_are_bounds and text[0].isdigit():
+            text = f"≤{text}"
         return text if self.reliable else f"{text}?"
 
     def _table_notes(self) -> Iterator[str]:
@@ -381,9 +388,11 @@ class RegressionResult(ResultPart):
             yield "A ratio that is written with exp reads better in another unit, set by a formula."
         if self.n_bounds:
             yield (
-                "The number of records is a range, since beside another analysis it would show a "
+                "The number of records is a range, since the study's exact numbers would show a "
                 "small count. With few columns, the estimates and their errors can still give it."
             )
+        if self.pvalues_are_bounds:
+            yield "≤ The p-values and intervals are those of the fewest records that fit."
         if not self.reliable:
             yield "? Unreliable; a warning of the result says why."
 

@@ -219,7 +219,8 @@ def test_records_left_out_are_bounded_by_a_table1_beside_a_stratified_test():
     frame = lacking(lab=(20, 20), ward=(2, 0))
     stratified = {"x": "sex", "y": "died", "strata": ["ward"]}
     frame.loc[frame.ward.isna(), "lab"] = None
-    *_, fitted = study(frame, TABLE1, stratified, model("lab"))
+    variables = STUDY["variables"] | {"high": {"formula": "lab > 0"}}
+    *_, fitted = study(frame, TABLE1, stratified, model("high"), variables=variables)
     assert (fitted.n, fitted.excluded_bounds) == (261, (42, 46))
 
 

@@ -6,6 +6,8 @@ true bounds, and the count lies on one of them only if all coins agree: once in 
 
 A site's coins follow from its secret and its own count. So repeats, and analyses of the same
 records, get the same ones and cannot average them out.
+
+A model's range must not grow with the sites, so `model.hidden_size` tosses its coins another way.
 """
 
 import math
@@ -16,7 +18,7 @@ import numpy as np
 
 from fedchi2_flwr.secagg.primitives import Use, derive
 
-_LEAST_COINS = 16
+LEAST_COINS = 16
 
 
 class Tossed(IntEnum):
@@ -25,6 +27,7 @@ class Tossed(IntEnum):
     MODEL_RECORDS = 0
     MODEL_EVENTS = 1
     TEST_TOTAL = 2
+    MODEL_WEIGHT = 3
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Coins:
     @property
     def of_a_site(self) -> int:
         """How many each site tosses."""
-        return math.ceil(_LEAST_COINS / self.sites)
+        return math.ceil(LEAST_COINS / self.sites)
 
     @property
     def most_heads(self) -> int:

@@ -36,7 +36,7 @@ class HiddenCounts:
         """Find them for a program that needs some variables, and opens the totals of some."""
         question = scope.question
         rows = {}
-        for kind, table in scope.record_sets:
+        for kind, table, _ in scope.record_sets:
             if kind is SetKind.ROW and _share_a_column(question, table[:1], needed):
                 variable = question.variables[table[0]]
                 has_cells = not variable.numeric and _share_a_column(question, table[:1], totalled)

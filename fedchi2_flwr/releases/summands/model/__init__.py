@@ -7,6 +7,8 @@ never opened. The keepers solve for each step under seal, and open only that ste
 `specification`     The model, as a plan holds it.
 `estimates`         What comes of it: a fit, or the reason why there is none.
 `design`            Its columns.
+`close_counts`      Whether its numbers of records and events would give a small count.
+`hidden_size`       The coins and weights that then hide them.
 `site_sums`         What a site adds up, at first and in each step.
 `first_look`        The first stage: which columns the model has, and their scale.
 `count_checks`      That stage's checks for small counts.

@@ -3,8 +3,8 @@
 Theory of operation
 -------------------
 A Table 1 has 303 records and says that `<5` lack a value. A model of the other 301 would give that
-2 away. So under `min_cell`, a model is compared with every other `RecordSet` of its study, and
-opens its exact counts only if it is *close* to none. It is close if:
+2 away. So under `min_cell`, each model is compared with every other `RecordSet` of its study. It is
+*close* if:
 
 - it lacks some of a set's records, and the two differ in fewer than k: in all, among the events or
   the others, or in one group of a Table 1
@@ -12,143 +12,188 @@ opens its exact counts only if it is *close* to none. It is close if:
 - it would give one of a Table 1's `HiddenCounts`. Three columns that each lack 4 values leave out
   12 records, which is not small, but shows that each lacks 4.
 
-One check covers all of that, so nobody learns which it was. A close model opens its counts with the
-heads of the sites' `Coins` added, and so gives bounds.
+A verdict for each model would tell of the hidden counts. If the first has 303 records, the second
+hides 299 to 302, and the third may show its 297, then the second has 302. So there is one verdict
+for the study: if any model is close, or the Table 1 hides a small number of missing values, they
+all give bounds, by the coins of `hidden_size`. Every model's program works that verdict out.
 
-The estimates of a *saturated* model are its table, which no bounds can hide. So it is withheld.
+The estimates of a *saturated* model are its table, which no bounds can hide. So it is withheld if
+it is close, or if a model of some of its columns is. The rest of the study does not matter.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fedchi2_flwr.releases.protections.suppressed.cell_suppression import least_open_count
-from fedchi2_flwr.releases.scope import RecordSet, Scope, SetKind
-from fedchi2_flwr.releases.summands.coins import Coins, Tossed
+from fedchi2_flwr.releases.scope import ComparedModel, RecordSet, Scope, SetKind
 from fedchi2_flwr.releases.summands.hidden_counts import HiddenCounts, counted
-from fedchi2_flwr.releases.summands.model.design import Design, SiteDesign
-from fedchi2_flwr.releases.summands.model.estimates import CountBounds
+from fedchi2_flwr.releases.summands.model.count_checks import MOST_VARIETY
+from fedchi2_flwr.releases.summands.model.specification import Model
 from fedchi2_flwr.secagg.calculator.program import Check, Part, Stage, Sum
-from fedchi2_flwr.secagg.calculator.sealed_array import concatenate
+from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, concatenate
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import CompleteRecords, SiteCounts
 
 # The classes of the outcome. A number is an event unless it is 0.
 _EVENT, _NO_EVENT, _NO_OUTCOME = range(3)
+# All models of a study upload the same differences, so a site counts them once in its round.
+_DIFFERENCES: WeakKeyDictionary[SiteCounts, dict[ComparedModel, Counts]] = WeakKeyDictionary()
 
 
-class Heads(NamedTuple):
-    """What a site adds to its numbers of records and of events."""
+class Verdicts(NamedTuple):
+    """The checks that a model's exact counts depend on, and those for all else of it."""
 
-    records: int
-    events: int
+    exact_if: Sequence[Check]
+    fitted_if: Sequence[Check]
 
 
 class CloseCounts:
-    """The comparison of one model with the other record sets of its study."""
+    """The comparisons that decide whether one model is withheld, or gives bounds."""
 
-    def __init__(
-        self, design: Design, min_cell: int, scope: Scope, others: Sequence[RecordSet]
-    ) -> None:
-        model = design.model
-        self._design = design
-        self._min_cell = min_cell
+    def __init__(self, model: Model, min_cell: int, scope: Scope) -> None:
         # At k = 2, to call a difference small would be to open it. So 2 is hidden too.
         self._least_open = least_open_count(min_cell)
-        self._others = others
-        self._coins = Coins(scope.quorum.started)
-        self.is_saturated = model.is_saturated(design.question)
-        totalled = model.places if self.is_saturated else [model.outcome]
-        self._hidden = HiddenCounts.of(scope, min_cell, model.places, totalled)
+        self._most = (2 * self._least_open * scope.quorum.started) ** 2 + 0.5
+        models = [other.model for other in scope.record_sets if other.model]
+        variables = scope.question.variables
+        has_numbers = any(variables[term[0]].numeric for term in model.terms)
+        self._of_table: list[_Comparison] = []
+        self._of_study: list[_Comparison] = []
+        self._missing = None
+        if model.has_term_for_each_cell:
+            inside = [own for own in models if set(own.places) <= set(model.places)]
+            self._of_table = _comparisons(inside, min_cell, scope, is_saturated=True)
+        if has_numbers or not model.has_term_for_each_cell:
+            self._of_study = _comparisons(models, min_cell, scope, is_saturated=False)
+            self._missing = HiddenCounts.of(scope, min_cell, range(len(variables)), totalled=())
 
     @classmethod
-    def of(cls, design: Design, min_cell: int, scope: Scope) -> Self | None:
-        """Return the comparison, unless there is nothing that the model could be close to."""
-        places = set(design.model.places)
-        # A model that needs all of this one's columns has no record that this one lacks.
-        others = [
-            other
-            for other in scope.record_sets
-            if other.kind is not SetKind.MODEL or not places.issubset(other.places)
-        ]
-        return cls(design, min_cell, scope, others) if min_cell and others else None
+    def of(cls, model: Model, min_cell: int, scope: Scope) -> Self | None:
+        """Return the comparisons, unless there is nothing to be close to."""
+        if not min_cell:
+            return None
+        close = cls(model, min_cell, scope)
+        return close if close._of_table or close._of_study else None
 
     def parts(self) -> dict[str, Part]:
         """Return the parts of the sum. Each count is capped, which changes no verdict."""
-        classes = sum(map(self._classes_of, self._others))
-        parts = {"lacked and extra": Part((2, classes), self._least_open)}
-        if self._hidden:
-            parts["hidden counts"] = self._hidden.part
+        parts = {"missing": self._missing.part} if self._missing else {}
+        for comparison in (*self._of_table, *self._of_study):
+            parts |= comparison.parts()
         return parts
 
-    def terms(self, own: SiteDesign, site: SiteCounts) -> dict[str, ArrayLike]:
+    def terms(self, site: SiteCounts) -> dict[str, ArrayLike]:
         """Return one site's array for each part."""
-        outcomes = self._outcome_classes(site)
-        differences: list[Counts] = []
-        for other in self._others:
-            differences += self._differences(own.records, other, site, outcomes)
-        terms: dict[str, ArrayLike] = {
-            "lacked and extra": np.minimum(np.hstack(differences), self._least_open)
-        }
-        if self._hidden:
-            terms["hidden counts"] = self._hidden.terms(site)
+        terms: dict[str, ArrayLike] = {}
+        if self._missing:
+            terms["missing"] = self._missing.terms(site)
+        for comparison in (*self._of_table, *self._of_study):
+            terms |= comparison.terms(site)
         return terms
 
-    def check(self, stage: Stage, totals: Sum, only_if: Sequence[Check]) -> Check:
-        """Add the check that the model is close to no other set."""
-        lacked, extra = totals["lacked and extra"][0], totals["lacked and extra"][1]
+    def check(
+        self, stage: Stage, totals: Sum, variety: Sealed | None, only_if: Sequence[Check]
+    ) -> Verdicts:
+        """Add the checks. `variety` is at least 1 if some numeric predictor has over two values."""
+
+        def none_is_small(margins: Sealed, most: float, gates: Sequence[Check]) -> list[Check]:
+            return [stage.check(margins, -0.5, most, tolerance=0.25, only_if=gates)]
+
+        fitted_if = only_if
+        if self._of_table:
+            margins = concatenate([own.margins(totals) for own in self._of_table])
+            lift = self._least_open**2
+            if variety is not None:
+                margins = margins + lift * variety
+            fitted_if = none_is_small(margins, self._most + 2 * lift * MOST_VARIETY, only_if)
+        if not self._of_study:
+            return Verdicts(fitted_if, fitted_if)
+        of_study = [own.margins(totals) for own in self._of_study]
+        if self._missing:
+            of_study.append(self._missing.margins(totals["missing"]))
+        return Verdicts(none_is_small(concatenate(of_study), self._most, fitted_if), fitted_if)
+
+
+def _comparisons(
+    models: Sequence[ComparedModel], min_cell: int, scope: Scope, is_saturated: bool
+) -> list["_Comparison"]:
+    comparisons = (
+        _Comparison(f"{number} {is_saturated}", model, min_cell, scope, is_saturated)
+        for number, model in enumerate(models)
+    )
+    return [comparison for comparison in comparisons if comparison.others]
+
+
+class _Comparison:
+    """The comparison of one model with the other record sets of its study."""
+
+    def __init__(
+        self, label: str, model: ComparedModel, min_cell: int, scope: Scope, is_saturated: bool
+    ) -> None:
+        self._model = model
+        self._question = scope.question
+        self._is_saturated = is_saturated
+        self._least_open = least_open_count(min_cell)
+        # A model that needs all of this one's columns has no record that this one lacks.
+        self.others = [
+            other
+            for other in scope.record_sets
+            if other.kind is not SetKind.MODEL or not set(model.places).issubset(other.places)
+        ]
+        totalled = model.places if is_saturated else [model.outcome]
+        self._hidden = HiddenCounts.of(scope, min_cell, model.places, totalled)
+        self._differences_part = f"lacked and extra {label}"
+        self._hidden_part = f"hidden counts {label}"
+
+    def parts(self) -> dict[str, Part]:
+        classes = sum(map(self._classes_of, self.others))
+        parts = {self._differences_part: Part((2, classes), self._least_open)}
+        if self._hidden:
+            parts[self._hidden_part] = self._hidden.part
+        return parts
+
+    def terms(self, site: SiteCounts) -> dict[str, ArrayLike]:
+        known = _DIFFERENCES.setdefault(site, {})
+        if self._model not in known:
+            own = site.complete(self._model.places)
+            outcomes = self._outcome_classes(site)
+            differences: list[Counts] = []
+            for other in self.others:
+                differences += self._differences(own, other, site, outcomes)
+            known[self._model] = np.hstack(differences)
+        capped = np.minimum(known[self._model], self._least_open)
+        terms: dict[str, ArrayLike] = {self._differences_part: capped}
+        if self._hidden:
+            terms[self._hidden_part] = self._hidden.terms(site)
+        return terms
+
+    def margins(self, totals: Sum) -> Sealed:
+        """Return numbers that are negative for a small count only, and never below -k²."""
+        lacked, extra = totals[self._differences_part][0], totals[self._differences_part][1]
         # Of two analyses that can both hide, the one that lacks records does.
         hides_for_other = np.repeat(
-            [not (other.kind.can_hide or self.is_saturated) for other in self._others],
-            list(map(self._classes_of, self._others)),
+            [not (other.kind.can_hide or self._is_saturated) for other in self.others],
+            list(map(self._classes_of, self.others)),
         )
         at_stake = lacked + extra * hides_for_other.astype(float)
-        # Each margin is negative for a small count only.
         margins = [at_stake * (lacked + extra - self._least_open)]
         if self._hidden:
-            margins.append(self._hidden.margins(totals["hidden counts"]))
-        most = (2 * self._least_open * self._coins.sites) ** 2 + 0.5
-        return stage.check(concatenate(margins), -0.5, most, tolerance=0.25, only_if=only_if)
-
-    def heads(self, own: SiteDesign) -> Heads:
-        """Toss a site's coins. One without records has none to give the heads' weight to."""
-        records = int(own.records.weights.sum())
-        if not records:
-            return Heads(0, 0)
-        # Without a lasting secret, the records stand in for it, so that a repeat is still the same.
-        secret = own.secret or own.records.is_row.tobytes() + own.outcome.tobytes()
-        events = 0 if self._design.model.family == "linear" else int(own.weights @ own.outcome)
-        return Heads(
-            self._coins.heads(secret, Tossed.MODEL_RECORDS, records),
-            self._coins.heads(secret, Tossed.MODEL_EVENTS, events),
-        )
-
-    def near(self, records: int, events: int | None) -> tuple[int, int | None, CountBounds]:
-        """Turn the totals with heads into the likeliest records and events, and their bounds."""
-        k = self._min_cell
-        coins = self._coins.most_heads
-        # The checks on the counts have passed, so each outcome has k records.
-        n_bounds = max(records - coins, k), records
-        likely_records = max(records - coins // 2, 2 * k)
-        if events is None:
-            return likely_records, None, CountBounds(n_bounds, None)
-        likely_events = max(events - coins // 2, k)
-        if self._design.model.family == "logistic":
-            likely_events = min(likely_events, likely_records - k)
-        event_bounds = max(events - coins, k), events
-        return likely_records, likely_events, CountBounds(n_bounds, event_bounds)
+            margins.append(self._hidden.margins(totals[self._hidden_part]))
+        return concatenate(margins)
 
     def _classes_of(self, other: RecordSet) -> int:
         """Return in how many ways `_differences` compares the model with a set."""
-        outcomes = 0 if self._design.model.family == "linear" else 2
+        outcomes = 0 if self._model.family == "linear" else 2
         return 1 + outcomes + self._groups_of(other)
 
     def _groups_of(self, other: RecordSet) -> int:
         if not other.kind.has_groups:
             return 0
-        return self._design.question.variables[other.places[-1]].size
+        return self._question.variables[other.places[-1]].size
 
     def _differences(
         self, own: CompleteRecords, other: RecordSet, site: SiteCounts, outcomes: Counts
@@ -162,7 +207,7 @@ class CloseCounts:
 
         by_outcome = by_class(outcomes, _NO_OUTCOME + 1)
         yield by_outcome.sum(axis=1, keepdims=True)
-        if self._design.model.family != "linear":
+        if self._model.family != "linear":
             yield by_outcome[:, :_NO_OUTCOME]
         if count := self._groups_of(other):
             group = other.places[-1]
@@ -171,8 +216,8 @@ class CloseCounts:
             yield by_class(groups, count + 1)[:, :count]
 
     def _outcome_classes(self, site: SiteCounts) -> Counts:
-        place = self._design.model.outcome
-        event = self._design.event
+        place = self._model.outcome
+        event = self._model.event_level(self._question)
         records = site.complete([place])
         values = records.values[place]
         is_event = values != 0 if event is None else values == event

@@ -39,7 +39,7 @@ from fedchi2_flwr.secagg.calculator.program import Check, Stage, Sum
 from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, concatenate
 
 # A numeric variable has too many values to check if this is at least 1.
-_MOST_VARIETY = sum((prime - 1) * (prime - 2) // 2 for prime in PRIMES)
+MOST_VARIETY = sum((prime - 1) * (prime - 2) // 2 for prime in PRIMES)
 
 
 class CountChecks:
@@ -67,6 +67,12 @@ class CountChecks:
             )
             self.checks = [self._has_sites]
 
+    def variety_of_predictors(self) -> Sealed | None:
+        """Return 0 if no numeric predictor has over two values, or None if there is no such one."""
+        outcome = self._tables.design.model.outcome
+        numbers = [own for own, place in enumerate(self._tables.numeric) if place != outcome]
+        return self._variety[0][numbers].sum() if numbers and self._variety else None
+
     def refuse_small(self) -> None:
         """Raise ObstructedError if a check has failed."""
         if not self._of_outcome.all_passed:
@@ -93,7 +99,7 @@ class CountChecks:
                 others = [own for own in numbers if own != number]
                 beside = self._beside_numbers if others else self._of_lone_number
                 margins.append(self._waived_by(others, beside(crossing, axis)))
-        most = self._most_count**2 + 3 * k * k * (1 + _MOST_VARIETY)
+        most = self._most_count**2 + 3 * k * k * (1 + MOST_VARIETY)
         return self._stage.check(concatenate(margins), -0.5, most, tolerance=0.5, only_if=only_if)
 
     def _of_lone_number(self, crossing: Crossing, axis: int) -> Sealed:

@@ -55,7 +55,12 @@ class Diagnostics:
         # The relative variance of one record's squared residual.
         of_one = 2 + look.n / (look.events or 1)
         overall = request.totals["squared residuals"] * (look.n / look.residual_dof)
-        most_overall = _MOST_DISPERSION + 1.5 * math.sqrt(of_one / look.residual_dof)
+        most_overall: Sealed | float = _MOST_DISPERSION + 1.5 * math.sqrt(
+            of_one / look.residual_dof
+        )
+        if look.bounds:
+            # The squares were divided by the public events, which are only rough.
+            most_overall = most_overall / (look.events or 1) * look.exact_events
         sandwich = ((inverse @ request.matrix("score products")) * inverse.T).sum(axis=1)
         most = _MOST_DISPERSION + 2.5 * np.sqrt(of_one / self._records_behind())
         return [

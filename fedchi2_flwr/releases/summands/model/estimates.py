@@ -35,7 +35,10 @@ class WaldStatistic(NamedTuple):
 
 
 class CountBounds(NamedTuple):
-    """The least and the most that a model's hidden counts can be. A linear model has no events."""
+    """The least and the most that a model's hidden counts can be.
+
+    Only an outcome with levels has bounds on its `events`.
+    """
 
     n: tuple[int, int]
     events: tuple[int, int] | None

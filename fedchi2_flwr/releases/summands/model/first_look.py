@@ -5,7 +5,7 @@ factor of two, and its mean to within a quarter of the SD. The standard errors s
 Under `min_cell`, all of it is opened only if `count_checks` pass.
 
 Beside other analyses, the exact numbers of records and events need `close_counts` to pass too. The
-scales must do without them, so each site then weighs its records as if its heads were among them.
+scales must do without them, so each site then weighs its records as `hidden_size` explains.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from fedchi2_flwr import limits
 from fedchi2_flwr.releases.scope import Scope, SetKind
-from fedchi2_flwr.releases.summands.model.close_counts import CloseCounts, Heads
+from fedchi2_flwr.releases.summands.coins import Tossed
+from fedchi2_flwr.releases.summands.model import hidden_size
+from fedchi2_flwr.releases.summands.model.close_counts import CloseCounts, Verdicts
 from fedchi2_flwr.releases.summands.model.count_checks import CountChecks
 from fedchi2_flwr.releases.summands.model.counted_tables import CountedTables
 from fedchi2_flwr.releases.summands.model.design import (
@@ -36,7 +38,7 @@ from fedchi2_flwr.releases.summands.model.estimates import (
     Obstruction,
 )
 from fedchi2_flwr.secagg.calculator import routines
-from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, RoundedOpening, Stage, Sum
+from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, Stage, Sum
 from fedchi2_flwr.secagg.calculator.sealed_array import Sealed
 from fedchi2_flwr.stats.tables import Reals
 from fedchi2_flwr.study.question import SiteCounts, Table
@@ -51,7 +53,7 @@ _LEAST_SD = 2.0**-42
 _LEAST_SHARE_OF_MEAN = 2.0**-46
 # The classes of records that a level may lack. The second are those whose outcome is not 0.
 _ANY, _EVENT, _NO_EVENT = range(3)
-_EXPOSURE_BITS = 5
+_TOTAL_BITS = 5
 
 
 class RoughScale(NamedTuple):
@@ -71,8 +73,8 @@ class FirstLook:
         The columns that get a coefficient, and their scale.
     outcome_scale
         The scale of a linear model's outcome.
-    records
-        The exact number of records, which the keepers have kept.
+    records, exact_events
+        The exact numbers of records and events, which the keepers have kept.
     exposure
         Roughly the total exposure, or else the number of records.
     """
@@ -82,6 +84,7 @@ class FirstLook:
     events: int | None
     bounds: CountBounds | None
     records: Sealed
+    exact_events: Sealed
     sites: int | None
     is_binary: bool
     references: dict[int, int]
@@ -111,7 +114,7 @@ def first_look(design: Design, min_cell: int, scope: Scope) -> Program[FirstLook
     model = design.model
     most_sites = scope.quorum.started
     tables = CountedTables(design, min_cell) if min_cell else None
-    close = CloseCounts.of(design, min_cell, scope)
+    close = CloseCounts.of(model, min_cell, scope)
     # A row of a Table 1 guards what it leaves out of its groups.
     others = [
         other.places
@@ -120,19 +123,23 @@ def first_look(design: Design, min_cell: int, scope: Scope) -> Program[FirstLook
     ]
     parts = _parts(design, min_cell, len(others)) | (tables.parts() if tables else {})
     if close:
-        parts |= close.parts()
+        parts |= close.parts() | dict.fromkeys(_coins_of(design), hidden_size.COINS_PART)
     totals = Sum(parts, partial(_site_terms, design, tables, close, others))
     yield totals
 
     stage = Stage()
     counts = CountChecks(stage, totals, tables, most_sites) if tables else None
     passed = counts.checks if counts else []
-    size = _SizeOpenings(stage, totals, design, close, passed)
-    passed = size.rough_if
+    verdicts = Verdicts(passed, passed)
+    if close and counts:
+        verdicts = close.check(stage, totals, counts.variety_of_predictors(), passed)
+    size = _SizeOpenings(stage, totals, design, verdicts, can_hide=bool(close))
+    passed = list(verdicts.fitted_if)
+    kept_events = stage.keep("events", totals["events"])
     kept_records = stage.keep("records", totals["records"])
     left_out = None
     if model.counts_left_out:
-        gates = size.exact_if
+        gates = verdicts.exact_if
         if min_cell:
             capped = totals["left out, capped"]
             most = min_cell * most_sites
@@ -146,9 +153,7 @@ def first_look(design: Design, min_cell: int, scope: Scope) -> Program[FirstLook
         is_binary = stage.check(totals["has counts"], -0.5, 0.5, only_if=passed)
     if model.exposure is not None:
         ends = _LEAST_SD, _MOST_TOTAL
-        exposure = routines.open_significant(
-            stage, totals["exposure"], _EXPOSURE_BITS, *ends, passed
-        )
+        exposure = routines.open_significant(stage, totals["exposure"], _TOTAL_BITS, *ends, passed)
     # Which levels have no records, and which have no events or nothing else.
     classes = {"logistic": 3, "poisson": 2, "linear": 1}[model.family]
     is_zero = stage.check(totals["has class"][:, :classes], -0.5, 0.5, axes=2, only_if=passed)
@@ -157,7 +162,7 @@ def first_look(design: Design, min_cell: int, scope: Scope) -> Program[FirstLook
 
     if counts:
         counts.refuse_small()
-    records, events, bounds = size.opened()
+    records, events, bounds = size.opened(min_cell)
     scale = scales.opened(size.weight)
     outcome_scale = RoughScale(scale.centres[-1], scale.spreads[-1])
     if is_zero.passed[-1].any() or (model.family == "linear" and not outcome_scale.spreads):
@@ -179,6 +184,7 @@ def first_look(design: Design, min_cell: int, scope: Scope) -> Program[FirstLook
         events=events,
         bounds=bounds,
         records=kept_records,
+        exact_events=kept_events,
         sites=int(sites.multiples) if sites else None,
         is_binary=bool(is_binary and is_binary.all_passed),
         references=references,
@@ -193,62 +199,80 @@ def first_look(design: Design, min_cell: int, scope: Scope) -> Program[FirstLook
     return look
 
 
-class _SizeOpenings:
-    """The numbers of records and events: exactly, and with the heads of `close_counts`.
+def _coins_of(design: Design) -> dict[str, str]:
+    """Name each part with coins, and the count that they hide.
 
-    Attributes
-    ----------
-    exact_if, rough_if
-        The checks that the exact numbers depend on, and those for all else of the model.
+    Coins cannot hide a sum of counts. One record moves it by the mean, which a Table 1 can give.
     """
+    coins = {"coins of records": "records"}
+    if design.event is not None:
+        coins["coins of events"] = "events"
+    return coins
+
+
+class _SizeOpenings:
+    """The numbers of records and events: exactly, and as `hidden_size` hides them."""
 
     def __init__(
-        self,
-        stage: Stage,
-        totals: Sum,
-        design: Design,
-        close: CloseCounts | None,
-        only_if: Sequence[Check],
+        self, stage: Stage, totals: Sum, design: Design, verdicts: Verdicts, can_hide: bool
     ) -> None:
-        self._close = close
-        self.rough_if = list(only_if)
-        self.exact_if = [close.check(stage, totals, only_if)] if close else list(only_if)
-        if close and close.is_saturated:
-            self.rough_if = self.exact_if
-        limits_of: dict[str, float] = {"records": _MOST_RECORDS}
-        if design.model.family != "linear":
-            limits_of["events"] = _MOST_TOTAL
-
-        def opened(suffix: str, gates: Sequence[Check]) -> list[RoundedOpening]:
-            return [
-                stage.open(totals[name + suffix], 1, limit=limit, only_if=gates)
-                for name, limit in limits_of.items()
-            ]
-
-        self._exact = opened("", self.exact_if)
-        self._with_heads = opened(" with heads", self.rough_if) if close else self._exact
+        self._family = design.model.family
+        self._verdicts = verdicts
+        exact_if, fitted_if = verdicts
+        self._records = stage.open(totals["records"], 1, limit=_MOST_RECORDS, only_if=exact_if)
+        self._events = None
+        if self._family != "linear":
+            self._events = stage.open(totals["events"], 1, limit=_MOST_TOTAL, only_if=exact_if)
+        self._weight = self._records
+        self._with_heads = {}
+        self._weighted_events = None
+        if not can_hide:
+            return
+        step = hidden_size.WEIGHT_STEP
+        self._weight = stage.open(totals["weight"], step, limit=None, only_if=fitted_if)
+        for coins, count in _coins_of(design).items():
+            opening = hidden_size.CountWithHeads(stage, totals[count], totals[coins], fitted_if)
+            self._with_heads[count] = opening
+        if self._events and design.event is None:
+            self._weighted_events = routines.open_significant(
+                stage, totals["weighted events"], _TOTAL_BITS, 0.1, _MOST_TOTAL, fitted_if
+            )
 
     @property
-    def weight(self) -> int:
+    def weight(self) -> float:
         """The total weight of the records in the scales."""
-        return int(self._with_heads[0].multiples)
+        return float(self._weight.values)
 
-    def opened(self) -> tuple[int, int | None, CountBounds | None]:
+    def opened(self, min_cell: int) -> tuple[int, int | None, CountBounds | None]:
         """Return the records, the events and any bounds on them, or raise ObstructedError."""
-        if not all(check.all_passed for check in self.rough_if):
+        if not all(check.all_passed for check in self._verdicts.fitted_if):
             raise ObstructedError(Obstruction.CLOSE_ANALYSIS)
-        if not self._with_heads[0].is_open:
-            raise ObstructedError(Obstruction.TOO_MANY_RECORDS)
         if not self.weight:
             raise ObstructedError(Obstruction.TOO_FEW_RECORDS)
-        if self._close is None or self._exact[0].is_open:
-            return *_records_and_events(self._exact), None
-        return self._close.near(*_records_and_events(self._with_heads))
+        if self._records.is_open:
+            events = int(self._events.multiples) if self._events else None
+            return int(self._records.multiples), events, None
+        if not self._with_heads or self._with_heads["records"].value > _MOST_RECORDS:
+            raise ObstructedError(Obstruction.TOO_MANY_RECORDS)
+        return self._near(min_cell)
 
-
-def _records_and_events(openings: Sequence[RoundedOpening]) -> tuple[int, int | None]:
-    records, *events = (int(opening.multiples) for opening in openings)
-    return records, events[0] if events else None
+    def _near(self, k: int) -> tuple[int, int | None, CountBounds]:
+        """Return the likeliest records and events, and their bounds."""
+        coins = hidden_size.COINS
+        # The checks on the counts have passed, so each outcome has k records.
+        most_records = self._with_heads["records"].value
+        records = max(most_records - coins // 2, 2 * k)
+        n_bounds = max(most_records - coins, k), most_records
+        if self._weighted_events:
+            mean = float(self._weighted_events.values) / self.weight
+            return records, round(mean * records) or 1, CountBounds(n_bounds, None)
+        if self._family == "linear":
+            return records, None, CountBounds(n_bounds, None)
+        most_events = self._with_heads["events"].value
+        events = max(most_events - coins // 2, k)
+        if self._family == "logistic":
+            events = min(events, records - k)
+        return records, events, CountBounds(n_bounds, (max(most_events - coins, k), most_events))
 
 
 class _ScaleOpenings:
@@ -257,7 +281,7 @@ class _ScaleOpenings:
     def __init__(self, stage: Stage, totals: Sum, design: Design, only_if: Sequence[Check]) -> None:
         sums = totals["sums"]
         # This is n² times the variance.
-        scatter = totals["records with heads"] * totals["squares"] - sums * sums
+        scatter = totals["weight"] * totals["squares"] - sums * sums
         self._count = sums.size
         indicators = np.flatnonzero(list(map(is_indicator, design.candidates)))
         numbers = np.setdiff1d(np.arange(self._count), indicators)
@@ -275,7 +299,7 @@ class _ScaleOpenings:
                 rounded = stage.open(repeated, np.sqrt(sizes) / 4, limit=None, where=fits)
                 self._groups.append((places, sizes, fits, rounded))
 
-    def opened(self, records: int) -> RoughScale:
+    def opened(self, records: float) -> RoughScale:
         """Return the scale, with a spread of 0 for a column that does not vary."""
         centres = np.zeros(self._count)
         spreads = np.zeros(self._count)
@@ -341,13 +365,13 @@ def _parts(design: Design, min_cell: int, other_sets: int) -> dict[str, Part]:
     most_sum = most_records * LARGEST_NUMBER
     return {
         "records": Part((), most_records),
-        "records with heads": Part((), 2 * most_records),
+        "weight": Part((), 2 * most_records, hidden_size.WEIGHT_STEP),
         "left out": Part((), most_records),
         "left out, capped": Part((1 + other_sets,), max(min_cell, 1)),
         "has records": Part((), 1),
         "has counts": Part((), 1),
         "events": Part((), most_sum),
-        "events with heads": Part((), most_sum),
+        "weighted events": Part((), most_sum, _FINEST),
         "exposure": Part((), most_sum, _FINEST),
         "has class": Part((rows, _NO_EVENT + 1), 1),
         "sums": Part((rows,), most_sum, _FINEST),
@@ -376,25 +400,28 @@ def _site_terms(
             moments[row] = _moments(own, own.outcome if column == INTERCEPT else values)
     records = int(own.records.weights.sum())
     events = 0.0 if design.model.family == "linear" else own.weights @ own.outcome
-    heads = close.heads(own) if close else Heads(0, 0)
-    weight = Fraction(records + heads.records, max(records, 1))
+    weight = hidden_size.weight_of_a_record(own) if close else Fraction(1)
     left_out = [own.records.left_out, *(site.complete(places).left_out for places in others)]
     terms: dict[str, ArrayLike] = {
         "records": records,
-        "records with heads": records + heads.records,
+        "weight": float(records * weight),
         "left out": own.records.left_out,
         "left out, capped": np.minimum(left_out, tables.min_cell if tables else 0),
         "has records": int(own.weights.any()),
         "has counts": int((own.outcome > 1).any()),
         "events": events,
-        "events with heads": events + heads.events,
+        "weighted events": events * float(weight),
         "exposure": own.weights @ own.exposure * float(weight),
         "has class": has_class,
         "sums": moments[:, 0] * weight,
         "squares": moments[:, 1] * weight,
     }
     if close:
-        terms |= close.terms(own, site)
+        terms |= close.terms(site)
+        terms["coins of records"] = hidden_size.masked_bits(own, Tossed.MODEL_RECORDS, records)
+    if close and "coins of events" in _coins_of(design):
+        counts = records, int(events)
+        terms["coins of events"] = hidden_size.masked_bits(own, Tossed.MODEL_EVENTS, *counts)
     return terms | (tables.terms(own) if tables else {})
 
 

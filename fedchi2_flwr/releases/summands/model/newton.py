@@ -85,6 +85,8 @@ class Converged(NamedTuple):
         As in `FittedModel`.
     dispersion
         In a linear model, the scaled squares of the residuals over their degrees of freedom.
+    per_dof
+        In a linear model whose n is hidden, the public n over the true degrees of freedom.
     """
 
     request: StepRequest
@@ -95,6 +97,7 @@ class Converged(NamedTuple):
     steps: int
     thin_terms: tuple[Term, ...]
     dispersion: Sealed | None
+    per_dof: Sealed | None
 
 
 class _Bounds(NamedTuple):
@@ -403,6 +406,7 @@ class _StepStage:
             steps,
             thin_terms,
             self._dispersion,
+            self._search.per_dof,
         )
 
     def refuse_few(self) -> None:

@@ -64,13 +64,14 @@ class Model(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         """Whether it does if its outcome turns out to be yes or no. Those need robust errors."""
         return self.family == "poisson" and self.exposure is None
 
-    def is_saturated(self, question: Question) -> bool:
-        """Say whether it has a coefficient for each cell, so that its errors give their counts."""
-        main_effects = [term[0] for term in self.terms if len(term) == 1]
-        if self.by_site or any(question.variables[place].numeric for place in main_effects):
-            return False
-        # That is one column, or two with their interaction.
-        return (len(main_effects), len(self.terms)) in ((1, 1), (2, 3))
+    @property
+    def has_term_for_each_cell(self) -> bool:
+        """Whether it is one column, or two with their interaction, and is not within sites.
+
+        Unless a number has over two values, it is then saturated: its errors give its table.
+        """
+        main_effects = sum(len(term) == 1 for term in self.terms)
+        return not self.by_site and (main_effects, len(self.terms)) in ((1, 1), (2, 3))
 
     def check_variables(self, question: Question) -> None:
         """Refuse variables that do not suit the model, whose places must be in the question."""

@@ -60,7 +60,7 @@ def uncertainty(fit: Converged) -> Program[Uncertainty]:
     stage = Stage()
     covariance = fit.inverse
     if request.is_robust:
-        covariance = fit.inverse @ request.matrix("score products") @ fit.inverse
+        covariance = fit.inverse @ request.matrix("score products") @ (fit.inverse * _hc1(fit))
     kept = stage.keep("covariance", covariance)
     combinations = in_own_units(request.design, look)
     lengths = np.array([math.hypot(*row) for row in combinations])
@@ -82,8 +82,8 @@ def uncertainty(fit: Converged) -> Program[Uncertainty]:
 
     # What turns a scaled variance into that of a coefficient, in units of the request's spread.
     factor = 1 / information_unit(request.design, look)
-    if mean_square:
-        factor *= look.n / look.residual_dof if request.is_robust else float(mean_square.values)
+    if mean_square and not request.is_robust:
+        factor *= float(mean_square.values)
     errors = np.sqrt(factor * variances.values)
     if not (errors > 0).all():
         raise ObstructedError(Obstruction.NO_CONVERGENCE)
@@ -100,6 +100,14 @@ def uncertainty(fit: Converged) -> Program[Uncertainty]:
         residual_sd=residual_sd,
         diagnostics=diagnostics,
     )
+
+
+def _hc1(fit: Converged) -> Sealed | float:
+    """Return a linear model's n / (n - p), under seal if n is hidden. Other models have 1."""
+    look = fit.request.look
+    if fit.per_dof is not None:
+        return 1 + fit.per_dof * (look.parameters / look.n)
+    return 1.0 if fit.dispersion is None else look.n / look.residual_dof
 
 
 def _variances(covariance: Sealed, combinations: Reals) -> Sealed:
