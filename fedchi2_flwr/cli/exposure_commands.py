@@ -12,9 +12,9 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.federation import exposure, storage
 from fedchi2_flwr.federation.roster import site_id
 from fedchi2_flwr.federation.site_folder import Site
-from fedchi2_flwr.site.memberships import SumOfSites
+from fedchi2_flwr.site.memberships import Memberships, SumOfSites
 from fedchi2_flwr.site.node import Node
-from fedchi2_flwr.site.past import CHANGED
+from fedchi2_flwr.site.past import CHANGED, Past
 from fedchi2_flwr.text import joined
 
 _SCOPE = "That includes counts below min-cell, and every column that both results cover."
@@ -103,12 +103,13 @@ def _accept_change(node: Node, yes: bool) -> None:
             "analyst run the study first, and give the node's own config, from the folder that it "
             "runs in"
         )
+    own = _own_ids(past)
     consequences = [
-        *_about_the_change(past.last_sum, refused),
-        "The analyst can subtract the results, and has the counts of the sites that are in only "
-        f"one of them. {_SCOPE}",
-        "These are not your patients, and Flower cannot verify that those sites agree. Ask them "
-        "first. Each node that refused has to decide this for itself.",
+        *_about_the_change(past.last_sum, refused, own),
+        *_whose_counts(past.sums, refused, own),
+        _SCOPE,
+        "Flower cannot verify that the other sites agree. Ask them first. Each node that refused "
+        "has to decide this for itself, unless it shares this log.",
         "It holds for every study of these sites, whatever data they have by then, until the node "
         "answers with other sites. Another change is refused again.",
     ]
@@ -118,13 +119,18 @@ def _accept_change(node: Node, yes: bool) -> None:
     say(f"Accepted. The node now answers studies of these {len(refused.sites)} sites.")
 
 
-def _about_the_change(last: SumOfSites, refused: SumOfSites) -> Iterator[str]:
+def _own_ids(past: Past) -> set[int]:
+    """Return the ids of the nodes that refused, and of those that share the log with them."""
+    answered = {then.sites for then in past.sums if then.node in past.refusing_nodes}
+    return past.refusing_nodes | {then.node for then in past.sums if then.sites in answered}
+
+
+def _about_the_change(last: SumOfSites, refused: SumOfSites, own: set[int]) -> Iterator[str]:
     yield (
         f"The node last answered in a sum of {len(last.sites)} sites, and has refused one of "
         f"{len(refused.sites)}."
     )
-    if last.node != refused.node:
-        yield "It had another id then, so it cannot tell which of the sites are the same."
+    if last.node not in own:
         return
     new = refused.sites - last.sites
     missing = last.sites - refused.sites
@@ -134,6 +140,35 @@ def _about_the_change(last: SumOfSites, refused: SumOfSites) -> Iterator[str]:
         yield f"Missing from it: {_nodes(missing)}."
     if new and missing:
         yield "A node that restarts can get a new id, and then counts as both."
+
+
+def _whose_counts(
+    earlier: Collection[SumOfSites], refused: SumOfSites, own: set[int]
+) -> Iterator[str]:
+    """Say whose counts can show. An acceptance waives every earlier sum, and not only the last."""
+    if any(then.node not in own for then in earlier):
+        yield (
+            "The node had another id in an earlier sum, so it cannot tell which of the sites are "
+            "the same. The analyst can subtract the results, and what remains may be this node's "
+            "own counts, or another site's."
+        )
+        return
+    memberships = Memberships(dict.fromkeys(earlier, frozenset()), refused.sites, refused.node)
+    exposed = memberships.exposed
+    together = memberships.isolated_with_me
+    yield f"The analyst can subtract earlier results, and may get the counts of {_nodes(exposed)}."
+    if together - own:
+        names = _nodes(together)
+        if len(own) == 1:
+            names = f"this node and {_nodes(together - own)}"
+        yield f"With this one, earlier results give the counts of {names} together."
+    elif together:
+        yield "With this one, earlier results give this node's own counts."
+    if sharing := exposed & own:
+        yield f"This log is shared by {_nodes(sharing)}, so your own patients are among these."
+    if not (together or sharing):
+        yield "These are not your patients."
+    yield "The node knows only the sums that it was in. With others, its own counts can show too."
 
 
 def _nodes(ids: Collection[int]) -> str:

@@ -46,7 +46,7 @@ class History:
         self.count_sums_on(columns)
         self._is_repeat = any(self._asked.plan in known.plans for known in self._related)
         self._newcomers: frozenset[int] = frozenset()
-        self._accepted_change: SumOfSites | None = None
+        self._heeds_accepted_change = False
         self._accepted_checks: frozenset[str] = frozenset()
 
     @property
@@ -82,7 +82,7 @@ class History:
 
     def heed_accepted_change(self) -> None:
         """Allow the set of sites that a stock node's operator has accepted, if there is one."""
-        self._accepted_change = self._past.accepted_change
+        self._heeds_accepted_change = True
 
     def accept_other_checks(self, accepted: frozenset[str] | None) -> None:
         """Take it that the operator accepts these of the `other_checks`, or with None all."""
@@ -96,7 +96,7 @@ class History:
         """Return the earlier sums that count against one over these sites."""
         me = self._asked.node
         now = SumOfSites(me, frozenset(sites))
-        if self._accepted_change and now.has_the_sites_of(self._accepted_change):
+        if self._heeds_accepted_change and self._past.is_accepted_change(now):
             return Memberships({then: then.sites ^ now.sites for then in self._sums}, sites, me)
         # The first sum after a change of sites needs an approval, since it can expose this one too.
         heeds_acceptances = self._policy.approved or now in self._past.sums

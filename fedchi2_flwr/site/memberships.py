@@ -45,12 +45,6 @@ class SumOfSites(NamedTuple):
     node: int
     sites: frozenset[int]
 
-    def has_the_sites_of(self, other: "SumOfSites") -> bool:
-        """Say whether the two cover the same sites, as far as ids that can change will tell."""
-        if self.node == other.node:
-            return self.sites == other.sites
-        return len(self.sites) == len(other.sites)
-
 
 class ExposureError(SiteError):
     """A sum would expose sites that have not accepted it. The way out depends on the protocol."""

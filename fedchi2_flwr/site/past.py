@@ -157,6 +157,8 @@ class Past:
     refused_change, accepted_change
         On stock Flower, the set of sites that it last refused, and the one that its operator has
         accepted. An answer with any other set ends the acceptance.
+    refusing_nodes
+        The ids under which that set was refused. Nodes that share the log each add their own.
     last_sum
         The sites of its latest answer.
     data_releases
@@ -181,6 +183,7 @@ class Past:
         self.serials: set[str | None] = set()
         self.refused_change: SumOfSites | None = None
         self.accepted_change: SumOfSites | None = None
+        self.refusing_nodes: set[int] = set()
         self.last_sum: SumOfSites | None = None
         self.data_releases: dict[int, str] = {}
         self._answered: set[tuple[str, SumOfSites]] = set()
@@ -201,7 +204,7 @@ class Past:
             self.acceptances[accepted.site] = accepted
             self.serials.add(accepted.serial)
         elif event == "noticed" and entry.get("code") == OTHER_SITES:
-            self.refused_change = _sum_in(entry)
+            self._add_refusal(_sum_in(entry))
         elif event == CHANGED:
             self.accepted_change = _sum_in(entry)
             self.refused_change = None
@@ -219,6 +222,22 @@ class Past:
         self.data.add(entry)
         if isinstance(nonce := entry.get("nonce"), str):
             self.nonces.add(nonce)
+
+    def is_accepted_change(self, among: SumOfSites) -> bool:
+        """Say whether a stock node's operator has accepted the sites of this sum."""
+        accepted = self.accepted_change
+        if accepted is None:
+            return False
+        # An id that the log knows is no sign of a restart: it can be a node's that shares the log.
+        if among.node in self.first_sums or among.node in accepted.sites:
+            return among.sites == accepted.sites
+        return len(among.sites) == len(accepted.sites)
+
+    def _add_refusal(self, refused: SumOfSites) -> None:
+        if self.refused_change is None or self.refused_change.sites != refused.sites:
+            self.refusing_nodes = set()
+        self.refusing_nodes.add(refused.node)
+        self.refused_change = refused
 
     def _add_answer(self, answer: Answer, day: str) -> None:
         logged = self.plans.get(answer.plan, LoggedPlan(day, None))
@@ -254,8 +273,7 @@ class Past:
         if among.sites:
             self.last_sum = among
         # After a restart the acceptance passes to the new ids, and so holds for no others.
-        is_as_accepted = self.accepted_change and among.has_the_sites_of(self.accepted_change)
-        self.accepted_change = among if is_as_accepted else None
+        self.accepted_change = among if self.is_accepted_change(among) else None
 
     def _new_sums(self, answer: Answer) -> dict[SumOfSites, int]:
         """Return the answer's sum with its place, unless it only repeats an earlier one."""
