@@ -87,9 +87,9 @@ class Sentence(Enum):
 
     # What this site found
     OWN_EXPOSURE = (
-        "This site joined late, or agreed to be left out. If others answered on these columns "
-        "without it, the difference can show this site's own counts, small ones too. By approving, "
-        "you accept that."
+        "This site joined late, or agreed to be left out. If others answered without it, the "
+        "difference can show this site's own counts, small ones too. By approving, you accept that "
+        "for all columns."
     )
     OTHER_CHECKS = (
         "Earlier answers on these columns used {checks}, and so hid other counts. Together with "

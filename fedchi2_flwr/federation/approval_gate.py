@@ -45,6 +45,10 @@ _FILE_CHANGED = (
     "the site's file may have changed since study {id} was approved, so its operator must approve "
     "it again"
 )
+_NOW_EXPOSED = (
+    "study {id} could now show the site's own counts, which its operator was not told when "
+    "approving it, and so must approve it again"
+)
 _LIST_IS_FULL = (
     "the site has not approved study {id}, and has no room for more of this analyst's studies on "
     "its waiting list. Send its operator the study file, or ask again once they have decided others"
@@ -204,6 +208,9 @@ class ApprovalGate(Gate):
         if approval and state == "approved":
             if first_release.is_for_another_file(self._site, self.node, approval):
                 raise SiteError(_FILE_CHANGED.format(id=self._terms.id))
+            # A newcomer's screen is silent under capped noise, and the cap may have gone since.
+            if approval.exposed_release is None and self._has_yet_to_accept_exposure():
+                raise SiteError(_NOW_EXPOSED.format(id=self._terms.id))
             return
         if self._may_wait and state is None:
             if not approvals.note(self._terms):

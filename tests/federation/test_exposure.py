@@ -85,11 +85,43 @@ def test_a_newcomer_must_accept_noise_that_is_uncapped_or_too_weak(operators):
 
 
 @pytest.mark.slow
+def test_an_approval_under_capped_noise_accepts_nothing_once_the_cap_is_gone(operators):
+    operators.add("Zug")
+    policy = 'format = 2\nmethods = ["table", "private"]\ncolumns = ["x", "y"]\n'
+    for name in (*NAMES, "Zug"):
+        Path(name, "policy.toml").write_text(f"{policy}total-epsilon = 3\n{pinning((2, 2))}")
+    write_noisy_study(0.5)
+    assert TOLD not in operators.approve("Zug")
+    assert operators.ask().rows
+
+    Path("Zug/policy.toml").write_text(policy + pinning((2, 2)))
+    with pytest.raises(ProtocolError, match=r"Zug refused: .*must approve it again"):
+        operators.ask()
+    assert TOLD in operators.approve("Zug")
+    assert operators.ask().rows
+
+
+@pytest.mark.slow
 def test_several_sites_join_at_once(operators):
     operators.add("Zug")
     operators.add("Uri")
     screens = operators.run()
     assert {name for name, screen in screens.items() if TOLD in screen} == {"Zug", "Uri"}
+
+
+@pytest.mark.slow
+def test_a_newcomer_is_told_that_it_accepts_for_other_columns_too(operators):
+    operators.add("Zug")
+    Path("Zug/policy.toml").write_text(NO_APPROVALS + pinning((2, 2)))
+    fit = 'analysis = "fit"\nx = "x"\nmethod = "table"\nmin-cell = 5\n'
+    Path("study.toml").write_text(fit + '[variables]\nx = ["r0", "r1"]\n')
+    screen = operators.approve("Zug")
+    operators.write_study()
+    for name in NAMES:
+        operators.approve(name)
+    remainder = operators.ask().table.counts - sum(operators.tables[name] for name in NAMES)
+    assert np.array_equal(remainder, operators.tables["Zug"])
+    assert "you accept that for all columns" in screen
 
 
 @pytest.mark.slow

@@ -134,6 +134,8 @@ ELSEWHERE = {
         "site/test_data_releases.py::test_a_refresh_ends_the_approvals_whose_columns_change",
     ],
     "OWN_EXPOSURE": [
+        "federation/test_exposure.py::"
+        "test_a_newcomer_is_told_that_it_accepts_for_other_columns_too",
         "federation/test_exposure.py::test_a_fifth_site_joins_and_the_study_runs_on_five",
         "federation/test_exposure.py::"
         "test_a_site_that_came_back_is_asked_again_for_each_data_release",

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.federation.answering import Responder
+from fedchi2_flwr.federation.approval_gate import ApprovalGate
 from fedchi2_flwr.federation.asking import Analyst, Inquiry
 from fedchi2_flwr.federation.coordinator import Coordinator
 from fedchi2_flwr.federation.member import Member
@@ -65,7 +66,9 @@ class Consortium:
     def approve(self, days=1, **settings):
         terms = self.analyst().terms(self.study(**settings))
         for site in self.sites.values():
-            site.approvals.approve(terms, days)
+            is_new = site.name in terms.newcomers
+            exposed = ApprovalGate(site, terms).exposed_release if is_new else None
+            site.approvals.approve(terms, days, exposed_release=exposed)
         return terms
 
     def inquiry(self, kind=Inquiry, **settings):
