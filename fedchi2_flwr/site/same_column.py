@@ -75,6 +75,9 @@ def undoing(hiding: CountedTable, other: CountedTable) -> Undoing | None:
         return None
     divides_values = _is_divided(np.where(hiding.is_counted, groups, MISSING), lots).any()
     only_missing = not divides_values or _model_checks_the_table(other, hiding)
+    # A model gives ranges for its counts if its own study's Table 1 hides a few missing values.
+    if only_missing and other.kind == "model" and other.plan is hiding.plan:
+        return None
     return Undoing(hiding, other, by, is_undone, only_missing)
 
 
