@@ -182,6 +182,19 @@ def test_two_studies_in_either_order(deploy, case):
         assert repr(hidden) in said
 
 
+@slow
+@without_an_operator
+@pytest.mark.parametrize("is_model_first", [True, False])
+def test_a_table_gives_way_to_an_earlier_model_but_not_the_reverse(deploy, is_model_first):
+    """The second is a limit that docs/reference/comparisons.md states."""
+    sites = deploy(FILES, RULES)
+    table, of_the_cover = SECOND_STUDIES["a model's events"]
+    if is_model_first:
+        sites.run(**of_the_cover)
+    assert is_shown(sites.run(**table).rows[0]) != is_model_first
+    assert sites.run(**of_the_cover).events == (COHORT.stage == "IV").sum()
+
+
 @without_an_operator
 def test_a_mean_is_withheld_if_the_rest_of_an_earlier_subgroup_would_be(deploy):
     # Only a pinned column may make a second subgroup.
