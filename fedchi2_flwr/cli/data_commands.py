@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from fedchi2_flwr.cli import budget, members
+from fedchi2_flwr.cli import budget_balance, members
 from fedchi2_flwr.cli.members import Yes, bullets, say
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.federation import data_notices, first_release
@@ -13,8 +13,7 @@ from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.site import data_sets
 from fedchi2_flwr.site.data_file import DataFile
-from fedchi2_flwr.site.data_log import FIRST_DATA_SET
-from fedchi2_flwr.site.data_releases import SUPPLIED, DataReleases
+from fedchi2_flwr.site.data_releases import DataReleases
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.refreshing import Refresh
 from fedchi2_flwr.study.labels import canonical
@@ -28,6 +27,12 @@ Unchanged = Annotated[
     bool,
     typer.Option(
         "--unchanged", help="After an upgrade: the records are those that were last answered from."
+    ),
+]
+Also = Annotated[
+    bool,
+    typer.Option(
+        "--also", help="For a stock SuperNode: the records are of other people, so keep both."
     ),
 ]
 
@@ -50,12 +55,15 @@ def refresh(
     yes: Yes = False,
     node_config: NodeConfig = None,
     unchanged: Unchanged = False,
+    also: Also = False,
 ) -> None:
     """Say how the site's file differs from its data release, and make a new release of it."""
     node, file, site = _holder(folder, node_config)
     if node.data_releases is None:
         raise InputError(_NOT_FROZEN)
-    renewal = Refresh(node, _data_set_to_refresh(node, file), file)
+    if also and site:
+        raise InputError("--also is for a stock SuperNode; a federation's site has one data set")
+    renewal = Refresh(node, file, also)
     if unchanged and renewal.current:
         raise InputError("--unchanged is only for a first data release; the site compares the rest")
     if renewal.is_needless:
@@ -83,20 +91,6 @@ def refresh(
     say(f"The site now answers from data release {name}.")
 
 
-def _data_set_to_refresh(node: Node, file: DataFile | None) -> DataReleases:
-    """Return the data set of the file or, without one, that of what the node last refused."""
-    known = data_sets.frozen(node)
-    if not known:
-        return node.data_set(FIRST_DATA_SET)
-    if file is None:
-        waiting = [releases for releases in known if releases.path(SUPPLIED).exists()]
-        return max(waiting, key=lambda own: own.path(SUPPLIED).stat().st_mtime, default=known[0])
-    if releases := data_sets.of_file(node, file):
-        return releases
-    copy, source = file.copy(node.policy.columns or ())
-    return data_sets.for_other_records(node, copy, holder=source.data.path)
-
-
 def _ending(site: Site | None, node: Node, renewal: Refresh, unchanged: bool) -> list[StudyTerms]:
     """Return the approved studies whose approvals do not cover the new release."""
     if site is None:
@@ -112,7 +106,7 @@ def status(folder: SiteFolder = None, node_config: NodeConfig = None) -> None:
     """Say which data release the site answers from, if its file changed, and its budget left."""
     node, file, site = _holder(folder, node_config)
     _say_data_release(node, file, site)
-    for statement in budget.balance(node):
+    for statement in budget_balance.balance(node):
         say(statement.text)
 
 
@@ -138,8 +132,11 @@ def _remarks(node: Node, releases: DataReleases, current: str, file: DataFile | 
     if file:
         remarks.append(releases.notice_of_change(current, file) or f"{file.path} is unchanged.")
     known = data_sets.frozen(node)
-    if any(own.path(SUPPLIED).exists() for own in known):
-        remarks.append("The app has supplied other data. To use them, run `fedchi2 site refresh`.")
+    if data_sets.last_refused(node):
+        remarks.append(
+            "The app has supplied other data. To use them, run `fedchi2 site refresh`, with --also "
+            "if they are of other people."
+        )
     allowed = releases.about(current).allowed
     if later := [name for name in node.policy.columns or () if canonical(name) not in allowed]:
         remarks.append(f"It lacks {listing(later)}. To add them, run `fedchi2 site refresh`.")

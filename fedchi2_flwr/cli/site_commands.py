@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from fedchi2_flwr.cli import (
-    budget,
+    budget_balance,
     data_commands,
     exposure_commands,
     members,
@@ -112,7 +112,7 @@ def approve(
         raise InputError(f"{error}.{more} {verdict}") from None
     say(f"Study {terms.id}, at {site.name}")
     if any(release.budget for release in terms.plan.possible_releases):
-        screen[approval_screen.FOUND] += budget.balance(site.node())
+        screen[approval_screen.FOUND] += budget_balance.balance(site.node())
     screen[approval_screen.FOUND] += _about_file(site, terms)
     say(*approval_screen.lines(screen, details), "")
     if not details:
@@ -202,7 +202,7 @@ def renew(folder: Folder) -> None:
 def _for_the_operator_alone(site: Site, terms: StudyTerms, error: SiteError) -> str:
     """Say more of a refusal than its analyst may hear, who would learn of other studies."""
     if isinstance(error, BudgetError):
-        return "".join(f" {statement.text}" for statement in budget.balance(site.node()))
+        return "".join(f" {statement.text}" for statement in budget_balance.balance(site.node()))
     if isinstance(error, ExposureError) and (names := comparisons.yet_to_accept(site, terms)):
         return f" Not yet accepted for: {joined(names)}."
     return ""

@@ -29,7 +29,8 @@ Frozen data
 `round_data`       Gives a round the release's records, and makes the first release, unless
                    `file_dates` shows a change since the answers from before an upgrade.
 `data_sets`        Tells another data set under the same log from a change of a frozen one.
-`refreshing`       Makes a further one, unless `record_changes` finds that too few records differ.
+`refreshing`       Makes a further release, unless `release_comparison` finds that too few records
+                   differ from an earlier one. `record_changes` counts them.
 =================  ================================================================================
 
 Deciding what to answer

@@ -70,8 +70,10 @@ class LoggedReleases:
         For each plan's digest, the releases from which values were sent.
     fully_logged
         The releases that were made since the log was last repaired, or begun anew.
-    sources
-        The path of each file that a release was made of.
+    source
+        The path of the file that the newest release was made of, if it was made of one.
+    holders
+        For each release, what has stood for the node that has it: its file, or the node's ids.
     """
 
     def __init__(self) -> None:
@@ -80,13 +82,8 @@ class LoggedReleases:
         self.sizes: dict[str, int] = {}
         self.answered: dict[str, set[frozenset[str]]] = {}
         self.plans: defaultdict[str, set[str]] = defaultdict(set)
-        self.sources: set[str] = set()
-        self.last_holder = ""
-
-    @property
-    def holders(self) -> set[str]:
-        """What stands for the node that has these data: its file, or else its latest id."""
-        return {*self.sources, self.last_holder}
+        self.source = ""
+        self.holders: defaultdict[str, set[str]] = defaultdict(set)
 
 
 class DataLog(LoggedReleases):
@@ -166,6 +163,8 @@ class DataLog(LoggedReleases):
             self.later_sets[entry.data_set] = logged
         name = entry.data_release
         logged.promised = logged.promised or name
+        if event in (FROZEN, COUNTED):
+            logged.holders[name] |= {entry.source, entry.holder} - {""}
         if event == FROZEN:
             if not logged.sizes:
                 # The first release is the nearest thing to the records behind the earlier answers.
@@ -174,12 +173,10 @@ class DataLog(LoggedReleases):
                         logged.answered.setdefault(name, set()).add(answer.columns)
             logged.sizes[name] = entry.records
             logged.fully_logged.add(name)
-            if entry.source:
-                logged.sources.add(entry.source)
+            logged.source = entry.source
         elif event == COUNTED:
             logged.answered.setdefault(name, set()).add(frozenset(entry.columns))
             logged.plans[entry.plan].add(name)
-            logged.last_holder = entry.holder
 
     def _add_live_answer(self, entry: dict[str, Any]) -> None:
         self.has_live_answers = True

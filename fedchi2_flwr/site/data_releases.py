@@ -43,6 +43,8 @@ from fedchi2_flwr.wire.messages import DATA_RELEASE_NAME
 
 # In the place of a release's name: what an app last supplied, where that was not the release.
 SUPPLIED = "supplied"
+# An array of counts is seen as records with one column, their cell. Its name begins with this.
+ARRAY_CELL = "(the site's own array of shape"
 _SUFFIX = ".zip"
 _DRAFT = ".draft-"
 _PRIVATE_FOLDER = 0o700
@@ -67,6 +69,8 @@ class AboutRelease(msgspec.Struct, frozen=True):
         When that file had last changed, by `file_dates`.
     is_confirmed
         Whether the operator made the release, and not the node by itself.
+    holder
+        What stands for the node whose app supplied the data, where they had to wait for a refresh.
     """
 
     name: str
@@ -74,6 +78,7 @@ class AboutRelease(msgspec.Struct, frozen=True):
     source: SourceStamp | None
     file_date: int = 0
     is_confirmed: bool = False
+    holder: str = ""
 
 
 class DataReleases:
@@ -99,14 +104,12 @@ class DataReleases:
         return self._data_log().of(self.number)
 
     def was_made_of(self, file: DataFile) -> bool:
-        """Say whether any release was made of the file at this path."""
-        if os.path.abspath(file.path) in self.logged().sources:
-            return True
-        # The log may have lost that entry.
-        with suppress(ReleaseGoneError):
+        """Say whether the current release was made of the file at this path."""
+        try:
             source = self.about(self.current() or "").source
-            return source is not None and file.is_at(source)
-        return False
+        except ReleaseGoneError:
+            return os.path.abspath(file.path) == self.logged().source
+        return source is not None and file.is_at(source)
 
     def current(self) -> str | None:
         """Return the name of the release that the site answers from, or None if it has had none."""
@@ -194,12 +197,14 @@ class DataReleases:
     def add(self, copy: FrozenCopy, about: AboutRelease) -> None:
         """Make a copy the newest release. The caller holds the log's lock."""
         self.write(copy, about)
+        held = {"holder": about.holder} if about.holder else {}
         self.log(
             data_log.FROZEN,
             data_release=about.name,
             records=int(copy.records.weights.sum()),
             columns=copy.columns,
             source=about.source.data.path if about.source else "",
+            **held,
         )
 
     def write(self, copy: FrozenCopy, about: AboutRelease) -> None:
@@ -220,7 +225,6 @@ class DataReleases:
 
     def cut_down_earlier(self) -> None:
         """Keep of each earlier release only the columns that it answered on, for comparisons."""
-        self.path(SUPPLIED).unlink(missing_ok=True)
         column_sets = self.answered()
         for name in self.on_disk()[:-1]:
             if name not in column_sets:

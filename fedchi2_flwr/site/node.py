@@ -107,7 +107,7 @@ class Node:
 
         # Where nodes share a log, the node's file says which data set is its own.
         later_sets = self.past().data.later_sets if self._data_path else {}
-        own = (number for number in later_sets if self._data_path in later_sets[number].sources)
+        own = (number for number in later_sets if self._data_path == later_sets[number].source)
         return self.data_set(next(own, FIRST_DATA_SET))
 
     def data_set(self, number: int) -> "DataReleases":

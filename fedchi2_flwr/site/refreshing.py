@@ -1,88 +1,72 @@
-"""Making a new data release: what differs from the earlier ones, and whether that may be shown.
+"""Making a new data release: which data set it is of, and whether its difference may be shown.
 
-Results from two releases can be subtracted, and nobody checks the difference for small counts. So
-the new records are compared with every earlier release that has answered, in the columns that it
-answered on. With min-cell = 5:
+The new records are compared with every release of the node that has answered, in any data set.
+An objection of `release_comparison` refuses the refresh, and the operator hears each warning.
 
-    the new records differ                                        verdict
-    in 1 to 4 records                                             refused
-    in many, but in 1 to 4 in one column, or in one study's       refused
-    in that a column has lost all its values, or all but 1 to 4   refused
-    in 5 or more, of which only 1 to 4 have a value in a column   the operator is told
-    in many, but in 1 to 4 in a study's subgroup, or one group    the operator is told
-    in that a column had no values, or 1 to 4, and now has many   the operator is told
-    only in columns that have never answered                      allowed
-
-Five new records pass the second rule in every column, so a file that grows is never held up by it.
+With `also`, the operator states that the records are of other people, and they become a further
+data set. Two cohorts can be close in a column by chance, so an objection is then only a warning.
+Whole records that differ in 1 to 4 are still refused.
 """
 
-import math
+import os
 from collections.abc import Collection, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.reading.frozen_copy import FrozenCopy
 from fedchi2_flwr.reading.records import Wanted
-from fedchi2_flwr.site import changed_groups, data_log
-from fedchi2_flwr.site.close_records import closeness_over_time, title
-from fedchi2_flwr.site.counted_records import CountedTable, tables_of_each
+from fedchi2_flwr.site import data_sets
 from fedchi2_flwr.site.data_file import DataFile, SourceStamp
 from fedchi2_flwr.site.data_releases import SUPPLIED, AboutRelease, DataReleases, ReleaseGoneError
+from fedchi2_flwr.site.data_sets import OwnDataSets
 from fedchi2_flwr.site.node import Node
-from fedchi2_flwr.site.record_changes import Change, RecordComparison
+from fedchi2_flwr.site.release_comparison import Objection, ReleaseComparison, records, size_of
 from fedchi2_flwr.study.labels import canonical
-from fedchi2_flwr.text import listing
 
-# Without min-cell nothing is refused, but the operator still hears of a difference below this.
-_FEW_WITHOUT_MIN_CELL = 5
-_OWN_COUNTS = (
-    "So comparing results shows this site's own counts and means, small ones too. If the site must "
-    "not show those, do not answer the same studies again."
-)
+_IF_OTHER_PEOPLE = "If these are other people, `fedchi2 site refresh --also` keeps both data sets"
 
 
-class _Reruns(NamedTuple):
-    """A release's studies: those whose rerun would be `close`, in words, and how many unknown."""
+class _New(NamedTuple):
+    """The new records, with their file's stamp, or else what stands for the app's node."""
 
-    close: list[str]
-    not_compared: int
+    copy: FrozenCopy
+    source: SourceStamp | None = None
+    holder: str = ""
 
 
 class Refresh:
     """A new release that is ready to be made. Nothing changes before `carry_out`.
 
-    Its records are those of the `file` or the `copy`. Without either, they are those that the
-    node's app last supplied.
+    Its records are those of the `file` or, without one, those of an app that the node last refused.
 
     Attributes
     ----------
     current
-        The release that it replaces, if the site has had one.
+        The release that it replaces, if there is one.
     """
 
-    def __init__(
-        self,
-        node: Node,
-        releases: DataReleases,
-        file: DataFile | None,
-        copy: FrozenCopy | None = None,
-    ) -> None:
-        self._copy = copy
+    def __init__(self, node: Node, file: DataFile | None, also: bool = False) -> None:
         self._node = node
-        self._releases = releases
         self._file = file
+        self._also = also
         self._allowed = node.policy.columns or ()
-        self._min_cell = node.policy.min_cell
-        self.current = releases.current()
-        self._answered = releases.answered()
+        self._state = self._state_now()
+        self._waiting = None if file else data_sets.last_refused(node)
+        self._of_file = data_sets.of_file(node, file) if file else None
+        self._releases = self._data_set()
+        self.current = self._releases.current()
 
     @property
     def is_needless(self) -> bool:
         """Whether the current release is sound, and was made of this very file and policy."""
-        if self._file is None or self.current is None or self._with_current is None:
+        if self._file is None or self.current is None:
             return False
-        about = self._releases.about(self.current)
+        try:
+            about = self._releases.about(self.current)
+            self._releases.copy(self.current)
+        except ReleaseGoneError:
+            return False
         if about.source is None or not self._file.is_at(about.source):
             return False
         if not about.is_confirmed and self._node.past().data.answered_before(about.file_date):
@@ -91,49 +75,19 @@ class Refresh:
         has_same_columns = set(about.allowed) == set(map(canonical, self._allowed))
         return has_same_columns and not self._file.changed_since(about.source)
 
-    @property
-    def differing_records(self) -> float:
-        """In how many records the new ones differ from the current release, if that is there."""
-        if self._with_current is None:
-            return math.inf
-        comparison, shared = self._with_current
-        return comparison.change(shared).size
-
-    @property
-    def is_unrelated(self) -> bool:
-        """Whether the records could be another data set, by the rule in `data_sets`."""
-        for name in {self.current or "", *self._answered}:
-            compared = self._compared_with(name, None)
-            if compared is None:
-                return False
-            comparison, shared = compared
-            added, removed = comparison.change(shared)
-            common = self._size - added
-            # That is half of the smaller of the two, or more.
-            if shared and common >= min(added, removed):
-                return False
-            if name not in self._answered:
-                continue
-            answered = frozenset().union(*self._answered[name])
-            try:
-                self._refuse_small_changes(name, comparison, sorted(shared & answered))
-            except InputError:
-                return False
-            if self._reruns(name).close:
-                return False
-        return True
-
     def account(self) -> list[str]:
         """Say what differs and what comparing results would show, or raise InputError to refuse."""
-        copy, _ = self._new
         sentences = [self._summary()]
-        for column, fault in copy.faults.items():
+        if self.current and not self._of_file:
+            sentences.append(f"They replace the data of that release. {_IF_OTHER_PEOPLE}.")
+        for column, fault in self._new.copy.faults.items():
             sentences.append(f"A study of {column!r} will fail: {fault.detail.rstrip('.')}.")
-        exposures = [
-            sentence
-            for name in reversed(data_log.in_order(self._answered))
-            for sentence in self._judged(name)
-        ]
+        exposures = [sentence for compared in self._compared for sentence in self._judged(compared)]
+        if exposures and self._also:
+            sentences.append(
+                "They become a further data set, on your word that they are of other people. If "
+                "they are not, the following holds."
+            )
         if self._node.past().data.has_live_answers:
             exposures.append(
                 "The site has also answered straight from its file, and cannot tell how the "
@@ -146,223 +100,113 @@ class Refresh:
 
     def changes_any_of(self, columns: Collection[str]) -> bool:
         """Say whether a study of these columns would get other records than it gets now."""
-        if self.current is None:
-            return False
         if self._with_current is None:
-            return True
-        comparison, shared = self._with_current
-        # A column that leaves one release and returns in a later one may have changed meanwhile.
-        if not shared.issuperset(map(canonical, columns)):
-            return True
-        return bool(comparison.change(columns).size)
+            return False
+        return self._with_current.differs_in(frozenset(map(canonical, columns)))
 
     def carry_out(self) -> str:
         """Make the release, and return its name. The caller holds the log's lock."""
         releases = self._releases
-        copy, source = self._new
+        copy, source, holder = self._new
         name = releases.next_name()
         allowed = tuple(map(canonical, self._allowed))
         date = self._file.date(self._node.policy_path) if self._file else 0
-        releases.add(copy, AboutRelease(name, allowed, source, date, is_confirmed=True))
+        about = AboutRelease(name, allowed, source, date, is_confirmed=True, holder=holder)
+        releases.add(copy, about)
+        (self._waiting or releases).path(SUPPLIED).unlink(missing_ok=True)
         releases.cut_down_earlier()
         return name
 
     def check_nothing_happened(self) -> None:
         """Refuse if the `account` is out of date. The caller holds the log's lock."""
-        if self.current != self._releases.current() or self._answered != self._releases.answered():
+        if self._state != self._state_now():
             raise InputError("the site's node has answered meanwhile; run the command again")
 
-    @cached_property
-    def _new(self) -> tuple[FrozenCopy, SourceStamp | None]:
-        if self._copy:
-            return self._copy, None
-        if self._file is None:
-            if not self._releases.path(SUPPLIED).exists():
-                raise InputError(
-                    "the node config has no data-path, and the node's app has supplied no other "
-                    "data than those of its release"
-                )
-            return self._releases.copy(SUPPLIED), None
-        copy, source = self._file.copy(self._allowed)
-        # This refuses a file of counts that is given as records.
-        copy.select(Wanted(copy.columns, copy.columns))
-        return copy, source
+    def _state_now(self) -> list[object]:
+        return [(own.current(), own.answered()) for own in data_sets.frozen(self._node)]
 
-    @cached_property
-    def _with_current(self) -> tuple[RecordComparison, frozenset[str]] | None:
-        """The comparison with the current release and their shared columns, unless it is gone."""
-        return self._compared_with(self.current, None) if self.current else None
-
-    def _compared_with(
-        self, name: str, columns: Collection[str] | None
-    ) -> tuple[RecordComparison, frozenset[str]] | None:
-        try:
-            old = self._releases.copy(name, columns)
-        except ReleaseGoneError:
-            return None
-        new, _ = self._new
-        shared = frozenset(old.columns) & frozenset(new.columns)
-        return RecordComparison(old.records, new.records, shared), shared
+    def _data_set(self) -> DataReleases:
+        if self._also and self._of_file:
+            raise InputError(
+                "the file at this data-path has a data release already. Refresh it without --also, "
+                "or give the other people's file a path of its own"
+            )
+        if self._also:
+            return data_sets.unused(self._node)
+        if self._of_file:
+            return self._of_file
+        nearest = OwnDataSets(self._node, [self._holder]).nearest(self._new.copy)
+        return nearest or data_sets.unused(self._node)
 
     @property
-    def _size(self) -> int:
-        copy, _ = self._new
-        return int(copy.records.weights.sum())
+    def _holder(self) -> str:
+        return os.path.abspath(self._file.path) if self._file else self._new.holder
+
+    @cached_property
+    def _new(self) -> _New:
+        if self._file:
+            copy, source = self._file.copy(self._allowed)
+            # This refuses a file of counts that is given as records.
+            copy.select(Wanted(copy.columns, copy.columns))
+            return _New(copy, source)
+        if self._waiting is None:
+            raise InputError(
+                "the node config has no data-path, and the node's app has supplied no other "
+                "data than those of its release"
+            )
+        return _New(self._waiting.copy(SUPPLIED), holder=self._waiting.about(SUPPLIED).holder)
+
+    @cached_property
+    def _compared(self) -> list[ReleaseComparison]:
+        """The comparisons with the node's releases, and with all of the data set that changes."""
+        replaced = self._releases.logged().holders.values()
+        own = OwnDataSets(self._node, {self._holder}.union(*replaced))
+        return own.compared_with(self._new.copy, replaced=self._releases.number)
+
+    @cached_property
+    def _with_current(self) -> ReleaseComparison | None:
+        if self.current is None:
+            return None
+        return ReleaseComparison(
+            self._node, self._releases, self.current, self._new.copy, is_replaced=True
+        )
 
     def _summary(self) -> str:
-        copy, _ = self._new
-        summary = f"{copy.records.origin} has {_records(self._size)}."
-        if self.current and self._with_current:
-            comparison, shared = self._with_current
-            summary += f" {_difference(comparison.change(shared), self.current)}"
+        copy = self._new.copy
+        summary = f"{copy.records.origin} has {records(size_of(copy))}."
+        if self._with_current and not self._with_current.is_lost:
+            summary += f" {_difference(self._with_current)}"
         return summary
 
-    def _judged(self, name: str) -> Iterator[str]:
-        """Compare the new records with a release that has answered."""
-        answered = frozenset().union(*self._answered[name])
-        compared = self._with_current
-        if name != self.current:
-            compared = self._compared_with(name, answered)
-        if compared is None:
-            yield self._about_lost(name)
+    def _judged(self, compared: ReleaseComparison) -> Iterator[str]:
+        """Yield what the operator must know of one comparison, or raise InputError to refuse."""
+        if self._also and (objection := compared.about_whole_records()):
+            raise InputError(f"{_refusal(objection)}. Records so alike cannot be another data set")
+        if not compared.has_answered:
             return
-        comparison, shared = compared
-        columns = sorted(shared & answered)
-        change = comparison.change(columns)
-        if not change.size:
-            return
-        self._refuse_small_changes(name, comparison, columns)
-        yield (
-            f"Comparing a new result with one from release {name} shows the counts and means of "
-            f"the {_records(change.size)} in which they differ. No small count among those is "
-            "hidden."
-        )
-        sparse = [one for one in columns if self._is_small(comparison.change([one], filled=True))]
-        if sparse:
-            yield (
-                f"Fewer than {self._min_cell} of those have a value in {listing(sparse)}. "
-                "Comparing can show those people's own values."
-            )
-        if were_empty := [one for one in columns if self._is_filled_anew(*comparison.filled(one))]:
-            yield (
-                f"Release {name} has fewer than {self._min_cell} records with a value in "
-                f"{listing(were_empty)}. {_OWN_COUNTS}"
-            )
-        yield from self._about_reruns(name)
-
-    def _is_filled_anew(self, before: int, after: int) -> bool:
-        return before < self._min_cell <= after
-
-    def _about_reruns(self, name: str) -> Iterator[str]:
-        """Name each study that a release answered, if its rerun would differ in only a few records.
-
-        The last sentence counts those that could not be compared, if there are any.
-        """
-        close, not_compared = self._reruns(name)
-        for closest in close:
-            yield (
-                f"From release {name}, a rerun of {closest}. Comparing the two results can show "
-                "those people's whole records."
-            )
-        if not_compared:
-            yield (
-                f"Release {name}: {not_compared:,} of its studies could not be compared. A rerun "
-                "of those may differ in only a few records."
-            )
-
-    def _reruns(self, name: str) -> _Reruns:
-        studies = self._releases.logged().plans
-        digests = [digest for digest in studies if name in studies[digest]]
-        logged = self._node.past().plans
-        plans = [plan for one in digests if one in logged and (plan := logged[one].plan())]
-        not_compared = len(digests) - len(plans)
-
-        copy, _ = self._new
-        new = tables_of_each(plans, copy.select)
-        old = tables_of_each(plans, partial(self._releases.read, name))
-        close: dict[str, None] = {}
-        for plan, new_tables, old_tables in zip(plans, new, old, strict=True):
-            if new_tables is None or old_tables is None:
-                not_compared += 1
-            elif closest := self._closest(new_tables, old_tables):
-                close[closest] = None
-            elif any(variable.vocabulary for variable in plan.question.variables):
-                # Its tables hold a text's records, and not which terms they have.
-                not_compared += 1
-        return _Reruns(list(close), not_compared)
-
-    def _closest(self, new: list[CountedTable], old: list[CountedTable]) -> str | None:
-        """Describe the plainest difference of only a few records in one study's tables, if any."""
-        few = self._min_cell or _FEW_WITHOUT_MIN_CELL
-        found = [
-            (closeness, title(now), changed_groups.grouping(now).name)
-            for now, then in zip(new, old, strict=True)
-            if (closeness := closeness_over_time(now, then, few))
-        ]
-        if not found:
-            return None
-        closeness, table, grouping = min(found)
-        where = f" in one group of {grouping!r}" if closeness.is_of_a_part else ""
-        return f"the {table} would differ in only {_records(closeness.records)}{where}"
-
-    def _refuse_small_changes(
-        self, name: str, comparison: RecordComparison, columns: list[str]
-    ) -> None:
-        least = self._min_cell
-        studied = sorted(sorted(used.intersection(columns)) for used in self._answered[name])
-        for part in [columns, *([column] for column in columns), *studied]:
-            change = comparison.change(part)
-            if self._is_small(change):
-                where = "" if part == columns else f" in {listing(part)}"
-                raise InputError(
-                    f"the new data differ from release {name} in only {_records(change.size)}"
-                    f"{where}, which comparing two results would show. Nothing was changed. "
-                    f"Refresh once at least {least} records differ{where}"
-                )
-        for column in columns:
-            before, after = comparison.filled(column)
-            if after < least <= before:
-                raise InputError(
-                    f"the new data have {_records(after)} with a value in {column!r}, where "
-                    f"release {name} has {before:,}. Comparing two results would show this site's "
-                    "own counts. Nothing was changed. Check the export"
-                )
-
-    def _about_lost(self, name: str) -> str:
-        """Warn of a release that is gone, or refuse by its number of records, which the log has."""
-        before = self._releases.logged().sizes.get(name)
-        if before is not None and self._size < self._min_cell <= before:
-            raise InputError(
-                f"the new data have {_records(self._size)}, where release {name} had {before:,}. "
-                "Comparing two results would show this site's own counts. Check the export"
-            )
-        if before is not None and 0 < (gap := abs(self._size - before)) < self._min_cell:
-            raise InputError(
-                f"the new data have {_records(self._size)}, where release {name} had {before:,}, "
-                f"so as few as {gap} may differ. That release is gone, and the site cannot tell. "
-                f"Refresh once the two numbers are at least {self._min_cell} apart"
-            )
-        if before is not None and self._is_filled_anew(before, self._size):
-            return f"Release {name} had {_records(before)}. {_OWN_COUNTS}"
-        had = "" if before is None else f" It had {_records(before)}."
-        return (
-            f"Release {name} has been deleted or damaged, so the site cannot compare with it.{had} "
-            "If only a few records differ, comparing results shows those people's whole records."
-        )
-
-    def _is_small(self, change: Change) -> bool:
-        return 0 < change.size < self._min_cell
+        is_other_data_set = compared.releases.number != self._releases.number
+        for objection in compared.objections():
+            # One cohort can lack a column's values for good, so waiting would not help it.
+            if not self._also and not (is_other_data_set and objection.of_emptiness):
+                advice = "" if self._of_file else f". {_IF_OTHER_PEOPLE}"
+                raise InputError(_refusal(objection) + advice)
+            yield f"{objection.finding[0].upper()}{objection.finding[1:]}."
+        yield from compared.exposures()
 
 
-def _difference(change: Change, name: str) -> str:
+def _refusal(objection: Objection) -> str:
+    return f"{objection.finding}. Nothing was changed. {objection.advice}"
+
+
+def _difference(compared: ReleaseComparison) -> str:
+    change = compared.change
+    release = f"release {compared.label}"
+    if not compared.has_same_columns:
+        release += " in the columns that both have"
     if not change.size:
-        return f"None differs from release {name}."
+        return f"None differs from {release}."
     verb = "differs" if change.size == 1 else "differ"
     return (
-        f"{_records(change.size)} {verb} from release {name}: {change.added:,} new or corrected, "
+        f"{records(change.size)} {verb} from {release}: {change.added:,} new or corrected, "
         f"and {change.removed:,} gone or corrected."
     )
-
-
-def _records(count: int) -> str:
-    return "1 record" if count == 1 else f"{count:,} records"

@@ -7,8 +7,9 @@ A node reads a file that its operator named, or an app hands it records or count
     what an app supplies      they may be another data set         refuses
 
 To answer for one data set from the copy of another would give a wrong result. For that reason a
-stock node also refuses a file at another path. Data that are plainly another data set are not
-refused, and get releases of their own: see `data_sets`.
+stock node also refuses a file at another path. An app's data need only be a release's in the
+study's own columns. Data that are plainly another data set get releases of their own: see
+`data_sets`.
 
 A site that answered straight from its file, before an upgrade, has no copy of those records. If the
 file has changed since, a study of the same columns needs an approval or a refresh.
@@ -18,28 +19,31 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from fedchi2_flwr.errors import Fault, InputError, RecordsError, SiteError
 from fedchi2_flwr.reading.frozen_copy import FrozenCopy
 from fedchi2_flwr.reading.records import Column, Records, Wanted
 from fedchi2_flwr.site import data_log, data_sets
 from fedchi2_flwr.site.data_file import DataFile, SourceStamp
-from fedchi2_flwr.site.data_releases import SUPPLIED, AboutRelease, DataReleases
+from fedchi2_flwr.site.data_releases import ARRAY_CELL, SUPPLIED, AboutRelease, DataReleases
+from fedchi2_flwr.site.data_sets import OwnDataSets
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.stats.tables import as_counts
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.origin import Reading
 
-# The one column of an array of counts, seen as records: the position of each record's cell.
-_CELL = "(the site's own array of shape {shape})"
 _CHANGED_SINCE_ANSWER = (
     "the site has no copy of the records behind its earlier answers on these columns, and its file "
     "has changed since it last answered. Its operator must run `fedchi2 site refresh`"
 )
-_OWN_LOG = "If they are the records of another data set, give the node another log-path"
+_CHOICE = (
+    "`fedchi2 site refresh` if they replace those, or `fedchi2 site refresh --also` if they are of "
+    "other people"
+)
 _OTHER_DATA = (
     "the site was given other data than its data release was made of. Its operator must run "
-    "`fedchi2 site refresh`"
+    f"{_CHOICE}"
 )
 
 
@@ -129,7 +133,7 @@ class RoundData:
             counts = as_counts(array)
         except InputError as error:
             raise RecordsError(Fault.COUNTS, str(error)) from None
-        name = _CELL.format(shape=counts.shape)
+        name = f"{ARRAY_CELL} {counts.shape})"
         cells = Column.of(name, np.arange(counts.size))
         records = Records("the app's counts", [cells], counts.ravel())
         self._compare_supplied(FrozenCopy(records), [name])
@@ -184,34 +188,40 @@ class RoundData:
 
         Records that are a change of a release are refused. The caller holds the log's lock.
         """
+        own = OwnDataSets(self._node, [self._holder])
         if first.file is None:
-            if releases := data_sets.of_copy(self._node, first.copy):
+            if releases := self._matching(own, first.copy):
                 return releases
         elif releases := data_sets.of_file(self._node, first.file):
             # Another run has made the first release since the file was read.
-            if not data_sets.is_current(first.copy, releases):
-                raise SiteError(_OTHER_DATA)
+            if not data_sets.is_current(first.copy, releases, first.copy.columns):
+                raise SiteError(data_log.RENEWED)
             return releases
 
-        releases = data_sets.for_other_records(self._node, first.copy, self._holder)
-        name = releases.current()
-        if name is None:
-            return releases
+        if own.is_plainly_new(first.copy, is_supplied=first.file is None):
+            return data_sets.unused(self._node)
         if first.file:
-            raise _of_another_file(name, first.file)
+            raise _of_another_file(first.file)
         # The operator's command cannot ask the app, so it takes the new data from here.
-        releases.write(first.copy, self._about(SUPPLIED, first))
+        releases = own.nearest(first.copy) or data_sets.frozen(self._node)[0]
+        about = structs.replace(self._about(SUPPLIED, first), holder=self._holder)
+        releases.write(first.copy, about)
         raise SiteError(
             _OTHER_DATA,
-            f"the app's data are not those of data release {name}. To answer from them, run "
-            f"`fedchi2 site refresh` with the node's config, less any data-path. {_OWN_LOG}",
+            "the app's data are not those of a data release. With the node's config, less any "
+            f"data-path, run {_CHOICE}",
         )
+
+    def _matching(self, own: OwnDataSets, copy: FrozenCopy) -> DataReleases | None:
+        """Return the data set whose current release gives this study the same records."""
+        is_named = self._columns and self._columns <= set(copy.columns)
+        return own.matching(copy, self._columns if is_named else copy.columns)
 
     def _compare_file(self, file: DataFile) -> None:
         about = self._releases.about(self.name)
         is_stock_node = file.site is None
         if is_stock_node and (about.source is None or not file.is_at(about.source)):
-            raise _of_another_file(self.name, file)
+            raise _of_another_file(file)
         if not about.is_confirmed:
             self._check_earlier_answers(about.file_date)
         if self._is_change_told:
@@ -236,7 +246,7 @@ class RoundData:
 
     def _compare_supplied(self, copy: FrozenCopy, used: Collection[str]) -> None:
         self._columns.update(map(canonical, used))
-        if releases := data_sets.of_copy(self._node, copy):
+        if releases := self._matching(OwnDataSets(self._node, [self._holder]), copy):
             self._use(releases)
         else:
             self._take(_First(copy))
@@ -246,9 +256,9 @@ class RoundData:
         return AboutRelease(name, allowed, first.source, first.file_date)
 
 
-def _of_another_file(name: str, file: DataFile) -> SiteError:
+def _of_another_file(file: DataFile) -> SiteError:
     return SiteError(
         _OTHER_DATA,
-        f"data release {name} was not made of {file.path}. To answer from that file, run "
-        f"`fedchi2 site refresh`. {_OWN_LOG}",
+        f"the records of {file.path} are not those of a data release. With the node's config, "
+        f"run {_CHOICE}",
     )
