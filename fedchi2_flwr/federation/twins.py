@@ -11,14 +11,19 @@ through a study that the operator has approved.
 
 from itertools import product
 
+import numpy as np
+
 from fedchi2_flwr.federation.approvals import ColumnPair
 from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.federation.terms import StudyTerms
 from fedchi2_flwr.releases.plan import Plan
-from fedchi2_flwr.site import judging
+from fedchi2_flwr.site import judging, subgroup
 from fedchi2_flwr.site.counted_records import CountedTable, Side, tables_of_each
 from fedchi2_flwr.site.node import Node
 from fedchi2_flwr.site.twin_columns import are_twins
+from fedchi2_flwr.site.typed_frame import TypedFrame
+from fedchi2_flwr.site.typed_values import MISSING
+from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.labels import canonical
 
 
@@ -38,10 +43,22 @@ def found(site: Site, terms: StudyTerms) -> frozenset[ColumnPair]:
     weights = own_tables[0].records.weights
     pairs: set[ColumnPair] = set()
     for tables in filter(None, tables_of_plans):
-        for own, other in product(own_sides, _sides(tables)):
-            if are_twins(own, other, weights):
-                pairs.update(product(own.columns, other.columns))
+        sides = _sides(tables)
+        # A whole subgroup would make twins of all its columns, so it is tried only if none is one.
+        pairs |= _pairs(own_sides, sides, weights) or (
+            _pairs(_subgroup(own_tables), sides | _subgroup(tables), weights)
+            | _pairs(own_sides, _subgroup(tables), weights)
+        )
     return frozenset(pairs)
+
+
+def _pairs(own_sides: set[Side], other_sides: set[Side], weights: Counts) -> set[ColumnPair]:
+    return {
+        pair
+        for own, other in product(own_sides, other_sides)
+        if are_twins(own, other, weights)
+        for pair in product(own.columns, other.columns)
+    }
 
 
 def _plans_of_other_sites(site: Site, node: Node, terms: StudyTerms) -> list[Plan]:
@@ -70,4 +87,21 @@ def _plans_of_other_sites(site: Site, node: Node, terms: StudyTerms) -> list[Pla
 
 
 def _sides(tables: list[CountedTable]) -> set[Side]:
-    return {side for table in tables for side in table.sides}
+    """Return the variables of one plan's tables, and for each condition whether a row meets it."""
+    sides = {side for table in tables for side in table.sides}
+    first = tables[0]
+    question = first.plan.question
+    frame = TypedFrame(first.records, question)
+    for condition in question.conditions:
+        truths = subgroup.verdicts(frame, condition).truths
+        levels = np.nan_to_num(truths, nan=MISSING).astype(np.int64)
+        sides.add(Side(str(condition), first.conditions[str(condition)], levels, None))
+    return sides
+
+
+def _subgroup(tables: list[CountedTable]) -> set[Side]:
+    """Return whether a row is in the subgroup, if that takes several conditions."""
+    first = tables[0]
+    if len(first.conditions) < 2:
+        return set()
+    return {Side("subgroup", first.chosen_by, (first.subgroup > 0).astype(np.int64), None)}

@@ -8,9 +8,12 @@ import pytest
 
 from fedchi2_flwr import InputError, ProtocolError
 from fedchi2_flwr.cli import exposure_commands, members, site_commands
+from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.federation import twins
 from fedchi2_flwr.federation.roster import read_acceptance
 from fedchi2_flwr.site.counted_records import Side
 from fedchi2_flwr.site.twin_columns import are_twins
+from fedchi2_flwr.study.raw_settings import RawSettings
 from tests.support.patients import as_files, patients
 from tests.support.protocols import Federated
 
@@ -28,6 +31,9 @@ COHORT = patients(size=800)[["site", "sex", "died", "arm", "ward"]]
 COHORT["gender"] = COHORT.sex.str.upper()
 # One death in twelve came after the thirtieth day.
 COHORT["died30"] = COHORT.died.where(COHORT.index % 12 > 0, "no")
+# Half of the survivors have each of the two marks, and only the dead have both.
+COHORT["left"] = np.where((COHORT.died == "yes") | (COHORT.index // 4 % 2 == 0), "yes", "no")
+COHORT["closed"] = np.where((COHORT.died == "yes") | (COHORT.left == "no"), "yes", "no")
 FIRST = "sex", "died", NAMES
 TWINS = "gender", "died30", NAMES[:3]
 
@@ -129,6 +135,34 @@ def test_a_study_that_runs_while_the_operator_reads_the_screen_is_searched_too(c
     site_commands.approve(Path("sites/Site0"), sites.study(*TWINS))
     approvals = sites.consortium.sites["Site0"].approvals
     assert approvals.twins_of(["gender", "died30"]) == {"sex", "died"}
+
+
+@pytest.mark.parametrize(
+    ("where", "twins_of_died"),
+    [
+        (["died30 == yes"], ["died30"]),
+        (["ward != west", "died30 != yes"], ["died30"]),
+        (["ward == west or died30 == yes"], ["died30"]),
+        (["left == yes", "closed == yes"], ["left", "closed"]),
+        (["ward == west"], []),
+    ],
+)
+@pytest.mark.parametrize("subgroup_is_first", [False, True])
+def test_a_twin_that_only_chooses_the_subgroup(capsys, where, twins_of_died, subgroup_is_first):
+    consortium = Sites(capsys).consortium
+
+    def terms(x, y, names, **settings):
+        study = {"x": x, "y": y, "method": "table", "min_cell": 5, "participants": names}
+        study |= {"variables": {name: LEVELS[name] for name in (x, y)}, **settings}
+        return consortium.analyst().terms(study_from(RawSettings(None, study)))
+
+    first, second = terms(*FIRST), terms("arm", "ward", NAMES[:3], where=where)
+    pairs = {(column, "died") for column in twins_of_died}
+    if subgroup_is_first:
+        first, second, pairs = second, first, {pair[::-1] for pair in pairs}
+    site = consortium.sites["Site0"]
+    site.approvals.approve(first, days=1)
+    assert twins.found(site, second) == pairs
 
 
 def categories(levels):
