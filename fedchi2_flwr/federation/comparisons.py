@@ -84,6 +84,9 @@ def _about_records(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterato
     findings.compare(own, source="")
     related = gate.history(plan).related_plans
     unknown = related - others.keys() - {plan.digest}
+    is_compared = _compare_earlier_releases(node, _OtherPlan(plan, "", terms.id), None, findings)
+    if plan.digest in related and not is_compared:
+        unknown.add(plan.digest)
     for (digest, other), tables in zip(others.items(), tables_of_plans, strict=True):
         if tables:
             findings.compare(tables, other.source)
@@ -91,11 +94,10 @@ def _about_records(site: Site, terms: StudyTerms, gate: ApprovalGate) -> Iterato
                 findings.note_accepted(tables, other.accepted_as)
         elif not set(terms.columns).isdisjoint(_columns(other.plan)):
             unknown.add(digest)
-    findings.compare_with_all()
-    own_source = _OtherPlan(plan, "", terms.id)
-    for digest, answered in ({plan.digest: own_source} | others).items():
-        if digest in related and not _compare_earlier_releases(node, answered, findings):
+        # Related columns need no column in common, so every plan has its turn.
+        if not _compare_earlier_releases(node, other, tables, findings) and digest in related:
             unknown.add(digest)
+    findings.compare_with_all()
 
     yield from findings.sentences()
     if unknown:
@@ -123,8 +125,13 @@ class _OtherPlan(NamedTuple):
     accepted_as: str | None = None
 
 
-def _compare_earlier_releases(node: Node, answered: _OtherPlan, findings: Findings) -> bool:
-    """Compare with a plan's answers from earlier data, and say whether all could be read."""
+def _compare_earlier_releases(
+    node: Node, answered: _OtherPlan, now: list[CountedTable] | None, findings: Findings
+) -> bool:
+    """Compare with a plan's answers from earlier data, and say whether all could be read.
+
+    `now` has its tables on the present records, if it is another plan and they fit it.
+    """
     releases = node.data_releases
     if releases is None:
         return True
@@ -136,6 +143,8 @@ def _compare_earlier_releases(node: Node, answered: _OtherPlan, findings: Findin
         if tables:
             source = _with_id(f"answered from data release {name}", answered.study)
             findings.compare_over_time(tables, source)
+            if now:
+                findings.relate_over_time(now, tables, source)
         else:
             are_all_read = False
     return are_all_read

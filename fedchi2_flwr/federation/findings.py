@@ -18,12 +18,17 @@ import numpy as np
 
 from fedchi2_flwr.releases.catalog import OpenTable1, SealedModel, SuppressedTable1
 from fedchi2_flwr.screen_sentences import Sentence, Statement
-from fedchi2_flwr.site import close_records
+from fedchi2_flwr.site import close_records, same_column
 from fedchi2_flwr.site.audit import Audit
 from fedchi2_flwr.site.close_records import Closeness, closeness, closeness_over_time, title
 from fedchi2_flwr.site.counted_records import CountedTable
 from fedchi2_flwr.site.distinct_tables import DistinctTables
-from fedchi2_flwr.site.related_columns import Relation, audited_relations, relations
+from fedchi2_flwr.site.related_columns import (
+    Relation,
+    audited_relations,
+    relations,
+    signed_relations,
+)
 from fedchi2_flwr.study.derivations import inputs_of
 from fedchi2_flwr.text import joined, listing
 
@@ -40,6 +45,7 @@ class _ClosePair(NamedTuple):
     second: str
     cause: Hashable
     needs: frozenset[CountedTable]
+    tables: tuple[CountedTable, CountedTable]
 
     def statement(self) -> Statement:
         found = self.found
@@ -57,11 +63,15 @@ class _ClosePair(NamedTuple):
 
 
 class _RelatedPair(NamedTuple):
-    """Two related columns, by their `names`. `needs` has the tables that are this study's."""
+    """Two related columns, by their `names`. `needs` has the tables that are this study's.
+
+    It is left out beside any of the close pairs in `said_better_by`.
+    """
 
     names: frozenset[str]
     phrase: str
     needs: frozenset[CountedTable]
+    said_better_by: Sequence[_ClosePair]
 
 
 class Findings:
@@ -81,12 +91,15 @@ class Findings:
     def compare(self, others: list[CountedTable], source: str) -> None:
         """Hold the study's tables against those of one plan, which can be its own."""
         own = self._own
+        close = []
         for first, second in combinations(own, 2) if others is own else product(own, others):
-            self._note_close(closeness(first, second, self._few), first, second, source)
+            if found := closeness(first, second, self._few):
+                close.append(_close_pair(found, first, second, source))
+        self._close += close
         min_cell = max(own[0].plan.min_cell, others[0].plan.min_cell)
         for relation in relations(own, others, min_cell):
             if not _undoes_nothing(relation):
-                self._note_relation(relation, source)
+                self._note_relation(relation, source, _said_better_by(relation, close))
         if others is not own:
             self._others.add(others, source)
             self._min_cell = max(self._min_cell, min_cell)
@@ -104,7 +117,22 @@ class Findings:
     def compare_over_time(self, others: list[CountedTable], source: str) -> None:
         """Hold the study's tables against those of a plan on an earlier data release."""
         for first, second in product(self._own, others):
-            self._note_close(closeness_over_time(first, second, self._few), first, second, source)
+            if found := closeness_over_time(first, second, self._few):
+                self._close.append(_close_pair(found, first, second, source))
+
+    def relate_over_time(
+        self, now: list[CountedTable], then: list[CountedTable], source: str
+    ) -> None:
+        """Note what the study undoes of a plan's tables that had a small count when they answered.
+
+        A refresh can fill a small cell and leave its cover as it was. The relation is looked for in
+        the present records, since an earlier release keeps only the columns that were answered on.
+        """
+        hiding = [table for table, old in zip(now, then, strict=True) if _has_a_small_count(old)]
+        min_cell = max(self._own[0].plan.min_cell, now[0].plan.min_cell)
+        for relation, _ in signed_relations(self._own, now, min_cell) if hiding else ():
+            if relation.hiding in hiding and not _undoes_nothing(relation):
+                self._note_relation(relation, source)
 
     def note_accepted(self, tables: list[CountedTable], study: str) -> None:
         """Take it that the analyst has these tables of an approved study, or can get them."""
@@ -116,7 +144,7 @@ class Findings:
 
     def sentences(self) -> Iterator[Statement]:
         """Yield what the study adds, and then one sentence on all that it repeats."""
-        related = _phrases(pair for pair in self._related if self._is_news(pair))
+        related = _phrases(filter(self._is_news, self._related_to_show()))
         if related:
             statement = Sentence.RELATED_COLUMNS(pairs="; ".join(_first(related, _MOST_LISTED)))
             yield statement.explained(*_first(related[_MOST_LISTED:], _MOST_IN_DETAILS))
@@ -133,7 +161,9 @@ class Findings:
         yield from self._about_repeats()
 
     def _about_repeats(self) -> Iterator[Statement]:
-        related = [pair for pair in self._related if not self._is_news(pair)]
+        # A pair has just two of an equation's tables, so approving those two does not give it.
+        news = {pair.names for pair in self._related if self._is_news(pair)}
+        related = [pair for pair in self._related_to_show() if pair.names not in news]
         close = [pair for pair in self._close if not self._is_news(pair)]
         repeated = [Sentence.RELATED_COLUMNS(pairs=phrase).text for phrase in _phrases(related)]
         repeated += [statement.text for statement in _by_cause(close)]
@@ -145,34 +175,26 @@ class Findings:
             )
             yield statement.explained(*_first(repeated, _MOST_IN_DETAILS))
 
+    def _related_to_show(self) -> Iterator[_RelatedPair]:
+        for pair in self._related:
+            # A close pair that is only counted among the repeats cannot stand in for news.
+            if self._is_news(pair) not in map(self._is_news, pair.said_better_by):
+                yield pair
+
     def _is_news(self, pair: _ClosePair | _RelatedPair) -> bool:
         return not pair.needs <= self._accepted.keys()
 
-    def _note_close(
-        self, found: Closeness | None, first: CountedTable, second: CountedTable, source: str
+    def _note_relation(
+        self, relation: Relation, source: str, said_better_by: Sequence[_ClosePair] = ()
     ) -> None:
-        if not found:
-            return
-        if source:
-            other = f"the {title(second, names_row=True)}, {source}"
-            needs = frozenset([first])
-        else:
-            other = f"its {title(second, names_subgroup=False, names_row=True)}"
-            needs = frozenset([first, second])
-        cause: Hashable = found.cause
-        if cause == close_records.BY_SUBGROUP:
-            # Each other subgroup leaves other records between the two.
-            cause = cause, frozenset(second.conditions)
-        own = f"this study's {title(first, names_row=True)}"
-        self._close.append(_ClosePair(found, own, other, cause, needs))
-
-    def _note_relation(self, relation: Relation, source: str) -> None:
         hiding, by = relation.hiding, relation.by
         where = f" in a study {source}" if source else ""
         hidden = repr(hiding.rows.name)
+        beside = f", counting a study {source}" if source else ""
         if relation.names:
-            beside = f", counting a study {source}" if source else ""
             phrase = f"{listing(relation.names, _MOST_NAMED)} add up{beside}"
+        elif _is_also_in_a_model(relation):
+            phrase = f"{hidden} is in both a table and a model{beside}"
         elif hiding.rows.columns == by.columns:
             phrase = f"{hidden} is in a second table{where}"
         elif hiding in self._own:
@@ -181,7 +203,34 @@ class Findings:
             phrase = f"{by.name!r} is closely related to {hidden}{where}"
         needs = frozenset([hiding, relation.undoing]).intersection(self._own)
         names = frozenset([hiding.rows.name, by.name, *relation.names])
-        self._related.append(_RelatedPair(names, phrase, needs))
+        self._related.append(_RelatedPair(names, phrase, needs, said_better_by))
+
+
+def _close_pair(
+    found: Closeness, first: CountedTable, second: CountedTable, source: str
+) -> _ClosePair:
+    if source:
+        other = f"the {title(second, names_row=True)}, {source}"
+        needs = frozenset([first])
+    else:
+        other = f"its {title(second, names_subgroup=False, names_row=True)}"
+        needs = frozenset([first, second])
+    cause: Hashable = found.cause
+    if cause == close_records.BY_SUBGROUP:
+        # Each other subgroup leaves other records between the two.
+        cause = cause, frozenset(second.conditions)
+    own = f"this study's {title(first, names_row=True)}"
+    return _ClosePair(found, own, other, cause, needs, (first, second))
+
+
+def _has_a_small_count(table: CountedTable) -> bool:
+    """Say whether it may hide one of the site's counts, which can be that of missing values."""
+    if not table.can_hide_a_row:
+        return False
+    rows = table.is_in_a_group
+    levels = np.column_stack([side.levels[rows] for side in table.sides])
+    _, cells = np.unique(levels, axis=0, return_inverse=True)
+    return bool((np.bincount(cells.ravel(), table.subgroup[rows]) < table.plan.min_cell).any())
 
 
 def _undoes_nothing(relation: Relation) -> bool:
@@ -196,6 +245,28 @@ def _undoes_nothing(relation: Relation) -> bool:
     return by is undoing.groups or (
         _is_a_test_of_two_rows(undoing) and hiding.groups.columns != undoing.groups.columns
     )
+
+
+def _is_also_in_a_model(relation: Relation) -> bool:
+    is_one_column = not relation.names and relation.hiding.rows.columns == relation.by.columns
+    return is_one_column and relation.undoing.kind == "model"
+
+
+def _said_better_by(relation: Relation, close: list[_ClosePair]) -> list[_ClosePair]:
+    """If a model shows only how many lack a value, return the `close` pairs that say so too."""
+    if not _is_also_in_a_model(relation):
+        return []
+    hiding, model = relation.hiding, relation.undoing
+    undoing = same_column.undoing(hiding, model)
+    if not (undoing and undoing.only_missing):
+        return []
+    return [
+        pair
+        for pair in close
+        if model in pair.tables
+        and pair.found.cause.startswith("for lack of")
+        and repr(hiding.rows.name) in pair.found.cause
+    ]
 
 
 def _is_a_test_of_two_rows(table: CountedTable) -> bool:

@@ -1,6 +1,7 @@
 """An operator can act on what the site found: it is named, said once, and new with the study."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fedchi2_flwr.engine.study import study_from
@@ -11,6 +12,7 @@ from tests.support.findings import found
 from tests.support.measured_patients import PATIENTS
 from tests.support.patients import as_files
 from tests.support.protocols import Federated, only_on
+from tests.support.releases import operate
 
 pytestmark = only_on(Federated, because="stock Flower has no approvals")
 
@@ -105,3 +107,71 @@ def test_a_pair_is_news_if_only_one_of_its_tables_was_approved(deploy):
     approve(sites, paper(analyses=[]))
     assert statements(sites, paper(analyses=[TEST]), Sentence.CLOSE_ANSWERS)
     assert not statements(sites, paper(analyses=[TEST]), Sentence.NO_NEWS)
+
+
+def table1(*columns, y="died"):
+    levels = LEVELS | {"died": ["no", "yes"], "metastatic": ["no", "yes"]}
+    variables = {name: levels.get(name, {"numeric": True}) for name in (*columns, y)}
+    study = {"analysis": "table1", "y": y, "columns": list(columns)}
+    return study | {"variables": variables, "min_cell": 5}
+
+
+def staged():
+    """At the first site, one patient died in stage 1, and one survivor was in intensive care."""
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame({"stage": np.repeat([1, 2, 3, 4] * 2, [120, 100, 90, 90, 1, 60, 69, 70])})
+    size = len(frame)
+    frame["site"] = (frame.index + 2) % 3
+    frame["died"] = np.repeat(["no", "yes"], [400, 200])
+    frame["sex"] = rng.choice(["f", "m"], size)
+    frame["metastatic"] = np.where(frame.stage == 4, "yes", "no")
+    frame["preop"], frame["postop"] = rng.integers(1, 9, size), rng.integers(2, 25, size)
+    frame["icu"] = np.where(frame.died == "yes", rng.integers(12, size=size), 0)
+    frame.loc[1, "icu"] = 17
+    return frame.assign(stay=frame.preop + frame.postop + frame.icu)
+
+
+def test_an_approved_part_of_an_equation_is_not_said_to_give_it(deploy):
+    sites = deploy(as_files(staged()), RULES)
+    approve(sites, table1("icu", "preop"))
+    text = found(sites, **table1("icu", "preop", "postop", "stay"))
+    assert "'icu', 'preop', 'postop', 'stay' add up" in text
+    assert "adds nothing" not in text
+
+
+@pytest.mark.slow
+def test_a_count_that_was_small_when_it_was_answered_is_still_guarded(cli, deploy):
+    frame = staged()
+    sites = deploy(as_files(frame), RULES)
+    sites.run(**table1("stage"))
+    deaths = frame[(frame.died == "yes") & (frame.stage == 2)].head(6).assign(stage=1, site=0)
+    sites.data_path(0).write_text(as_files(pd.concat([frame, deaths]))[0])
+    assert operate(cli, sites, "refresh", "--yes")[0] == 0
+    related = "'metastatic' is closely related to 'stage' in a study answered from data release"
+    assert related in found(sites, **table1("metastatic"))
+    assert related in found(sites, **table1("metastatic", y="sex"))
+    assert found(sites, **table1("sex")) == ""
+
+
+@pytest.mark.parametrize("model_is_first", [False, True])
+def test_a_model_that_shows_only_who_lacks_a_value_is_one_finding(deploy, model_is_first):
+    frame = staged()
+    frame.loc[4, "preop"] = None
+    sites = deploy(as_files(frame), RULES)
+    studies = [table1("preop"), table1("preop") | {"analysis": "regression"}]
+    first, second = studies[::-1] if model_is_first else studies
+    approve(sites, first)
+    text = found(sites, **second)
+    assert "Only 1 of this site's records lies between the two, for lack of 'preop'" in text
+    assert "One table can give away" not in text
+
+
+def test_a_model_that_opens_a_hidden_count_is_called_a_model(deploy):
+    frame = staged()
+    frame.loc[4, "stage"] = None
+    sites = deploy(as_files(frame.astype({"stage": "Int64"})), RULES)
+    terms = approve(sites, table1("stage"))
+    text = found(sites, **table1("stage", y="sex") | {"analysis": "regression"})
+    assert (
+        f"'stage' is in both a table and a model, counting a study approved as {terms.id}" in text
+    )
