@@ -44,7 +44,7 @@ _EVENT, _NO_EVENT, _NO_OUTCOME = range(3)
 _DIFFERENCES: WeakKeyDictionary[SiteCounts, dict[ComparedModel, Counts]] = WeakKeyDictionary()
 
 
-class Verdicts(NamedTuple):
+class ModelGates(NamedTuple):
     """The checks that a model's exact counts depend on, and those for all else of it."""
 
     exact_if: Sequence[Check]
@@ -97,7 +97,7 @@ class CloseCounts:
 
     def check(
         self, stage: Stage, totals: Sum, variety: Sealed | None, only_if: Sequence[Check]
-    ) -> Verdicts:
+    ) -> ModelGates:
         """Add the checks. `variety` is at least 1 if some numeric predictor has over two values."""
 
         def none_is_small(margins: Sealed, most: float, gates: Sequence[Check]) -> list[Check]:
@@ -111,11 +111,11 @@ class CloseCounts:
                 margins = margins + lift * variety
             fitted_if = none_is_small(margins, self._most + 2 * lift * MOST_VARIETY, only_if)
         if not self._of_study:
-            return Verdicts(fitted_if, fitted_if)
+            return ModelGates(fitted_if, fitted_if)
         of_study = [own.margins(totals) for own in self._of_study]
         if self._missing:
             of_study.append(self._missing.margins(totals["missing"]))
-        return Verdicts(none_is_small(concatenate(of_study), self._most, fitted_if), fitted_if)
+        return ModelGates(none_is_small(concatenate(of_study), self._most, fitted_if), fitted_if)
 
 
 def _comparisons(

@@ -21,7 +21,7 @@ from fedchi2_flwr import limits
 from fedchi2_flwr.releases.scope import Scope, SetKind
 from fedchi2_flwr.releases.summands.coins import Tossed
 from fedchi2_flwr.releases.summands.model import hidden_size
-from fedchi2_flwr.releases.summands.model.close_counts import CloseCounts, Verdicts
+from fedchi2_flwr.releases.summands.model.close_counts import CloseCounts, ModelGates
 from fedchi2_flwr.releases.summands.model.count_checks import CountChecks
 from fedchi2_flwr.releases.summands.model.counted_tables import CountedTables
 from fedchi2_flwr.releases.summands.model.design import (
@@ -130,7 +130,7 @@ def first_look(design: Design, min_cell: int, scope: Scope) -> Program[FirstLook
     stage = Stage()
     counts = CountChecks(stage, totals, tables, most_sites) if tables else None
     passed = counts.checks if counts else []
-    verdicts = Verdicts(passed, passed)
+    verdicts = ModelGates(passed, passed)
     if close and counts:
         verdicts = close.check(stage, totals, counts.variety_of_predictors(), passed)
     size = _SizeOpenings(stage, totals, design, verdicts, can_hide=bool(close))
@@ -214,7 +214,7 @@ class _SizeOpenings:
     """The numbers of records and events: exactly, and as `hidden_size` hides them."""
 
     def __init__(
-        self, stage: Stage, totals: Sum, design: Design, verdicts: Verdicts, can_hide: bool
+        self, stage: Stage, totals: Sum, design: Design, verdicts: ModelGates, can_hide: bool
     ) -> None:
         self._family = design.model.family
         self._verdicts = verdicts
