@@ -6,7 +6,8 @@ lists everyone's public card in the federation file (`roster`), which each membe
 A site then answers only a study that a listed analyst has signed, and that its policy and its
 operator allow (`approval_screen`, `approvals`, `approval_gate`). The screen has the parts
 `screen_columns`, `screen_answers` and `screen_risks`, and holds a study against the site's other
-answers (`comparisons`). `exposure` lets sites join and leave.
+answers (`comparisons`). `exposure` lets sites join and leave, and `restoring` tells a site that its
+folder is an old copy.
 
 For the protocol, read `asking` (the analyst), `answering` and `site_run` (a site), and `keeping` (a
 keeper). They rest on `signing`, `channel` and `transcript`.

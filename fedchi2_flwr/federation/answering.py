@@ -36,7 +36,7 @@ from functools import partial
 from typing import NamedTuple
 
 from fedchi2_flwr.errors import FedChi2Error, InputError, MessageError, SiteError
-from fedchi2_flwr.federation import allowance, exposure, signing
+from fedchi2_flwr.federation import allowance, exposure, restoring, signing
 from fedchi2_flwr.federation.allowance import Allowance
 from fedchi2_flwr.federation.approval_gate import ApprovalGate
 from fedchi2_flwr.federation.kept_replies import KeptReplies
@@ -209,9 +209,12 @@ class Responder:
             if seconds := self._charge(signed, request, turn.node):
                 later = Later(max(seconds, _LEAST_WAIT_SECONDS))
                 return _Reply(self._signed(turn, later), signed.signer, seconds=0)
+            stamp = turn.node.past().stamps.fresh()
+            if request.purpose == "run":
+                about["stamp"] = stamp
             turn.node.log("received", **about, nonce=request.key.hex())
         try:
-            reply = self._signed(turn, self._begin(request, terms, turn))
+            reply = self._signed(turn, self._begin(request, terms, turn, stamp))
         except Exception as error:
             reply = self._refusal(error, turn)
         return _Reply(reply, signed.signer, patience_with(request))
@@ -278,7 +281,9 @@ class Responder:
         self._unreported = 0
         return {"omitted": omitted} if omitted else {}
 
-    def _begin(self, request: StudyRequest, terms: StudyTerms | None, turn: _Turn) -> Statement:
+    def _begin(
+        self, request: StudyRequest, terms: StudyTerms | None, turn: _Turn, stamp: int
+    ) -> Statement:
         node = turn.node
         if request.purpose == "status" or terms is None:
             return self._status(terms, node)
@@ -291,7 +296,9 @@ class Responder:
         gate.judge()
         gate.check_data_release()
         release = exposure.release_in_use(node)
-        run = SiteRun(turn.roster, request, terms, turn.message_hash, self._site.name, release)
+        runs = restoring.recollection(node.past().stamps, stamp, terms)
+        name = self._site.name
+        run = SiteRun(turn.roster, request, terms, turn.message_hash, name, release, runs)
         self._runs[turn.message_hash] = run
         self._tell(f"Taking part in study {terms.id}, for {terms.analyst}")
         return run.hello
@@ -316,13 +323,18 @@ class Responder:
         if run.round and step.name not in ("collect", "close"):
             # A keeper's steps open counts too, so they end with the approval.
             ApprovalGate(self._site, run.terms, node.run_id).judge(run.round)
+        is_first_step = run.round is None
         reply = run.take(step, partial(self._contribute, run, node.run_id))
 
         if step.name == "close":
             node.log("closed")
         else:
             what = "masked values" if step.name == "collect" else f"keeper's {step.name}"
-            node.log("released", what=what, bytes=len(codec.encode(reply)))
+            stamps = {}
+            if is_first_step:
+                hellos = run.transcript.hellos
+                stamps = restoring.to_log(node.past().stamps, self._site.name, hellos)
+            node.log("released", what=what, bytes=len(codec.encode(reply)), **stamps)
         signed = signing.sign(self._site.name, turn.keys.signing, run.transcript.context, reply)
         return run.channel.send(signed)
 
@@ -345,6 +357,7 @@ class Responder:
         def tell(line: str) -> None:
             self._tell(f"In study {run.terms.id}: {line}")
 
+        restoring.refuse_if_forgotten(site, gate.node, run.transcript.hellos)
         gate.follow(run.data_release, tell)
         values = gate.contribute(current, count, tell)
         # The other sites have logged the announced release as the one that this sum shows.

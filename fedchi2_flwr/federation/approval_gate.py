@@ -49,6 +49,10 @@ _NOW_EXPOSED = (
     "study {id} could now show the site's own counts, which its operator was not told when "
     "approving it, and so must approve it again"
 )
+_FOLDER_REPLACED = (
+    "the site's folder has replaced another, or it has a new data release, so it must approve "
+    "study {id} again"
+)
 _LIST_IS_FULL = (
     "the site has not approved study {id}, and has no room for more of this analyst's studies on "
     "its waiting list. Send its operator the study file, or ask again once they have decided others"
@@ -216,6 +220,8 @@ class ApprovalGate(Gate):
             if not approvals.note(self._terms):
                 raise SiteError(_LIST_IS_FULL.format(id=self._terms.id))
             state = "waiting"
+        if state == "outdated" and self.node.past().data.is_rebuilt:
+            raise SiteError(_FOLDER_REPLACED.format(id=self._terms.id))
         raise SiteError(_NOT_APPROVED[state].format(id=self._terms.id))
 
     def _has_yet_to_accept_exposure(self) -> bool:
@@ -253,8 +259,8 @@ class ApprovalGate(Gate):
         # A formula that is not pinned is the analyst's own, even if all its columns are.
         if policy.require_approval or advice.unpinned(policy, terms.plan.question.names):
             return False
-        # After a repair the log may lack an answer, which only a person can weigh.
-        if node.past().has_gap:
+        # After a repair or a restore the log may lack an answer, which only a person can weigh.
+        if node.past().has_gap or node.past().data.is_rebuilt:
             return False
         # The other sites take this site's signature on the run as its operator's acceptance.
         if self._has_yet_to_accept_exposure():

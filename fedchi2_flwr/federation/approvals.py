@@ -10,7 +10,8 @@ approved  The site answers the study, any number of times.
 expired   The approval's time has run out. No line is written for this.
 revoked   The operator withdrew the approval, or declined the study.
 ended     A member that the study names was removed from the federation.
-outdated  The site has made a data release in which the study's columns may differ.
+outdated  The site has made a data release in which the study's columns may differ, or has found
+          that its folder lacks a run.
 ========  ============================================================================
 
 A study is known by the digest of its terms, so any change to them makes it another study.

@@ -34,7 +34,7 @@ from fedchi2_flwr.engine.runner import Runner, gathered
 from fedchi2_flwr.engine.session import Progress, Reporter
 from fedchi2_flwr.engine.study import Study
 from fedchi2_flwr.errors import DropoutError, FedChi2Error, InputError, MessageError, RefusalError
-from fedchi2_flwr.federation import signing
+from fedchi2_flwr.federation import restoring, signing
 from fedchi2_flwr.federation.channel import Channel
 from fedchi2_flwr.federation.member_keys import MemberKeys
 from fedchi2_flwr.federation.roster import Roster, site_id
@@ -222,13 +222,14 @@ class Inquiry:
                 f"all sites' uploads together pass {limits.MAX_MESSAGE_BYTES // 2**20} MiB; use "
                 "fewer columns or levels"
             )
+        behind: list[str] = []
         if not self._exchanges:
             self._invite()
-        try:
-            uploads = self._step("collect", dict.fromkeys(sites, self._evidence))
-        finally:
-            if current.is_last:
-                self._keep_channels_to(self.terms.keepers if current.layout.sealed else ())
+            behind = restoring.sites_behind(self._transcript.hellos)
+        # A site that has forgotten a run refuses, and the others should not have uploaded by then.
+        by_site = self._collect(current, behind)
+        by_site |= self._collect(current, [site for site in sites if site not in by_site])
+        uploads = [by_site[site] for site in sites]
         total, statements = self._transcript.add_up(uploads, current)
         for site, upload in zip(sites, statements, strict=True):
             if upload.data_release:
@@ -240,6 +241,18 @@ class Inquiry:
         elif current.layout.sealed:
             return self._open_sealed(current, uploads, total)
         return self._transcript.open_total(total)
+
+    def _collect(self, current: Round, sites: Sequence[str]) -> dict[str, Signed]:
+        """Return these sites' uploads, by name."""
+        if not sites:
+            return {}
+        try:
+            uploads = self._step("collect", dict.fromkeys(sites, self._evidence))
+        finally:
+            if current.is_last:
+                keepers = self.terms.keepers if current.layout.sealed else ()
+                self._keep_channels_to([*keepers, *set(self.terms.sites).difference(sites)])
+        return dict(zip(sites, uploads, strict=True))
 
     def _keep_channels_to(self, sites: Sequence[str]) -> None:
         """A site forgets the run with its last reply, and would refuse a `close` after that."""

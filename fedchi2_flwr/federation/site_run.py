@@ -36,6 +36,7 @@ from fedchi2_flwr.secagg.vectors import Vectors, apply_masks
 from fedchi2_flwr.wire import messages as m
 from fedchi2_flwr.wire.federation_messages import (
     Hello,
+    Recollection,
     Signed,
     Statement,
     Step,
@@ -64,7 +65,7 @@ class SiteRun:
     Attributes
     ----------
     hello
-        The site's fresh public key and the data release that it has `announced`, for the analyst.
+        The site's fresh public key, the data release that it has `announced`, and its `runs`.
     patience
         How many seconds it waits for the next step.
     round
@@ -83,6 +84,7 @@ class SiteRun:
         run: bytes,
         name: str,
         announced: str | None,
+        runs: Recollection,
     ) -> None:
         self._name = name
         self._me = site_id(name)
@@ -100,7 +102,7 @@ class SiteRun:
         self.terms = terms
         self.federation = roster.digest
         self.transcript = Transcript(roster, terms, run)
-        self.hello = Hello(p.public_key(self._key), announced)
+        self.hello = Hello(p.public_key(self._key), announced, runs)
         self.channel = Channel.at_site(p.agree(self._key, request.key), run, name)
         self.round: Round | None = None
         self.records: dict[Wanted, Records] = {}

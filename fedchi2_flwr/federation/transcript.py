@@ -34,13 +34,15 @@ T = TypeVar("T")
 class Transcript:
     """One party's view of a run, against which it verifies whatever it is shown.
 
-    Once the keys are in, `data_releases` has the one that each site announced, by the site's id.
+    Once the keys are in, `data_releases` has the one that each site announced, by the site's id,
+    and `hellos` all that each said, in the order of the study's sites.
     """
 
     def __init__(self, roster: Roster, terms: StudyTerms, run: bytes) -> None:
         self.terms = terms
         self.context = run
         self.data_releases: dict[int, str] = {}
+        self.hellos: dict[str, Hello] = {}
         self._cards = roster.sites
 
     def verified(
@@ -57,11 +59,14 @@ class Transcript:
     def fresh_keys(self, hellos: Sequence[Signed]) -> dict[str, bytes]:
         """Return each site's public key for this run, and extend the context by them."""
         statements = self.verified(hellos, self.terms.sites, Hello)
+        if any(one.runs and len(one.runs.recalled) != len(statements) for one in statements):
+            raise MessageError("a site recalls runs of other sites than the study's")
         self.extend(hellos)
+        self.hellos = dict(zip(self.terms.sites, statements, strict=True))
         for site, hello in zip(self.terms.site_ids, statements, strict=True):
             if hello.data_release:
                 self.data_releases[site] = hello.data_release
-        return dict(zip(self.terms.sites, (hello.key for hello in statements), strict=True))
+        return {name: hello.key for name, hello in self.hellos.items()}
 
     def add_up(self, signed: Sequence[Signed], current: Round) -> tuple[Vectors, list[Upload]]:
         """Return the sum of all uploads, in which the pair masks cancel, and the uploads too."""

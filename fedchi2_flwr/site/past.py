@@ -11,9 +11,10 @@ import msgspec
 
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.site import first_use
-from fedchi2_flwr.site.data_log import DataLog, in_order
+from fedchi2_flwr.site.data_log import REBUILT, DataLog, in_order
 from fedchi2_flwr.site.logged_answer import EVENT, Answer, LoggedSide, sides_of
 from fedchi2_flwr.site.memberships import SumOfSites
+from fedchi2_flwr.site.run_stamps import RunStamps
 from fedchi2_flwr.study.question import Table
 from fedchi2_flwr.wire.messages import DataReleaseName
 
@@ -165,6 +166,8 @@ class Past:
         For each site of a federation, the latest data release that it announced in a sum.
     data
         Its data releases, and what each has answered.
+    stamps
+        What tells whether the log lacks a run that other sites remember.
     """
 
     def __init__(self) -> None:
@@ -189,6 +192,7 @@ class Past:
         self._answered: set[tuple[str, SumOfSites]] = set()
         self._place = 0
         self.data = DataLog()
+        self.stamps = RunStamps()
         self.by_column: defaultdict[str, KnownOfColumn] = defaultdict(KnownOfColumn)
 
     def add(self, entry: dict[str, Any]) -> None:
@@ -219,6 +223,9 @@ class Past:
         elif event == LOST:
             self.has_gap = True
             self.has_uncharged_gap = True
+        if event == LOST or (event == "noticed" and entry.get("code") == REBUILT):
+            self.stamps.excuse_runs_before(entry)
+        self.stamps.add(entry)
         self.data.add(entry)
         if isinstance(nonce := entry.get("nonce"), str):
             self.nonces.add(nonce)

@@ -33,6 +33,8 @@ StepName = Literal[
 ]
 
 _SECONDS_IN_A_DAY = 86_400
+# How many of one site's stamps another may recall.
+MOST_RECALLED = 8
 
 
 class Signed(Opaque, frozen=True, tag="signed"):
@@ -90,6 +92,24 @@ class Later(Opaque, frozen=True, tag="later"):
     seconds: Annotated[float, Meta(gt=0, le=_SECONDS_IN_A_DAY)]
 
 
+class Recollection(Opaque, frozen=True, tag="recollection"):
+    """What a site remembers of runs, so that another can tell if it has forgotten one.
+
+    Attributes
+    ----------
+    stamp
+        When the site received this run, by its own clock.
+    last_upload
+        Its stamp of the latest run in which it uploaded, or 0.
+    recalled
+        For each of the study's sites in order, that site's stamps of earlier runs with this one.
+    """
+
+    stamp: Count
+    last_upload: Count
+    recalled: tuple[Annotated[tuple[Count, ...], Meta(max_length=MOST_RECALLED)], ...]
+
+
 class Hello(Opaque, frozen=True, tag="hello"):
     """A site takes part, with a fresh public key for this run alone.
 
@@ -99,6 +119,7 @@ class Hello(Opaque, frozen=True, tag="hello"):
 
     key: Key
     data_release: DataReleaseName | None = None
+    runs: Recollection | None = None
 
 
 class Step(Opaque, frozen=True, tag="step"):

@@ -25,7 +25,7 @@ from fedchi2_flwr.federation.roster import NODE_CURVE, ROSTER, Roster, site_id
 from fedchi2_flwr.federation.site_folder import POLICY, Site
 from fedchi2_flwr.flower.envelope import RECORD, pack, unpack
 from fedchi2_flwr.reading.reader import read_at_site
-from fedchi2_flwr.site import data_log
+from fedchi2_flwr.site import data_log, run_stamps
 from fedchi2_flwr.site.counting import RecordSource
 from fedchi2_flwr.site.data_file import DataFile
 from fedchi2_flwr.site.node import Node
@@ -80,6 +80,7 @@ min-clients = 4
 stage = ["one", "two", "three", "four"]
 outcome = ["no", "yes"]
 """
+_STAMP = 1_772_323_200_000_000
 _FEDERATION_POLICY = """
 format = 2
 require-approval = true
@@ -278,7 +279,8 @@ class FederationSites:
 
     def answer(self, site, message):
         """Return a site's reply to a message, with what it drew and derived."""
-        with self._recorder.turn_of(site) as (drawn, trace):
+        at_a_fixed_time = mock.patch.object(run_stamps, "now", return_value=_STAMP)
+        with at_a_fixed_time, self._recorder.turn_of(site) as (drawn, trace):
             reply = self._responders[site].answer(bytes.fromhex(message), RUN_ID)
         return {"reply": reply.hex(), "drawn": drawn, "trace": trace}
 
