@@ -31,6 +31,7 @@ Frozen data
 `data_sets`        Tells another data set under the same log from a change of a frozen one.
 `refreshing`       Makes a further release, unless `release_comparison` finds that too few records
                    differ from an earlier one. `record_changes` counts them.
+`run_stamps`       What the log says of a federation's runs, so that a restore can be noticed.
 =================  ================================================================================
 
 Deciding what to answer

@@ -94,6 +94,11 @@ class Refresh:
                 "records differ from those behind such results. If only a few do, comparing "
                 "results shows those people's whole records."
             )
+        if self._node.past().data.is_rebuilt:
+            exposures.append(
+                "The site may have answered from an earlier folder, and cannot compare with those "
+                "results. If only a few records differ, comparing can show them whole."
+            )
         if not exposures:
             exposures = ["No earlier result is of records that differ, so comparing shows nothing."]
         return sentences + exposures

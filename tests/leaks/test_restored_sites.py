@@ -77,6 +77,8 @@ def test_nobody_uploads_until_the_operator_has_been_warned(operators):
         operators.ask()
     assert operators.sites.released() == uploads
     assert [name for name, screen in operators.run().items() if WARNING in screen] == ["Davos"]
+    Path("Davos.csv").write_text(records(operators.tables["Davos"] + 6))
+    assert "answered from an earlier folder" in operators.do("site refresh Davos --yes")
 
 
 def test_a_newer_backup_ends_the_refusal_and_guards_the_patient(operators, cli):
