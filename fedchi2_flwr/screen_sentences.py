@@ -119,7 +119,10 @@ class Sentence(Enum):
     MORE_CLOSE_ANSWERS = "For {causes} more cause(s), answers differ by under {few} records here."
     OTHER_SITES_MAY_ADD = "Other sites may have more records between such answers, or none."
     NO_NEWS = "This study adds nothing to {findings} finding(s) that come with {studies} anyway."
-    RELATED_COLUMNS = "One table can give away a small count that another hides: {pairs}."
+    RELATED_COLUMNS = (
+        "One table can give away a small count that another hides: {pairs}. The count may be this "
+        "site's or another's."
+    )
     PARTLY_SEARCHED = (
         "The site has too few records, or its answers too many columns, to search them all for a "
         "total and its parts, which can give a hidden count. Look for those yourself."

@@ -171,6 +171,22 @@ def equations(leading: Sequence[Term], others: Sequence[Term], is_in: Truths) ->
     return holding
 
 
+def sets_that_add_up(sets: Sequence[Truths]) -> list[list[int]]:
+    """Return the places of each few sets of rows whose sums give one another, whatever is summed.
+
+    All patients, the women and the men are three such. Each list has one set, and some before it.
+    """
+    # Rows that are in just the same sets add nothing, so one stands for them all.
+    kinds = np.zeros(len(sets[0]), np.int64)
+    for is_in in sets:
+        codes = 2 * kinds + is_in
+        kinds = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+    rows = np.zeros(kinds.max() + 1, np.int64)
+    rows[kinds] = np.arange(len(kinds))
+    found = _null_vectors(np.array([is_in[rows] for is_in in sets], float))
+    return [np.flatnonzero(np.abs(coefficients) > _ZERO).tolist() for coefficients in found]
+
+
 def _in_sample(
     leading: Sequence[Term], others: Sequence[Term], sample: Counts, rows: Rows
 ) -> list[Equation]:

@@ -15,6 +15,8 @@ together, since both tables hide a few of those alike.
 
 An equation matters if the table has something to hide. A site cannot see the pooled counts, but a
 small one is small or zero at every site. A relation's `Sign` says what this site has.
+The site that has the small count may have too few records to see that two columns are related. So
+the others name such columns for an empty cell too.
 """
 
 import math
@@ -34,6 +36,7 @@ from fedchi2_flwr.site.overlaps import CrossedLevels, Overlap
 from fedchi2_flwr.site.related_numbers import (
     AGREEING_PER_EXCEPTION,
     NumberComparer,
+    has_a_group_of_one_number,
     may_be_withheld,
 )
 from fedchi2_flwr.site.typed_values import MISSING, Truths
@@ -52,10 +55,14 @@ class Sign(Enum):
     NONE = auto()
     # A cell is empty here, and so can be small in the pooled table.
     EMPTY_CELL = auto()
+    # A group has one number here, so that its pooled mean can rest on a few records elsewhere.
+    ONE_NUMBER = auto()
     # A count is small here, or a mean would be withheld.
     SMALL_COUNT = auto()
     # Two sums differ by a few records, or by some of which a few stand out, whatever either hides.
     CLOSE_SUMS = auto()
+    # A few of a handful between two sums stand out, which is too ordinary here for a veto.
+    HANDFUL_BETWEEN = auto()
     # The two are one table, which a formula has put in another order.
     OTHER_ORDER = auto()
 
@@ -80,17 +87,26 @@ class Relation(NamedTuple):
 def relations(
     own: Sequence[CountedTable], others: Sequence[CountedTable], min_cell: int
 ) -> Iterator[Relation]:
-    """Yield the `signed_relations` that can show this site's own records, for its operator."""
-    return _of_own_records(signed_relations(own, others, min_cell))
+    """Yield the `signed_relations` that the site's operator is told of."""
+    return _worth_telling(signed_relations(own, others, min_cell))
 
 
 def audited_relations(search: audit.Audit, min_cell: int) -> Iterator[Relation]:
     """Yield those of the `relations` that an audit finds."""
-    return _of_own_records(dict.fromkeys(_Search(min_cell).signed(search.undoings())))
+    undoings = list(search.undoings())
+    yield from _worth_telling(dict.fromkeys(_Search(min_cell).signed(undoings)))
+    for found in undoings:
+        if found.alike and same_column.hides_alone(found.hiding, found.alike, min_cell):
+            yield Relation(found.hiding, found.undoing, found.by)
 
 
-def _of_own_records(signed: Iterable[tuple[Relation, Sign]]) -> Iterator[Relation]:
-    return (relation for relation, sign in signed if sign not in (Sign.NONE, Sign.EMPTY_CELL))
+def _worth_telling(signed: Iterable[tuple[Relation, Sign]]) -> Iterator[Relation]:
+    for relation, sign in signed:
+        is_for_others = sign in (Sign.EMPTY_CELL, Sign.ONE_NUMBER)
+        # Where one column is read twice, the site with the small count sees that for itself.
+        is_one_column = not relation.hiding.rows.columns.isdisjoint(relation.by.columns)
+        if sign is not Sign.NONE and not (is_for_others and is_one_column):
+            yield relation
 
 
 def signed_relations(
@@ -119,7 +135,11 @@ class _Search:
 
     def signed(self, undoings: Iterable[audit.Undoing]) -> Iterator[tuple[Relation, Sign]]:
         """Yield the relations of these equations, each with the sign of the groups that it has."""
-        for hiding, undoing, by, is_in, only_missing, names in undoings:
+        for hiding, undoing, by, is_in, only_missing, names, alike in undoings:
+            # Nearly every paper has such tables. They undo each other only in a cell that one
+            # hides alone, which a site can point out, but not leave to a veto.
+            if alike:
+                continue
             groups = hiding.groups.levels
             is_left_out = hiding.is_in_a_group & ~is_in
             others = np.setdiff1d(groups[is_left_out], groups[hiding.is_in_a_group & is_in])
@@ -133,7 +153,10 @@ class _Search:
         for table, other in same_column.pairs(hiding, tables):
             if same_column.have_unguarded_difference(table, other, self._min_cell):
                 yield Relation(table, other, other.rows), Sign.CLOSE_SUMS
-            elif undoing := same_column.undoing(table, other):
+                continue
+            if same_column.may_have_unguarded_difference(table, other, self._min_cell):
+                yield Relation(table, other, other.rows), Sign.HANDFUL_BETWEEN
+            if undoing := same_column.undoing(table, other):
                 yield from self.signed([undoing])
 
     def of_two_columns(
@@ -209,6 +232,8 @@ class _Search:
             return Sign.SMALL_COUNT
         if not only_missing and may_be_withheld(table, self._min_cell):
             return Sign.SMALL_COUNT
+        if not only_missing and has_a_group_of_one_number(table):
+            return Sign.ONE_NUMBER
         return None
 
     def _cells_sign(self, table: CountedTable, groups_left_out: int = 0) -> Sign:

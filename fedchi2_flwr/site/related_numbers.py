@@ -87,11 +87,17 @@ def may_be_withheld(table: CountedTable, few: int) -> bool:
     return False
 
 
-def has_far_numbers(deviations: Reals, few: int) -> bool:
+def has_a_group_of_one_number(table: CountedTable) -> bool:
+    """Say whether all records of some group have the same number here."""
+    groups = (members[table.is_counted[members]] for members in _by_group(table))
+    return any(len(rows) and not np.ptp(numbers_of(table)[rows]) for rows in groups)
+
+
+def has_far_numbers(deviations: Reals, few: int, cover: float = _FULL_COVER) -> bool:
     """Say whether under `few` numbers lie so far out that the others do not cover them."""
     squares = np.sort(deviations**2)
     nearer = np.append(0, np.cumsum(squares))[:-1]
-    return bool((nearer < _FULL_COVER * squares)[::-1][: few - 1].any())
+    return bool((nearer < cover * squares)[::-1][: few - 1].any())
 
 
 def _mostly_agree(first: CountedTable, second: CountedTable, rows: Counts) -> bool:

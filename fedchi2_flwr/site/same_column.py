@@ -23,12 +23,21 @@ import numpy as np
 from fedchi2_flwr.site.audit import Undoing
 from fedchi2_flwr.site.counted_records import CountedTable, Side
 from fedchi2_flwr.site.overlaps import CrossedLevels
-from fedchi2_flwr.site.related_numbers import has_far_numbers, numbers_of
+from fedchi2_flwr.site.related_numbers import (
+    AGREEING_PER_EXCEPTION,
+    has_far_numbers,
+    may_be_withheld,
+    numbers_of,
+)
 from fedchi2_flwr.site.typed_values import MISSING, Truths
 from fedchi2_flwr.stats.tables import Counts, Reals
 
 # Some of a handful of ordinary numbers always stand out, so it takes this many times k to tell.
 _RECORDS_BETWEEN_MEANS = 3
+# Among fewer, a number stands out only if the nearer ones' squares are under this share of its own.
+_COVER_IN_A_HANDFUL = 1 / 1000
+# How seldom a handful of a column's ordinary numbers may agree so well.
+_MOST_CHANCE = 1e-4
 
 
 def pairs(
@@ -83,19 +92,34 @@ def undoing(hiding: CountedTable, other: CountedTable) -> Undoing | None:
 
 def have_unguarded_difference(first: CountedTable, second: CountedTable, few: int) -> bool:
     """Say whether two means are of nested subgroups, and a few of the rest stand out."""
-    are_means = first.rows.numbers is not None and second.rows.numbers is not None
-    if not (are_means and first.is_row_of_table1 and second.is_row_of_table1):
+    for numbers in _numbers_between(first, second, few):
+        if len(numbers) >= _RECORDS_BETWEEN_MEANS * few:
+            if has_far_numbers(numbers - np.median(numbers), few):
+                return True
+        elif _stand_out_in_a_handful(numbers) and not _agree_by_chance(numbers, second):
+            return True
+    return False
+
+
+def may_have_unguarded_difference(first: CountedTable, second: CountedTable, few: int) -> bool:
+    """Say whether a few of a handful between two means stand out, if only as rare events do."""
+    between = _numbers_between(first, second, few)
+    handfuls = (numbers for numbers in between if len(numbers) < _RECORDS_BETWEEN_MEANS * few)
+    return any(map(_stand_out_in_a_handful, handfuls))
+
+
+def hides_alone(hiding: CountedTable, alike: Sequence[CountedTable], few: int) -> bool:
+    """Say whether, on this site's records, a table hides a cell that all the `alike` ones open.
+
+    They are the same table in subgroups that add up, and so give that cell.
+    """
+    # What lies between a whole and its other half is judged as for any two close answers.
+    if len(alike) == 2 and any(table.size > hiding.size for table in alike):
         return False
-    between = first.weights - second.weights
-    if not between.any() or (between < 0).any() or not _have_the_same_numbers(first, second):
-        return False
-    rows = np.flatnonzero(between)
-    numbers = np.repeat(numbers_of(first)[rows], between[rows])
-    # Without groups in common, only the sums over all groups can be subtracted.
-    groups = np.repeat(first.groups.levels[rows], between[rows]) * first.has_groups_of(second)
-    judged = np.flatnonzero(np.bincount(groups) >= _RECORDS_BETWEEN_MEANS * few)
-    in_groups = (numbers[groups == group] for group in judged)
-    return any(has_far_numbers(each - np.median(each), few) for each in in_groups)
+    if hiding.rows.numbers is not None:
+        return len(alike) > 2 and may_be_withheld(hiding, few)
+    is_hidden = [_hidden_cells(hiding, table.subgroup, few) for table in (hiding, *alike)]
+    return bool((is_hidden[0] & ~np.any(is_hidden[1:], axis=0)).any())
 
 
 def is_the_same_table(first: CountedTable, second: CountedTable) -> bool:
@@ -106,6 +130,49 @@ def is_the_same_table(first: CountedTable, second: CountedTable) -> bool:
     if (first.rows.numbers is None) != (second.rows.numbers is None):
         return False
     return [side.columns for side in first.sides] == [side.columns for side in second.sides]
+
+
+def _hidden_cells(table: CountedTable, subgroup: Counts, few: int) -> Truths:
+    """Mark the table's small cells in a subgroup, and the last large one of each such group."""
+    rows, groups = table.rows.levels - MISSING, table.groups.levels - MISSING
+    counts = np.zeros((rows.max() + 1, groups.max() + 1), np.int64)
+    np.add.at(counts, (rows, groups), subgroup * table.groups.has_a_level)
+    is_small = (counts > 0) & (counts < few)
+    can_cover = counts >= few
+    # The first row counts the missing values, which cover for none.
+    can_cover[0] = False
+    is_last = can_cover & (can_cover[::-1].cumsum(axis=0)[::-1] == 1)
+    is_hidden: Truths = is_small | (is_last & is_small.any(axis=0))
+    return is_hidden
+
+
+def _numbers_between(first: CountedTable, second: CountedTable, few: int) -> list[Reals]:
+    """Return each group's numbers that only the first has, if two means are of nested subgroups."""
+    are_means = first.rows.numbers is not None and second.rows.numbers is not None
+    if not (are_means and first.is_row_of_table1 and second.is_row_of_table1):
+        return []
+    between = first.weights - second.weights
+    if not between.any() or (between < 0).any() or not _have_the_same_numbers(first, second):
+        return []
+    rows = np.flatnonzero(between)
+    numbers = np.repeat(numbers_of(first)[rows], between[rows])
+    # Without groups in common, only the sums over all groups can be subtracted.
+    groups = np.repeat(first.groups.levels[rows], between[rows]) * first.has_groups_of(second)
+    # Fewer records than these are for `close_records` to report.
+    return [numbers[groups == group] for group in np.flatnonzero(np.bincount(groups) >= few)]
+
+
+def _stand_out_in_a_handful(numbers: Reals) -> bool:
+    exceptions = len(numbers) // (AGREEING_PER_EXCEPTION + 1)
+    return has_far_numbers(numbers - np.median(numbers), exceptions + 1, _COVER_IN_A_HANDFUL)
+
+
+def _agree_by_chance(numbers: Reals, rest: CountedTable) -> bool:
+    """Say whether their median is so common among the rest that this many may well have it."""
+    median = np.median(numbers)
+    agreeing = np.count_nonzero(numbers == median)
+    share = rest.weights @ (numbers_of(rest) == median) / max(1, rest.size)
+    return bool(2 * agreeing > len(numbers) and share**agreeing > _MOST_CHANCE)
 
 
 def _is_a_repeat(first: CountedTable, second: CountedTable) -> bool:

@@ -130,6 +130,138 @@ def test_the_last_part_of_a_sum_is_withheld(deploy):
     assert not is_shown(sites.run(**table1("stay")).rows[0])
 
 
+def in_subgroups(column, y, *conditions):
+    return [table1(column, y=y, where=where.split(", ")) for where in conditions]
+
+
+def found_after(sites, *studies):
+    """Return what the first site finds in the last study, once it has approved the others."""
+    *earlier, last = studies
+    for study in earlier:
+        approve(sites, study)
+    return found(sites, **last)
+
+
+SEXES = "sex == f", "sex == m"
+
+
+@with_an_operator
+@pytest.mark.parametrize(
+    ("column", "halves"),
+    [("stage", SEXES), ("icu", SEXES), ("stage", [f"died == yes, {sex}" for sex in SEXES])],
+    ids=["a count", "a mean", "in one group"],
+)
+def test_women_and_men_give_the_total(deploy, column, halves):
+    whole, (women, men) = table1(column), in_subgroups(column, "arm", *halves)
+    for studies in ((whole, women, men), (women, men, whole)):
+        assert f"that another hides: {column!r}" in found_after(deploy(FILES, RULES), *studies)
+
+
+@with_an_operator
+@pytest.mark.parametrize("same_cover", [True, False])
+def test_women_and_men_in_the_same_groups(deploy, same_cover):
+    frame = COHORT.assign(sex=np.where(COHORT.index // 3 % 2, "m", "f"))
+    if not same_cover:
+        # The one death in stage I is a woman's, and so stage III must cover it in her table.
+        frame.loc[frame.stage == "IV", "sex"] = "m"
+    studies = table1("stage"), *in_subgroups("stage", "died", *SEXES)
+    said = found_after(deploy(as_files(frame), RULES), *studies)
+    assert ("that another hides" in said) != same_cover
+
+
+@with_an_operator
+@pytest.mark.parametrize("bands", [2, 3])
+@pytest.mark.parametrize("in_the_first", [1, 6])
+def test_a_count_that_is_small_in_one_subgroup_alone(deploy, bands, in_the_first):
+    frame = COHORT.assign(age=COHORT.index // 6 % bands, copd=COHORT.index // 3 % 2)
+    cell = frame.query("site == 0 and age == 0 and copd == 1 and died == 'yes'").index
+    frame.loc[cell[in_the_first:], "copd"] = 0
+    parts = in_subgroups("copd", "died", *(f"age == {band}" for band in range(bands)))
+    said = found_after(deploy(as_files(frame), RULES), table1("copd"), *parts)
+    assert ("'copd'" in said) == (in_the_first == 1)
+
+
+@slow
+@without_an_operator
+@pytest.mark.parametrize("y", ["arm", "died"])
+def test_the_men_are_withheld_only_if_they_complete_a_total_in_other_groups(deploy, y):
+    sites = deploy(FILES, RULES + '[variables]\nsex = ["f", "m"]')
+    sites.run(**table1("stage"))
+    shown = []
+    for study in in_subgroups("stage", y, *SEXES):
+        study["variables"] |= declared("sex")
+        shown.append(is_shown(sites.run(**study).rows[0]))
+    assert shown == [True, y == "died"]
+
+
+@with_an_operator
+@pytest.mark.parametrize(
+    ("between", "is_named"),
+    [([0] * 9 + [19], True), ([3, 4, 5, 6, 900], True), ([0, 3, 4, 9, 19], False)],
+    ids=["all but one alike", "one far out", "ordinary"],
+)
+def test_nested_means_with_a_handful_of_records_between(deploy, between, is_named):
+    frame = COHORT.assign(age=60, rehab=COHORT.postop)
+    older = frame.query("site == 0 and died == 'yes'").index[: len(between)]
+    frame.loc[older, ["age", "rehab"]] = [[90, days] for days in between]
+    studies = table1("rehab"), table1("rehab", where=["age < 85"])
+    assert ("'rehab'" in found_after(deploy(as_files(frame), RULES), *studies)) == is_named
+
+
+@slow
+@pytest.mark.parametrize("is_usual", [True, False], ids=["a rare event", "unlike the rest"])
+def test_a_handful_of_zeros_between_is_vetoed_only_if_unusual(deploy, is_usual):
+    frame = COHORT.assign(age=60, rehab=COHORT.postop * (COHORT.diabetes if is_usual else 1))
+    older = frame.query("died == 'yes'").index[:30]
+    frame.loc[older, ["age", "rehab"]] = [[90, 19], *[[90, 0]] * 29]
+    sites = deploy(as_files(frame), RULES + "[variables]\nage = { edges = [70] }")
+    sites.run(**table1("rehab"))
+    younger = table1("rehab", where=["age < 70"], age={"edges": [70]})
+    if sites.has_approvals:
+        assert "'rehab'" in found(sites, **younger)
+    else:
+        assert is_shown(sites.run(**younger).rows[0]) == is_usual
+
+
+@with_an_operator
+@pytest.mark.parametrize(
+    "columns", [["stage", "metastatic"], ["stage", "palliative"], DAYS], ids=" ".join
+)
+def test_a_site_without_the_small_count_names_what_a_small_site_could_not(deploy, columns):
+    frame = COHORT.assign(icu=COHORT.postop % 12 * (COHORT.died == "yes"))
+    frame["stay"] = frame.preop + frame.postop + frame.icu
+    said = found(deploy(as_files(frame), RULES), site=2, **table1(*columns))
+    assert all(repr(name) in said for name in columns)
+    assert "another's" in said
+
+
+@with_an_operator
+def test_a_category_that_cannot_occur_raises_nothing_by_itself(deploy):
+    unused = {"stage": ["0", *STAGES]}
+    studies = table1("stage", y="arm", **unused), table1("stage", "sbp", y="sex", **unused)
+    frame = COHORT.assign(stage=np.array(STAGES)[COHORT.index // 3 % 4])
+    assert found_after(deploy(as_files(frame), RULES), *studies) == ""
+
+
+@with_an_operator
+def test_the_screen_says_when_it_searched_a_group_in_pieces(deploy):
+    numbers = np.random.default_rng(0).integers(100, size=(len(COHORT), 25))
+    extra = pd.DataFrame(numbers).add_prefix("x")
+    study = table1("sbp", **{name: {"numeric": True} for name in extra}) | {"columns": list(extra)}
+    del study["variables"]["sbp"]
+    # Its 50 sums are fewer than the site's 120 records, and more than its 40 deaths.
+    assert "to search them all" in found(deploy(as_files(COHORT.join(extra)), RULES), **study)
+
+
+@with_an_operator
+def test_a_study_that_opens_no_new_sum_is_not_told_of_pieces(deploy, monkeypatch):
+    sites = deploy(FILES, RULES)
+    monkeypatch.setattr(audit, "_MOST_VECTORS", 6)
+    earlier = table1("sex", "sbp", "preop", "postop", "score")
+    assert "to search them all" not in found_after(sites, earlier, model("died", "sex"))
+    assert "to search them all" in found(sites, **model("died", "arm"))
+
+
 @with_an_operator
 def test_the_screen_says_when_it_searched_in_pieces(deploy, monkeypatch):
     sites = deploy(FILES, RULES)

@@ -296,7 +296,7 @@ def test_related_columns(deploy):
     if sites.has_approvals:
         assert found(sites, **STAGED) == (
             "One table can give away a small count that another hides: 'stage' is closely related "
-            "to 'metastatic'.\n"
+            "to 'metastatic'. The count may be this site's or another's.\n"
         )
         return
     result = sites.run(**STAGED)
