@@ -154,6 +154,9 @@ class Sentence(Enum):
         "The site's log was repaired, and may lack an earlier answer. So the site cannot tell "
         "whether this study and an earlier one together show a small count or one site's part."
     )
+    MORE_FINDINGS = (
+        "{points} more point(s) do not fit here. Read them with --details before approving."
+    )
     FILE_FITS = "{source} has {records:,} records, and fits."
     FILE_MISFIT = "The site's file does not fit the study, which will fail until it does: {error}"
     RELEASE_MISFIT = (

@@ -3,6 +3,8 @@
 The screen fits a page. It has everything that decides what is counted, and each kind of risk, in
 the named sentences of `screen_sentences`. On request, each sentence is followed by its details, and
 the settings come last. The approval is the same either way.
+
+What a site finds has no natural limit, so without the details its lesser warnings are only counted.
 """
 
 import textwrap
@@ -24,6 +26,20 @@ _MOST_TWINS_LISTED = 2
 FOUND = "What this site found"
 NOT_PROMISED = "What is not promised"
 _SETTINGS = "Settings, for a statistician"
+_MOST_LINES_FOUND = 8
+# The findings that may be cut, the worst first. All others are always shown, since an approval
+# accepts them, or the operator has to mend the file.
+_WARNINGS = (
+    Sentence.CLOSE_ANSWERS,
+    Sentence.OWN_GROUP_FOUND,
+    Sentence.EMPTY_COLUMNS,
+    Sentence.MORE_CLOSE_ANSWERS,
+    Sentence.UNKNOWN_RECORDS,
+    Sentence.PARTLY_SEARCHED,
+    Sentence.OTHER_QUESTIONS,
+    Sentence.OTHER_SITES_MAY_ADD,
+    Sentence.NO_NEWS,
+)
 
 # The statements under each heading.
 Screen = dict[str, list[Statement]]
@@ -71,11 +87,36 @@ def lines(screen: Screen, details: bool, width: int = WIDTH) -> Iterator[str]:
             continue
         yield ""
         yield heading
-        for statement in statements:
+        is_cut = heading == FOUND and not details
+        for statement in _worst_findings(statements, width) if is_cut else statements:
             yield from _item(statement.text, 0, width)
             if details:
                 for detail in statement.details:
                     yield from _item(detail, 2 if isinstance(detail, Phrase) else 1, width)
+
+
+def _worst_findings(findings: list[Statement], width: int) -> list[Statement]:
+    """Cut warnings until the rest fit, and count them. The worst one stays in any case."""
+    warnings = [place for place, each in enumerate(findings) if each.sentence in _WARNINGS]
+
+    def rank(place: int) -> int:
+        kind = findings[place].sentence
+        # A second pair of close answers tells less than the first warning of another kind.
+        is_a_repeat = any(each.sentence is kind for each in findings[:place])
+        if is_a_repeat and kind is Sentence.CLOSE_ANSWERS:
+            kind = Sentence.MORE_CLOSE_ANSWERS
+        return _WARNINGS.index(kind)
+
+    warnings.sort(key=rank)
+    shown = findings
+    cut: set[int] = set()
+    for least in reversed(warnings[1:]):
+        if sum(len(_item(each.text, 0, width)) for each in shown) <= _MOST_LINES_FOUND:
+            break
+        cut.add(least)
+        shown = [each for place, each in enumerate(findings) if place not in cut]
+        shown.append(Sentence.MORE_FINDINGS(points=len(cut)))
+    return shown
 
 
 def _with_twins(

@@ -8,7 +8,7 @@ from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.federation.approval_screen import FOUND
 from fedchi2_flwr.screen_sentences import Sentence
 from fedchi2_flwr.study.raw_settings import RawSettings
-from tests.support.findings import found
+from tests.support.findings import found, shown
 from tests.support.measured_patients import PATIENTS
 from tests.support.patients import as_files
 from tests.support.protocols import Federated, only_on
@@ -175,3 +175,21 @@ def test_a_model_that_opens_a_hidden_count_is_called_a_model(deploy):
     assert (
         f"'stage' is in both a table and a model, counting a study approved as {terms.id}" in text
     )
+
+
+def test_many_findings_are_cut_to_the_worst_and_a_count_of_the_rest(deploy):
+    sites = deploy(FILES, RULES)
+    approve(sites, paper())
+    study = paper(stage={"levels": [1, 2, 3], "aliases": {"4": 3}}, analyses=[MODEL, TEST])
+    findings = sites.screen_sections(0, **study)[FOUND]
+    related, worst, *rest = findings
+    assert (related.sentence, worst.sentence) == (Sentence.RELATED_COLUMNS, Sentence.CLOSE_ANSWERS)
+    findings += [Sentence.EMPTY_COLUMNS(names="'hb'"), Sentence.PARTLY_SEARCHED()]
+
+    height, items = shown(findings)
+    assert height <= 8
+    assert items[:2] == [related.text, worst.text]
+    left_out = len(rest) + 2 - len(items[2:-1])
+    assert items[-1] == Sentence.MORE_FINDINGS(points=left_out).text
+    _, in_full = shown(findings, details=True)
+    assert all(each.text in " ".join(in_full) for each in findings)

@@ -38,6 +38,10 @@ COLUMNS = "federation/test_screen_columns.py"
 NUMBERS = "federation/test_screen_numbers.py"
 RISKS = "federation/test_screen_risks.py"
 ELSEWHERE = {
+    "MORE_FINDINGS": [
+        "federation/test_findings.py::"
+        "test_many_findings_are_cut_to_the_worst_and_a_count_of_the_rest"
+    ],
     "MISSING_LEFT_OUT": [f"{HERE}::test_all_records"],
     "RELEASE_MISFIT": [f"{HERE}::test_file_misfit"],
     "SMALL_SUBGROUP": [f"{HERE}::test_subtraction", f"{RISKS}::test_a_subgroup_can_be_one_person"],
@@ -291,7 +295,7 @@ def test_the_screen_fits_a_page_and_the_details_only_add_to_it(example, most):
     header = ",".join({column.name for column in study.planned().plan.question.columns})
     sites = Federated(Path("sites"), [f"{header}\n"] * 4, CHECKED).consortium
     sections = approval_screen.sections(sites.sites["Site0"], sites.analyst().terms(study))
-    # What the site found depends on its records. The command adds three lines of its own.
+    # test_findings.py bounds what a site finds. The command adds three lines of its own.
     sections[approval_screen.FOUND] = [Sentence.FILE_FITS(source="site.csv", records=0)]
     short = list(approval_screen.lines(sections, details=False))
     assert len(short) + 3 <= most
