@@ -77,6 +77,8 @@ def test_a_refresh_is_answered_from_and_named_in_results_and_the_log(deploy, cli
 
 def test_a_changed_file_is_pointed_out_to_the_operator_alone(deploy, cli, caplog):
     sites = deploy(FILES, RULES)
+    # The first run of a federation is shorter, since its sites recall no earlier one.
+    sites.run(**SEX_BY_DEATH)
     first = sites.run(**SEX_BY_DEATH)
     os.utime(sites.data_path(0), (0, 0))
     assert "is unchanged" in operate(cli, sites, "status")[1]
