@@ -96,7 +96,7 @@ def with_estimates(
 
 
 def with_bounds(result: RegressionResult, n_bounds: tuple[int, int]) -> RegressionResult:
-    """Bound a hidden n. A linear model takes the fewest degrees of freedom that fit."""
+    """Bound a hidden n. A linear model takes the largest p-values that fit."""
     parameters = len(result.coefficients) + (result.sites_with_records or 0)
     least, most = (max(n - parameters, 1) for n in n_bounds)
     result = replace(result, n_bounds=n_bounds, residual_dof_bounds=(least, most))
@@ -106,7 +106,7 @@ def with_bounds(result: RegressionResult, n_bounds: tuple[int, int]) -> Regressi
         _coefficient(own.name, own.level, (own.estimate, own.se), result.confidence, least)
         for own in result.coefficients
     )
-    tests = (_f_test(test, least) for test in result.tests)
+    tests = (_weakest_f_test(test, least, most) for test in result.tests)
     return replace(result, coefficients=tuple(coefficients), tests=tuple(tests))
 
 
@@ -192,6 +192,12 @@ def _column_test(found: WaldStatistic, question: Question, dof: int | None) -> C
     if dof is None:
         return replace(test, pvalue=float(scipy.special.chdtrc(found.dof, found.statistic)))
     return _f_test(replace(test, statistic=found.statistic / found.dof), dof)
+
+
+def _weakest_f_test(test: ColumnTest, least: int, most: int) -> ColumnTest:
+    """Try all degrees of freedom, since a large p-value can grow with them, or peak between."""
+    tests = (_f_test(test, dof) for dof in range(least, max(least, most) + 1))
+    return max(tests, key=lambda own: own.pvalue or 0)
 
 
 def _f_test(test: ColumnTest, dof: int) -> ColumnTest:

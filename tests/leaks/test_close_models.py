@@ -1,11 +1,16 @@
 """The ranges that hide a model's counts pin no small count, and cost its p-values little."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import scipy.stats
 import statsmodels.formula.api as smf
 
 from fedchi2_flwr import result_from_json, run_study
-from fedchi2_flwr.releases.summands.model import model_fit
+from fedchi2_flwr.inference import wald
+from fedchi2_flwr.releases.summands.model import hidden_size, model_fit
 from tests.support.models import dealt, patients
 
 LEVELS = {"died": [0, 1], "sex": [0, 1], "ward": [0, 1, 2]}
@@ -164,3 +169,78 @@ def test_a_number_with_two_values_saturates_a_model(column, obstruction):
     levels = {name: LEVELS[name] for name in ("died", "ward")}
     _, fitted = study(dealt(frame, 3), described, model(column, numeric=[column]), levels=levels)
     assert (fitted.obstruction, fitted.n) == (obstruction, None)
+
+
+def with_few_values(column, values):
+    """Return records of which one sex has only these values in a column."""
+    frame = records()
+    arm = frame.index[frame.sex == 1]
+    frame.loc[arm, column] = None
+    frame.loc[arm[: len(values)], column] = values
+    return frame
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("column", "values"), [("lab", [0.1, 0.5, 0.9]), ("ward", [0, 1, 2]), ("ward", [0] * 5 + [1])]
+)
+def test_a_model_does_not_tell_how_few_of_a_group_have_a_value(column, values):
+    frame = with_few_values(column, values)
+    described = model(column, analysis="table1", y="sex")
+    table, fitted = study(dealt(frame, 3), described, model("age", column))
+    assert table.rows[0].missing_bounds[1] == (0, 153)
+    assert fitted.n is None
+    assert fitted.n_bounds[0] <= frame[column].count() <= fitted.n_bounds[1]
+
+
+@pytest.mark.slow
+def test_a_stratified_test_does_not_tell_how_few_of_a_group_have_a_stratum():
+    frame = with_few_values("ward", [0, 1, 2])
+    frame["old"] = (frame.age > 60).astype(int)
+    described = {"analysis": "table1", "y": "sex", "columns": ["ward"]}
+    stratified = {"x": "old", "y": "died", "strata": ["ward"]}
+    _, tested = study(dealt(frame, 3), described, stratified, levels=LEVELS | {"old": [0, 1]})
+    assert tested.pvalue is not None
+    assert tested.n != frame.ward.count()
+
+
+@pytest.mark.slow
+def test_a_small_group_that_lacks_nothing_leaves_a_model_its_counts():
+    frame = records()
+    frame["sex"] = [1] * 12 + [0] * 291
+    frame.loc[:11, "ward"] = [0, 1] * 6
+    described = {"analysis": "table1", "y": "sex", "columns": ["ward"]}
+    _, fitted = study(dealt(frame, 3), described, model("age", "ward"))
+    assert fitted.n == 303
+
+
+@pytest.mark.slow
+def test_a_saturated_model_with_a_few_more_records_than_a_table_1_gives_a_range():
+    frame = records()
+    frame.loc[[0, 1], "died"] = None
+    described = {"analysis": "table1", "y": "died", "columns": ["age"], "numeric": ["age"]}
+    table, fitted = study(dealt(frame, 3), described, model("sex", y="stay", family="linear"))
+    assert (table.n, fitted.obstruction, fitted.n) == (301, None, None)
+    assert fitted.n_bounds[0] <= 303 <= fitted.n_bounds[1]
+
+
+def test_weights_are_lost_neither_in_the_mean_of_two_models_nor_in_their_difference():
+    def factor(site, places):
+        own = SimpleNamespace(
+            secret=site.to_bytes(32, "big"),
+            records=SimpleNamespace(weights=np.ones(10, int)),
+            design=SimpleNamespace(model=SimpleNamespace(places=places)),
+        )
+        return float(hidden_size.weight_of_a_record(own))
+
+    factors = [[factor(site, places) for site in range(500)] for places in ((0, 1), (0, 2))]
+    assert np.corrcoef(factors)[0, 1] == pytest.approx(0.5, abs=0.1)
+
+
+def test_an_f_test_takes_the_largest_p_value_that_fits():
+    linear = model("ward", y="stay", family="linear")
+    fitted = run_study(dealt(records(), 3), variables={"ward": [0, 1, 2]}, checks=False, **linear)
+    tests = (replace(fitted.tests[0], dof=8, statistic=value) for value in (0.3, 0.7, 3))
+    for test in wald.with_bounds(replace(fitted, tests=tuple(tests)), (7, 23)).tests:
+        largest = scipy.stats.f.sf(test.statistic, 8, range(4, 21)).max()
+        assert test.pvalue == pytest.approx(largest)

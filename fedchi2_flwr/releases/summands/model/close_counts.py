@@ -14,11 +14,13 @@ A Table 1 has 303 records and says that `<5` lack a value. A model of the other 
 
 A verdict for each model would tell of the hidden counts. If the first has 303 records, the second
 hides 299 to 302, and the third may show its 297, then the second has 302. So there is one verdict
-for the study: if any model is close, or the Table 1 hides a small number of missing values, they
+for the study: if any model is close, or the Table 1 hides a group's number of missing values, they
 all give bounds, by the coins of `hidden_size`. Every model's program works that verdict out.
 
 The estimates of a *saturated* model are its table, which no bounds can hide. So it is withheld if
-it is close, or if a model of some of its columns is. The rest of the study does not matter.
+it is close, or if a model of some of its columns is. The rest of the study does not matter. If it
+only has a few records more than a test or a Table 1, its own table is not at fault, and it gives
+bounds.
 """
 
 from collections.abc import Iterator, Sequence
@@ -67,7 +69,9 @@ class CloseCounts:
         if model.has_term_for_each_cell:
             inside = [own for own in models if set(own.places) <= set(model.places)]
             self._of_table = _comparisons(inside, min_cell, scope, is_saturated=True)
-        if has_numbers or not model.has_term_for_each_cell:
+        if model.has_term_for_each_cell and not has_numbers:
+            self._of_study = _comparisons(inside, min_cell, scope, is_saturated=False)
+        else:
             self._of_study = _comparisons(models, min_cell, scope, is_saturated=False)
             self._missing = HiddenCounts.of(scope, min_cell, range(len(variables)), totalled=())
 
@@ -115,7 +119,9 @@ class CloseCounts:
         of_study = [own.margins(totals) for own in self._of_study]
         if self._missing:
             of_study.append(self._missing.margins(totals["missing"]))
-        return ModelGates(none_is_small(concatenate(of_study), self._most, fitted_if), fitted_if)
+        hidden = [self._missing, *(own.hidden for own in self._of_study)]
+        most = max([self._most, *(own.most_margin for own in hidden if own)])
+        return ModelGates(none_is_small(concatenate(of_study), most, fitted_if), fitted_if)
 
 
 def _comparisons(
@@ -145,15 +151,15 @@ class _Comparison:
             if other.kind is not SetKind.MODEL or not set(model.places).issubset(other.places)
         ]
         totalled = model.places if is_saturated else [model.outcome]
-        self._hidden = HiddenCounts.of(scope, min_cell, model.places, totalled)
+        self.hidden = HiddenCounts.of(scope, min_cell, model.places, totalled)
         self._differences_part = f"lacked and extra {label}"
         self._hidden_part = f"hidden counts {label}"
 
     def parts(self) -> dict[str, Part]:
         classes = sum(map(self._classes_of, self.others))
         parts = {self._differences_part: Part((2, classes), self._least_open)}
-        if self._hidden:
-            parts[self._hidden_part] = self._hidden.part
+        if self.hidden:
+            parts[self._hidden_part] = self.hidden.part
         return parts
 
     def terms(self, site: SiteCounts) -> dict[str, ArrayLike]:
@@ -167,12 +173,12 @@ class _Comparison:
             known[self._model] = np.hstack(differences)
         capped = np.minimum(known[self._model], self._least_open)
         terms: dict[str, ArrayLike] = {self._differences_part: capped}
-        if self._hidden:
-            terms[self._hidden_part] = self._hidden.terms(site)
+        if self.hidden:
+            terms[self._hidden_part] = self.hidden.terms(site)
         return terms
 
     def margins(self, totals: Sum) -> Sealed:
-        """Return numbers that are negative for a small count only, and never below -k²."""
+        """Return numbers that are negative for a hidden count. If saturated, none is below -k²."""
         lacked, extra = totals[self._differences_part][0], totals[self._differences_part][1]
         # Of two analyses that can both hide, the one that lacks records does.
         hides_for_other = np.repeat(
@@ -181,8 +187,8 @@ class _Comparison:
         )
         at_stake = lacked + extra * hides_for_other.astype(float)
         margins = [at_stake * (lacked + extra - self._least_open)]
-        if self._hidden:
-            margins.append(self._hidden.margins(totals[self._hidden_part]))
+        if self.hidden:
+            margins.append(self.hidden.margins(totals[self._hidden_part]))
         return concatenate(margins)
 
     def _classes_of(self, other: RecordSet) -> int:

@@ -14,7 +14,10 @@ also open the count plus all totals. That, less twice the halves, is the count p
 Weights
 -------
 A sum over a known mean is a count. So in the sums behind the rough scales, each site weighs its
-records by a secret factor of about 1.
+records by a secret factor of about 1. Half of the factor follows from the site's records, so that
+models of the same records cannot average it out. The other half follows from the model's columns
+too. Otherwise two models' weights would differ only at the sites that lost records, and at tiny
+sites by about their number.
 """
 
 import secrets
@@ -62,9 +65,9 @@ def weight_of_a_record(own: SiteDesign) -> Fraction:
     records = int(own.records.weights.sum())
     if not records:
         return Fraction(1)
-    # If two models shared the factors, tiny sites' lost records would show in the difference.
-    key = _draws(own, Tossed.MODEL_WEIGHT, records, *sorted(own.design.model.places))
-    draws = np.frombuffer(key, "<u4", count=4)
+    of_records = _draws(own, Tossed.MODEL_WEIGHT, records)
+    of_columns = _draws(own, Tossed.MODEL_WEIGHT, records, *sorted(own.design.model.places))
+    draws = np.frombuffer(of_records[:8] + of_columns[:8], "<u4")
     share = float(draws.mean()) / 2**32
     factor = _LEAST_FACTOR + share * (_MOST_FACTOR - _LEAST_FACTOR)
     return round(factor * records / WEIGHT_STEP) * Fraction(WEIGHT_STEP) / records
