@@ -27,6 +27,12 @@ def say(*lines: str) -> None:
         print(printable(line), flush=True)
 
 
+def warn(*lines: str) -> None:
+    """Print lines safely to the error stream, apart from a list that a script may read."""
+    for line in lines:
+        print(printable(line), file=sys.stderr, flush=True)
+
+
 def tell(line: str) -> None:
     """Print a line with the time, for a process that runs for long."""
     say(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}")

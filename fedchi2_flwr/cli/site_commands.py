@@ -156,8 +156,8 @@ def studies(folder: Folder) -> None:
         say("No study has been asked or approved yet.")
     # The list is of use even where the policy or the log is not.
     with suppress(SiteError):
-        say(*bullets(study_list.refused_by_policy(site, entries)))
-        say(*bullets(data_notices.about_approvals(site)))
+        members.warn(*bullets(study_list.refused_by_policy(site, entries)))
+        members.warn(*bullets(data_notices.about_approvals(site)))
 
 
 app.command()(data_commands.status)

@@ -41,9 +41,9 @@ def test_the_operator_alone_sees_what_is_spent_and_left(cli):
 def test_the_list_marks_an_approved_study_whose_budget_has_run_out(cli):
     sites = Consortium(TABLES, NOISY + PINS)
     terms = sites.approve(epsilon=2)
-    assert "cannot run" not in cli("site", "studies", "Chur").stdout
+    assert "cannot run" not in cli("site", "studies", "Chur").stderr
     sites.run(epsilon=2)
-    listed = " ".join(cli("site", "studies", "Chur").stdout.split())
+    listed = " ".join(cli("site", "studies", "Chur").stderr.split())
     assert f"{terms.id} is approved, but cannot run: the site's policy has too little" in listed
 
 

@@ -28,4 +28,4 @@ def test_an_amendment_says_what_it_changes_and_a_refused_study_is_marked(cli):
 
     policy = Path("Chur/policy.toml")
     policy.write_text(policy.read_text().replace("min-cell = 5", "min-cell = 7"))
-    assert cli("site", "studies", "Chur").stdout.count("is approved, but cannot run") == 2
+    assert cli("site", "studies", "Chur").stderr.count("is approved, but cannot run") == 2

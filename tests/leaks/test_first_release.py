@@ -119,7 +119,7 @@ def test_rerun_after_an_upgrade(upgraded, cli):
 
 def test_an_upgraded_site_whose_file_was_only_copied_can_keep_its_approvals(upgraded, cli):
     Path("data/north.csv").touch()
-    assert "--unchanged" in cli("site", "studies", "default/north").stdout
+    assert "--unchanged" in cli("site", "studies", "default/north").stderr
     assert cli("site", "refresh", "default/north", "--unchanged", "--yes").returncode == 0
     assert upgraded().n == 600
 
