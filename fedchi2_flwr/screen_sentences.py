@@ -184,7 +184,7 @@ class Sentence(Enum):
     NO_CHECK = "Small pooled counts can be revealed."
     SMALL_TABLE = "Totals and a statistic can give away a small table's counts, and hint at others."
     CHOSEN_WEIGHTS = "The analyst chose how counts are weighed, which can spell out single cells."
-    MEANS = "A mean and SD can show one person's value, and two means can give a small count."
+    MEANS = "One mean and SD, or several, can show one person's value or a small count."
     UNGUARDED_MEANS = (
         "A mean and SD can show one person's extreme value, or how many records have each value."
     )

@@ -34,8 +34,9 @@ DATA_CHECKS = Leak(
 )
 MEANS = Leak(
     "means and SDs",
-    "A mean and SD can show one person's extreme value. A formula can add a rare condition to a "
-    "column, and the difference of their two means then shows its count.",
+    "A mean and SD can show one person's extreme value, or at times how many have a rare one. A "
+    "formula can add a rare condition to a column, and the difference of their two means then "
+    "shows its count.",
     (Sentence.MEANS,),
 )
 SUBTRACTION = Leak(

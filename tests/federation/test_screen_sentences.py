@@ -47,7 +47,8 @@ ELSEWHERE = {
     "SMALL_SUBGROUP": [f"{HERE}::test_subtraction", f"{RISKS}::test_a_subgroup_can_be_one_person"],
     "SUBTRACTION": [f"{HERE}::test_absent_records"],
     "MEANS": [
-        "leaks/test_means.py::test_a_lone_value_that_is_far_only_from_its_own_group_can_be_read"
+        "leaks/test_means.py::test_a_lone_value_that_is_far_only_from_its_own_group_can_be_read",
+        "leaks/test_means.py::test_a_rare_count_at_a_corner_of_its_steps_can_be_read",
     ],
     "EQUATIONS": [f"{RISKS}::test_a_models_errors_give_a_small_count_of_two_of_its_columns"],
     "DATA_CHECKS": [f"{ANSWERS}::test_the_checks_tell_of_records_outside_the_subgroup"],

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support.fitting_counts import opened_of, with_another_count
+from tests.support.fitting_counts import opened_of, rivals_of, with_another_count
 
 RULES = "methods = ['table']\nmin-cell = 5\ncount-excluded = true"
 FORMULAS = "\nsubgroups = true"
@@ -142,6 +142,19 @@ def test_a_lone_value_that_is_far_only_from_its_own_group_can_be_read(deploy):
     study = {"y": "arm", "columns": ["x"], "numeric": ["x"], "variables": {"arm": ["a", "b"]}}
     (row,) = sites.run(analysis="table1", **study).rows
     assert row.mean[1] - row.sd[1] * 40 / np.sqrt(41) == pytest.approx(31.7, abs=2)
+
+
+@pytest.mark.slow
+def test_a_rare_count_at_a_corner_of_its_steps_can_be_read(deploy):
+    """With no 40 the group would not be rounded, and two would not fit. The screen warns."""
+    doses, counts = [0, 10, 20, 40], [43, 12, 4, 1]
+    frame = pd.DataFrame({"arm": "a", "x": np.repeat(doses, counts)})
+    sites = deploy([frame[site::4].to_csv(index=False) for site in range(4)], RULES)
+    study = {"y": "arm", "columns": ["x"], "numeric": ["x"], "variables": {"arm": ["a"]}}
+    (row,) = sites.run(analysis="table1", **study).rows
+    with_missing = np.array([0, *counts])
+    assert not list(rivals_of(doses, with_missing, 4, opened_of(row, 0), 5))
+    assert list(rivals_of(doses, with_missing, 3, opened_of(row, 0), 5))
 
 
 def test_a_value_that_is_rare_only_at_each_site_hides_nothing(deploy):

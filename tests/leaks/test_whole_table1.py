@@ -1,8 +1,9 @@
 """All that a Table 1 states holds the truth, and also holds with another value of each small count.
 
-The analyst knows which values each column can have. For each small count, an integer programme
-finds a *witness*: a table in which that count is different. The programme takes the counts' bounds,
-the groups' sizes, and each group's n, mean and SD. The witness must then pass the same check as
+The analyst knows which values each column can have. Each small count needs a *witness*: a table
+in which that count is different. For categories, an integer programme finds one within the counts'
+bounds and the groups' sizes. For numbers, a search finds one that fits the group's n, mean and SD,
+and that the rule would have withheld or rounded alike. The witness must then pass the same check as
 the truth: against the overall mean and SD, the SMD, the p-value, every adjusted p-value, and every
 printed cell. `test_small_cells` adds the analyst who also knows the rule for hiding cells.
 
@@ -12,7 +13,7 @@ Set TABLE1_SEEDS to run so many seeds.
 import csv
 import os
 import re
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 import pandas as pd
@@ -23,18 +24,11 @@ from statsmodels.stats.oneway import anova_oneway
 
 from fedchi2_flwr import table1
 from tests.support.counted_patients import yang_dalton
-from tests.support.fitting_counts import fitting_counts, opened_of, with_another_count
+from tests.support.fitting_counts import SHORT_LISTS, opened_of, rivals_of
 from tests.support.printed_cells import is_true
 
-NUMBERS = {
-    "children": [0, 1, 2, 3],
-    "score": [0, 1, 2, 3, 4, 5],
-    "dose": [0, 10, 20, 40],
-    "doubled": [10, 20, 40, 80],
-    "tablet": [5, 10, 25, 50, 100],
-}
 CATEGORIES = {"sex": ["a", "b"], "ward": ["a", "b", "c"], "stage": ["a", "b", "c", "d"]}
-COLUMNS = NUMBERS | CATEGORIES
+COLUMNS = SHORT_LISTS | CATEGORIES
 MIN_CELLS = (5, 3, 4, 2, 11)
 SEEDS = [
     pytest.param(seed, marks=[pytest.mark.slow] if seed else [])
@@ -55,7 +49,7 @@ def records_of(tables, arms, without_group, rng):
     for name, table in tables.items():
         values = np.array([None, *COLUMNS[name]])
         frame[name] = np.concatenate([rng.permutation(np.repeat(values, own)) for own in table.T])
-    frame = frame.astype(dict.fromkeys(NUMBERS, float))
+    frame = frame.astype(dict.fromkeys(SHORT_LISTS, float))
     return pd.concat([frame, frame[:without_group].assign(arm=None)], ignore_index=True)
 
 
@@ -89,7 +83,7 @@ def with_overall(table):
 
 def assert_numbers_hold(row, lines, table):
     """Return the SMD and the p-value, if the row has a test."""
-    overall, *groups = (np.repeat(NUMBERS[row.name], own) for own in with_overall(table)[1:].T)
+    overall, *groups = (np.repeat(SHORT_LISTS[row.name], own) for own in with_overall(table)[1:].T)
     for place, group in enumerate(groups):
         if row.sd[place] is not None:
             _, mean_bounds, sd_bounds = opened_of(row, place)
@@ -159,24 +153,14 @@ def assert_adjusted_hold(result, lines, pvalues):
             assert_cell_holds(lines[row.name][""][-1], adjusted)
 
 
-def other_counts(row, table, place, group):
+def other_counts(row, table, place, group, k):
     """Return counts of a group that fit, with another count at `place`. None means it is pinned."""
     count = table[place, group]
     size = table[:, group].sum()
     if row.bounds:
         return other_counts_of_levels(bounds_of(row)[:, group], size, place, count)
-    values = NUMBERS[row.name]
-    fewest, most = row.n_bounds[group]
-    other_ns = [n for n in range(fewest, most + 1) if n != size - table[0, group]]
-    if row.mean[group] is None:
-        bounds = np.array([row.missing_bounds[group], *[(0, size)] * len(values)])
-        return other_counts_of_levels(bounds, size, place, count)
-    opened = opened_of(row, group)
-    if place:
-        found = [with_another_count(values, opened, place - 1, count)]
-    else:
-        found = (fitting_counts(values, ((n, n), *opened[1:])) for n in other_ns)
-    return next((np.append(size - own.sum(), own) for own in found if own is not None), None)
+    rivals = rivals_of(SHORT_LISTS[row.name], table[:, group], place, opened_of(row, group), k)
+    return next(rivals, None)
 
 
 def other_counts_of_levels(bounds, size, place, count):
@@ -204,7 +188,7 @@ def test_no_small_count_is_pinned_and_every_bound_holds(seed):
         [part for _, part in frame.groupby(places)],
         y="arm",
         columns=list(COLUMNS),
-        numeric=list(NUMBERS),
+        numeric=list(SHORT_LISTS),
         variables={"arm": arms, **CATEGORIES},
         min_cell=k,
         pvalue="asymptotic",
@@ -222,13 +206,29 @@ def test_no_small_count_is_pinned_and_every_bound_holds(seed):
     for position, row in enumerate(result.rows):
         table = tables[row.name]
         for place, group in np.argwhere((table > 0) & (table < k)):
-            counts = other_counts(row, table, place, group)
+            counts = other_counts(row, table, place, group, k)
             assert counts is not None, (row.name, table[:, group], place)
             witness = table.copy()
             witness[:, group] = counts
             with_witness = list(pvalues)
             with_witness[position] = assert_row_holds(row, lines[row.name], witness)
             assert_adjusted_hold(result, lines, with_witness)
+
+
+@pytest.mark.parametrize(
+    ("counts", "k"), [((50, 10, 5, 1), 5), ((60, 4, 4, 1), 5), ((68, 1, 42, 39), 2)]
+)
+def test_a_rare_dose_has_a_witness_that_gets_the_very_same_row(counts, k):
+    def row_of(own):
+        frame = pd.DataFrame({"arm": "A", "dose": np.repeat(SHORT_LISTS["dose"], own[1:])})
+        sites = [frame[site::3] for site in range(3)]
+        return table1(sites, y="arm", columns=["dose"], numeric=["dose"], min_cell=k).rows[0]
+
+    truth = np.array([0, *counts])
+    row = row_of(truth)
+    rivals = rivals_of(SHORT_LISTS["dose"], truth, counts.index(1) + 1, opened_of(row, 0), k)
+    assert row.mean[0] is not None
+    assert any(row_of(rival) == row for rival in islice(rivals, 10))
 
 
 def test_at_a_min_cell_of_2_one_record_without_a_group_could_be_two():

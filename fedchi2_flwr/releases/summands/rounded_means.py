@@ -19,8 +19,14 @@ The unit is a power of two. It is from 1/64 to 1/32 of the root of the squared d
 middle of the mean's bounds is within about 1/64 of a standard error. But it is never finer than the
 *spacing* of the values, such as 1 for whole numbers. For each candidate n, the bounds then hold a
 sum that such values can have, and a sum of squares too: whole numbers' squares add up to an even
-number if their sum is even, hence 2u². The values of a short list may be known, and a fine unit
-would tell their counts apart, so its spacing goes by the widest gap and not by the least.
+number if their sum is even, hence 2u².
+
+The values of a short list may be known, and a fine unit would tell their counts apart, so its
+spacing goes by the widest gap and not by the least. Unless its n is hidden, that it is rounded also
+shows that a value is rare, which rules out most other counts. Its steps are then 2u and 16u², since
+a record at the far end of a list adds several gaps to the sum, and their square to the squares. A
+power of four just above the squared deviations would cut such a step short, so in stage 2 they are
+*padded* with the square of 16 spacings.
 
 No verdict depends on n except through the mean and the variance, so none tells candidates apart.
 """
@@ -33,7 +39,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedchi2_flwr.limits import MAX_RECORDS_PER_CLIENT
-from fedchi2_flwr.secagg.calculator.program import Part, Program, RoundedOpening, Stage, Sum
+from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, RoundedOpening, Stage, Sum
 from fedchi2_flwr.secagg.calculator.routines import at_finest, at_least
 from fedchi2_flwr.secagg.calculator.sealed_array import Public, Sealed
 from fedchi2_flwr.secagg.range_check import Bits
@@ -52,6 +58,13 @@ _JUST_BELOW = 1 - 2.0**-17
 # The units to choose from, as shares of that root. A group that has passed its guards has several
 # records apart from the others, so its spacing is no wider than the last.
 _UNITS = 2.0 ** np.arange(-6, 0)
+# The steps of the sum and of the squared deviations, in units and in squared units.
+_STEPS = (1, 2)
+_COARSE_STEPS = (2, 16)
+_SPACINGS_OF_PADDING = 16
+# Padding multiplies the squared deviations by less than this. A spacing is at most two gaps, and
+# two records a gap apart give half its square.
+_MOST_PADDED = 1 + 8 * _SPACINGS_OF_PADDING**2
 # An opening's boundaries lie slightly below the multiples of its step.
 _SHIFT_OF_BOUNDARIES = 0.001
 # The public reciprocals are floats.
@@ -107,6 +120,8 @@ def rounded_moments(
     """
     n, missing, total, squares, spaced, fine, wide = (totals[name][places] for name in totals.parts)
     spacings = fine * ~is_short + wide * is_short
+    # A group with a hidden n is rounded whether or not a value is rare.
+    shows_rarity = is_short & ~has_hidden_n
 
     stage = Stage()
     lacking = missing * has_hidden_n
@@ -126,22 +141,26 @@ def rounded_moments(
     divided_spread = spread * by_pairs
     variance = stage.keep("variance", divided_spread)
     ends = _JUST_BELOW * _ROOTS * _ROOTS
-    is_below = stage.check(divided_spread[:, None], -ends, ends, axes=2)
+    padding = wide * (shows_rarity * _SPACINGS_OF_PADDING / sizes)
+    padded = divided_spread + padding * padding
+    is_below = stage.check(padded[:, None], -ends, ends, axes=2)
     yield stage
 
     stage = Stage()
     rungs = np.argmax(is_below.passed, axis=1)
     units = np.outer(_ROOTS[rungs], _UNITS)
-    mean_steps, variance_steps = _open_in_units(
-        stage, mean, variance, units, spaced, spacings, sizes
-    )
+    is_wide_enough = _check_units(stage, units, spaced, spacings, sizes)
+    steps = np.where(shows_rarity[:, None], _COARSE_STEPS, _STEPS)
+    mean_steps = _open_in_steps(stage, mean, steps[:, :1] * units, is_wide_enough)
+    variance_steps = _open_in_steps(stage, variance, steps[:, 1:] * units**2, is_wide_enough)
     yield stage
 
     means = _bounds(mean_steps) / (scale * _MAGNIFIED)
     means += _FLOAT_ERROR * np.abs(means) * [-1, 1]
-    # The variance is also above the end before its own.
-    at_least_end = np.append(0, _JUST_BELOW * ends)[rungs]
-    variances = np.maximum(_bounds(variance_steps), at_least_end[:, None]) / (scale * _MAGNIFIED**2)
+    # With its padding, the variance is also below its root's square, and above the end before.
+    least = np.append(0, _JUST_BELOW * ends)[rungs] / np.where(shows_rarity, _MOST_PADDED, 1)
+    variances = np.clip(_bounds(variance_steps), least[:, None], _ROOTS[rungs, None] ** 2)
+    variances /= scale * _MAGNIFIED**2
     counts = np.column_stack([candidates[:, -1], sizes - has_hidden_n]).astype(np.int64)
     groups = zip(counts.tolist(), means.tolist(), variances.tolist(), strict=True)
     return [
@@ -155,30 +174,23 @@ def _chosen(options: Public, lacks_more: Sealed) -> Sealed:
     return options[:, 0] + (lacks_more * np.diff(options, axis=1)).sum(axis=1)
 
 
-def _open_in_units(
-    stage: Stage,
-    mean: Sealed,
-    variance: Sealed,
-    units: Public,
-    spaced: Sealed,
-    spacings: Sealed,
-    sizes: Public,
-) -> tuple[RoundedOpening, RoundedOpening]:
-    """Open both in each of a group's units that is no finer than the sites' average spacing.
+def _check_units(
+    stage: Stage, units: Public, spaced: Sealed, spacings: Sealed, sizes: Public
+) -> Check:
+    """Pass each of a group's units that is no finer than the sites' average spacing.
 
-    The coarser openings follow from the finest. If no site has two different values, the spacing is
-    unknown, and only the coarsest unit passes.
+    If no site has two different values, the spacing is unknown, and only the coarsest unit passes.
     """
     # The odd margins let a spacing pass that equals the unit, and fail a group that has none.
     room = 1.001 * spaced[:, None] - 0.0005 - spacings[:, None] / units
     can_fail = np.arange(len(_UNITS)) < len(_UNITS) - 1
-    is_wide_enough = stage.check(room * can_fail, 0, 2 * sizes[:, None], axes=2, tolerance=1e-4)
+    return stage.check(room * can_fail, 0, 2 * sizes[:, None], axes=2, tolerance=1e-4)
 
-    def opened(value: Sealed, steps: Public) -> RoundedOpening:
-        repeated = value[:, None].broadcast_to(steps.shape)
-        return stage.open(repeated, steps, limit=None, where=is_wide_enough)
 
-    return opened(mean, units), opened(variance, 2 * units * units)
+def _open_in_steps(stage: Stage, value: Sealed, steps: Public, where: Check) -> RoundedOpening:
+    """Open a group's value in each of its steps that passed. The coarser follow from the finest."""
+    repeated = value[:, None].broadcast_to(steps.shape)
+    return stage.open(repeated, steps, limit=None, where=where)
 
 
 def _bounds(opening: RoundedOpening) -> Public:

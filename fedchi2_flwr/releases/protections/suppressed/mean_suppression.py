@@ -8,7 +8,8 @@ Few values
 ----------
 With 70 zeros, 19 ones and one 2, the sum of squares less the sum is 2: exactly one record has a 2.
 So a group has *few values* if fewer than k records differ from its two commonest. It is then
-withheld if some value is *rare*: if 1 to k - 1 records of all sites together have it.
+withheld if some value is *rare*: if 1 to k - 1 records of all sites together have it. At k = 2
+so is a value of two records, or else a rare value's count could only be 1.
 
 Sites cannot compare their values. So each counts its records by the remainder of their digits
 modulo a prime, and the keepers try every pair of remainders. Values that share a remainder are
@@ -224,7 +225,7 @@ class MeanSuppression:
         objections = cells[:, _OBJECTS] * (known.may_pass & may_be_rounded)
         in_classes = _LEFT_EMPTY @ (cells[0, _BY_REMAINDER] * known.may_be_short)
         questions = [
-            _Question(buckets, True, []),
+            _Question(buckets, True, range(k, least_open_count(k))),
             _Question(ladders, True, too_thin),
             _Question(size, False, tiny_sizes),
             _Question(n, False, [0]),
