@@ -90,7 +90,9 @@ def to_log(stamps: RunStamps, me: str, hellos: Mapping[str, Hello]) -> dict[str,
             continue
         other = site_id(name)
         kept = stamps.recalled.get(other, ())
-        if stamps.last_upload_with.get(other) in hello.runs.recalled[my_place]:
+        recalls_our_last_run = stamps.last_upload_with.get(other) in hello.runs.recalled[my_place]
+        # A replay of our old hello would make it recall that too, but under a stamp we never saw.
+        if recalls_our_last_run and hello.runs.last_upload in kept:
             # It knows of its upload in the last run of the two, where it checked the rest.
             kept = tuple(stamp for stamp in kept if stamp not in just_recalled)
         # The oldest stay, so that no number of unfinished runs pushes them out.

@@ -10,6 +10,8 @@ plain. Of each data set that no other node of the same run holds, one of these m
     are its very records, with a further column                      an app
     are far from it in every answered column that the two share      an app
 
+And no new column may be within a few records of an answered one that they lack.
+
 Otherwise the node refuses, and its operator says whether they replace a data set or are another.
 """
 
@@ -119,7 +121,7 @@ class OwnDataSets:
         # For each data set, the columns in which its current release has these very records.
         same: dict[int, frozenset[str]] = {}
         for compared in self.compared_with(copy):
-            if compared.is_lost:
+            if compared.is_lost or compared.may_rename_a_column:
                 return False
             number = compared.releases.number
             # If an answered column has left the policy, the further one may be it, renamed.

@@ -18,7 +18,9 @@ Five new records pass the second rule in every column, so a file that grows is n
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
+from itertools import product
 from typing import NamedTuple
 
 from fedchi2_flwr.reading.frozen_copy import FrozenCopy
@@ -28,7 +30,7 @@ from fedchi2_flwr.site.counted_records import CountedTable, tables_of_each
 from fedchi2_flwr.site.data_log import FIRST_DATA_SET
 from fedchi2_flwr.site.data_releases import ARRAY_CELL, DataReleases, ReleaseGoneError
 from fedchi2_flwr.site.node import Node
-from fedchi2_flwr.site.record_changes import Change, RecordComparison
+from fedchi2_flwr.site.record_changes import Change, RecordComparison, changes
 from fedchi2_flwr.text import listing
 
 # Without min-cell nothing is refused, but the operator still hears of a difference below this.
@@ -36,6 +38,8 @@ _FEW_WITHOUT_MIN_CELL = 5
 # Records are far from a release if one in this many differs, and this many times min-cell
 # are new, and as many gone.
 _FAR = 4
+# Each is a comparison of all records. With more than this, the operator decides.
+_MOST_RENAMINGS = 100
 _OWN_COUNTS = (
     "So comparing results shows this site's own counts and means, small ones too. If the site must "
     "not show those, do not answer the same studies again."
@@ -124,6 +128,25 @@ class ReleaseComparison:
     def is_same(self) -> bool:
         """Whether the two share columns, and have the very same records there."""
         return bool(self.shared) and not self.change.size
+
+    @property
+    def may_rename_a_column(self) -> bool:
+        """Whether a new column could be an answered one that is gone, with a few records changed."""
+        if self._old is None:
+            return True
+        if _is_array(self._copy):
+            return False
+        gone = self.answered.intersection(self._old.columns) - self.shared
+        pairs = list(product(gone, set(self._copy.columns) - self.shared))
+        if len(pairs) > _MOST_RENAMINGS:
+            return True
+        new = self._copy.records
+        for old_name, new_name in pairs:
+            renamed = replace(new.column(new_name), name=old_name)
+            as_before = replace(new, columns=[*map(new.column, self._columns), renamed])
+            if self._is_small(changes(self._old.records, as_before, [*self._columns, old_name])):
+                return True
+        return False
 
     @property
     def is_apart(self) -> bool:

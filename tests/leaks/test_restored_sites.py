@@ -11,6 +11,7 @@ from fedchi2_flwr.errors import DropoutError, FedChi2Error, MessageError, Refusa
 from fedchi2_flwr.federation import restoring
 from fedchi2_flwr.federation.answering import Responder
 from fedchi2_flwr.federation.site_folder import Site
+from fedchi2_flwr.federation.transcript import Transcript
 from fedchi2_flwr.wire.federation_messages import MOST_RECALLED
 from tests.support.consortium import NAMES, Consortium
 from tests.support.federation import pinning, records
@@ -135,6 +136,39 @@ def test_an_analyst_cannot_make_the_others_forget_too(operators, monkeypatch):
     monkeypatch.setattr("fedchi2_flwr.federation.allowance.RUNS_AT_ONCE", 100)
     for _ in range(MOST_RECALLED + 1):
         run_without_an_upload_of_davos(operators, monkeypatch)
+    with pytest.raises(RefusalError, match=FORGOTTEN):
+        operators.ask()
+
+
+def test_an_upload_in_a_replay_of_the_forgotten_run_proves_no_check(operators, monkeypatch):
+    sites = operators.sites
+    shutil.copytree("Davos", "old")
+    sites.traffic.clear()
+    forgotten = sites.inquiry(study="study.toml")
+    forgotten.run()
+    hellos = {name: reply for name, _, reply in sites.traffic[: len(NAMES)]}
+    restore(sites, "old")
+    deliver = sites.deliver
+
+    def with_old_hellos(messages, timeout):
+        yield from deliver({"Davos": messages["Davos"]}, timeout)
+        while hellos:
+            name, hello = hellos.popitem()
+            if name != "Davos":
+                yield name, hello
+
+    uploads = len(sites.released())
+    with monkeypatch.context() as patch:
+        patch.setattr(sites, "deliver", with_old_hellos)
+        patch.setattr(restoring, "sites_behind", lambda _: [])
+        replay = sites.inquiry(study="study.toml")
+        for secret in ("_request", "_key", "_run_hash"):
+            setattr(replay, secret, getattr(forgotten, secret))
+        replay._transcript = Transcript(replay._analyst.roster, replay.terms, replay._run_hash)
+        with pytest.raises(DropoutError):
+            replay.run()
+    assert len(sites.released()) > uploads
+    run_without_an_upload_of_davos(operators, monkeypatch)
     with pytest.raises(RefusalError, match=FORGOTTEN):
         operators.ask()
 
