@@ -131,7 +131,7 @@ class ReleaseComparison:
 
     @property
     def may_rename_a_column(self) -> bool:
-        """Whether a new column could be an answered one that is gone, with a few records changed."""
+        """Whether a new column could be an answered one that is gone, but for a few records."""
         if self._old is None:
             return True
         if _is_array(self._copy):
