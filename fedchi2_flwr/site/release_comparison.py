@@ -134,7 +134,8 @@ class ReleaseComparison:
         """Whether a new column could be an answered one that is gone, but for a few records."""
         if self._old is None:
             return True
-        if _is_array(self._copy):
+        # With no column to go by, unrelated ones too often have close counts by chance.
+        if not self._columns:
             return False
         gone = self.answered.intersection(self._old.columns) - self.shared
         pairs = list(product(gone, set(self._copy.columns) - self.shared))
