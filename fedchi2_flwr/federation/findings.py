@@ -72,6 +72,7 @@ class _RelatedPair(NamedTuple):
     phrase: str
     needs: frozenset[CountedTable]
     said_better_by: Sequence[_ClosePair]
+    is_for_others: bool
 
 
 class Findings:
@@ -83,6 +84,7 @@ class Findings:
         self._close: list[_ClosePair] = []
         self._related: list[_RelatedPair] = []
         self._others = DistinctTables()
+        self._once_small = DistinctTables()
         self._min_cell = own[0].plan.min_cell
         self._is_audit_complete = True
         # For each of the study's tables that an approved study has too, that study's id.
@@ -106,10 +108,13 @@ class Findings:
 
     def compare_with_all(self) -> None:
         """Hold the study's tables against those of all plans so far, taken together."""
-        sources = self._others.sources
+        once_small = self._once_small.sources
+        sources = self._others.sources | once_small
         audit = Audit(self._own, list(sources))
-        self._is_audit_complete = audit.is_complete and self._others.has_all
-        for relation in audited_relations(audit, self._min_cell) if sources else ():
+        self._is_audit_complete = (
+            audit.is_complete and self._others.has_all and self._once_small.has_all
+        )
+        for relation in audited_relations(audit, self._min_cell, once_small) if sources else ():
             source = sources.get(relation.hiding) or sources.get(relation.undoing)
             if source and not _undoes_nothing(relation):
                 self._note_relation(relation, source)
@@ -129,8 +134,11 @@ class Findings:
         the present records, since an earlier release keeps only the columns that were answered on.
         """
         hiding = [table for table, old in zip(now, then, strict=True) if _has_a_small_count(old)]
+        if not hiding:
+            return
+        self._once_small.add(hiding, source)
         min_cell = max(self._own[0].plan.min_cell, now[0].plan.min_cell)
-        for relation, _ in signed_relations(self._own, now, min_cell) if hiding else ():
+        for relation, _ in signed_relations(self._own, now, min_cell):
             if relation.hiding in hiding and not _undoes_nothing(relation):
                 self._note_relation(relation, source)
 
@@ -146,7 +154,10 @@ class Findings:
         """Yield what the study adds, and then one sentence on all that it repeats."""
         related = _phrases(filter(self._is_news, self._related_to_show()))
         if related:
-            statement = Sentence.RELATED_COLUMNS(pairs="; ".join(_first(related, _MOST_LISTED)))
+            pairs = "; ".join(_first(related, _MOST_LISTED))
+            if related[_MOST_LISTED:]:
+                pairs += " (see --details)"
+            statement = Sentence.RELATED_COLUMNS(pairs=pairs)
             yield statement.explained(*_first(related[_MOST_LISTED:], _MOST_IN_DETAILS))
         if not self._is_audit_complete:
             yield Sentence.PARTLY_SEARCHED()
@@ -203,7 +214,8 @@ class Findings:
             phrase = f"{by.name!r} is closely related to {hidden}{where}"
         needs = frozenset([hiding, relation.undoing]).intersection(self._own)
         names = frozenset([hiding.rows.name, by.name, *relation.names])
-        self._related.append(_RelatedPair(names, phrase, needs, said_better_by))
+        pair = _RelatedPair(names, phrase, needs, said_better_by, relation.is_for_others)
+        self._related.append(pair)
 
 
 def _close_pair(
@@ -302,9 +314,12 @@ def _definition(table: CountedTable) -> tuple[object, ...]:
 
 
 def _phrases(pairs: Iterable[_RelatedPair]) -> list[str]:
-    """Return one phrase for each two columns, in however many studies they meet."""
+    """Return one phrase for each two columns, in however many studies they meet.
+
+    Those with a small count here come first, since the screen has room for only a few.
+    """
     phrases: dict[frozenset[str], str] = {}
-    for pair in pairs:
+    for pair in sorted(pairs, key=lambda pair: pair.is_for_others):
         phrases.setdefault(pair.names, pair.phrase)
     return list(phrases.values())
 

@@ -225,7 +225,11 @@ class Audit:
         self, hiding: CountedTable, others: Sequence[Sequence[_Opening]], is_in: Truths
     ) -> Iterator[Undoing]:
         openings = [opening for part in others for opening in part]
-        are_alike = all(_has_the_same_groups(table, hiding) for table, _ in openings)
+        are_alike = all(
+            _has_the_same_groups(table, hiding)
+            and (side is table.subgroup_as_a_side or _are_alike(side, hiding.rows))
+            for table, side in openings
+        )
         alike = tuple(part[0].table for part in others) if are_alike else ()
         for table, side in openings:
             if (hiding in self._own) != (table in self._own):

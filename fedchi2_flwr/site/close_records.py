@@ -82,7 +82,11 @@ def closeness(first: CountedTable, second: CountedTable, few: int) -> Closeness 
             cause = _why_left_out(first, second, differences > 0)
             return Closeness(is_of_a_part=False, records=between, cause=cause)
     weights = np.maximum(first.subgroup, second.subgroup)
-    return _least(_between_parts(first, second, weights, few), weights, few)
+    return (
+        _least(_between_parts(first, second, weights, few), weights, few)
+        or _cell_left_out(first, second, few)
+        or _cell_left_out(second, first, few)
+    )
 
 
 def closeness_over_time(now: CountedTable, then: CountedTable, few: int) -> Closeness | None:
@@ -183,6 +187,26 @@ def _between_parts(
         crossing = CrossedLevels(cells[0].levels, cells[1].levels, weights)
         for records in np.unique(crossing.between_single_levels()).tolist():
             yield _Gap(records, *cells)
+
+
+def _cell_left_out(whole: CountedTable, part: CountedTable, few: int) -> Closeness | None:
+    """Describe the least small cell of a table that the same table in a subgroup has none of.
+
+    Other sites can fill that cell in both, so that both open it.
+    """
+    if not (whole.opens_cells and part.opens_cells and whole.columns == part.columns):
+        return None
+    # A subgroup by the table's own columns leaves out the same cells at every site.
+    if _choosing(part, whole) <= whole.columns or (part.subgroup > whole.subgroup).any():
+        return None
+    cells = whole.cells()
+    rows = np.flatnonzero(whole.is_counted & ~np.isin(cells, cells[part.subgroup > 0]))
+    sizes = np.bincount(cells[rows], whole.subgroup[rows])[cells[rows]]
+    if not (sizes < few).any():
+        return None
+    row = int(rows[sizes.argmin()])
+    where = f"where {joined(_level_at(whole, side, row) for side in whole.sides)}"
+    return Closeness(is_of_a_part=True, records=int(sizes.min()), part=where, cause=BY_SUBGROUP)
 
 
 def _own_cuts(table: CountedTable, beside: CountedTable) -> list[_Cut]:

@@ -20,7 +20,7 @@ the others name such columns for an empty cell too.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from functools import cache
@@ -75,13 +75,15 @@ class Sign(Enum):
 class Relation(NamedTuple):
     """The totals of the side `by` of the table `undoing` can give what the table `hiding` hides.
 
-    If it takes further variables, `names` has all of them.
+    If it takes further variables, `names` has all of them. It `is_for_others` if this site has
+    nothing to hide there, and names it only because another site may.
     """
 
     hiding: CountedTable
     undoing: CountedTable
     by: Side
     names: tuple[str, ...] = ()
+    is_for_others: bool = False
 
 
 def relations(
@@ -91,13 +93,19 @@ def relations(
     return _worth_telling(signed_relations(own, others, min_cell))
 
 
-def audited_relations(search: audit.Audit, min_cell: int) -> Iterator[Relation]:
-    """Yield those of the `relations` that an audit finds."""
+def audited_relations(
+    search: audit.Audit, min_cell: int, once_small: Container[CountedTable]
+) -> Iterator[Relation]:
+    """Yield those of the `relations` that an audit finds.
+
+    The tables in `once_small` had a small count when they were answered, whatever they have now.
+    """
     undoings = list(search.undoings())
     yield from _worth_telling(dict.fromkeys(_Search(min_cell).signed(undoings)))
     for found in undoings:
-        if found.alike and same_column.hides_alone(found.hiding, found.alike, min_cell):
-            yield Relation(found.hiding, found.undoing, found.by)
+        may_hide_alone = same_column.may_hide_alone(found.hiding, found.alike, min_cell)
+        if may_hide_alone or found.hiding in once_small:
+            yield Relation(found.hiding, found.undoing, found.by, found.names)
 
 
 def _worth_telling(signed: Iterable[tuple[Relation, Sign]]) -> Iterator[Relation]:
@@ -106,7 +114,7 @@ def _worth_telling(signed: Iterable[tuple[Relation, Sign]]) -> Iterator[Relation
         # Where one column is read twice, the site with the small count sees that for itself.
         is_one_column = not relation.hiding.rows.columns.isdisjoint(relation.by.columns)
         if sign is not Sign.NONE and not (is_for_others and is_one_column):
-            yield relation
+            yield relation._replace(is_for_others=is_for_others)
 
 
 def signed_relations(

@@ -108,18 +108,20 @@ def may_have_unguarded_difference(first: CountedTable, second: CountedTable, few
     return any(map(_stand_out_in_a_handful, handfuls))
 
 
-def hides_alone(hiding: CountedTable, alike: Sequence[CountedTable], few: int) -> bool:
-    """Say whether, on this site's records, a table hides a cell that all the `alike` ones open.
+def may_hide_alone(hiding: CountedTable, alike: Sequence[CountedTable], few: int) -> bool:
+    """Say whether a table may hide a cell that all the `alike` ones open, and so give.
 
-    They are the same table in subgroups that add up, and so give that cell.
+    They are the same table in subgroups that add up. A cell that is small at this site can be large
+    in their pooled counts, so nothing here shows that they hide it too.
     """
     # What lies between a whole and its other half is judged as for any two close answers.
-    if len(alike) == 2 and any(table.size > hiding.size for table in alike):
+    if len(alike) <= 2:
         return False
     if hiding.rows.numbers is not None:
-        return len(alike) > 2 and may_be_withheld(hiding, few)
-    is_hidden = [_hidden_cells(hiding, table.subgroup, few) for table in (hiding, *alike)]
-    return bool((is_hidden[0] & ~np.any(is_hidden[1:], axis=0)).any())
+        return may_be_withheld(hiding, few)
+    rows = hiding.is_in_a_group
+    counts = np.bincount(_cells(hiding)[rows], hiding.subgroup[rows])
+    return bool(((counts > 0) & (counts < few)).any())
 
 
 def is_the_same_table(first: CountedTable, second: CountedTable) -> bool:
@@ -130,20 +132,6 @@ def is_the_same_table(first: CountedTable, second: CountedTable) -> bool:
     if (first.rows.numbers is None) != (second.rows.numbers is None):
         return False
     return [side.columns for side in first.sides] == [side.columns for side in second.sides]
-
-
-def _hidden_cells(table: CountedTable, subgroup: Counts, few: int) -> Truths:
-    """Mark the table's small cells in a subgroup, and the last large one of each such group."""
-    rows, groups = table.rows.levels - MISSING, table.groups.levels - MISSING
-    counts = np.zeros((rows.max() + 1, groups.max() + 1), np.int64)
-    np.add.at(counts, (rows, groups), subgroup * table.groups.has_a_level)
-    is_small = (counts > 0) & (counts < few)
-    can_cover = counts >= few
-    # The first row counts the missing values, which cover for none.
-    can_cover[0] = False
-    is_last = can_cover & (can_cover[::-1].cumsum(axis=0)[::-1] == 1)
-    is_hidden: Truths = is_small | (is_last & is_small.any(axis=0))
-    return is_hidden
 
 
 def _numbers_between(first: CountedTable, second: CountedTable, few: int) -> list[Reals]:

@@ -153,6 +153,36 @@ def test_a_count_that_was_small_when_it_was_answered_is_still_guarded(cli, deplo
     assert found(sites, **table1("sex")) == ""
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("y", ["arm", "died"])
+def test_women_and_men_give_the_cover_of_a_count_that_was_small(cli, deploy, y):
+    frame = staged().assign(arm=np.random.default_rng(2).choice(["A", "B"], 600))
+    sites = deploy(as_files(frame), RULES)
+    sites.run(**table1("stage"))
+    deaths = frame[(frame.died == "yes") & (frame.stage == 2)].head(30).assign(stage=1, site=0)
+    sites.data_path(0).write_text(as_files(pd.concat([frame, deaths]))[0])
+    assert operate(cli, sites, "refresh", "--yes")[0] == 0
+    approve(sites, table1("stage", y=y) | {"where": ["sex == f"]})
+    text = found(sites, **table1("stage", y=y) | {"where": ["sex == m"]})
+    assert "'stage' is in a second table in a study answered from data release" in text
+
+
+def test_a_relation_with_a_small_count_comes_before_those_with_an_empty_cell(deploy):
+    frame = staged()
+    rng = np.random.default_rng(2)
+    copies = {}
+    for pair in range(3):
+        frame[f"x{pair}"] = frame[f"y{pair}"] = rng.choice(["no", "yes"], len(frame))
+        copies |= {f"x{pair}": ["no", "yes", "unknown"], f"y{pair}": ["no", "yes"]}
+    sites = deploy(as_files(frame), RULES)
+    approve(sites, table1("stage"))
+    study = table1(*copies, "metastatic")
+    study["variables"] |= copies
+    text = found(sites, **study)
+    assert "another hides: 'metastatic' is closely related to 'stage'" in text
+    assert "; 1 more (see --details)." in text
+
+
 @pytest.mark.parametrize("model_is_first", [False, True])
 def test_a_model_that_shows_only_who_lacks_a_value_is_one_finding(deploy, model_is_first):
     frame = staged()

@@ -1,5 +1,7 @@
 """Answers that give a hidden count or value by an equation: the site tells, or hides both."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -165,8 +167,10 @@ def test_women_and_men_in_the_same_groups(deploy, same_cover):
         # The one death in stage I is a woman's, and so stage III must cover it in her table.
         frame.loc[frame.stage == "IV", "sex"] = "m"
     studies = table1("stage"), *in_subgroups("stage", "died", *SEXES)
+    # The site cannot know whether the others have many men who died in stage I.
     said = found_after(deploy(as_files(frame), RULES), *studies)
-    assert ("that another hides" in said) != same_cover
+    assert "Where 'stage' is 'I' and 'died' is 'yes', only 1 of" in said
+    assert "that another hides" not in said
 
 
 @with_an_operator
@@ -179,6 +183,36 @@ def test_a_count_that_is_small_in_one_subgroup_alone(deploy, bands, in_the_first
     parts = in_subgroups("copd", "died", *(f"age == {band}" for band in range(bands)))
     said = found_after(deploy(as_files(frame), RULES), table1("copd"), *parts)
     assert ("'copd'" in said) == (in_the_first == 1)
+
+
+@with_an_operator
+def test_women_and_men_with_merged_categories_give_the_cover(deploy):
+    # Both sexes have a death in stage I at this site, so that only the merging opens the cover.
+    frame = COHORT.assign(sex=np.where(COHORT.index // 3 % 2, "m", "f"))
+    frame.loc[243, "stage"] = "I"
+    merged = {"levels": ["I", "III", "IV"], "aliases": {"II": "I"}}
+    halves = [table1("stage", where=[sex], stage=merged) for sex in SEXES]
+    said = found_after(deploy(as_files(frame), RULES), table1("stage"), *halves)
+    assert "that another hides: 'stage'" in said
+
+
+@with_an_operator
+@pytest.mark.parametrize("here", [(10, 4, 1), (10, 1, 4), (0, 1), (4, 1)], ids=str)
+def test_a_count_that_is_small_here_may_be_open_in_the_pooled_table(deploy, here):
+    """The other sites have many in each band of age but the last, which the rest then give."""
+    bands = range(len(here))
+    rows = [
+        (site, band, died, stage)
+        for site, band, died, stage in product(range(3), bands, NO_YES, STAGES)
+        for _ in range(
+            12 if (died, stage) != ("yes", "I") else 7 * (band != bands[-1]) if site else here[band]
+        )
+    ]
+    frame = pd.DataFrame(rows, columns=["site", "age", "died", "stage"])
+    # One half gives the other, which need not be asked for.
+    asked = bands if len(bands) > 2 else bands[:1]
+    parts = in_subgroups("stage", "died", *(f"age == {band}" for band in asked))
+    assert "'stage'" in found_after(deploy(as_files(frame), RULES), table1("stage"), *parts)
 
 
 @slow
