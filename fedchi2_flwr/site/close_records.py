@@ -190,18 +190,22 @@ def _between_parts(
 
 
 def _cell_left_out(whole: CountedTable, part: CountedTable, few: int) -> Closeness | None:
-    """Describe the least small cell of a table that the same table in a subgroup has none of.
+    """Describe the cell of which the same table in a subgroup leaves out the fewest records.
 
-    Other sites can fill that cell in both, so that both open it.
+    The two need share no record of it here, since other sites can fill it in both. In a Table 1,
+    those that lack a value have a cell in each group.
     """
     if not (whole.opens_cells and part.opens_cells and whole.columns == part.columns):
         return None
     # A subgroup by the table's own columns leaves out the same cells at every site.
     if _choosing(part, whole) <= whole.columns or (part.subgroup > whole.subgroup).any():
         return None
-    cells = whole.cells()
-    rows = np.flatnonzero(whole.is_counted & ~np.isin(cells, cells[part.subgroup > 0]))
-    sizes = np.bincount(cells[rows], whole.subgroup[rows])[cells[rows]]
+    rows = np.flatnonzero(whole.is_in_a_group & (part.subgroup == 0))
+    cells = np.zeros(len(rows), np.int64)
+    for side in whole.sides:
+        cells = cells * (side.levels.max(initial=0) + 2) + side.levels[rows] - MISSING
+    _, places = np.unique(cells, return_inverse=True)
+    sizes = np.bincount(places, whole.subgroup[rows])[places]
     if not (sizes < few).any():
         return None
     row = int(rows[sizes.argmin()])
@@ -279,6 +283,8 @@ def _level_at(table: CountedTable, side: Side, row: int) -> str:
     variables = table.plan.question.variables
     labels = next(variable.labels for variable in variables if variable.name == side.name)
     level = side.levels[row]
+    if level == MISSING:
+        return f"{side.name!r} is missing"
     if side.numbers is not None:
         return f"{side.name!r} is known"
     if level >= len(labels):

@@ -215,6 +215,17 @@ def test_a_count_that_is_small_here_may_be_open_in_the_pooled_table(deploy, here
     assert "'stage'" in found_after(deploy(as_files(frame), RULES), table1("stage"), *parts)
 
 
+@with_an_operator
+@pytest.mark.parametrize("lacking", [[240], [240, 243]], ids=["in one half", "in both"])
+def test_halves_give_a_small_number_of_missing_values(deploy, lacking):
+    frame = COHORT.assign(sex=np.where(COHORT.index // 3 % 2, "m", "f"))
+    frame["arm"] = np.where(COHORT.index // 6 % 2, "a", "b")
+    frame.loc[lacking, "arm"] = None
+    studies = table1("arm"), *in_subgroups("arm", "died", *SEXES)
+    said = found_after(deploy(as_files(frame), RULES), *studies)
+    assert "Where 'arm' is missing and 'died' is 'yes', only 1 of" in said
+
+
 @slow
 @without_an_operator
 @pytest.mark.parametrize("y", ["arm", "died"])
