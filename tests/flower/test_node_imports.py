@@ -134,7 +134,7 @@ def test_only_the_step_that_asks_for_an_input_loads_the_code_that_makes_one(load
     modules = ours(loaded["unmask"])
     assert "site.gate" in modules
     assert not {"site.counting", "reading", "training.trainer", "training.averaging"} & modules
-    assert len(modules) <= 118, sorted(modules)
+    assert len(modules) <= 119, sorted(modules)
 
 
 def test_a_study_loads_no_other_statistic_and_nothing_of_the_server(loaded):

@@ -353,11 +353,15 @@ def test_related_columns_do_not_matter_where_nothing_is_hidden(deploy):
 
 
 @with_an_operator
-def test_an_ordinary_table_1_of_the_heart_data_raises_nothing(deploy, public_data):
+def test_an_ordinary_table_1_of_the_heart_data_raises_no_false_alarm(deploy, public_data):
     files = [path.read_text() for path in sorted((public_data / "heart_disease").glob("*.csv"))]
     _, study = read_versioned(ROOT / "examples/heart-table1.toml", (1,))
     sites = deploy(files, RULES)
-    assert [found(sites, site, **study) for site in sites.numbers] == [""] * 4
+    cleveland, hungary, switzerland, long_beach = (found(sites, site, **study) for site in range(4))
+    assert cleveland == hungary == long_beach == ""
+    # Switzerland recorded no cholesterol, and cannot know how many of the others did.
+    (line,) = switzerland.splitlines()
+    assert line.startswith("This site has no value of 'chol'.")
 
 
 @with_an_operator
