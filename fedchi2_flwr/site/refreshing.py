@@ -133,8 +133,8 @@ class Refresh:
     def _data_set(self) -> DataReleases:
         if self._also and self._of_file:
             raise InputError(
-                "the file at this data-path has a data release already. Refresh it without `--also`, "
-                "or give the other people's file a path of its own"
+                "the file at this data-path has a data release already. Refresh it without "
+                "`--also`, or give the other people's file a path of its own"
             )
         if self._also:
             return data_sets.unused(self._node)
