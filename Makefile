@@ -5,6 +5,9 @@ READERS := polars|pyreadstat|python-calamine
 LOWEST := $(VENV)/lowest
 DATASETS := $(VENV)/datasets
 
+# The tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow test-lowest test-datasets lint generated
 
 demo: $(VENV)/installed
