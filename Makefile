@@ -8,7 +8,7 @@ DATASETS := $(VENV)/datasets
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-lowest test-datasets lint generated
+.PHONY: demo test test-slow test-rates test-lowest test-datasets lint generated
 
 demo: $(VENV)/installed
 	$(BIN)/fedchi2 demo
@@ -18,9 +18,13 @@ test: $(VENV)/installed
 
 # Tests in process go side by side. The rest go singly, since real nodes time out on a busy machine.
 test-slow: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist loadgroup -m "slow and not flower" --ignore tests/simulations
+	$(BIN)/pytest -n 2 --dist loadgroup -m "slow and not flower and not rates" --ignore tests/simulations
 	$(BIN)/pytest -m "slow and not flower" tests/simulations
 	$(BIN)/pytest -m "slow and flower"
+
+# The simulations behind the published rates. CI has no time for them.
+test-rates: $(VENV)/installed
+	$(BIN)/pytest -n 2 -m rates
 
 # The tests that read files, with the lowest versions of the readers that pyproject.toml allows.
 test-lowest: $(LOWEST)/installed

@@ -268,6 +268,7 @@ def _simulated_outcome(rng, kind, predictor, sex):
 
 
 @pytest.mark.slow
+@pytest.mark.rates
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [

@@ -99,6 +99,7 @@ def test_the_smd_of_a_level_that_2_percent_have(counts, deviation):
 
 
 @pytest.mark.slow
+@pytest.mark.rates
 @pytest.mark.parametrize(
     ("sizes", "definition", "epsilon", "runs"),
     [
@@ -121,6 +122,7 @@ def test_true_nulls_are_seldom_rejected_among_the_rows_tested(sizes, definition,
 
 
 @pytest.mark.slow
+@pytest.mark.rates
 @pytest.mark.parametrize(
     ("records", "epsilon", "borderline"),
     [

@@ -10,7 +10,7 @@ from statsmodels.stats.oneway import anova_oneway
 from fedchi2_flwr import table1
 from tests.support.fitting_counts import SHORT_LISTS, opened_of, rivals_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.rates]
 
 SHAPES = {
     "ages": lambda rng, size: rng.normal(60, 12, size).round(),

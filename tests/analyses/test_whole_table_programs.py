@@ -280,6 +280,7 @@ def test_two_strata_leave_several_values_for_a_small_count(by_site):
 
 
 @pytest.mark.slow
+@pytest.mark.rates
 @pytest.mark.parametrize(("by_site", "strata", "records"), [(False, 40, 8), (True, 3, 100)])
 def test_the_interval_covers_the_odds_ratio(by_site, strata, records):
     rng = np.random.default_rng(5)

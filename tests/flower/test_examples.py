@@ -12,7 +12,7 @@ from tests.support import ROOT
 from tests.support import flower as flower_tools
 from tests.support.tables import scipy_test
 
-pytestmark = [pytest.mark.flower, pytest.mark.xdist_group("simulation")]
+pytestmark = [pytest.mark.slow, pytest.mark.flower, pytest.mark.xdist_group("simulation")]
 SITES = [SimpleNamespace(node_config={"partition-id": number}) for number in range(5)]
 
 

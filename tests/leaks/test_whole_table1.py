@@ -30,10 +30,7 @@ from tests.support.printed_cells import is_true
 CATEGORIES = {"sex": ["a", "b"], "ward": ["a", "b", "c"], "stage": ["a", "b", "c", "d"]}
 COLUMNS = SHORT_LISTS | CATEGORIES
 MIN_CELLS = (5, 3, 4, 2, 11)
-SEEDS = [
-    pytest.param(seed, marks=[pytest.mark.slow] if seed else [])
-    for seed in range(int(os.environ.get("TABLE1_SEEDS", "5")))
-]
+SEEDS = range(int(os.environ.get("TABLE1_SEEDS", "5")))
 
 
 def random_table(values, sizes, rng):
@@ -174,6 +171,7 @@ def other_counts_of_levels(bounds, size, place, count):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_small_count_is_pinned_and_every_bound_holds(seed):
     rng = np.random.default_rng(seed)
