@@ -135,7 +135,7 @@ class ReleaseComparison:
         if self._old is None:
             return True
         # With no column to go by, unrelated ones too often have close counts by chance.
-        if not self._columns:
+        if not self.shared:
             return False
         gone = self.answered.intersection(self._old.columns) - self.shared
         pairs = list(product(gone, set(self._copy.columns) - self.shared))

@@ -201,15 +201,16 @@ def test_an_apps_renamed_column_is_no_further_one(deploy):
     assert OTHER_DATA in sites.outcome(**SEX_BY_DEATH | renamed)
 
 
-def test_a_renamed_column_does_not_hide_a_corrected_record(deploy):
-    both = [as_csv(frame.assign(death=frame.died)) for frame in PATIENTS]
+@pytest.mark.parametrize("x", ["sex", "gender"])
+def test_a_renamed_column_does_not_hide_a_corrected_record(deploy, x):
+    both = [as_csv(frame.assign(death=frame.died, gender=frame.sex)) for frame in PATIENTS]
     sites = deploy(both, RULES + "subgroups = true")
     held = list(PATIENTS)
     supply(sites, lambda node: FedChi2Client.from_records(held[node]))
     sites.run(**SEX_BY_DEATH)
-    held[:] = [frame.rename(columns={"died": "death"}) for frame in PATIENTS]
+    held[:] = [frame.rename(columns={"died": "death", "sex": x}) for frame in PATIENTS]
     held[0].loc[0, "death"] = "yes" if held[0].death[0] == "no" else "no"
-    renamed = {"y": "death", "variables": {"sex": LEVELS["sex"], "death": LEVELS["died"]}}
+    renamed = {"x": x, "y": "death", "variables": {x: LEVELS["sex"], "death": LEVELS["died"]}}
     assert OTHER_DATA in sites.outcome(**SEX_BY_DEATH | renamed)
 
 
