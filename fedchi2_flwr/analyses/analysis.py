@@ -61,6 +61,13 @@ class Analysis(Settings, frozen=True, tag=True):
         """Name the tables to count, and say what is to be released from them."""
         raise NotImplementedError
 
+    def releases(self, builder: PlanBuilder) -> tuple[Release, ...]:
+        """Override this in place of `release` if the answer has several parts.
+
+        `conclude` gets the first as its run, and the others as that run's `further`.
+        """
+        return (self.release(builder),)
+
     def check_levels(self, variables: Sequence[Variable]) -> None:
         """Refuse unsuitable levels, before any count is asked for.
 

@@ -38,7 +38,7 @@ import numpy as np
 
 from fedchi2_flwr.analyses.analysis import Analysis
 from fedchi2_flwr.engine.provenance import provenance
-from fedchi2_flwr.engine.study import Study
+from fedchi2_flwr.engine.study import ReleaseInUse, Study, tables_in
 from fedchi2_flwr.errors import InputError, ProtocolError, TooFewRecordsError
 from fedchi2_flwr.inference import data_warnings, model_bounds, records_left_out
 from fedchi2_flwr.inference.cautions import without_lone_labels
@@ -137,10 +137,8 @@ class Runner:
         opened = current.split(replace(total, openings=latest_total.openings))
         shared_fields = self._shared_fields(request, total)
         results = []
-        for analysis, place, tables in zip(
-            self.study.analyses, self._planned.places, self._planned.tables, strict=True
-        ):
-            results.append(self._conclude(analysis, opened[place], tables, shared_fields))
+        for analysis, uses in zip(self.study.analyses, self._planned.uses, strict=True):
+            results.append(self._conclude(analysis, self._finished(uses, opened), shared_fields))
         # Beside other analyses, one without an answer must not cost theirs.
         if len(results) == 1 and results[0].failure:
             raise InputError(results[0].failure)
@@ -169,7 +167,8 @@ class Runner:
     def _check_found_levels(self, question: Question) -> None:
         """Refuse unsuitable levels that nobody declared: from discovery, or from local files."""
         found = self._with_found_levels()
-        for analysis, tables in zip(self.study.analyses, self._planned.tables, strict=True):
+        for analysis, uses in zip(self.study.analyses, self._planned.uses, strict=True):
+            tables = tables_in(uses)
             own = [question.variables[axis] for axis in _axes(tables)]
             analysis.check_levels([variable for variable in own if variable.name in found])
             analysis.check_tables(question, tables)
@@ -195,14 +194,8 @@ class Runner:
             "clients_started": self.quorum.started,
         }
 
-    def _conclude(
-        self,
-        analysis: Analysis,
-        opened: Opened,
-        tables: tuple[Table, ...],
-        shared_fields: dict[str, Any],
-    ) -> AnalysisResult:
-        """Have one analysis infer its result, and add what it need not know about."""
+    def _finished(self, uses: Sequence[ReleaseInUse], opened: Sequence[Opened]) -> FinishedRun:
+        """Gather what one analysis concludes from, out of all that the plan opened."""
         common = self.study.common
         # The plan stands in for a seed, so that a rerun simulates the same p-value. It is fixed
         # before any record is counted, so the draws are independent of the data.
@@ -211,28 +204,40 @@ class Runner:
         rng = np.random.default_rng(seed)
         discoverers = self._discoverers[-1] if self._discoverers else 0
         repeated = repeated_rows.repeated_tables(self.plan.releases)
-        run = FinishedRun(
-            common,
-            opened,
-            tables,
-            rng,
-            discoverers=discoverers,
-            repeats_table1=not repeated.isdisjoint(tables),
-            rows_totalled_again=frozenset(repeated_rows.rows_totalled_again(self.plan.releases)),
+        totalled_again = frozenset(repeated_rows.rows_totalled_again(self.plan.releases))
+        notices: list[Notice] = []
+        first, *further = (
+            FinishedRun(
+                common,
+                opened[use.place],
+                use.tables,
+                rng,
+                discoverers=discoverers,
+                repeats_table1=not repeated.isdisjoint(use.tables),
+                rows_totalled_again=totalled_again,
+                notices=notices,
+            )
+            for use in uses
         )
+        return replace(first, further=tuple(further))
+
+    def _conclude(
+        self, analysis: Analysis, run: FinishedRun, shared_fields: dict[str, Any]
+    ) -> AnalysisResult:
+        """Have one analysis infer its result, and add what it need not know about."""
         result = analysis.conclude(run)
 
         notices = [
             *self._about_data(analysis, run, result),
             *run.notices,
-            *self._about_dropouts(opened.clients),
+            *self._about_dropouts(run.opened.clients),
         ]
-        result = result.with_alpha(common.error_rate.alpha)
-        counted = [run.question.variables[axis] for axis in _axes(tables)]
+        result = result.with_alpha(run.common.error_rate.alpha)
+        counted = [run.question.variables[axis] for axis in _axes(run.all_tables)]
         result = replace(
             result,
             wording=analysis.wording,
-            clients_finished=opened.clients,
+            clients_finished=run.opened.clients,
             definitions=definitions_behind(run.question, counted),
             **shared_fields,
         )
@@ -242,7 +247,7 @@ class Runner:
         self, analysis: Analysis, run: FinishedRun, result: AnalysisResult
     ) -> Sequence[Notice]:
         """Warn of what the labels and the checks on the data show about one analysis's columns."""
-        axes = _axes(run.tables)
+        axes = _axes(run.all_tables)
         notices = []
         grouping = canonical(getattr(analysis, "y", None) or "")
         found = self._with_found_levels()

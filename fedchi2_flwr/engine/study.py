@@ -64,12 +64,23 @@ SETTINGS = declared(Choice, *ANALYSES, StudyWideSettings)
 _SWITCHES = {kind.switch for kind in ANALYSES if kind.switch}
 
 
+class ReleaseInUse(NamedTuple):
+    """The place of a release in the plan, and those of its tables that one analysis asked for."""
+
+    place: int
+    tables: tuple[Table, ...]
+
+
 class Planned(NamedTuple):
-    """A plan, and for each analysis the place of its release and its own tables in that."""
+    """A plan, and for each analysis the releases that it concludes from."""
 
     plan: Plan
-    places: list[int]
-    tables: list[tuple[Table, ...]]
+    uses: list[list[ReleaseInUse]]
+
+
+def tables_in(uses: Iterable[ReleaseInUse]) -> tuple[Table, ...]:
+    """Return the tables of all of one analysis's releases."""
+    return tuple(table for use in uses for table in use.tables)
 
 
 class Study(msgspec.Struct, frozen=True, dict=True):
@@ -85,13 +96,15 @@ class Study(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def _planned(self) -> Planned:
         builder = PlanBuilder(self.common)
-        wanted = [analysis.release(builder) for analysis in self.analyses]
-        plan, places = builder.finish(wanted)
+        wanted = [analysis.releases(builder) for analysis in self.analyses]
+        plan, places = builder.finish([release for own in wanted for release in own])
         for variable in plan.question.definitions:
             variable.refuse_ambiguous_aliases()
-        for analysis, release in zip(self.analyses, wanted, strict=True):
-            analysis.check_tables(plan.question, release.tables)
-        return Planned(plan, places, [release.tables for release in wanted])
+        in_order = iter(places)
+        uses = [[ReleaseInUse(next(in_order), each.tables) for each in own] for own in wanted]
+        for analysis, own_uses in zip(self.analyses, uses, strict=True):
+            analysis.check_tables(plan.question, tables_in(own_uses))
+        return Planned(plan, uses)
 
     def for_clients(self, clients: int) -> "Study":
         """Return the study with its number of clients fixed."""

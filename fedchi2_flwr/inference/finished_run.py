@@ -35,6 +35,13 @@ class FinishedRun:
     # The rows of a Table 1 that are withheld whole if they hide a count, for another test's sake.
     rows_totalled_again: frozenset[Table] = frozenset()
     notices: list[Notice] = field(default_factory=list)
+    # The same for each other release of the analysis. They all share the list of notices.
+    further: tuple["FinishedRun", ...] = ()
+
+    @property
+    def all_tables(self) -> tuple[Table, ...]:
+        """The analysis's own tables, in this release and the further ones."""
+        return tuple(table for run in (self, *self.further) for table in run.tables)
 
     @property
     def question(self) -> Question:
