@@ -133,6 +133,7 @@ class FineClasses:
     edges: Public
     values: Public
     precision: ClassPrecision
+    facts: RoughFacts
 
     @property
     def size(self) -> int:
@@ -143,6 +144,10 @@ class FineClasses:
     def scale(self) -> float:
         """A value that all but the few far ones lie below. For times, it is a power of two."""
         return self.precision.high
+
+    def with_cuts(self, cuts: Sequence[float]) -> "FineClasses":
+        """Return the classes for the same values, with these cuts in place of any earlier ones."""
+        return classes_for(self.facts, cuts)
 
     def of(self, values: ArrayLike) -> NDArray[np.intp]:
         """Return the class of each value."""
@@ -181,7 +186,7 @@ def classes_for(facts: RoughFacts, cuts: Sequence[float] = ()) -> FineClasses:
 
     step = lattice.step if lattice else None
     precision = ClassPrecision(step, relative, facts.centre, facts.near, low, high, facts.few)
-    return _with_points(edges, np.unique(points), lattice, precision)
+    return _with_points(edges, np.unique(points), facts, precision)
 
 
 def noise_at(values: ArrayLike, step: float) -> Public:
@@ -228,9 +233,10 @@ def _points_near_centre(facts: RoughFacts, lattice: Lattice, low: float, high: f
 
 
 def _with_points(
-    edges: Public, points: Public, lattice: Lattice | None, precision: ClassPrecision
+    edges: Public, points: Public, facts: RoughFacts, precision: ClassPrecision
 ) -> FineClasses:
     """Give each point a class that is only as wide as noise, and find a value for every class."""
+    lattice = facts.lattice
     noise = noise_at(points, lattice.step if lattice else 0)
     starts = np.nextafter(points - noise, -np.inf)
     ends = points + noise
@@ -247,4 +253,4 @@ def _with_points(
         is_inside = np.searchsorted(edges, nearest) == np.arange(len(values))
         values = np.where(is_inside, nearest, values)
     values[np.searchsorted(edges, points)] = points
-    return FineClasses(edges, values, precision)
+    return FineClasses(edges, values, precision, facts)
