@@ -79,7 +79,7 @@ def _in_group(model: RegressionResult, table: Table1Result, group: int) -> Bound
 
 
 def _columns(model: RegressionResult) -> set[str]:
-    return set(filter(None, (model.y, *model.columns, model.exposure)))
+    return set(filter(None, (model.y, *model.columns, model.exposure, model.time)))
 
 
 def _within(bounds: Bounds, others: Sequence[RecordBounds]) -> Bounds:

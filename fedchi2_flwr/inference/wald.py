@@ -45,6 +45,7 @@ def without_estimates(
         columns=tuple(term_name(term, question) for term in model.terms if len(term) == 1),
         interactions=tuple(term_name(term, question) for term in model.terms if len(term) > 1),
         exposure=exposure,
+        time=None if model.time is None else question.variables[model.time].name,
         stratified_by=("site",) if model.by_site else (),
         robust=model.robust,
         confidence=confidence,
@@ -152,6 +153,8 @@ def _measure(fit: FittedModel, model: Model) -> ModelMeasure:
         return "difference"
     if model.family == "logistic":
         return "odds_ratio"
+    if model.family == "cox":
+        return "hazard_ratio"
     return "risk_ratio" if fit.is_binary and model.exposure is None else "rate_ratio"
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from fedchi2_flwr.results import phrases
 
-ModelMeasure = Literal["odds_ratio", "rate_ratio", "risk_ratio", "difference"]
+ModelMeasure = Literal["odds_ratio", "rate_ratio", "risk_ratio", "hazard_ratio", "difference"]
 
 INTERCEPT_NAME = "intercept"
 # Above this standard error, a ratio's interval is so lopsided that each end needs its own decimals.
@@ -32,7 +32,7 @@ class Coefficient:
         The level that is compared with the reference, or None for a number. In an interaction it
         has the level of each categorical column, as in "M:severe".
     estimate, se, low, high
-        A log odds ratio, a log rate or risk ratio, or a difference, for one unit of a number.
+        A log odds ratio, rate, risk or hazard ratio, or a difference, for one unit of a number.
     """
 
     name: str
@@ -56,6 +56,21 @@ class ColumnTest:
     statistic: float | None
     dof: int
     denominator_dof: int | None
+    pvalue: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HazardsTest:
+    """Grambsch and Therneau's score test that hazard ratios do not change with time.
+
+    It tests the `dof` coefficients of the term with this `name`, or if that is None, all of the
+    model's. The `statistic` is χ². It is None if the test is withheld or cannot be made, and a
+    warning then says why.
+    """
+
+    name: str | None
+    statistic: float | None
+    dof: int
     pvalue: float | None
 
 

@@ -13,11 +13,12 @@ from fedchi2_flwr.render.document import Chapter, Fact, Figure, Room, TableRow, 
 from fedchi2_flwr.render.spreadsheet import SheetRow
 from fedchi2_flwr.results import coefficients, phrases, run_text
 from fedchi2_flwr.results.base import ResultPart
-from fedchi2_flwr.results.coefficients import Coefficient, ColumnTest, ModelMeasure
+from fedchi2_flwr.results.coefficients import Coefficient, ColumnTest, HazardsTest, ModelMeasure
 from fedchi2_flwr.results.finding import Finding, RecordBounds, bounds_left_out
 from fedchi2_flwr.text import joined, listing
 
-_FAMILY_NAMES = {"logistic": "logistic", "poisson": "Poisson", "linear": "linear"}
+_FAMILY_NAMES = {"logistic": "logistic", "poisson": "Poisson", "linear": "linear", "cox": "Cox"}
+_FITTED_BY = {"linear": "least squares", "cox": "maximum partial likelihood"}
 _BASELINES = {
     "odds_ratio": "odds",
     "rate_ratio": "rate",
@@ -30,24 +31,28 @@ _LARGEST_LOG = 700
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class RegressionResult(ResultPart):
-    """A logistic, Poisson or linear model.
+    """A logistic, Poisson, linear or Cox model.
 
     Attributes
     ----------
     family, y, columns, interactions, exposure
         The model. With `stratified_by`, each site has its own intercept, which never left it.
+    time
+        In Cox's model, the column of times. Each site has its own baseline hazard.
     event, non_events
         For an outcome with levels, the one that counts as the event, and all the others.
     coefficients
         Each with `name`, `level`, `estimate`, `se`, `low`, `high` and `pvalue`, on the scale of the
         link. The intercept comes first, unless the sites have their own.
     measure
-        What a coefficient stands for: the logarithm of an "odds_ratio", a "rate_ratio" or a
-        "risk_ratio", or a "difference".
+        What a coefficient stands for: the logarithm of an "odds_ratio", a "rate_ratio", a
+        "risk_ratio" or a "hazard_ratio", or a "difference".
     references
         The level of each categorical column that its others are compared with.
     tests
         For each column or interaction with several coefficients, the test of all of them.
+    proportional_hazards, proportional_hazards_overall
+        In Cox's model, the test of proportional hazards for each term, and for all together.
     n, events, sites_with_records
         The records used, the sum of their outcomes, and if stratified the sites that have any.
     n_bounds, events_bounds, residual_dof_bounds
@@ -71,11 +76,12 @@ class RegressionResult(ResultPart):
 
     kind: ClassVar[str] = "regression"
 
-    family: Literal["logistic", "poisson", "linear"]
+    family: Literal["logistic", "poisson", "linear", "cox"]
     y: str
     columns: tuple[str, ...]
     interactions: tuple[str, ...] = ()
     exposure: str | None = None
+    time: str | None = None
     event: str | None = None
     non_events: tuple[str, ...] = ()
     confidence: float = 0.95
@@ -83,6 +89,8 @@ class RegressionResult(ResultPart):
     measure: ModelMeasure | None = None
     references: dict[str, str] = field(default_factory=dict, hash=False)
     tests: tuple[ColumnTest, ...] = ()
+    proportional_hazards: tuple[HazardsTest, ...] = ()
+    proportional_hazards_overall: HazardsTest | None = None
     n: int | None = None
     events: int | None = None
     n_bounds: tuple[int, int] | None = None
@@ -102,7 +110,8 @@ class RegressionResult(ResultPart):
     @property
     def formula(self) -> str:
         """The model in a line, such as "died ~ arm + age", which tells it from a study's others."""
-        text = f"{self.y} ~ {' + '.join((*self.columns, *self.interactions))}"
+        outcome = f"({self.time}, {self.y})" if self.time else self.y
+        text = f"{outcome} ~ {' + '.join((*self.columns, *self.interactions))}"
         if self.exposure:
             text += f", per {self.exposure}"
         if self.stratified_by:
@@ -198,15 +207,20 @@ class RegressionResult(ResultPart):
     def methods_sentences(self) -> Iterator[str]:
         family = _FAMILY_NAMES[self.family]
         terms = joined([*self.columns, *(f"the interaction {name}" for name in self.interactions)])
-        subject = f"{family} regression of {self._outcome_in_words()} on {terms}"
+        outcome = self._outcome_in_words()
+        if self.time:
+            outcome = f"the time ({self.time}) to {outcome}"
+        subject = f"{family} regression of {outcome} on {terms}"
         if self.exposure:
             subject += f", with the logarithm of {self.exposure} as an offset"
-        if self.stratified_by:
+        if self.time:
+            subject += ", stratified by site, with Efron's method for ties"
+        elif self.stratified_by:
             subject += ", with a fixed intercept for each site"
         if self.measure is None:
             yield f"A {subject} could not be fitted."
             return
-        fitted_by = "least squares" if self.family == "linear" else "maximum likelihood"
+        fitted_by = _FITTED_BY.get(self.family, "maximum likelihood")
         yield f"We fitted a {subject}, by {fitted_by} on the {self._written_n} complete records."
         yield (
             "The sites' scores and information matrices stayed secret-shared, and the estimates "
@@ -219,12 +233,18 @@ class RegressionResult(ResultPart):
         yield f"{report}."
         if self.tests:
             yield f"Terms with several coefficients were tested as a whole by {self._test_name}."
+        if self._has_tested_hazards:
+            yield (
+                "Proportional hazards were tested by Grambsch and Therneau's score test, against a "
+                "linear change of each log hazard ratio with time."
+            )
 
     @override
     def sheet_rows(self) -> list[SheetRow]:
         if self.measure is None:
             return [{"name": None, "obstruction": self.obstruction, "reason": self.reason}]
         tests = {test.name: test for test in self.tests}
+        of_hazards = {test.name: test.pvalue for test in self.proportional_hazards}
         rows = []
         for coefficient in self.coefficients:
             row = asdict(coefficient)
@@ -235,6 +255,8 @@ class RegressionResult(ResultPart):
             test = tests.get(coefficient.name)
             row["reference"] = self.references.get(coefficient.name)
             row["column_pvalue"] = test.pvalue if test else None
+            if of_hazards:
+                row["proportional_hazards_pvalue"] = of_hazards[coefficient.name]
             row |= {"n": self.n, "reliable": self.reliable}
             if self.n_bounds:
                 row["n_low"], row["n_high"] = self.n_bounds
@@ -275,6 +297,10 @@ class RegressionResult(ResultPart):
     def _test_name(self) -> str:
         return "an F test" if self.family == "linear" else "Wald's χ² test"
 
+    @property
+    def _has_tested_hazards(self) -> bool:
+        return any(test.pvalue is not None for test in self.proportional_hazards)
+
     def _terms(self) -> Iterator[tuple[str, list[Coefficient], ColumnTest | None]]:
         """Yield each column or interaction, its coefficients, and their test if it has several."""
         tests = {test.name: test for test in self.tests}
@@ -305,7 +331,8 @@ class RegressionResult(ResultPart):
         if self._written_events:
             yield Fact("events", self._written_events)
         if self.sites_with_records is not None:
-            yield Fact("intercepts", f"one for each of {self.sites_with_records:,} sites")
+            own = "baselines" if self.time else "intercepts"
+            yield Fact(own, f"one for each of {self.sites_with_records:,} sites")
         if self.residual_sd is not None:
             sd = coefficients.to_its_accuracy(self.residual_sd, self.residual_sd / 10)
             dof = f"{self.residual_dof:,} degrees of freedom"
@@ -380,6 +407,8 @@ class RegressionResult(ResultPart):
             )
         if self.tests:
             yield f"Overall p: {self._test_name} of all the term's coefficients."
+        if self._has_tested_hazards:
+            yield self._hazards_note()
         if self.robust:
             yield f"Standard errors are robust ({self._sandwich})."
         if self.robust and self.references:
@@ -395,6 +424,17 @@ class RegressionResult(ResultPart):
             yield "≤ The p-values and intervals are those of the fewest records that fit."
         if not self.reliable:
             yield "? Unreliable; a warning of the result says why."
+
+    def _hazards_note(self) -> str:
+        tests = list(self.proportional_hazards)
+        if len(tests) > 1 and self.proportional_hazards_overall:
+            tests.append(self.proportional_hazards_overall)
+        pvalues = [
+            f"{test.name or 'all together'} "
+            + ("not given" if test.pvalue is None else coefficients.short_pvalue(test.pvalue))
+            for test in tests
+        ]
+        return f"Test of proportional hazards, p: {'; '.join(pvalues)}."
 
     def _forest_plots(self) -> list[Figure]:
         """Draw ratios. Differences have each column's own unit, and so no common axis."""

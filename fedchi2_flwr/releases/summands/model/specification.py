@@ -9,7 +9,8 @@ from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.study.variables import Variable
 from fedchi2_flwr.text import listing
 
-ModelFamily = Literal["logistic", "poisson", "linear"]
+RegressionFamily = Literal["logistic", "poisson", "linear"]
+ModelFamily = Literal["logistic", "poisson", "linear", "cox"]
 # The places of one variable, or of the two in an interaction.
 Term = tuple[int, ...]
 
@@ -20,7 +21,7 @@ class Model(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     Attributes
     ----------
     outcome
-        It has levels in a logistic model, is numeric in a linear one, and either in Poisson's.
+        It is numeric in a linear model, either in Poisson's, and otherwise has levels.
     event
         For an outcome with levels, the one that counts as the event. By default it is the last.
     terms
@@ -29,10 +30,13 @@ class Model(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         The reference level of each variable whose reference is not its first level with records.
     exposure
         In a Poisson model, a numeric variable for the time at risk.
+    time
+        In Cox's model, a numeric variable for the time to the event or to censoring.
     robust
         Whether the errors come from the sandwich estimator.
     by_site
-        Whether each site has its own intercept, which never leaves it.
+        Whether each site has its own intercept, or in Cox's model its own baseline hazard, which
+        never leaves it.
     counts_left_out
         Whether to open how many records lack a value.
     """
@@ -43,16 +47,17 @@ class Model(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     terms: tuple[Term, ...]
     references: tuple[tuple[int, str], ...] = ()
     exposure: int | None = None
+    time: int | None = None
     robust: bool = False
     by_site: bool = False
     counts_left_out: bool = True
 
     @property
     def places(self) -> tuple[int, ...]:
-        """The variables that a record needs: the outcome, the main effects, and any exposure."""
+        """The variables that a record needs: the outcome, main effects and any exposure or time."""
         main_effects = (term[0] for term in self.terms if len(term) == 1)
-        exposure = () if self.exposure is None else (self.exposure,)
-        return self.outcome, *main_effects, *exposure
+        durations = (place for place in (self.exposure, self.time) if place is not None)
+        return self.outcome, *main_effects, *durations
 
     @property
     def tables(self) -> tuple[tuple[int, ...], ...]:
@@ -92,6 +97,8 @@ class Model(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         is_number = self.exposure is not None and question.variables[self.exposure].numeric
         if self.exposure is not None and not (is_number and self.family == "poisson"):
             raise InputError("an exposure is a numeric column, and needs family 'poisson'")
+        if self.family == "cox" or self.time is not None:
+            self._check_cox(question)
         named = [place for place, _ in self.references]
         if len(set(named)) < len(named) or not all((place,) in self.terms for place in named):
             raise InputError("a reference level belongs to one of the model's columns, once")
@@ -109,6 +116,15 @@ class Model(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             place: _level_named(question.variables[place], label)
             for place, label in self.references
         }
+
+    def _check_cox(self, question: Question) -> None:
+        has_time = self.time is not None and question.variables[self.time].numeric
+        if not (self.family == "cox" and has_time):
+            raise InputError("Cox's model needs a numeric time, and no other model takes one")
+        if question.variables[self.outcome].numeric:
+            raise InputError("Cox's model needs an event column with levels")
+        if self.robust or not self.by_site:
+            raise InputError("Cox's model is fitted within sites, and has no robust errors")
 
     def _check_terms(self) -> None:
         are_different = len({frozenset(term) for term in self.terms}) == len(self.terms)
