@@ -64,8 +64,8 @@ class Fault(Enum):
         "`aliases`)"
     )
     NOT_COUNTS = (
-        "a Poisson model's outcome has a negative number or a fraction, or its exposure has a "
-        "number that is not above 0 (to leave those records out, use `where`)"
+        "a time is negative, or a Poisson model's outcome has a negative number or a fraction, or "
+        "its exposure has a number that is not above 0 (to leave those records out, use `where`)"
     )
 
 

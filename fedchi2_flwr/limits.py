@@ -52,6 +52,10 @@ MAX_COEFFICIENTS = 100
 MAX_PROGRAMS = 100
 MAX_RECORDS_IN_A_MODEL = 10**9
 
+# Survival curves. The keepers' work grows with the curves, and with the square of the times.
+MAX_CURVES = 20
+MAX_CURVE_TIMES = 25
+
 # Files of records.
 MAX_HEADER_ROW = 100_000
 MAX_LINE_CHARACTERS = 2**24

@@ -64,6 +64,7 @@ class Sentence(Enum):
         "A model is refused if a predictor's category has from 1 to {largest} records, in all or "
         "with either answer of a yes-or-no outcome."
     )
+    CURVE_SKIPS = "A survival curve skips a time if its step would rest on 1 to {largest} events."
     STRATA_WITHHELD = "A stratified test is withheld if it would rest on 1 to {largest} records."
     TREND_WITHHELD = (
         "A test of trend is withheld if its pooled table has a count of 1 to {largest}."
@@ -193,6 +194,7 @@ class Sentence(Enum):
     )
     EQUATIONS = "Hidden counts, small ones too, can at times be worked out from an answer."
     MODEL_VALUES = "A model can show one person's extreme value, or the mean of a few people."
+    CURVE_TIMES = "A median survival, or which times a curve skips, can show one person's time."
     SITES_NARROWED = "Answers within or across sites can narrow down, or give, a site's own counts."
     DATA_CHECKS = "Checks on the data, or a run that stops, can show that someone has a rare value."
     RANGE_STOPS = (
@@ -303,6 +305,12 @@ PLAIN_FACTS = {
     "model-steps": "the steps of the fit",
     "model-counts": "counts of records, sites and any events or exposure",
     "model-scales": "rough means and SDs, and which categories are empty or have one outcome",
+    "curves": "each curve at those times, with errors and numbers at risk",
+    "curve-medians": "median survival",
+    "log-rank": "the log-rank test",
+    "curve-counts": "counts of records and events",
+    "curve-verdicts": _SMALL,
+    "curve-scale": "the times' unit and rough range",
     "signs": "signs of a misread file",
     "values-held": "whether anyone has a named value",
     "compared-values-held": "whether anyone has a named value",

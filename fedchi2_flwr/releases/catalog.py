@@ -55,6 +55,7 @@ from fedchi2_flwr.releases.summands.discovery import LabelUnion
 from fedchi2_flwr.releases.summands.goodness_of_fit import Distributions, FitStatistic
 from fedchi2_flwr.releases.summands.margins import MARGINALS, MarginalCounts, consistent_marginals
 from fedchi2_flwr.releases.summands.model.specification import Model
+from fedchi2_flwr.releases.summands.ordered.follow_up import FollowUp, refuse_unfit_times
 from fedchi2_flwr.releases.summands.sketching import KnownMarginals, check_marginals
 from fedchi2_flwr.releases.whole_tables import (
     CheckedComparison,
@@ -69,6 +70,7 @@ from fedchi2_flwr.wire.messages import MAX_SUMS
 
 if TYPE_CHECKING:
     from fedchi2_flwr.releases.summands.model.model_fit import ModelFit
+    from fedchi2_flwr.releases.summands.ordered.curves_program import CurvesProgram
 
 Positive = Annotated[int, Meta(ge=1)]
 
@@ -639,6 +641,57 @@ class SealedModel(Release, tag="SealedModel", frozen=True, kw_only=True):
         return ModelFit(self.tables, model=self.model, min_cell=self.min_cell)
 
 
+class SealedCurves(Release, tag="SealedCurves", frozen=True, kw_only=True):
+    """Kaplan–Meier curves and the log-rank test. Its `tables` are those of `follow_up`."""
+
+    kind = Kind.SEALED_STATISTIC
+    method = "exact"
+
+    follow_up: FollowUp
+    min_cell: Annotated[int, Meta(ge=0, le=limits.MAX_MIN_CELL)]
+    resolution: Resolution
+
+    @override
+    def compose(self) -> Protection:
+        return CalculatedSum(self._summand())
+
+    @override
+    def tells_sites(self, question: Question) -> tuple[Notice, ...]:
+        return self._summand().tells_sites(question)
+
+    @override
+    def account(self, question: Question) -> ProgramAccount:
+        from fedchi2_flwr.releases import curves_account
+
+        return curves_account.account(self.follow_up, self.min_cell, self.resolution, question)
+
+    @override
+    def check_records(self, question: Question, site: SiteCounts) -> None:
+        refuse_unfit_times(self.follow_up, question, site)
+
+    @override
+    def advice_on_fault(self, question: Question, fault: Fault, column: str) -> str:
+        from fedchi2_flwr.releases import curves_account
+
+        return curves_account.advice_on_fault(self.follow_up, question, fault, column)
+
+    @override
+    def advice_on_permission(self, permission: str) -> str:
+        from fedchi2_flwr.releases import curves_account
+
+        return curves_account.ADVICE_BY_PERMISSION[permission]
+
+    def _summand(self) -> "CurvesProgram":
+        from fedchi2_flwr.releases.summands.ordered.curves_program import CurvesProgram
+
+        return CurvesProgram(
+            self.tables,
+            follow_up=self.follow_up,
+            min_cell=self.min_cell,
+            resolution=self.resolution,
+        )
+
+
 # Sums without tables
 
 
@@ -709,6 +762,7 @@ else:
         | OpenScores
         | OpenStableSketch
         | OpenTable1
+        | SealedCurves
         | SealedFit
         | SealedModel
         | SealedPearson

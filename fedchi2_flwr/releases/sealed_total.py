@@ -26,7 +26,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fedchi2_flwr.releases import assurances, repeated_rows
-from fedchi2_flwr.releases.catalog import SealedModel, SuppressedTable1
+from fedchi2_flwr.releases.catalog import SealedCurves, SealedModel, SuppressedTable1
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.protections.suppressed.total_suppression import (
     OpenedTotal,
@@ -110,6 +110,8 @@ def record_sets(plan: Plan) -> tuple[RecordSet, ...]:
         if isinstance(release, SealedModel):
             model = release.model
             sets.append(RecordSet(SetKind.MODEL, tuple(sorted(model.places)), model))
+        elif isinstance(release, SealedCurves):
+            sets.append(RecordSet(SetKind.TEST, tuple(sorted(release.follow_up.places))))
         elif isinstance(release, SuppressedTable1):
             for table in release.tables:
                 sets.append(RecordSet(SetKind.ROW if len(table) > 1 else SetKind.GROUPS, table))
