@@ -446,8 +446,8 @@ def table1(
     dropped : iterable of int
         Indices of sites that vanish before their last upload.
     **settings
-        `y`, the column of the groups; `columns`; `numeric`, those of them that get a mean; and
-        any other setting in `docs/reference.md`, such as `adjust` or `where`.
+        `y`, the column of the groups, if any; `columns`; `numeric`, those of them that get a mean;
+        and any other setting in `docs/reference.md`, such as `adjust` or `where`.
 
     Returns
     -------

@@ -2,7 +2,7 @@
 
 The first table of the release has the sizes of the groups. Each further one gives a row of the
 result: a categorical column's counts by group, with Pearson's test, or a numeric column's means
-and SDs, with Welch's.
+and SDs, with Welch's. Without `y`, all records make one group, and nothing is tested.
 """
 
 from collections.abc import Callable, Sequence
@@ -46,6 +46,9 @@ _SMALL_GROUP = Template(
     "small-group",
     "Everything is withheld, because a group of {column!r} has from 1 to {largest} records. Merge "
     "it with another by aliases, or list it under the column's `missing`.",
+)
+_SMALL_COHORT = Template(
+    "small-cohort", "Everything is withheld, because there are only 1 to {largest} records."
 )
 _UNTESTED = Template(
     "rows-untested",
@@ -121,9 +124,9 @@ class Table1(Analysis, frozen=True):
         listed = set(map(canonical, self.columns))
         only_numeric = [name for name in self.numeric if canonical(name) not in listed]
         names = [*self.columns, *only_numeric]
-        if not self.y or not names:
-            raise InputError("a Table 1 needs its columns, and with y the column of the groups")
-        all_names = [canonical(name) for name in (*names, self.y)]
+        if not names:
+            raise InputError("a Table 1 needs its columns")
+        all_names = [canonical(name) for name in (*names, self.y or "")]
         if len(set(all_names)) < len(all_names):
             raise InputError("the study must name different columns, but names one twice")
         if builder.common.counting.drop_undeclared:
@@ -136,7 +139,7 @@ class Table1(Analysis, frozen=True):
                 rows.append(builder.numbers(name))
             else:
                 rows.append(builder.column(name))
-        group = builder.column(self.y)
+        group = builder.groups(self.y)
         by_group = [(row, group) for row in rows]
         if builder.is_private:
             return noisy_summary.release_for(by_group, self.pvalues, builder)
@@ -158,19 +161,26 @@ class Table1(Analysis, frozen=True):
 
     @override
     def conclude(self, run: FinishedRun) -> Table1Result:
+        # A study file's top-level `adjust` may be meant for its other analyses.
+        adjust = self.adjust if self.y else None
         if run.opened.release.budget:
-            return noisy_summary.described(run, self.name, self.pvalues, self.adjust)
+            return noisy_summary.described(run, self.name, self.pvalues, adjust)
         group = run.question.variables[run.tables[0][0]]
         groups = run.value(GroupSizes)
         if groups.is_withheld:
-            min_cell = run.common.protection.min_cell or 0
-            run.warn(_SMALL_GROUP(column=group.name, largest=min_cell - 1))
+            largest = (run.common.protection.min_cell or 0) - 1
+            if self.y:
+                run.warn(_SMALL_GROUP(column=group.name, largest=largest))
+            else:
+                run.warn(_SMALL_COHORT(largest=largest))
             # Which groups are empty is withheld too, so all are listed.
             shown = np.arange(len(groups.sizes))
         elif groups.sizes.any():
             shown = np.flatnonzero(groups.sizes)
-        else:
+        elif self.y:
             raise TooFewRecordsError(f"no record has a value in {group.name!r}")
+        else:
+            raise TooFewRecordsError(f"there is no record to describe{run.question.advice_on_or}")
         sizes = groups.sizes[shown]
 
         rows = [self._row(table, shown, sizes, run) for table in run.tables[1:]]
@@ -186,11 +196,11 @@ class Table1(Analysis, frozen=True):
         return Table1Result(
             analysis=self.name,
             method=run.opened.release.method,
-            y=group.name,
+            y=group.name if self.y else None,
             groups=tuple(group.labels[place] for place in shown),
             group_sizes=tuple(None if groups.is_withheld else n for n in sizes.tolist()),
-            rows=with_adjusted_pvalues(rows, self.adjust),
-            adjust=self.adjust,
+            rows=with_adjusted_pvalues(rows, adjust),
+            adjust=adjust,
         )
 
     def _row(self, table: Table, shown: Counts, sizes: Counts, run: FinishedRun) -> SummaryRow:

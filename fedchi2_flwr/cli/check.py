@@ -250,7 +250,7 @@ def _counted(records: Records, question: Question) -> Iterator[str]:
     frame = TypedFrame(records, question)
     # These come first, since they show why a range or a code stops the study.
     yield from column_summaries.of_study(frame)
-    for variable in question.variables:
+    for variable in question.named_variables:
         yield from _levels(frame, variable)
     yield from _noticed(records, question)
 

@@ -42,7 +42,7 @@ def _line_about(entry: Approval) -> str:
     plan = terms.plan
     question = plan.question
     when = f"until {entry.until:%Y-%m-%d}" if entry.until else f"since {entry.since:%Y-%m-%d}"
-    columns = listing(variable.name for variable in question.variables)
+    columns = listing(variable.name for variable in question.named_variables)
     # A derived variable can have any name, which must not hide what it reads.
     derived = (variable for variable in question.definitions if variable.formula is not None)
     read = dict.fromkeys(source.name for each in derived for source in question.sources(each))

@@ -33,7 +33,7 @@ def _definitions(plan: Plan) -> Iterator[tuple[str, str]]:
     question = plan.question
     averaged = assurances.averaged(plan)
     choosing = {canonical(condition.variable.name) for condition in question.conditions}
-    for variable in question.variables:
+    for variable in question.named_variables:
         definition = _definition(question, variable, role=None, has_mean=variable in averaged)
         if canonical(variable.name) in choosing:
             definition += f"; also {_CHOOSES}"

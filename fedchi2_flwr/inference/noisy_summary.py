@@ -99,7 +99,7 @@ def described(
     return NoisyTable1Result(
         analysis=analysis,
         method=run.opened.release.method,
-        y=grouping.name,
+        y=None if grouping.is_whole_cohort else grouping.name,
         groups=grouping.labels,
         group_sizes=Figures(sizes).counts("n", grouping.labels),
         rows=with_adjusted_pvalues(rows, adjust),

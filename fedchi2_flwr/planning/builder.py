@@ -16,7 +16,7 @@ from fedchi2_flwr.study.labels import canonical, telling_spelling, words
 from fedchi2_flwr.study.question import Checks, Question, Table
 from fedchi2_flwr.study.study_wide import STANDARD_SEED, StudyWideSettings
 from fedchi2_flwr.study.subgroups import parsed
-from fedchi2_flwr.study.variables import Variable
+from fedchi2_flwr.study.variables import WHOLE_COHORT, Variable
 from fedchi2_flwr.text import listing
 
 
@@ -113,6 +113,10 @@ class PlanBuilder:
         if variable.numeric or is_used_as_numbers:
             raise _numbers_as_categories(name)
         return self._add(variable) if place is None else place
+
+    def groups(self, name: str | None) -> int:
+        """Return the place of the groups' column. Without one, all records make one group."""
+        return self.column(name) if name else self._add(WHOLE_COHORT)
 
     def numbers(self, name: str) -> int:
         """Return the place of a column whose values are summed. Any edges it has are set aside."""

@@ -30,7 +30,7 @@ Y = Annotated[
     Setting(
         Section.COUNTING,
         "The second column. In a batch, the label to test each column against. In a model, "
-        "the outcome.",
+        "the outcome. In a Table 1, the groups, if any.",
     ),
 ]
 Columns = Annotated[

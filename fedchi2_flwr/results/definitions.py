@@ -54,7 +54,8 @@ class Definition:
 
 def definitions_behind(question: Question, counted: Iterable[Variable]) -> tuple[Definition, ...]:
     """Return the formulas and ranges that bear on some variables, or on the study's subgroup."""
-    users = [*counted, *(condition.variable for condition in question.conditions)]
+    named = (variable for variable in counted if not variable.is_whole_cohort)
+    users = [*named, *(condition.variable for condition in question.conditions)]
     definitions = [
         Definition(
             name=variable.name,

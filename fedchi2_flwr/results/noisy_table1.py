@@ -8,7 +8,7 @@ from typing_extensions import override
 
 from fedchi2_flwr.render.document import Chapter, Fact, Room, TableRow, TextTable
 from fedchi2_flwr.render.spreadsheet import SheetRow
-from fedchi2_flwr.results import methods_text, run_text
+from fedchi2_flwr.results import methods_text
 from fedchi2_flwr.results.finding import Finding, Marginal
 from fedchi2_flwr.results.noisy_rows import (
     Figures,
@@ -56,7 +56,7 @@ class NoisyTable1Result(Table1Result):
     @override
     def chapter(self, room: Room) -> Chapter:
         exclusions = [
-            run_text.records_left_out(self, self.findings, f"have no group in {self.y}"),
+            *self._records_without_a_group(),
             "Each row leaves out the records that lack its value, or have an undeclared one.",
         ]
         return Chapter(
@@ -68,10 +68,12 @@ class NoisyTable1Result(Table1Result):
 
     @override
     def methods_sentences(self) -> Iterator[str]:
+        estimated = ["Counts", "percentages", "means", "SDs"]
+        if self.y:
+            estimated.append("absolute standardised differences")
         yield (
-            f"We describe the variables overall and by {self.y}. Counts, percentages, means, SDs "
-            "and absolute standardised differences were estimated from noisy sums, with 95% "
-            "intervals for the noise alone."
+            f"We describe the variables{self._by_group(' overall and')}. {joined(estimated)} were "
+            "estimated from noisy sums, with 95% intervals for the noise alone."
         )
         if tests := self._test_names():
             yield f"Groups were compared by {tests}, allowing for the noise."
@@ -88,18 +90,19 @@ class NoisyTable1Result(Table1Result):
     @override
     def _finding(self, row: SummaryRow) -> Finding:
         # A noisy total of 1 is no lone record, so the marginals only name the columns.
-        marginals = tuple(Marginal(name=name, levels=(), totals=()) for name in (row.name, self.y))
+        names = filter(None, (row.name, self.y))
+        marginals = tuple(Marginal(name=name, levels=(), totals=()) for name in names)
         return replace(super()._finding(row), marginals=marginals, excluded=None)
 
     @override
-    def _table(self) -> TextTable:
+    def _table_with_groups(self) -> TextTable:
         test_headings = self._test_headings
         sizes = Figures(self.intervals).counts("n", [None, *self.groups])
         rows: list[TableRow] = []
         for row, adjusted in zip(self.rows, adjusted_pvalues(self.rows, self.adjust), strict=True):
             rows += printed_rows(row, self.groups, adjusted, len(test_headings))
         return TextTable(
-            caption=f"Characteristics by {self.y}, with noise",
+            caption=f"Characteristics{self._by_group()}, with noise",
             headings=["", "Overall", *self.groups, *test_headings],
             subheadings=["", *(f"N = {noisy_count(size)}" for size in sizes)],
             rows=rows,
@@ -111,10 +114,12 @@ class NoisyTable1Result(Table1Result):
         in_a_group = Z * self.noise
         overall = in_a_group * math.sqrt(len(self.groups))
         size = max(figure.high - (figure.value or 0) for figure in self.intervals)
+        margin = f"±{math.ceil(in_a_group):,} of the exact one"
+        if self.y:
+            margin += f" (±{math.ceil(overall):,} overall)"
         yield (
             f"~ Noise was added, for ε = {self.epsilon or 0:g}, so counts need not add up. 95 "
-            f"times in 100, a count is within ±{math.ceil(in_a_group):,} of the exact one "
-            f"(±{math.ceil(overall):,} overall), and an N within ±{math.ceil(size):,}."
+            f"times in 100, a count is within {margin}, and an N within ±{math.ceil(size):,}."
         )
         yield "[ ] holds the exact value as often. It allows for the noise, and not for sampling."
         yield "Undeclared values count as missing. A count within its margin of 0 may well be 0."

@@ -46,7 +46,8 @@ class Table1Result(ResultPart):
     Attributes
     ----------
     y, groups, group_sizes
-        The column of the groups, its levels that have records, and how many each has.
+        The column of the groups, its levels that have records, and how many each has. A table
+        of one cohort has no `y`, and the one group "Overall".
     rows
         For each column its `name`, `missing`, `smd` and `pvalue`, and either its `levels` and
         `counts` (levels × groups) or its `n`, `mean` and `sd` in each group. None is withheld.
@@ -58,7 +59,7 @@ class Table1Result(ResultPart):
 
     kind: ClassVar[str] = "table1"
 
-    y: str
+    y: str | None
     groups: tuple[str, ...]
     group_sizes: tuple[int | None, ...]
     rows: tuple[SummaryRow, ...]
@@ -115,7 +116,7 @@ class Table1Result(ResultPart):
         records = phrases.WITHHELD
         if self.n is not None:
             records = phrases.records(self.n, self.excluded, self.excluded_bounds)
-        exclusions = [run_text.records_left_out(self, self.findings, f"have no group in {self.y}")]
+        exclusions = self._records_without_a_group()
         if any(row.may_lack_values for row in self.rows):
             exclusions.append(
                 "Each row leaves out the records that lack its value, and gives their number."
@@ -134,7 +135,7 @@ class Table1Result(ResultPart):
             described.append("categorical variables as n (%)")
         if any(row.n for row in self.rows):
             described.append("numeric variables as mean (SD)")
-        yield f"We describe {joined(described)}, overall and by {self.y}."
+        yield f"We describe {joined(described)}{self._by_group(', overall and')}."
         if tests := self._test_names():
             yield (
                 f"Groups were compared by {tests}, and by absolute standardised differences (Yang "
@@ -161,7 +162,16 @@ class Table1Result(ResultPart):
 
     @property
     def _group_marginal(self) -> Marginal:
-        return Marginal(name=self.y, levels=self.groups, totals=self.group_sizes)
+        return Marginal(name=self.y or "", levels=self.groups, totals=self.group_sizes)
+
+    def _by_group(self, lead: str = "") -> str:
+        """Return words such as " by arm" to follow the `lead`, or nothing for one cohort."""
+        return f"{lead} by {self.y}" if self.y else ""
+
+    def _records_without_a_group(self) -> list[str]:
+        if not self.y:
+            return []
+        return [run_text.records_left_out(self, self.findings, f"have no group in {self.y}")]
 
     def _finding(self, row: SummaryRow) -> Finding:
         excluded = None
@@ -170,7 +180,7 @@ class Table1Result(ResultPart):
         # In a finding, a level without a total is one that was merged for the test.
         marginal = _open_levels(row.marginal) if row.bounds else row.marginal
         return Finding(
-            name=f"{row.name} × {self.y}",
+            name=f"{row.name} × {self.y}" if self.y else row.name,
             statistic=math.nan if row.statistic is None else row.statistic,
             pvalue=math.nan if row.pvalue is None else row.pvalue,
             pvalue_adjusted=row.pvalue_adjusted,
@@ -180,7 +190,7 @@ class Table1Result(ResultPart):
             correction=row.correction,
             reliable=row.reliable,
             at_floor=row.at_floor or row.pvalue_low is not None,
-            marginals=(marginal, self._group_marginal),
+            marginals=(marginal, self._group_marginal) if self.y else (marginal,),
             excluded=excluded,
         )
 
@@ -191,6 +201,18 @@ class Table1Result(ResultPart):
         return ["SMD", "p", "Adjusted p"] if self.adjust else ["SMD", "p"]
 
     def _table(self) -> TextTable:
+        table = self._table_with_groups()
+        if self.y:
+            return table
+        # The one group would only repeat the overall column.
+        return replace(
+            table,
+            headings=table.headings[:2],
+            subheadings=table.subheadings[:2],
+            rows=[replace(row, values=row.values[:1]) for row in table.rows],
+        )
+
+    def _table_with_groups(self) -> TextTable:
         test_headings = self._test_headings
         sizes = [
             phrases.WITHHELD if size is None else f"N = {size:,}"
@@ -200,7 +222,7 @@ class Table1Result(ResultPart):
         for row, adjusted in zip(self.rows, adjusted_pvalues(self.rows, self.adjust), strict=True):
             rows += printed_rows(row, len(self.groups), adjusted, len(test_headings))
         return TextTable(
-            caption=f"Characteristics by {self.y}",
+            caption=f"Characteristics{self._by_group()}",
             headings=["", "Overall", *self._group_marginal.shown_levels, *test_headings],
             subheadings=["", *sizes],
             rows=rows,

@@ -30,7 +30,7 @@ def grouping(table: CountedTable) -> Side:
 
 def _have_the_same_groups(now: CountedTable, then: CountedTable) -> bool:
     for table in (now, then):
-        if not table.sides or (table.kind != "model" and table.groups.numbers is not None):
+        if table.is_a_whole_cohort or (table.kind != "model" and table.groups.numbers is not None):
             return False
     # A row of a Table 1 adds only its own column to the groups, which are a table of their own.
     if (now.is_row_of_table1 or then.is_row_of_table1) and now.columns != then.columns:

@@ -106,12 +106,13 @@ def title(table: CountedTable, names_subgroup: bool = True, names_row: bool = Fa
     """Return the words by which an operator knows a table, such as "Table 1 by 'died'"."""
     question = table.plan.question
     names = [question.variables[place].name for place in table.table]
+    by = f"by {names[-1]!r}" if table.groups.columns else "without groups"
     if table.kind == "model":
         words = f"model of {names[0]!r} on {listing(names[1:], _MOST_LISTED)}"
     elif table.is_row_of_table1 and names_row:
-        words = f"Table 1 row {names[0]!r} by {names[-1]!r}"
+        words = f"Table 1 row {names[0]!r} {by}"
     elif table.kind == "Table 1":
-        words = f"Table 1 by {names[-1]!r}"
+        words = f"Table 1 {by}"
     else:
         words = f"analysis of {' by '.join(map(repr, names))}"
     if question.where and names_subgroup:
@@ -134,13 +135,15 @@ def _in_all_over_time(now: CountedTable, then: CountedTable, few: int) -> Closen
 def _are_comparable(first: CountedTable, second: CountedTable) -> bool:
     """Say whether the two have a column in common.
 
-    A row of a Table 1 counts only by its own column. Its groups are a table of their own.
+    A row of a Table 1 counts only by its own column. Its groups are a table of their own. The size
+    of a whole cohort reads no column, and every other table counts a part of it.
     """
     for one, other in ((first, second), (second, first)):
         if one.is_row_of_table1 and one.rows.columns.isdisjoint(_read_by(other, one)):
             return False
-    chosen_by = [frozenset().union(*table.conditions.values()) for table in (first, second)]
-    return not (first.columns | chosen_by[0]).isdisjoint(second.columns | chosen_by[1])
+    if first.is_a_whole_cohort or second.is_a_whole_cohort:
+        return True
+    return not (first.columns | first.chosen_by).isdisjoint(second.columns | second.chosen_by)
 
 
 def _read_by(table: CountedTable, beside: CountedTable) -> frozenset[str]:
@@ -182,11 +185,16 @@ def _between_parts(
             for cut in _own_cuts(table, subgroup):
                 yield from _between_twins(cut, _Cut(subgroup, (), inside_or_not), weights, few)
 
-    if first.opens_cells and second.opens_cells and first.columns == second.columns:
+    if _have_the_same_cells(first, second):
         cells = [_Cut(table, table.sides, table.cells()) for table in (first, second)]
         crossing = CrossedLevels(cells[0].levels, cells[1].levels, weights)
         for records in np.unique(crossing.between_single_levels()).tolist():
             yield _Gap(records, *cells)
+
+
+def _have_the_same_cells(first: CountedTable, second: CountedTable) -> bool:
+    are_open = first.opens_cells and second.opens_cells
+    return are_open and first.columns == second.columns and not first.is_a_whole_cohort
 
 
 def _cell_left_out(whole: CountedTable, part: CountedTable, few: int) -> Closeness | None:
@@ -195,7 +203,7 @@ def _cell_left_out(whole: CountedTable, part: CountedTable, few: int) -> Closene
     The two need share no record of it here, since other sites can fill it in both. In a Table 1,
     those that lack a value have a cell in each group.
     """
-    if not (whole.opens_cells and part.opens_cells and whole.columns == part.columns):
+    if not _have_the_same_cells(whole, part):
         return None
     # A subgroup by the table's own columns leaves out the same cells at every site.
     if _choosing(part, whole) <= whole.columns or (part.subgroup > whole.subgroup).any():
@@ -209,14 +217,14 @@ def _cell_left_out(whole: CountedTable, part: CountedTable, few: int) -> Closene
     if not (sizes < few).any():
         return None
     row = int(rows[sizes.argmin()])
-    where = f"where {joined(_level_at(whole, side, row) for side in whole.sides)}"
+    where = f"where {_cell_at(whole, whole.sides, row)}"
     return Closeness(is_of_a_part=True, records=int(sizes.min()), part=where, cause=BY_SUBGROUP)
 
 
 def _own_cuts(table: CountedTable, beside: CountedTable) -> list[_Cut]:
     """Return the categorical sides whose columns the other table does not count."""
     sides = (side for side in table.sides if side.columns.isdisjoint(beside.columns))
-    return [_cut(table, side) for side in sides if side.numbers is None]
+    return [_cut(table, side) for side in sides if side.columns and side.numbers is None]
 
 
 def _between_twins(one: _Cut, other: _Cut, weights: Counts, few: int) -> Iterator[_Gap]:
@@ -252,13 +260,13 @@ def _least(gaps: Iterator[_Gap], weights: Counts, few: int) -> Closeness | None:
     gap = min(small, key=lambda gap: gap.records)
     one, other = gap.one, gap.other
     has_numbers = len(one.sides) == 1 and one.sides[0].numbers is not None
-    names = joined(repr(side.name) for side in one.sides)
+    names = joined(repr(side.name) for side in one.sides if side.columns)
     part = f"in the sum of {names}" if has_numbers else f"in some categories of {names}"
     cause = _why_they_differ(one, other)
     row = _row_of_both_levels(gap, weights)
     if row is not None:
         if not has_numbers:
-            part = f"where {joined(_level_at(one.table, side, row) for side in one.sides)}"
+            part = f"where {_cell_at(one.table, one.sides, row)}"
         is_between = (one.levels == one.levels[row]) ^ (other.levels == other.levels[row])
         cause = _why_left_out(one.table, other.table, is_between & (weights > 0)) or cause
     return Closeness(is_of_a_part=True, records=gap.records, part=part, cause=cause)
@@ -277,6 +285,10 @@ def _row_of_both_levels(gap: _Gap, weights: Counts) -> int | None:
     is_in_both = (gap.one.levels != MISSING) & (gap.other.levels != MISSING) & (weights > 0)
     rows = np.flatnonzero(is_in_both & (between == gap.records))
     return int(rows[0]) if len(rows) else None
+
+
+def _cell_at(table: CountedTable, sides: tuple[Side, ...], row: int) -> str:
+    return joined(_level_at(table, side, row) for side in sides if side.columns)
 
 
 def _level_at(table: CountedTable, side: Side, row: int) -> str:

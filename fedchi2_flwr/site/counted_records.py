@@ -160,6 +160,11 @@ class CountedTable:
         """Whether it describes one column of a Table 1, and not its groups alone."""
         return self.kind == "Table 1" and len(self.table) > 1
 
+    @property
+    def is_a_whole_cohort(self) -> bool:
+        """Whether it is the number of records of a Table 1 without groups."""
+        return not self.columns
+
     def levels(self, side: Side) -> Counts:
         """Return each row's level, or MISSING if the table leaves the row out."""
         if side not in self._levels:

@@ -35,6 +35,8 @@ def judge_counting_the_missing(policy: Policy, question: Question) -> None:
     """Under `count_excluded = false`, refuse what would count the records that lack a value."""
     if policy.count_excluded is not False:
         return
+    if any(variable.is_whole_cohort for variable in question.variables):
+        raise refusal("does not allow counting all records, with those that lack a value")
     counted = [
         condition.variable
         for condition in question.conditions

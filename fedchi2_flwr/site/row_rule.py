@@ -146,6 +146,8 @@ class RowRule:
 
     def _title_in_table1(self, table: Table, use: _Use) -> str:
         row, groups = (self._title((axis,)) for axis in table)
+        if self._plan.question.variables[table[-1]].is_whole_cohort:
+            return f"the row {row} of the Table 1 without groups"
         if _axis_of_rows(self._axes_asked(table)).use == use:
             return f"the row {row} of the Table 1 by {groups}"
         return f"the Table 1 by {groups}"

@@ -215,7 +215,7 @@ class Derivations:
         key = canonical(variable.name)
         if formula is None or key in self._steps:
             return
-        if not any(names_in(formula)):
+        if not (any(names_in(formula)) or variable.is_whole_cohort):
             raise _names_no_column(formula)
         uses = self.read_as(variable)
         if isinstance(formula, Reference):

@@ -99,6 +99,8 @@ class Question(
         # A second definition of a column would slice the first.
         if len({canonical(variable.name) for variable in self.variables}) < len(self.variables):
             raise InputError("a question may name each column only once")
+        if self.variables and not self.named_variables:
+            raise InputError("a question on a whole cohort must name a column")
         if len(self.conditions) > limits.MAX_CONDITIONS or (self.where and not self.variables):
             raise InputError(f"where takes up to {limits.MAX_CONDITIONS} conditions, on records")
         if self.checks:
@@ -172,10 +174,15 @@ class Question(
         """Return the definition under which a formula reads a name."""
         return self._by_name.get(canonical(name)) or Variable(name)
 
+    @property
+    def named_variables(self) -> tuple[Variable, ...]:
+        """The `variables` that the analyst named, which are all but the group of a whole cohort."""
+        return tuple(variable for variable in self.variables if not variable.is_whole_cohort)
+
     @cached_property
     def definitions(self) -> tuple[Variable, ...]:
         """Every variable, real or derived: those of tables, of conditions, and of formulas."""
-        users = (*self.variables, *(condition.variable for condition in self.conditions))
+        users = (*self.named_variables, *(condition.variable for condition in self.conditions))
         inputs = self.derivations.inputs
         # Encoded, since to Python the levels 1, 1.0 and True are equal.
         encoded = set(map(msgspec.msgpack.encode, users))

@@ -122,6 +122,11 @@ class Variable(
         return self.numeric or bool(self.edges)
 
     @property
+    def is_whole_cohort(self) -> bool:
+        """Whether it is `WHOLE_COHORT`, which stands in for the groups of a table without any."""
+        return self == WHOLE_COHORT
+
+    @property
     def second_use_of(self) -> str | None:
         """The name of the variable that this one reads anew, if its formula is that name alone."""
         return self.formula.name if isinstance(self.formula, Reference) else None
@@ -292,3 +297,8 @@ class Variable(
             # A target that is both a number and an interval's label would be ambiguous.
             if self.holds_numbers and target and leads_to_level == is_number(target):
                 raise InputError(f"in {name}, alias {alias!r} must lead to a number, or a label")
+
+
+# A table of one cohort is a table with a single group, so every rule on groups holds for it too.
+# This variable puts each record in that group, and reads no column. Plans store it as it is.
+WHOLE_COHORT = Variable("(all records)", formula=Quoted("Overall"))

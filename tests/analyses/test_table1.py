@@ -177,7 +177,7 @@ def test_sites_with_few_records_do_not_let_a_nearly_constant_group_pass(of_arm_a
         ({"y": "arm", "columns": ["age"]}, "numeric|measurement"),
         ({"y": "arm", "columns": ["sex"], "numeric": ["sex"]}, "not numbers"),
         ({"y": "arm", "columns": ["arm"]}, "one twice"),
-        ({"columns": ["sex"]}, "column of the groups"),
+        ({"columns": ["sex", "Sex"]}, "one twice"),
         ({**STUDY, "stratify_by_site": True}, "does not apply"),
         ({**STUDY, "drop_undeclared": True}, "use `other`"),
         ({**STUDY, "epsilon": 1}, "levels and ranges must be declared"),

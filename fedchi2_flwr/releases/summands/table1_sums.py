@@ -48,6 +48,12 @@ _GROUPS = Template(
 _CHECKED_GROUPS = Template(
     "checked-group-sizes", "the number of records in each group", brief="the groups' sizes"
 )
+_COHORT = Template(
+    "cohort-size",
+    "the number of records, and how many of them lack each value",
+    brief="the number of records",
+)
+_CHECKED_COHORT = Template("checked-cohort-size", "the number of records")
 _CHECKED_CELLS = Template(
     "checked-cells",
     "each group's counts of levels and of missing values, with only a range for those from 1 to "
@@ -112,7 +118,8 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
 
     @override
     def reveals(self, question: Question) -> tuple[Notice, ...]:
-        facts = [_GROUPS(), POOLED_TABLE()]
+        sizes = _GROUPS() if self._has_groups(question) else _COHORT()
+        facts = [sizes, POOLED_TABLE()]
         if names := self._numeric_names(question):
             facts.append(_MEANS(columns=names))
         return tuple(facts)
@@ -139,7 +146,8 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
 
     @override
     def reveals_suppressed(self, question: Question, min_cell: int) -> tuple[Notice, ...]:
-        facts = [_CHECKED_GROUPS(), _CHECKED_CELLS(largest=least_open_count(min_cell) - 1)]
+        sizes = _CHECKED_GROUPS() if self._has_groups(question) else _CHECKED_COHORT()
+        facts = [sizes, _CHECKED_CELLS(largest=least_open_count(min_cell) - 1)]
         if names := self._numeric_names(question):
             facts.append(_SUPPRESSED_MEANS(columns=names, least=min_cell))
         return tuple(facts)
@@ -203,6 +211,9 @@ class Table1Sums(OpenSummand, SuppressibleSummand):
             else:
                 decoded.append(GroupSizes(values[0], bool(opened.withheld[0, 0])))
         return decoded
+
+    def _has_groups(self, question: Question) -> bool:
+        return not all(question.variables[table[-1]].is_whole_cohort for table in self.tables)
 
     def _numeric_names(self, question: Question) -> str:
         numeric = (table[0] for table in self.tables if _is_numeric(question, table))
