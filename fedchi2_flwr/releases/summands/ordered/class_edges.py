@@ -18,21 +18,23 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fedchi2_flwr.secagg.calculator.sealed_array import Public, power_of_two_below
+from fedchi2_flwr.secagg.calculator.sealed_array import Public
 
 # Enough for whole days over 44 years.
-MOST_POINTS = 2**14
+_MOST_POINTS = 2**14
 # Values that agree to about 12 digits are one value, as 0.1 + 0.2 and 0.3 are.
-NOISE = 2.0**-40
-
-_WIDENING_CLASSES = 2**11
-_LEAST_PER_DOUBLING = 16
-# For the few far values: how many classes each further doubling of the distance has.
-_PER_FAR_DOUBLING = (64, 32, 16, 8, 4, 2, *[1] * 14)
+_NOISE = 2.0**-40
+# Widening classes are as narrow as this many allow.
+_WIDENING_CLASSES = 2_100
 _NEAR_CLASSES = 16
-_CLASSES_BETWEEN_POINTS = 64
+# How many more classes each doubling has, from near 0 up to a quarter of the centre.
+_PER_DOUBLING_FROM_ZERO = (*[8] * 6, *[16] * 4, *[32] * 4)
+# For the few far values: how many classes each further doubling of the distance has.
+_PER_FAR_DOUBLING = (256, 64, 16, 8, 4, 2, *[1] * 14)
+# So many points on each side of the centre are kept apart from the few values between points.
+_POINTS_KEPT_APART = 32
 # Keeps edges off the round numbers that values often are, where noise would split a tie.
-ODD_FACTOR = 1 + math.sqrt(2) * 2.0**-24
+_ODD_FACTOR = 1 + math.sqrt(2) * 2.0**-24
 
 
 class Lattice(NamedTuple):
@@ -55,6 +57,10 @@ class Lattice(NamedTuple):
         nearest = self.at(np.rint(values / self.step))
         return np.asarray(np.abs(values - nearest) <= noise_at(nearest, self.step))
 
+    def halfway(self, values: Public) -> Public:
+        """Move each value to the middle between the points on either side of it."""
+        return self.at(np.floor(values / self.step) + 0.5)
+
 
 @dataclass(frozen=True)
 class RoughFacts:
@@ -73,27 +79,38 @@ class RoughFacts:
     has_negatives: bool
     few: int
 
+    @property
+    def low(self) -> float:
+        """A value that at most `few` lie below."""
+        low = self.centre - self.far
+        if self.has_negatives or self.centre < 0:
+            return low
+        return max(low, 0.0)
+
+    @property
+    def high(self) -> float:
+        """A value that at most `few` lie above."""
+        return self.centre + self.far
+
 
 @dataclass(frozen=True)
 class ClassPrecision:
     """Which different values may count as tied.
 
+    From `low` to `high`, two values share a class only if they differ by less than `absolute` plus
+    `relative` times the distance of either from the `centre`. At most `few` values lie beyond each
+    end. Those may tie with each other however much they differ, but not otherwise with the rest.
+
     Attributes
     ----------
     step
-        The step of the lattice that the values lie on, or None.
-    relative
-        Values may tie if they differ by less than this share of their distance from the `centre`.
-        It is 0 if each point of the lattice has its own class.
-    few
-        At most this many values of each kind are ordered more roughly: those off the lattice, those
-        nearer to the centre than `near`, and those outside `low` to `high`.
+        The step of the lattice that all but at most `few` values lie on, or None.
     """
 
     step: float | None
     relative: float
+    absolute: float
     centre: float
-    near: float
     low: float
     high: float
     few: int
@@ -105,17 +122,25 @@ class ClassPrecision:
 
     def words(self, noun: str = "values") -> str:
         """Return the precision as whole sentences, about "values" or "times"."""
+        subject = noun.capitalize()
+        if self.few:
+            subject += f" from {self.low:.10g} to {self.high:.10g}"
         if self.relative:
-            distance = f"their distance from {self.centre:g}" if self.centre else "their size"
-            rule = (
-                f"{noun.capitalize()} may count as tied if they differ by less than "
-                f"1/{1 / self.relative:.0f} of {distance}."
-            )
+            rule = f"{subject} count as tied only if they differ by less than {self._width()}."
         else:
-            rule = f"{noun.capitalize()} are ordered exactly, in steps of {self.step:g}."
+            rule = f"{subject} are ordered exactly, in steps of {self.step:g}."
         if not self.few:
             return rule
-        return f"{rule} Up to {self.few} unusual {noun} may be ordered more roughly."
+        if not self.relative:
+            rule += f" Up to {self.few} may lie between steps, and tie within one step."
+        return f"{rule} Up to {self.few} may lie beyond each end, and tie with each other."
+
+    def _width(self) -> str:
+        distance = f"their distance from {self.centre:.10g}" if self.centre else "their size"
+        share = f"1/{1 / self.relative:.0f} of {distance}"
+        if not self.absolute:
+            return share
+        return f"{share} plus {self.absolute:g}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,46 +190,75 @@ class FineClasses:
 def classes_for(facts: RoughFacts, cuts: Sequence[float] = ()) -> FineClasses:
     """Return the classes for such values. The centre, 0 and each cut are classes by themselves."""
     lattice = facts.lattice
-    low = facts.centre - facts.far
-    high = facts.centre + facts.far
-    if not facts.has_negatives:
-        low = max(low, 0.0)
-
-    if lattice and (high - low) / lattice.step <= MOST_POINTS:
+    if lattice and (facts.high - facts.low) / lattice.step <= _MOST_POINTS:
         relative = 0.0
-        places = np.arange(np.floor(low / lattice.step) - 1, np.ceil(high / lattice.step) + 1)
-        edges = lattice.at(places + 0.5)
+        edges = _around_each_point(facts, lattice)
     else:
-        relative, edges = _widening(facts, low)
-    if facts.few:
-        edges = np.concatenate([edges, _for_far_values(facts, low, high)])
+        relative, edges = _finest_widening(facts)
     points = np.array([0.0, facts.centre, *cuts])
-    if lattice:
-        edges = lattice.at(np.floor(edges / lattice.step) + 0.5)
-    if lattice and facts.few:
-        points = np.concatenate([points, _points_near_centre(facts, lattice, low, high)])
+    absolute = 0.0
+    if facts.few:
+        edges = np.concatenate([edges, _for_far_values(facts)])
+        if relative:
+            absolute += facts.near / _NEAR_CLASSES * _ODD_FACTOR
+        if lattice:
+            absolute += lattice.step
+            points = np.concatenate([points, _points_kept_apart(facts, lattice)])
 
     step = lattice.step if lattice else None
-    precision = ClassPrecision(step, relative, facts.centre, facts.near, low, high, facts.few)
+    precision = ClassPrecision(
+        step, relative, absolute, facts.centre, facts.low, facts.high, facts.few
+    )
     return _with_points(edges, np.unique(points), facts, precision)
 
 
 def noise_at(values: ArrayLike, step: float) -> Public:
     """Return how far rounding errors may have moved values. At 0, only a lattice's step tells."""
-    return np.asarray(NOISE * np.maximum(np.abs(values), min(step, 1.0)))
+    return np.asarray(_NOISE * np.maximum(np.abs(values), min(step, 1.0)))
 
 
-def _widening(facts: RoughFacts, low: float) -> tuple[float, Public]:
-    """Return a relative width, and edges that divide each doubling of the distance evenly."""
+def _around_each_point(facts: RoughFacts, lattice: Lattice) -> Public:
+    first = np.floor(facts.low / lattice.step)
+    last = np.ceil(facts.high / lattice.step)
+    return lattice.at(np.arange(first, last + 2) - 0.5)
+
+
+def _finest_widening(facts: RoughFacts) -> tuple[float, Public]:
+    """Return the least relative width that not too many classes give, and their edges."""
     doublings = math.frexp(facts.far)[1] - math.frexp(facts.near)[1]
-    sides = 2 if low < facts.centre else 1
-    affordable = int(power_of_two_below(_WIDENING_CLASSES / (sides * doublings)))
-    per_doubling = max(affordable, _LEAST_PER_DOUBLING)
+    per_doubling = 1
+    edges = _widening(facts, doublings, per_doubling)
+    while 2 * per_doubling < _WIDENING_CLASSES:
+        finer = _widening(facts, doublings, 2 * per_doubling)
+        if len(finer) > _WIDENING_CLASSES:
+            break
+        per_doubling *= 2
+        edges = finer
+    if facts.low == 0 < facts.centre:
+        edges = np.concatenate([edges, _towards_zero(facts)])
+    return 1 / per_doubling, edges
+
+
+def _widening(facts: RoughFacts, doublings: int, per_doubling: int) -> Public:
+    """Return edges that divide each doubling of the distance from the centre evenly."""
     nearest = np.arange(1, _NEAR_CLASSES + 1) / _NEAR_CLASSES
-    distances = facts.near * np.concatenate([nearest, _doublings([per_doubling] * doublings)])
-    distances *= ODD_FACTOR
+    further = _doublings([per_doubling] * doublings)
+    distances = facts.near * _ODD_FACTOR * np.concatenate([nearest, further])
     edges = np.concatenate([facts.centre - distances, facts.centre + distances])
-    return 1 / per_doubling, edges if facts.has_negatives else edges[edges > 0]
+    if facts.low == 0:
+        edges = edges[edges > 0]
+    if facts.lattice is None:
+        return edges
+    # A class without a point of the lattice would be empty, or nearly so.
+    ends = [facts.low - facts.lattice.step, facts.high + facts.lattice.step]
+    return np.unique(facts.lattice.halfway(np.concatenate([edges, ends])))
+
+
+def _towards_zero(facts: RoughFacts) -> Public:
+    """Skewed values crowd near 0, where classes that widen from the centre are at their widest."""
+    least = np.ldexp(facts.centre, -len(_PER_DOUBLING_FROM_ZERO) - 2)
+    edges = least * _ODD_FACTOR * _doublings(_PER_DOUBLING_FROM_ZERO)
+    return facts.lattice.halfway(edges) if facts.lattice else np.asarray(edges)
 
 
 def _doublings(class_counts: Sequence[int]) -> Public:
@@ -217,19 +271,21 @@ def _doublings(class_counts: Sequence[int]) -> Public:
     )
 
 
-def _for_far_values(facts: RoughFacts, low: float, high: float) -> Public:
-    beyond = facts.far * (_doublings(_PER_FAR_DOUBLING) * ODD_FACTOR - 1)
-    if low == facts.centre == 0:
-        return high + beyond
-    return np.concatenate([low - beyond, high + beyond])
+def _for_far_values(facts: RoughFacts) -> Public:
+    beyond = facts.far * (_doublings(_PER_FAR_DOUBLING) * _ODD_FACTOR - 1)
+    edges = facts.high + beyond
+    # Values that start from 0 are mostly times. If not, their few negative ones share one class.
+    is_from_zero = facts.centre == facts.low == 0
+    if not is_from_zero:
+        edges = np.concatenate([facts.low - beyond, edges])
+    return facts.lattice.halfway(edges) if facts.lattice else edges
 
 
-def _points_near_centre(facts: RoughFacts, lattice: Lattice, low: float, high: float) -> Public:
-    """Return the points that are kept apart from values just beside them."""
-    reach = _CLASSES_BETWEEN_POINTS // 2
-    places = np.rint(facts.centre / lattice.step) + np.arange(-reach, reach + 1)
-    points = lattice.at(places)
-    return np.asarray(points[(points >= low) & (points <= high)])
+def _points_kept_apart(facts: RoughFacts, lattice: Lattice) -> Public:
+    """Near the centre most values lie, and half a step matters most, as half a day does to 0."""
+    steps = np.arange(-_POINTS_KEPT_APART, _POINTS_KEPT_APART + 1)
+    points = lattice.at(np.rint(facts.centre / lattice.step) + steps)
+    return np.asarray(points[(points >= facts.low) & (points <= facts.high)])
 
 
 def _with_points(

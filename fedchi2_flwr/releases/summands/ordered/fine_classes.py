@@ -1,17 +1,26 @@
 """The program that chooses the classes of a sealed histogram, from a few rough facts.
 
-Each site counts its values that lie off each lattice, beyond each power of two from the centre,
-and within it. The keepers open, for each count, only whether the total reaches k. That gives the
-lattice, and to a factor of two the k-th least and the k-th greatest distance from the centre.
-The cuts play no part in what is opened.
+Each site counts its values that lie on and off each lattice, and within and beyond each distance
+from the centre. The keepers open only whether such totals reach k. That gives:
+
+=================  ==========================================================================
+The lattice        Which ones hold all but under k values, and at least k beside the centre.
+`far`              To a factor of two, the k-th greatest distance from the centre.
+`near`             Likewise the k-th least distance above 0, unless that is beyond `far`.
+The sign           Whether at least k values are negative.
+=================  ==========================================================================
+
+So nothing tells how far the k - 1 farthest values lie. The cuts play no part in what is opened.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fedchi2_flwr.limits import MAX_CLIENTS
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.releases.summands.ordered.class_edges import (
     ClassPrecision,
@@ -21,15 +30,16 @@ from fedchi2_flwr.releases.summands.ordered.class_edges import (
     classes_for,
     noise_at,
 )
-from fedchi2_flwr.secagg.calculator.program import Part, Program, Stage, Sum
-from fedchi2_flwr.secagg.calculator.sealed_array import Public
+from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, Stage, Sum
+from fedchi2_flwr.secagg.calculator.sealed_array import Public, Sealed, stack
 
 __all__ = ["ROUGH_FACTS_OPENED", "ClassPrecision", "FineClasses", "fine_classes"]
 
 ROUGH_FACTS_OPENED = Template(
     "rough_facts_opened",
-    "To order the values of {columns:list}, the server and the sites learned the step in which "
-    "they are recorded, and to a factor of two how near and how far they lie.",
+    "To order the values of {columns:list}, the server and the sites learned in which steps they "
+    "are recorded, whether they can be negative, and to a factor of two how near to their median "
+    "or to 0 they come and how far from it they reach.",
     exposure=True,
     informs=True,
     quiet=True,
@@ -46,7 +56,13 @@ _DIVISORS = (4, 7, 12, 24, 30, 30.4, 365 / 12, 30.4375, 30.44, 60, 365, 365.2425
 _LATTICES = sorted(
     _DECIMAL + [Lattice(1, divisor) for divisor in _DIVISORS], key=lambda own: -own.step
 )
-_DISTANCES = np.ldexp(1.0, np.arange(-64, 65))
+# Every power of two in the usual range, and fewer towards the ends of the floats.
+_EXPONENTS = np.array([*range(1, 40), *range(40, 128, 8), *range(128, 961, 64)])
+_DISTANCES = np.ldexp(1.0, np.concatenate([-_EXPONENTS[::-1], [0], _EXPONENTS]))
+# Beyond about 10^288 all values are one, so that no arithmetic on them overflows.
+_LARGEST = _DISTANCES[-1] / 2
+# If under k values differ from the centre, nothing is known of them, and any distances serve.
+_WITHOUT_SPREAD = (2.0**-8, 2.0**24)
 
 
 def fine_classes(
@@ -63,43 +79,74 @@ def fine_classes(
     none. `name` keeps the sum apart from those of programs beside it.
     """
     k = max(min_cell, 1)
-    origin = centre or 0.0
-    part = f"{name}:rough"
-    length = len(_LATTICES) + 2 * len(_DISTANCES) + 1
+    origin = float(np.clip(centre or 0.0, -_LARGEST, _LARGEST))
+    lengths = dict.fromkeys(["on", "off"], len(_LATTICES))
+    lengths |= dict.fromkeys(["within", "beyond"], len(_DISTANCES))
+    lengths["negative"] = 1
 
     def terms(site: object) -> dict[str, ArrayLike]:
         values, weights = numbers(site)
         counts = _counts(np.asarray(values, float), np.asarray(weights, float), origin)
-        return {part: np.minimum(counts, k)}
+        # Capping changes no verdict, and bounds the totals.
+        return {f"{name}:{kind}": np.minimum(own, k) for kind, own in counts.items()}
 
-    totals = Sum({part: Part((length,), limit=k)}, terms)
+    totals = Sum({f"{name}:{kind}": Part((own,), k) for kind, own in lengths.items()}, terms)
     yield totals
+
+    total = {kind: totals[f"{name}:{kind}"] for kind in lengths}
     stage = Stage()
-    are_few = stage.check(totals[part], -0.5, k - 0.5, axes=1, tolerance=0.25)
+    fits = _check_few_beside_many(stage, total["off"], total["on"], k)
+    is_near = _check_few_beside_many(stage, total["within"], total["beyond"], k)
+    is_far = stage.check(total["beyond"], -0.5, k - 0.5, axes=1)
+    has_few_negative = stage.check(total["negative"], -0.5, k - 0.5)
     yield stage
-    return classes_for(_facts(are_few.passed, origin, k - 1), cuts)
+
+    near, far = _near_and_far(is_near.passed, is_far.passed)
+    lattice = _coarsest(fits.passed, abs(origin) + near)
+    facts = RoughFacts(origin, near, far, lattice, not has_few_negative.all_passed, few=k - 1)
+    return classes_for(facts, cuts)
 
 
-def _counts(values: Public, weights: Public, centre: float) -> Public:
-    """Count the records off each lattice, beyond each distance, within each, and below 0."""
-    off_lattice = [weights[~lattice.holds(values)].sum() for lattice in _LATTICES]
+def _counts(values: Public, weights: Public, centre: float) -> dict[str, ArrayLike]:
+    """Count a site's records. Those at the centre count as neither near nor on a lattice."""
+    values, rows = np.unique(np.clip(values, -_LARGEST, _LARGEST), return_inverse=True)
+    weights = np.bincount(rows, weights, len(values)).astype(float)
     distances = np.abs(values - centre)
+
+    on = []
+    off = []
+    for lattice in _LATTICES:
+        is_on = lattice.holds(values)
+        is_apart = distances > noise_at(centre, lattice.step)
+        on.append(weights[is_on & is_apart].sum())
+        off.append(weights[~is_on].sum())
+
     is_apart = distances > noise_at(centre, 0)
     places = np.searchsorted(_DISTANCES, distances[is_apart])
-    by_distance = np.bincount(places, weights[is_apart], len(_DISTANCES) + 1)
-    within = np.cumsum(by_distance)[:-1]
-    beyond = by_distance.sum() - within
-    return np.concatenate([off_lattice, beyond, within, [weights[values < 0].sum()]])
+    within = np.cumsum(np.bincount(places, weights[is_apart], len(_DISTANCES)))
+    negative = [weights[values < 0].sum()]
+    beyond = within[-1] - within
+    return {"on": on, "off": off, "within": within, "beyond": beyond, "negative": negative}
 
 
-def _facts(are_few: NDArray[np.bool_], centre: float, few: int) -> RoughFacts:
-    few_off, few_beyond, few_within, (few_negative,) = np.split(
-        are_few, np.cumsum([len(_LATTICES), len(_DISTANCES), len(_DISTANCES)])
-    )
-    if few_beyond.all():
-        return RoughFacts(centre, 2.0**-8, 2.0**8, None, not few_negative, few)
-    far = float(_DISTANCES[few_beyond].min(initial=_DISTANCES[-1]))
-    near = min(float(_DISTANCES[few_within].max(initial=_DISTANCES[0])), far / 2)
-    fitting = (own for own, fits in zip(_LATTICES, few_off, strict=True) if fits)
-    lattice = next((own for own in fitting if own.step <= 2 * far), None)
-    return RoughFacts(centre, near, far, lattice, not few_negative, few)
+def _check_few_beside_many(stage: Stage, few: Sealed, many: Sealed, k: int) -> Check:
+    """Open for each pair of counts only whether the first is below k and the second is not."""
+    low = [-0.5, k - 0.5]
+    high = [k - 0.5, k * MAX_CLIENTS + 0.5]
+    return stage.check(stack([few, many], axis=-1), low, high, axes=1, tolerance=0.25)
+
+
+def _near_and_far(is_near: NDArray[np.bool_], is_far: NDArray[np.bool_]) -> tuple[float, float]:
+    if is_far.all():
+        return _WITHOUT_SPREAD
+    near = _DISTANCES[is_near].max(initial=_DISTANCES[0])
+    far = _DISTANCES[is_far].min(initial=_DISTANCES[-1])
+    return float(near), float(far)
+
+
+def _coarsest(fits: NDArray[np.bool_], magnitude: float) -> Lattice | None:
+    lattice = next(compress(_LATTICES, fits), None)
+    # Any values fit a lattice that is about as fine as their noise.
+    if lattice is None or lattice.step < 100 * noise_at(magnitude, 0):
+        return None
+    return lattice
