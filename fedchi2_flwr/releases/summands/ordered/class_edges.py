@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike, NDArray
 from fedchi2_flwr.secagg.calculator.sealed_array import Public
 
 # Enough for whole days over 44 years.
-_MOST_POINTS = 2**14
+MOST_POINTS = 2**14
 # Values that agree to about 12 digits are one value, as 0.1 + 0.2 and 0.3 are.
 _NOISE = 2.0**-40
 # Widening classes are as narrow as this many allow.
@@ -190,7 +190,7 @@ class FineClasses:
 def classes_for(facts: RoughFacts, cuts: Sequence[float] = ()) -> FineClasses:
     """Return the classes for such values. The centre, 0 and each cut are classes by themselves."""
     lattice = facts.lattice
-    if lattice and (facts.high - facts.low) / lattice.step <= _MOST_POINTS:
+    if lattice and (facts.high - facts.low) / lattice.step <= MOST_POINTS:
         relative = 0.0
         edges = _around_each_point(facts, lattice)
     else:
