@@ -32,7 +32,7 @@ class GroupCurve(NamedTuple):
     Attributes
     ----------
     events
-        It is None if the events or the censored records are a small count.
+        It is None if any group's events or censored records are a small count.
     points
         One for each time, or None where `min_cell` skips it.
     median
@@ -108,7 +108,7 @@ class OpenedCurves(Decoded, frozen=True, kw_only=True):
 
 
 class CurveShortfall(Enum):
-    """Why there are no curves. The last two arise only under `min_cell`."""
+    """Why there are no curves. The third and fourth arise only under `min_cell`."""
 
     NO_RECORDS = 1
     TOO_MANY_RECORDS = 2
@@ -116,6 +116,8 @@ class CurveShortfall(Enum):
     SMALL_GROUPS = 3
     # The groups' records or events would give a count that the study's Table 1 hides.
     UNDOES_TABLE1 = 4
+    # Some site's records changed between the two sums.
+    RECORDS_CHANGED = 5
 
 
 class NoCurves(Decoded, frozen=True):

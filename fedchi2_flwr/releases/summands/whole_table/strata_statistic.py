@@ -13,6 +13,8 @@ the rank, and the quotient is V⁺d.
 **Reliability** is the rule of `stats.sparse_strata`. Only its verdicts are opened.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fedchi2_flwr.releases.summands.whole_table.crude_table import (
@@ -51,6 +53,31 @@ def least_variances(min_cell: int, has_small_count: bool) -> tuple[float, ...]:
     return sparse_strata.LEAST_VARIANCE, _WEAKEST_VARIANCE
 
 
+def weigh_contrasts(
+    stage: Stage,
+    deviations: Sealed,
+    covariance: Sealed,
+    least: float,
+    most: int,
+    only_if: Sequence[Check] = (),
+) -> tuple[Sealed, Sealed, Check]:
+    """Return d V⁺ d, the rank of V, and the check that its eigenvalues are 0 or above `least`."""
+    # With eigenvalues below 1, the series' public factors keep their digits in fixed point.
+    unit = 2 * float(power_of_two_below(most))
+    solved = routines.solve(
+        covariance / unit,
+        deviations[:, None] / unit,
+        low=least / _SHARE_THAT_FAILS / unit,
+        high=1,
+        error=_SERIES_ERROR,
+    )
+    projection = np.eye(deviations.size) - solved.residual
+    # Σ λ (1 - λ) over the eigenvalues of what should be a projection.
+    defect = (projection * solved.residual.T).sum()
+    gate = stage.check(defect, -_PROJECTION_ERROR, _PROJECTION_ERROR, only_if=only_if)
+    return deviations @ solved.quotient[:, 0], projection.diagonal().sum(), gate
+
+
 class CmhTest:
     """Adds the test to a stage. Its properties have their values once the stage is over.
 
@@ -59,6 +86,8 @@ class CmhTest:
     gate
         Whether every contrast has the variance `least`. Nothing else is opened unless it does.
     """
+
+    gate: Check
 
     def __init__(
         self,
@@ -78,7 +107,9 @@ class CmhTest:
         if len(rows) == len(columns) == 2:
             statistic, rank = self._of_one_contrast(moments, least / 4, is_corrected)
         else:
-            statistic, rank = self._of_many_contrasts(moments, least)
+            statistic, rank, self.gate = weigh_contrasts(
+                stage, moments.deviations, moments.covariance, least, self._n
+            )
         most = self._n * min(len(rows), len(columns))
         self.statistic = RoundedStatistic.open(stage, statistic, step, most, self.gate)
         self._rank = stage.open_nearest(rank, 1, limit=moments.deviations.size, only_if=[self.gate])
@@ -109,29 +140,13 @@ class CmhTest:
     ) -> tuple[Sealed, Sealed]:
         deviation = moments.deviations[0]
         variance = moments.covariance[0, 0]
-        self.gate: Check = check_at_least(self._stage, variance, least, self._n)
+        self.gate = check_at_least(self._stage, variance, least, self._n)
         if is_corrected:
             # max(|d| - 1/2, 0) is whichever of these two is positive, if either is.
             excess = stack([deviation, -deviation]) - 0.5
             deviation = excess @ routines.at_least(excess, 0, self._n + 1, tolerance=1e-7)
         per_variance = routines.reciprocal(variance, least, self._n)
         return deviation * deviation * per_variance, Sealed.of(1)
-
-    def _of_many_contrasts(self, moments: Moments, least: float) -> tuple[Sealed, Sealed]:
-        # With eigenvalues below 1, the series' public factors keep their digits in fixed point.
-        unit = 2 * float(power_of_two_below(self._n))
-        solved = routines.solve(
-            moments.covariance / unit,
-            moments.deviations[:, None] / unit,
-            low=least / _SHARE_THAT_FAILS / unit,
-            high=1,
-            error=_SERIES_ERROR,
-        )
-        projection = np.eye(moments.deviations.size) - solved.residual
-        # Σ λ (1 - λ) over the eigenvalues of what should be a projection.
-        defect = (projection * solved.residual.T).sum()
-        self.gate = self._stage.check(defect, -_PROJECTION_ERROR, _PROJECTION_ERROR)
-        return moments.deviations @ solved.quotient[:, 0], projection.diagonal().sum()
 
     def _judge_variances(
         self, variances: Sealed, rows: Counts, columns: Counts, is_corrected: bool
