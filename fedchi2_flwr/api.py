@@ -428,7 +428,8 @@ def table1(
     """Describe columns by group, as in a paper's Table 1, in the exchanges of one test.
 
     Categories get n (%) and Pearson's test, and numbers get mean (SD) and Welch's test [1]_. Both
-    get a standardised difference [2]_.
+    get a standardised difference [2]_. Columns under `medians` get median [Q1, Q3] and Wilcoxon's
+    or the Kruskal–Wallis test instead, which takes five more sums for all of them together.
 
     Unless you set `min_cell`, each pooled table is checked on its own, and its cells and totals
     from 1 to 4 are withheld. Such a count can still show, for example by comparing two tables.
@@ -447,7 +448,7 @@ def table1(
         Indices of sites that vanish before their last upload.
     **settings
         `y`, the column of the groups, if any; `columns`; `numeric`, those of them that get a mean;
-        and any other setting in `docs/reference.md`, such as `adjust` or `where`.
+        `medians`; and any other setting in `docs/reference.md`, such as `adjust` or `where`.
 
     Returns
     -------

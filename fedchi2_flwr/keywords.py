@@ -65,6 +65,7 @@ class AnalysisKeywords(TypedDict, total=False):
     trend: bool
     columns: Sequence[str]
     numeric: Sequence[str]
+    medians: Sequence[str]
     adjust: Literal["bh", "holm"] | None
     family: Literal["logistic", "poisson", "linear"]
     interaction: str | Sequence[str]
@@ -130,6 +131,7 @@ class RecordKeywords(ReadingKeywords, total=False):
     trend: bool
     columns: Sequence[str]
     numeric: Sequence[str]
+    medians: Sequence[str]
     adjust: Literal["bh", "holm"] | None
     family: Literal["logistic", "poisson", "linear"]
     interaction: str | Sequence[str]

@@ -64,6 +64,7 @@ class Sentence(Enum):
         "A model is refused if a predictor's category has from 1 to {largest} records, in all or "
         "with either answer of a yes-or-no outcome."
     )
+    QUANTILE_SIDES = "A median or quartile is withheld unless {least} records lie on each side."
     CURVE_SKIPS = "A survival curve skips a time if its step would rest on 1 to {largest} events."
     STRATA_WITHHELD = "A stratified test is withheld if it would rest on 1 to {largest} records."
     TREND_WITHHELD = (
@@ -194,6 +195,7 @@ class Sentence(Enum):
     )
     EQUATIONS = "Hidden counts, small ones too, can at times be worked out from an answer."
     MODEL_VALUES = "A model can show one person's extreme value, or the mean of a few people."
+    QUANTILE_VALUES = "A median or quartile shows the exact values of one or two unnamed people."
     CURVE_TIMES = "A median survival, or which times a curve skips, can show one person's time."
     SITES_NARROWED = "Answers within or across sites can narrow down, or give, a site's own counts."
     DATA_CHECKS = "Checks on the data, or a run that stops, can show that someone has a rare value."
@@ -305,6 +307,12 @@ PLAIN_FACTS = {
     "model-steps": "the steps of the fit",
     "model-counts": "counts of records, sites and any events or exposure",
     "model-scales": "rough means and SDs, and which categories are empty or have one outcome",
+    "numbers-of-values": "how many records have a value",
+    "checked-numbers-of-values": "how many records have a value",
+    "quartiles": "medians and quartiles",
+    "rank-classes": "the values' unit and rough range",
+    "rank-statistic": "rank tests",
+    "checked-rank-statistic": "rank tests, and whether values are few or rare",
     "curves": "each curve at those times, with errors and numbers at risk",
     "curve-medians": "median survival",
     "log-rank": "the log-rank test",

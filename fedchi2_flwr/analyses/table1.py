@@ -2,11 +2,12 @@
 
 The first table of the release has the sizes of the groups. Each further one gives a row of the
 result: a categorical column's counts by group, with Pearson's test, or a numeric column's means
-and SDs, with Welch's. Without `y`, all records make one group, and nothing is tested.
+and SDs, with Welch's. The rows of medians come from a second release. Without `y`, all records make
+one group, and nothing is tested.
 """
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from msgspec import structs
@@ -18,6 +19,7 @@ from fedchi2_flwr.inference import noisy_summary
 from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.inference.table1_categories import categorical_row, withheld_row
 from fedchi2_flwr.inference.table1_means import is_too_fine, numeric_row
+from fedchi2_flwr.inference.table1_medians import median_rows
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.planning.builder import PlanBuilder
 from fedchi2_flwr.planning.shared_settings import (
@@ -28,7 +30,7 @@ from fedchi2_flwr.planning.shared_settings import (
     Y,
     refuse_numbers_as_levels,
 )
-from fedchi2_flwr.releases.catalog import OpenTable1, SuppressedTable1
+from fedchi2_flwr.releases.catalog import OpenTable1, SealedQuantiles, SuppressedTable1
 from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.releases.summands.table1_numbers import NumbersByGroup
 from fedchi2_flwr.releases.summands.table1_sums import CountsByGroup, GroupSizes
@@ -38,6 +40,7 @@ from fedchi2_flwr.results.table1_rows import SummaryRow, with_adjusted_pvalues
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Table
+from fedchi2_flwr.study.settings import Section, Setting
 from fedchi2_flwr.study.variables import Variable
 
 _MOST_GROUPS = 50
@@ -94,7 +97,7 @@ _TOO_FINE = Template(
 
 
 class Table1(Analysis, frozen=True):
-    """Describe columns by group, as in a paper's Table 1: n (%), mean (SD), SMD and p-values."""
+    """Describe columns by group, as in a paper's Table 1: n (%), means, medians and p-values."""
 
     name: ClassVar[str] = "table1"
     asked_as: ClassVar[str] = "table1"
@@ -107,6 +110,14 @@ class Table1(Analysis, frozen=True):
     y: Y = None
     columns: Columns = ()
     numeric: Numeric = ()
+    medians: Annotated[
+        tuple[str, ...],
+        Setting(
+            Section.COUNTING,
+            "The columns of numbers that get median [Q1, Q3] and a rank test in a Table 1, and no "
+            "mean. On the command line, separate them by commas.",
+        ),
+    ] = ()
     pvalues: PValues = PValues()
     adjust: Adjust = None
 
@@ -120,10 +131,8 @@ class Table1(Analysis, frozen=True):
         return self if self.columns else structs.replace(self, columns=available(self.y))
 
     @override
-    def release(self, builder: PlanBuilder) -> Release:
-        listed = set(map(canonical, self.columns))
-        only_numeric = [name for name in self.numeric if canonical(name) not in listed]
-        names = [*self.columns, *only_numeric]
+    def releases(self, builder: PlanBuilder) -> tuple[Release, ...]:
+        names = self._names
         if not names:
             raise InputError("a Table 1 needs its columns")
         all_names = [canonical(name) for name in (*names, self.y or "")]
@@ -131,8 +140,13 @@ class Table1(Analysis, frozen=True):
             raise InputError("the study must name different columns, but names one twice")
         if builder.common.counting.drop_undeclared:
             raise InputError("a Table 1 would count undeclared values as missing; use `other`")
+        if self.medians and builder.is_private:
+            raise InputError(
+                "a median is a record's own value, so `medians` cannot be had with epsilon; list "
+                "those columns under `numeric` for noisy means, or leave epsilon out"
+            )
 
-        numeric = set(map(canonical, self.numeric))
+        numeric = set(map(canonical, (*self.numeric, *self.medians)))
         rows = []
         for name in names:
             if canonical(name) in numeric or builder.common.counting.variable(name).numeric:
@@ -140,13 +154,31 @@ class Table1(Analysis, frozen=True):
             else:
                 rows.append(builder.column(name))
         group = builder.groups(self.y)
-        by_group = [(row, group) for row in rows]
+        with_medians = [builder.numbers(name) for name in self.medians]
+        by_group = [(row, group) for row in rows if row not in with_medians]
         if builder.is_private:
-            return noisy_summary.release_for(by_group, self.pvalues, builder)
+            return (noisy_summary.release_for(by_group, self.pvalues, builder),)
         all_tables = ((group,), *by_group)
+        sums: Release = OpenTable1(tables=all_tables)
         if builder.min_cell:
-            return SuppressedTable1(tables=all_tables, min_cell=builder.min_cell)
-        return OpenTable1(tables=all_tables)
+            sums = SuppressedTable1(tables=all_tables, min_cell=builder.min_cell)
+        if not self.medians:
+            return (sums,)
+        quantiles = SealedQuantiles(
+            tables=tuple((row, group) for row in rows if row in with_medians),
+            min_cell=builder.min_cell,
+            correction=self.pvalues.correction,
+        )
+        return sums, quantiles
+
+    @property
+    def _names(self) -> list[str]:
+        """The columns in the order of their rows. Those that `columns` lacks come last."""
+        names = list(self.columns)
+        for further in (self.numeric, self.medians):
+            listed = set(map(canonical, names))
+            names += [name for name in further if canonical(name) not in listed]
+        return names
 
     @override
     def check_levels(self, variables: Sequence[Variable]) -> None:
@@ -184,6 +216,10 @@ class Table1(Analysis, frozen=True):
         sizes = groups.sizes[shown]
 
         rows = [self._row(table, shown, sizes, run) for table in run.tables[1:]]
+        for medians in run.further:
+            rows += median_rows(medians, shown.tolist(), sizes.tolist())
+            order = list(map(canonical, self._names))
+            rows.sort(key=lambda row: order.index(canonical(row.name)))
         untested = [row.name for row in rows if row.pvalue is None]
         if untested and np.count_nonzero(sizes) > 1:
             run.warn(_UNTESTED(columns=untested))

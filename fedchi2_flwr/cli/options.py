@@ -16,7 +16,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 # A longer list of choices would squeeze the help into a narrow column, so it goes into the text.
 _MOST_CHOICES_BESIDE_FLAG = 2
 # These take names, as in `--columns age,sex --columns blood`.
-_NAME_LISTS = ("columns", "numeric", "participants")
+_NAME_LISTS = ("columns", "numeric", "medians", "participants")
 
 
 class Option(NamedTuple):

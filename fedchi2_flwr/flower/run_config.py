@@ -26,6 +26,7 @@ _LIST_SETTINGS = (
     "keepers",
     "columns",
     "numeric",
+    "medians",
     "strata",
     "interaction",
     *READING_LISTS,

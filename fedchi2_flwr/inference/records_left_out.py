@@ -7,7 +7,7 @@ table is still known to have left out 42 to 45.
 
 from collections.abc import Sequence
 
-from fedchi2_flwr.releases.catalog import SealedModel
+from fedchi2_flwr.releases.catalog import SealedModel, SealedQuantiles
 from fedchi2_flwr.releases.data_checks import CheckResults
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.protections.suppressed.cell_suppression import least_open_count
@@ -27,7 +27,7 @@ def added_to(
     if not any(is_bounded):
         return list(results)
     counted = [n for result in results for n in result.records_counted]
-    if not all(isinstance(release, SealedModel) for release in plan.programs):
+    if not all(isinstance(release, SealedModel | SealedQuantiles) for release in plan.programs):
         # Another program's n can be rounded, or cover only some of its complete records.
         counted.append(None)
     least_open = least_open_count(plan.min_cell) if checks.few_left_out else plan.min_cell

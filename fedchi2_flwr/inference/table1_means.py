@@ -72,6 +72,22 @@ def numeric_row(
     return row if is_exact else _with_bounded_test(row, [_bounded(group) for group in filled])
 
 
+def with_counts(row: SummaryRow, n_bounds: tuple[Bounds, ...], sizes: Sequence[int]) -> SummaryRow:
+    """Return a numeric row with its numbers of values, and of missing ones, in such groups."""
+    missing_bounds = tuple(
+        (size - most, size - least) for (least, most), size in zip(n_bounds, sizes, strict=True)
+    )
+    missing = tuple(map(_if_known, missing_bounds))
+    return replace(
+        row,
+        n=tuple(map(_if_known, n_bounds)),
+        n_bounds=n_bounds,
+        missing=None if None in missing else sum(filter(None, missing)),
+        missing_by_group=missing,
+        missing_bounds=missing_bounds,
+    )
+
+
 def _described(
     name: str,
     groups: Sequence[Group],
@@ -92,19 +108,7 @@ def _described(
     if sizes is None:
         return row
 
-    n_bounds = tuple(map(_n_bounds, groups, sizes, n_of_withheld))
-    missing_bounds = tuple(
-        (size - most, size - least) for (least, most), size in zip(n_bounds, sizes, strict=True)
-    )
-    missing = tuple(map(_if_known, missing_bounds))
-    row = replace(
-        row,
-        n=tuple(map(_if_known, n_bounds)),
-        n_bounds=n_bounds,
-        missing=None if None in missing else sum(filter(None, missing)),
-        missing_by_group=missing,
-        missing_bounds=missing_bounds,
-    )
+    row = with_counts(row, tuple(map(_n_bounds, groups, sizes, n_of_withheld)), sizes)
     if not any(isinstance(group, BoundedMoments) for group in groups):
         return row
     bounded = [_bounded(group) if group and _middle(group).n else None for group in groups]

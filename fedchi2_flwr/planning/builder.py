@@ -6,9 +6,9 @@ from msgspec import structs
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.limits import MAX_COLUMNS
+from fedchi2_flwr.releases import assurances
 from fedchi2_flwr.releases.catalog import Discovery, NoisyTable1
 from fedchi2_flwr.releases.plan import Plan, settled_together
-from fedchi2_flwr.releases.protections.calculated_sum import CalculatedSum
 from fedchi2_flwr.releases.protections.noisy.budget import Budget
 from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.study.derivations import inputs_of
@@ -236,7 +236,7 @@ class PlanBuilder:
         # The records in or outside a subgroup, or in a withheld stratum, can be a small count.
         has_strata = any(len(table) > 2 for release in wanted for table in release.tables)
         # So can those that a program leaves out.
-        has_program = any(isinstance(release.compose(), CalculatedSum) for release in wanted)
+        has_program = any(map(assurances.leaves_records_out, wanted))
         has_parts = has_strata or has_program or counting.drop_undeclared or counting.where
         return Checks(records=not (self.min_cell and has_parts), coded=coded)
 

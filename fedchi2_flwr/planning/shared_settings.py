@@ -135,7 +135,12 @@ PValue = Annotated[
     ),
 ]
 Correction = Annotated[
-    bool, Setting(Section.METHOD, "Yates' correction for 2×2 tables.", stray="ignored")
+    bool,
+    Setting(
+        Section.METHOD,
+        "Yates' correction for 2×2 tables, and the continuity correction of Wilcoxon's test.",
+        stray="ignored",
+    ),
 ]
 Adjust = Annotated[
     Literal["bh", "holm"] | None,

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from fedchi2_flwr import small_counts
 from fedchi2_flwr.releases.plan import Plan
+from fedchi2_flwr.releases.protections.calculated_sum import CalculatedSum
 from fedchi2_flwr.releases.release import ProgramAccount, Release
 from fedchi2_flwr.screen_sentences import Statement
 from fedchi2_flwr.small_counts import Leak
@@ -42,7 +43,15 @@ def checks_total(plan: Plan) -> bool:
     checks = plan.question.checks
     has_strata = any(len(table) > 2 for release in plan.releases for table in release.tables)
     is_asked = bool(plan.min_cell and checks and checks.records)
-    return is_asked and not plan.programs and not has_strata
+    return is_asked and not any(map(leaves_records_out, plan.releases)) and not has_strata
+
+
+def leaves_records_out(release: Release) -> bool:
+    """Say whether it is a program that can open the number of just some of a study's records.
+
+    A Table 1's medians guard their missing values, as its other rows do.
+    """
+    return isinstance(release.compose(), CalculatedSum) and not release.counts_missing
 
 
 def promise(plan: Plan) -> str:

@@ -71,6 +71,7 @@ from fedchi2_flwr.wire.messages import MAX_SUMS
 if TYPE_CHECKING:
     from fedchi2_flwr.releases.summands.model.model_fit import ModelFit
     from fedchi2_flwr.releases.summands.ordered.curves_program import CurvesProgram
+    from fedchi2_flwr.releases.summands.ordered.median_rows import MedianRows
 
 Positive = Annotated[int, Meta(ge=1)]
 
@@ -692,6 +693,44 @@ class SealedCurves(Release, tag="SealedCurves", frozen=True, kw_only=True):
         )
 
 
+class SealedQuantiles(Release, tag="SealedQuantiles", frozen=True, kw_only=True):
+    """A Table 1's medians and rank tests. Each table is a numeric column against its groups."""
+
+    kind = Kind.TABLE
+    method = "table"
+    counts_missing = True
+
+    min_cell: Annotated[int, Meta(ge=0, le=limits.MAX_MIN_CELL)]
+    correction: bool
+
+    @override
+    def compose(self) -> Protection:
+        return CalculatedSum(self._summand())
+
+    @override
+    def tells_sites(self, question: Question) -> tuple[Notice, ...]:
+        return self._summand().tells_sites(question)
+
+    @override
+    def account(self, question: Question) -> ProgramAccount:
+        return self._summand().account(question)
+
+    @override
+    def check_records(self, question: Question, site: SiteCounts) -> None:
+        self._summand().check_records(question, site)
+
+    @override
+    def advice_on_permission(self, permission: str) -> str:
+        if permission != "subgroups":
+            return ""
+        return "medians need an approval, or a policy that sets `subgroups`"
+
+    def _summand(self) -> "MedianRows":
+        from fedchi2_flwr.releases.summands.ordered.median_rows import MedianRows
+
+        return MedianRows(self.tables, min_cell=self.min_cell, correction=self.correction)
+
+
 # Sums without tables
 
 
@@ -766,6 +805,7 @@ else:
         | SealedFit
         | SealedModel
         | SealedPearson
+        | SealedQuantiles
         | SealedSketch
         | SealedStrata
         | SumSeries

@@ -12,7 +12,7 @@ Models and stratified tests under seal guard their `HiddenCounts` themselves.
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fedchi2_flwr.releases.catalog import SealedModel, SuppressedTable1
+from fedchi2_flwr.releases.catalog import SealedModel, SealedQuantiles, SuppressedTable1
 from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.releases.whole_tables import CmhByColumns, CmhBySite
 from fedchi2_flwr.study.question import Table
@@ -26,9 +26,9 @@ def repeats(releases: Sequence[Release]) -> list[tuple[int, int]]:
     for place, (release, table) in enumerate(tables):
         # The order of the two columns makes no difference.
         columns = frozenset(table)
-        if not isinstance(release, SuppressedTable1):
+        if not release.counts_missing:
             tests.append((place, columns))
-        elif len(table) > 1:
+        elif isinstance(release, SuppressedTable1) and len(table) > 1:
             rows[columns].append(place)
     return [(place, row) for place, columns in tests for row in rows.get(columns, ())]
 
@@ -40,7 +40,7 @@ def rows_totalled_again(releases: Sequence[Release]) -> set[Table]:
     for release in releases:
         if isinstance(release, SuppressedTable1):
             rows += [table for table in release.tables if len(table) > 1]
-        elif not isinstance(release, SealedModel | CmhByColumns | CmhBySite):
+        elif not isinstance(release, SealedModel | SealedQuantiles | CmhByColumns | CmhBySite):
             tests += map(set, release.tables)
     return {row for row in rows if any(row[0] in test and test != set(row) for test in tests)}
 

@@ -26,7 +26,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fedchi2_flwr.releases import assurances, repeated_rows
-from fedchi2_flwr.releases.catalog import SealedCurves, SealedModel, SuppressedTable1
+from fedchi2_flwr.releases.catalog import (
+    SealedCurves,
+    SealedModel,
+    SealedQuantiles,
+    SuppressedTable1,
+)
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.protections.suppressed.total_suppression import (
     OpenedTotal,
@@ -67,8 +72,8 @@ class SealedTotal:
     def of(cls, plan: Plan) -> Self | None:
         """Return the total of a plan under `min_cell` that asks for one, if it can be guarded.
 
-        A program or a table with strata can open the number of just some of its records, which the
-        rule does not know. An honest study with either asks for no total.
+        Most programs, and a table with strata, can open the number of just some of their records,
+        which the rule does not know. An honest study with either asks for no total.
         """
         if not assurances.checks_total(plan):
             return None
@@ -112,7 +117,7 @@ def record_sets(plan: Plan) -> tuple[RecordSet, ...]:
             sets.append(RecordSet(SetKind.MODEL, tuple(sorted(model.places)), model))
         elif isinstance(release, SealedCurves):
             sets.append(RecordSet(SetKind.TEST, tuple(sorted(release.follow_up.places))))
-        elif isinstance(release, SuppressedTable1):
+        elif isinstance(release, SuppressedTable1 | SealedQuantiles):
             for table in release.tables:
                 sets.append(RecordSet(SetKind.ROW if len(table) > 1 else SetKind.GROUPS, table))
         else:
@@ -131,9 +136,9 @@ def _compared_tables(releases: Sequence[Release]) -> list[_Compared]:
     repeats = repeated_rows.repeated_tables(releases)
     compared = []
     for release in releases:
-        if isinstance(release, SuppressedTable1):
-            groups = [table for table in release.tables if len(table) == 1]
-            compared += [_Compared(table, is_histogram=False) for table in groups]
+        if release.counts_missing:
+            groups = (_Compared(table[-1:], is_histogram=False) for table in release.tables)
+            compared += [each for each in dict.fromkeys(groups) if each not in compared]
         else:
             own = [table for table in release.tables if table not in repeats]
             compared += [_Compared(table, is_histogram=len(table) == 1) for table in own]

@@ -14,10 +14,12 @@ from fedchi2_flwr.results import methods_text, phrases, run_text
 from fedchi2_flwr.results.base import ResultPart
 from fedchi2_flwr.results.finding import Finding, Marginal
 from fedchi2_flwr.results.table1_rows import (
+    QUARTILE_DIGITS,
     SummaryRow,
     adjusted_pvalues,
     bound_columns,
     printed_rows,
+    quartile_columns,
     unrounded_rows,
 )
 from fedchi2_flwr.text import joined
@@ -25,8 +27,7 @@ from fedchi2_flwr.text import joined
 ADJUSTMENTS = {"bh": "Benjamini and Hochberg's rule", "holm": "Holm's rule"}
 # In JSON, a row has only the keys of its own type of column.
 _KEYS_OF_CATEGORIES = ("levels", "counts", "bounds", "merged")
-_KEYS_OF_NUMBERS = (
-    "n",
+_KEYS_OF_MEANS = (
     "mean",
     "sd",
     "overall_mean",
@@ -36,6 +37,16 @@ _KEYS_OF_NUMBERS = (
     "sd_bounds",
     "overall_mean_bounds",
     "overall_sd_bounds",
+)
+_KEYS_OF_MEDIANS = (
+    *(
+        f"{scope}{figure}{bounds}"
+        for scope in ("", "overall_")
+        for figure in ("median", "q1", "q3")
+        for bounds in ("", "_bounds")
+    ),
+    "precision",
+    "rank_precision",
 )
 
 
@@ -51,6 +62,7 @@ class Table1Result(ResultPart):
     rows
         For each column its `name`, `missing`, `smd` and `pvalue`, and either its `levels` and
         `counts` (levels × groups) or its `n`, `mean` and `sd` in each group. None is withheld.
+        A row of medians has `median`, `q1` and `q3` for the last two, and their `precision`.
         `bounds` has the least and the most of each count. Where one is hidden, `pvalue` and
         `pvalue_low` are the largest and the smallest p-value that fit.
     adjust
@@ -79,8 +91,7 @@ class Table1Result(ResultPart):
     def to_dict(self) -> dict[str, Any]:
         stored = super().to_dict()
         for row, stored_row in zip(self.rows, stored["rows"], strict=True):
-            unused = _KEYS_OF_CATEGORIES if row.n else _KEYS_OF_NUMBERS
-            for key in unused:
+            for key in _unused_keys(row):
                 stored_row.pop(key, None)
             if not row.at_floor:
                 stored_row.pop("at_floor", None)
@@ -133,14 +144,28 @@ class Table1Result(ResultPart):
         described = []
         if any(row.counts for row in self.rows):
             described.append("categorical variables as n (%)")
-        if any(row.n for row in self.rows):
+        if any(row.mean for row in self.rows):
             described.append("numeric variables as mean (SD)")
+        if with_medians := [row.name for row in self.rows if row.median]:
+            described.append(f"{joined(with_medians)} as median [Q1, Q3]")
         yield f"We describe {joined(described)}{self._by_group(', overall and')}."
-        if tests := self._test_names():
+        if with_medians:
             yield (
-                f"Groups were compared by {tests}, and by absolute standardised differences (Yang "
-                "and Dalton's for categories)."
+                "Quartiles are those of the pooled records, by Hyndman and Fan's definition 2 (R's "
+                f"type 2), to {QUARTILE_DIGITS} significant digits."
             )
+        if tests := self._test_names():
+            differences = ""
+            if len(with_medians) < len(self.rows):
+                differences = (
+                    ", and by absolute standardised differences (Yang and Dalton's for categories)"
+                )
+            yield f"Groups were compared by {tests}{differences}."
+        if any(row.median and row.test for row in self.rows):
+            yield "Rank tests are corrected for ties, and their p-values are asymptotic."
+        for row in self.rows:
+            if row.rank_precision:
+                yield f"In the rank test of {row.name}: {row.rank_precision}"
         if any(row.has_ranges for row in self.rows):
             yield (
                 "Where counts were hidden, we give bounds that hold for every table that fits what "
@@ -158,7 +183,12 @@ class Table1Result(ResultPart):
 
     @override
     def appended_columns(self) -> list[SheetRow]:
-        return [cell for row in self.rows for cell in bound_columns(row, len(self.groups))]
+        groups = len(self.groups)
+        cells = [cell for row in self.rows for cell in bound_columns(row, groups)]
+        if not any(row.median for row in self.rows):
+            return cells
+        quartiles = (cell for row in self.rows for cell in quartile_columns(row, groups))
+        return [own | bounds for own, bounds in zip(quartiles, cells, strict=True)]
 
     @property
     def _group_marginal(self) -> Marginal:
@@ -232,6 +262,8 @@ class Table1Result(ResultPart):
     def _table_notes(self) -> Iterator[str]:
         if any(row.counts for row in self.rows):
             yield "Percentages are of the records that have a value."
+        if any(row.median for row in self.rows):
+            yield f"Quartiles are of R's type 2, from values to {QUARTILE_DIGITS} digits."
         if len(self.groups) == 2:
             yield "SMD: absolute standardised difference."
         elif len(self.groups) > 2:
@@ -258,7 +290,13 @@ class Table1Result(ResultPart):
                 f"Means and SDs of {joined(rounded)} are rounded, since their last digits could "
                 "show a count."
             )
-        if has_hidden_counts or rounded:
+        bounded = [row.name for row in self.rows if _has_bounded_ranks(row)]
+        if bounded:
+            yield (
+                f"Quartiles or tests of {joined(bounded)} are given within bounds, since exact "
+                "ones could show a count."
+            )
+        if has_hidden_counts or rounded or bounded:
             yield "Each range holds the true value. Judge a p-value by its upper end."
 
     def _notes_on_withheld_levels(self) -> Iterator[str]:
@@ -274,15 +312,32 @@ class Table1Result(ResultPart):
     def _test_names(self) -> str:
         """Name the tests that the rows used, or return nothing if none was tested."""
         pearson = "Pearson's χ² test"
-        if any(row.correction for row in self.rows):
+        if any(row.correction for row in self.rows if not row.median):
             pearson += " (with Yates' correction for 2×2 tables)"
+        wilcoxon = "Wilcoxon's rank-sum test"
+        if any(row.correction for row in self.rows if row.median):
+            wilcoxon += " (with continuity correction)"
         names = {
             "chi-squared": pearson,
             "welch-t": "Welch's t-test",
             "welch-anova": "Welch's ANOVA",
+            "wilcoxon": wilcoxon,
+            "kruskal-wallis": "the Kruskal–Wallis test",
         }
         used = {row.test for row in self.rows}
         return joined(name for test, name in names.items() if test in used)
+
+
+def _unused_keys(row: SummaryRow) -> tuple[str, ...]:
+    if row.median:
+        return *_KEYS_OF_CATEGORIES, *_KEYS_OF_MEANS
+    if row.n:
+        return *_KEYS_OF_CATEGORIES, *_KEYS_OF_MEDIANS
+    return "n", *_KEYS_OF_MEANS, *_KEYS_OF_MEDIANS
+
+
+def _has_bounded_ranks(row: SummaryRow) -> bool:
+    return bool(row.median_bounds or (row.median and row.pvalue_low is not None))
 
 
 def _open_levels(marginal: Marginal) -> Marginal:

@@ -15,8 +15,19 @@ from fedchi2_flwr.stats import count_bounds, fdr
 from fedchi2_flwr.stats.count_bounds import Bounds
 
 _MOST_DECIMALS = 18
+# The significant digits to which quartiles are found.
+QUARTILE_DIGITS = 7
 
-_Test = Literal["chi-squared", "welch-t", "welch-anova", "noisy-chi-squared", "noisy-means"]
+_Test = Literal[
+    "chi-squared",
+    "welch-t",
+    "welch-anova",
+    "wilcoxon",
+    "kruskal-wallis",
+    "noisy-chi-squared",
+    "noisy-means",
+]
+_Span = tuple[float, float]
 _Row = TypeVar("_Row", bound="SummaryRow")
 
 
@@ -32,6 +43,11 @@ class SummaryRow:
     If some group's mean and SD were rounded under seal, `mean_bounds` and `sd_bounds` hold the true
     ones. `mean` and `sd` are then in their middle. The overall mean and SD, the test and the SMD
     are bounded likewise.
+
+    A row of medians has `median`, `q1` and `q3` in their place. Each is within `precision` of the
+    true one, as are the overall ones. Where a hidden n leaves two possible, they are its bounds,
+    and the figure is in their middle. `rank_precision` says which different values the test may
+    have taken for tied, if any. Its statistic is the Kruskal–Wallis H, or Wilcoxon's z².
 
     Welch's statistic is given as F, which for two groups is t². Only a stored result of an earlier
     release has `merged`, the sum of its withheld levels.
@@ -55,6 +71,20 @@ class SummaryRow:
     overall_sd: float | None = None
     overall_mean_bounds: tuple[float, float] | None = None
     overall_sd_bounds: tuple[float, float] | None = None
+    median: tuple[float | None, ...] | None = None
+    q1: tuple[float | None, ...] | None = None
+    q3: tuple[float | None, ...] | None = None
+    median_bounds: tuple[_Span | None, ...] | None = None
+    q1_bounds: tuple[_Span | None, ...] | None = None
+    q3_bounds: tuple[_Span | None, ...] | None = None
+    overall_median: float | None = None
+    overall_q1: float | None = None
+    overall_q3: float | None = None
+    overall_median_bounds: _Span | None = None
+    overall_q1_bounds: _Span | None = None
+    overall_q3_bounds: _Span | None = None
+    precision: float | None = None
+    rank_precision: str | None = None
     smd: float | None = None
     smd_low: float | None = None
     test: _Test | None = None
@@ -94,7 +124,8 @@ class SummaryRow:
             return 0
         if self.pvalue is not None:
             return self.pvalue
-        is_test_withheld = None in (self.counts or self.mean or ())
+        # Even with all its medians, a row's rank test can be withheld.
+        is_test_withheld = bool(self.median) or None in (self.counts or self.mean or ())
         return 0 if is_test_withheld else 1
 
     @property
@@ -161,7 +192,9 @@ def printed_rows(
     `test_columns` is how many of the SMD, the p-value and the `adjusted` p-value the table has.
     """
     test = [*_test_values(row), adjusted][:test_columns]
-    if row.n:
+    if row.median:
+        yield TableRow(f"{row.name}, median [Q1, Q3]", [*_medians(row), *test])
+    elif row.n:
         yield TableRow(f"{row.name}, mean (SD)", [*_means(row), *test])
     else:
         blanks = [""] * (1 + groups)
@@ -182,6 +215,8 @@ def unrounded_rows(row: SummaryRow, groups: Sequence[str]) -> Iterator[SheetRow]
             cell |= dict.fromkeys(("n", "percent", "mean", "sd"))
             if row.n and row.mean and row.sd:
                 cell |= {"n": row.n[place], "mean": row.mean[place], "sd": row.sd[place]}
+            elif row.n:
+                cell["n"] = row.n[place]
             elif counts and (count := counts[place]) is not None:
                 cell["n"] = count
                 if totals[place]:
@@ -216,6 +251,20 @@ def bound_columns(row: SummaryRow, groups: int) -> Iterator[SheetRow]:
                 "sd_low": sd[0],
                 "sd_high": sd[1],
             }
+
+
+def quartile_columns(row: SummaryRow, groups: int) -> Iterator[SheetRow]:
+    """Return the quartiles that go with each of the `unrounded_rows`, and their bounds."""
+    unknown = [None] * groups
+    figures = {"median": row.median, "q1": row.q1, "q3": row.q3}
+    bounds = {"median": row.median_bounds, "q1": row.q1_bounds, "q3": row.q3_bounds}
+    for _ in row.levels or [None]:
+        for place in range(groups):
+            cell: SheetRow = {name: (own or unknown)[place] for name, own in figures.items()}
+            for name, own_bounds in bounds.items():
+                low, high = (own_bounds or unknown)[place] or (None, None)
+                cell |= {f"{name}_low": low, f"{name}_high": high}
+            yield cell | {"precision": row.precision}
 
 
 def _open_counts(row: SummaryRow) -> Sequence[Sequence[int | None] | None]:
@@ -282,6 +331,61 @@ def _means(row: SummaryRow) -> Iterator[str]:
             yield phrases.NOT_APPLICABLE if size == 0 else phrases.WITHHELD
         else:
             yield f"{_number(mean, mean_bounds, decimals)} ({_number(sd, sd_bounds, decimals)})"
+
+
+def _medians(row: SummaryRow) -> Iterator[str]:
+    medians = _spans(row.overall_median, row.median, row.overall_median_bounds, row.median_bounds)
+    lower = _spans(row.overall_q1, row.q1, row.overall_q1_bounds, row.q1_bounds)
+    upper = _spans(row.overall_q3, row.q3, row.overall_q3_bounds, row.q3_bounds)
+    ends = [end for span in (*medians, *lower, *upper) for end in span or ()]
+    decimals = _quartile_decimals(ends)
+    sizes = row.n or ()
+    overall_size = None if None in sizes else sum(row.totals)
+
+    def written(span: _Span | None) -> str:
+        if span is None:
+            return phrases.WITHHELD
+        if decimals < 0:
+            return " to ".join(dict.fromkeys(f"{end:.{QUARTILE_DIGITS}g}" for end in span))
+        return count_ranges.span(*span, decimals)
+
+    for size, median, q1, q3 in zip((overall_size, *sizes), medians, lower, upper, strict=True):
+        if median is None:
+            yield phrases.NOT_APPLICABLE if size == 0 else phrases.WITHHELD
+        elif q1 is None and q3 is None:
+            yield f"{written(median)} [{phrases.WITHHELD}]"
+        else:
+            yield f"{written(median)} [{written(q1)}, {written(q3)}]"
+
+
+def _spans(
+    overall: float | None,
+    by_group: Sequence[float | None] | None,
+    overall_bounds: _Span | None,
+    bounds: Sequence[_Span | None] | None,
+) -> list[_Span | None]:
+    """Return the least and the most of one quartile, overall and in each group."""
+    if bounds:
+        return [overall_bounds, *bounds]
+    return [None if value is None else (value, value) for value in (overall, *(by_group or ()))]
+
+
+def _quartile_decimals(figures: Sequence[float]) -> int:
+    """Show the decimals that the figures have, up to three digits of their spread or one decimal.
+
+    None is shown that was not found, so it is negative for figures of over seven whole digits.
+
+    >>> [_quartile_decimals(own) for own in ([48, 61], [47.5, 61], [0.61234, 1.3], [1e9, 2e9])]
+    [0, 1, 3, -3]
+    """
+    largest = max(map(abs, figures), default=0)
+    if not largest:
+        return 0
+    most = min(QUARTILE_DIGITS - 1 - math.floor(math.log10(largest)), _MOST_DECIMALS)
+    if spread := max(figures) - min(figures):
+        most = min(most, max(2 - math.floor(math.log10(spread)), 1))
+    enough = (own for own in range(most) if all(round(each, own) == each for each in figures))
+    return next(enough, most)
 
 
 def _decimals(row: SummaryRow) -> int:

@@ -267,7 +267,12 @@ def _testable_by_site(
     question = Question(variables=tuple(by_name.values()), missing=counting.missing)
     declared_names = [variable.name for variable in question.columns]
     # A column that has too many values for its bound makes the reader start again.
-    numeric = [name for analysis in study.analyses for name in getattr(analysis, "numeric", ())]
+    numeric = [
+        name
+        for analysis in study.analyses
+        for setting in ("numeric", "medians")
+        for name in getattr(analysis, setting, ())
+    ]
     unbounded = (*declared_names, *numeric, site_column or "")
     wanted = Wanted(unbounded=unbounded, chooses_columns=True)
     return [testable_columns(site, question, counting.max_levels) for site in read_all(wanted)]

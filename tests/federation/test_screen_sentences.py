@@ -35,6 +35,7 @@ from tests.support.releases import operate
 HERE = "federation/test_screen_sentences.py"
 ANSWERS = "federation/test_screen_answers.py"
 COLUMNS = "federation/test_screen_columns.py"
+MEDIANS = "analyses/test_table1_medians.py"
 NUMBERS = "federation/test_screen_numbers.py"
 RISKS = "federation/test_screen_risks.py"
 ELSEWHERE = {
@@ -110,6 +111,8 @@ ELSEWHERE = {
         "leaks/test_pattern_of_rows.py::test_pattern_of_rows",
         "releases/test_suppression.py::test_no_small_count_is_opened_or_follows_by_subtraction",
     ],
+    "QUANTILE_SIDES": [f"{MEDIANS}::test_the_screen_says_how_many_records_a_quantile_needs"],
+    "QUANTILE_VALUES": [f"{MEDIANS}::test_the_screen_warns_that_a_median_is_somebodys_value"],
     "TREND_WITHHELD": [
         f"{NUMBERS}::test_the_largest_count_that_is_withheld",
         "analyses/test_under_min_cell.py::"
