@@ -250,7 +250,7 @@ def _times_in_use(curves: Sequence[GroupCurve]) -> int:
         for place, point in enumerate(curve.points):
             if point and point.at_risk[1]:
                 kept = max(kept, place + 1)
-            elif point and point.survival == 0:
+            if point and point.survival == 0:
                 kept = max(kept, place + 1)
                 break
     return kept
