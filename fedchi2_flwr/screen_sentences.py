@@ -304,6 +304,7 @@ PLAIN_FACTS = {
     "sealed-odds": "any common odds ratio, with its error and a test of it",
     "sealed-comparison": "how many sites are compared, and their class totals",
     "model-estimates": "estimates, errors and tests",
+    "model-hazards": "the test of proportional hazards",
     "model-steps": "the steps of the fit",
     "model-counts": "counts of records, sites and any events or exposure",
     "model-scales": "rough means and SDs, and which categories are empty or have one outcome",

@@ -78,6 +78,16 @@ _UNTESTED = Template(
     "In the model of {column!r}, there is no overall test of {columns:list}, since its "
     "coefficients' errors are too nearly dependent. Merge its rare levels.",
 )
+_HAZARDS_UNTESTED = Template(
+    "model-hazards-untested",
+    "In the model of {column!r}, there is no test of proportional hazards for {columns:list}. It "
+    "needs events at different times{and_many}. The hazard ratios stand, as averages over time.",
+)
+_HAZARDS_UNDER_MIN_CELL = (
+    ", and under min_cell it must not rest on a few records, as it does if a level is rare or a "
+    "few events come far later than the rest. For those, end the follow-up earlier by formulas for "
+    "the time and the event"
+)
 
 
 def with_cautions(
@@ -89,6 +99,7 @@ def with_cautions(
         *doubts,
         *_about_estimates(result, fit),
         *_about_levels(result, fit, model, run),
+        *_about_hazards(result, run),
     ):
         run.warn(notice)
     has_empty_levels = any(len(column.term) == 1 for column in fit.without_records)
@@ -158,6 +169,17 @@ def _about_levels(
         yield _WITHOUT_RECORDS(column=result.y, empty=empty)
     if untested := [test.name for test in result.tests if test.pvalue is None]:
         yield _UNTESTED(column=result.y, columns=untested)
+
+
+def _about_hazards(result: RegressionResult, run: FinishedRun) -> Iterator[Notice]:
+    overall = result.proportional_hazards_overall
+    if overall is None or overall.pvalue is not None:
+        return
+    untested = [test.name for test in result.proportional_hazards if test.pvalue is None]
+    and_many = _HAZARDS_UNDER_MIN_CELL if run.common.protection.checks_cells else ""
+    yield _HAZARDS_UNTESTED(
+        column=result.y, columns=untested or [" + ".join(result.columns)], and_many=and_many
+    )
 
 
 def _scarce_outcomes(fit: FittedModel, result: RegressionResult) -> tuple[int, str]:

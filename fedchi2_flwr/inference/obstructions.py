@@ -89,9 +89,41 @@ _REASONS = {
         "Otherwise adjust for a number, or leave out one of the two analyses"
     ),
 }
+# Cox's model is always within sites, and compares each event with those at risk.
+_REASONS_OF_COX = {
+    Obstruction.FEW_RECORDS: (
+        "under min_cell, a coefficient of {columns} would rest on about {k} records or events, or "
+        "fewer. That happens if a level is rare among those at risk, if two columns differ in only "
+        "a few records, if a number lies far out, or if the columns nearly tell the order of the "
+        "events. Leave out one of two such columns, merge rare levels, take a skewed number's "
+        'logarithm by a formula, or give it a `range` with `outside = "missing"`'
+    ),
+    Obstruction.FEW_SITES: (
+        "under min_cell, {columns} must vary at two or more sites with events, in at least {k} "
+        "records and beside {k} events outside any one, or the estimate would be one site's own. "
+        "Leave that out of the model"
+    ),
+    Obstruction.CONSTANT_OUTCOME: (
+        "no complete record has {event}. Name another event with --outcome, or use a wider subgroup"
+    ),
+    Obstruction.CONSTANT_COLUMN: (
+        "there is no variation in {columns} within any site that has events, and the model "
+        "compares only records of one site. Leave that out of the model"
+    ),
+    Obstruction.COLLINEAR: (
+        "among the records at risk, some of its columns follow from the others and the site "
+        "(collinearity), so their effects cannot be told apart. Leave out one of {columns}"
+    ),
+    Obstruction.SEPARATION: (
+        "some values of {columns} never go with {event}, or at each site have it before all others "
+        "or after them{but_for_a_few} (monotone likelihood), so a hazard ratio would be 0 or "
+        "infinite. Merge such a level with another, by aliases or wider edges, or leave the column "
+        "out. One number that lies very far out can look the same"
+    ),
+}
 # For FEW_RECORDS, if no one column is at fault.
 _FEW_FITTED_ALONE = (
-    "under min_cell, the intercept or a combination of coefficients would rest on about {k} "
+    "under min_cell, {intercept_or}a combination of coefficients would rest on about {k} "
     "records or fewer. That happens if only a few records have some combination of levels, or lie "
     "far out in some combination of numbers. Use fewer columns, above all of closely related ones, "
     "merge rare levels, or take a skewed number's logarithm by a formula"
@@ -103,6 +135,8 @@ def explained(
 ) -> RegressionResult:
     """Return the result with the reason why it has no estimates, and warn of that."""
     text = _REASONS[unfitted.obstruction]
+    if model.family == "cox":
+        text = _REASONS_OF_COX.get(unfitted.obstruction, text)
     if unfitted.obstruction is Obstruction.FEW_RECORDS and not unfitted.terms:
         text = _FEW_FITTED_ALONE
     reason = text.format(**_blanks(result, unfitted, model, run))
@@ -131,6 +165,7 @@ def _blanks(
         "differ": f"differ from the others in {result.y!r}",
         "vary": "Choose another outcome, or a wider subgroup",
         "in_subgroup": " in the subgroup" if question.where else "",
+        "intercept_or": "" if model.family == "cox" else "the intercept or ",
         "but_for_a_few": "",
         "nearly_constant": "",
         "of_any_site": "",

@@ -14,10 +14,16 @@ from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.releases.summands.model.estimates import (
     DesignColumn,
     FittedModel,
-    WaldStatistic,
+    TermStatistic,
 )
 from fedchi2_flwr.releases.summands.model.specification import Model, Term
-from fedchi2_flwr.results.coefficients import INTERCEPT_NAME, Coefficient, ColumnTest, ModelMeasure
+from fedchi2_flwr.results.coefficients import (
+    INTERCEPT_NAME,
+    Coefficient,
+    ColumnTest,
+    HazardsTest,
+    ModelMeasure,
+)
 from fedchi2_flwr.results.kinds import RegressionResult
 from fedchi2_flwr.study.labels import as_written
 from fedchi2_flwr.study.question import Question
@@ -81,6 +87,11 @@ def with_estimates(
         residual_sd=fit.residual_sd,
         steps=fit.steps,
     )
+    if fit.hazards_tests:
+        *of_terms, overall = (_hazards_test(test, question) for test in fit.hazards_tests)
+        result = replace(
+            result, proportional_hazards=tuple(of_terms), proportional_hazards_overall=overall
+        )
     if fit.bounds:
         # With centred numbers, the residual SD over the intercept's error is the root of a count.
         result = replace(result, events_bounds=fit.bounds.events, residual_sd=None)
@@ -182,7 +193,7 @@ def _coefficient(
     )
 
 
-def _column_test(found: WaldStatistic, question: Question, dof: int | None) -> ColumnTest:
+def _column_test(found: TermStatistic, question: Question, dof: int | None) -> ColumnTest:
     test = ColumnTest(
         name=term_name(found.term, question),
         statistic=found.statistic,
@@ -195,6 +206,12 @@ def _column_test(found: WaldStatistic, question: Question, dof: int | None) -> C
     if dof is None:
         return replace(test, pvalue=float(scipy.special.chdtrc(found.dof, found.statistic)))
     return _f_test(replace(test, statistic=found.statistic / found.dof), dof)
+
+
+def _hazards_test(found: TermStatistic, question: Question) -> HazardsTest:
+    test = _column_test(found, question, dof=None)
+    name = test.name if found.term else None
+    return HazardsTest(name=name, statistic=test.statistic, dof=test.dof, pvalue=test.pvalue)
 
 
 def _weakest_f_test(test: ColumnTest, least: int, most: int) -> ColumnTest:

@@ -47,6 +47,13 @@ _OWN_LEVELS = Leak(
     "own. With few sites, each can narrow down the others' from the estimates.",
     (Sentence.SITES_NARROWED,),
 )
+_ORDER_OF_TIMES = Leak(
+    "Cox's model and its test of proportional hazards",
+    "Cox's estimates and steps are equations in the order of each site's times. The test of "
+    "proportional hazards is one in the times themselves, without their unit or origin. If that "
+    "test is withheld, it can show that a few events came far later than the rest.",
+    (Sentence.MODEL_VALUES,),
+)
 
 # What an analyst can do if a site's policy lacks one of the model's permissions.
 ADVICE_BY_PERMISSION = {
@@ -79,6 +86,12 @@ def account(model: Model, min_cell: int, question: Question) -> ProgramAccount:
         sealed += (
             f", and the same sums for each of {support.lots_for(min_cell)} random lots of the "
             "records (in a small study, single records)"
+        )
+    if model.time is not None:
+        leaks.append(_ORDER_OF_TIMES)
+        sealed += (
+            ", all of those also weighted by the events' times (in a small study, single records' "
+            "times), and how many sites have an event after each power of two"
         )
     return ProgramAccount(
         subject=_subject(model, question),
@@ -114,6 +127,8 @@ def advice_on_fault(model: Model, question: Question, fault: Fault, column: str)
             f"A Poisson model reads {column!r} as counts. If it holds labels such as no and yes, "
             "declare them as its `levels` in a study file, with the event last"
         )
+    if fault is Fault.UNRELEASABLE and is_outcome and model.family == "cox":
+        return ""
     if fault is Fault.UNRELEASABLE and is_outcome:
         return f"If {column!r} is a measurement or a count, choose `family` 'linear' or 'poisson'"
     if fault is Fault.UNRELEASABLE:
@@ -122,7 +137,7 @@ def advice_on_fault(model: Model, question: Question, fault: Fault, column: str)
 
 
 def _subject(model: Model, question: Question) -> str:
-    family = "Poisson" if model.family == "poisson" else model.family
+    family = model.family.capitalize() if model.family in ("poisson", "cox") else model.family
     columns = joined(_name((place,), question) for place, *others in model.terms if not others)
     subject = f"a {family} model of {_name((model.outcome,), question)} on {columns}"
     details = "; ".join(_details(model, question))
@@ -142,7 +157,10 @@ def _details(model: Model, question: Question) -> Iterator[str]:
         yield f"the reference level of {_name((place,), question)} is {level!r}"
     if model.exposure is not None:
         yield f"the exposure is {_name((model.exposure,), question)}"
-    if model.by_site:
+    if model.time is not None:
+        yield f"the time is {_name((model.time,), question)}"
+        yield "each site has its own baseline hazard, which is not opened"
+    elif model.by_site:
         yield "each site has its own intercept, which is not opened"
     if robust := _robust(model, question):
         yield "with robust standard errors" + ("" if robust is True else f" {robust}")
@@ -172,6 +190,7 @@ def _settings(model: Model, question: Question) -> dict[str, object]:
         "terms": [":".join(names[place] for place in term) for term in model.terms],
         "references": {names[place]: level for place, level in model.references},
         "exposure": None if model.exposure is None else names[model.exposure],
+        "time": None if model.time is None else names[model.time],
     }
     return {name: value for name, value in settings.items() if value not in (None, {})}
 

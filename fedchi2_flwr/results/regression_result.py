@@ -434,7 +434,10 @@ class RegressionResult(ResultPart):
             + ("not given" if test.pvalue is None else coefficients.short_pvalue(test.pvalue))
             for test in tests
         ]
-        return f"Test of proportional hazards, p: {'; '.join(pvalues)}."
+        return (
+            f"Test of proportional hazards, p: {'; '.join(pvalues)}. A small p suggests that the "
+            "hazard ratio changes with time, so that the one above is an average."
+        )
 
     def _forest_plots(self) -> list[Figure]:
         """Draw ratios. Differences have each column's own unit, and so no common axis."""

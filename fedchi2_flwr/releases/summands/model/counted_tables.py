@@ -97,7 +97,7 @@ class CountedTables:
         self.min_cell = min_cell
         model = design.model
         variables = design.question.variables
-        used = (place for place in model.places if place != model.exposure)
+        used = (place for place in model.places if place not in (model.exposure, model.time))
         self.numeric = [place for place in used if variables[place].numeric]
         self.crossings = [own for term in ((), *model.terms) for own in self._crossings(term)]
         # The third version of a table within sites has complements, and no records of its own.
@@ -264,7 +264,10 @@ class CountedTables:
             _, ranks = np.unique(site.values(place), return_inverse=True)
             differing.append(own.weights.sum() - np.bincount(ranks, own.weights).max())
         if self.design.event is not None:
-            differing += [own.weights @ own.outcome, own.weights @ (1 - own.outcome)]
+            differing.append(own.weights @ own.outcome)
+        # Records whose events come at different times differ, even if none is censored.
+        if self.design.event is not None and self.design.model.time is None:
+            differing.append(own.weights @ (1 - own.outcome))
         return float(min(differing))
 
 

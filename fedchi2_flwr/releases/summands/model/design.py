@@ -88,6 +88,8 @@ class SiteDesign:
         Each row's 0 or 1, its count, or in a linear model its number in the outcome's unit.
     exposure
         Each row's exposure in its unit, or 1.
+    times
+        In Cox's model, each row's time in its unit.
     weights
         How many records each row stands for.
     secret
@@ -108,6 +110,7 @@ class SiteDesign:
         self.exposure = np.ones(len(self.weights))
         if model.exposure is not None:
             self.exposure = self.numbers(model.exposure)
+        self.times = np.zeros(0) if model.time is None else self.numbers(model.time)
 
     @cached_property
     def bears_on_fit(self) -> bool:
@@ -117,7 +120,7 @@ class SiteDesign:
             return False
         if not model.by_site or model.family == "linear":
             return True
-        return bool(self.outcome.any() and (model.family == "poisson" or not self.outcome.all()))
+        return bool(self.outcome.any() and not (model.needs_non_events and self.outcome.all()))
 
     def numbers(self, place: int, rows: slice = slice(None)) -> Reals:
         """Return a numeric variable's values, in its unit."""
@@ -147,7 +150,7 @@ class SiteDesign:
             yield slice(start, start + _BLOCK_ROWS)
 
     def refuse_unfit_values(self) -> None:
-        """Refuse counts that are none, exposures that are not positive, and vast numbers."""
+        """Refuse counts that are none, exposures of 0 or less, negative times and vast numbers."""
         model = self.design.model
         if model.family == "poisson" and ((self.outcome < 0) | (self.outcome % 1 != 0)).any():
             raise self._fault(Fault.NOT_COUNTS, model.outcome, "a negative number or a fraction")
@@ -156,6 +159,10 @@ class SiteDesign:
         values = {(model.outcome,): self.outcome}
         if model.exposure is not None:
             values[(model.exposure,)] = self.exposure
+        if model.time is not None:
+            if (self.times < 0).any():
+                raise self._fault(Fault.NOT_COUNTS, model.time, "a negative time")
+            values[(model.time,)] = self.times
         for term, numbers in values.items():
             self._refuse_vast(term, numbers)
         for column in self.design.candidates:

@@ -26,7 +26,7 @@ class ColumnEstimate(NamedTuple):
     se: float
 
 
-class WaldStatistic(NamedTuple):
+class TermStatistic(NamedTuple):
     """The χ² statistic for all `dof` coefficients of a term. It is None if there can be none."""
 
     term: Term
@@ -80,6 +80,8 @@ class FittedModel(Decoded, frozen=True, kw_only=True):
         The columns that have no coefficient, because no record that bears on the fit is in them.
     tests
         One for each term with several coefficients.
+    hazards_tests
+        In Cox's model, the test of proportional hazards for each term, and last for all of them.
     residual_dof, residual_sd
         The records less all coefficients and intercepts, and a linear model's residual SD.
     steps
@@ -100,7 +102,8 @@ class FittedModel(Decoded, frozen=True, kw_only=True):
     estimates: tuple[ColumnEstimate, ...]
     references: dict[int, int]
     without_records: tuple[DesignColumn, ...]
-    tests: tuple[WaldStatistic, ...]
+    tests: tuple[TermStatistic, ...]
+    hazards_tests: tuple[TermStatistic, ...]
     residual_dof: int
     residual_sd: float | None
     steps: int
@@ -121,7 +124,7 @@ class Obstruction(Enum):
     # There are none, or no more than there are coefficients and intercepts.
     TOO_FEW_RECORDS = 5
     TOO_MANY_RECORDS = 6
-    # The outcome never varies, or with `by_site` never within a site.
+    # The outcome never varies, or with `by_site` never within a site. Cox's model has no event.
     CONSTANT_OUTCOME = 7
     # The terms never vary, or with `by_site` never within a site, or by less than about 10^-12.
     CONSTANT_COLUMN = 8

@@ -155,7 +155,7 @@ def first_look(design: Design, min_cell: int, scope: Scope) -> Program[FirstLook
         ends = _LEAST_SD, _MOST_TOTAL
         exposure = routines.open_significant(stage, totals["exposure"], _TOTAL_BITS, *ends, passed)
     # Which levels have no records, and which have no events or nothing else.
-    classes = {"logistic": 3, "poisson": 2, "linear": 1}[model.family]
+    classes = {"logistic": 3, "poisson": 2, "cox": 2, "linear": 1}[model.family]
     is_zero = stage.check(totals["has class"][:, :classes], -0.5, 0.5, axes=2, only_if=passed)
     scales = _ScaleOpenings(stage, totals, design, passed)
     yield stage

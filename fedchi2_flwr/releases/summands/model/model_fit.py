@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from typing_extensions import override
 
@@ -10,23 +10,25 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.protections.calculated_sum import ProgramSummand
 from fedchi2_flwr.releases.scope import Scope
-from fedchi2_flwr.releases.summands.model import support
+from fedchi2_flwr.releases.summands.model import proportional_hazards, support
 from fedchi2_flwr.releases.summands.model.design import Design
 from fedchi2_flwr.releases.summands.model.estimates import (
     FittedModel,
     ObstructedError,
+    TermStatistic,
     UnfittedModel,
 )
 from fedchi2_flwr.releases.summands.model.first_look import first_look
-from fedchi2_flwr.releases.summands.model.newton import MOST_STEPS, newton
+from fedchi2_flwr.releases.summands.model.newton import MOST_STEPS, Converged, newton
 from fedchi2_flwr.releases.summands.model.specification import Model
-from fedchi2_flwr.releases.summands.model.uncertainty import uncertainty
-from fedchi2_flwr.secagg.calculator import ring
+from fedchi2_flwr.releases.summands.model.uncertainty import Uncertainty, uncertainty
+from fedchi2_flwr.secagg.calculator import ring, routines
 from fedchi2_flwr.secagg.calculator.program import Program
 from fedchi2_flwr.study.question import Question, Table
 
 # These bound a keeper's largest message: that for the lots, or that for the columns' scales.
 _MATRICES_IN_A_PRODUCT = 4
+_MATRICES_IN_A_PRODUCT_OF_COX = 16
 _BYTES_OF_A_LOOKUP = 800
 _BYTES_OF_A_SCALE = 200_000
 
@@ -34,6 +36,12 @@ _ESTIMATES = Template(
     "model-estimates",
     "a model's coefficients, their standard errors, and a test of each column with several levels",
     brief="the model's estimates",
+)
+_HAZARDS = Template(
+    "model-hazards",
+    "a test of proportional hazards for each of a Cox model's columns and for all together, or "
+    "that it cannot be given",
+    brief="its test of proportional hazards",
 )
 _STEPS = Template(
     "model-steps",
@@ -90,7 +98,8 @@ class ModelFit(ProgramSummand):
     def keepers_bytes(self, question: Question) -> int:
         design = Design(self.model, question)
         size = design.most_coefficients + 1
-        matrices = _MATRICES_IN_A_PRODUCT
+        is_cox = self.model.family == "cox"
+        matrices = _MATRICES_IN_A_PRODUCT_OF_COX if is_cox else _MATRICES_IN_A_PRODUCT
         if self.min_cell or self.model.robust or self.model.may_give_risk_ratios:
             matrices *= support.lots_for(self.min_cell)
         in_a_step = matrices * size * (ring.BYTES * size + _BYTES_OF_A_LOOKUP)
@@ -98,6 +107,8 @@ class ModelFit(ProgramSummand):
 
     @override
     def reveals(self, question: Question) -> tuple[Notice, ...]:
+        if self.model.family == "cox":
+            return _ESTIMATES(), _HAZARDS(), *self.tells_sites()
         return _ESTIMATES(), *self.tells_sites()
 
     def tells_sites(self) -> tuple[Notice, ...]:
@@ -129,7 +140,7 @@ class ModelFit(ProgramSummand):
         design = Design(self.model, scope.question)
         look = yield from first_look(design, self.min_cell, scope)
         fit = yield from newton(design, look, self.min_cell)
-        found = yield from uncertainty(fit)
+        found, hazards_tests = yield from self._last_stages(fit, scope)
         return FittedModel(
             n=look.n,
             left_out=look.left_out,
@@ -146,7 +157,21 @@ class ModelFit(ProgramSummand):
             references=look.references,
             without_records=look.without_records,
             tests=found.tests,
+            hazards_tests=hazards_tests,
             residual_dof=look.residual_dof,
             residual_sd=found.residual_sd,
             steps=fit.steps,
         )
+
+    def _last_stages(
+        self, fit: Converged, scope: Scope
+    ) -> Program[tuple[Uncertainty, tuple[TermStatistic, ...]]]:
+        if self.model.family != "cox":
+            return (yield from uncertainty(fit)), ()
+        # Sites learn all that is opened before a sum, so the errors wait until after this one.
+        fit = proportional_hazards.with_timed_sums(fit, self.min_cell)
+        yield fit.request.totals
+        tests = proportional_hazards.hazards_tests(fit, self.min_cell, scope.quorum.started)
+        both: list[Program[Any]] = [uncertainty(fit), tests]
+        found, statistics = yield from routines.side_by_side(both)
+        return found, statistics

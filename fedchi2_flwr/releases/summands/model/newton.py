@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedchi2_flwr.releases.summands.model import support
+from fedchi2_flwr.releases.summands.model import cox_sums, support
 from fedchi2_flwr.releases.summands.model.design import INTERCEPT, Design, is_indicator
 from fedchi2_flwr.releases.summands.model.estimates import ObstructedError, Obstruction
 from fedchi2_flwr.releases.summands.model.first_look import FirstLook
@@ -62,12 +62,13 @@ _STALLED_STEPS = 10
 _LEAST_GAIN = 0.05
 # A single record on the wrong side of the divide adds 2 log 2 to a logistic model's deviance.
 _DEVIANCE_OF_A_MISTAKE = 1.38
-# After so many steps that hardly shrink, a logistic fit that ends otherwise is put down to it too.
+# After so many steps that hardly shrink, a fit that ends otherwise is put down to it too.
 _GROWING_STEPS = 5
+_CAN_DIVIDE = "logistic", "cox"
 # A linear model whose residuals are below this share of the outcome's SD fits exactly.
 _LEAST_SPREAD = 2.0**-30
 # The scaled deviance of a model without columns is far below this.
-_MOST_DEVIANCE = 1024
+MOST_DEVIANCE = 1024
 
 
 class Converged(NamedTuple):
@@ -125,7 +126,8 @@ class _Accepted:
 def newton(design: Design, look: FirstLook, min_cell: int) -> Program[Converged]:
     """Take steps until they converge, or raise ObstructedError."""
     search = _Search(design, look, min_cell)
-    for number in range(MOST_STEPS):
+    # Cox's model leaves one sum for its test of proportional hazards.
+    for number in range(MOST_STEPS - search.is_cox):
         request = search.request(number)
         yield request.totals
         step = None
@@ -149,6 +151,7 @@ class _Search:
         self.look = look
         self.min_cell = min_cell
         self.is_linear = design.model.family == "linear"
+        self.is_cox = design.model.family == "cox"
         model = design.model
         self._is_robust = model.robust or (model.may_give_risk_ratios and look.is_binary)
         self.thin_terms: tuple[Term, ...] = ()
@@ -199,8 +202,12 @@ class _Search:
         model = self.design.model
         if not self.min_cell:
             return int(self._is_robust and not number)
+        if number and (number < _LATE_STEP or self.is_linear):
+            return 0
+        if self.is_cox:
+            return len(cox_sums.WEIGHTINGS)
         if number:
-            return int(number >= _LATE_STEP and not self.is_linear)
+            return 1
         begins_unequal = model.exposure is not None or (model.by_site and not self.is_linear)
         return 2 if begins_unequal else 1
 
@@ -230,7 +237,7 @@ class _Search:
 
     def refuse_runaways(self) -> None:
         """Give separation as the reason for a fit's end, if its steps have stopped shrinking."""
-        if self._growing >= _GROWING_STEPS and self.design.model.family == "logistic":
+        if self._growing >= _GROWING_STEPS and self.design.model.family in _CAN_DIVIDE:
             raise ObstructedError(Obstruction.SEPARATION, *self._runaways)
 
     def go_on(self, stage: "_StepStage") -> Converged | None:
@@ -438,11 +445,11 @@ class _StepStage:
 
     def _compare_deviance(self, deviance: Sealed) -> None:
         search = self._search
-        gain = (search.accepted.deviance if search.accepted else _MOST_DEVIANCE / 2) - deviance
+        gain = (search.accepted.deviance if search.accepted else MOST_DEVIANCE / 2) - deviance
         # Near the optimum, the rounding of a step can raise the deviance by about this much.
         slack = 8 * math.fsum(np.square(search.last_grid)) + 1e-6
         self.has_improved = self.stage.check(
-            gain, -slack, _MOST_DEVIANCE, tolerance=1e-7, only_if=[self.has_same_records]
+            gain, -slack, MOST_DEVIANCE, tolerance=1e-7, only_if=[self.has_same_records]
         )
         self.divides_all = None
         if search.design.model.family == "logistic":
@@ -495,6 +502,8 @@ class _StepStage:
             return checks
         first = in_own_units(search.design, search.look)[0]
         shares = support.LotShares.of(request.matrix("lots' information"), inverse, first)
+        if search.is_cox:
+            shares = shares.of_cox()
         if search.min_cell:
             largest = min(self._largest, 2 / LEAST_EIGENVALUE)
             self._support = support.SupportChecks(

@@ -6,11 +6,10 @@ whatever the units and the number of records.
 
 A site with its own intercept first finds the best one for the coefficients in hand. It then centres
 its columns on their weighted means. That eliminates the intercept from its score and information,
-exactly as the pooled model with an intercept for each site would.
+exactly as the pooled model with an intercept for each site would. `cox_sums` has Cox's sums.
 """
 
 import math
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -19,13 +18,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedchi2_flwr import limits
+from fedchi2_flwr.releases.summands.model import cox_sums
+from fedchi2_flwr.releases.summands.model.dealing import dealt_records
 from fedchi2_flwr.releases.summands.model.design import INTERCEPT, Design, SiteDesign, is_indicator
 from fedchi2_flwr.releases.summands.model.estimates import DesignColumn
 from fedchi2_flwr.releases.summands.model.first_look import FirstLook
 from fedchi2_flwr.secagg.calculator.program import Part, Sum
 from fedchi2_flwr.secagg.calculator.sealed_array import Sealed
-from fedchi2_flwr.secagg.primitives import KEY_BYTES, Use, derive, keystream
-from fedchi2_flwr.stats.tables import Counts, Reals
+from fedchi2_flwr.stats.tables import Reals
 from fedchi2_flwr.study.question import SiteCounts
 
 # The limit of a site's sums. Only a step that has gone far astray comes near it.
@@ -61,6 +61,9 @@ class StepRequest:
         Into how many lots the records are dealt for the checks of `support`, or 0.
     weightings
         How many matrices each lot has: none, its information, or also that with equal weights.
+        Cox's model has its own.
+    tests_hazards
+        Whether the sum also has the parts for the test of proportional hazards.
     """
 
     design: Design
@@ -70,6 +73,7 @@ class StepRequest:
     is_robust: bool
     lots: int
     weightings: int
+    tests_hazards: bool = False
 
     @property
     def checks_dispersion(self) -> bool:
@@ -109,6 +113,8 @@ class StepRequest:
             parts["lots' information"] = Part(shape, _LOT_LIMIT, _LOT_RESOLUTION)
         if self.lots and self.design.model.family == "linear":
             parts["lots' squared residuals"] = Part((self.lots,), _LIMIT, _FINEST)
+        if self.tests_hazards:
+            parts |= cox_sums.timed_parts(parts)
         return Sum(parts, self._terms)
 
     def matrix(self, name: str) -> Sealed:
@@ -127,7 +133,8 @@ class StepRequest:
         if not own.bears_on_fit:
             return terms
         with np.errstate(all="ignore"):
-            sums = _SiteStep(self, own).sums()
+            step = _SiteStep(self, own)
+            sums = step.sums() if self.design.model.time is None else step.sums_of_cox()
             if self.checks_dispersion:
                 # These only feed a verdict, which any such excess has decided.
                 for name in ("squared residuals", "score products"):
@@ -149,11 +156,11 @@ def in_own_units(design: Design, look: FirstLook) -> Reals:
 
 
 def information_unit(design: Design, look: FirstLook) -> float:
-    """Return the information on the intercept of a model without columns."""
+    """Return the information on the intercept of a model without columns, or Cox's events."""
     events = look.events or 0
     if design.model.family == "logistic":
         return events * (look.n - events) / look.n
-    return events if design.model.family == "poisson" else look.n
+    return look.n if design.model.family == "linear" else events
 
 
 class _SiteStep:
@@ -179,7 +186,7 @@ class _SiteStep:
         squares = np.square(residuals) / unit
         variances = fit.variances / unit
         means = self._weighted_means(own.weights * variances)
-        deal = _Deal(own, request.lots) if request.lots else None
+        deal = dealt_records(own, request.lots) if request.lots else None
 
         size = len(request.coefficients)
         score = np.zeros(size)
@@ -198,7 +205,7 @@ class _SiteStep:
             if "cubed columns" in request.totals.parts:
                 cubes += (columns * columns * columns) @ weights / unit
             if deal:
-                dealt = deal.records(rows)
+                dealt = deal.in_lot(np.arange(request.lots)[:, None], rows)
                 squares_by_lot += dealt @ squares[rows]
                 weightings = [dealt * variances[rows], dealt / request.look.n]
                 for place in np.ndindex(by_lot.shape[:2]):
@@ -222,6 +229,13 @@ class _SiteStep:
         if "powers of references" in request.totals.parts:
             sums["powers of references"] = self._powers_of_references()
         return {name: np.asarray(sums[name]) for name in sums.keys() & request.totals.parts.keys()}
+
+    def sums_of_cox(self) -> dict[str, Reals]:
+        request = self._request
+        unit = information_unit(request.design, request.look)
+        site = cox_sums.CoxSums(self._own, self._columns(slice(None)), request.coefficients, unit)
+        deviance = np.asarray(site.deviance / (request.look.n + unit))
+        return site.sums(request.lots, request.tests_hazards) | {"deviance": deviance}
 
     def _powers_of_references(self) -> Reals:
         """Sum the first three powers of each reference's indicator, over the study's records."""
@@ -311,41 +325,3 @@ def _expit(x: Reals) -> Reals:
 def _gram(columns: Reals, weights: Reals) -> Reals:
     weighted = columns * np.sqrt(weights)
     return weighted @ weighted.T
-
-
-class _Deal:
-    """A site's records, shuffled and then dealt round the lots like cards.
-
-    The records of each of its rarest levels come one after another, so that they land in different
-    lots. The shuffle follows from the site's lasting secret, so the same rows are dealt alike.
-    """
-
-    def __init__(self, own: SiteDesign, lots: int) -> None:
-        self._lots = lots
-        self._weights = own.records.weights
-        rows = len(self._weights)
-        key = derive(own.secret or os.urandom(KEY_BYTES), b"", Use.LOTS)
-        draws = np.frombuffer(keystream(key).update(bytes(4 * (rows + 1))), "<u4").astype(np.int64)
-        order = np.lexsort((draws[1:], _rarest_levels(own)))
-        starts = np.cumsum(self._weights[order]) - self._weights[order]
-        self._first_lots = np.empty(rows, np.int64)
-        self._first_lots[order] = (starts + draws[0]) % lots
-
-    def records(self, rows: slice) -> Counts:
-        """Return how many of each row's records each lot gets. A row of counts has many."""
-        whole_rounds, rest = np.divmod(self._weights[rows], self._lots)
-        turns = (np.arange(self._lots)[:, None] - self._first_lots[rows]) % self._lots
-        return np.asarray(whole_rounds + (turns < rest))
-
-
-def _rarest_levels(own: SiteDesign) -> Counts:
-    """Return, for each row, the rarest of the site's indicator columns that it is in."""
-    rarest = np.zeros(len(own.weights), np.int64)
-    fewest = np.full(len(own.weights), math.inf)
-    for number, column in enumerate(filter(is_indicator, own.design.candidates)):
-        is_in = own.column(column)
-        records = is_in @ own.weights
-        is_rarer = (is_in > 0) & (records < fewest)
-        rarest[is_rarer] = number
-        fewest[is_rarer] = records
-    return rarest

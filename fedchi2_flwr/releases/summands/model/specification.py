@@ -70,6 +70,11 @@ class Model(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         return self.family == "poisson" and self.exposure is None
 
     @property
+    def needs_non_events(self) -> bool:
+        """Whether records that all have the event say nothing. Counts and times still differ."""
+        return self.family == "logistic"
+
+    @property
     def has_term_for_each_cell(self) -> bool:
         """Whether it is one column, or two with their interaction, and is not within sites.
 

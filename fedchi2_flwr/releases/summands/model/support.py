@@ -24,6 +24,8 @@ With an exposure, or within sites, records begin with unequal weights. One with 
 supplies no information, yet its outcome moves a coefficient like any other's. So there the shares
 must also pass with every record weighted alike.
 
+In Cox's model, both events and records at risk supply information. `cox_sums` has its weightings.
+
 The keepers learn one verdict for each term, and one on the leverages.
 
 Robust errors need more: they estimate a coefficient's variance from the residuals of the records
@@ -37,6 +39,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedchi2_flwr.releases.summands.model.cox_sums import BY_EVENT, BY_RECORD
 from fedchi2_flwr.releases.summands.model.estimates import (
     DesignColumn,
     ObstructedError,
@@ -69,7 +72,7 @@ def lots_for(min_cell: int) -> int:
 
 
 class LotShares(NamedTuple):
-    """What each lot supplies, for each weighting. The first weighting is the fit's own.
+    """What each lot supplies, for each weighting.
 
     Attributes
     ----------
@@ -77,10 +80,16 @@ class LotShares(NamedTuple):
         H V, by weighting and lot.
     supplied
         vᵀ H v, by lot, coefficient and weighting.
+    whole
+        What a lot's share is a share of, by coefficient and weighting.
+    leverages
+        For each weighting whose leverages are checked, whether of two lots or only of one.
     """
 
     projected: Sealed
     supplied: Sealed
+    whole: Sealed
+    leverages: tuple[tuple[int, bool], ...] = ((0, True),)
 
     @classmethod
     def of(cls, lots: Sealed, inverse: Sealed, first: Reals) -> "LotShares":
@@ -96,7 +105,17 @@ class LotShares(NamedTuple):
             return concatenate([columns @ direction, columns[..., 1:]], axis=-1)
 
         supplied = (printed(inverse) * printed(projected)).sum(axis=-2)
-        return cls(projected, supplied.rearranged(lambda parts: np.moveaxis(parts, 0, -1)))
+        supplied = supplied.rearranged(lambda parts: np.moveaxis(parts, 0, -1))
+        return cls(projected, supplied, supplied.sum(axis=0))
+
+    def of_cox(self) -> "LotShares":
+        """Return them as Cox's model compares them.
+
+        Two records that differ from all others can happen to be each other's pair. What the other
+        pairs supply is then even, but next to nothing. So half of the whole is the fit's own.
+        """
+        whole = (self.whole + self.whole[:, BY_EVENT, None]) / 2
+        return self._replace(whole=whole, leverages=((BY_RECORD, True), (BY_EVENT, True)))
 
 
 class RobustSupport:
@@ -131,14 +150,19 @@ class SupportChecks:
         min_cell: int,
         only_if: Sequence[Check],
     ) -> None:
-        margins = _margins(shares.supplied, largest * _HEADROOM, min_cell)
+        margins = _margins(shares.supplied, shares.whole, largest * _HEADROOM, min_cell)
         self._of_terms = {}
         for term in dict.fromkeys(column.term for column in columns):
             own = [place for place, column in enumerate(columns) if column.term == term]
             self._of_terms[term] = stage.check(margins[:, own], 0, 1, only_if=only_if)
-        distances = _squared_distances(shares.projected[0], in_pairs=min_cell > 2)
-        of_leverages = stage.check(distances, -0.5, _MOST_SQUARED_DISTANCE, only_if=only_if)
-        self.checks = [*self._of_terms.values(), of_leverages]
+        self.checks = list(self._of_terms.values())
+        distances = [
+            _squared_distances(shares.projected[weighting], in_pairs=of_two and min_cell > 2)
+            for weighting, of_two in shares.leverages
+        ]
+        if distances:
+            most = _MOST_SQUARED_DISTANCE
+            self.checks.append(stage.check(concatenate(distances), -0.5, most, only_if=only_if))
 
     def refuse_few(self) -> None:
         """Raise ObstructedError if a check has failed."""
@@ -151,7 +175,8 @@ def check_residuals(
     stage: Stage, squares: Sealed, largest: float, min_cell: int, only_if: Sequence[Check]
 ) -> Check:
     """Check in the same way that the sum of squared residuals does not rest on a few records."""
-    return stage.check(_margins(squares, largest, min_cell), 0, 1, only_if=only_if)
+    margins = _margins(squares, squares.sum(axis=0), largest, min_cell)
+    return stage.check(margins, 0, 1, only_if=only_if)
 
 
 def _squared_distances(projected: Sealed, in_pairs: bool) -> Sealed:
@@ -168,14 +193,13 @@ def _squared_distances(projected: Sealed, in_pairs: bool) -> Sealed:
     return traces[first, first] + traces[second, second] + 2 * traces[first, second]
 
 
-def _margins(parts: Sealed, largest: float, min_cell: int) -> Sealed:
-    """Return two numbers for each total of the lots' `parts`, which lie along the first axis.
+def _margins(parts: Sealed, total: Sealed, largest: float, min_cell: int) -> Sealed:
+    """Return two numbers for each `total` of the lots' `parts`, which lie along the first axis.
 
     Both lie from 0 to 1 exactly if enough lots supply their share, and the total is not so much
     larger than expected that the lots could not be compared.
     """
     lots = parts.shape[0]
-    total = parts.sum(axis=0)
     limit = _SLACK * lots * largest
     # The threshold lies a little above 0, so that a lot with nothing never counts.
     tolerance = limit / _SPAN

@@ -15,7 +15,7 @@ from fedchi2_flwr.releases.summands.model.estimates import (
     ColumnEstimate,
     ObstructedError,
     Obstruction,
-    WaldStatistic,
+    TermStatistic,
 )
 from fedchi2_flwr.releases.summands.model.newton import LARGEST_STEP, Converged
 from fedchi2_flwr.releases.summands.model.site_sums import (
@@ -48,7 +48,7 @@ class Uncertainty(NamedTuple):
     """The fields of a `FittedModel` that the last stages give."""
 
     estimates: tuple[ColumnEstimate, ...]
-    tests: tuple[WaldStatistic, ...]
+    tests: tuple[TermStatistic, ...]
     residual_sd: float | None
     diagnostics: Diagnostics
 
@@ -184,10 +184,10 @@ class _WaldTests:
             )
             self._asked[term] = is_solved, digits
 
-    def statistics(self, variance_factor: float) -> tuple[WaldStatistic, ...]:
+    def statistics(self, variance_factor: float) -> tuple[TermStatistic, ...]:
         tests = []
         for term, (_, digits) in self._asked.items():
             value = float(digits.values) / variance_factor
             statistic = None if math.isnan(value) else max(value, 0.0)
-            tests.append(WaldStatistic(term, statistic, len(self._places[term])))
+            tests.append(TermStatistic(term, statistic, len(self._places[term])))
         return tuple(tests)
