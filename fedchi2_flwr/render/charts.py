@@ -33,7 +33,7 @@ class ForestRow(NamedTuple):
     value: str = ""
 
 
-class _Scale(NamedTuple):
+class AxisScale(NamedTuple):
     """Maps values from `low` to `high` to places from `left` to `right`."""
 
     low: float
@@ -53,7 +53,7 @@ def forest_plot(rows: Sequence[ForestRow], axis_title: str, description: str) ->
     # The scale always reaches from 0.5 to 2, so that a small effect looks small.
     low = math.log(min(0.5, *ratios)) - 0.1
     high = math.log(max(2, *ratios)) + 0.1
-    scale = _Scale(low, high, _FOREST_LEFT, _FOREST_RIGHT)
+    scale = AxisScale(low, high, _FOREST_LEFT, _FOREST_RIGHT)
     base = _ROW_HEIGHT * len(rows) + 4
 
     line_at_one = {"stroke": _GREY, "stroke-dasharray": "4 3", "d": f"M{scale.place(0)} 0V{base}"}
@@ -84,7 +84,7 @@ def null_plot(values: Reals, densities: Reals, observed: float) -> Figure:
     else:
         high = max(values[-1], observed) + span / 20
         ticks = _round_ticks(low, high)
-    scale = _Scale(low, high, _DENSITY_LEFT, _DENSITY_RIGHT)
+    scale = AxisScale(low, high, _DENSITY_LEFT, _DENSITY_RIGHT)
 
     tops = _DENSITY_BASE - (_DENSITY_BASE - _DENSITY_TOP) * densities / densities.max()
     in_tail = values >= observed
@@ -105,7 +105,7 @@ def null_plot(values: Reals, densities: Reals, observed: float) -> Figure:
     return Figure(f"Null distribution; {label}", _WIDTH, _DENSITY_HEIGHT, elements)
 
 
-def _forest_row(row: ForestRow, y: int, scale: _Scale) -> list[SvgElement]:
+def _forest_row(row: ForestRow, y: int, scale: AxisScale) -> list[SvgElement]:
     baseline = y + 4
     if row.interval is None:
         return [SvgElement("text", {"x": 0, "y": baseline, "font-weight": 600}, row.label)]
@@ -118,7 +118,7 @@ def _forest_row(row: ForestRow, y: int, scale: _Scale) -> list[SvgElement]:
     ]
 
 
-def _log_ticks(scale: _Scale) -> list[float]:
+def _log_ticks(scale: AxisScale) -> list[float]:
     """Return ratios such as 0.5, 1, 2, 5 on a short scale, and powers of ten on a long one."""
     decades = (scale.high - scale.low) / math.log(10)
     factors = (1, 2, 5) if decades < 2.4 else (1,)
@@ -137,7 +137,7 @@ def _round_ticks(low: float, high: float) -> list[float]:
     return list(multiples * step)
 
 
-def _area(values: Reals, tops: Reals, scale: _Scale) -> str:
+def _area(values: Reals, tops: Reals, scale: AxisScale) -> str:
     """Return the corners of the area between a curve and the axis."""
     if not len(values):
         return ""

@@ -128,6 +128,8 @@ class Figure:
     width: int
     height: int
     elements: Sequence[SvgElement]
+    # What a reader must know to read it. It stands below the drawing.
+    legend: str = ""
 
 
 class AppendixFigure(NamedTuple):
@@ -148,8 +150,9 @@ class Chapter:
         The answer in a sentence. A terminal shows it only above a ranking.
     ranking
         The most interesting of many tests.
-    main_tables
-        Tables that are themselves the answer, as a Table 1 is. They come before the facts.
+    main_figures, main_tables
+        Drawings and tables that are themselves the answer, as a Table 1 is. They come before the
+        facts. Only a page shows drawings.
     facts
         The answer as labelled values.
     tables
@@ -166,6 +169,7 @@ class Chapter:
     title: str
     conclusion: str = ""
     ranking: Ranking | None = None
+    main_figures: Sequence[Figure] = ()
     main_tables: Sequence[TextTable] = ()
     facts: Sequence[Fact] = ()
     tables: Sequence[TextTable] = ()
