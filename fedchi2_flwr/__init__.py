@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         Chi2Result,
         RegressionResult,
         StudyResult,
+        SurvivalResult,
         Table1Result,
         result_from_json,
     )
@@ -65,6 +66,7 @@ __all__ = [
     "SecureFedAvg",
     "SecureSumWorkflow",
     "StudyResult",
+    "SurvivalResult",
     "Table1Result",
     "chi2_contingency",
     "chisquare",
@@ -109,6 +111,7 @@ _HOMES = {
         "Chi2Result",
         "RegressionResult",
         "StudyResult",
+        "SurvivalResult",
         "Table1Result",
         "result_from_json",
     ),

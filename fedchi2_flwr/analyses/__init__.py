@@ -16,6 +16,7 @@ from fedchi2_flwr.analyses.screening import Screening
 from fedchi2_flwr.analyses.selection import Selection
 from fedchi2_flwr.analyses.stratified import Stratified, StratifiedByColumns
 from fedchi2_flwr.analyses.stratified_screening import ScreeningBySite, StratifiedScreening
+from fedchi2_flwr.analyses.survival import Survival
 from fedchi2_flwr.analyses.table1 import Table1
 from fedchi2_flwr.analyses.trend import Trend
 
@@ -26,6 +27,7 @@ ANALYSES: tuple[type[Analysis], ...] = (
     Trend,
     Table1,
     Regression,
+    Survival,
     Screening,
     ScreeningBySite,
     StratifiedScreening,

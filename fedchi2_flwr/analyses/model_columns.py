@@ -1,6 +1,7 @@
 """From a model's settings to its terms and reference levels, for every kind of model."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.planning.builder import PlanBuilder
@@ -8,7 +9,17 @@ from fedchi2_flwr.planning.shared_settings import ReferenceLevel
 from fedchi2_flwr.releases.summands.model.specification import Term
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Question
+from fedchi2_flwr.study.settings import Section, Setting
 from fedchi2_flwr.text import suggestion
+
+Interaction = Annotated[
+    tuple[str, ...],
+    Setting(
+        Section.METHOD,
+        "Two of a model's columns, as in A:B, of which each can change the other's effect.",
+        keyword="str | Sequence[str]",
+    ),
+]
 
 
 def column_names(

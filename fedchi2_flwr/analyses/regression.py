@@ -58,14 +58,7 @@ class Regression(Analysis, frozen=True):
             "The kind of model: for odds ratios, for rate or risk ratios, or for differences.",
         ),
     ] = "logistic"
-    interaction: Annotated[
-        tuple[str, ...],
-        Setting(
-            Section.METHOD,
-            "Two of a model's columns, as in A:B, of which each can change the other's effect.",
-            keyword="str | Sequence[str]",
-        ),
-    ] = ()
+    interaction: model_columns.Interaction = ()
     exposure: Annotated[
         str | None,
         Setting(Section.METHOD, "In a Poisson model, the column of each record's time at risk."),

@@ -5,6 +5,7 @@ study file, an entry of its list `analyses`, and the keywords or command-line op
 """
 
 import os
+import re
 import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -269,10 +270,37 @@ def _expanded(settings: dict[str, Any]) -> dict[str, Any]:
             settings[name] = [settings[name]]
     if isinstance(settings.get("reference"), list | tuple):
         settings["reference"] = _references(settings["reference"])
+    if "times" in settings:
+        settings["times"] = _times(settings["times"])
     vocabulary = settings.get("vocabulary")
     if isinstance(vocabulary, str | os.PathLike):
         settings["vocabulary"] = read_text(vocabulary).split()
     return settings
+
+
+def _times(given: object) -> list[object]:
+    """Turn one number, or text such as "90,180" as options and run configs have it, into a list."""
+    if given is None:
+        return []
+    times: list[object] = []
+    for item in np.atleast_1d(np.asarray(given, object)):
+        if isinstance(item, str):
+            times += [_time(piece.strip()) for piece in item.split(",")]
+        else:
+            times.append(item)
+    return times
+
+
+def _time(text: str) -> float:
+    # Three years written as 1,095 would otherwise become the times 1 and 95.
+    if re.match(r"0\d", text):
+        raise InputError(f"`times` has {text!r}; commas part the times, so write 1095 for 1,095")
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(
+            f"`times` are plain numbers in the unit of `time`, as in 90,180,365, unlike {text!r}"
+        ) from None
 
 
 def _references(listed: Sequence[object]) -> object:

@@ -40,6 +40,7 @@ from fedchi2_flwr.results.kinds import (
     BatchResult,
     Chi2Result,
     RegressionResult,
+    SurvivalResult,
     Table1Result,
 )
 from fedchi2_flwr.study.raw_settings import RawSettings
@@ -167,6 +168,15 @@ class FedChi2Strategy(Strategy, _Gives[ResultT]):
     ) -> None: ...
     @overload
     def __init__(
+        self: "FedChi2Strategy[SurvivalResult]",
+        study: None = None,
+        *,
+        progress: Reporter | None = None,
+        analysis: Literal["survival"],
+        **settings: Unpack[AnalysisKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
         self: "FedChi2Strategy[Chi2Result | BatchResult]",
         study: None = None,
         *,
@@ -222,7 +232,7 @@ class FedChi2Strategy(Strategy, _Gives[ResultT]):
 
         Returns
         -------
-        Chi2Result, BatchResult, Table1Result, RegressionResult or StudyResult
+        Chi2Result, BatchResult, Table1Result, RegressionResult, SurvivalResult or StudyResult
             For one test, for a batch, for a Table 1, and for a study with several `analyses`.
             A type checker cannot see into a study file, so narrow its result with `isinstance`.
 

@@ -25,7 +25,7 @@ Measurement         Module               Its reference distribution
 
 `methods` chooses the release for a two-way table and reads the measurement from it. `cmh` does the
 same for a stratified table. `contrasts` adds odds ratios and risks, with their intervals.
-`noisy_summary` makes a Table 1 from noisy sums.
+`noisy_summary` makes a Table 1 from noisy sums, and `kaplan_meier` a result from opened curves.
 `cautions` warns of what a result gives away, and `data_warnings` of faults in the sites' data.
 `records_left_out` adds the number of those to a result, or its bounds.
 """

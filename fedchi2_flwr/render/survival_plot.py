@@ -31,6 +31,7 @@ _DIGIT_WIDTH = 8
 _LETTER_WIDTH = 8.4
 _KEY_WIDTH = 30
 _WIDEST_ROW_NAME = 18
+_WIDEST_TITLE = 40
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Yellow is too pale for a line.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#1c2733", "#e69f00", "#56b4e9")
@@ -114,16 +115,20 @@ class _Frame(NamedTuple):
         return round(self.bottom - (self.bottom - self.top) * survival, 1)
 
 
-def survival_plots(curves: Sequence[PlottedCurve], time_title: str, level: str) -> list[Figure]:
+def survival_plots(
+    curves: Sequence[PlottedCurve], time_title: str, groups_title: str, level: str
+) -> list[Figure]:
     """Draw the curves above their numbers at risk. `level` is the bands' confidence, as text."""
     if len(curves) <= _MOST_BANDS_TOGETHER:
         bands = f"Bands join the {level} confidence intervals at those times."
-        return [_together(curves, time_title, bands)]
-    together = _together(curves, time_title, "The next figure has the confidence bands.")
-    return [together, _apart(curves, time_title, level)]
+        return [_together(curves, time_title, groups_title, bands)]
+    bands = "The next figure has the confidence bands."
+    return [_together(curves, time_title, groups_title, bands), _apart(curves, time_title, level)]
 
 
-def _together(curves: Sequence[PlottedCurve], time_title: str, about_bands: str) -> Figure:
+def _together(
+    curves: Sequence[PlottedCurve], time_title: str, groups_title: str, about_bands: str
+) -> Figure:
     pens = [_Pen.numbered(number) for number in range(len(curves))]
     times = [point.time for point in curves[0].points]
     widths = _column_widths(curves)
@@ -131,7 +136,7 @@ def _together(curves: Sequence[PlottedCurve], time_title: str, about_bands: str)
     names_width = _KEY_WIDTH + math.ceil(letters * _LETTER_WIDTH) + 1
     left = max(names_width + math.ceil(widths[0] / 2), 70)
 
-    elements, top = _keys(curves, pens, left) if len(curves) > 1 else ([], 0)
+    elements, top = _keys(curves, pens, groups_title, left) if groups_title else ([], 0)
     scale = AxisScale(0, times[-1] or 1, left, min(_RIGHT, _WIDTH - math.ceil(widths[-1] / 2)))
     frame = _Frame(scale, top + 12, top + 12 + _PLOT_HEIGHT)
     labelled = _with_room(times, widths, scale)
@@ -204,12 +209,13 @@ def _legend(
 
 
 def _keys(
-    curves: Sequence[PlottedCurve], pens: Sequence[_Pen], left: int
+    curves: Sequence[PlottedCurve], pens: Sequence[_Pen], title: str, left: int
 ) -> tuple[list[SvgElement], int]:
     """Name the groups above the plot, in as many rows as they need. Also return that height."""
-    elements = []
-    x: float = left
     baseline = 14
+    title = shortened(title, _WIDEST_TITLE)
+    elements = [SvgElement("text", {"x": left, "y": baseline, "font-weight": 600}, title)]
+    x = left + _widest(title) + 16
     for curve, pen in zip(curves, pens, strict=True):
         needed = _KEY_WIDTH + math.ceil(width_of(curve.label) * _LETTER_WIDTH) + 1
         room = min(needed, _WIDTH - left)

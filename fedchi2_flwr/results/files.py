@@ -15,7 +15,7 @@ def write_report(result: Result, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    result : Chi2Result, BatchResult, Table1Result, RegressionResult or StudyResult
+    result : Chi2Result, BatchResult, Table1Result, RegressionResult, SurvivalResult or StudyResult
         The result, fresh or read back with `result_from_json`.
     path : str or path
         Where to write. The file is either whole or as it was.

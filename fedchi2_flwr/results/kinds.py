@@ -13,6 +13,7 @@ from fedchi2_flwr.results.noisy_table1 import NoisyTable1Result
 from fedchi2_flwr.results.regression_result import RegressionResult
 from fedchi2_flwr.results.run_record import RunRecord, run_fields
 from fedchi2_flwr.results.study_result import AnalysisResult, StudyResult
+from fedchi2_flwr.results.survival_result import SurvivalResult
 from fedchi2_flwr.results.table1_result import Table1Result
 from fedchi2_flwr.study.toml_files import check_nesting
 
@@ -23,6 +24,7 @@ __all__ = [
     "Chi2Result",
     "RegressionResult",
     "StudyResult",
+    "SurvivalResult",
     "Table1Result",
     "result_from_json",
 ]
@@ -42,7 +44,7 @@ def result_from_json(text: str | bytes) -> AnyResult:
 
     Returns
     -------
-    Chi2Result, BatchResult, Table1Result, RegressionResult or StudyResult
+    Chi2Result, BatchResult, Table1Result, RegressionResult, SurvivalResult or StudyResult
         The result that was written.
 
     Raises

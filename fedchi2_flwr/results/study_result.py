@@ -15,10 +15,11 @@ from fedchi2_flwr.results.chi2_result import Chi2Result
 from fedchi2_flwr.results.finding import Finding, Wording
 from fedchi2_flwr.results.regression_result import RegressionResult
 from fedchi2_flwr.results.run_record import run_fields
+from fedchi2_flwr.results.survival_result import SurvivalResult
 from fedchi2_flwr.results.table1_result import Table1Result
 
 # Every kind of result that one analysis can give. Stored JSON is read by this list.
-AnalysisResult = Chi2Result | BatchResult | Table1Result | RegressionResult
+AnalysisResult = Chi2Result | BatchResult | Table1Result | RegressionResult | SurvivalResult
 
 _Item = TypeVar("_Item")
 

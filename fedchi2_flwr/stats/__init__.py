@@ -7,6 +7,7 @@
 `mantel_haenszel`   The Cochran-Mantel-Haenszel test, the common odds ratio, Breslow and Day's test
 `sparse_strata`     When the p-values of those two tests can be trusted
 `means`             Means, Welch's tests and standardised differences
+`log_log`           The interval of a Kaplan-Meier estimate
 `range_terms`       A number within its range, as terms that noise can hide
 `noisy_estimates`   Shares, means, SDs and standardised differences from noisy sums
 `noisy_means`       The test of equal means from those

@@ -1,0 +1,248 @@
+"""From opened curves to a result: the intervals, the p-value, and why anything is missing."""
+
+import math
+from dataclasses import replace
+
+import scipy
+
+from fedchi2_flwr import limits
+from fedchi2_flwr.inference import cautions
+from fedchi2_flwr.inference.finished_run import FinishedRun
+from fedchi2_flwr.notices import Template
+from fedchi2_flwr.releases.catalog import SealedCurves
+from fedchi2_flwr.releases.summands.ordered.curve_values import (
+    CurvePoint,
+    CurveShortfall,
+    GroupCurve,
+    LogRank,
+    NoCurves,
+    NoLogRank,
+    OpenedCurves,
+)
+from fedchi2_flwr.releases.summands.ordered.follow_up import FollowUp
+from fedchi2_flwr.results.kinds import SurvivalResult
+from fedchi2_flwr.results.survival_curve import SurvivalCurve
+from fedchi2_flwr.stats.log_log import log_log_interval
+from fedchi2_flwr.study.labels import as_written
+from fedchi2_flwr.text import listing
+
+_NO_CURVES = Template("curves-refused", "There are no curves of {subject}: {reason}.")
+_UNTESTED = Template("log-rank-untested", "There is no log-rank test of {column!r}: {reason}.")
+_SPARSE = Template(
+    "log-rank-sparse",
+    "The log-rank test of {column!r} is unreliable, since some group expects too few events. Merge "
+    "small groups with aliases or wider edges.",
+)
+_WITHOUT_EVENTS = Template(
+    "group-without-events",
+    "In {column!r}, {levels:list} has no record with the event {y!r} = {event!r}. Its curve stays "
+    "at 100% without an interval, and it has no median or hazard ratio.",
+)
+_NO_EVENTS = Template(
+    "no-events",
+    "No complete record has the event {y!r} = {event!r}, so survival stays at 100%. If another "
+    "level is the event, name it with --outcome.",
+)
+_WITHOUT_RECORDS = Template(
+    "curves-empty-levels",
+    "In {column!r}, there is no curve for {levels:list}, since no complete record is there.",
+    informs=True,
+)
+_ALL_SKIPPED = Template(
+    "curve-all-skipped",
+    "Under min_cell, every time after 0 was skipped for {levels:list}. Fewer times, earlier ones "
+    "or larger groups would show more.",
+)
+_PAST_FOLLOW_UP = Template(
+    "times-past-follow-up",
+    "All of `times` lie past the last follow-up. Give them in the unit of {column!r}, or leave "
+    "them out to get round ones.",
+)
+
+_MERGE = "Merge small groups with aliases or wider edges, or leave them out with `where`"
+# In these, `k` is min_cell, and `largest` is one less.
+_WHY_NO_CURVES = {
+    CurveShortfall.NO_RECORDS: "no record{in_subgroup} has a value in each of {columns}",
+    CurveShortfall.TOO_MANY_RECORDS: (
+        f"there are over {limits.MAX_RECORDS_IN_A_MODEL:,} records, which is the limit. Draw the "
+        "curves of subgroups, with `where`"
+    ),
+    CurveShortfall.SMALL_GROUPS: (
+        "under min_cell, {groups} has from 1 to {largest} complete records. {enlarge}"
+    ),
+    CurveShortfall.UNDOES_TABLE1: (
+        "under min_cell, their numbers of records and events would give a count that the study's "
+        "Table 1 hides. Most often a few records lack a value. Then give all analyses the same "
+        "records, as with where = [{complete}]. Otherwise leave {y!r} out of the Table 1"
+    ),
+}
+_WHY_NO_TEST = {
+    NoLogRank.ONE_GROUP: "only one of its levels has complete records",
+    NoLogRank.NO_COMPARISON: "at no event are two groups at risk{at_one_site}{or_pool}",
+    NoLogRank.FEW_EVENTS: (
+        "under min_cell, a group has from 1 to {largest} events{that_count}. {merge}{or_pool}"
+    ),
+    NoLogRank.WEAK_CONTRAST: (
+        "under min_cell, a comparison of its groups would rest on about {k} events or fewer. "
+        "{merge}{or_pool}"
+    ),
+    NoLogRank.FEW_SITES: (
+        "under min_cell, nearly all events that compare its groups are at one site, so the "
+        "statistic would be that site's own. Leave out `stratify_by_site`"
+    ),
+}
+
+
+def concluded_curves(analysis: str, run: FinishedRun, confidence: float) -> SurvivalResult:
+    """Return the result of the run's curves, and give the run its warnings."""
+    release = run.opened.release
+    if not isinstance(release, SealedCurves):
+        raise TypeError(f"release {release.name} holds no curves")
+    follow_up = release.follow_up
+    time, status, group = (run.question.variables[place] for place in follow_up.places)
+    labels = list(map(as_written, status.labels))
+    event = labels.pop(follow_up.event_level(run.question))
+    result = SurvivalResult(
+        analysis=analysis,
+        method=release.method,
+        time=time.name,
+        y=status.name,
+        x=None if group.is_whole_cohort else group.name,
+        event=event,
+        censored=tuple(labels),
+        confidence=confidence,
+        stratified_by=("site",) if follow_up.by_site else (),
+    )
+    groups = list(map(as_written, group.labels))
+    if run.holds(NoCurves):
+        return _without_curves(result, run.value(NoCurves), groups, run)
+    opened = run.value(OpenedCurves)
+    times = opened.times if follow_up.times else _within_follow_up(opened)
+    is_counted_under_min_cell = follow_up.counts_left_out and bool(release.min_cell)
+    result = replace(
+        result,
+        curves=tuple(_curve(own, groups[own.level], times, confidence) for own in opened.curves),
+        n=sum(own.n for own in opened.curves),
+        excluded=opened.left_out,
+        excluded_is_small=is_counted_under_min_cell and opened.left_out is None,
+        survival_step=opened.step,
+        precision=opened.precision.words("times"),
+    )
+    _warn_of_groups(result, groups, run)
+    _warn_of_times(result, follow_up, run)
+    return _with_test(result, opened.test, run) if result.x else result
+
+
+def _within_follow_up(opened: OpenedCurves) -> tuple[float, ...]:
+    """Round times follow from a rough scale, and can run on. Keep one after the last with data."""
+    last = 0
+    for curve in opened.curves:
+        for place, point in enumerate(curve.points):
+            if point is not None and point.at_risk != (0, 0):
+                last = max(last, place)
+    return opened.times[: last + 2]
+
+
+def _curve(
+    opened: GroupCurve, group: str, times: tuple[float, ...], confidence: float
+) -> SurvivalCurve:
+    points = opened.points[: len(times)]
+    intervals = [_interval(point, confidence) for point in points]
+    return SurvivalCurve(
+        group=group,
+        n=opened.n,
+        events=opened.events,
+        median=opened.median,
+        median_withheld=opened.is_median_withheld,
+        times=times,
+        survival=tuple(point.survival if point else None for point in points),
+        se=tuple(map(_standard_error, points)),
+        low=tuple(interval[0] if interval else None for interval in intervals),
+        high=tuple(interval[1] if interval else None for interval in intervals),
+        at_risk=tuple(point.at_risk[0] if point else None for point in points),
+        at_risk_high=tuple(point.at_risk[1] if point else None for point in points),
+        skipped=tuple(point is None for point in points),
+    )
+
+
+def _standard_error(point: CurvePoint | None) -> float | None:
+    if point is None or point.survival is None or point.greenwood is None:
+        return None
+    return point.survival * math.sqrt(point.greenwood)
+
+
+def _interval(point: CurvePoint | None, confidence: float) -> tuple[float, float] | None:
+    if point is None or point.survival is None or point.greenwood is None:
+        return None
+    return log_log_interval(point.survival, point.greenwood, confidence)
+
+
+def _with_test(
+    result: SurvivalResult, test: LogRank | NoLogRank, run: FinishedRun
+) -> SurvivalResult:
+    if isinstance(test, NoLogRank):
+        by_site = bool(result.stratified_by)
+        reason = _WHY_NO_TEST[test].format(
+            k=run.largest_hidden_count + 1,
+            largest=run.largest_hidden_count,
+            merge=_MERGE,
+            at_one_site=" at one site" if by_site else "",
+            that_count=" at sites that compare groups" if by_site else "",
+            or_pool=". To pool the sites, leave out `stratify_by_site`" if by_site else "",
+        )
+        run.warn(_UNTESTED(column=result.x, reason=reason))
+        return replace(result, untested=test.name.lower(), untested_reason=reason)
+    if test.is_sparse:
+        run.warn(_SPARSE(column=result.x))
+    return replace(
+        result,
+        statistic=test.statistic,
+        dof=test.dof,
+        pvalue=float(scipy.special.chdtrc(test.dof, test.statistic)),
+        statistic_step=test.step,
+        reliable=not test.is_sparse,
+    )
+
+
+def _warn_of_groups(result: SurvivalResult, groups: list[str], run: FinishedRun) -> None:
+    without_events = [curve.group for curve in result.curves if curve.events == 0]
+    if len(without_events) == len(result.curves):
+        run.warn(_NO_EVENTS(y=result.y, event=result.event))
+    elif without_events:
+        run.warn(
+            _WITHOUT_EVENTS(column=result.x, levels=without_events, y=result.y, event=result.event)
+        )
+    drawn = {curve.group for curve in result.curves}
+    if empty := [group for group in groups if group not in drawn]:
+        run.warn(_WITHOUT_RECORDS(column=result.x, levels=empty))
+    cautions.warn_if_dropouts_show_levels(bool(empty), run)
+
+
+def _warn_of_times(result: SurvivalResult, follow_up: FollowUp, run: FinishedRun) -> None:
+    all_skipped = []
+    for curve in result.curves:
+        later = [skipped for time, skipped in zip(curve.times, curve.skipped, strict=True) if time]
+        if later and all(later):
+            all_skipped.append(curve.group)
+    if all_skipped:
+        run.warn(_ALL_SKIPPED(column=result.x, levels=all_skipped))
+    elif follow_up.times and all(set(curve.at_risk_high) == {0} for curve in result.curves):
+        run.warn(_PAST_FOLLOW_UP(column=result.time))
+
+
+def _without_curves(
+    result: SurvivalResult, refused: NoCurves, groups: list[str], run: FinishedRun
+) -> SurvivalResult:
+    columns = list(filter(None, (result.time, result.y, result.x)))
+    small = f"group {listing(groups[level] for level in refused.levels)} of {result.x!r}"
+    reason = _WHY_NO_CURVES[refused.shortfall].format(
+        largest=run.largest_hidden_count,
+        y=result.y,
+        columns=listing(columns),
+        complete=", ".join(f'"{name} is present"' for name in columns),
+        in_subgroup=" in the subgroup" if run.question.where else "",
+        groups=small if result.x else "the cohort",
+        enlarge=_MERGE if result.x else "Use a wider subgroup",
+    )
+    run.warn(_NO_CURVES(subject=result.subject, reason=reason))
+    return replace(result, obstruction=refused.shortfall.name.lower(), reason=reason)
