@@ -6,13 +6,14 @@ it passes a skipped time. Groups differ in their marks as well as in colour, for
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from fedchi2_flwr.render.charts import AxisScale
 from fedchi2_flwr.render.document import Figure, SvgElement
-from fedchi2_flwr.text import shortened, width_of
+from fedchi2_flwr.text import printable, shortened, width_of
 
 SKIPPED_MARK = "×"
 
@@ -28,10 +29,12 @@ _PANELS_IN_A_ROW = 3
 _PANEL_HEIGHT = 110
 # A page's font is not known, so these are generous widths at its size: a digit's, and a letter's.
 _DIGIT_WIDTH = 8
-_LETTER_WIDTH = 8.4
+_LETTER_WIDTH = 7.5
+_MORE_FOR_A_WIDE_LETTER = 5.5
+_NARROW = re.compile(r"[a-ln-vx-z0-9 .,:()\[\]-]")
 _KEY_WIDTH = 30
-_WIDEST_ROW_NAME = 18
-_WIDEST_TITLE = 40
+_WIDEST_ROW_NAME = 150
+_WIDEST_TITLE = 320
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Yellow is too pale for a line.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#1c2733", "#e69f00", "#56b4e9")
@@ -94,13 +97,8 @@ class _Pen(NamedTuple):
     def key(self, label: str, x: float, baseline: int, room: float) -> list[SvgElement]:
         """Draw a sample of the line, and as much of the label as the room takes."""
         y = baseline - 4
-        text = shortened(label, int((room - _KEY_WIDTH) / _LETTER_WIDTH))
-        attributes: dict[str, str | float] = {"x": x + _KEY_WIDTH, "y": baseline}
-        # Even a label of the widest letters must stay out of the numbers beside it.
-        if _widest(text) > room - _KEY_WIDTH:
-            attributes["textLength"] = round(width_of(text) * _LETTER_WIDTH, 1)
-            attributes["lengthAdjust"] = "spacingAndGlyphs"
-        label_text = SvgElement("text", attributes, text)
+        text = _fitted(label, room - _KEY_WIDTH)
+        label_text = _text(text, x + _KEY_WIDTH, baseline, anchor="start")
         return [self.line(f"M{x} {y}h24"), self.mark(x + 12, y), label_text]
 
 
@@ -132,9 +130,9 @@ def _together(
     pens = [_Pen.numbered(number) for number in range(len(curves))]
     times = [point.time for point in curves[0].points]
     widths = _column_widths(curves)
-    letters = min(max(width_of(curve.label) for curve in curves), _WIDEST_ROW_NAME)
-    names_width = _KEY_WIDTH + math.ceil(letters * _LETTER_WIDTH) + 1
-    left = max(names_width + math.ceil(widths[0] / 2), 70)
+    widest_label = max(_label_width(curve.label) for curve in curves)
+    names_width = _KEY_WIDTH + min(widest_label, _WIDEST_ROW_NAME)
+    left = max(names_width + 12 + math.ceil(widths[0] / 2), 90)
 
     elements, top = _keys(curves, pens, groups_title, left) if groups_title else ([], 0)
     scale = AxisScale(0, times[-1] or 1, left, min(_RIGHT, _WIDTH - math.ceil(widths[-1] / 2)))
@@ -143,7 +141,7 @@ def _together(
     elements += _axes(frame, times, labelled, shares=(0, 0.25, 0.5, 0.75, 1))
     turned = f"rotate(-90 {left - 52} {frame.height_of(0.5)})"
     elements.append(_text("Survival", left - 52, frame.height_of(0.5), transform=turned))
-    title = shortened(time_title, int((scale.right - left) / _LETTER_WIDTH))
+    title = _fitted(time_title, scale.right - left)
     elements.append(_text(title, (left + scale.right) / 2, frame.bottom + 38))
     if len(curves) <= _MOST_BANDS_TOGETHER:
         for curve, pen in zip(curves, pens, strict=True):
@@ -184,7 +182,10 @@ def _apart(curves: Sequence[PlottedCurve], time_title: str, level: str) -> Figur
         elements += _axes(frame, times, _with_room(times, widths, scale), shares=(0, 0.5, 1))
         elements += _band(curve, pen, frame)
         elements += _line_with_marks(curve, pen, frame)
-    legend = f"Each group's curve, with a band that joins its {level} confidence intervals."
+    legend = (
+        f"Each group's survival over {time_title}, with a band that joins its {level} confidence "
+        "intervals."
+    )
     height = math.ceil(len(curves) / _PANELS_IN_A_ROW) * down
     return Figure(f"Each group's survival over {time_title}", _WIDTH, height, elements, legend)
 
@@ -213,12 +214,12 @@ def _keys(
 ) -> tuple[list[SvgElement], int]:
     """Name the groups above the plot, in as many rows as they need. Also return that height."""
     baseline = 14
-    title = shortened(title, _WIDEST_TITLE)
+    title = _fitted(title, _WIDEST_TITLE)
     elements = [SvgElement("text", {"x": left, "y": baseline, "font-weight": 600}, title)]
-    x = left + _widest(title) + 16
+    # Bold letters are wider.
+    x = left + round(_label_width(title) * 1.15) + 16
     for curve, pen in zip(curves, pens, strict=True):
-        needed = _KEY_WIDTH + math.ceil(width_of(curve.label) * _LETTER_WIDTH) + 1
-        room = min(needed, _WIDTH - left)
+        room = min(_KEY_WIDTH + _label_width(curve.label), _WIDTH - left)
         if x + room > _WIDTH:
             x = left
             baseline += _ROW_HEIGHT
@@ -304,11 +305,19 @@ def _number_width(text: str) -> float:
     return (len(text) + 1) * _DIGIT_WIDTH
 
 
-def _widest(label: str) -> float:
-    """Bound a label's width. Capitals, m, w and signs can be half as wide again as most letters."""
-    wide = sum(not character.islower() or character in "mw" for character in label)
-    wide -= sum(character.isdigit() or character in " .,:-()[]" for character in label)
-    return (width_of(label) + wide / 2) * _LETTER_WIDTH
+def _label_width(label: str) -> int:
+    """Bound a label's width. Capitals, m, w and signs can be far wider than most letters."""
+    text = printable(label)
+    wide = sum(not _NARROW.match(character) for character in text)
+    return math.ceil(width_of(text) * _LETTER_WIDTH + wide * _MORE_FOR_A_WIDE_LETTER)
+
+
+def _fitted(label: str, room: float) -> str:
+    """Cut out as much of a label's middle as keeps it within the room."""
+    letters = int(room / _LETTER_WIDTH)
+    while _label_width(shortened(label, letters)) > room:
+        letters -= 1
+    return shortened(label, letters)
 
 
 def _text(text: str, x: float, y: float, anchor: str = "middle", **more: str) -> SvgElement:
