@@ -48,7 +48,7 @@ def assert_curves_agree(result, pooled=POOLED):
         for place in shown:
             time = curve.times[place]
             found = curve.survival[place], curve.low[place], curve.high[place]
-            expected = [each.evaluate(time) for each in (estimate, interval.low, interval.high)]
+            expected = [float(f.evaluate(time)) for f in (estimate, interval.low, interval.high)]
             assert found == pytest.approx(expected, abs=3e-4)
             assert curve.at_risk[place] <= sum(own.days >= time) <= curve.at_risk_high[place]
 

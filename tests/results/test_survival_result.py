@@ -65,7 +65,7 @@ def test_the_interval_is_scipys(confidence):
     found = log_log_interval(
         np.prod(1 - 1 / at_risk), np.sum(1 / (at_risk * (at_risk - 1))), confidence
     )
-    assert found == pytest.approx([interval.low.evaluate(5), interval.high.evaluate(5)])
+    assert found == pytest.approx([float(end.evaluate(5)) for end in (interval.low, interval.high)])
 
 
 def test_certain_survival_has_no_interval():
@@ -89,7 +89,7 @@ def test_a_stored_curve_needs_a_value_for_each_time():
 
 @pytest.mark.parametrize("write", [SurvivalResult.to_text, SurvivalResult.to_markdown])
 def test_the_text_says_what_is_missing_and_why(write):
-    text = " ".join(write(RESULT).replace("|", " ").split())
+    text = " ".join(write(RESULT).replace("|", " ").replace("&emsp;", "").split())
     assert "status = '2'; censored: '1'" in text
     assert "100 110–114 80.0% (73.0% to 86.0%) 200 skipped 300" in text
     assert "treated 137 withheld not reached" in text
