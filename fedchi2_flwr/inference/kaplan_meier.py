@@ -75,6 +75,10 @@ _WHY_NO_CURVES = {
         "Table 1 hides. Most often a few records lack a value. Then give all analyses the same "
         "records, as with where = [{complete}]. Otherwise leave {y!r} out of the Table 1"
     ),
+    CurveShortfall.RECORDS_CHANGED: (
+        "some site's records changed between their two sums. Run the study again while no site's "
+        "file is being written"
+    ),
 }
 _WHY_NO_TEST = {
     NoLogRank.ONE_GROUP: "only one of its levels has complete records",
@@ -117,7 +121,7 @@ def concluded_curves(analysis: str, run: FinishedRun, confidence: float) -> Surv
     if run.holds(NoCurves):
         return _without_curves(result, run.value(NoCurves), groups, run)
     opened = run.value(OpenedCurves)
-    times = opened.times if follow_up.times else _within_follow_up(opened)
+    times = opened.times
     is_counted_under_min_cell = follow_up.counts_left_out and bool(release.min_cell)
     result = replace(
         result,
@@ -133,20 +137,10 @@ def concluded_curves(analysis: str, run: FinishedRun, confidence: float) -> Surv
     return _with_test(result, opened.test, run) if result.x else result
 
 
-def _within_follow_up(opened: OpenedCurves) -> tuple[float, ...]:
-    """Round times follow from a rough scale, and can run on. Keep one after the last with data."""
-    last = 0
-    for curve in opened.curves:
-        for place, point in enumerate(curve.points):
-            if point is not None and point.at_risk != (0, 0):
-                last = max(last, place)
-    return opened.times[: last + 2]
-
-
 def _curve(
     opened: GroupCurve, group: str, times: tuple[float, ...], confidence: float
 ) -> SurvivalCurve:
-    points = opened.points[: len(times)]
+    points = opened.points
     intervals = [_interval(point, confidence) for point in points]
     return SurvivalCurve(
         group=group,

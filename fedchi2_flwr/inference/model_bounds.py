@@ -10,7 +10,12 @@ from dataclasses import replace
 from fedchi2_flwr.inference import wald
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.results.finding import RecordBounds
-from fedchi2_flwr.results.kinds import AnalysisResult, RegressionResult, Table1Result
+from fedchi2_flwr.results.kinds import (
+    AnalysisResult,
+    RegressionResult,
+    SurvivalResult,
+    Table1Result,
+)
 from fedchi2_flwr.stats.count_bounds import Bounds
 
 _DOF_IS_A_RANGE = Template(
@@ -23,16 +28,21 @@ _DOF_IS_A_RANGE = Template(
 
 def narrowed(results: Sequence[AnalysisResult]) -> list[AnalysisResult]:
     """Return a study's results, with the narrowest bounds that follow for each model."""
-    return [
-        _narrowed(result, results) if isinstance(result, RegressionResult) else result
-        for result in results
-    ]
+    narrowest = []
+    for result in results:
+        others = [other for other in results if other.where == result.where]
+        if isinstance(result, RegressionResult):
+            narrowest.append(_narrowed(result, others))
+        elif isinstance(result, SurvivalResult) and result.model:
+            narrowest.append(replace(result, model=_narrowed(result.model, others)))
+        else:
+            narrowest.append(result)
+    return narrowest
 
 
-def _narrowed(model: RegressionResult, results: Sequence[AnalysisResult]) -> RegressionResult:
+def _narrowed(model: RegressionResult, others: Sequence[AnalysisResult]) -> RegressionResult:
     if model.n_bounds is None:
         return model
-    others = [other for other in results if other.where == model.where]
     n_bounds = _within(model.n_bounds, list(_on_records(model, others)))
     events_bounds = model.events_bounds
     if events_bounds:
@@ -56,6 +66,8 @@ def _on_records(
             yield least, most if other.y in _columns(model) else None
         elif isinstance(other, RegressionResult) and _columns(other) <= _columns(model):
             yield 0, other.n
+        elif isinstance(other, SurvivalResult) and _lies_within_curves(model, other):
+            yield 0, other.n
 
 
 def _on_events(model: RegressionResult, others: Sequence[AnalysisResult]) -> Iterator[RecordBounds]:
@@ -67,6 +79,14 @@ def _on_events(model: RegressionResult, others: Sequence[AnalysisResult]) -> Ite
             has_same_event = (other.y, other.event) == (model.y, model.event)
             if has_same_event and _columns(other) <= _columns(model):
                 yield 0, other.events
+        elif isinstance(other, SurvivalResult) and _lies_within_curves(model, other):
+            if (other.y, other.event) == (model.y, model.event):
+                yield 0, other.events
+
+
+def _lies_within_curves(model: RegressionResult, curves: SurvivalResult) -> bool:
+    """Say whether the model needs every column that the curves need."""
+    return set(filter(None, (curves.time, curves.y, curves.x))) <= _columns(model)
 
 
 def _in_group(model: RegressionResult, table: Table1Result, group: int) -> Bounds:

@@ -68,6 +68,12 @@ class SurvivalCurve:
         return any(survival is None and not is_skipped for survival, is_skipped in pairs)
 
     @property
+    def lacks_an_interval(self) -> bool:
+        """Whether survival is 0 or 1 at some time after the start."""
+        pairs = zip(self.times, self.survival, strict=True)
+        return any(time and survival in (0, 1) for time, survival in pairs)
+
+    @property
     def written_median(self) -> str:
         """The median as a table shows it."""
         if self.median is not None:

@@ -86,6 +86,12 @@ class SurvivalResult(ResultPart):
         return self.model.coefficients if self.model else ()
 
     @property
+    def events(self) -> int | None:
+        """The events in all the curves, unless they are withheld."""
+        counts = [curve.events for curve in self.curves if curve.events is not None]
+        return sum(counts) if counts and len(counts) == len(self.curves) else None
+
+    @property
     def subject(self) -> str:
         """The curves in a line, such as "days to died = yes, by arm"."""
         text = f"{self.time} to {self.y} = {self.event}"
@@ -226,8 +232,8 @@ class SurvivalResult(ResultPart):
         notes = []
         if any(curve.events is None for curve in self.curves):
             notes.append(
-                f"Events are withheld if fewer than {self.min_cell} records have the event, or "
-                "lack it."
+                f"Events are withheld, since in some group fewer than {self.min_cell} records have "
+                "the event, or lack it."
             )
         if any(curve.median_withheld for curve in self.curves):
             notes.append(f"A median is withheld without {self.min_cell} records on each side.")
@@ -245,8 +251,8 @@ class SurvivalResult(ResultPart):
 
     def _times_notes(self) -> Iterator[str]:
         yield f"Intervals are {self.interval_type}, from Greenwood's variance."
-        if any({0, 1} & set(curve.survival) for curve in self.curves):
-            yield "0% and 100% have none, and are not certain."
+        if any(curve.lacks_an_interval for curve in self.curves):
+            yield "An estimate of 0% or 100% has none, but is not certain."
         if any(curve.passes_follow_up for curve in self.curves):
             yield f"{phrases.NOT_APPLICABLE} Past the last follow-up, survival is not known."
         if any(any(curve.skipped) for curve in self.curves):
@@ -319,5 +325,5 @@ class SurvivalResult(ResultPart):
             yield f"The {self._test_name} of {self.x} could not be given."
         yield (
             "The pooled counts of events and censorings at each time stayed secret-shared, and the "
-            f"curves were opened at {len(self.curves[0].times)} time(s). {self.precision}"
+            f"curves were opened only at the reported times. {self.precision}"
         )

@@ -23,7 +23,8 @@ SITES = [pd.read_csv(file) for file in FILES]
 POOLED = pd.concat([frame.assign(site=site) for site, frame in enumerate(SITES)], ignore_index=True)
 CURVES = {"time": "days", "y": "died", "x": "arm"}
 LEVELS = {"died": ["no", "yes"], "arm": ["control", "treated"]}
-DEFAULT_POLICY = "min-cell = 5\nsubgroups = true"
+# As `fedchi2 site init` writes it, but for the approvals, which only a federation has.
+DEFAULT_POLICY = "min-cell = 5\nmethods = ['exact', 'table']"
 # Each site has the same four records, of which the second is censored.
 TINY = {"t": [1, 2, 3, 4], "status": [2, 1, 2, 2]}
 
