@@ -56,6 +56,12 @@ _EVENT_IN_DOUBT = Template(
     "The event is {column!r} = {event!r}, only because that is the last level. If it means that a "
     "record is censored, the result is wrong. Name the event with --outcome.",
 )
+_SEVERAL_CENSORED = Template(
+    "several-levels-censored",
+    "In {column!r}, {levels:list} all counted as censored. If some site codes the event as one of "
+    "those, as with 0 and 1 beside 1 and 2, the result is wrong: recode it in that site's mapping. "
+    "If one is a competing event, the curves overstate the risk. Declared levels end this warning.",
+)
 _GROUPS_NOT_IN_MODEL = Template(
     "groups-not-in-model",
     "Cox's model does not have {column!r}. For its hazard ratio, add it to `columns`.",
@@ -160,8 +166,7 @@ class Survival(Analysis, frozen=True):
     @override
     def conclude(self, run: FinishedRun) -> SurvivalResult:
         result = concluded_curves(self.name, run, self.confidence)
-        if self._is_event_in_doubt(result, run):
-            run.warn(_EVENT_IN_DOUBT(column=result.y, event=result.event))
+        self._warn_of_coding(result, run)
         if not run.further:
             return result
         if self.x and canonical(self.x) not in map(canonical, self._model_columns()):
@@ -194,16 +199,21 @@ class Survival(Analysis, frozen=True):
                 raise InputError(f"`times` has {later:g} twice; name each time once")
         return tuple(ordered)
 
-    def _is_event_in_doubt(self, result: SurvivalResult, run: FinishedRun) -> bool:
-        """Say whether nobody chose the event, and the last level may well be the wrong one."""
-        common = run.common
-        status = common.counting.variable(result.y)
-        is_declared = bool(status.labels) and status.name not in common.found_in_data
-        if self.outcome is not None or is_declared:
-            return False
-        event = canonical(result.event)
-        if event in _EVENT_WORDS:
-            return False
-        if _NAMED_FOR_CENSORING.search(canonical(result.y)):
-            return True
-        return not (is_number(event) or event in _WORDS_FOR_YES)
+    def _warn_of_coding(self, result: SurvivalResult, run: FinishedRun) -> None:
+        """Warn if the event's levels were found in the data, and may have been misread."""
+        status = run.common.counting.variable(result.y)
+        if status.labels and status.name not in run.common.found_in_data:
+            return
+        if len(result.censored) > 1:
+            run.warn(_SEVERAL_CENSORED(column=result.y, levels=result.censored))
+        if self.outcome is None and _may_mean_censored(result.y, result.event):
+            run.warn(_EVENT_IN_DOUBT(column=result.y, event=result.event))
+
+
+def _may_mean_censored(column: str, level: str) -> bool:
+    label = canonical(level)
+    if label in _EVENT_WORDS:
+        return False
+    if _NAMED_FOR_CENSORING.search(canonical(column)):
+        return True
+    return not (is_number(label) or label in _WORDS_FOR_YES)

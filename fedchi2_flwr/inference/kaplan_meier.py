@@ -64,7 +64,7 @@ _MERGE = "Merge small groups with aliases or wider edges, or leave them out with
 _WHY_NO_CURVES = {
     CurveShortfall.NO_RECORDS: "no record{in_subgroup} has a value in each of {columns}",
     CurveShortfall.TOO_MANY_RECORDS: (
-        f"there are over {limits.MAX_RECORDS_IN_A_MODEL:,} records, which is the limit. Draw the "
+        f"there are over {limits.MAX_RECORDS_UNDER_SEAL:,} records, which is the limit. Draw the "
         "curves of subgroups, with `where`"
     ),
     CurveShortfall.SMALL_GROUPS: (

@@ -196,9 +196,20 @@ def check_records(records: Records, plan: Plan) -> Sequence[DataIssue]:
         # The site's own labels stand in for those of discovery. It may have none.
         settled = question.with_levels([labels or {"none"} for labels in found])
         site = SiteCounts(RecordSource.holding(records), settled, (), secret=None)
-        for release in plan.programs:
-            release.check_records(settled, site)
+        with advised_by(plan), _naming_the_file(records):
+            for release in plan.programs:
+                release.check_records(settled, site)
     return issues
+
+
+@contextmanager
+def _naming_the_file(records: Records) -> Iterator[None]:
+    """A release sees only values, so its faults do not say whose they are."""
+    try:
+        yield
+    except RecordsError as error:
+        error.args = (f"{records.origin}: {error}",)
+        raise
 
 
 @contextmanager

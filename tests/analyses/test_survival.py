@@ -83,6 +83,7 @@ class TestNumbers:
         assert (result.event, result.censored, result.pvalue) == ("2", ("1",), None)
         assert not result.warnings
 
+    @pytest.mark.slow
     def test_round_times_and_the_test_within_sites(self):
         result = survival(SITES, **CURVES, stratify_by_site=True, confidence=0.9)
         assert_curves_agree(result)
@@ -123,6 +124,7 @@ class TestWaysOfAsking:
         assert_test_agrees(result)
         assert "Number at risk" in Path("r.html").read_text("utf-8")
 
+    @pytest.mark.slow
     def test_a_study_file_with_two_dates_and_coxs_model(self, cli):
         printed = cli("run", *FILES, "--study", STUDY_FILE, "--output", "r.json").stdout
         stored = Path("r.json").read_text("utf-8")
@@ -189,7 +191,7 @@ class TestBadSettings:
             ({"epsilon": 1}, "epsilon does not apply"),
             ({"robust": True}, "robust does not apply"),
             ({"outcome": "dead"}, "has no level 'dead'; it has 'no', 'yes'"),
-            ({"x": "age"}, "cut it at edges"),
+            ({"x": "age"}, "45 levels, and the limit is 20 curves"),
         ],
     )
     def test_it_is_named(self, settings, complaint):
@@ -219,6 +221,7 @@ class TestBadData:
             survival(sites, time="t", y="status")
         result = survival(sites, time="t", y="status", outcome=1)
         assert (result.curves[0].events, result.censored) == (3, ("0", "2"))
+        assert "several-levels-censored" in codes(result)
 
     def test_one_level_is_not_taken_for_the_event(self):
         sites = [TINY | {"status": [1] * 4}] * 3
@@ -242,6 +245,7 @@ class TestBadData:
         with pytest.raises(InputError, match="'arm'.*number"):
             survival(SITES, time="arm", y="died")
 
+    @pytest.mark.slow
     def test_times_like_codes_and_a_long_tail_are_ordinary(self):
         days = np.ceil(np.random.default_rng(0).lognormal(5, 1.5, (3, 40)))
         days[:, :2] = 99, 999
