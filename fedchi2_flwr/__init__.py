@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         regress,
         run_study,
         screen,
+        survival,
         table1,
     )
     from fedchi2_flwr.errors import FedChi2Error, InputError, ProtocolError
@@ -78,6 +79,7 @@ __all__ = [
     "run_study",
     "screen",
     "secure_sum_mod",
+    "survival",
     "table1",
     "with_averaging",
     "with_fedchi2",
@@ -93,6 +95,7 @@ _HOMES = {
         "regress",
         "run_study",
         "screen",
+        "survival",
         "table1",
     ),
     "errors": ("FedChi2Error", "InputError", "ProtocolError"),

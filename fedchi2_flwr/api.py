@@ -1,7 +1,7 @@
 """Tests on data that are all in this process, with real masking between the virtual clients.
 
 `chi2_contingency`, `chisquare`, `compare_sites` and `screen` take each client's counts.
-`run_study`, `table1` and `regress` take each site's records. All run the whole protocol, so a
+`run_study`, `table1`, `regress` and `survival` take records. All run the whole protocol, so a
 result's `disclosure` says what a real server would have learned. The caller still holds all the
 data: to keep them apart, run the sites in a federation or as Flower nodes.
 """
@@ -32,6 +32,7 @@ from fedchi2_flwr.results.kinds import (
     BatchResult,
     Chi2Result,
     RegressionResult,
+    SurvivalResult,
     Table1Result,
 )
 from fedchi2_flwr.simulation.client_arrays import checked_arrays
@@ -367,7 +368,7 @@ def run_study(
 
     Returns
     -------
-    Chi2Result, BatchResult, Table1Result, RegressionResult or StudyResult
+    Chi2Result, BatchResult, Table1Result, RegressionResult, SurvivalResult or StudyResult
         For one test, a batch, a Table 1, a model, and a study with several `analyses`.
 
     Raises
@@ -381,6 +382,7 @@ def run_study(
     --------
     table1 : Describe many columns by group.
     regress : Adjust the effects of columns for each other.
+    survival : Compare the times to an event.
     chi2_contingency : The test of independence on ready counts.
 
     Examples
@@ -545,6 +547,67 @@ def regress(
     result = run_study(sites, study, dropped=dropped, analysis="regression", **settings)
     if not isinstance(result, RegressionResult):
         raise InputError("the study holds several models; run it with run_study")
+    return result
+
+
+def survival(
+    sites: Sites,
+    study: str | os.PathLike[str] | None = None,
+    *,
+    dropped: Iterable[int] = (),
+    **settings: Unpack[RecordKeywords],
+) -> SurvivalResult:
+    """Give Kaplan–Meier curves and the log-rank test of all sites' records, without pooling them.
+
+    The events and censorings at each time stay under seal, and the curves are opened only at
+    `times`. With `columns`, Cox's model is fitted too, within sites. All of it assumes independent
+    records, and censoring that is unrelated to the risk.
+
+    Parameters
+    ----------
+    sites : iterable, mapping, path or DataFrame
+        Each site's records, as for `run_study`.
+    study : str or path, optional
+        A study file. Keywords win over it.
+    dropped : iterable of int
+        Indices of sites that vanish before their first sum for the curves.
+    **settings
+        `time`; `y`, whose last level or `outcome` is the event; `x`, the groups, if any; `times`,
+        `stratify_by_site`, the model's `columns` and `numeric`, and any other setting in
+        `docs/reference.md`. `docs/reference/survival.md` explains them.
+
+    Returns
+    -------
+    SurvivalResult
+        It has `curves`, the test's `statistic` and `pvalue`, and the model's `coefficients`. Its
+        report draws the curves.
+
+    Raises
+    ------
+    InputError
+        If a setting is wrong, a site's data do not fit the study, or there are neither curves nor
+        a model.
+    ProtocolError
+        If the run loses a site after its first sum for the curves.
+
+    See Also
+    --------
+    run_study : Survival and other analyses at once.
+
+    Examples
+    --------
+    A quarter die on day 1, and a quarter leave the study on day 2. On day 3 half of the rest die,
+    so 3/4 × 1/2 survive it.
+
+    >>> from fedchi2_flwr import survival
+    >>> site = {"days": [1, 2, 3, 4], "died": [1, 0, 1, 0]}
+    >>> (curve,) = survival([site, site, site], time="days", y="died", times=[1, 3]).curves
+    >>> curve.survival, curve.at_risk, curve.median
+    ((0.75, 0.375), (12, 6), 3.0)
+    """
+    result = run_study(sites, study, dropped=dropped, analysis="survival", **settings)
+    if not isinstance(result, SurvivalResult):
+        raise InputError("the study holds several analyses of survival; run it with run_study")
     return result
 
 

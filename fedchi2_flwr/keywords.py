@@ -71,6 +71,8 @@ class AnalysisKeywords(TypedDict, total=False):
     interaction: str | Sequence[str]
     exposure: str | None
     robust: bool
+    time: str | None
+    times: ArrayLike
     text: str | None
     vocabulary: Sequence[str] | PathLike[str]
     same_totals: bool
@@ -102,7 +104,9 @@ class AnalysisKeywords(TypedDict, total=False):
 class StrategyKeywords(AnalysisKeywords, total=False):
     """The settings of a study that a Flower strategy runs."""
 
-    analysis: Literal["test", "table1", "regression", "screen", "select", "fit", "heterogeneity"]
+    analysis: Literal[
+        "test", "table1", "regression", "survival", "screen", "select", "fit", "heterogeneity"
+    ]
     analyses: Sequence[Mapping[str, Any]]
 
 
@@ -137,6 +141,8 @@ class RecordKeywords(ReadingKeywords, total=False):
     interaction: str | Sequence[str]
     exposure: str | None
     robust: bool
+    time: str | None
+    times: ArrayLike
     text: str | None
     vocabulary: Sequence[str] | PathLike[str]
     same_totals: bool
@@ -172,7 +178,9 @@ class RecordKeywords(ReadingKeywords, total=False):
 class StudyKeywords(RecordKeywords, total=False):
     """The settings of a study of records."""
 
-    analysis: Literal["test", "table1", "regression", "screen", "select", "fit", "heterogeneity"]
+    analysis: Literal[
+        "test", "table1", "regression", "survival", "screen", "select", "fit", "heterogeneity"
+    ]
     analyses: Sequence[Mapping[str, Any]]
 
 

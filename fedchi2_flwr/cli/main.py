@@ -12,7 +12,6 @@ import typer
 
 from fedchi2_flwr.analyses import ANALYSES
 from fedchi2_flwr.analyses.analysis import Analysis
-from fedchi2_flwr.analyses.survival import Survival
 from fedchi2_flwr.cli.groups import TopGroup
 from fedchi2_flwr.cli.options import (
     DRAFT,
@@ -140,7 +139,6 @@ def demo(**options: Any) -> None:
 @app.command()
 @takes(
     *options_for(declared(*_TESTS, Counting, ProtectionSettings, Reading).values()),
-    *options_for(declared(Survival)[name] for name in ("time", "times")),
     STUDY,
     POLICY,
     DRAFT,
@@ -149,10 +147,7 @@ def check(file: Path, **options: Any) -> None:
     """Show how a site's file is read and what a study would disclose. Nothing is sent."""
     from fedchi2_flwr.cli.check import check
 
-    settings = given(options)
-    if "time" in settings:
-        settings["analysis"] = Survival.asked_as
-    check(file, settings)
+    check(file, given(options))
 
 
 @app.command()

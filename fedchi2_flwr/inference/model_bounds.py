@@ -18,6 +18,9 @@ from fedchi2_flwr.results.kinds import (
 )
 from fedchi2_flwr.stats.count_bounds import Bounds
 
+# These have every record with a value in all of their columns.
+_OnCompleteRecords = RegressionResult | SurvivalResult
+
 _DOF_IS_A_RANGE = Template(
     "model-dof-range",
     "The model of {column!r} has from {least:,} to {most:,} degrees of freedom, since its number "
@@ -64,9 +67,7 @@ def _on_records(
             least, most = map(sum, zip(*by_group, strict=True))
             # Otherwise the model can have records that are in no group.
             yield least, most if other.y in _columns(model) else None
-        elif isinstance(other, RegressionResult) and _columns(other) <= _columns(model):
-            yield 0, other.n
-        elif isinstance(other, SurvivalResult) and _lies_within_curves(model, other):
+        elif isinstance(other, _OnCompleteRecords) and _columns(other) <= _columns(model):
             yield 0, other.n
 
 
@@ -75,18 +76,10 @@ def _on_events(model: RegressionResult, others: Sequence[AnalysisResult]) -> Ite
         if isinstance(other, Table1Result) and other.n is not None:
             if other.y == model.y and model.event in other.groups:
                 yield _in_group(model, other, other.groups.index(model.event))
-        elif isinstance(other, RegressionResult):
+        elif isinstance(other, _OnCompleteRecords):
             has_same_event = (other.y, other.event) == (model.y, model.event)
             if has_same_event and _columns(other) <= _columns(model):
                 yield 0, other.events
-        elif isinstance(other, SurvivalResult) and _lies_within_curves(model, other):
-            if (other.y, other.event) == (model.y, model.event):
-                yield 0, other.events
-
-
-def _lies_within_curves(model: RegressionResult, curves: SurvivalResult) -> bool:
-    """Say whether the model needs every column that the curves need."""
-    return set(filter(None, (curves.time, curves.y, curves.x))) <= _columns(model)
 
 
 def _in_group(model: RegressionResult, table: Table1Result, group: int) -> Bounds:
@@ -98,7 +91,9 @@ def _in_group(model: RegressionResult, table: Table1Result, group: int) -> Bound
     return max(least, 0), size - max(least for least, _ in missing)
 
 
-def _columns(model: RegressionResult) -> set[str]:
+def _columns(model: _OnCompleteRecords) -> set[str]:
+    if isinstance(model, SurvivalResult):
+        return set(filter(None, (model.time, model.y, model.x)))
     return set(filter(None, (model.y, *model.columns, model.exposure, model.time)))
 
 

@@ -23,14 +23,14 @@ _MOST_NUMBERS_AS_LEVELS = 15
 
 X = Annotated[
     str | None,
-    Setting(Section.COUNTING, "The first column, or the only one."),
+    Setting(Section.COUNTING, "The first column, or the only one. For survival, the groups."),
 ]
 Y = Annotated[
     str | None,
     Setting(
         Section.COUNTING,
         "The second column. In a batch, the label to test each column against. In a model, "
-        "the outcome. In a Table 1, the groups, if any.",
+        "the outcome. In a Table 1, the groups, if any. For survival, the event.",
     ),
 ]
 Columns = Annotated[
@@ -66,7 +66,7 @@ Outcome = Annotated[
     Value | None,
     Setting(
         Section.METHOD,
-        "The level of y whose odds and risk are compared. All others count as its absence.",
+        "The level of y that is the event. All others count as its absence.",
         default="the last",
         option=str,
         keyword="str | float | None",
@@ -85,7 +85,8 @@ BySite = Annotated[
     bool,
     Setting(
         Section.METHOD,
-        "Test within the sites (Cochran–Mantel–Haenszel), or in a model give each an intercept.",
+        "Test within the sites (Cochran–Mantel–Haenszel, or log-rank), or in a model give each an "
+        "intercept.",
     ),
 ]
 Effects = Annotated[

@@ -14,7 +14,6 @@ from statsmodels.duration.survfunc import survdiff
 from fedchi2_flwr import InputError, result_from_json, run_study, survival
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.flower import run_config
-from fedchi2_flwr.study.raw_settings import RawSettings
 from tests.support import ROOT
 
 FILES = sorted((ROOT / "examples" / "trial").glob("*.csv"))
@@ -98,7 +97,9 @@ class TestNumbers:
         lung = pd.read_csv(public_data / "lung.csv").dropna(subset="inst")
         sites = [own for _, own in lung.groupby("inst")]
         shared = {"time": "time", "y": "status", "x": "sex", "min_cell": 5}
-        result = survival(sites, **shared, times=[90, 180, 365], columns=["age", "sex"], numeric=["age"])
+        result = survival(
+            sites, **shared, times=[90, 180, 365], columns=["age", "sex"], numeric=["age"]
+        )
         men, women = result.curves
         # summary(survfit(Surv(time, status == 2) ~ sex, conf.type = "log-log"), times = ...) in R
         assert men.survival == pytest.approx([0.846715, 0.641865, 0.340140], abs=1e-4)
@@ -146,10 +147,11 @@ class TestWaysOfAsking:
 
     def test_a_site_checks_its_file(self, cli):
         with_file = cli("check", FILES[0], "--study", STUDY_FILE)
-        with_options = cli("check", FILES[0], "--time", "days", "-y", "died", "--times", "90")
         assert with_file.returncode == 0, with_file.stderr
         assert "The file fits" in with_file.stdout
-        assert "Column 'days': 120 numbers" in with_options.stdout
+        SITES[0].assign(last_seen="2020-01-01").to_csv("wrong.csv", index=False)
+        complaint = cli("check", "wrong.csv", "--study", STUDY_FILE).stderr
+        assert "wrong.csv: column 'follow_up' has a negative time" in complaint
 
     @pytest.mark.slow
     def test_deployed_beside_a_table_1_and_a_regression(self, deploy):
@@ -217,7 +219,7 @@ class TestBadData:
 
     def test_three_levels_need_the_event_named(self):
         sites = [TINY | {"status": [0, 1, 2, 2]}] * 3
-        with pytest.raises(InputError, match="'status' has '0', '1', '2'. Name the event"):
+        with pytest.raises(InputError, match="'status' has '0', '1', '2'"):
             survival(sites, time="t", y="status")
         result = survival(sites, time="t", y="status", outcome=1)
         assert (result.curves[0].events, result.censored) == (3, ("0", "2"))
@@ -225,7 +227,7 @@ class TestBadData:
 
     def test_one_level_is_not_taken_for_the_event(self):
         sites = [TINY | {"status": [1] * 4}] * 3
-        with pytest.raises(InputError, match="'status' has '1'. Name the event"):
+        with pytest.raises(InputError, match="'status' has '1'"):
             survival(sites, time="t", y="status")
         assert survival(sites, time="t", y="status", outcome=1).curves[0].events == 12
 

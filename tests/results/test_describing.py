@@ -156,8 +156,8 @@ def test_a_summary_loses_nothing_to_codes_that_this_version_does_not_know():
 
 
 def test_a_kind_that_this_version_does_not_know_is_not_read_as_a_test():
-    stored = json.dumps(sample("test").to_dict() | {"kind": "survival"})
-    with pytest.raises(InputError, match="kind 'survival'"):
+    stored = json.dumps(sample("test").to_dict() | {"kind": "forecast"})
+    with pytest.raises(InputError, match="kind 'forecast'"):
         result_from_json(stored)
 
 

@@ -49,7 +49,9 @@ RESULT = SurvivalResult(
 
 
 def drawings(result):
-    return [ElementTree.fromstring(svg) for svg in re.findall(r"(?s)<svg.*?</svg>", result.to_html())]
+    return [
+        ElementTree.fromstring(svg) for svg in re.findall(r"(?s)<svg.*?</svg>", result.to_html())
+    ]
 
 
 def with_groups(*labels):
