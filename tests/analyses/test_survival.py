@@ -244,7 +244,7 @@ class TestBadData:
             survival(SITES, **CURVES | {"time": "last_seen"})
 
     def test_a_time_of_text_is_named(self):
-        with pytest.raises(InputError, match="'arm'.*number"):
+        with pytest.raises(InputError, match=r"'arm'.*number"):
             survival(SITES, time="arm", y="died")
 
     @pytest.mark.slow
