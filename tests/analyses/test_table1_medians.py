@@ -9,6 +9,9 @@ import pytest
 from scipy import stats
 
 from fedchi2_flwr import InputError, Table1Result, run_study, table1
+from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.federation.site_folder import Site
+from fedchi2_flwr.flower.run_config import settings_of
 from fedchi2_flwr.screen_sentences import Sentence
 from fedchi2_flwr.secagg.calculator.calculation import Calculation
 from tests.support.patients import heart
@@ -17,7 +20,7 @@ from tests.support.protocols import Federated
 LEVELS = {"arm": ["A", "B"], "sex": ["f", "m"]}
 OF_ALL = {"analysis": "table1", "columns": ["stay"], "medians": ["stay"]}
 STAYS = OF_ALL | {"y": "arm", "variables": LEVELS}
-CHECKED = "methods = ['table', 'exact']\nmin-cell = 5"
+CHECKED = "methods = ['exact', 'table']\nmin-cell = 5"
 
 
 def cohort(records=120):
@@ -208,6 +211,24 @@ def test_it_runs_on_both_protocols(deploy):
         sites = deploy(files(COHORT), f"{CHECKED}\nsubgroups = true")
     (row,) = sites.run(**STAYS).rows
     assert_agrees(row, COHORT, "arm")
+
+
+@pytest.mark.slow
+def test_a_site_as_it_is_set_up_answers_once_it_has_approved():
+    sites = Federated(Path("sites"), files(COHORT), approving=False)
+    for site in sites.numbers:
+        fresh = Site.set_up(Path(f"fresh{site}"), "Fresh", sites.data_path(site), ["arm", "stay"], {})
+        sites.policy_path(site).write_text((fresh.folder / "policy.toml").read_text())
+    assert "approval" in sites.outcome(**STAYS)
+    sites.approving = True
+    assert_agrees(sites.run(**STAYS).rows[0], COHORT, "arm")
+
+
+def test_a_run_config_lists_the_columns():
+    config = {"analysis": "table1", "y": "arm", "medians": "stay,crp"}
+    _, settings = settings_of(config, run_id=1)
+    (analysis,) = study_from(settings).analyses
+    assert analysis.medians == ("stay", "crp")
 
 
 def said(sites, sentence, **study):

@@ -78,8 +78,8 @@ _SMALL_GROUPS = Leak(
 _EQUATIONS = Leak(
     "quartiles beside a rank test",
     "Quartiles and a rank test's statistic are equations in the groups' counts of each value. In "
-    "small groups, or where values are few or the groups hardly overlap, they can narrow down a "
-    "hidden count, or give it.",
+    "small groups, where values are few or the groups hardly overlap, or beside a row that cuts "
+    "the same column into bands, they can narrow down a hidden count, or give it.",
     (Sentence.EQUATIONS,),
 )
 _AIMED_FORMULAS = Leak(
