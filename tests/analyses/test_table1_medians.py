@@ -217,7 +217,9 @@ def test_it_runs_on_both_protocols(deploy):
 def test_a_site_as_it_is_set_up_answers_once_it_has_approved():
     sites = Federated(Path("sites"), files(COHORT), approving=False)
     for site in sites.numbers:
-        fresh = Site.set_up(Path(f"fresh{site}"), "Fresh", sites.data_path(site), ["arm", "stay"], {})
+        fresh = Site.set_up(
+            Path(f"fresh{site}"), "Fresh", sites.data_path(site), ["arm", "stay"], {}
+        )
         sites.policy_path(site).write_text((fresh.folder / "policy.toml").read_text())
     assert "approval" in sites.outcome(**STAYS)
     sites.approving = True
