@@ -64,11 +64,19 @@ def test_the_place_of_the_matching_tag_does_not_depend_on_the_remainders():
         assert is_match.sum(axis=0) == pytest.approx(np.full(9, 500), abs=90)
 
 
-def test_the_fast_matrix_product_is_pythons():
+@pytest.mark.parametrize("side", [3, 30])
+def test_small_and_large_matrix_products_are_pythons(side):
     draw = random.Random(0)
-    x = np.array([draw.getrandbits(384) for _ in range(24)], object).reshape(2, 3, 4)
-    y = np.full((4, 5), 2**384 - 1, object)
+    x = np.array([draw.getrandbits(384) for _ in range(8 * side)], object).reshape(2, side, 4)
+    y = np.full((4, side + 2), 2**384 - 1, object)
+    assert ring._is_worth_digits(x, y) == (side == 30)
     assert (ring.product(operator.matmul, x, y) == (x @ y) % 2**384).all()
+
+
+def test_elements_with_zero_bytes_at_either_end_are_read_as_written():
+    elements = np.array([[0, 1], [2**376, 2**384 - 1]], object)
+    assert (ring.from_bytes(ring.to_bytes(elements), (2, 2)) == elements).all()
+    assert ring.from_bytes(b"", (0, 3)).shape == (0, 3)
 
 
 @pytest.mark.parametrize("seed", range(3))

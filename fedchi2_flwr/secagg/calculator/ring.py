@@ -28,6 +28,7 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,9 @@ _MASK = 2**BITS - 1
 _LIMB_BITS = 63
 _LIMB_MASK = 2**_LIMB_BITS - 1
 _SEALED_MASK = 2**128 - 1
+# What a matrix product in digits costs, measured in products of Python's integers.
+_TERMS_FOR_SETTING_OUT = 3000
+_TERMS_FOR_AN_ENTRY = 2
 
 _as_integers = np.frompyfunc(int, 1, 1)
 
@@ -64,7 +68,7 @@ def integers_of(public: Public, fraction_bits: int = FRACTION_BITS) -> Array:
 
 def product(function: Callable[[Array, Array], Any], x: Array, y: Array) -> Array:
     """Multiply two arrays by element or as matrices, as `function` says."""
-    if function is operator.matmul and min(x.ndim, y.ndim) > 1:
+    if function is operator.matmul and _is_worth_digits(x, y):
         return _matrix_product(reduced(x), reduced(y))
     return reduced(function(reduced(x), reduced(y)))
 
@@ -72,7 +76,7 @@ def product(function: Callable[[Array, Array], Any], x: Array, y: Array) -> Arra
 def truncated(half: Array, is_a: bool) -> Array:
     """Drop the bits of fraction that a product has too many."""
     if is_a:
-        return reduced(reduced(half) >> FRACTION_BITS)
+        return np.asarray(reduced(half) >> FRACTION_BITS, object)
     return reduced(-(reduced(-half) >> FRACTION_BITS))
 
 
@@ -97,8 +101,10 @@ def from_bytes(data: bytes, shape: tuple[int, ...]) -> Array:
     """Read what `to_bytes` wrote, or raise MessageError if its length does not fit."""
     if len(data) != BYTES * math.prod(shape):
         raise MessageError("the keepers disagree about what is calculated")
-    pieces = (data[start : start + BYTES] for start in range(0, len(data), BYTES))
-    return np.array([int.from_bytes(piece, "little") for piece in pieces], object).reshape(shape)
+    # Keepers spend most of their time here, so no step of the loop runs in Python.
+    pieces = np.frombuffer(data, f"V{BYTES}").tolist()
+    elements = map(int.from_bytes, pieces, repeat("little"))
+    return np.fromiter(elements, object, len(pieces)).reshape(shape)
 
 
 def length_of(part: Part) -> int:
@@ -132,6 +138,14 @@ def from_limbs(limbs: Array, part: Part) -> Array:
     rows = limbs.reshape(_limb_count(part), -1)
     units = sum(row << (_LIMB_BITS * place) for place, row in enumerate(rows))
     return np.asarray(units << (FRACTION_BITS - _fraction_bits(part)), object).reshape(part.shape)
+
+
+def _is_worth_digits(x: Array, y: Array) -> bool:
+    """Say whether a matrix product has so many terms that it repays cutting the entries up."""
+    if min(x.ndim, y.ndim) < 2:
+        return False
+    terms = max(x.size * y.shape[-1], y.size * x.shape[-2])
+    return terms > _TERMS_FOR_SETTING_OUT + _TERMS_FOR_AN_ENTRY * (x.size + y.size)
 
 
 def _matrix_product(x: Array, y: Array) -> Array:

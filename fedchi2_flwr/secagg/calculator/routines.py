@@ -37,6 +37,7 @@ from fedchi2_flwr.secagg.calculator.sealed_array import (
     Sealed,
     concatenate,
     power_of_two_below,
+    stack,
 )
 
 T = TypeVar("T")
@@ -79,12 +80,16 @@ def reciprocal(values: Sealed, low: float, high: float, error: float = 1e-12) ->
 
     An entry of 0 gives a number that means nothing and is at most about 100 / `low`.
     """
-    quotients = Sealed.of(np.ones(values.shape))
-    for constant, slope in _factors(low, high, error):
-        factor = constant - slope * values
-        values = factor * values
-        quotients = factor * quotients
-    return quotients
+    (constant, slope), *others = _factors(low, high, error)
+    quotients = factor = constant - slope * values
+    if not others:
+        return quotients
+    *middle, (last_constant, last_slope) = others
+    # In one product with both the values and the quotients, a factor is masked only once.
+    both = stack([factor * values, quotients])
+    for constant, slope in middle:
+        both = (constant - slope * both[0]) * both
+    return (last_constant - last_slope * both[0]) * both[1]
 
 
 def inverse_root(values: Sealed, low: float, high: float, error: float = 1e-13) -> Sealed:

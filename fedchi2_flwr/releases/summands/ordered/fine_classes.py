@@ -62,7 +62,7 @@ _DISTANCES = np.ldexp(1.0, np.concatenate([-_EXPONENTS[::-1], [0], _EXPONENTS]))
 # Beyond about 10^288 all values are one, so that no arithmetic on them overflows.
 _LARGEST = _DISTANCES[-1] / 2
 # If under k values differ from the centre, nothing is known of them, and any distances serve.
-_WITHOUT_SPREAD = (2.0**-8, 2.0**24)
+_WITHOUT_SPREAD = (2.0**-8, 2.0**8)
 
 
 def fine_classes(
