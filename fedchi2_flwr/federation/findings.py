@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedchi2_flwr.releases.catalog import OpenTable1, SealedModel, SuppressedTable1
 from fedchi2_flwr.screen_sentences import Sentence, Statement
 from fedchi2_flwr.site import close_records, same_column
 from fedchi2_flwr.site.audit import Audit
@@ -297,19 +296,16 @@ def _is_the_same(first: CountedTable, second: CountedTable) -> bool:
 def _definition(table: CountedTable) -> tuple[object, ...]:
     plan = table.plan
     question = plan.question
-    variables = [question.variables[place] for place in table.table]
-    variables += [condition.variable for condition in question.conditions]
+    variables = [*table.variables, *(condition.variable for condition in question.conditions)]
     inputs = list(inputs_of(variables, question.definition))
     records = question.where, question.missing, question.drop_undeclared
     releases = []
     for release in plan.releases:
-        is_table1 = isinstance(release, OpenTable1 | SuppressedTable1)
-        if isinstance(release, SealedModel):
-            # Its own settings number the variables, which an added column shifts.
-            if release.model.places == table.table:
-                releases.append((release.name, release.account(question).settings))
-        elif table.table in release.tables and is_table1 == (table.kind == "Table 1"):
-            releases.append((release.name, release.settings))
+        if table.use in release.uses():
+            # A program's own settings can number the variables, which an added column shifts.
+            is_program = release in plan.programs
+            settings = release.account(question).settings if is_program else release.settings
+            releases.append((release.name, settings))
     return variables, inputs, records, plan.min_cell, releases
 
 

@@ -48,7 +48,7 @@ from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import (
     Suppressed,
     SuppressedAndSealed,
 )
-from fedchi2_flwr.releases.release import Kind, Opened, ProgramAccount, Release
+from fedchi2_flwr.releases.release import Kind, Opened, ProgramAccount, RecordUse, Release
 from fedchi2_flwr.releases.summands.app_values import AppValues, SeriesValues
 from fedchi2_flwr.releases.summands.cells import CellCounts, ClassTotals
 from fedchi2_flwr.releases.summands.discovery import LabelUnion
@@ -607,6 +607,10 @@ class SealedModel(Release, tag="SealedModel", frozen=True, kw_only=True):
         return CalculatedSum(self._summand())
 
     @override
+    def uses(self) -> list[RecordUse]:
+        return [RecordUse("model", self.model.places, ranked=self.model.time)]
+
+    @override
     def tells_sites(self, question: Question) -> tuple[Notice, ...]:
         return self._summand().tells_sites()
 
@@ -655,6 +659,13 @@ class SealedCurves(Release, tag="SealedCurves", frozen=True, kw_only=True):
     @override
     def compose(self) -> Protection:
         return CalculatedSum(self._summand())
+
+    @override
+    def uses(self) -> list[RecordUse]:
+        own = self.follow_up
+        # Each group's records and events are opened, which are the cells of its status.
+        use = RecordUse("curves", own.places, opens_cells=True, ranked=own.time)
+        return [use._replace(times=own.times, event=own.event)]
 
     @override
     def tells_sites(self, question: Question) -> tuple[Notice, ...]:
@@ -706,6 +717,14 @@ class SealedQuantiles(Release, tag="SealedQuantiles", frozen=True, kw_only=True)
     @override
     def compose(self) -> Protection:
         return CalculatedSum(self._summand())
+
+    @override
+    def uses(self) -> list[RecordUse]:
+        # What a row can hide is how many of a group lack a value.
+        return [
+            use._replace(hides_counts=bool(self.min_cell), ranked=use.places[0])
+            for use in super().uses()
+        ]
 
     @override
     def tells_sites(self, question: Question) -> tuple[Notice, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -62,6 +62,36 @@ class ProgramAccount(NamedTuple):
     promise: str
     headline: Statement
     leaks: tuple[small_counts.Leak, ...]
+
+
+class RecordUse(NamedTuple):
+    """One set of records that a release answers on, and how it divides them.
+
+    It is all that a site knows of a release when it compares answers.
+
+    Attributes
+    ----------
+    kind
+        "table" stands for any test.
+    places
+        The variables that a record needs. A model has its outcome first. A Table 1 has its groups
+        last, and so have curves, after their time and their status.
+    opens_cells, hides_counts
+        Whether the counts of its cells are opened, and whether some of them can be hidden.
+    ranked
+        The place of a numeric variable by which the records are put in order. It is not summed.
+    times, event
+        For curves: where the time is cut, if not at round times, and the level that is the event,
+        if not the last.
+    """
+
+    kind: Literal["table", "Table 1", "model", "curves"]
+    places: Table
+    opens_cells: bool = False
+    hides_counts: bool = False
+    ranked: int | None = None
+    times: tuple[float, ...] = ()
+    event: str | None = None
 
 
 class Release(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -129,6 +159,17 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def precision(self) -> float | None:
         """How finely the server learns a statistic whose table stays hidden, if there is one."""
         return self.compose().summand.precision
+
+    def uses(self) -> list[RecordUse]:
+        """Say which records the release answers on. As a rule, each table has its own."""
+        is_table1 = self.counts_missing and not self.budget
+        opens_cells = any(option.kind is Kind.TABLE for option in self.options)
+        return [
+            RecordUse(
+                "Table 1" if is_table1 else "table", table, opens_cells, self.withholds_rows(table)
+            )
+            for table in self.tables
+        ]
 
     def announced(self, prelude: "Opened") -> Counts:
         """Return what the sites are told of the prelude's total."""

@@ -39,6 +39,8 @@ class SetKind(Enum):
     # The groups of a Table 1, and one of its rows. The last variable is that of the groups.
     GROUPS = 2
     ROW = 3
+    # Survival curves, whose last variable is that of the groups too.
+    CURVES = 4
 
     @property
     def can_hide(self) -> bool:
@@ -47,8 +49,8 @@ class SetKind(Enum):
 
     @property
     def has_groups(self) -> bool:
-        """Whether it opens the number in each group of a Table 1."""
-        return self in (SetKind.GROUPS, SetKind.ROW)
+        """Whether it opens the number in each group."""
+        return self in (SetKind.GROUPS, SetKind.ROW, SetKind.CURVES)
 
 
 class ComparedModel(Protocol):

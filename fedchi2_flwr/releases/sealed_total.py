@@ -116,7 +116,7 @@ def record_sets(plan: Plan) -> tuple[RecordSet, ...]:
             model = release.model
             sets.append(RecordSet(SetKind.MODEL, tuple(sorted(model.places)), model))
         elif isinstance(release, SealedCurves):
-            sets.append(RecordSet(SetKind.TEST, tuple(sorted(release.follow_up.places))))
+            sets.append(RecordSet(SetKind.CURVES, release.follow_up.places))
         elif isinstance(release, SuppressedTable1 | SealedQuantiles):
             for table in release.tables:
                 sets.append(RecordSet(SetKind.ROW if len(table) > 1 else SetKind.GROUPS, table))

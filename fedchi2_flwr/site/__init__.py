@@ -43,7 +43,8 @@ Deciding what to answer
 `past`             The site's log, boiled down. `logged_answer` is what it keeps of each sum.
 `history`          What the site refuses because of its earlier answers, with the `row_rule`.
 `memberships`      Which sets of sites may follow one another. `first_use` does the like for
-                   subgroups and definitions, where no operator is asked.
+                   subgroups and definitions, where no operator is asked, and `first_times` for
+                   curves and medians.
 `node`             The site's own policy, log and lasting secret.
 `participant`      The site's answer to one message of the secure sum, under stock Flower.
 =================  ================================================================================
@@ -52,7 +53,8 @@ Comparing answers, by the records
 ---------------------------------
 =================  ================================================================================
 `counted_records`  Which records each table of a plan counts. `overlaps` crosses two such tables.
-`close_records`    Where two answers differ by only a few records.
+`close_records`    Where two answers differ by only a few records. `close_times` does the like
+                   for the events of survival curves.
 `related_columns`  Where one table would give away what another hides. It goes by the
                    `opened_sets` of each table, and by `related_numbers` for two means.
 `audit`            Which hidden sums follow from the exact `equations` among all that is opened.

@@ -10,6 +10,7 @@ age cut at 65 and at 66            some categories of each, or a category and a 
 all patients, and the women        one cell, if it has only a few men
 groups by `died` and by `died30`   some categories of each, though the columns differ
 a mean, and that after clipping    the numbers
+curves at the times 90 and 91      the events up to each, as `close_times` finds
 =================================  ======================================================
 
 A site sees only its own records. Where few of them lie between two answers, other sites may add
@@ -23,7 +24,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedchi2_flwr.site import changed_groups, record_changes
+from fedchi2_flwr.site import changed_groups, close_times, record_changes
 from fedchi2_flwr.site.counted_records import CountedTable, Side
 from fedchi2_flwr.site.overlaps import CrossedLevels
 from fedchi2_flwr.site.typed_values import MISSING, Truths
@@ -32,6 +33,7 @@ from fedchi2_flwr.text import joined, listing
 
 _MOST_LISTED = 3
 BY_SUBGROUP = "because of the subgroup"
+BY_TIMES = "because they divide the follow-up differently"
 BY_REFRESH = "because the data changed"
 
 
@@ -86,6 +88,7 @@ def closeness(first: CountedTable, second: CountedTable, few: int) -> Closeness 
         _least(_between_parts(first, second, weights, few), weights, few)
         or _cell_left_out(first, second, few)
         or _cell_left_out(second, first, few)
+        or _events_between(first, second, few)
     )
 
 
@@ -99,16 +102,22 @@ def closeness_over_time(now: CountedTable, then: CountedTable, few: int) -> Clos
     if in_a_group := changed_groups.fewest_changed(now, then, few):
         part = f"in one group of {changed_groups.grouping(now).name!r}"
         return Closeness(is_of_a_part=True, records=in_a_group, part=part, cause=BY_REFRESH)
+    if in_a_step := close_times.fewest_changed(now, then, few):
+        return _among_events(in_a_step, BY_REFRESH)
     return None
 
 
 def title(table: CountedTable, names_subgroup: bool = True, names_row: bool = False) -> str:
     """Return the words by which an operator knows a table, such as "Table 1 by 'died'"."""
     question = table.plan.question
-    names = [question.variables[place].name for place in table.table]
+    names = [variable.name for variable in table.variables]
     by = f"by {names[-1]!r}" if table.groups.columns else "without groups"
     if table.kind == "model":
-        words = f"model of {names[0]!r} on {listing(names[1:], _MOST_LISTED)}"
+        # The time of Cox's model is none of its columns.
+        columns = names[1:] if table.use.ranked is None else names[1:-1]
+        words = f"model of {names[0]!r} on {listing(columns, _MOST_LISTED)}"
+    elif table.kind == "curves":
+        words = f"survival curves of {names[0]!r} {by}"
     elif table.is_row_of_table1 and names_row:
         words = f"Table 1 row {names[0]!r} {by}"
     elif table.kind == "Table 1":
@@ -147,13 +156,7 @@ def _are_comparable(first: CountedTable, second: CountedTable) -> bool:
 
 
 def _read_by(table: CountedTable, beside: CountedTable) -> frozenset[str]:
-    return table.columns | _choosing(table, beside)
-
-
-def _choosing(table: CountedTable, beside: CountedTable) -> frozenset[str]:
-    """Return the columns of the conditions that the one table has, and the other has not."""
-    own = table.conditions.keys() - beside.conditions.keys()
-    return frozenset().union(*(table.conditions[condition] for condition in own))
+    return table.columns | table.chosen_apart_from(beside)
 
 
 def _are_in_one_table1(first: CountedTable, second: CountedTable) -> bool:
@@ -176,11 +179,13 @@ def _between_parts(
 
     for table, subgroup in ((first, second), (second, first)):
         for side in table.sides:
-            if side.numbers is None and not side.columns.isdisjoint(_choosing(subgroup, table)):
+            if side.values is None and not side.columns.isdisjoint(
+                subgroup.chosen_apart_from(table)
+            ):
                 as_one_level = _Cut(subgroup, (), np.where(subgroup.is_counted, 0, MISSING))
                 yield from _between_levels(_cut(table, side), as_one_level, weights, few)
 
-        if _choosing(subgroup, table):
+        if subgroup.chosen_apart_from(table):
             inside_or_not = np.where(table.is_counted, subgroup.is_counted, MISSING)
             for cut in _own_cuts(table, subgroup):
                 yield from _between_twins(cut, _Cut(subgroup, (), inside_or_not), weights, few)
@@ -190,6 +195,17 @@ def _between_parts(
         crossing = CrossedLevels(cells[0].levels, cells[1].levels, weights)
         for records in np.unique(crossing.between_single_levels()).tolist():
             yield _Gap(records, *cells)
+
+
+def _events_between(first: CountedTable, second: CountedTable, few: int) -> Closeness | None:
+    found = [close_times.fewest_between(*pair, few) for pair in ((first, second), (second, first))]
+    fewest = min(filter(None, found), default=None)
+    return _among_events(fewest, BY_TIMES) if fewest else None
+
+
+def _among_events(found: close_times.FewEvents, cause: str) -> Closeness:
+    part = f"among the events {found.when}"
+    return Closeness(is_of_a_part=True, records=found.events, part=part, cause=cause)
 
 
 def _have_the_same_cells(first: CountedTable, second: CountedTable) -> bool:
@@ -206,7 +222,7 @@ def _cell_left_out(whole: CountedTable, part: CountedTable, few: int) -> Closene
     if not _have_the_same_cells(whole, part):
         return None
     # A subgroup by the table's own columns leaves out the same cells at every site.
-    if _choosing(part, whole) <= whole.columns or (part.subgroup > whole.subgroup).any():
+    if part.chosen_apart_from(whole) <= whole.columns or (part.subgroup > whole.subgroup).any():
         return None
     rows = np.flatnonzero(whole.is_in_a_group & (part.subgroup == 0))
     cells = np.zeros(len(rows), np.int64)
@@ -224,7 +240,7 @@ def _cell_left_out(whole: CountedTable, part: CountedTable, few: int) -> Closene
 def _own_cuts(table: CountedTable, beside: CountedTable) -> list[_Cut]:
     """Return the categorical sides whose columns the other table does not count."""
     sides = (side for side in table.sides if side.columns.isdisjoint(beside.columns))
-    return [_cut(table, side) for side in sides if side.columns and side.numbers is None]
+    return [_cut(table, side) for side in sides if side.columns and side.values is None]
 
 
 def _between_twins(one: _Cut, other: _Cut, weights: Counts, few: int) -> Iterator[_Gap]:
@@ -235,7 +251,7 @@ def _between_twins(one: _Cut, other: _Cut, weights: Counts, few: int) -> Iterato
 
 
 def _between_sides(one: _Cut, other: _Cut, weights: Counts, few: int) -> Iterator[_Gap]:
-    numbers, other_numbers = one.sides[0].numbers, other.sides[0].numbers
+    numbers, other_numbers = one.sides[0].values, other.sides[0].values
     if numbers is None and other_numbers is None:
         yield from _between_levels(one, other, weights, few)
     elif numbers is not None and other_numbers is not None:
@@ -259,9 +275,12 @@ def _least(gaps: Iterator[_Gap], weights: Counts, few: int) -> Closeness | None:
         return None
     gap = min(small, key=lambda gap: gap.records)
     one, other = gap.one, gap.other
-    has_numbers = len(one.sides) == 1 and one.sides[0].numbers is not None
+    has_numbers = len(one.sides) == 1 and one.sides[0].values is not None
     names = joined(repr(side.name) for side in one.sides if side.columns)
-    part = f"in the sum of {names}" if has_numbers else f"in some categories of {names}"
+    part = f"in some categories of {names}"
+    if has_numbers:
+        is_ranked = one.table.use.ranked is not None or other.table.use.ranked is not None
+        part = f"in the numbers of {names}" if is_ranked else f"in the sum of {names}"
     cause = _why_they_differ(one, other)
     row = _row_of_both_levels(gap, weights)
     if row is not None:
@@ -297,7 +316,7 @@ def _level_at(table: CountedTable, side: Side, row: int) -> str:
     level = side.levels[row]
     if level == MISSING:
         return f"{side.name!r} is missing"
-    if side.numbers is not None:
+    if side.values is not None:
         return f"{side.name!r} is known"
     if level >= len(labels):
         # A plan does not list the levels that are yet to be discovered.

@@ -5,21 +5,21 @@ worded. So `close_records` and `related_columns` compare these sets, and never t
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.reading.records import Records, Wanted
-from fedchi2_flwr.releases.catalog import OpenTable1, SealedModel, SuppressedTable1
 from fedchi2_flwr.releases.plan import Plan
-from fedchi2_flwr.releases.release import Kind
+from fedchi2_flwr.releases.release import RecordUse
 from fedchi2_flwr.site.overlaps import CrossedLevels
 from fedchi2_flwr.site.typed_frame import TypedFrame
 from fedchi2_flwr.site.typed_values import MISSING, Truths
 from fedchi2_flwr.stats.tables import Counts, Reals
-from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.labels import canonical, in_natural_order
 from fedchi2_flwr.study.question import Question, Table
 from fedchi2_flwr.study.variables import Variable
 
@@ -28,13 +28,20 @@ from fedchi2_flwr.study.variables import Variable
 class Side:
     """One variable of a table: its real `columns`, and each row's level or MISSING.
 
-    A numeric variable has one level, and each row's number among its `numbers`.
+    A numeric variable has one level, and each row's number among its `numbers`. In a row of medians
+    they are `ranked` instead, since nothing sums them.
     """
 
     name: str
     columns: frozenset[str]
     levels: Counts = field(repr=False)
     numbers: Reals | None = field(repr=False)
+    ranked: Reals | None = field(default=None, repr=False)
+
+    @property
+    def values(self) -> Reals | None:
+        """Each row's number, whether it is summed or ranked. Categories have none."""
+        return self.ranked if self.numbers is None else self.numbers
 
     @cached_property
     def has_a_level(self) -> Truths:
@@ -43,30 +50,51 @@ class Side:
         return has_a_level
 
 
+class CurveSteps(NamedTuple):
+    """Where curves are opened, if not at round times, and whether each row has the event."""
+
+    times: tuple[float, ...]
+    is_event: Truths
+
+
 @dataclass(frozen=True, eq=False)
 class CountedTable:
-    """A table or a model, on this site's records.
+    """A table, a model or a set of curves, on this site's records.
 
     Attributes
     ----------
-    plan, table
-        Where it is asked for. A model's `table` has all its variables.
-    kind
-        "model", "Table 1", or "table" for any other.
-    opens_cells, hides_counts
-        Whether the counts of its cells are opened, and whether some of them can be hidden.
+    plan, use
+        Where it is asked for, and what its release says of it.
     records, subgroup
         What was read, and how many records each row stands for in the study's subgroup.
     """
 
     plan: Plan = field(repr=False)
-    table: Table
-    kind: str
-    opens_cells: bool
-    hides_counts: bool
+    use: RecordUse
     sides: tuple[Side, ...]
     records: Records = field(repr=False)
     subgroup: Counts = field(repr=False)
+    steps: CurveSteps | None = field(default=None, repr=False)
+
+    @property
+    def table(self) -> Table:
+        """The places of its variables."""
+        return self.use.places
+
+    @property
+    def kind(self) -> str:
+        """One of the kinds of `RecordUse`."""
+        return self.use.kind
+
+    @property
+    def opens_cells(self) -> bool:
+        """Whether the counts of its cells are opened. Curves open each group's events."""
+        return self.use.opens_cells
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The definitions of its variables."""
+        return [self.plan.question.variables[place] for place in self.table]
 
     @property
     def weights(self) -> Counts:
@@ -109,6 +137,11 @@ class CountedTable:
         """The real columns of all its conditions."""
         return frozenset().union(*self.conditions.values())
 
+    def chosen_apart_from(self, other: "CountedTable") -> frozenset[str]:
+        """Return the real columns of the conditions that it has, and the other has not."""
+        own = self.conditions.keys() - other.conditions.keys()
+        return frozenset().union(*(self.conditions[condition] for condition in own))
+
     @cached_property
     def subgroup_as_a_side(self) -> Side:
         """A side with one level, which the records of its subgroup have."""
@@ -132,7 +165,7 @@ class CountedTable:
         is_of_groups = self.kind == "Table 1" and not self.is_row_of_table1
         # The rows of a text's tables are its terms, which are not compared.
         has_all_sides = len(self.sides) == len(self.table)
-        return self.hides_counts and has_all_sides and not is_of_groups
+        return self.use.hides_counts and has_all_sides and not is_of_groups
 
     @property
     def rows(self) -> Side:
@@ -217,31 +250,28 @@ def counted_tables(plan: Plan, records: Records) -> list[CountedTable]:
         for place, variable in enumerate(plan.question.variables)
         if not variable.vocabulary
     }
-    return [
-        CountedTable(
-            plan=plan,
-            table=table,
-            kind=kind,
-            opens_cells=opens_cells,
-            hides_counts=hides_counts,
-            sides=tuple(sides[place] for place in table if place in sides),
-            records=records,
-            subgroup=frame.weights,
-        )
-        for table, kind, opens_cells, hides_counts in dict.fromkeys(_tables(plan))
-    ]
+    tables = []
+    for use in dict.fromkeys(use for release in plan.releases for use in release.uses()):
+        own = [sides[place] for place in use.places if place in sides]
+        if use.kind == "Table 1" and use.ranked is not None:
+            own[0] = replace(own[0], numbers=None, ranked=own[0].numbers)
+        steps = _steps(frame, use) if use.kind == "curves" else None
+        tables.append(CountedTable(plan, use, tuple(own), records, frame.weights, steps))
+    return tables
 
 
-def _tables(plan: Plan) -> Iterator[tuple[Table, str, bool, bool]]:
-    for release in plan.releases:
-        if isinstance(release, SealedModel):
-            yield release.model.places, "model", False, False
-            continue
-        opens_cells = any(option.kind is Kind.TABLE for option in release.options)
-        is_table1 = isinstance(release, OpenTable1 | SuppressedTable1)
-        for table in release.tables:
-            kind = "Table 1" if is_table1 else "table"
-            yield table, kind, opens_cells, release.withholds_rows(table)
+def _steps(frame: TypedFrame, curves: RecordUse) -> CurveSteps:
+    status = frame.question.variables[curves.places[1]]
+    labels = frame.labels(status)
+    event = curves.event
+    if event is None:
+        # Of levels that are yet to be discovered, the site knows only its own.
+        event = (status.labels or in_natural_order(set(labels.names) - {""}) or [""])[-1]
+    if status.size:
+        is_event = frame.levels(status) == status.places.get(status.key(event), status.size)
+    else:
+        is_event = np.array([name == status.key(event) for name in labels.names])[labels.codes]
+    return CurveSteps(curves.times, is_event)
 
 
 def _side(frame: TypedFrame, variable: Variable) -> Side:

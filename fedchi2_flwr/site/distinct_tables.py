@@ -38,7 +38,7 @@ class DistinctTables:
         fingerprint = cache(_fingerprint)
         for table in tables:
             sides = tuple(map(fingerprint, table.sides))
-            key = table.kind, table.opens_cells, table.hides_counts, of_subgroup, sides
+            key = table.kind, table.opens_cells, table.use.hides_counts, of_subgroup, sides
             if key in self._seen:
                 continue
             if len(self.sources) >= room:

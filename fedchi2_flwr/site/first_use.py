@@ -82,10 +82,26 @@ def definitions(question: Question) -> dict[str, tuple[str, ...]]:
     """Describe for the log how the variables count, under each use of a real column."""
     described: dict[str, tuple[str, ...]] = {}
     for variable in question.variables:
-        text = msgspec.json.encode(_definition(question, variable)).decode()
+        text = text_of(question, variable)
         for use in uses(question, variable):
             described[use] = (*described.get(use, ()), text)
     return described
+
+
+def text_of(question: Question, variable: Variable) -> str:
+    """Describe for the log how one variable counts."""
+    return msgspec.json.encode(_definition(question, variable)).decode()
+
+
+def is_among(question: Question, variable: Variable, texts: Iterable[str]) -> bool:
+    """Say whether a variable counts as one of those that these `texts` describe."""
+    now = _definition(question, variable)
+    return any(_count_alike(now, _decoded(text)) for text in texts)
+
+
+def are_alike(first: str, second: str) -> bool:
+    """Say whether two texts describe variables that count alike."""
+    return _count_alike(_decoded(first), _decoded(second))
 
 
 def uses(question: Question, variable: Variable) -> list[str]:
@@ -113,10 +129,9 @@ def redefined(
     for variable in question.variables:
         if pins.is_the_sites_own(policy, question, variable):
             continue
-        now = _definition(question, variable)
         for use in uses(question, variable):
             texts = earlier.get(use)
-            if texts and not any(_count_alike(now, text) for text in texts):
+            if texts and not is_among(question, variable, texts):
                 yield variable
 
 
@@ -171,13 +186,16 @@ def _only_renames(question: Question, variable: Variable) -> bool:
     return not (source.formula or leaves_some_out or recodes)
 
 
-def _count_alike(now: _Definition, earlier_text: str) -> bool:
-    """Say whether two definitions agree on every value at which neither stops the run."""
+def _decoded(text: str) -> _Definition | None:
     try:
-        then = msgspec.json.decode(earlier_text, type=_Definition)
+        return msgspec.json.decode(text, type=_Definition)
     except (msgspec.DecodeError, ValueError):
-        return False
-    return _meanings(now, then) is not None
+        return None
+
+
+def _count_alike(now: _Definition | None, then: _Definition | None) -> bool:
+    """Say whether two definitions agree on every value at which neither stops the run."""
+    return now is not None and then is not None and _meanings(now, then) is not None
 
 
 def _meanings(now: _Definition, then: _Definition) -> set[tuple[_Meaning, _Meaning]] | None:

@@ -9,7 +9,8 @@ There are five rules, each with an example at its method or module:
 - Two sums cover the same sites, or differ by enough of them (`memberships`).
 - A column is always checked for small counts in the same way (`other_checks`).
 - A column whose rows can be withheld is in one table only (`row_rule`).
-- Without an approval, a column keeps its first subgroup and definition (`first_use`).
+- Without an approval, a column keeps its first subgroup and definition (`first_use`), and the
+  first times and groups of its curves and medians (`first_times`).
 - A hidden table is sketched or fitted in only a few ways (`_judge_equations`).
 
 All of them see through a derived variable to its real columns, so a new name is no fresh start.
@@ -165,6 +166,8 @@ class History:
 
     def _judge_first_use(self) -> None:
         """Refuse another subgroup or definition than before, where the policy has pinned none."""
+        from fedchi2_flwr.site import first_times
+
         policy = self._policy
         question = self._plan.question
         reason = "since two answers could differ by one record"
@@ -181,6 +184,7 @@ class History:
                 f"keeps to an earlier study's definition of the columns of {variable.name!r}, "
                 f"{reason}. Its operator can pin the new one, or in a federation approve the study"
             )
+        first_times.judge(policy, self._plan, self._past.definitions)
 
     def _judge_equations(self) -> None:
         """Refuse one sketch or fit too many of a table whose cells stay hidden.

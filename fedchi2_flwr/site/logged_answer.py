@@ -62,7 +62,7 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     # The rest is only in the first answer to a plan, and earlier releases wrote none of it.
     # The plan as JSON text, which is decoded only when it is needed.
     encoded_plan: str | None = None
-    # What `first_use` needs, under min_cell.
+    # What `first_use` and `first_times` need, under min_cell.
     subgroup: tuple[first_use.Selector, ...] | None = None
     definitions: dict[str, tuple[str, ...]] = {}
     # Each table of categories under min_cell, with whether it is part of a Table 1.
@@ -93,12 +93,16 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
 
     def in_full(self, plan: Plan) -> "Answer":
         """Add what it takes to tell later which records the answer counted."""
+        # Only a plan's first answer needs this, and a stock node starts afresh for each message.
+        from fedchi2_flwr.site import first_times
+
         question = plan.question
+        definitions = first_use.definitions(question) | first_times.described(plan)
         return msgspec.structs.replace(
             self,
             encoded_plan=msgspec.json.encode(plan).decode(),
             subgroup=first_use.selectors(question) if plan.min_cell else None,
-            definitions=first_use.definitions(question) if plan.min_cell else {},
+            definitions=definitions if plan.min_cell else {},
             in_table1=tuple(ways_of_hiding(plan)),
         )
 

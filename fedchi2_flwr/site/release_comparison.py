@@ -24,7 +24,6 @@ from itertools import product
 from typing import NamedTuple
 
 from fedchi2_flwr.reading.frozen_copy import FrozenCopy
-from fedchi2_flwr.site import changed_groups
 from fedchi2_flwr.site.close_records import closeness_over_time, title
 from fedchi2_flwr.site.counted_records import CountedTable, tables_of_each
 from fedchi2_flwr.site.data_log import FIRST_DATA_SET
@@ -288,14 +287,14 @@ class ReleaseComparison:
         """Describe the plainest difference of only a few records in one study's tables, if any."""
         few = self._min_cell or _FEW_WITHOUT_MIN_CELL
         found = [
-            (closeness, title(now), changed_groups.grouping(now).name)
+            (closeness, title(now))
             for now, then in zip(new, old, strict=True)
             if (closeness := closeness_over_time(now, then, few))
         ]
         if not found:
             return None
-        closeness, table, grouping = min(found)
-        where = f" in one group of {grouping!r}" if closeness.is_of_a_part else ""
+        closeness, table = min(found)
+        where = f" {closeness.part}" if closeness.is_of_a_part else ""
         return f"the {table} would differ in only {records(closeness.records)}{where}"
 
     def _objections_by_size(self) -> Iterator[Objection]:

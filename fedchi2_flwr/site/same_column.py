@@ -60,22 +60,23 @@ def undoing(hiding: CountedTable, other: CountedTable) -> Undoing | None:
     sides = (other.rows,) if other.is_row_of_table1 else other.sides
     reading = [side for side in sides if not side.columns.isdisjoint(hiding.rows.columns)]
     by = reading[0] if reading else other.subgroup_as_a_side
-    if _is_a_repeat(hiding, other):
+    if _is_a_repeat(hiding, other) or _are_checked_together(hiding, other):
         return None
     is_mean = other.is_row_of_table1 and by.numbers is not None
-    if is_mean and hiding.rows.numbers is None:
+    if is_mean and hiding.rows.values is None:
         sums_cells = _are_aligned(hiding, other) and _has_single_numbers(hiding, other)
         return Undoing(hiding, other, by, hiding.is_in_a_group) if sums_cells else None
     # Two rows of a Table 1 hide a few missing values alike, and only a mean opens a mean's sums.
     is_beside = other.is_row_of_table1 and hiding.has_groups_of(other)
-    if hiding.rows.numbers is not None and is_beside:
+    if is_beside and not (hiding.rows.values is None and by.values is None):
         return None
     if _may_agree_by_chance(hiding, other) and not _are_aligned(hiding, other):
         return None
 
     lots = _common_lots(_cells(hiding), _sets(other, hiding))
     is_in_a_lot = lots != MISSING
-    if is_mean and is_in_a_lot.any() and _have_the_same_numbers(hiding, other):
+    are_means = is_mean and hiding.rows.numbers is not None
+    if are_means and is_in_a_lot.any() and _have_the_same_numbers(hiding, other):
         return Undoing(hiding, other, by, is_in_a_lot)
     # To count a whole group again tells nothing.
     groups = _crossed([side for side in hiding.sides if side is not hiding.rows], hiding)
@@ -129,7 +130,7 @@ def is_the_same_table(first: CountedTable, second: CountedTable) -> bool:
     # A Table 1 and a test hide other counts, unless one plan has the two agree.
     if first.kind != second.kind and (first.plan is not second.plan or second.kind == "model"):
         return False
-    if (first.rows.numbers is None) != (second.rows.numbers is None):
+    if (first.rows.values is None) != (second.rows.values is None):
         return False
     return [side.columns for side in first.sides] == [side.columns for side in second.sides]
 
@@ -170,6 +171,15 @@ def _is_a_repeat(first: CountedTable, second: CountedTable) -> bool:
     if not np.array_equal(first.is_counted, second.is_counted):
         return False
     return CrossedLevels(first.cells(), second.cells(), first.subgroup).is_one_to_one
+
+
+def _are_checked_together(hiding: CountedTable, other: CountedTable) -> bool:
+    """Say whether curves have the very variable of a row in their own study's Table 1.
+
+    If that row would hide a count, the keepers withhold it whole, or refuse the curves.
+    """
+    is_in_one_study = other.kind == "curves" and other.plan is hiding.plan
+    return is_in_one_study and hiding.is_row_of_table1 and hiding.table[0] in other.table
 
 
 def _may_agree_by_chance(hiding: CountedTable, other: CountedTable) -> bool:

@@ -12,6 +12,8 @@ is related to an earlier one that may have hidden  always, since no site knows w
 something                                          If the study has that one again: along with it.
 is one of several relatives of one table           along with that one, since together they can
                                                    leave nothing but its small count
+is related to a row of medians, which cannot be    always
+withheld, and may hide a few missing values
 has nearly the numbers of another mean             always
 =================================================  =============================================
 
@@ -148,16 +150,16 @@ class _Tally:
         elif sign is Sign.OTHER_ORDER:
             if not (self._is_guarded(hiding) or self._is_guarded(undoing)):
                 self._if_hiding.update(self._own(hiding, undoing))
-        elif hiding.plan is self._plan:
+        elif hiding.plan is self._plan and hiding.use.ranked is None:
             # A mean that the study made up is always rounded, which the keepers take for hiding.
             if hiding.rows.numbers is None or sign.may_hide:
                 self._if_hiding.add(hiding.table)
         elif sign.may_hide and not self._is_guarded(hiding):
             if again := [table.table for table in own if _is_repeat(table, hiding)]:
                 self._if_hiding.update(again)
-                self._with_others.add(undoing.table)
+                self._with_others.update(self._own(undoing))
             else:
-                self._always.add(undoing.table)
+                self._always.update(self._own(undoing))
 
     def _own(self, *tables: CountedTable) -> list[Table]:
         return [table.table for table in tables if table.plan is self._plan]

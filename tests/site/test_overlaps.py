@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from fedchi2_flwr.releases.release import RecordUse
 from fedchi2_flwr.site.counted_records import CountedTable, Side
 from fedchi2_flwr.site.opened_sets import OpenedSets, Sieve
 from fedchi2_flwr.site.overlaps import CrossedLevels
@@ -15,7 +16,8 @@ def table_of(levels):
     side = Side("x", frozenset(), levels, None)
     groups = Side("y", frozenset(), np.zeros_like(levels), None)
     sides = (side, groups)
-    return CountedTable(None, (0, 1), "Table 1", True, True, sides, None, np.ones_like(levels))
+    use = RecordUse("Table 1", (0, 1), opens_cells=True, hides_counts=True)
+    return CountedTable(None, use, sides, None, np.ones_like(levels))
 
 
 def test_a_sample_drops_only_pairs_in_which_a_search_of_all_unions_finds_no_equation():
