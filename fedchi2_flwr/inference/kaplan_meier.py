@@ -128,6 +128,7 @@ def concluded_curves(analysis: str, run: FinishedRun, confidence: float) -> Surv
         curves=tuple(_curve(own, groups[own.level], times, confidence) for own in opened.curves),
         n=sum(own.n for own in opened.curves),
         excluded=opened.left_out,
+        # The small count may be the model's or another analysis's. `records_left_out` settles that.
         excluded_is_small=is_counted_under_min_cell and opened.left_out is None,
         survival_step=opened.step,
         precision=opened.precision.words("times"),

@@ -7,13 +7,18 @@ table is still known to have left out 42 to 45.
 
 from collections.abc import Sequence
 
-from fedchi2_flwr.releases.catalog import SealedModel, SealedQuantiles
+from fedchi2_flwr.releases.catalog import SealedCurves, SealedModel, SealedQuantiles
 from fedchi2_flwr.releases.data_checks import CheckResults
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.protections.suppressed.cell_suppression import least_open_count
 from fedchi2_flwr.releases.sealed_total import record_sets
 from fedchi2_flwr.results.finding import RecordBounds
-from fedchi2_flwr.results.kinds import AnalysisResult, RegressionResult, Table1Result
+from fedchi2_flwr.results.kinds import (
+    AnalysisResult,
+    RegressionResult,
+    SurvivalResult,
+    Table1Result,
+)
 
 
 def added_to(
@@ -27,7 +32,8 @@ def added_to(
     if not any(is_bounded):
         return list(results)
     counted = [n for result in results for n in result.records_counted]
-    if not all(isinstance(release, SealedModel | SealedQuantiles) for release in plan.programs):
+    on_complete_records = SealedModel | SealedQuantiles | SealedCurves
+    if not all(isinstance(release, on_complete_records) for release in plan.programs):
         # Another program's n can be rounded, or cover only some of its complete records.
         counted.append(None)
     least_open = least_open_count(plan.min_cell) if checks.few_left_out else plan.min_cell
@@ -54,6 +60,8 @@ def _most_beside_table1(
 
 
 def _withholds_left_out(result: AnalysisResult) -> bool:
+    if isinstance(result, SurvivalResult):
+        return result.excluded_is_small or bool(result.model and result.model.excluded_is_small)
     return isinstance(result, RegressionResult) and result.excluded_is_small
 
 

@@ -67,7 +67,7 @@ ADVICE_BY_PERMISSION = {
     ),
     "subgroups": (
         "a model can show the joint table of its columns, so it needs an approval, or a policy "
-        "that sets `subgroups` or lists method 'table'"
+        "that sets `subgroups` or lists method 'table' without `min-cell`"
     ),
 }
 

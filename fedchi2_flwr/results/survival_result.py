@@ -14,7 +14,7 @@ from fedchi2_flwr.render.survival_plot import survival_plots
 from fedchi2_flwr.results import phrases, run_text
 from fedchi2_flwr.results.base import ResultPart
 from fedchi2_flwr.results.coefficients import Coefficient
-from fedchi2_flwr.results.finding import Finding, Marginal, RecordBounds
+from fedchi2_flwr.results.finding import Finding, Marginal, RecordBounds, bounds_left_out
 from fedchi2_flwr.results.regression_result import RegressionResult
 from fedchi2_flwr.results.survival_curve import SurvivalCurve
 from fedchi2_flwr.text import listing
@@ -43,7 +43,7 @@ class SurvivalResult(ResultPart):
     reliable
         False if a warning says that the log-rank test's p-value cannot be trusted.
     n, excluded_is_small
-        The records in the curves, and whether `excluded` is withheld as a small count.
+        The records in the curves, and whether `excluded` is withheld and known to be small.
     survival_step, precision
         Each survival is rounded to a multiple of the first. The second says which times may have
         counted as tied.
@@ -127,6 +127,7 @@ class SurvivalResult(ResultPart):
             marginals=(self._groups,) if self.x else (),
             statistic_step=self.statistic_step,
             excluded=self.excluded,
+            excluded_bounds=self.excluded_bounds,
         )
         return log_rank, *(self.model.findings if self.model else ())
 
@@ -137,7 +138,15 @@ class SurvivalResult(ResultPart):
 
     @override
     def with_excluded_bounds(self, records: RecordBounds) -> Self:
-        return self
+        model = self.model
+        if model and model.excluded is None:
+            model = model.with_excluded_bounds(records)
+        if self.excluded is not None:
+            return replace(self, model=model)
+        bounds = bounds_left_out(records, self.n)
+        least, most = bounds or (0, None)
+        is_small = least > 0 and most is not None and most < (self.min_cell or 0)
+        return replace(self, model=model, excluded_bounds=bounds, excluded_is_small=is_small)
 
     @property
     @override
@@ -274,7 +283,7 @@ class SurvivalResult(ResultPart):
         if self.excluded_is_small:
             yield Fact("records", f"{self.n:,} (<{self.min_cell} left out)")
         else:
-            yield Fact("records", phrases.records(self.n, self.excluded))
+            yield Fact("records", phrases.records(self.n, self.excluded, self.excluded_bounds))
         if self.x:
             yield Fact("log-rank test", self._test_in_words(), is_prose=True)
         yield Fact("precision", self._precision_in_words(), is_prose=True)

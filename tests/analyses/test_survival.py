@@ -28,8 +28,9 @@ DEFAULT_POLICY = "min-cell = 5\nmethods = ['exact', 'table']"
 TINY = {"t": [1, 2, 3, 4], "status": [2, 1, 2, 2]}
 
 
-def changed(change):
-    return [change(frame) for frame in SITES]
+def in_years(sites):
+    """Coarse times make few classes, and so a quick run."""
+    return [frame.assign(days=np.ceil(frame.days / 365)) for frame in sites]
 
 
 def codes(result):
@@ -61,10 +62,10 @@ def assert_test_agrees(result, pooled=POOLED):
     assert result.pvalue == pytest.approx(pvalue, rel=0.01)
 
 
-def assert_model_agrees(result):
-    columns = np.c_[POOLED.arm == "treated", POOLED.age].astype(float)
-    died = POOLED.died == "yes"
-    fit = PHReg(POOLED.days, columns, died, strata=POOLED.site.to_numpy(), ties="efron").fit()
+def assert_model_agrees(result, pooled=POOLED):
+    columns = np.c_[pooled.arm == "treated", pooled.age].astype(float)
+    died = pooled.died == "yes"
+    fit = PHReg(pooled.days, columns, died, strata=pooled.site.to_numpy(), ties="efron").fit()
     for found, estimate, se in zip(result.coefficients, fit.params, fit.bse, strict=True):
         assert found.estimate == pytest.approx(estimate, abs=0.01 * se)
         assert found.se == pytest.approx(se, rel=0.005)
@@ -118,11 +119,14 @@ class TestNumbers:
 
 class TestWaysOfAsking:
     def test_the_command(self, cli):
-        options = "--time days -y died -x arm --times 365,90 --times 180 --json --report r.html"
-        result = result_from_json(cli("survival", *FILES, *options.split()).stdout)
-        assert result.curves[0].times == (90, 180, 365)
-        assert_curves_agree(result)
-        assert_test_agrees(result)
+        (pooled,) = in_years([POOLED])
+        pooled.to_csv("all.csv", index=False)
+        command = "survival all.csv --site-column site --time days -y died -x arm"
+        options = "--times 3,1 --times 2 --json --report r.html"
+        result = result_from_json(cli(*command.split(), *options.split()).stdout)
+        assert result.curves[0].times == (1, 2, 3)
+        assert_curves_agree(result, pooled)
+        assert_test_agrees(result, pooled)
         assert "Number at risk" in Path("r.html").read_text("utf-8")
 
     @pytest.mark.slow
@@ -155,7 +159,13 @@ class TestWaysOfAsking:
 
     @pytest.mark.slow
     def test_deployed_beside_a_table_1_and_a_regression(self, deploy):
-        sites = deploy([file.read_text() for file in FILES], DEFAULT_POLICY)
+        files = [frame.to_csv(index=False) for frame in in_years(SITES)]
+        (pooled,) = in_years([POOLED])
+        sites = deploy(files, DEFAULT_POLICY)
+        if not sites.has_approvals:
+            assert "sets `subgroups`" in sites.outcome(analysis="survival", min_cell=5, **CURVES)
+            rules = DEFAULT_POLICY.replace("'table'", "'table', 'stratified'")
+            sites = deploy(files, f"{rules}\nsubgroups = true")
         model = {"columns": ["arm", "age"], "numeric": ["age"]}
         study = sites.run(
             min_cell=5,
@@ -163,14 +173,14 @@ class TestWaysOfAsking:
             analyses=[
                 {"analysis": "table1", "y": "arm", "columns": ["age"], "numeric": ["age"]},
                 {"analysis": "regression", "y": "died", **model},
-                {"analysis": "survival", **CURVES, **model, "times": [180, 365, 730]},
+                {"analysis": "survival", **CURVES, **model, "times": [1, 2]},
             ],
         )
         table, regression, result = study.results
-        assert table.n == regression.n == result.n == result.model.n == len(POOLED)
-        assert_curves_agree(result)
-        assert_test_agrees(result)
-        assert_model_agrees(result)
+        assert table.n == regression.n == result.n == result.model.n == len(pooled)
+        assert_curves_agree(result, pooled)
+        assert_test_agrees(result, pooled)
+        assert_model_agrees(result, pooled)
         assert result_from_json(study.to_json()).to_html() == study.to_html()
         assert set(study.to_frame().analysis) == {"table1", "regression", "survival"}
 
@@ -217,6 +227,18 @@ class TestBadData:
         result = survival([TINY, TINY, TINY | {"t": [1, 2, 3, None]}], time="t", y="status")
         assert "11 (1 left out)" in str(result)
 
+    @pytest.mark.slow
+    def test_a_small_count_left_out_is_said_only_of_the_part_that_has_it(self):
+        def left_out(column, **settings):
+            sites = [SITES[0].assign(**{column: SITES[0][column].shift(2)}), *SITES[1:]]
+            return survival(in_years(sites), **CURVES, times=[1], min_cell=5, **settings)
+
+        assert "298 (<5 left out)" in str(left_out("days"))
+        beside_a_model = left_out("age", columns=["arm"], numeric=["age"])
+        assert (beside_a_model.n, beside_a_model.excluded) == (300, None)
+        assert "<5 left out" not in str(beside_a_model)
+        assert beside_a_model.model.n_bounds[0] <= 298 <= beside_a_model.model.n_bounds[1] <= 300
+
     def test_three_levels_need_the_event_named(self):
         sites = [TINY | {"status": [0, 1, 2, 2]}] * 3
         with pytest.raises(InputError, match="'status' has '0', '1', '2'"):
@@ -261,8 +283,9 @@ class TestBadData:
 
 class TestOnePartWithoutTheOther:
     def test_a_group_without_events_has_a_curve_and_a_test_but_no_hazard_ratio(self):
-        sites = changed(lambda own: own.assign(died=own.died.where(own.arm == "control", "no")))
-        result = survival(sites, **CURVES, columns=["arm"], times=[365])
+        sites = [own.assign(died=own.died.where(own.arm == "control", "no")) for own in SITES]
+        sites = in_years(sites)
+        result = survival(sites, **CURVES, columns=["arm"], times=[1])
         assert "In 'arm', 'treated' has no record with the event" in " ".join(result.warnings)
         assert (result.curves[1].survival, result.curves[1].low) == ((1,), (None,))
         assert_test_agrees(result, pd.concat(sites))
