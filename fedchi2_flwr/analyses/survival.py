@@ -172,9 +172,15 @@ class Survival(Analysis, frozen=True):
         if self.x and canonical(self.x) not in map(canonical, self._model_columns()):
             run.warn(_GROUPS_NOT_IN_MODEL(column=result.x))
         model = cox_result(run.further[0], self.confidence)
-        # The run's facts are the whole result's. The model needs this one to word a small count.
-        min_cell = run.largest_hidden_count + 1 if run.common.protection.checks_cells else None
-        return replace(result, model=replace(model, min_cell=min_cell))
+        # The runner gives its facts to the whole result. The model's own text needs these.
+        protection = run.common.protection
+        model = replace(
+            model,
+            min_cell=protection.min_cell if protection.checks_cells else None,
+            clients_started=run.opened.scope.quorum.started,
+            clients_finished=run.opened.clients,
+        )
+        return replace(result, model=model)
 
     def _model_columns(self) -> list[str]:
         return model_columns.column_names(self.columns, self.numeric, (self.time, self.y))
