@@ -17,6 +17,7 @@ from simulations.benchmarks import (
     reading,
     scale,
     secure_sum,
+    survival,
     training,
 )
 from simulations.common import Experiment, run_parts
@@ -29,6 +30,7 @@ PARTS: dict[str, Experiment] = {
     "encoding": encoding.against_dense,
     "masking": encoding.masking,
     "mpyc": mpc.run,
+    "log-rank": survival.run,
     "wide-screen": partial(baseline.part, "wide-screen"),
     "adult-screen": partial(baseline.part, "adult-screen"),
     "reuters": partial(baseline.part, "reuters"),

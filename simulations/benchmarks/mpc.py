@@ -46,17 +46,17 @@ def ours(parties: int, side: int) -> Numbers:
     return {"CPU s": seconds, "MB": megabytes}
 
 
-def mpyc(parties: int, side: int) -> Numbers:
-    """Return the CPU and the traffic of MPyC, for all parties together."""
+def mpyc_reports(script: str, parties: int, **variables: str) -> list[Numbers]:
+    """Run one of the scripts beside this file as each party, and return what each printed."""
     # The probes find free ports, and give them up again.
     with ExitStack() as stack:
         probes = [
             stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(parties)
         ]
         addresses = [f"-P127.0.0.1:{probe.getsockname()[1]}" for probe in probes]
-    command = [sys.executable, str(Path(__file__).with_name("mpyc_party.py")), *addresses]
+    command = [sys.executable, str(Path(__file__).with_name(script)), *addresses]
     command += ["-T1", "--no-log", "--no-uvloop"]
-    environment = os.environ | {"SIDE": str(side)}
+    environment = os.environ | variables
     with ExitStack() as stack:
         processes = [
             subprocess.Popen([*command, f"-I{party}"], env=environment, stdout=subprocess.PIPE)
@@ -64,7 +64,12 @@ def mpyc(parties: int, side: int) -> Numbers:
         ]
         for process in processes:
             stack.callback(process.kill)
-        reports = [json.loads(process.communicate(timeout=600)[0]) for process in processes]
+        return [json.loads(process.communicate(timeout=600)[0]) for process in processes]
+
+
+def mpyc(parties: int, side: int) -> Numbers:
+    """Return the CPU and the traffic of MPyC, for all parties together."""
+    reports = mpyc_reports("mpyc_party.py", parties, SIDE=str(side))
     _check(reports[0]["statistic"], parties, side)
     return {
         "CPU s": sum(report["CPU s"] for report in reports),
