@@ -18,8 +18,8 @@ Summand                      open  sealed  suppressed  blurred  noisy
 `LabelUnion`, `AppValues`    yes
 ===========================  ====  ======  ==========  =======  =====
 
-`ModelFit` is a program for the keepers' calculator, and has that protection alone. So are the
-releases in `whole_tables`.
+`ModelFit` is a program for the keepers' calculator, and has that protection alone. So are
+`CurvesProgram` and the releases in `whole_tables`.
 
 Stored approvals and logs hold the hash of an encoded plan. So a release's tag, and the names, order
 and defaults of its fields, must never change. Its Python name is free.
@@ -37,7 +37,6 @@ from fedchi2_flwr import limits
 from fedchi2_flwr.errors import Fault, InputError
 from fedchi2_flwr.notices import Notice
 from fedchi2_flwr.releases.composition import Protection, Summand
-from fedchi2_flwr.releases.protections.blurred.blurred_sum import Blurred
 from fedchi2_flwr.releases.protections.calculated_sum import CalculatedSum
 from fedchi2_flwr.releases.protections.noisy.budget import Budget
 from fedchi2_flwr.releases.protections.noisy.noisy_counts import NoisyCounts, NoisyValues
@@ -519,6 +518,7 @@ class BlurredStrata(Release, tag="Strata", frozen=True, kw_only=True):
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.protections.blurred.blurred_sum import Blurred
         from fedchi2_flwr.releases.summands.site_strata import SiteStrata
 
         return Blurred(SiteStrata(self.tables))
@@ -532,6 +532,7 @@ class BlurredCommonOdds(Release, tag="CommonOdds", frozen=True, kw_only=True):
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.protections.blurred.blurred_sum import Blurred
         from fedchi2_flwr.releases.summands.site_odds import DiagonalProducts
 
         return Blurred(DiagonalProducts(self.tables))
@@ -542,6 +543,7 @@ class BlurredStrataWithOdds(BlurredStrata, tag="StrataWithOdds", frozen=True, kw
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.protections.blurred.blurred_sum import Blurred
         from fedchi2_flwr.releases.summands.site_odds import SiteOdds
 
         return Blurred(SiteOdds(self.tables))
@@ -580,6 +582,7 @@ class BlurredDeviations(Release, tag="Deviations", frozen=True, kw_only=True):
 
     @override
     def compose(self) -> Protection:
+        from fedchi2_flwr.releases.protections.blurred.blurred_sum import Blurred
         from fedchi2_flwr.releases.summands.site_comparison import SiteDeviation
 
         return Blurred(SiteDeviation(self.tables, resolution=self.resolution))
