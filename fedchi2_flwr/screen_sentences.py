@@ -319,6 +319,7 @@ PLAIN_FACTS = {
     "log-rank": "the log-rank test",
     "curve-counts": "counts of records and events",
     "curve-verdicts": _SMALL,
+    "curve-skips": _SMALL,
     "curve-scale": "the times' unit and rough range",
     "signs": "signs of a misread file",
     "values-held": "whether anyone has a named value",

@@ -27,7 +27,8 @@ _TWO_CURVES = Leak(
     "comparing two curves",
     "Each curve is checked on its own. Two curves at different times, or of nearly the same "
     "records, or a curve of all records beside those of its groups, can show the step that one "
-    "person's event makes, and so its time. That holds within one study too.",
+    "person's event makes, and so its time. A model's number of events, less those that the other "
+    "curves show, can give a group's withheld number. All that holds within one study too.",
     (Sentence.SUBTRACTION,),
 )
 _AIMED_FORMULAS = Leak(
@@ -79,10 +80,10 @@ def account(
         promise=(
             f"Survival curves are refused if a group has from {small} records. A curve skips a "
             f"time if it has from {small} events since the last time shown, or after this one, or "
-            f"if fewer than {min_cell} records are left. Numbers at risk are rounded. A group's "
-            f"number of events is withheld if it has from {small} records with the event or "
+            f"if fewer than {min_cell} records are left. Numbers at risk are rounded. The numbers "
+            f"of events are withheld if a group has from {small} records with the event or "
             f"without, a median unless it has {min_cell} records on each side, and the log-rank "
-            f"test if a group has from {small} events."
+            f"test if a group, or a contrast between groups, rests on {small} events."
         ),
         headline=Sentence.CURVE_SKIPS(largest=min_cell - 1),
         leaks=tuple(leaks),

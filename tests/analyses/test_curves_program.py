@@ -63,7 +63,7 @@ def assert_curves_agree(found, frame, rel=1e-7):
 def test_a_case_on_paper():
     """Group 0 has events at 1 and 3, and a censoring at 2. Group 1 has events at 2 and 4.
 
-    At 1, 2 and 3, group 0 has 3 of 5, 2 of 4 and 1 of 2 at risk. So U = 2 - (3/5 + 1/2 + 1/2) = 0.4,
+    At 1, 2 and 3, group 0 has 3 of 5, 2 of 4 and 1 of 2 at risk. So U = 2 - 3/5 - 1/2 - 1/2 = 0.4,
     and V = 6/25 + 1/4 + 1/4 = 0.74.
     """
     frame = records([1, 2, 3, 2, 4], [1, 0, 1, 1, 1], [0, 0, 0, 1, 1], site=[0, 1, 2])
@@ -234,6 +234,7 @@ def test_curves_without_a_test(frame, by_site, reason):
 @pytest.mark.parametrize(
     ("time", "expected"),
     [
+        ([0, 0], [0]),
         ([5, 1022], np.arange(11) * 100),
         ([1, 3], [0, 1, 2, 3]),
         ([0.1, 0.7], np.arange(8) / 10),
@@ -311,5 +312,4 @@ def test_the_log_rank_test_rejects_one_true_null_in_twenty(by_site):
         frame = followed(rng, 200, groups=2 + study % 2, scale=6, effect=0)
         test = curves_in_clear(frame, True, times=[5], min_cell=5, by_site=by_site).test
         rejected.append(stats.chi2.sf(test.statistic, test.dof) < 0.05)
-    print(np.mean(rejected))
     assert 0.04 <= np.mean(rejected) <= 0.06

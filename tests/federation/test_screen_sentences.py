@@ -38,7 +38,10 @@ COLUMNS = "federation/test_screen_columns.py"
 MEDIANS = "analyses/test_table1_medians.py"
 NUMBERS = "federation/test_screen_numbers.py"
 RISKS = "federation/test_screen_risks.py"
+CURVES = "federation/test_screen_curves.py"
 ELSEWHERE = {
+    "CURVE_SKIPS": [f"{CURVES}::test_a_step_of_a_few_events_is_skipped"],
+    "CURVE_TIMES": [f"{CURVES}::test_a_median_and_the_skipped_times_show_peoples_days"],
     "MORE_FINDINGS": [
         "federation/test_findings.py::"
         "test_many_findings_are_cut_to_the_worst_and_a_count_of_the_rest"

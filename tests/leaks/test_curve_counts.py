@@ -54,7 +54,7 @@ def test_no_small_count_follows_and_no_time_is_skipped_needlessly(seed):
     for curve, (_, own) in zip(found.curves, frame.groupby("group"), strict=True):
         fit = SurvfuncRight(own.time, own.event)
         if curve.events is not None:
-            assert not is_small(curve.events) and not is_small(curve.n - curve.events)
+            assert not any(map(is_small, (curve.events, curve.n - curve.events)))
         before = 0
         for time, point in zip(times, curve.points, strict=True):
             by_then = own.event[own.time <= time].sum()

@@ -10,6 +10,13 @@ Ranks and risk sets follow from a histogram, which stays sealed. Each is a progr
 `value_counts`      How many values each group has.
 `quantile_search`   The quartiles, digit by digit.
 `rank_statistic`    Wilcoxon's and the Kruskal–Wallis test.
+`follow_up`         Survival curves as a plan holds them, and a site's records for them.
+`curves_program`    The curves as a summand, made of the next five. It ends in `curve_values`.
+`group_sizes`       Each curve's records and events.
+`product_limit`     The Kaplan–Meier product, Greenwood's sum and the median.
+`shown_times`       Which times a curve skips under `min_cell`.
+`curve_openings`    What is opened of a curve, and how finely.
+`log_rank`          The log-rank test.
 ==================  =========================================================================
 
 `docs/internals/calculator.md` says what each opened number reveals.

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedchi2_flwr.releases.summands.ordered.class_edges import FineClasses
 from fedchi2_flwr.releases.summands.ordered.curve_values import CurvePoint
-from fedchi2_flwr.releases.summands.ordered.product_limit import ProductLimit, RiskSets
+from fedchi2_flwr.releases.summands.ordered.product_limit import ProductLimit, SealedRiskSets
 from fedchi2_flwr.releases.summands.ordered.shown_times import shown_times
 from fedchi2_flwr.releases.summands.whole_table.crude_table import step_for, step_of_totals
 from fedchi2_flwr.secagg.calculator import routines
@@ -36,7 +36,7 @@ class PointOpenings:
     def __init__(
         self,
         stage: Stage,
-        sets: RiskSets,
+        sets: SealedRiskSets,
         curves: ProductLimit,
         classes: FineClasses,
         times: Sequence[float],

@@ -33,8 +33,8 @@ from fedchi2_flwr.releases.summands.ordered.curve_values import (
 )
 from fedchi2_flwr.releases.summands.ordered.fine_classes import fine_classes
 from fedchi2_flwr.releases.summands.ordered.follow_up import FollowedRecords, FollowUp
-from fedchi2_flwr.releases.summands.ordered.group_sizes import GroupSizes, group_sizes
-from fedchi2_flwr.releases.summands.ordered.product_limit import ProductLimit, RiskSets
+from fedchi2_flwr.releases.summands.ordered.group_sizes import CurveSizes, group_sizes
+from fedchi2_flwr.releases.summands.ordered.product_limit import ProductLimit, SealedRiskSets
 from fedchi2_flwr.releases.summands.whole_table.crude_table import counts_part
 from fedchi2_flwr.secagg.calculator import ring, routines
 from fedchi2_flwr.secagg.calculator.program import Program, Stage, Sum
@@ -160,12 +160,12 @@ class CurvesProgram(ProgramSummand):
             fine_classes(partial(self._times_at, question), name="times", min_cell=self.min_cell),
         ]
         outcome, classes = yield from routines.side_by_side(first_looks)
-        if isinstance(outcome, GroupSizes):
+        if isinstance(outcome, CurveSizes):
             outcome = yield from self._curves(question, outcome, classes)
         return [outcome] * len(self.tables)
 
     def _curves(
-        self, question: Question, sizes: GroupSizes, classes: FineClasses
+        self, question: Question, sizes: CurveSizes, classes: FineClasses
     ) -> Program[OpenedCurves | NoCurves]:
         k = self.min_cell
         times = self.follow_up.times or round_times(classes)
@@ -178,7 +178,7 @@ class CurvesProgram(ProgramSummand):
         yield totals
 
         stage = Stage()
-        sets = RiskSets.of(totals["histogram"])
+        sets = SealedRiskSets.of(totals["histogram"])
         # Every reciprocal relies on these sizes.
         gate = stage.check(sets.at_risk[:, 0] - sizes.records, -0.5, 0.5)
         product = ProductLimit(sets, int(sizes.records.max()))
@@ -244,8 +244,8 @@ def round_times(classes: FineClasses) -> tuple[float, ...]:
 
 
 def _times_in_use(curves: Sequence[GroupCurve]) -> int:
-    """Count the round times up to the last that shows anything new, and at least two."""
-    kept = 2
+    """Count the round times up to the last that shows anything new."""
+    kept = 1
     for curve in curves:
         for place, point in enumerate(curve.points):
             if point and point.at_risk[1]:

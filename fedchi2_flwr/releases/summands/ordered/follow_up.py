@@ -17,6 +17,16 @@ from fedchi2_flwr.text import listing
 
 LONGEST_TIME = 2.0**60
 
+_FOR_ONE_LEVEL = (
+    "If that is the event, name it as `outcome`. If nobody had the event, declare both `levels` in "
+    "a study file, with the event last"
+)
+_FOR_MANY_LEVELS = (
+    "If the sites code it differently, such as 0 and 1 at one and 1 and 2 at another, they must "
+    "first join the codes in their mappings. Otherwise name the event as `outcome`, and every "
+    "other level counts as censored"
+)
+
 
 class FollowUp(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """All that the analyst chooses of curves. Variables are named by their place in the question.
@@ -87,10 +97,10 @@ class FollowUp(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         labels = listing(status.labels)
         if self.event is None:
             if status.size != 2:
+                advice = _FOR_ONE_LEVEL if status.size < 2 else _FOR_MANY_LEVELS
                 raise InputError(
                     f"an event column has two levels, for censored and for the event, but "
-                    f"{status.name!r} has {labels}. Name the event as `outcome`, and any other "
-                    "level counts as censored"
+                    f"{status.name!r} has {labels}. {advice}"
                 )
             return 1
         level = status.places.get(status.key(self.event))

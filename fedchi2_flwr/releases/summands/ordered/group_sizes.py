@@ -24,7 +24,7 @@ from fedchi2_flwr.study.question import SiteCounts, Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupSizes:
+class CurveSizes:
     """The `levels` that have records, with their counts. None stands for what stayed sealed."""
 
     levels: Counts
@@ -33,7 +33,7 @@ class GroupSizes:
     left_out: int | None
 
 
-def group_sizes(follow_up: FollowUp, min_cell: int, scope: Scope) -> Program[GroupSizes | NoCurves]:
+def group_sizes(follow_up: FollowUp, min_cell: int, scope: Scope) -> Program[CurveSizes | NoCurves]:
     """Open the groups' sizes, or say why there can be no curves."""
     hidden = _hidden_counts(follow_up, min_cell, scope)
     # The number left out gives that of all records, and so what each other analysis leaves out.
@@ -80,7 +80,7 @@ def group_sizes(follow_up: FollowUp, min_cell: int, scope: Scope) -> Program[Gro
     levels = np.flatnonzero(opened_records.multiples)
     if not len(levels):
         return NoCurves(CurveShortfall.NO_RECORDS)
-    return GroupSizes(
+    return CurveSizes(
         levels,
         opened_records.multiples[levels].astype(np.int64),
         opened_events.multiples[levels].astype(np.int64) if has_events.all_passed else None,

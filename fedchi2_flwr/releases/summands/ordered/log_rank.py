@@ -17,7 +17,7 @@ from fedchi2_flwr import limits
 from fedchi2_flwr.releases.summands.ordered.class_edges import noise_at
 from fedchi2_flwr.releases.summands.ordered.curve_values import LogRank, NoLogRank
 from fedchi2_flwr.releases.summands.ordered.follow_up import FollowedRecords
-from fedchi2_flwr.releases.summands.ordered.product_limit import RiskSets, sums_from_each_on
+from fedchi2_flwr.releases.summands.ordered.product_limit import SealedRiskSets, sums_from_each_on
 from fedchi2_flwr.releases.summands.whole_table.crude_table import (
     RoundedStatistic,
     check_at_least,
@@ -53,7 +53,7 @@ class LogRankSums(NamedTuple):
     spread: Sealed | None = None
 
 
-def pooled_sums(sets: RiskSets, n: int) -> LogRankSums:
+def pooled_sums(sets: SealedRiskSets, n: int) -> LogRankSums:
     """Work out the sums for n records under seal, with one reciprocal for each class."""
     events = sets.events.sum(axis=0)
     at_risk = sets.at_risk.sum(axis=0)
@@ -101,7 +101,7 @@ def terms_within_site(own: FollowedRecords, levels: Counts, min_cell: int) -> di
     }
 
 
-def sums_within_sites(totals: Sum, sets: RiskSets) -> LogRankSums:
+def sums_within_sites(totals: Sum, sets: SealedRiskSets) -> LogRankSums:
     """Read the totals of `parts_within_sites`."""
     compared = totals["compared events"]
     events = concatenate([sets.events.sum(axis=1), compared[:-1]])

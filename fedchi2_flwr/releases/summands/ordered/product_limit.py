@@ -26,14 +26,14 @@ _HALVES = np.array([[0.5 + _NEAR_HALF], [0.5 - _NEAR_HALF]])
 _TOLERANCE = 2.0**-56
 
 
-class RiskSets(NamedTuple):
+class SealedRiskSets(NamedTuple):
     """The events in each class, and the records at risk at its start, as groups × classes."""
 
     events: Sealed
     at_risk: Sealed
 
     @classmethod
-    def of(cls, histogram: Sealed) -> "RiskSets":
+    def of(cls, histogram: Sealed) -> "SealedRiskSets":
         """Derive them from the total of `FollowedRecords.histogram`."""
         return cls(histogram[1], histogram[0].rearranged(sums_from_each_on))
 
@@ -58,7 +58,7 @@ class SealedMedian(NamedTuple):
 class ProductLimit:
     """The curves of groups that have at most `most` records each."""
 
-    def __init__(self, sets: RiskSets, most: int) -> None:
+    def __init__(self, sets: SealedRiskSets, most: int) -> None:
         self._sets = sets
         self._most = most
         self._hazards = sets.events * routines.reciprocal(sets.at_risk, 1, most, _HAZARD_ERROR)
