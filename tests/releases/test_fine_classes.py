@@ -7,8 +7,7 @@ import pytest
 from scipy import stats
 from statsmodels.duration.survfunc import survdiff
 
-from fedchi2_flwr.notices import is_exposure, worded
-from fedchi2_flwr.releases.summands.ordered.fine_classes import ROUGH_FACTS_OPENED, fine_classes
+from fedchi2_flwr.releases.summands.ordered.fine_classes import fine_classes
 from fedchi2_flwr.secagg import wide
 from fedchi2_flwr.secagg.calculator.calculation import Calculation
 from fedchi2_flwr.secagg.calculator.plain_run import PlainCalculator, run_in_clear
@@ -218,9 +217,3 @@ def test_the_keepers_choose_the_same_classes(kind, min_cell):
     sealed = keepers.run(start, at_sites(values))
     assert sealed.facts == run_in_clear(start, at_sites(values)).facts
     assert keepers.exchanges == 2
-
-
-def test_the_notice_names_the_columns():
-    notice = ROUGH_FACTS_OPENED(columns=["bili"])
-    assert is_exposure(notice)
-    assert "bili" in worded(notice)

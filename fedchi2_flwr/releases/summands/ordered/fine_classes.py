@@ -21,7 +21,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedchi2_flwr.limits import MAX_CLIENTS
-from fedchi2_flwr.notices import Template
 from fedchi2_flwr.releases.summands.ordered.class_edges import (
     ClassPrecision,
     FineClasses,
@@ -33,17 +32,7 @@ from fedchi2_flwr.releases.summands.ordered.class_edges import (
 from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, Stage, Sum
 from fedchi2_flwr.secagg.calculator.sealed_array import Public, Sealed, stack
 
-__all__ = ["ROUGH_FACTS_OPENED", "ClassPrecision", "FineClasses", "fine_classes"]
-
-ROUGH_FACTS_OPENED = Template(
-    "rough_facts_opened",
-    "To order the values of {columns:list}, the server and the sites learned in which steps they "
-    "are recorded, whether they can be negative, and to a factor of two how near to their median "
-    "or to 0 they come and how far from it they reach.",
-    exposure=True,
-    informs=True,
-    quiet=True,
-)
+__all__ = ["ClassPrecision", "FineClasses", "fine_classes"]
 
 # Gives a site's values, and how many records each stands for.
 SiteNumbers = Callable[[Any], tuple[ArrayLike, ArrayLike]]
