@@ -81,7 +81,6 @@ class _Rows:
 
     def __init__(self, frame):
         self._frame = frame
-        self.secret = frame.to_numpy(float).tobytes()[-32:].ljust(32)
 
     def for_one_round(self):
         return self
@@ -103,14 +102,19 @@ def cox_study(variables=None, min_cell=None, **settings):
     return Study((_CoxAlone(y="died", **settings),), usual.common)
 
 
-def cox_in_clear(frame, on_floats=True, watch=lambda current, sources: None, **settings):
-    """Run the model's program on plain numbers, within each `site`. `watch` sees every round."""
+def cox_in_clear(frame, on_floats=True, rounds=None, **settings):
+    """Run the model's program on plain numbers, within each `site`.
+
+    The list `rounds` gets each sum's total.
+    """
     study = cox_study(**settings)
     sources = [_Rows(own) for _, own in frame.groupby("site")]
     calculator = PlainCalculator(on_floats)
 
     def total(current):
-        watch(current, sources)
-        return plain_total(current, sources, calculator)
+        opened = plain_total(current, sources, calculator)
+        if rounds is not None:
+            rounds.append(opened)
+        return opened
 
     return Runner(study, study.common.participation.quorum(len(sources))).run(total)
