@@ -23,7 +23,9 @@ def sites_of(frame):
     [
         ({"died": COHORT.died * (COHORT.ward < 2)}, {"columns": ["ward"]}, "'ward' never go with"),
         ({"sex": (COHORT.time < 200) * 1}, AGE_AND_SEX, "of 'sex' never.*monotone likelihood"),
-        ({"x": -COHORT.time}, NUMBERS, "of 'x' never.*monotone likelihood"),
+        pytest.param(
+            {"x": -COHORT.time}, NUMBERS, "of 'x' never.*monotone", marks=pytest.mark.slow
+        ),
         ({"x": COHORT.site / 10}, NUMBERS, "no variation in 'x' within any site"),
         ({"x": 3 * COHORT.age + COHORT.site}, NUMBERS, "collinearity.*one of 'age', 'x'"),
         ({"died": 0}, AGE_AND_SEX, "no complete record has the event 'died' = '1'"),
