@@ -271,7 +271,8 @@ class ApprovalGate(Gate):
         # The operator compared an approved study with the answers so far, and not with this one.
         answered = node.past().plans
         if terms.plan.digest not in answered and any(
-            other.plan.digest not in answered and _is_the_analysts_own(policy, other)
+            other.plan.digest not in answered
+            and (_has_curves(terms.plan) or _is_the_analysts_own(policy, other))
             for other in self._site.approved_on_a_column_of(terms)
         ):
             return False
@@ -289,4 +290,10 @@ def _is_the_analysts_own(policy: Policy, terms: StudyTerms) -> bool:
     if not (policy.checks_cells and terms.plan.min_cell):
         return False
     subgroup = first_use.unpinned(policy, first_use.selectors(question))
-    return bool(subgroup or advice.unpinned(policy, question.names))
+    return bool(subgroup or advice.unpinned(policy, question.names)) or _has_curves(terms.plan)
+
+
+def _has_curves(plan: Plan) -> bool:
+    """Say whether a plan under min_cell has curves, whose times are edges that nothing pins."""
+    uses = (use for release in plan.releases for use in release.uses())
+    return bool(plan.min_cell) and any(use.kind == "curves" for use in uses)

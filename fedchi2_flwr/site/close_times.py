@@ -13,7 +13,7 @@ curves of all, or of a subgroup  of a group's skipped step, or of those outside 
 the same curves on later data    that a step has gained
 ===============================  ===========================================================
 
-So the events are divided by all that either answer tells apart, and the smallest part is reported.
+So the events are divided by all that either answer tells apart, and a small part is reported.
 Round times follow from the pooled records. A site cannot know them, and lets them fall anywhere.
 """
 
@@ -36,7 +36,7 @@ class FewEvents(NamedTuple):
 
 
 def fewest_between(curves: CountedTable, other: CountedTable, few: int) -> FewEvents | None:
-    """Return the smallest part of 1 to `few` - 1 events that the other answer cuts off curves."""
+    """Return a part of 1 to `few` - 1 events that the other answer cuts off curves, if any."""
     if curves.steps is None:
         return None
     if other.steps is None:
@@ -106,11 +106,16 @@ def _smallest(
     sizes = np.bincount(parts.ravel(), first.records.weights[rows])[parts.ravel()]
     if sizes.min() >= few:
         return None
-    row = rows[sizes.argmin()]
+    # Other times can move which steps are skipped, so any small step counts. But the operator is
+    # best shown one that the two answers end in different places.
+    ends = [_ends(table)[rows] for table in all_curves]
+    has_one_end = (ends[0] == ends[-1]).all(axis=1)
+    least = np.lexsort((sizes, has_one_end, sizes >= few))[0]
+    row = rows[least]
     # Times in another unit cannot go into one list.
     alike = [table for table in all_curves if _numbers(table)[row] == _numbers(first)[row]]
     times = _all_times(alike or [first])
-    return FewEvents(int(sizes.min()), _when(times, _steps(first, times)[row]))
+    return FewEvents(int(sizes[least]), _when(times, _steps(first, times)[row]))
 
 
 def _events_by_step(
@@ -132,6 +137,13 @@ def _steps(table: CountedTable, times: tuple[float, ...]) -> Reals:
     return np.searchsorted(times, numbers).astype(float) if times else numbers
 
 
+def _ends(table: CountedTable) -> Reals:
+    """Return the two times between which each row lies."""
+    times = np.array([-np.inf, *_times(table), np.inf])
+    steps = np.searchsorted(_times(table), _numbers(table))
+    return np.column_stack([times[steps], times[steps + 1]])
+
+
 def _all_times(all_curves: Sequence[CountedTable]) -> tuple[float, ...]:
     """Return the times of all these curves, or none if some have round ones."""
     lists = list(map(_times, all_curves))
@@ -140,7 +152,7 @@ def _all_times(all_curves: Sequence[CountedTable]) -> tuple[float, ...]:
 
 def _when(times: tuple[float, ...], step: float) -> str:
     if not times:
-        return "in a step between round times, which are yet to be chosen"
+        return "in a step, depending on which round times are chosen"
     place = int(step)
     if place == 0:
         return f"up to time {times[0]:.12g}"

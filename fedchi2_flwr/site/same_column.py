@@ -17,6 +17,7 @@ Two means in nested subgroups give the mean of the records in between, which no 
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import permutations
 
 import numpy as np
 
@@ -229,10 +230,14 @@ def _model_checks_the_table(model: CountedTable, table: CountedTable) -> bool:
             return False
         return CrossedLevels(side.levels, other.levels, table.subgroup).is_one_to_one
 
-    # It checks each column against having the event or not.
+    # It checks each column against having the event or not, whichever gives the table its rows.
     outcome, *columns = model.sides
-    is_of_the_groups = outcome.levels.max(initial=0) <= 1 and is_like(outcome, table.groups)
-    return is_of_the_groups and any(is_like(column, table.rows) for column in columns)
+    is_yes_or_no = model.variables[0].size <= 2 and outcome.levels.max(initial=0) <= 1
+    return is_yes_or_no and any(
+        is_like(outcome, one) and is_like(column, other)
+        for one, other in permutations(table.sides)
+        for column in columns
+    )
 
 
 def _common_lots(first: Counts, second: Counts) -> Counts:

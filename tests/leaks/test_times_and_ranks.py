@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedchi2_flwr import run_study
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.study.raw_settings import RawSettings
 from tests.support.findings import found
-from tests.support.patients import as_files
+from tests.support.patients import as_files, by_site
 from tests.support.protocols import RESULT, Federated, Stock, only_on
+from tests.support.releases import operate
 
 DEFAULT = 'min-cell = 5\nmethods = ["exact", "table"]\n'
 UNASKED = DEFAULT + "subgroups = true\n"
@@ -155,7 +157,7 @@ def test_a_mean_in_other_groups_would_give_the_missing_values_that_medians_hide(
     ("study", "words"),
     [
         (curves(91, 180), "Among the events after time 90 and up to 91, only 1 of this site's"),
-        (curves(), "between round times"),
+        (curves(), "depending on which round times are chosen"),
         (BANDS, "Among the events after time 90 and up to 180, only 1 of this site's"),
         (table1(columns=["sex"], where="days > 95"), "only 1 of this site's"),
     ],
@@ -173,6 +175,66 @@ def test_and_of_a_skipped_step_that_other_groups_give(deploy):
     sites = deploy(FILES, DEFAULT)
     finding = found(sites, **together(curves(85, 100), curves(85, 100, x=None)))
     assert "Among the events after time 85 and up to 100, only 1" in finding
+
+
+@with_an_operator
+def test_of_several_small_steps_the_one_between_the_two_times_is_named(deploy):
+    early = pd.DataFrame([[0, "a", "f", 5, "yes", 1.0]], columns=FRAME.columns)
+    sites = deploy(as_files(pd.concat([early, FRAME])), DEFAULT)
+    approve(sites, curves(10, 90))
+    assert "after time 90 and up to 91, only 1" in found(sites, **curves(10, 91))
+
+
+@with_an_operator
+def test_no_curves_run_unasked_before_approved_ones_that_the_operator_took_to_be_alone(deploy):
+    sites = deploy(FILES, PINNED, approving=False)
+    approve(sites, curves(90))
+    assert sites.outcome(**curves(91)).startswith("Site0 refused: study")
+
+
+@slow
+def test_a_refresh_with_many_new_events_and_one_of_them_in_a_step(deploy, cli):
+    sites = deploy(FILES, UNASKED)
+    sites.run(**curves(90, 180))
+    own = FRAME[FRAME.site == 0]
+    grown = pd.concat([own, own[(own.days == 30) | (own.days == 91)]])
+    sites.data_path(0).write_text(as_files(grown)[0])
+    status, said = operate(cli, sites, "refresh", "--yes")
+    assert status == 0
+    assert "would differ in only 1 record among the events after time 90 and up to 180" in said
+    if sites.has_approvals:
+        assert "because the data changed" in found(sites, **curves(90, 180))
+
+
+@slow
+@without_an_operator
+def test_a_table_that_hides_a_count_gives_way_to_earlier_curves_of_its_column(deploy):
+    # Two women died. The deaths by arm, less those of the men, would show that.
+    spared = (FRAME.sex == "f") & ~FRAME.index.isin([12, 13])
+    sites = deploy(as_files(FRAME.assign(died=FRAME.died.mask(spared, "no"))), UNASKED)
+    sites.run(**curves(100))
+    (row,) = sites.run(**table1("sex", columns=["died"])).rows
+    assert not np.array(row.bounds)[..., 0].any()
+
+
+@slow
+def test_a_model_gives_bounds_if_it_lacks_a_few_of_one_curves_records():
+    # In all, and with or without the event, it lacks many.
+    study = curves(100, columns=["arm", "crp"], numeric=["crp"])
+    result = run_study(by_site(LACKING), **study)
+    least, most = result.model.n_bounds
+    assert least <= LACKING.crp.count() <= most
+    assert least < most
+
+
+@with_an_operator
+def test_a_model_checks_the_deaths_by_arm_itself_but_not_those_by_sex(deploy):
+    is_spared = (FRAME.site == 0) & ((FRAME.arm == "a") | (FRAME.sex == "f")) & (FRAME.days != 91)
+    sites = deploy(as_files(FRAME.assign(died=FRAME.died.mask(is_spared, "no"))), DEFAULT)
+    survival = curves(100, columns=["arm"])
+    assert found(sites, **together(table1(columns=["died"]), survival)) == ""
+    finding = found(sites, **together(table1("sex", columns=["died"]), survival))
+    assert "'died' is in both a table and a model" in finding
 
 
 @with_an_operator
@@ -215,8 +277,8 @@ def test_the_operator_is_told_that_other_groups_give_the_missing_values_of_media
 @with_an_operator
 def test_a_paper_runs_again_on_one_approval_and_the_site_finds_nothing(deploy):
     paper = together(
-        table1(columns=["sex", "died"], medians=["crp", "days"]),
-        curves(100, 180, columns=["arm", "sex", "crp"], numeric=["crp"]),
+        table1(columns=["sex", "died"], medians=["days"]),
+        curves(100, 180, columns=["arm"]),
     )
     sites = deploy(FILES, DEFAULT + "require-approval = true")
     assert found(sites, **paper) == ""

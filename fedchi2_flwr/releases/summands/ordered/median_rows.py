@@ -27,7 +27,7 @@ from fedchi2_flwr.small_counts import Leak
 from fedchi2_flwr.stats.count_bounds import Bounds
 from fedchi2_flwr.stats.means import LARGEST
 from fedchi2_flwr.study.question import Question, SiteCounts, Table
-from fedchi2_flwr.text import joined_clauses, listing
+from fedchi2_flwr.text import joined, joined_clauses
 
 # About what one group of one column adds to a keeper's largest message.
 _BYTES_OF_A_GROUP = 600_000
@@ -195,7 +195,7 @@ class MedianRows(ProgramSummand):
             columns.setdefault(group, []).append(question.variables[place].name)
         subjects = []
         for group, names in columns.items():
-            subject = f"the medians of {listing(names, most=None)}"
+            subject = f"the medians of {joined(map(repr, names))}"
             if not question.variables[group].is_whole_cohort:
                 subject += f" by {question.variables[group].name!r}"
             subjects.append(subject)
