@@ -49,8 +49,8 @@ def ours(frames: Sequence[pd.DataFrame]) -> Numbers:
     return {"CPU s": seconds}
 
 
-def mpyc(frames: Sequence[pd.DataFrame]) -> Numbers:
-    """Return the CPU of all parties together."""
+def mpyc(frames: Sequence[pd.DataFrame], way: str) -> Numbers:
+    """Return the CPU of all parties together, by "division" or by "table"."""
     days = max(frame["time"].max() for frame in frames) + 1
     histograms = np.zeros((len(frames), 2, 2, days), int)
     for (records, events), frame in zip(histograms, frames, strict=True):
@@ -60,7 +60,7 @@ def mpyc(frames: Sequence[pd.DataFrame]) -> Numbers:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "histograms.npy"
         np.save(path, histograms)
-        reports = mpyc_reports("mpyc_log_rank.py", len(frames), HISTOGRAMS=str(path))
+        reports = mpyc_reports("mpyc_log_rank.py", len(frames), HISTOGRAMS=str(path), WAY=way)
     _check(reports[0]["statistic"])
     return {"CPU s": sum(report["CPU s"] for report in reports)}
 
@@ -74,8 +74,9 @@ def run(options: Options) -> Numbers:
         frames = [own for _, own in lung.groupby(institutions % parties)]
         # The first study loads the code.
         ours(frames)
-        sides = partial(ours, frames), partial(mpyc, frames)
-        numbers[f"{parties} parties"] = compared(*sides, turns)
+        for way in ("division", "table"):
+            sides = partial(ours, frames), partial(mpyc, frames, way)
+            numbers[f"{parties} parties, by {way}"] = compared(*sides, turns)
     return numbers
 
 

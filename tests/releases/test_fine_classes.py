@@ -131,6 +131,25 @@ def test_a_log_rank_test_on_the_classes_is_close_to_the_exact_one(kind):
     assert np.sqrt(on_classes) == pytest.approx(np.sqrt(exact), abs=0.03)
 
 
+@pytest.mark.slow
+@pytest.mark.rates
+@pytest.mark.parametrize(("n", "for_ranks", "for_times"), [(30, 0.05, 0.3), (300, 0.02, 0.07)])
+def test_ties_within_classes_move_a_z_score_this_little(n, for_ranks, for_times):
+    rng = np.random.default_rng(9)
+    groups = np.arange(n) % 2
+    for kind in ("days", "mostly zero", "lognormal", "long-tailed counts", "huge"):
+        for min_cell in [0, 5] * 10:
+            values = KINDS[kind](rng, n).astype(float)
+            places = classes_of(values, min_cell, centre=np.median(values)).of(values)
+            on_classes, exact = (stats.kruskal(own[::2], own[1::2])[0] for own in (places, values))
+            assert np.sqrt(on_classes) == pytest.approx(np.sqrt(exact), abs=for_ranks)
+
+            events = rng.random(n) < 0.7
+            places = classes_of(values, min_cell).of(values)
+            on_classes, exact = (survdiff(own, events, groups)[0] for own in (places, values))
+            assert np.sqrt(on_classes) == pytest.approx(np.sqrt(exact), abs=for_times)
+
+
 @pytest.mark.parametrize("min_cell", [0, 5])
 @pytest.mark.parametrize("others", [np.arange(50) / 10, np.random.default_rng(5).random(50)])
 def test_rounding_errors_split_no_tie(others, min_cell):
