@@ -18,9 +18,10 @@ _EQUATIONS = Leak(
 _TIMES = Leak(
     "a median or a skipped time",
     "A median is one person's time, or midway between two people's. Beside a curve, it can show "
-    "that just one or a few events lie between it and one of the study's times. Which times are "
-    "shown or skipped tells between which two of them some event or censoring fell, so times that "
-    "are close together can show its day.",
+    "how few events lie between it and one of the study's times, and so the size of a skipped step "
+    "next to it. Which times are shown or skipped tells between which two of them some event or "
+    "censoring fell, so times that are close together can show its day. Without min_cell, any step "
+    "of a curve or of its numbers at risk can be one person's.",
     (Sentence.CURVE_TIMES,),
 )
 _TWO_CURVES = Leak(
@@ -56,7 +57,7 @@ ADVICE_BY_PERMISSION = {
     ),
     "subgroups": (
         "survival curves can show the table of groups, events and times, so they need an approval, "
-        "or a policy that sets `subgroups` or lists method 'table'"
+        "or a policy that sets `subgroups` or lists method 'table' without `min-cell`"
     ),
 }
 
