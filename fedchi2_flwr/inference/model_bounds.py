@@ -31,7 +31,7 @@ _DOF_IS_A_RANGE = Template(
 
 def narrowed(results: Sequence[AnalysisResult]) -> list[AnalysisResult]:
     """Return a study's results, with the narrowest bounds that follow for each model."""
-    narrowest = []
+    narrowest: list[AnalysisResult] = []
     for result in results:
         others = [other for other in results if other.where == result.where]
         if isinstance(result, RegressionResult):

@@ -71,7 +71,7 @@ def test_a_level_with_a_few_events_is_refused():
         cox_in_clear(frame, columns=["ward"], min_cell=5)
 
 
-@pytest.mark.parametrize(("differing", "site_size"), [(1, 5), (1, 12), (2, 8), (1, 60)])
+@pytest.mark.parametrize(("differing", "site_size"), [(1, 5), (1, 60), (3, 14), (4, 20)])
 def test_columns_that_differ_in_a_few_records_are_refused_however_small_their_site(
     differing, site_size
 ):
