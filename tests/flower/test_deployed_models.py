@@ -4,8 +4,11 @@ import json
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.duration.survfunc import SurvfuncRight, survdiff
 from statsmodels.stats.contingency_tables import StratifiedTable
 
 from fedchi2_flwr import result_from_json
@@ -17,6 +20,28 @@ from tests.support.cohort import assert_agrees, pooled_fit
 from tests.support.commands import fedchi2
 
 pytestmark = [pytest.mark.flower, pytest.mark.slow]
+
+LUNG_PAPER = """
+min-cell = 5
+
+[variables]
+sex = [1, 2]
+status = [1, 2]
+
+[[analyses]]
+analysis = "table1"
+y = "sex"
+medians = ["age"]
+
+[[analyses]]
+analysis = "survival"
+time = "time"
+y = "status"
+x = "sex"
+times = [180, 365]
+columns = ["sex"]
+numeric = ["age"]
+"""
 
 
 def adults():
@@ -60,3 +85,28 @@ def test_one_approval_under_the_default_policy_gives_the_adjusted_odds_ratio(pub
         assert tomllib.loads((site / "policy.toml").read_text())["min-cell"] == 5
         decisions = Journal(site / "approvals.jsonl").entries()
         assert [entry["event"] for entry in decisions] == ["approved"]
+
+
+def test_three_real_nodes_give_medians_curves_and_cox_for_one_approval(public_data):
+    lung = pd.read_csv(public_data / "lung.csv").dropna(subset="inst")
+    lung["hospital"] = pd.cut(lung.inst, [0, 5, 12, 40], labels=["north", "east", "south"])
+    for name, own in lung.groupby("hospital", observed=True):
+        own.to_csv(f"{name}.csv", index=False)
+    Path("paper.toml").write_text(LUNG_PAPER)
+    files = "north.csv", "east.csv", "south.csv"
+    finished = fedchi2("federation", "rehearse", *files, "--study", "paper.toml")
+    assert finished.returncode == 0, finished.stderr
+
+    for _, ages in lung.age.groupby(lung.sex):
+        q1, median, q3 = np.quantile(ages, [0.25, 0.5, 0.75], method="averaged_inverted_cdf")
+        assert f"{median:g} [{q1:g}, {q3:g}]" in finished.stdout
+    died = lung.status == 2
+    for _, own in lung.groupby("sex"):
+        curve = SurvfuncRight(own.time, died[own.index])
+        assert f"{curve.surv_prob[curve.surv_times <= 365][-1]:.1%}" in finished.stdout
+    statistic, _ = survdiff(lung.time, died, lung.sex)
+    assert f"χ² = {statistic:.3f}"[:-1] in finished.stdout
+    cox = PHReg(lung.time, lung[["age", "sex"]], died, strata=lung.hospital.cat.codes, ties="efron")
+    fit = cox.fit()
+    low, high = np.exp(fit.conf_int()[1])
+    assert f"{np.exp(fit.params[1]):.2f} ({low:.2f} to {high:.2f})" in finished.stdout
