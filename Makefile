@@ -8,7 +8,8 @@ DATASETS := $(VENV)/datasets
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-rates test-lowest test-datasets lint generated
+.PHONY: demo test test-slow test-deployments test-in-process test-rates test-lowest test-datasets
+.PHONY: lint generated
 
 demo: $(VENV)/installed
 	$(BIN)/fedchi2 demo
@@ -16,11 +17,16 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
 
-# Tests in process go side by side. The rest go singly, since real nodes time out on a busy machine.
 test-slow: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist loadgroup -m "slow and not flower and not rates" --ignore tests/simulations
-	$(BIN)/pytest -m "slow and not flower" tests/simulations
+	$(MAKE) --jobs 2 --keep-going --output-sync test-deployments test-in-process
+
+# Real nodes time out on a busy machine, so deployments go singly.
+test-deployments: $(VENV)/installed
 	$(BIN)/pytest -m "slow and flower"
+
+# At a low priority, these use the time that deployments spend waiting.
+test-in-process: $(VENV)/installed
+	nice $(BIN)/pytest -n 2 --dist loadgroup -m "slow and not flower and not rates"
 
 # The simulations behind the published rates. CI has no time for them.
 test-rates: $(VENV)/installed

@@ -167,6 +167,7 @@ def patched(text, diff):
     return text
 
 
+@pytest.mark.slow
 def test_the_recipe_adds_an_analysis_that_passes_its_own_tests():
     for folder in ("fedchi2_flwr", "scripts", "docs", "simulations", "tests"):
         unneeded = shutil.ignore_patterns("__pycache__", "recorded")

@@ -60,6 +60,7 @@ def main(grid: Grid) -> None:
 """
 
 
+@pytest.mark.slow
 def test_mypy_infers_the_result_and_leaves_subclasses_alone():
     program = Path("program.py").resolve()
     program.write_text(PROGRAM)

@@ -35,6 +35,7 @@ def opened(total):
 @pytest.mark.parametrize(
     "settings", [{"method": "exact"}, {"method": "exact", "min_cell": 5}, {"method": "sketch"}]
 )
+@pytest.mark.slow
 def test_repeats_sharpen_no_statistic(deploy, monkeypatch, settings):
     sites = deploy(FILES, RULES)
     seen = totals_seen(monkeypatch)

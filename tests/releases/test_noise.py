@@ -44,6 +44,7 @@ def test_the_noise_is_at_least_the_analytic_gaussian_mechanisms(epsilon, delta):
 
 @pytest.mark.parametrize("epsilon", [1e-3, 1e3, 1e6])
 @pytest.mark.parametrize("delta", [1e-30, 0.1])
+@pytest.mark.slow
 def test_the_extremes_of_the_budget_give_a_result(epsilon, delta):
     result = chi2_contingency(random_tables(3), epsilon=epsilon, delta=delta, simulations=99)
     # Three clients add a share each, sized so that two would do, to each of 20 cells.
@@ -82,6 +83,7 @@ def test_a_client_does_not_unmask_for_fewer_finishers_than_its_noise_assumes():
 
 
 @pytest.mark.parametrize("shape", [(4, 5), (6,)])
+@pytest.mark.slow
 def test_pvalues_are_uniform_under_the_null_when_noise_dominates(shape):
     rng, analysis = np.random.default_rng(0), "test" if len(shape) == 2 else "fit"
     options = {"analysis": analysis, "epsilon": 0.5, "simulations": 399}
@@ -91,6 +93,7 @@ def test_pvalues_are_uniform_under_the_null_when_noise_dominates(shape):
 
 
 @pytest.mark.parametrize(("used", "records"), [(1, 200), (2, 300), (3, 500)])
+@pytest.mark.slow
 def test_the_level_holds_when_most_declared_levels_are_empty(used, records):
     rng, shares = (
         np.random.default_rng(0),

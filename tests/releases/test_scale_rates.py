@@ -80,6 +80,7 @@ def test_another_unit_is_mostly_found(case):
 
 
 @pytest.mark.parametrize("case", HONEST)
+@pytest.mark.slow
 def test_honest_sites_seldom_alarm(case):
     designs = (20, 4), (20, 50), (80, 50), (5000, 4)
     rates = {design: rate(HONEST[case], *design) for design in designs}

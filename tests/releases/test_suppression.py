@@ -233,6 +233,7 @@ def test_a_selection_picks_no_feature_that_is_withheld():
 
 @pytest.mark.parametrize("pvalue", ["asymptotic", "monte-carlo"])
 @pytest.mark.parametrize("analysis", ["screen", "fit"])
+@pytest.mark.slow
 def test_merging_the_rows_with_low_counts_does_not_reject_too_often(analysis, pvalue):
     rng, settings = np.random.default_rng(0), {"min_cell": 5, "pvalue": pvalue, "simulations": 199}
     if analysis == "screen":

@@ -12,7 +12,8 @@ from simulations.training import comparisons
 from tests.support import ROOT
 
 
-@pytest.mark.parametrize("with_data", [pytest.param(True, marks=pytest.mark.slow), False])
+@pytest.mark.slow
+@pytest.mark.parametrize("with_data", [True, False])
 def test_the_quick_reproduction_writes_its_numbers_and_figures(
     with_data, request, tmp_path, monkeypatch
 ):

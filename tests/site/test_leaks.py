@@ -156,6 +156,7 @@ def stratified_candidates(view, near, row, column, sizes):
     return count
 
 
+@pytest.mark.slow
 def test_the_stratified_sums_leave_a_thousand_candidates_for_the_sites_tables(deploy, monkeypatch):
     tables = np.array([[[24, 8], [10, 17]], [[19, 10], [8, 23]], [[31, 10], [9, 12]]])
     totals = totals_seen(monkeypatch)
@@ -404,6 +405,7 @@ def test_no_paillier_secret_outlives_a_run():
 @pytest.mark.parametrize(
     "study", [{"stratify_by_site": True}, {"analysis": "heterogeneity", "x": "x", "resolution": 1}]
 )
+@pytest.mark.slow
 def test_repeating_a_study_does_not_average_a_sites_noise_away(deploy, study):
     files = [records(table) for table in TABLES[:3, :2, :2] * 3]
     sites = deploy(files, "methods = ['stratified', 'heterogeneity']")
