@@ -1,7 +1,7 @@
 """One party of the log-rank test of two groups in MPyC, written in two ways.
 
-Both use MPyC's vectorised arrays and a threshold of one. Only the statistic is opened. They work out
-no curve and check no count.
+Both use MPyC's vectorised arrays and a threshold of one. Only the statistic is opened. They work
+out no curve and check no count.
 
 - `by_division` uses fixed point, and a single division for each day, with no comparison. The series
   of `routines.reciprocal` takes twice as long here as MPyC's own division.
