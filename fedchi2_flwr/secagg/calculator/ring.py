@@ -29,7 +29,7 @@ import operator
 from collections.abc import Callable
 from fractions import Fraction
 from itertools import repeat
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,6 +45,7 @@ BITS = 384
 FRACTION_BITS = 96
 BYTES = BITS // 8
 
+_BYTE_ORDER: Literal["little"] = "little"
 _MASK = 2**BITS - 1
 _LIMB_BITS = 63
 _LIMB_MASK = 2**_LIMB_BITS - 1
@@ -94,7 +95,7 @@ def uniform(key: bytes, shape: tuple[int, ...]) -> Array:
 
 def to_bytes(elements: Array) -> bytes:
     """Return reduced elements as little-endian integers of 48 bytes."""
-    return b"".join([element.to_bytes(BYTES, "little") for element in elements.flat])
+    return b"".join([element.to_bytes(BYTES, _BYTE_ORDER) for element in elements.flat])
 
 
 def from_bytes(data: bytes, shape: tuple[int, ...]) -> Array:
@@ -103,7 +104,7 @@ def from_bytes(data: bytes, shape: tuple[int, ...]) -> Array:
         raise MessageError("the keepers disagree about what is calculated")
     # Keepers spend most of their time here, so no step of the loop runs in Python.
     pieces = np.frombuffer(data, f"V{BYTES}").tolist()
-    elements = map(int.from_bytes, pieces, repeat("little"))
+    elements = map(int.from_bytes, pieces, repeat(_BYTE_ORDER))
     return np.fromiter(elements, object, len(pieces)).reshape(shape)
 
 
@@ -144,7 +145,7 @@ def _is_worth_digits(x: Array, y: Array) -> bool:
     """Say whether a matrix product has so many terms that it repays cutting the entries up."""
     if min(x.ndim, y.ndim) < 2:
         return False
-    terms = max(x.size * y.shape[-1], y.size * x.shape[-2])
+    terms: int = max(x.size * y.shape[-1], y.size * x.shape[-2])
     return terms > _TERMS_FOR_SETTING_OUT + _TERMS_FOR_AN_ENTRY * (x.size + y.size)
 
 
