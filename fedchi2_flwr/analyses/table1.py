@@ -76,8 +76,9 @@ _MEANS_WITHHELD = Template(
     "means-withheld",
     "Means of {columns:list} are withheld, since they could show a small count or one person's "
     "number. Either a group has few numbers, or nearly all are one of two, or a few lie far from "
-    'the rest. For those far out, give the column a `range` with `outside = "clip"`. To count its '
-    "different numbers instead, give it `levels` and no `range`, and leave it out of `numeric`.",
+    "the rest. For those far out, list the column under `medians`, or give it a `range` with "
+    '`outside = "clip"`. To count its different numbers instead, give it `levels` and no `range`, '
+    "and leave it out of `numeric`.",
     informs=True,
 )
 _MEANS_UNAPPROVED = Template(
@@ -128,7 +129,9 @@ class Table1(Analysis, frozen=True):
 
     @override
     def with_default_columns(self, available: Callable[[str | None], tuple[str, ...]]) -> Self:
-        return self if self.columns else structs.replace(self, columns=available(self.y))
+        if self.columns or self.medians:
+            return self
+        return structs.replace(self, columns=available(self.y))
 
     @override
     def releases(self, builder: PlanBuilder) -> tuple[Release, ...]:

@@ -28,6 +28,7 @@ from fedchi2_flwr.site.pins import PinError
 from fedchi2_flwr.site.policy import DEFAULT, Policy, read_policy
 from fedchi2_flwr.site.typed_frame import TypedFrame
 from fedchi2_flwr.site.typed_values import MISSING
+from fedchi2_flwr.study.data_issues import NONE_RANKED, RankedColumns
 from fedchi2_flwr.study.formulas import ValueType
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Question
@@ -75,7 +76,7 @@ def check(path: Path, options: dict[str, Any]) -> None:
     study, _ = with_default_columns(study_from(given), lambda wanted: [load(wanted)])
     plan = study.planned().plan
     records = load(counting.wanted_by(plan.question))
-    _show(_counted(records, plan.question))
+    _show(_counted(records, plan))
     offer = _offer(policy, plan, study.common.participation)
     if policy.require_approval:
         # Only a federation has approvals.
@@ -244,15 +245,16 @@ def _about_notation(frame: TypedFrame, types: dict[str, ValueType]) -> Iterator[
             yield f"In this file, {str(error).removeprefix(f'{records.origin}: ')}."
 
 
-def _counted(records: Records, question: Question) -> Iterator[str]:
+def _counted(records: Records, plan: Plan) -> Iterator[str]:
     """Say how a study would count the records."""
+    question = plan.question
     yield from _heading(records)
     frame = TypedFrame(records, question)
     # These come first, since they show why a range or a code stops the study.
     yield from column_summaries.of_study(frame)
     for variable in question.named_variables:
         yield from _levels(frame, variable)
-    yield from _noticed(records, question)
+    yield from _noticed(records, question, plan.ranked_columns)
 
 
 def _levels(frame: TypedFrame, variable: Variable) -> Iterator[str]:
@@ -302,8 +304,10 @@ def _about_labels(variable: Variable, found: list[str]) -> Iterator[str]:
         yield f"{error}."
 
 
-def _noticed(records: Records, question: Question) -> list[str]:
-    issues = inspection.report_issues(records, question).issues
+def _noticed(
+    records: Records, question: Question, ranked: RankedColumns = NONE_RANKED
+) -> list[str]:
+    issues = inspection.report_issues(records, question, ranked=ranked).issues
     return _section("Noticed:", (worded(issue.in_full("this file")) for issue in issues))
 
 

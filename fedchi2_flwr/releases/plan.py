@@ -25,7 +25,11 @@ from fedchi2_flwr.releases.protections.calculated_sum import ProgramSummand
 from fedchi2_flwr.releases.protections.suppressed.suppressed_sum import Suppressed
 from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.releases.whole_tables import CmhByColumns, CmhBySite
+from fedchi2_flwr.study.data_issues import RankedColumns
+from fedchi2_flwr.study.derivations import inputs_of
+from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Question, Table
+from fedchi2_flwr.study.variables import Variable
 from fedchi2_flwr.text import listing
 
 
@@ -89,6 +93,27 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     def programs(self) -> list[Release]:
         """The releases that the keepers calculate, which can take further sums."""
         return [release for release in self.releases if _program(release)]
+
+    @property
+    def ranked_columns(self) -> RankedColumns:
+        """The columns that are only ever put in order, with what their formulas read."""
+        variables = self.question.variables
+        ranked = []
+        times = []
+        other_numbers = []
+        for use in (use for release in self.releases for use in release.uses()):
+            others = (variables[place] for place in use.places if place != use.ranked)
+            other_numbers += [variable for variable in others if variable.holds_numbers]
+            if use.ranked is not None:
+                ranked.append(variables[use.ranked])
+                if use.kind in ("curves", "model"):
+                    times.append(variables[use.ranked])
+        names = self._names_behind(ranked) - self._names_behind(other_numbers)
+        return RankedColumns(names, names & self._names_behind(times))
+
+    def _names_behind(self, variables: Sequence[Variable]) -> frozenset[str]:
+        inputs = inputs_of(variables, self.question.definition)
+        return frozenset(canonical(variable.name) for variable in (*variables, *inputs))
 
     @property
     def most_rounds(self) -> int:

@@ -329,7 +329,8 @@ class Round:
             source = source.for_one_round()
         if self.is_first_count and self.question.variables:
             coded = self.checks.checks.coded if self.checks else ()
-            report = source.report_issues(self.question, coded, self.plan.min_cell)
+            ranked = self.plan.ranked_columns
+            report = source.report_issues(self.question, coded, self.plan.min_cell, ranked)
         if report:
             noticed(report)
         tables = (table for release in self.releases for table in release.tables)

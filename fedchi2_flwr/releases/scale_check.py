@@ -27,6 +27,10 @@ Two units share no magnitude, and the two wards do. Ratios mislead in a few case
 - Quartiles on both sides of zero reach from zero to three interquartile ranges above the larger.
 - A small count, such as 2 to 5, is taken to go one higher, and also reaches zero itself.
 
+A time to an event reaches from a third of its upper quartile to three times that. Its lower
+quartile tells of the early events, and little of the unit. So sites may follow their patients for
+1 year and for 5, and months beside days are found however skewed the times are.
+
 A site whose numbers are nearly all 0 reaches only zero. So it agrees with small counts elsewhere,
 and not with a cholesterol of 236.
 
@@ -54,7 +58,7 @@ import numpy as np
 
 from fedchi2_flwr.secagg.range_check import Bits
 from fedchi2_flwr.secagg.wide import Words
-from fedchi2_flwr.study.data_issues import Bulk
+from fedchi2_flwr.study.data_issues import Bulk, BulkOfTimes
 from fedchi2_flwr.study.formulas import ValueType
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Question
@@ -72,6 +76,7 @@ _MOST_WIDENING = 5
 # A reach passes its middle by this factor at least, so that mean ages of 45 and 75 always meet.
 _LEAST_WIDENING = 1.3
 _WIDENING_OF_A_CONSTANT = 2
+_WIDENING_OF_A_TIME = 3
 _SPREADS_AROUND_ZERO = 3
 _LOWER_QUARTILE_OF_A_SMALL_COUNT = 5
 
@@ -98,7 +103,8 @@ def bands_out_of_reach(bulk: Bulk | None) -> Bits:
     first, last = np.searchsorted(_EDGES, reach(bulk), side="right")
     bands = np.arange(BANDS)
     is_out_of_reach: Bits = (bands < first) | (bands > last)
-    if _is_a_small_count(bulk):
+    # Two sites of small times would otherwise meet at zero, in any units.
+    if _is_a_small_count(bulk) and not isinstance(bulk, BulkOfTimes):
         is_out_of_reach[0] = False
     return is_out_of_reach
 
@@ -112,6 +118,8 @@ def reach(bulk: Bulk) -> tuple[float, float]:
     nearer, farther = sorted((abs(bulk.lower), abs(bulk.upper)))
     if farther == 0:
         return 0, 0
+    if isinstance(bulk, BulkOfTimes):
+        return farther / _WIDENING_OF_A_TIME, farther * _WIDENING_OF_A_TIME
     if bulk.lower < 0 < bulk.upper:
         return 0, farther + _SPREADS_AROUND_ZERO * (bulk.upper - bulk.lower)
     if _is_a_small_count(bulk):

@@ -23,7 +23,7 @@ from fedchi2_flwr.site.typed_frame import TypedFrame
 from fedchi2_flwr.site.typed_values import MISSING, Labels
 from fedchi2_flwr.stats.means import GuardedSums
 from fedchi2_flwr.stats.tables import Counts, presence_tables
-from fedchi2_flwr.study.data_issues import DataIssue, DataReport
+from fedchi2_flwr.study.data_issues import DataIssue, DataReport, RankedColumns
 from fedchi2_flwr.study.derivations import Applied, FormulaStep, Read
 from fedchi2_flwr.study.formulas import ValueType
 from fedchi2_flwr.study.labels import canonical, words
@@ -69,10 +69,10 @@ class RecordSource:
         return RecordSource(cache(self._load), self._holds_classes)
 
     def report_issues(
-        self, question: Question, coded: Collection[int], min_cell: int
+        self, question: Question, coded: Collection[int], min_cell: int, ranked: RankedColumns
     ) -> DataReport:
         """Check the records against the question, as `inspection.report_issues` describes."""
-        return inspection.report_issues(self._records(question), question, coded, min_cell)
+        return inspection.report_issues(self._records(question), question, coded, min_cell, ranked)
 
     def tables(self, question: Question, tables: Sequence[Table]) -> list[Counts]:
         """Count each table, from the records in the subgroup that have all its variables."""
@@ -139,7 +139,9 @@ class ArraySource:
         """Return this source, since a round asks for the array only once."""
         return self
 
-    def report_issues(self, question: Question, coded: Collection[int], min_cell: int) -> None:
+    def report_issues(
+        self, question: Question, coded: Collection[int], min_cell: int, ranked: RankedColumns
+    ) -> None:
         """Report nothing: there are no records to check."""
         return
 
@@ -179,7 +181,7 @@ def check_records(records: Records, plan: Plan) -> Sequence[DataIssue]:
     question = plan.question
     most_levels = plan.discovery.max_levels if plan.discovery else 0
     with advised_by(plan):
-        issues = inspection.report_issues(records, question).issues
+        issues = inspection.report_issues(records, question, ranked=plan.ranked_columns).issues
         frame = TypedFrame(records, question)
         averaged = assurances.averaged(plan)
         found = []

@@ -29,6 +29,10 @@ factor of 30, and more than those numbers do.
 
 A negative number among positive ones has no logarithm. For it, the last two tests are applied to
 the numbers as they are.
+
+A column that is only ranked, such as a time to an event, is expected to have low numbers. Early
+deaths lie far below a follow-up of years, and are few or else scattered. So there the numbers below
+a gap count only if they are a narrow group, as those in another unit are.
 """
 
 from collections.abc import Iterator
@@ -51,10 +55,14 @@ _REACHES_BETWEEN_SIGNS = 2.25
 _LARGEST_CHANCE = 1e-3
 _SHARE_AT_A_FLOOR = 0.9
 _WIDEST_GAPS_TRIED = 5
+_FEWEST_IN_A_GROUP = 10
+_QUARTILE_RATIO_OF_A_NARROW_GROUP = 2
 _PERCENTILES = (np.arange(100) + 0.5) / 100
 
 
-def outlying(column: Distribution) -> Iterator[tuple[Distribution, Distribution]]:
+def outlying(
+    column: Distribution, *, is_ranked: bool = False
+) -> Iterator[tuple[Distribution, Distribution]]:
     """Yield the numbers beyond each implausible gap, with those on the side of most records.
 
     >>> ages = np.array([*range(40, 90), 300.0, 302.0])
@@ -67,6 +75,9 @@ def outlying(column: Distribution) -> Iterator[tuple[Distribution, Distribution]
     for low, high in _gaps_in_size(column):
         small = column.part((sizes > 0) & (sizes <= low))
         large = column.part(sizes >= high)
+        may_be_honest = small.numbers[0] > 0 and not _is_a_narrow_group(small)
+        if is_ranked and may_be_honest and not _are_strays(large, column):
+            continue
         yield (small, large) if small.records < large.records else (large, small)
     negative = column.part(column.numbers < 0)
     others = column.part(column.numbers >= 0)
@@ -90,7 +101,7 @@ class _Gap:
         self.width = float(numbers[place] - numbers[place - 1])
         self.has_most_above = below.records < above.records
         self._few, self._most = (below, above) if self.has_most_above else (above, below)
-        self.has_strays = self._few.records <= max(_MOST_STRAYS, _SHARE_OF_STRAYS * column.records)
+        self.has_strays = _are_strays(self._few, column)
         self.has_a_tail = len(self._most.numbers) >= _FEWEST_NUMBERS
 
     def is_wide_among_few_numbers(self) -> bool:
@@ -130,6 +141,17 @@ class _Gap:
         next_products = beyond * depth + (tail.counts * (depth - tail.numbers)).sum()
         chance = (next_products / (next_products + beyond * self.width)) ** tail.records
         return bool(chance < _LARGEST_CHANCE)
+
+
+def _are_strays(part: Distribution, column: Distribution) -> bool:
+    return part.records <= max(_MOST_STRAYS, _SHARE_OF_STRAYS * column.records)
+
+
+def _is_a_narrow_group(part: Distribution) -> bool:
+    if part.records < _FEWEST_IN_A_GROUP:
+        return False
+    lower, upper = part.quantiles([0.25, 0.75])
+    return bool(upper / _QUARTILE_RATIO_OF_A_NARROW_GROUP < lower)
 
 
 def _gaps_in_size(column: Distribution) -> list[tuple[float, float]]:

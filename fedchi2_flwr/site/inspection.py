@@ -32,7 +32,15 @@ from fedchi2_flwr.site.typed_frame import TypedFrame
 from fedchi2_flwr.site.typed_values import MISSING
 from fedchi2_flwr.site.whole_file import WholeFile
 from fedchi2_flwr.stats.tables import Reals
-from fedchi2_flwr.study.data_issues import Bulk, DataIssue, DataReport, IssueKind
+from fedchi2_flwr.study.data_issues import (
+    NONE_RANKED,
+    Bulk,
+    BulkOfTimes,
+    DataIssue,
+    DataReport,
+    IssueKind,
+    RankedColumns,
+)
 from fedchi2_flwr.study.formulas import ValueType
 from fedchi2_flwr.study.labels import canonical, is_number
 from fedchi2_flwr.study.question import Question
@@ -44,7 +52,11 @@ _MOST_LABELS_IN_ADVICE = 12
 
 
 def report_issues(
-    records: Records, question: Question, coded: Collection[int] = (), min_cell: int = 0
+    records: Records,
+    question: Question,
+    coded: Collection[int] = (),
+    min_cell: int = 0,
+    ranked: RankedColumns = NONE_RANKED,
 ) -> DataReport:
     """Check the records against a question. Raise RecordsError if they would surely mislead.
 
@@ -61,7 +73,7 @@ def report_issues(
         if variable.vocabulary:
             continue
         if ValueType.NUMBER in question.read_as(variable):
-            issues += number_checks.issues_of_numbers(frame, variable)
+            issues += number_checks.issues_of_numbers(frame, variable, ranked)
         issues += date_checks.issues_of_dates(frame, variable)
         issues += label_checks.issues_of_labels(frame, variable)
     held = held_values(frame)
@@ -73,7 +85,8 @@ def report_issues(
         issues.append(DataIssue(IssueKind.NO_RECORDS))
     spellings = {place: label_checks.spellings(frame, question.variables[place]) for place in coded}
     distinct_issues = list(dict.fromkeys(_under_study_names(issues, question)))
-    return DataReport(records.origin, record_count, distinct_issues, spellings, held, _bulks(frame))
+    bulks = _bulks(frame, ranked)
+    return DataReport(records.origin, record_count, distinct_issues, spellings, held, bulks)
 
 
 def _under_study_names(issues: list[DataIssue], question: Question) -> Iterator[DataIssue]:
@@ -86,13 +99,13 @@ def _under_study_names(issues: list[DataIssue], question: Question) -> Iterator[
             yield replace(issue, column=study_names[canonical(issue.column)])
 
 
-def _bulks(frame: TypedFrame) -> dict[str, Bulk]:
+def _bulks(frame: TypedFrame, ranked: RankedColumns) -> dict[str, Bulk]:
     """Return the quartiles by which the sites compare their scales."""
     question = frame.question
     bulks = {}
     for name in scale_check.columns(question):
         if bulk := number_checks.bulk(frame, question.definition(name)):
-            bulks[name] = bulk
+            bulks[name] = BulkOfTimes(*bulk) if canonical(name) in ranked.times else bulk
     return bulks
 
 

@@ -18,6 +18,16 @@ Changes from -1 to 7, mostly near 3        Nothing: the numbers thin out towards
 Cholesterol from 180 to 260, and 0 twice   Likely: it may mean "not measured".
 Visits from 0 to 40                        Nothing: 0 does not stand apart.
 =========================================  =======================================================
+
+A column that is only ranked can have a long tail, in which a code does not stand apart:
+
+=========================================  =======================================================
+Days from 5 to 1,800, and 999 six times    Likely: no day near it is nearly as common.
+Days from 5 to 1,800, and 999 once         Nothing: it is a day like any other.
+Days of 12, 150 and 999                    Likely, and not sure: so few days show no tail.
+Eight costs, and -9 twice                  Likely: no other number is negative.
+Times from 900 to 1,100, and 0 twice       Nothing: an event can come on the first day.
+=========================================  =======================================================
 """
 
 import math
@@ -48,6 +58,11 @@ _FEWEST_AT_A_FLOOR = 10
 _NEARLY_AS_MANY = 0.8
 _STANDARD_ERRORS = 2.5
 _SHARE_THAT_FILLS_A_COLUMN = 0.8
+# Other forms can pile up honestly, as visits after 11 weeks do at 77 days.
+_NINES = (99, 999, 9999, 99999)
+_NEIGHBOURS_ON_EACH_SIDE = 10
+_HIGHEST_CODE_IN_A_TAIL = 999
+_USUAL_NEGATIVE_CODE = -9
 
 
 class SuspectedCodes(NamedTuple):
@@ -75,6 +90,22 @@ def suspected_codes(column: Distribution) -> SuspectedCodes:
     if column.count(0) > 1 and _zero_stands_apart(rest):
         likely.append(0)
     return SuspectedCodes(sure, sorted(set(likely) - set(sure)))
+
+
+def suspected_in_ranks(column: Distribution, *, are_times: bool) -> SuspectedCodes:
+    """Do as `suspected_codes` does, for a column that is only ranked and may have a long tail."""
+    sure, likely = suspected_codes(column)
+    doubtful = {*likely, *(code for code in _NINES if _piles_up(code, column))}
+    if column.records < _FEWEST_RECORDS:
+        in_a_tail = {code for code in sure if 0 < code <= _HIGHEST_CODE_IN_A_TAIL}
+        sure = [code for code in sure if code not in in_a_tail]
+        doubtful |= in_a_tail
+        negative = column.part(column.numbers < 0)
+        if negative.records > 1 and negative.numbers.tolist() == [_USUAL_NEGATIVE_CODE]:
+            doubtful.add(_USUAL_NEGATIVE_CODE)
+    if are_times:
+        doubtful.discard(0)
+    return SuspectedCodes(sure, sorted(doubtful - set(sure)))
 
 
 def beyond_a_scale(column: Distribution) -> list[float]:
@@ -140,6 +171,15 @@ def _spikes(column: Distribution) -> dict[float, bool]:
             has_the_wrong_sign = code < 0 <= low
             spikes[code] = spans_away > _SURE_SPANS or has_the_wrong_sign
     return spikes
+
+
+def _piles_up(code: float, column: Distribution) -> bool:
+    """Say whether several times as many records have a code as have any number near it."""
+    others = column.without([code])
+    place = int(np.searchsorted(others.numbers, code))
+    start = max(place - _NEIGHBOURS_ON_EACH_SIDE, 0)
+    commonest = others.counts[start : place + _NEIGHBOURS_ON_EACH_SIDE].max(initial=0)
+    return bool(column.count(code) >= max(_FEWEST_IN_A_PILE, _SPIKE_RECORDS * commonest))
 
 
 def _filling_the_column(column: Distribution) -> list[float]:

@@ -27,7 +27,8 @@ from fedchi2_flwr.site.distribution import Distribution, spelt
 from fedchi2_flwr.site.labelled_codes import issues_of_labelled_codes
 from fedchi2_flwr.site.typed_frame import TypedFrame
 from fedchi2_flwr.stats.tables import Reals
-from fedchi2_flwr.study.data_issues import Bulk, DataIssue, IssueKind
+from fedchi2_flwr.study.data_issues import NONE_RANKED, Bulk, DataIssue, IssueKind, RankedColumns
+from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.lookalikes import TELLING_CODES
 from fedchi2_flwr.study.variables import Variable
 from fedchi2_flwr.text import listing
@@ -40,23 +41,26 @@ _FEWEST_ON_EACH_SIDE_OF_1000 = 3
 _WITH_A_THOUSANDS_POINT = r"^\s*[1-9][0-9]{0,2}\.[0-9]{3}\b"
 
 
-def issues_of_numbers(frame: TypedFrame, variable: Variable) -> Iterator[DataIssue]:
+def issues_of_numbers(
+    frame: TypedFrame, variable: Variable, ranked: RankedColumns = NONE_RANKED
+) -> Iterator[DataIssue]:
     """Refuse what is surely a code that the study has not declared, and report what may mislead."""
     if _is_mostly_outside(frame, variable):
         yield DataIssue(IssueKind.MOSTLY_OUTSIDE, variable.name)
     if variable.formula is None:
         yield from issues_of_labelled_codes(frame, variable)
-        yield from _ColumnOfNumbers(frame, variable).issues()
+        yield from _ColumnOfNumbers(frame, variable, ranked).issues()
     # A second use adds nothing to the checks on its column.
     elif not (variable.range or variable.second_use_of):
         numbers = Distribution.of(frame.measured(variable).exact, frame.inspected_weights(variable))
-        for far, _ in implausible.outlying(numbers):
+        is_ranked = canonical(variable.name) in ranked.names
+        for far, _ in implausible.outlying(numbers, is_ranked=is_ranked):
             yield _implausible(variable, far.numbers)
 
 
 def sure_codes(frame: TypedFrame, column: Variable) -> list[str]:
     """Return the numbers of a real column that are surely codes, and that the study leaves in."""
-    return _ColumnOfNumbers(frame, column).sure_codes()
+    return _ColumnOfNumbers(frame, column, NONE_RANKED).sure_codes()
 
 
 def bulk(frame: TypedFrame, column: Variable) -> Bulk | None:
@@ -80,13 +84,18 @@ def bulk_of(numbers: Distribution) -> Bulk | None:
 class _ColumnOfNumbers:
     """A real column's numbers as the file has them, and which of those the study leaves open."""
 
-    def __init__(self, frame: TypedFrame, variable: Variable) -> None:
+    def __init__(self, frame: TypedFrame, variable: Variable, ranked: RankedColumns) -> None:
         self._frame = frame
         self._variable = variable
         self._column = frame.records.column(variable.name)
         self._rows = frame.raw_numbers(variable).to_numpy()
         self._written = Distribution.of(self._rows, frame.records.weights)
-        self._sure, likely = missing_codes.suspected_codes(self._written)
+        self._is_ranked = canonical(variable.name) in ranked.names
+        if self._is_ranked:
+            is_time = canonical(variable.name) in ranked.times
+            self._sure, likely = missing_codes.suspected_in_ranks(self._written, are_times=is_time)
+        else:
+            self._sure, likely = missing_codes.suspected_codes(self._written)
         self._suspected = sorted({*self._sure, *likely})
 
     def sure_codes(self) -> list[str]:
@@ -100,7 +109,8 @@ class _ColumnOfNumbers:
                 yield DataIssue(IssueKind.ALL_ZERO, self._variable.name)
         if self._variable.range:
             return
-        for far, near in implausible.outlying(self._written.without(self._suspected)):
+        unsuspected = self._written.without(self._suspected)
+        for far, near in implausible.outlying(unsuspected, is_ranked=self._is_ranked):
             far_numbers = self._still_open(far.numbers)
             # A mark that most records have leaves the true numbers looking like the far ones.
             if len(far_numbers) and len(self._still_open(near.numbers)):

@@ -202,6 +202,26 @@ class Bulk(NamedTuple):
     records: int
 
 
+class BulkOfTimes(Bulk):
+    """The bulk of a column of times to an event, whose scale goes by the upper quartile alone."""
+
+    __slots__ = ()
+
+
+class RankedColumns(NamedTuple):
+    """The canonical `names` of the columns that a plan puts in order, and never sums.
+
+    They may be skewed, so the checks on numbers expect low ones. `times` are those among them that
+    hold times to an event.
+    """
+
+    names: frozenset[str] = frozenset()
+    times: frozenset[str] = frozenset()
+
+
+NONE_RANKED = RankedColumns()
+
+
 @dataclass(frozen=True, eq=False)
 class DataReport:
     """What a site knows of its records besides their tables."""

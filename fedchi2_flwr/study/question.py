@@ -16,7 +16,7 @@ from fedchi2_flwr import limits
 from fedchi2_flwr.errors import Fault, InputError, RecordsError
 from fedchi2_flwr.stats.means import GuardedSums
 from fedchi2_flwr.stats.tables import Counts, as_counts
-from fedchi2_flwr.study.data_issues import DataReport
+from fedchi2_flwr.study.data_issues import DataReport, RankedColumns
 from fedchi2_flwr.study.derivations import Derivations, inputs_of
 from fedchi2_flwr.study.formulas import ValueType
 from fedchi2_flwr.study.labels import canonical
@@ -334,7 +334,7 @@ class Source(Protocol):
         """Return a source that reads its records at most once."""
 
     def report_issues(
-        self, question: Question, coded: Collection[int], min_cell: int
+        self, question: Question, coded: Collection[int], min_cell: int, ranked: RankedColumns
     ) -> DataReport | None:
         """Refuse records that cannot be right, and report the data issues of the rest.
 

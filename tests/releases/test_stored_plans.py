@@ -35,7 +35,7 @@ class FixedCounts:
     def for_one_round(self):
         return self
 
-    def report_issues(self, question, coded, min_cell):
+    def report_issues(self, question, coded, min_cell, ranked):
         return None
 
     def tables(self, question, tables):

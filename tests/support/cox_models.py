@@ -85,7 +85,7 @@ class _Rows:
     def for_one_round(self):
         return self
 
-    def report_issues(self, question, coded, min_cell):
+    def report_issues(self, question, coded, min_cell, ranked):
         return None
 
     def complete(self, question, places):
