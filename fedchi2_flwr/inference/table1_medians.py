@@ -1,7 +1,8 @@
 """A Table 1's row of medians: quartiles, and Wilcoxon's or the Kruskal–Wallis test.
 
 Where a group's n is hidden, only bounds on its quartiles and on the test are known. The row then
-has the middle of each quartile's bounds, and the largest p-value that fits.
+has the middle of each quartile's bounds, and the largest p-value that fits. The test also has
+bounds under `min_cell`, and where values are too close to be ranked apart.
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.inference.table1_means import with_counts
 from fedchi2_flwr.limits import MAX_RECORDS_UNDER_SEAL
 from fedchi2_flwr.notices import Template
+from fedchi2_flwr.releases.catalog import SealedQuantiles
 from fedchi2_flwr.releases.summands.ordered.median_rows import QuartilesByGroup
 from fedchi2_flwr.releases.summands.ordered.quantile_search import (
     MEDIAN,
@@ -48,10 +50,10 @@ _TOO_MANY_RECORDS = Template(
     "ranks-of-too-many",
     "There is no rank test of {columns:list}, since one takes at most {most:,} records.",
 )
-_NEARLY_TIED = Template(
-    "ranks-nearly-tied",
-    "The rank test of {columns:list} takes nearly equal values for tied, since they have too many "
-    "digits for each to be ranked apart. That can move the last printed digit of the p-value.",
+_ALWAYS_CORRECTED = Template(
+    "ranks-always-corrected",
+    "Under `min_cell`, Wilcoxon's test keeps its continuity correction, since answers with and "
+    "without it could show a hidden count. `correction` applies to the other rows.",
     informs=True,
 )
 _FEW_RECORDS = Template(
@@ -79,7 +81,7 @@ def _row(
     unknown = (None,) * len(shown)
     row = SummaryRow(name=name, n=unknown, missing=None, missing_by_group=unknown)
     if opened.n is None:
-        return replace(row, median=unknown, q1=unknown, q3=unknown)
+        return replace(row, median=unknown, q1=unknown, q3=unknown, pvalue_low=0.0)
 
     row = with_counts(row, tuple(opened.n[place] for place in shown), sizes)
     q1, median, q3 = (
@@ -107,7 +109,12 @@ def _row(
             overall_q1_bounds=_bounds(overall[Q1]),
             overall_q3_bounds=_bounds(overall[Q3]),
         )
-    return _with_test(row, opened.test) if isinstance(opened.test, RankStatistic) else row
+    if isinstance(opened.test, RankStatistic):
+        return _with_test(row, opened.test)
+    if opened.test in (Untested.ONE_GROUP, Untested.CONSTANT):
+        return row
+    # The test exists, and its p-value could be any.
+    return replace(row, pvalue_low=0.0)
 
 
 def _with_test(row: SummaryRow, test: RankStatistic) -> SummaryRow:
@@ -121,7 +128,6 @@ def _with_test(row: SummaryRow, test: RankStatistic) -> SummaryRow:
         pvalue_low=smallest if test.least < test.most else None,
         pvalue_method="asymptotic",
         correction=test.is_corrected,
-        rank_precision=None if test.precision.is_exact else test.precision.words("values"),
     )
 
 
@@ -145,8 +151,10 @@ def _explain_gaps(run: FinishedRun, columns: dict[str, QuartilesByGroup]) -> Non
         run.warn(_FEW_VALUES(columns=names))
     if names := [name for name in columns if columns[name].test is Untested.TOO_MANY_RECORDS]:
         run.warn(_TOO_MANY_RECORDS(columns=names, most=MAX_RECORDS_UNDER_SEAL))
-    if names := [name for name, opened in columns.items() if _ties_close_values(opened)]:
-        run.warn(_NEARLY_TIED(columns=names))
+    release = run.opened.release
+    declines_correction = isinstance(release, SealedQuantiles) and not release.correction
+    if declines_correction and any(map(_is_corrected, columns.values())):
+        run.warn(_ALWAYS_CORRECTED())
     if names := [name for name, opened in columns.items() if _tests_a_tiny_group(opened)]:
         run.warn(_FEW_RECORDS(columns=names, least=_FEWEST_FOR_CHI_SQUARED))
 
@@ -156,8 +164,8 @@ def _withholds_quantiles(opened: QuartilesByGroup) -> bool:
     return any((group, quarter) not in opened.quantiles for group in filled for quarter in QUARTERS)
 
 
-def _ties_close_values(opened: QuartilesByGroup) -> bool:
-    return isinstance(opened.test, RankStatistic) and opened.test.precision.relative > 0
+def _is_corrected(opened: QuartilesByGroup) -> bool:
+    return isinstance(opened.test, RankStatistic) and opened.test.is_corrected
 
 
 def _tests_a_tiny_group(opened: QuartilesByGroup) -> bool:

@@ -10,7 +10,7 @@ from typing_extensions import override
 from fedchi2_flwr.render import spreadsheet
 from fedchi2_flwr.render.document import Chapter, Fact, Room, TableRow, TextTable
 from fedchi2_flwr.render.spreadsheet import SheetRow
-from fedchi2_flwr.results import methods_text, phrases, run_text
+from fedchi2_flwr.results import count_ranges, methods_text, phrases, run_text
 from fedchi2_flwr.results.base import ResultPart
 from fedchi2_flwr.results.finding import Finding, Marginal
 from fedchi2_flwr.results.table1_rows import (
@@ -46,7 +46,6 @@ _KEYS_OF_MEDIANS = (
         for bounds in ("", "_bounds")
     ),
     "precision",
-    "rank_precision",
 )
 
 
@@ -163,9 +162,6 @@ class Table1Result(ResultPart):
             yield f"Groups were compared by {tests}{differences}."
         if any(row.median and row.test for row in self.rows):
             yield "Rank tests are corrected for ties, and their p-values are asymptotic."
-        for row in self.rows:
-            if row.rank_precision:
-                yield f"In the rank test of {row.name}: {row.rank_precision}"
         if any(row.has_ranges for row in self.rows):
             yield (
                 "Where counts were hidden, we give bounds that hold for every table that fits what "
@@ -219,7 +215,7 @@ class Table1Result(ResultPart):
             n=sum(row.totals),
             correction=row.correction,
             reliable=row.reliable,
-            at_floor=row.at_floor or row.pvalue_low is not None,
+            at_floor=row.at_floor or None not in (row.pvalue_low, row.pvalue),
             marginals=(marginal, self._group_marginal) if self.y else (marginal,),
             excluded=excluded,
         )
@@ -292,10 +288,10 @@ class Table1Result(ResultPart):
             )
         bounded = [row.name for row in self.rows if _has_bounded_ranks(row)]
         if bounded:
-            yield (
-                f"Quartiles or tests of {joined(bounded)} are given within bounds, since exact "
-                "ones could show a count."
-            )
+            reason = "some values are too close to be ranked apart"
+            if self.min_cell:
+                reason = f"exact ones could show a count, or {reason}"
+            yield f"Quartiles or tests of {joined(bounded)} are ranges, since {reason}."
         if has_hidden_counts or rounded or bounded:
             yield "Each range holds the true value. Judge a p-value by its upper end."
 
@@ -337,7 +333,10 @@ def _unused_keys(row: SummaryRow) -> tuple[str, ...]:
 
 
 def _has_bounded_ranks(row: SummaryRow) -> bool:
-    return bool(row.median_bounds or (row.median and row.pvalue_low is not None))
+    """Say whether a row of medians has a range to print. Narrow bounds give one p-value."""
+    with_bounds = count_ranges.pvalue(row.pvalue_low, row.pvalue, at_floor=False)
+    without = count_ranges.pvalue(None, row.pvalue, at_floor=False)
+    return bool(row.median_bounds or (row.median and with_bounds != without))
 
 
 def _open_levels(marginal: Marginal) -> Marginal:

@@ -46,8 +46,8 @@ class SummaryRow:
 
     A row of medians has `median`, `q1` and `q3` in their place. Each is within `precision` of the
     true one, as are the overall ones. Where a hidden n leaves two possible, they are its bounds,
-    and the figure is in their middle. `rank_precision` says which different values the test may
-    have taken for tied, if any. Its statistic is the Kruskal–Wallis H, or Wilcoxon's z².
+    and the figure is in their middle. Its statistic is the Kruskal–Wallis H, or Wilcoxon's z². If
+    that test is withheld, `pvalue_low` is 0.
 
     Welch's statistic is given as F, which for two groups is t². Only a stored result of an earlier
     release has `merged`, the sum of its withheld levels.
@@ -84,7 +84,6 @@ class SummaryRow:
     overall_q1_bounds: _Span | None = None
     overall_q3_bounds: _Span | None = None
     precision: float | None = None
-    rank_precision: str | None = None
     smd: float | None = None
     smd_low: float | None = None
     test: _Test | None = None
@@ -124,8 +123,7 @@ class SummaryRow:
             return 0
         if self.pvalue is not None:
             return self.pvalue
-        # Even with all its medians, a row's rank test can be withheld.
-        is_test_withheld = bool(self.median) or None in (self.counts or self.mean or ())
+        is_test_withheld = None in (self.counts or self.mean or ())
         return 0 if is_test_withheld else 1
 
     @property
@@ -373,7 +371,8 @@ def _spans(
 def _quartile_decimals(figures: Sequence[float]) -> int:
     """Show the decimals that the figures have, up to three digits of their spread or one decimal.
 
-    None is shown that was not found, so it is negative for figures of over seven whole digits.
+    The mean of two rounded values can be wrong in its seventh digit, so that is never a decimal.
+    The result is negative for figures of over seven whole digits.
 
     >>> [_quartile_decimals(own) for own in ([48, 61], [47.5, 61], [0.61234, 1.3], [1e9, 2e9])]
     [0, 1, 3, -3]
@@ -381,7 +380,10 @@ def _quartile_decimals(figures: Sequence[float]) -> int:
     largest = max(map(abs, figures), default=0)
     if not largest:
         return 0
-    most = min(QUARTILE_DIGITS - 1 - math.floor(math.log10(largest)), _MOST_DECIMALS)
+    found = QUARTILE_DIGITS - 1 - math.floor(math.log10(largest))
+    if found <= 0:
+        return found
+    most = min(found - 1, _MOST_DECIMALS)
     if spread := max(figures) - min(figures):
         most = min(most, max(2 - math.floor(math.log10(spread)), 1))
     enough = (own for own in range(most) if all(round(each, own) == each for each in figures))

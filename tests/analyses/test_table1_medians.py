@@ -64,8 +64,7 @@ def assert_agrees(row, frame, y):
     if len(groups) == 2:
         expected = stats.mannwhitneyu(*groups, method="asymptotic").pvalue
     least = row.pvalue if row.pvalue_low is None else row.pvalue_low
-    # A statistic of 100 that is opened to 13 bits moves its p-value by up to 0.6%.
-    assert least * 0.99 <= expected <= row.pvalue * 1.01
+    assert least * (1 - 1e-7) <= expected <= row.pvalue * (1 + 1e-7)
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +111,43 @@ def test_the_command_on_one_cohort_of_counted_rows(cli):
     printed = cli(*command.split()).stdout
     assert "3 [1, 7]" in printed
     assert "rank test" not in printed.split("Disclosure")[1]
+
+
+@pytest.mark.slow
+def test_a_pvalue_is_a_range_only_if_a_printed_digit_is_open():
+    assert "are ranges" not in run_study(split(COHORT), **STAYS).to_csv()
+    frame = cohort(600).assign(stay=np.random.default_rng(1).normal(50, 10, 600))
+    result = run_study(split(frame), **STAYS, min_cell=0)
+    (row,) = result.rows
+    assert_agrees(row, frame, "arm")
+    assert row.pvalue_low < row.pvalue - 0.001
+    assert "stay are ranges, since some values are too close to be ranked apart" in result.to_csv()
+
+
+def test_under_min_cell_a_note_says_that_the_correction_is_kept():
+    result = run_study(split(COHORT), **STAYS, correction=False)
+    assert_agrees(result.rows[0], COHORT, "arm")
+    assert "keeps its continuity correction" in str(result)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("other", "min_cell", "is_range"), [(np.nan, 5, False), (1, 0, False), (1, 5, True)]
+)
+def test_only_a_withheld_test_makes_an_adjusted_pvalue_a_range(other, min_cell, is_range):
+    frame = COHORT.assign(other=other, age=COHORT.age + 5 * (COHORT.arm == "B"))
+    columns = ["age", "other"]
+    result = table1(
+        split(frame), y="arm", columns=columns, medians=columns, adjust="holm", min_cell=min_cell
+    )
+    line = next(line for line in result.to_csv().splitlines() if "age, median" in line)
+    assert ("–" in line.split(",")[-1]) == is_range
+
+
+def test_a_median_between_two_long_values_prints_no_wrong_digit():
+    """To 7 digits the two are 288,591.9 and 288,592.0, whose mean would print as 288,592.0."""
+    frame = pd.DataFrame({"stay": [1, 288_591.86, 288_591.96, 900_000]})
+    assert "288,592 [" in run_study(split(frame), **OF_ALL, min_cell=0).to_csv()
 
 
 def test_epsilon_is_refused():
@@ -197,7 +233,7 @@ def test_the_heart_data_in_four_groups(public_data):
     result = table1(sites, y="cp", columns=columns, medians=columns, min_cell=0)
     for row in result.rows:
         assert_agrees(row, pooled, "cp")
-        assert (row.test, row.dof, row.rank_precision) == ("kruskal-wallis", 3, None)
+        assert (row.test, row.dof, row.pvalue_low) == ("kruskal-wallis", 3, None)
 
 
 # At sites
@@ -254,6 +290,9 @@ def test_the_screen_warns_that_a_median_is_somebodys_value():
     frame = pd.DataFrame({"stay": np.random.default_rng(0).uniform(1, 9, 21).round(5)})
     sites = Federated(Path("sites"), files(frame), CHECKED)
     assert "exact values" in said(sites, Sentence.QUANTILE_VALUES, **OF_ALL)
-    assert "mean" not in sites.approval_screen(**OF_ALL).lower()
+    screen = sites.approval_screen(**OF_ALL)
+    assert "mean" not in screen.lower()
+    assert "Table 1 of ''" not in screen
+    assert "A rank test" not in screen
     (row,) = sites.run(**OF_ALL).rows
     assert {row.overall_q1, row.overall_median, row.overall_q3} <= set(frame.stay)

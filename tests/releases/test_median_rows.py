@@ -84,12 +84,53 @@ def test_quartiles_and_tests_are_those_of_the_pooled_values(shape, seed):
     assert all(each.least == each.most for each in found.quantiles.values())
     assert_quartiles_hold(found, groups)
     expected = stats.kruskal(*groups).statistic
-    if found.test.precision.is_exact:
-        assert found.test.least == pytest.approx(expected, rel=1e-8, abs=1e-12)
-    else:
-        # Two values that share a class move a rank sum by a half, which is about 0.005 in z here.
-        assert np.sqrt(found.test.least) == pytest.approx(np.sqrt(expected), abs=0.03)
-    assert found.test.precision.is_exact == (shape not in ("long tail", "both tails"))
+    assert found.test.least - 1e-8 <= expected <= found.test.most + 1e-8
+    if shape not in ("long tail", "both tails"):
+        assert found.test.least == found.test.most
+
+
+CROWDED = {
+    "normal": lambda rng, n: rng.normal(50, 10, n),
+    "two far modes": lambda rng, n: rng.normal(0, 1, n) + 1000 * (rng.random(n) < 0.3),
+    "an offset": lambda rng, n: rng.normal(1.7e9, 100, n),
+    "250 decades": lambda rng, n: 10 ** rng.uniform(-240, 10, n),
+}
+
+
+@pytest.mark.parametrize(("min_cell", "missing"), [(0, 0), (5, 0), (5, [2, 0, 0])])
+@pytest.mark.parametrize("shape", CROWDED)
+def test_the_bounds_hold_where_different_values_share_a_class(shape, min_cell, missing):
+    rng = np.random.default_rng(2)
+    groups = [CROWDED[shape](rng, n) for n in (150, 120, 90)]
+    test = opened(groups, min_cell, missing=missing).test
+    assert test.least < stats.kruskal(*groups).statistic < test.most
+    if shape == "normal":
+        assert np.sqrt(test.most) - np.sqrt(test.least) < 0.05
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_far_values_in_one_class_may_be_in_either_order(order):
+    groups = [np.append(np.arange(20), 1e12 + order), np.append(np.arange(20) + 3, 1e12)]
+    test = opened(groups, min_cell=5).test
+    expected = stats.chi2.isf(stats.mannwhitneyu(*groups, method="asymptotic").pvalue, 1)
+    assert test.least <= expected <= test.most
+
+
+@pytest.mark.parametrize("min_cell", [0, 5])
+def test_true_ties_do_not_widen_the_bounds(min_cell):
+    """Logarithms lie on no lattice, so their classes could hold other values too."""
+    rng = np.random.default_rng(4)
+    groups = [np.log1p(rng.poisson(mean, 200)) for mean in (6, 6.5)]
+    test = opened(groups, min_cell, correction=True).test
+    expected = stats.chi2.isf(stats.mannwhitneyu(*groups).pvalue, 1)
+    assert test[:2] == pytest.approx((expected, expected), rel=2**-12)
+
+
+def test_under_min_cell_the_correction_gives_no_second_equation():
+    groups = [np.arange(23), np.arange(30) + 0.5]
+    with_it, without = (opened(groups, 5, each, missing=[1, 0]) for each in (True, False))
+    assert with_it.test == without.test
+    assert without.test.is_corrected
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -102,7 +143,7 @@ def test_under_min_cell_the_bounds_hold_the_truth(seed):
     assert_quartiles_hold(found, groups)
     pvalue = stats.mannwhitneyu(*groups, method="asymptotic").pvalue
     expected = stats.chi2.isf(pvalue, 1)
-    assert found.test.least * (1 - 2**-13) - 1e-9 <= expected <= found.test.most * (1 + 2**-13)
+    assert found.test.least <= expected <= found.test.most
 
 
 @pytest.mark.parametrize("value", [0, -1e15, 1e15, 1e-18, 9.9999996, -0.3, 0.1 + 0.2, 1234567.4])
@@ -136,7 +177,7 @@ def test_empty_groups_and_constant_columns():
 @pytest.mark.parametrize(("min_cell", "missing"), [(0, 0), (5, [2, 0])])
 def test_real_keepers_open_the_same(min_cell, missing):
     rng = np.random.default_rng(1)
-    groups = [rng.poisson(9, 30), rng.poisson(11, 25)]
+    groups = [np.append(rng.poisson(9, 30), 1e9), np.append(rng.poisson(11, 25), 1e9 + 1)]
     sites = dealt(groups, missing)
     start = program(groups, min_cell, correction=True)
     sealed, plain = Keepers().run(start, sites), run_in_clear(start, sites)
@@ -211,16 +252,15 @@ def test_the_quartiles_of_every_candidate_for_a_hidden_n_look_alike():
     assert answers == [answers[0]] * 4
 
 
-@pytest.mark.parametrize("correction", [False, True])
 @pytest.mark.parametrize("shift", [0, 0.3, 1, 2, 50])
-def test_the_statistic_allows_every_candidate_for_a_hidden_n(shift, correction):
+def test_the_statistic_allows_every_candidate_for_a_hidden_n(shift):
     """Without ties, z² follows from n and a whole number U. Its digits would single n out."""
     rng = np.random.default_rng(5)
     groups = [rng.normal(shift, 1, 23), rng.normal(0, 1, 30)]
-    test = opened(groups, min_cell=5, correction=correction, missing=[1, 0]).test
+    test = opened(groups, min_cell=5, missing=[1, 0]).test
     for n in range(20, 24):
         distances = np.abs(np.arange(30 * n + 1) - 15 * n)
-        possible = np.maximum(distances - correction / 2, 0) ** 2 / (30 * n * (n + 31) / 12)
+        possible = np.maximum(distances - 0.5, 0) ** 2 / (30 * n * (n + 31) / 12)
         assert ((test.least <= possible) & (possible < test.most)).any()
 
 
@@ -245,9 +285,9 @@ def test_a_statistic_that_could_give_a_small_count(first, second, missing, fate)
     if fate == "withheld":
         assert test is Untested.FEW_VALUES
         return
-    expected = stats.kruskal(*groups).statistic
+    expected = stats.chi2.isf(stats.mannwhitneyu(*groups, method="asymptotic").pvalue, 1)
+    assert test.least <= expected <= test.most
     if fate == "exact":
-        assert test.least == test.most == pytest.approx(expected, rel=2**-13)
+        assert test.least == pytest.approx(test.most, rel=2**-11)
     else:
-        assert test.least <= expected <= test.most
         assert np.sqrt(test.most) - np.sqrt(test.least) == pytest.approx(1 / 32)

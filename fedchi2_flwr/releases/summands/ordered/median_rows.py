@@ -30,7 +30,7 @@ from fedchi2_flwr.study.question import Question, SiteCounts, Table
 from fedchi2_flwr.text import joined, joined_clauses
 
 # About what one group of one column adds to a keeper's largest message.
-_BYTES_OF_A_GROUP = 600_000
+_BYTES_OF_A_GROUP = 1_200_000
 
 _VALUES = Template("numbers-of-values", "each group's numbers of records and of values")
 _CHECKED_VALUES = Template(
@@ -53,13 +53,14 @@ _CLASSES = Template(
 )
 _RANK_TEST = Template(
     "rank-statistic",
-    "the rank test's statistic, or that a column has too few different values for one",
+    "the least and the most that the rank test's statistic can be, or that a column has only one "
+    "value",
     brief="rank tests",
 )
 _CHECKED_RANK_TEST = Template(
     "checked-rank-statistic",
-    "the rank test's rounded statistic, and whether a column has so few different values, or such "
-    "rare ones, that it is withheld or rounded further",
+    "rounded bounds on the rank test's statistic, and whether a column has so few different "
+    "values, or such rare ones, that they are withheld or rounded further",
     brief="rank tests",
 )
 
@@ -157,12 +158,7 @@ class MedianRows(ProgramSummand):
             settings={"min_cell": self.min_cell, "correction": self.correction},
             answer="the medians and their tests",
             sealed="each group's histogram of a column with medians, and so its single values",
-            promise=(
-                f"{headline.text} A rank test is withheld unless every group's median is opened, "
-                f"or if in some group only 1 to {self.min_cell - 1} values differ from the "
-                "commonest, or if the column has at most three values and some group has so few "
-                "of one."
-            ),
+            promise=" ".join([headline.text, *self._promise_on_tests(question)]),
             headline=headline,
             leaks=tuple(leaks),
         )
@@ -188,6 +184,15 @@ class MedianRows(ProgramSummand):
 
     def _compares_groups(self, question: Question) -> bool:
         return not all(question.variables[group].is_whole_cohort for _, group in self.tables)
+
+    def _promise_on_tests(self, question: Question) -> list[str]:
+        if not self._compares_groups(question):
+            return []
+        return [
+            "A rank test needs every group's median. It is also withheld if in some group only 1 "
+            f"to {self.min_cell - 1} values differ from the commonest, or if the column has at "
+            "most three values and some group has so few of one."
+        ]
 
     def _subject(self, question: Question) -> str:
         columns: dict[int, list[str]] = {}

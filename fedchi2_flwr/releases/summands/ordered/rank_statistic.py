@@ -9,6 +9,9 @@ those above it, are r[c] = 2 (midrank - (N + 1) / 2). With D = h r,
 
 which is corrected for ties. The continuity correction of two groups takes 1 off each |D|.
 
+Different values can share a class. Each such pair across two groups moves their D by 1, one way or
+the other. So the keepers work out the least and the most that H can be, and open those.
+
 Under `min_cell`
 ----------------
 H is one equation in the histogram, and its digits can solve it. With k = 5:
@@ -23,6 +26,9 @@ H is one equation in the histogram, and its digits can solve it. With k = 5:
 A rank sum is a whole number, so each candidate for a hidden n allows only some values of H. *To one
 rank* means between two rungs that are so far apart that every candidate allows a value between
 them. The ladder ends below the least H at which some candidate's groups do not overlap.
+
+The continuity correction is always made. It is half a rank, so an answer without it would split the
+space between two rungs.
 
 The keepers count different values, and look for small cells, among the classes' remainders modulo
 several primes. Values that share a remainder seem fewer. A small cell is missed only if it shares
@@ -39,21 +45,19 @@ from numpy.typing import ArrayLike
 from fedchi2_flwr.limits import MAX_RECORDS_PER_CLIENT, MAX_RECORDS_UNDER_SEAL
 from fedchi2_flwr.releases.protections.suppressed.cell_suppression import least_open_count
 from fedchi2_flwr.releases.protections.suppressed.mean_suppression import LONGEST_LIST
-from fedchi2_flwr.releases.summands.ordered.fine_classes import (
-    ClassPrecision,
-    FineClasses,
-    fine_classes,
-)
+from fedchi2_flwr.releases.summands.ordered.fine_classes import fine_classes
 from fedchi2_flwr.releases.summands.ordered.quantile_search import (
     MEDIAN,
     Q1,
+    QUARTERS,
     FoundQuartiles,
     RecordsChangedError,
 )
+from fedchi2_flwr.releases.summands.ordered.rank_classes import RankClasses, UnorderedPairs
 from fedchi2_flwr.releases.summands.ordered.value_counts import GroupedColumn
 from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, Stage, Sum
 from fedchi2_flwr.secagg.calculator.routines import at_least, open_significant, reciprocal
-from fedchi2_flwr.secagg.calculator.sealed_array import Array, Public, Sealed
+from fedchi2_flwr.secagg.calculator.sealed_array import Array, Public, Sealed, stack
 from fedchi2_flwr.stats.tables import Counts
 
 SUMS = 2
@@ -62,6 +66,7 @@ _BITS_UNDER_MIN_CELL = 13
 _BITS = 32
 # A statistic far below this is opened as 0.
 _LEAST_STATISTIC = 2.0**-20
+_MOST_OF_A_FINGERPRINT_SUM = 2.0**60
 _FEW_VALUES = 3
 _PRIMES = (11, 13, 17, 19, 23, 29, 31)
 # The remainders of the last two primes count the different values.
@@ -83,13 +88,12 @@ class Untested(Enum):
 
 
 class RankStatistic(NamedTuple):
-    """The least and the most that the statistic can be. They are equal unless it is rounded."""
+    """The least and the most that the statistic can be. They are equal if it is exact."""
 
     least: float
     most: float
     dof: int
     is_corrected: bool
-    precision: ClassPrecision
 
 
 class _Histogram(NamedTuple):
@@ -125,18 +129,22 @@ def rank_statistic(
         own = column.at_site(site)
         return own.values, own.weights
 
-    classes = yield from fine_classes(
+    fine = yield from fine_classes(
         numbers, name=column.name, min_cell=min_cell, centre=_centre(found, column.groups)
     )
+    classes = RankClasses(fine, _pooled_quartiles(found, column.groups), int(counts.most.sum()))
     totals = _sum_of_histogram(column, classes)
     yield totals
-    (pooled,) = (totals[name] for name in totals.parts)
+    pooled = totals[f"{column.name}:histogram"]
     histogram = _Histogram(pooled[filled], counts.least[filled], counts.most[filled])
-    is_corrected = correction and len(filled) == 2
+    unordered = UnorderedPairs(Sealed.of(np.zeros(len(filled))), Sealed.of(0.0))
+    if len(classes.wide):
+        unordered = classes.unordered_pairs(histogram.counts, totals[f"{column.name}:fingerprints"])
+    is_corrected = (correction or min_cell > 0) and len(filled) == 2
 
     stage = Stage()
     is_unchanged = counts.check_unchanged(stage, pooled.sum(axis=1))
-    statistic = stage.keep(f"{column.name}:statistic", _statistic(histogram, is_corrected))
+    ends = stage.keep(f"{column.name}:statistic", _ends(histogram, unordered, is_corrected))
     may_open, may_be_fine = _check_values(stage, histogram, min_cell, is_unchanged)
     yield stage
     if not is_unchanged.all_passed:
@@ -146,14 +154,10 @@ def rank_statistic(
 
     if histogram.has_hidden_n or not may_be_fine.all_passed:
         least_step = _FINEST_RUNG if may_be_fine.all_passed else _RUNG_OF_A_SHORT_LIST
-        least, most = yield from _between_rungs(statistic, histogram, least_step)
+        least, most = yield from _between_rungs(ends, histogram, least_step)
     else:
-        stage = Stage()
-        bits = _BITS_UNDER_MIN_CELL if min_cell else _BITS
-        opened = open_significant(stage, statistic[None], bits, _LEAST_STATISTIC, histogram.records)
-        yield stage
-        least = most = float(opened.values[0])
-    return RankStatistic(least, most, len(filled) - 1, is_corrected, classes.precision)
+        least, most = yield from _to_significant_bits(ends, histogram, min_cell)
+    return RankStatistic(least, most, len(filled) - 1, is_corrected)
 
 
 def _centre(found: FoundQuartiles, groups: int) -> float | None:
@@ -164,39 +168,55 @@ def _centre(found: FoundQuartiles, groups: int) -> float | None:
     return found.centre
 
 
-def _sum_of_histogram(column: GroupedColumn, classes: FineClasses) -> Sum:
-    name = f"{column.name}:histogram"
-    shape = column.groups, classes.size
+def _pooled_quartiles(found: FoundQuartiles, groups: int) -> tuple[float, float, float] | None:
+    if any((groups, quarter) not in found.quantiles for quarter in QUARTERS):
+        return None
+    q1, median, q3 = (found.quantiles[groups, quarter].least for quarter in QUARTERS)
+    return q1, median, q3
+
+
+def _sum_of_histogram(column: GroupedColumn, classes: RankClasses) -> Sum:
+    histogram, fingerprints = f"{column.name}:histogram", f"{column.name}:fingerprints"
+    parts = {histogram: Part((column.groups, classes.size), MAX_RECORDS_PER_CLIENT)}
+    if len(classes.wide):
+        parts[fingerprints] = Part((2, len(classes.wide)), _MOST_OF_A_FINGERPRINT_SUM)
 
     def terms(site: object) -> dict[str, ArrayLike]:
         own = column.at_site(site)
-        counts = np.zeros(shape, np.int64)
-        np.add.at(counts, (own.groups, classes.of(own.values)), own.weights)
-        return {name: counts}
+        found = {histogram: classes.histogram(own), fingerprints: classes.fingerprint_sums(own)}
+        return {name: found[name] for name in parts}
 
-    return Sum({name: Part(shape, MAX_RECORDS_PER_CLIENT)}, terms)
+    return Sum(parts, terms)
 
 
-def _statistic(histogram: _Histogram, is_corrected: bool) -> Sealed:
-    """Return H. It means nothing if all values share one class."""
+def _ends(histogram: _Histogram, unordered: UnorderedPairs, is_corrected: bool) -> Sealed:
+    """Return the least and the most that H can be. They mean nothing if there is just one class."""
     counts, least, most = histogram
     records = histogram.records
     n = counts.sum(axis=1)
     pooled = counts.sum(axis=0)
     ranks = 2 * pooled.rearranged(np.cumsum) - pooled - n.sum()
-    deviations = (counts @ ranks[:, None])[:, 0]
-    if is_corrected:
-        signs = at_least(deviations, 0.5, records**2, 0.25)
-        # The two deviations are opposites, so at most one is positive.
-        deviations = deviations - signs + signs[::-1]
-    by_n = reciprocal(n / most, float((least / most).min()), 1) / most
-    between = (deviations * deviations * by_n).sum()
 
-    # The sum of squares is least if just one value differs, and greatest without any ties.
+    def positive_part(values: Sealed) -> Sealed:
+        return values * at_least(values, 0.5, 2 * records**2, 0.25)
+
+    deviations = (counts @ ranks[:, None])[:, 0]
+    distances = 2 * positive_part(deviations) - deviations
+    if is_corrected:
+        distances = distances - 1
+    distances = positive_part(stack([distances - unordered.across, distances + unordered.across]))
+    by_n = reciprocal(n / most, float((least / most).min()), 1) / most
+    between = (distances * distances * by_n).sum(axis=1)
+
+    # To order a class of t adds (t³ - t) / 3 to the sum of squares, or 2 (t + 1) / 3 for each pair.
+    as_tied = (pooled[None] @ (ranks * ranks)[:, None]).sum()
+    as_ordered = as_tied + unordered.in_all * (n.sum() + 1) * (2 / 3)
+    # That sum is least if just one value differs. Neither of its two terms exceeds N³ / 3.
     scale = float(records) * records
-    squares = (pooled[None] @ (ranks * ranks)[:, None]).sum() / scale
     fewest = int(least.sum())
-    by_squares = reciprocal(squares, fewest * (fewest - 1) / scale, records / 3 + 1)
+    by_squares = reciprocal(
+        stack([as_ordered, as_tied]) / scale, fewest * (fewest - 1) / scale, 2 * records / 3 + 1
+    )
     return between * (n.sum() - 1) / scale * by_squares
 
 
@@ -251,19 +271,34 @@ def _by_remainder(counts: Array) -> Array:
     return np.stack(sums, axis=1)
 
 
-def _between_rungs(
-    statistic: Sealed, histogram: _Histogram, least_step: float
+def _to_significant_bits(
+    ends: Sealed, histogram: _Histogram, min_cell: int
 ) -> Program[tuple[float, float]]:
-    """Open which two rungs the statistic lies between. No statistic reaches the last."""
+    """Open both ends. Under `min_cell` they are then moved outwards, by what rounding may take."""
+    bits = _BITS_UNDER_MIN_CELL if min_cell else _BITS
+    stage = Stage()
+    opened = open_significant(stage, ends, bits, _LEAST_STATISTIC, histogram.records)
+    yield stage
+    # No statistic reaches the number of records. An upper end far beyond that stays sealed.
+    least, most = np.fmin(opened.values, histogram.records).tolist()
+    if not min_cell:
+        return least, most
+    error = 2.0**-bits
+    return least * (1 - error), max(most * (1 + error), _LEAST_STATISTIC * error)
+
+
+def _between_rungs(
+    ends: Sealed, histogram: _Histogram, least_step: float
+) -> Program[tuple[float, float]]:
+    """Open which rungs the two ends lie between. No statistic reaches the last."""
     rungs = _rungs(histogram.least, least_step)
     stage = Stage()
-    is_above = stage.check(
-        statistic.broadcast_to(rungs.shape), rungs, histogram.records, axes=1, tolerance=2.0**-30
-    )
+    repeated = ends[:, None].broadcast_to((2, len(rungs)))
+    is_below = stage.check(repeated, -1, rungs, axes=2, tolerance=2.0**-30)
     yield stage
-    ends = [0.0, *rungs.tolist(), float(histogram.records)]
-    place = int(is_above.passed.sum())
-    return ends[place], ends[place + 1]
+    ladder = [0.0, *rungs.tolist(), float(histogram.records)]
+    lower, upper = (~is_below.passed).sum(axis=1).tolist()
+    return ladder[lower], ladder[upper + 1]
 
 
 def _rungs(n: Counts, least_step: float) -> Public:
