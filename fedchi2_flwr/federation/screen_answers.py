@@ -114,6 +114,8 @@ def _table_1(release: Release, question: Question) -> str:
 
 def _rows_by(group: str, rows: Sequence[str], question: Question) -> str:
     if question.definition(group).is_whole_cohort:
+        if not rows:
+            return "the records as one group"
         has_all = len(rows) > _MOST_ROWS_NAMED and set(rows) == set(question.names)
         columns = "all the columns" if has_all else quoted(rows)
         return f"a Table 1 of {columns}, with the records as one group"
