@@ -251,17 +251,31 @@ def test_a_negative_time_is_a_fault():
     assert (refusal.value.fault, refusal.value.column) == (Fault.NOT_COUNTS, "time")
 
 
-def test_records_that_change_between_the_sums_give_no_answer(monkeypatch):
-    frame = followed(np.random.default_rng(6), 40, scale=3)
+CHANGES = {
+    "a record less": lambda frame: frame[1:],
+    "longer follow-up": lambda frame: frame.eval("time = time + 100"),
+    "another outcome": lambda frame: frame.eval("event = abs(event - (index == 0))"),
+    "only the order": lambda frame: frame[::-1],
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_records_that_change_between_the_sums_give_no_answer(monkeypatch, change):
+    frame = followed(np.random.default_rng(6), 40, sites=1, scale=3)
+    unchanged = curves_in_clear(frame)
     start, sites = curves_program(frame)
     upload = Calculation.upload
 
     def changing(calculation, site):
-        is_changed = calculation.number and site is sites[0]
-        return upload(calculation, FollowedSite(frame[:1]) if is_changed else site)
+        is_changed = calculation.number and site is sites[1]
+        return upload(calculation, FollowedSite(CHANGES[change](frame)) if is_changed else site)
 
     monkeypatch.setattr(Calculation, "upload", changing)
-    assert run_in_clear(start, sites)[0].shortfall is CurveShortfall.RECORDS_CHANGED
+    found = run_in_clear(start, sites)[0]
+    if change == "only the order":
+        assert found.curves == unchanged.curves
+    else:
+        assert found.shortfall is CurveShortfall.RECORDS_CHANGED
 
 
 def test_neither_an_upload_nor_the_exchanges_grow_with_a_sites_records(monkeypatch):

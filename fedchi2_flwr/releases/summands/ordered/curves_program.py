@@ -33,11 +33,12 @@ from fedchi2_flwr.releases.summands.ordered.curve_values import (
 )
 from fedchi2_flwr.releases.summands.ordered.fine_classes import fine_classes
 from fedchi2_flwr.releases.summands.ordered.follow_up import FollowedRecords, FollowUp
-from fedchi2_flwr.releases.summands.ordered.group_sizes import CurveSizes, group_sizes
+from fedchi2_flwr.releases.summands.ordered.group_sizes import DIGEST, CurveSizes, group_sizes
 from fedchi2_flwr.releases.summands.ordered.product_limit import ProductLimit, SealedRiskSets
 from fedchi2_flwr.releases.summands.whole_table.crude_table import counts_part
 from fedchi2_flwr.secagg.calculator import ring, routines
 from fedchi2_flwr.secagg.calculator.program import Program, Stage, Sum
+from fedchi2_flwr.secagg.calculator.sealed_array import concatenate
 from fedchi2_flwr.stats.tables import Counts, Reals
 from fedchi2_flwr.study.question import Question, SiteCounts, Table
 
@@ -171,7 +172,7 @@ class CurvesProgram(ProgramSummand):
         times = self.follow_up.times or round_times(classes)
         classes = classes.with_cuts(times)
         groups = len(sizes.levels)
-        parts = {"histogram": counts_part(2, groups, classes.size)}
+        parts = {"histogram": counts_part(2, groups, classes.size), "digest": DIGEST}
         if self.follow_up.by_site:
             parts |= log_rank.parts_within_sites(groups, k)
         totals = Sum(parts, partial(self._site_terms, question, sizes.levels, classes))
@@ -179,8 +180,9 @@ class CurvesProgram(ProgramSummand):
 
         stage = Stage()
         sets = SealedRiskSets.of(totals["histogram"])
-        # Every reciprocal relies on these sizes.
-        gate = stage.check(sets.at_risk[:, 0] - sizes.records, -0.5, 0.5)
+        # The classes and the first verdicts rely on the records, and each reciprocal on the sizes.
+        changes = [sets.at_risk[:, 0] - sizes.records, (totals["digest"] - sizes.digest)[None]]
+        gate = stage.check(concatenate(changes), -0.5, 0.5)
         product = ProductLimit(sets, int(sizes.records.max()))
         points = PointOpenings(stage, sets, product, classes, times, sizes.records, k, gate)
         medians = MedianOpenings(stage, product, classes, sizes.records, k, gate)
@@ -226,7 +228,7 @@ class CurvesProgram(ProgramSummand):
         own = FollowedRecords(self.follow_up, question, site)
         histogram = own.histogram(classes.of(own.times), classes.size)[:, levels]
         # Floats hold these counts exactly, and are encoded many times faster.
-        terms: dict[str, ArrayLike] = {"histogram": histogram.astype(float)}
+        terms: dict[str, ArrayLike] = {"histogram": histogram.astype(float), "digest": own.digest()}
         if self.follow_up.by_site:
             terms |= log_rank.terms_within_site(own, levels, self.min_cell)
         return terms

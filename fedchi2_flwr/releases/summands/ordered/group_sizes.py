@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from fedchi2_flwr.releases.scope import Scope, SetKind
 from fedchi2_flwr.releases.summands.hidden_counts import HiddenCounts
 from fedchi2_flwr.releases.summands.ordered.curve_values import CurveShortfall, NoCurves
-from fedchi2_flwr.releases.summands.ordered.follow_up import FollowedRecords, FollowUp
+from fedchi2_flwr.releases.summands.ordered.follow_up import DIGEST_BYTES, FollowedRecords, FollowUp
 from fedchi2_flwr.releases.summands.whole_table.crude_table import MOST_RECORDS, counts_part
 from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, Stage, Sum
@@ -22,15 +22,21 @@ from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, stack
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.question import SiteCounts, Table
 
+DIGEST = Part((), 256**DIGEST_BYTES)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CurveSizes:
-    """The `levels` that have records, with their counts. None stands for what stayed sealed."""
+    """The `levels` that have records, with their counts. None stands for what stayed sealed.
+
+    `digest` is the total of the sites' digests, which the keepers hold for the second sum.
+    """
 
     levels: Counts
     records: Counts
     events: Counts | None
     left_out: int | None
+    digest: Sealed
 
 
 def group_sizes(follow_up: FollowUp, min_cell: int, scope: Scope) -> Program[CurveSizes | NoCurves]:
@@ -40,6 +46,7 @@ def group_sizes(follow_up: FollowUp, min_cell: int, scope: Scope) -> Program[Cur
     others = [other.places for other in scope.record_sets if other.kind is not SetKind.ROW]
     parts = {
         "sizes": counts_part(2, scope.question.variables[follow_up.group].size),
+        "digest": DIGEST,
         "left out": counts_part(),
         "left out, capped": Part((1 + len(others),), max(min_cell, 1)),
     }
@@ -49,6 +56,7 @@ def group_sizes(follow_up: FollowUp, min_cell: int, scope: Scope) -> Program[Cur
     yield totals
 
     stage = Stage()
+    digest = stage.keep("first digest", totals["digest"])
 
     def not_small(counts: Sealed, gate: Check, axes: int = 0) -> Check:
         if not min_cell:
@@ -85,6 +93,7 @@ def group_sizes(follow_up: FollowUp, min_cell: int, scope: Scope) -> Program[Cur
         opened_records.multiples[levels].astype(np.int64),
         opened_events.multiples[levels].astype(np.int64) if has_events.all_passed else None,
         int(left_out.multiples) if left_out and left_out.is_open else None,
+        digest,
     )
 
 
@@ -107,6 +116,7 @@ def _site_terms(
     left_out = [own.left_out, *(site.complete(places).left_out for places in others)]
     terms: dict[str, ArrayLike] = {
         "sizes": own.histogram(np.zeros_like(own.groups), 1)[..., 0],
+        "digest": own.digest(),
         "left out": own.left_out,
         "left out, capped": np.minimum(left_out, min_cell),
     }
