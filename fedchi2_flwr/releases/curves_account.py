@@ -19,8 +19,9 @@ _TIMES = Leak(
     "a median or a skipped time",
     "A median is one person's time, or midway between two people's. Beside a curve, it can show "
     "how few events lie between it and one of the study's times, and so the size of a skipped step "
-    "next to it. Which times are shown or skipped tells between which two of them some event or "
-    "censoring fell, so times that are close together can show its day. Without min_cell, any step "
+    "next to it. A skipped time can show that a few events fell since the last one shown. Of two "
+    "times close together, the skips can show that a step was completed between them, or that too "
+    "few records were left, and so the day of that event or censoring. Without min_cell, any step "
     "of a curve or of its numbers at risk can be one person's.",
     (Sentence.CURVE_TIMES,),
 )
@@ -81,7 +82,8 @@ def account(
         promise=(
             f"Survival curves are refused if a group has from {small} records. A curve skips a "
             f"time if it has from {small} events since the last time shown, or after this one, or "
-            f"if fewer than {min_cell} records are left. Numbers at risk are rounded. The numbers "
+            f"if fewer than {min_cell} records are left. A time close to the one before it can be "
+            f"skipped with no event too. Numbers at risk are rounded. The numbers "
             f"of events are withheld if a group has from {small} records with the event or "
             f"without, a median unless it has {min_cell} records on each side, and the log-rank "
             f"test if a group, or a contrast between groups, rests on {small} events."

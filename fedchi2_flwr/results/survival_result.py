@@ -271,7 +271,8 @@ class SurvivalResult(ResultPart):
         k = self.min_cell or 0
         return (
             f"A time is skipped if 1 to {k - 1} events lie between it and the last time shown, or "
-            f"after it, or if fewer than {k} records are left."
+            f"after it, or if fewer than {k} records are left. One that is close to the time "
+            "before it can be skipped with no event too."
         )
 
     def _facts(self) -> Iterator[Fact]:

@@ -57,10 +57,11 @@ def test_a_median_and_the_skipped_times_show_peoples_days():
 
 @pytest.mark.slow
 def test_a_median_can_give_the_size_of_a_skipped_step_next_to_it():
-    """By day 13, 13 of the 29 have died. The median is the 15th, so just one died on day 14."""
-    (curve,) = sites_of(ARMS[ARMS.arm == "A"][:-1]).run(**STUDY, times=[13, 14]).curves
+    """By day 13, 13 of the 29 have died. The median is the 15th, so just one died by day 17."""
+    frame = ARMS[ARMS.arm == "A"][:-1].eval("days = days + 3 * (days > 13)")
+    (curve,) = sites_of(frame).run(**STUDY, times=[13, 17]).curves
     assert round(curve.n * (1 - curve.survival[0])) == 13
-    assert (list(curve.skipped), curve.median) == ([False, True], 15)
+    assert (list(curve.skipped), curve.median) == ([False, True], 18)
 
 
 @pytest.mark.slow

@@ -56,12 +56,13 @@ def test_no_small_count_follows_and_no_time_is_skipped_needlessly(seed):
         if curve.events is not None:
             assert not any(map(is_small, (curve.events, curve.n - curve.events)))
         before = 0
-        for time, point in zip(times, curve.points, strict=True):
+        for earlier, time, point in zip([0, *times], times, curve.points, strict=False):
             by_then = own.event[own.time <= time].sum()
             at_risk = (own.time >= time).sum()
             left = at_risk - own.event[own.time == time].sum()
             pieces = by_then - before, own.event.sum() - by_then
-            assert (point is None) == (any(map(is_small, pieces)) or left < k)
+            is_close_and_flat = 5 * earlier > 4 * time and not pieces[0] and pieces[1] > 0
+            assert (point is None) == (any(map(is_small, pieces)) or left < k or is_close_and_flat)
             if point:
                 before = by_then
                 survival = np.append(1, fit.surv_prob)[(fit.surv_times <= time).sum()]
@@ -70,6 +71,22 @@ def test_no_small_count_follows_and_no_time_is_skipped_needlessly(seed):
                 assert least <= at_risk <= most
                 # Less any count that is known, the range holds 0 or a count that is not small.
                 assert most == curve.n or most - least + 1 > k
+
+
+@pytest.mark.parametrize("before", [0, 10], ids=["the first event", "a later one"])
+def test_close_times_do_not_tell_whether_someone_had_the_event_on_a_day(before):
+    def at_90_and_91(day):
+        frame = records([30, day, 200, 365], [1, 1, 1, 0], weight=[before, 1, 10, 20])
+        return Keepers().run(*curves_program(frame, times=[90, 91], min_cell=5))[0].curves
+
+    assert at_90_and_91(91) == at_90_and_91(150)
+    assert shown(at_90_and_91(91)[0]) == [True, False]
+
+
+def test_a_flat_stretch_is_shown_if_it_is_long_or_the_curves_last():
+    frame = records([20, 100, 365], [1, 1, 0], weight=[6, 7, 20])
+    times = [0, 1, 7, 30, 72, 90, 180, 360, 365]
+    assert all(shown(curves_in_clear(frame, times=times, min_cell=5).curves[0]))
 
 
 def test_at_two_a_skipped_step_need_not_be_one_event():

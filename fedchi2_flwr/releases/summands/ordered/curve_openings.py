@@ -54,7 +54,8 @@ class PointOpenings:
         survivors = at_risk - sets.events[:, places]
         if min_cell:
             by_then = sets.events.rearranged(lambda x: np.cumsum(x, axis=1)[:, places])
-            is_shown = shown_times(by_then, sets.events.sum(axis=1), survivors, min_cell, most)
+            events = sets.events.sum(axis=1)
+            is_shown = shown_times(times, by_then, events, survivors, min_cell, most)
         else:
             is_shown = routines.at_least(survivors, 0.5, most, tolerance=0.25)
         self._is_shown = stage.check(is_shown, 0.5, 1.5, axes=2, only_if=[gate])
