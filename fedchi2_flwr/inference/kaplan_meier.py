@@ -38,6 +38,11 @@ _WITHOUT_EVENTS = Template(
     "In {column!r}, {levels:list} has no record with the event {y!r} = {event!r}. Its curve stays "
     "at 100% without an interval, and it has no median or hazard ratio.",
 )
+_NO_EVENTS_SO_FAR = Template(
+    "group-without-events-so-far",
+    "In {column!r}, {level!r} has no record with the event {y!r} = {event!r} up to time {time}, "
+    "the last that its curve shows. Its 100% has no interval.",
+)
 _NO_EVENTS = Template(
     "no-events",
     "No complete record has the event {y!r} = {event!r}, so survival stays at 100%. If another "
@@ -50,8 +55,8 @@ _WITHOUT_RECORDS = Template(
 )
 _ALL_SKIPPED = Template(
     "curve-all-skipped",
-    "Under min_cell, every time after 0 was skipped for {levels:list}. Fewer times, earlier ones "
-    "or larger groups would show more.",
+    "Under min_cell, every time after 0 was skipped for {levels:list}. Other times may be shown, "
+    "but none of a curve that has just 1 to {largest} events.",
 )
 _PAST_FOLLOW_UP = Template(
     "times-past-follow-up",
@@ -59,8 +64,12 @@ _PAST_FOLLOW_UP = Template(
     "them out to get round ones.",
 )
 
+_EFFECT_OF_TIES = (
+    "The curves and a pooled test are those of the times so tied, which can move χ² and p by more "
+    "than their rounding. A median is only as precise as such a tie."
+)
 _MERGE = "Merge small groups with aliases or wider edges, or leave them out with `where`"
-# In these, `k` is min_cell, and `largest` is one less.
+# In these, `largest` is one less than min_cell.
 _WHY_NO_CURVES = {
     CurveShortfall.NO_RECORDS: "no record{in_subgroup} has a value in each of {columns}",
     CurveShortfall.TOO_MANY_RECORDS: (
@@ -87,8 +96,7 @@ _WHY_NO_TEST = {
         "under min_cell, a group has from 1 to {largest} events{that_count}. {merge}{or_pool}"
     ),
     NoLogRank.WEAK_CONTRAST: (
-        "under min_cell, a comparison of its groups would rest on about {k} events or fewer. "
-        "{merge}{or_pool}"
+        "a comparison of its groups would rest on too few events. {merge}{or_pool}"
     ),
     NoLogRank.FEW_SITES: (
         "under min_cell, nearly all events that compare its groups are at one site, so the "
@@ -121,35 +129,33 @@ def concluded_curves(analysis: str, run: FinishedRun, confidence: float) -> Surv
     if run.holds(NoCurves):
         return _without_curves(result, run.value(NoCurves), groups, run)
     opened = run.value(OpenedCurves)
-    times = opened.times
+    precision = opened.precision.words("times")
     is_counted_under_min_cell = follow_up.counts_left_out and bool(release.min_cell)
     result = replace(
         result,
-        curves=tuple(_curve(own, groups[own.level], times, confidence) for own in opened.curves),
+        curves=tuple(_curve(own, groups[own.level], opened, confidence) for own in opened.curves),
         n=sum(own.n for own in opened.curves),
         excluded=opened.left_out,
         # The small count may be the model's or another analysis's. `records_left_out` settles that.
         excluded_is_small=is_counted_under_min_cell and opened.left_out is None,
         survival_step=opened.step,
-        precision=opened.precision.words("times"),
+        precision=f"{precision} {_EFFECT_OF_TIES}" if opened.precision.relative else precision,
     )
     _warn_of_groups(result, groups, run)
     _warn_of_times(result, follow_up, run)
     return _with_test(result, opened.test, run) if result.x else result
 
 
-def _curve(
-    opened: GroupCurve, group: str, times: tuple[float, ...], confidence: float
-) -> SurvivalCurve:
-    points = opened.points
+def _curve(own: GroupCurve, group: str, opened: OpenedCurves, confidence: float) -> SurvivalCurve:
+    points = own.points
     intervals = [_interval(point, confidence) for point in points]
     return SurvivalCurve(
         group=group,
-        n=opened.n,
-        events=opened.events,
-        median=opened.median,
-        median_withheld=opened.is_median_withheld,
-        times=times,
+        n=own.n,
+        events=own.events,
+        median=_without_idle_digits(own.median, opened.precision.relative),
+        median_withheld=own.is_median_withheld,
+        times=opened.times,
         survival=tuple(point.survival if point else None for point in points),
         se=tuple(map(_standard_error, points)),
         low=tuple(interval[0] if interval else None for interval in intervals),
@@ -158,6 +164,13 @@ def _curve(
         at_risk_high=tuple(point.at_risk[1] if point else None for point in points),
         skipped=tuple(point is None for point in points),
     )
+
+
+def _without_idle_digits(median: float | None, relative_width: float) -> float | None:
+    """Round the middle of a class by at most half its width, so that it stays within one width."""
+    if not median or not relative_width:
+        return median
+    return round(median, -math.floor(math.log10(median * relative_width)))
 
 
 def _standard_error(point: CurvePoint | None) -> float | None:
@@ -178,7 +191,6 @@ def _with_test(
     if isinstance(test, NoLogRank):
         by_site = bool(result.stratified_by)
         reason = _WHY_NO_TEST[test].format(
-            k=run.largest_hidden_count + 1,
             largest=run.largest_hidden_count,
             merge=_MERGE,
             at_one_site=" at one site" if by_site else "",
@@ -207,10 +219,22 @@ def _warn_of_groups(result: SurvivalResult, groups: list[str], run: FinishedRun)
         run.warn(
             _WITHOUT_EVENTS(column=result.x, levels=without_events, y=result.y, event=result.event)
         )
+    if result.x and result.events is None:
+        _warn_of_flat_curves(result, run)
     drawn = {curve.group for curve in result.curves}
     if empty := [group for group in groups if group not in drawn]:
         run.warn(_WITHOUT_RECORDS(column=result.x, levels=empty))
     cautions.warn_if_dropouts_show_levels(bool(empty), run)
+
+
+def _warn_of_flat_curves(result: SurvivalResult, run: FinishedRun) -> None:
+    """Name the groups without events by their curves, where the counts of events are withheld."""
+    for curve in result.curves:
+        points = zip(curve.times, curve.survival, strict=True)
+        time, survival = max((own for own in points if own[1] is not None), default=(0, None))
+        if time and survival == 1:
+            subject = {"column": result.x, "level": curve.group, "time": f"{time:.10g}"}
+            run.warn(_NO_EVENTS_SO_FAR(**subject, y=result.y, event=result.event))
 
 
 def _warn_of_times(result: SurvivalResult, follow_up: FollowUp, run: FinishedRun) -> None:
@@ -220,7 +244,9 @@ def _warn_of_times(result: SurvivalResult, follow_up: FollowUp, run: FinishedRun
         if later and all(later):
             all_skipped.append(curve.group)
     if all_skipped:
-        run.warn(_ALL_SKIPPED(column=result.x, levels=all_skipped))
+        run.warn(
+            _ALL_SKIPPED(column=result.x, levels=all_skipped, largest=run.largest_hidden_count)
+        )
     elif follow_up.times and all(set(curve.at_risk_high) == {0} for curve in result.curves):
         run.warn(_PAST_FOLLOW_UP(column=result.time))
 

@@ -335,5 +335,5 @@ class SurvivalResult(ResultPart):
             yield f"The {self._test_name} of {self.x} could not be given."
         yield (
             "The pooled counts of events and censorings at each time stayed secret-shared, and the "
-            f"curves were opened only at the reported times. {self.precision}"
+            f"curves were opened only at the reported times and medians. {self.precision}"
         )

@@ -82,6 +82,17 @@ class TestNumbers:
         assert (curve.group, curve.events, curve.median) == ("Overall", 9, 3)
         assert (result.event, result.censored, result.pvalue) == ("2", ("1",), None)
         assert not result.warnings
+        assert "tied" not in result.precision
+
+    @pytest.mark.slow
+    def test_continuous_times_say_what_their_ties_do(self):
+        times = np.random.default_rng(0).lognormal(5, 1, (3, 21))
+        result = survival([{"t": own, "e": [1] * 21} for own in times], time="t", y="e", outcome=1)
+        width = int(re.search(r"less than 1/(\d+) of their size", result.precision)[1])
+        median = result.curves[0].median
+        assert median == pytest.approx(np.median(times), rel=1 / width)
+        assert median == round(median, 1)
+        assert "can move χ² and p" in result.precision
 
     @pytest.mark.slow
     def test_round_times_and_the_test_within_sites(self):
@@ -291,6 +302,15 @@ class TestOnePartWithoutTheOther:
         assert_test_agrees(result, pd.concat(sites))
         assert (result.coefficients, result.model.obstruction) == ((), "separation")
         assert "The model was not fitted" in result.to_html()
+
+    def test_a_group_without_events_is_named_beside_one_with_a_few(self):
+        site = {"t": [1, 3, 3] * 4, "e": [1] + [0] * 11, "g": ["few"] * 6 + ["none"] * 6}
+        result = survival([site] * 3, time="t", y="e", x="g", times=[1, 2], min_cell=5)
+        warnings = " ".join(result.warnings)
+        assert result.events is None
+        assert "'none' has no record with the event 'e' = '1' up to time 2," in warnings
+        assert "'few' has no record" not in warnings
+        assert "skipped for 'few'" in warnings
 
     def test_a_small_group_costs_the_curves_and_not_the_model(self):
         sites = [SITES[0].assign(arm=["rare"] * 2 + list(SITES[0].arm[2:])), *SITES[1:]]

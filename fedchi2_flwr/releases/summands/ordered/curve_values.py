@@ -68,7 +68,7 @@ class LogRank(NamedTuple):
 
 
 class NoLogRank(Enum):
-    """Why there is no log-rank test. The last three arise only under `min_cell`."""
+    """Why there is no log-rank test. Two of the reasons arise only under `min_cell`."""
 
     ONE_GROUP = 1
     # No event has two groups at risk and a survivor. With `by_site`, none has within a site.
@@ -76,6 +76,7 @@ class NoLogRank(Enum):
     # A group has a small count of events. With `by_site`, only sites that compare groups count.
     FEW_EVENTS = 3
     # Some contrast between the groups has so little variance that it may rest on a few events.
+    # Without `min_cell`, that takes millions of records.
     WEAK_CONTRAST = 4
     # With `by_site`, all but a few of the events that count are at one site.
     FEW_SITES = 5
