@@ -78,7 +78,7 @@ def seeks_footer(reading: Reading) -> bool:
 
 def with_any_footer(records: Records) -> Records:
     """Add a data issue if one row of a study's columns looks like a footer."""
-    if footer := totals.odd_row(records):
+    if footer := totals.odd_row(records) or totals.row_of_sums(records):
         return records.with_issues([DataIssue(IssueKind.ODD_ROW, labels=footer)])
     return records
 

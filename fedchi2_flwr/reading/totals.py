@@ -15,13 +15,14 @@ On the left, one level is the sum of the others in each outcome. A real level of
 so closely about once in 1,200 times. On the right it is nearly as close, but short in one outcome
 by what it has over in the other. A total may exceed its parts, and is seldom short of them.
 
-A file of records has no such arithmetic. There, `odd_row` looks for a footer.
+A file of records has no such arithmetic. There, `odd_row` looks for a footer, and `row_of_sums`
+for a last row that adds up a column of measurements.
 """
 
 import math
 from collections.abc import Collection, Iterator
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,9 +34,13 @@ from fedchi2_flwr.stats.tables import Reals
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.lookalikes import MISSING_WORDS, TOTAL_WORDS
 
+if TYPE_CHECKING:
+    import polars as pl
+
 _MOST_FOOTERS = 3
 # Among fewer records, any row may be unlike all others.
 _FEWEST_RECORDS = 20
+_ROUNDING_OF_A_SUM = 1e-6
 
 # A total and two parts.
 _FEWEST_LEVELS = 3
@@ -132,6 +137,26 @@ def odd_row(records: Records) -> tuple[str, ...]:
     values = tuple(str(column.values[column.codes[row]]) for column in records.columns)
     is_filled = all(canonical(value) not in {"", *MISSING_WORDS} for value in values)
     return values if is_filled else ()
+
+
+def row_of_sums(records: Records) -> tuple[str, ...]:
+    """Return the last row's number, if it is the sum of many above it, or else ()."""
+    for column in records.columns:
+        cells = column.text if column.stored is None else column.stored
+        if len(cells) <= _FEWEST_RECORDS or (last := _as_numbers(cells[-1:])[0]) is None:
+            continue
+        # Most last rows are ruled out by the first few, which spares parsing a long column.
+        if (_as_numbers(cells[:_FEWEST_RECORDS]) >= last).any():
+            continue
+        above = _as_numbers(cells[:-1])
+        is_the_sum = math.isclose(above.sum(), last, rel_tol=_ROUNDING_OF_A_SUM)
+        if is_the_sum and (above > 0).sum() >= _FEWEST_RECORDS:
+            return (f"{last:.15g}",)
+    return ()
+
+
+def _as_numbers(cells: "pl.Series") -> "pl.Series":
+    return cells.cast(float, strict=False)
 
 
 def total_labels(records: Records) -> list[TotalLabel]:

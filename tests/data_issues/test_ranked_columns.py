@@ -180,3 +180,12 @@ def test_honest_times_seldom_alarm_and_faults_mostly_do(shape):
     print(shape, rates)
     assert max(rates["honest site"], rates["a third as long"]) <= 0.04
     assert min(rates["months"], rates["999 six times"]) >= 0.85
+
+
+def test_a_last_row_of_sums_is_noticed_and_the_advice_leaves_it_out():
+    summed = {"id": [*map(str, DAYS), "Total"], "t": [*DAYS, sum(DAYS)]}
+    (issue,) = read(summed, Wanted(("t",), ("t",)), Reading()).issues
+    assert issue.kind.code == "odd-row"
+    without = read(summed, Wanted(("t",), ("t",)), Reading(totals=issue.labels))
+    assert (without.weights.sum(), list(without.issues)) == (len(DAYS), [])
+    assert not read({"t": [*DAYS, sum(DAYS) - 1]}, Wanted(), Reading()).issues
