@@ -124,6 +124,16 @@ def test_a_pvalue_is_a_range_only_if_a_printed_digit_is_open():
     assert "stay are ranges, since some values are too close to be ranked apart" in result.to_csv()
 
 
+@pytest.mark.slow
+def test_values_that_are_clipped_to_a_limit_count_as_tied():
+    frame = cohort(300).assign(stay=np.random.default_rng(0).lognormal(0, 1, 300))
+    frame.loc[0, "stay"] = 0.400001
+    variables = LEVELS | {"stay": {"range": [0.4, 4], "outside": "clip"}}
+    (row,) = run_study(split(frame), **STAYS | {"variables": variables}, min_cell=0).rows
+    assert_agrees(row, frame.assign(stay=frame.stay.clip(0.4, 4)), "arm")
+    assert row.pvalue - row.pvalue_low < 0.02
+
+
 def test_under_min_cell_a_note_says_that_the_correction_is_kept():
     result = run_study(split(COHORT), **STAYS, correction=False)
     assert_agrees(result.rows[0], COHORT, "arm")

@@ -173,8 +173,10 @@ class MedianRows(ProgramSummand):
         return side_by_side([self._row(scope, table) for table in self.tables])
 
     def _row(self, scope: Scope, table: Table) -> Program[QuartilesByGroup]:
-        groups = scope.question.variables[table[1]].size
-        column = GroupedColumn(str(table), groups, partial(_at_site, scope.question, table))
+        numbers, group = (scope.question.variables[place] for place in table)
+        ends = tuple(end for end in numbers.range or () if abs(end) <= LARGEST)
+        at_site = partial(_at_site, scope.question, table)
+        column = GroupedColumn(str(table), group.size, at_site, ends)
         try:
             return (
                 yield from described(column, self.min_cell, scope.quorum.started, self.correction)

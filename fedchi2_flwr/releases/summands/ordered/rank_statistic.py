@@ -129,8 +129,9 @@ def rank_statistic(
         own = column.at_site(site)
         return own.values, own.weights
 
+    centre = _centre(found, column.groups)
     fine = yield from fine_classes(
-        numbers, name=column.name, min_cell=min_cell, centre=_centre(found, column.groups)
+        numbers, name=column.name, min_cell=min_cell, centre=centre, cuts=column.ends
     )
     classes = RankClasses(fine, _pooled_quartiles(found, column.groups), int(counts.most.sum()))
     totals = _sum_of_histogram(column, classes)

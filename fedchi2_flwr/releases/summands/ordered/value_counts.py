@@ -51,6 +51,8 @@ class GroupedColumn(NamedTuple):
     name: str
     groups: int
     at_site: Callable[[Any], GroupedValues]
+    # The ends of its range, if it has one. Many values may have been clipped to each.
+    ends: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
