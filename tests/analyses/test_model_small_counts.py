@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fedchi2_flwr import InputError, regress, run_study
-from tests.support.models import dealt, patients
+from tests.support.models import dealt, fitted_in_clear, patients
 from tests.support.protocols import totals_seen
 
 LEVELS = {"died": [0, 1], "sex": [0, 1]}
@@ -243,6 +243,35 @@ def test_two_records_are_not_fitted_by_themselves_under_any_reference(reference)
             reference=reference,
             min_cell=5,
         )
+
+
+def within_sites_beside_one_of(size, frame, family):
+    """Fit `a` and `b`, with the first so many records as a site of their own."""
+    model = {"y": "stay" if family == "linear" else "died", "family": family}
+    if family == "poisson":
+        model["exposure"] = "age"
+    sites = [frame[:size], *dealt(frame[size:], 3)]
+    return fitted_in_clear(sites, **MODEL | model, numeric=["a", "b"], stratify_by_site=True)
+
+
+@pytest.mark.parametrize("family", ["linear", "logistic", "poisson"])
+@pytest.mark.parametrize(("few", "size"), [(1, 8), (4, 12)])
+def test_site_mates_do_not_pass_for_the_support_of_a_few_records(few, size, family):
+    frame = patients(200).eval("a = lab")
+    frame["b"] = frame.a + (frame.index < few)
+    frame.loc[: size - 1, "died"] = np.arange(size) % 2
+    with pytest.raises(InputError, match="a coefficient of 'a', 'b' would rest on about 5"):
+        within_sites_beside_one_of(size, frame, family)
+
+
+@pytest.mark.parametrize(("few", "size"), [(1, 8), (2, 3), (2, 6), (2, 30)])
+def test_within_a_small_site_no_combination_rests_on_one_or_two_records(few, size):
+    """Each coefficient has ample support, but their sum is that of the records far out."""
+    frame = patients(200).eval("a = lab").eval("b = age / 10")
+    assert within_sites_beside_one_of(size, frame, "linear").n == 200
+    frame.loc[: few - 1, ["a", "b"]] = 300
+    with pytest.raises(InputError, match="a combination of coefficients would rest on"):
+        within_sites_beside_one_of(size, frame, "linear")
 
 
 def test_records_at_even_intervals_in_a_file_do_not_share_a_lot():

@@ -9,17 +9,13 @@ Information comes from comparing an event with those at risk, so it has more tha
 the checks of `support`, each lot has three matrices:
 
 By record
-    What its records add by being at risk. One of m at risk moves their mean towards itself, so this
-    is raised by m / (m - 1). A record that alone differs from the others then has all of it.
+    What its records add by being at risk, `raised` for the size of each risk set.
 By event
     The variances in the risk sets of its events. A thousand records at risk tell of one person, if
     only one has the event.
 By pair
-    If a few records differ from the rest, all who are at risk with them get a share by record, and
-    all of their events a share by event. In a small risk set those would pass for support. So the
-    site also pairs off its records, and a lot has the squared differences within its pairs. Any
-    k - 1 records are in at most k - 1 lots of these. A record weighs as much as the mean of its
-    observed and expected events, so one with a very early event is not overlooked.
+    As `dealing` explains. A record weighs as much as the mean of its observed and expected events,
+    so one with a very early event is not overlooked.
 
 The test of proportional hazards needs the same sums with each event weighted by its time, and by
 the square of that. Those are in the data's own unit, since the times' scale is never opened.
@@ -29,13 +25,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedchi2_flwr.releases.summands.model.dealing import DealtRuns, dealt_pairs, dealt_records
+from fedchi2_flwr.releases.summands.model.dealing import (
+    RecordPairs,
+    Weighting,
+    dealt_records,
+    raised,
+)
 from fedchi2_flwr.releases.summands.model.design import LARGEST_NUMBER, SiteDesign
-from fedchi2_flwr.releases.summands.model.risk_sets import RiskSets, gram
+from fedchi2_flwr.releases.summands.model.risk_sets import RiskSets
 from fedchi2_flwr.secagg.calculator.program import Part
 from fedchi2_flwr.stats.tables import Counts, Reals
 
-BY_RECORD, BY_EVENT, BY_PAIR = WEIGHTINGS = range(3)
+WEIGHTINGS = Weighting.BY_RECORD, Weighting.BY_EVENT, Weighting.BY_PAIR
 # The powers of two among which the keepers find a unit for the times.
 TIME_UNITS = np.ldexp(1.0, np.arange(-20, 47))
 # The lots' matrices are only compared, so these take two limbs and three.
@@ -80,7 +81,9 @@ class CoxSums:
     def sums(self, lots: int, tests_hazards: bool) -> dict[str, Reals]:
         """Return the score and the information, with any lots and any weighting by time."""
         sets = self._sets
-        by_lot = _LotMatrices(self._own, sets, lots) if lots else None
+        # By record, the test of proportional hazards checks single lots, and the fit each two.
+        few = 1 if tests_hazards else 2
+        by_lot = _LotMatrices(self._own, sets, lots, few) if lots else None
         sums = {}
         for power in range(3 if tests_hazards else 1):
             factors = self._is_compared * sets.times**power / self._unit
@@ -96,38 +99,35 @@ class CoxSums:
 
 
 class _LotMatrices:
-    """Each lot's matrices: by record, by event and by pair."""
+    """Each lot's matrices, for the `WEIGHTINGS`. Those by record are raised for a `few` records."""
 
-    def __init__(self, own: SiteDesign, sets: RiskSets, lots: int) -> None:
+    def __init__(self, own: SiteDesign, sets: RiskSets, lots: int, few: int) -> None:
         self._sets = sets
         self._records = dealt_records(own, lots)
-        at_risk = own.records.weights * sets.is_at_risk
-        self._first, self._second, self._pairs = dealt_pairs(own, at_risk, lots)
-        self._differences = sets.columns[:, self._first] - sets.columns[:, self._second]
+        self._pairs = RecordPairs(own, own.records.weights * sets.is_at_risk, lots)
+        # By Efron's rule, tied events leave the risk set in turn.
+        at_risk = np.maximum(sets.at_risk - (sets.events - 1) / 2, 2)
+        self._raised = raised(1 / at_risk, at_risk, few)
 
     def of(self, factors: Reals) -> Reals:
         """Return them by weighting and lot, with each event time multiplied by its factor."""
         sets = self._sets
-        raised = factors * sets.at_risk / np.maximum(sets.at_risk - 1, 1)
         weights = (sets.observed(factors) + sets.expected(factors)) / 2
-        of_pairs = (weights[self._first] + weights[self._second]) / 2
+
+        def by_record(records: Counts) -> Reals:
+            return sets.scatter(records, factors * self._raised)
 
         def by_event(records: Counts) -> Reals:
             return sets.information(factors * sets.events_among(records) / sets.events)
 
-        return np.array(
-            [
-                self._by_lot(self._records, lambda records: sets.scatter(records, raised)),
-                self._by_lot(self._records, by_event),
-                self._by_lot(self._pairs, lambda pairs: gram(self._differences, of_pairs * pairs)),
-            ]
-        )
+        by_pair = self._pairs.information(lambda rows: sets.columns[:, rows], weights)
+        return np.array([self._by_lot(by_record), self._by_lot(by_event), by_pair])
 
-    def _by_lot(self, deal: DealtRuns, matrix: Callable[[Counts], Reals]) -> Reals:
-        size = len(self._differences)
-        matrices = np.zeros((deal.lots, size, size))
-        for lot in range(deal.lots):
-            dealt = deal.in_lot(lot)
+    def _by_lot(self, matrix: Callable[[Counts], Reals]) -> Reals:
+        size = len(self._sets.columns)
+        matrices = np.zeros((self._records.lots, size, size))
+        for lot in range(self._records.lots):
+            dealt = self._records.in_lot(lot)
             if dealt.any():
                 matrices[lot] = matrix(dealt)
         return matrices

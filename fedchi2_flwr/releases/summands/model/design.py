@@ -14,7 +14,7 @@ from fedchi2_flwr.errors import Fault, InputError, RecordsError
 from fedchi2_flwr.releases.summands.model.estimates import DesignColumn
 from fedchi2_flwr.releases.summands.model.specification import Model, Term
 from fedchi2_flwr.secagg.calculator.sealed_array import power_of_two_below
-from fedchi2_flwr.stats.tables import Reals
+from fedchi2_flwr.stats.tables import Counts, Reals
 from fedchi2_flwr.study.question import CompleteRecords, Question, SiteCounts
 
 INTERCEPT = DesignColumn((), ())
@@ -122,11 +122,11 @@ class SiteDesign:
             return True
         return bool(self.outcome.any() and not (model.needs_non_events and self.outcome.all()))
 
-    def numbers(self, place: int, rows: slice = slice(None)) -> Reals:
+    def numbers(self, place: int, rows: slice | Counts = slice(None)) -> Reals:
         """Return a numeric variable's values, in its unit."""
         return np.asarray(self.records.values[place][rows] / self.design.unit((place,)))
 
-    def column(self, column: DesignColumn, rows: slice = slice(None)) -> Reals:
+    def column(self, column: DesignColumn, rows: slice | Counts = slice(None)) -> Reals:
         """Return the values of one column."""
         values = np.ones(len(self.weights[rows]))
         for place, level in zip(column.term, column.levels, strict=True):

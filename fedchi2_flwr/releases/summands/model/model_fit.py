@@ -98,8 +98,12 @@ class ModelFit(ProgramSummand):
     def keepers_bytes(self, question: Question) -> int:
         design = Design(self.model, question)
         size = design.most_coefficients + 1
-        is_cox = self.model.family == "cox"
-        matrices = _MATRICES_IN_A_PRODUCT_OF_COX if is_cox else _MATRICES_IN_A_PRODUCT
+        matrices = _MATRICES_IN_A_PRODUCT
+        if self.model.family == "cox":
+            matrices = _MATRICES_IN_A_PRODUCT_OF_COX
+        elif self.min_cell and self.model.by_site and self.model.family != "linear":
+            # Each of its two weightings is also by pair.
+            matrices *= 2
         if self.min_cell or self.model.robust or self.model.may_give_risk_ratios:
             matrices *= support.lots_for(self.min_cell)
         in_a_step = matrices * size * (ring.BYTES * size + _BYTES_OF_A_LOOKUP)

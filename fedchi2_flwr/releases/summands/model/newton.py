@@ -22,6 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedchi2_flwr.releases.summands.model import cox_sums, support
+from fedchi2_flwr.releases.summands.model.dealing import Weighting
 from fedchi2_flwr.releases.summands.model.design import INTERCEPT, Design, is_indicator
 from fedchi2_flwr.releases.summands.model.estimates import ObstructedError, Obstruction
 from fedchi2_flwr.releases.summands.model.first_look import FirstLook
@@ -197,19 +198,24 @@ class _Search:
             weightings=weightings,
         )
 
-    def _weightings(self, number: int) -> int:
-        """Say under how many weightings a step checks that no coefficient rests on a few."""
+    def _weightings(self, number: int) -> tuple[Weighting, ...]:
+        """Say under which weightings a step checks that no coefficient rests on a few."""
         model = self.design.model
         if not self.min_cell:
-            return int(self._is_robust and not number)
+            return (Weighting.BY_RECORD,) if self._is_robust and not number else ()
         if number and (number < _LATE_STEP or self.is_linear):
-            return 0
+            return ()
         if self.is_cox:
-            return len(cox_sums.WEIGHTINGS)
-        if number:
-            return 1
+            return cox_sums.WEIGHTINGS
+        weightings = [Weighting.BY_RECORD]
+        if model.by_site:
+            weightings.append(Weighting.BY_PAIR)
         begins_unequal = model.exposure is not None or (model.by_site and not self.is_linear)
-        return 2 if begins_unequal else 1
+        if begins_unequal and not number:
+            weightings.append(Weighting.BY_EQUAL_RECORD)
+            if model.by_site:
+                weightings.append(Weighting.BY_EQUAL_PAIR)
+        return tuple(weightings)
 
     def tries(self) -> list[_Bounds]:
         """Return the bounds to try for the next step, from the cheapest."""
@@ -501,9 +507,8 @@ class _StepStage:
         if not request.weightings:
             return checks
         first = in_own_units(search.design, search.look)[0]
-        shares = support.LotShares.of(request.matrix("lots' information"), inverse, first)
-        if search.is_cox:
-            shares = shares.of_cox()
+        lots = request.matrix("lots' information")
+        shares = support.LotShares.of(lots, request.weightings, inverse, first)
         if search.min_cell:
             largest = min(self._largest, 2 / LEAST_EIGENVALUE)
             self._support = support.SupportChecks(

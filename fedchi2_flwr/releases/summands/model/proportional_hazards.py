@@ -25,6 +25,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedchi2_flwr.releases.summands.model import cox_sums, support
+from fedchi2_flwr.releases.summands.model.dealing import Weighting
 from fedchi2_flwr.releases.summands.model.estimates import (
     ObstructedError,
     Obstruction,
@@ -46,7 +47,7 @@ _MOST_EIGENVALUE_A_COLUMN = 64.0
 # S can be a small difference, so the inverse of H needs all its digits. Each round doubles them.
 _REFINEMENTS = 2
 # A late event often has just two at risk, and by record each of them then has all of its share.
-_LEVERAGES = (cox_sums.BY_RECORD, False), (cox_sums.BY_EVENT, True)
+_LEVERAGES = {Weighting.BY_RECORD: 1, Weighting.BY_EVENT: 2}
 
 
 class _NewColumns(NamedTuple):
@@ -63,7 +64,7 @@ def with_timed_sums(fit: Converged, min_cell: int) -> Converged:
         fit.request,
         tests_hazards=True,
         lots=support.lots_for(min_cell) if min_cell else 0,
-        weightings=len(cox_sums.WEIGHTINGS) if min_cell else 0,
+        weightings=cox_sums.WEIGHTINGS if min_cell else (),
     )
     return fit._replace(request=request)
 
@@ -157,12 +158,14 @@ def _statistic(
     if new.lots is not None:
         inverse = solved.quotient[:, :-1]
         lots = new.lots[..., rows, columns]
-        shares = support.LotShares.of(lots, inverse, np.eye(size)[0]).of_cox()
+        shares = support.LotShares.of(lots, request.weightings, inverse, np.eye(size)[0])
         # One χ² for several columns shows no combination of them alone, as coefficients would.
-        shares = shares._replace(leverages=_LEVERAGES if size == 1 else ())
+        leverages = _LEVERAGES if size == 1 else {}
         own = [request.look.columns[place] for place in places]
         largest = 2 / LEAST_EIGENVALUE
-        checks = support.SupportChecks(stage, shares, largest, own, min_cell, checks).checks
+        checks = support.SupportChecks(
+            stage, shares, largest, own, min_cell, checks, leverages
+        ).checks
     unit = information_unit(request.design, request.look)
     statistic = (solved.quotient[:, -1:] * score).sum() * unit
     digits = routines.open_significant(stage, statistic, _STATISTIC_BITS, *_STATISTICS, checks)

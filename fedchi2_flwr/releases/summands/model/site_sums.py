@@ -12,6 +12,7 @@ exactly as the pooled model with an intercept for each site would. `cox_sums` ha
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +20,18 @@ from numpy.typing import ArrayLike
 
 from fedchi2_flwr import limits
 from fedchi2_flwr.releases.summands.model import cox_sums
-from fedchi2_flwr.releases.summands.model.dealing import dealt_records
+from fedchi2_flwr.releases.summands.model.dealing import (
+    RecordPairs,
+    Weighting,
+    dealt_records,
+    raised,
+)
 from fedchi2_flwr.releases.summands.model.design import INTERCEPT, Design, SiteDesign, is_indicator
 from fedchi2_flwr.releases.summands.model.estimates import DesignColumn
 from fedchi2_flwr.releases.summands.model.first_look import FirstLook
 from fedchi2_flwr.secagg.calculator.program import Part, Sum
 from fedchi2_flwr.secagg.calculator.sealed_array import Sealed
-from fedchi2_flwr.stats.tables import Reals
+from fedchi2_flwr.stats.tables import Counts, Reals
 from fedchi2_flwr.study.question import SiteCounts
 
 # The limit of a site's sums. Only a step that has gone far astray comes near it.
@@ -60,8 +66,7 @@ class StepRequest:
     lots
         Into how many lots the records are dealt for the checks of `support`, or 0.
     weightings
-        How many matrices each lot has: none, its information, or also that with equal weights.
-        Cox's model has its own.
+        Those for which each lot has a matrix.
     tests_hazards
         Whether the sum also has the parts for the test of proportional hazards.
     """
@@ -72,7 +77,7 @@ class StepRequest:
     spread: float
     is_robust: bool
     lots: int
-    weightings: int
+    weightings: tuple[Weighting, ...]
     tests_hazards: bool = False
 
     @property
@@ -109,7 +114,7 @@ class StepRequest:
         if model.by_site and (self.is_robust or model.family == "logistic"):
             parts["information per record of its site"] = Part((size,), _LIMIT, _FINEST)
         if self.weightings:
-            shape = self.weightings, self.lots, triangle
+            shape = len(self.weightings), self.lots, triangle
             parts["lots' information"] = Part(shape, _LOT_LIMIT, _LOT_RESOLUTION)
         if self.lots and self.design.model.family == "linear":
             parts["lots' squared residuals"] = Part((self.lots,), _LIMIT, _FINEST)
@@ -187,13 +192,14 @@ class _SiteStep:
         variances = fit.variances / unit
         means = self._weighted_means(own.weights * variances)
         deal = dealt_records(own, request.lots) if request.lots else None
+        by_record = self._weights_by_record(variances)
 
         size = len(request.coefficients)
         score = np.zeros(size)
         cubes = np.zeros(size)
         information = np.zeros((size, size))
         products = np.zeros((size, size))
-        by_lot = np.zeros((request.weightings, request.lots, size, size))
+        by_lot = {each: np.zeros((request.lots, size, size)) for each in by_record}
         squares_by_lot = np.zeros(request.lots)
         for rows in own.blocks():
             columns = self._columns(rows) - means[:, None]
@@ -207,11 +213,11 @@ class _SiteStep:
             if deal:
                 dealt = deal.in_lot(np.arange(request.lots)[:, None], rows)
                 squares_by_lot += dealt @ squares[rows]
-                weightings = [dealt * variances[rows], dealt / request.look.n]
-                for place in np.ndindex(by_lot.shape[:2]):
-                    weighting, lot = place
+                for weighting, lot in product(by_record, range(request.lots)):
                     held = np.flatnonzero(dealt[lot])
-                    by_lot[place] += _gram(columns[:, held], weightings[weighting][lot, held])
+                    in_lot = dealt[lot, held] * by_record[weighting][rows][held]
+                    by_lot[weighting][lot] += _gram(columns[:, held], in_lot)
+        by_lot |= self._by_pair(variances)
 
         upper = np.triu_indices(size)
         sums = {
@@ -223,7 +229,7 @@ class _SiteStep:
             "score": score,
             "information": information[upper],
             "score products": products[upper],
-            "lots' information": by_lot[..., *upper],
+            "lots' information": [by_lot[each][..., *upper] for each in request.weightings],
             "lots' squared residuals": squares_by_lot,
         }
         if "powers of references" in request.totals.parts:
@@ -236,6 +242,31 @@ class _SiteStep:
         site = cox_sums.CoxSums(self._own, self._columns(slice(None)), request.coefficients, unit)
         deviance = np.asarray(site.deviance / (request.look.n + unit))
         return site.sums(request.lots, request.tests_hazards) | {"deviance": deviance}
+
+    def _weights_by_record(self, variances: Reals) -> dict[Weighting, Reals]:
+        """Return what each row's records weigh in the lots' matrices by record."""
+        request = self._request
+        if self._model.by_site and variances.any():
+            records = self._own.weights
+            variances = variances * raised(variances / (records @ variances), records.sum())
+        weights = {
+            Weighting.BY_RECORD: variances,
+            Weighting.BY_EQUAL_RECORD: np.full(len(variances), 1 / request.look.n),
+        }
+        return {each: weights[each] for each in weights if each in request.weightings}
+
+    def _by_pair(self, variances: Reals) -> dict[Weighting, Reals]:
+        """Return the lots' matrices by pair."""
+        request = self._request
+        if Weighting.BY_PAIR not in request.weightings:
+            return {}
+        pairs = RecordPairs(self._own, self._own.records.weights, request.lots)
+        weights = {
+            Weighting.BY_PAIR: variances,
+            Weighting.BY_EQUAL_PAIR: np.full(len(variances), 1 / request.look.n),
+        }
+        wanted = weights.keys() & request.weightings
+        return {each: pairs.information(self._columns, weights[each]) for each in wanted}
 
     def _powers_of_references(self) -> Reals:
         """Sum the first three powers of each reference's indicator, over the study's records."""
@@ -250,7 +281,7 @@ class _SiteStep:
         scale = (2.0**36 / n) ** (1 / 6)
         return np.asarray(sums * scale**powers / n)
 
-    def _columns(self, rows: slice) -> Reals:
+    def _columns(self, rows: slice | Counts) -> Reals:
         """Return the scaled columns of some rows, one column to a line."""
         look = self._request.look
         columns = np.array([self._own.column(column, rows) for column in look.columns])

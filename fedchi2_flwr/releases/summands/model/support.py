@@ -24,7 +24,8 @@ With an exposure, or within sites, records begin with unequal weights. One with 
 supplies no information, yet its outcome moves a coefficient like any other's. So there the shares
 must also pass with every record weighted alike.
 
-In Cox's model, both events and records at risk supply information. `cox_sums` has its weightings.
+Within sites, the shares must also pass by the pairs of `dealing`. In Cox's model, both events and
+records at risk supply information, and `cox_sums` has its weightings.
 
 The keepers learn one verdict for each term, and one on the leverages.
 
@@ -34,12 +35,12 @@ lots' squared shares add up to about 1/m, plus an even share. That gives `Robust
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fedchi2_flwr.releases.summands.model.cox_sums import BY_EVENT, BY_RECORD
+from fedchi2_flwr.releases.summands.model.dealing import Weighting
 from fedchi2_flwr.releases.summands.model.estimates import (
     DesignColumn,
     ObstructedError,
@@ -64,6 +65,14 @@ _RECORDS_FOR_ROBUST = 30
 _SPAN = 2.0**60
 # With equal weights, the lots' total can exceed the fit's own variance.
 _HEADROOM = 2.0**8
+# The weightings whose leverages a fit checks, each with how many lots are taken together.
+_LEVERAGES = {Weighting.BY_RECORD: 2, Weighting.BY_EVENT: 2}
+# Two records that differ from all others can happen to be each other's pair. What the other pairs
+# supply is then even, but next to nothing. So half of their whole is that by record.
+_UNPAIRED = {
+    Weighting.BY_PAIR: Weighting.BY_RECORD,
+    Weighting.BY_EQUAL_PAIR: Weighting.BY_EQUAL_RECORD,
+}
 
 
 def lots_for(min_cell: int) -> int:
@@ -82,17 +91,17 @@ class LotShares(NamedTuple):
         vᵀ H v, by lot, coefficient and weighting.
     whole
         What a lot's share is a share of, by coefficient and weighting.
-    leverages
-        For each weighting whose leverages are checked, whether of two lots or only of one.
     """
 
+    weightings: tuple[Weighting, ...]
     projected: Sealed
     supplied: Sealed
     whole: Sealed
-    leverages: tuple[tuple[int, bool], ...] = ((0, True),)
 
     @classmethod
-    def of(cls, lots: Sealed, inverse: Sealed, first: Reals) -> "LotShares":
+    def of(
+        cls, lots: Sealed, weightings: tuple[Weighting, ...], inverse: Sealed, first: Reals
+    ) -> "LotShares":
         """Work them out from the lots' matrices, by weighting and lot.
 
         The first coefficient that is printed is this combination of those in the `inverse`. For an
@@ -106,16 +115,9 @@ class LotShares(NamedTuple):
 
         supplied = (printed(inverse) * printed(projected)).sum(axis=-2)
         supplied = supplied.rearranged(lambda parts: np.moveaxis(parts, 0, -1))
-        return cls(projected, supplied, supplied.sum(axis=0))
-
-    def of_cox(self) -> "LotShares":
-        """Return them as Cox's model compares them.
-
-        Two records that differ from all others can happen to be each other's pair. What the other
-        pairs supply is then even, but next to nothing. So half of the whole is the fit's own.
-        """
-        whole = (self.whole + self.whole[:, BY_EVENT, None]) / 2
-        return self._replace(whole=whole, leverages=((BY_RECORD, True), (BY_EVENT, True)))
+        totals = supplied.sum(axis=0)
+        unpaired = [weightings.index(_UNPAIRED.get(own, own)) for own in weightings]
+        return cls(weightings, projected, supplied, (totals + totals[:, unpaired]) / 2)
 
 
 class RobustSupport:
@@ -149,6 +151,7 @@ class SupportChecks:
         columns: Sequence[DesignColumn],
         min_cell: int,
         only_if: Sequence[Check],
+        leverages: Mapping[Weighting, int] = _LEVERAGES,
     ) -> None:
         margins = _margins(shares.supplied, shares.whole, largest * _HEADROOM, min_cell)
         self._of_terms = {}
@@ -157,8 +160,9 @@ class SupportChecks:
             self._of_terms[term] = stage.check(margins[:, own], 0, 1, only_if=only_if)
         self.checks = list(self._of_terms.values())
         distances = [
-            _squared_distances(shares.projected[weighting], in_pairs=of_two and min_cell > 2)
-            for weighting, of_two in shares.leverages
+            _squared_distances(shares.projected[place], min(leverages[weighting], min_cell - 1) > 1)
+            for place, weighting in enumerate(shares.weightings)
+            if weighting in leverages
         ]
         if distances:
             most = _MOST_SQUARED_DISTANCE
