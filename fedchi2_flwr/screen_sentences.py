@@ -64,6 +64,10 @@ class Sentence(Enum):
         "A model is refused if a predictor's category has from 1 to {largest} records, in all or "
         "with either answer of a yes-or-no outcome."
     )
+    COX_REFUSED = (
+        "Cox's model is refused if a predictor's category has from 1 to {largest} records or "
+        "events."
+    )
     QUANTILE_SIDES = "A median or quartile is withheld unless {least} records lie on each side."
     CURVE_SKIPS = "A survival curve skips a time if its step would rest on 1 to {largest} events."
     STRATA_WITHHELD = "A stratified test is withheld if it would rest on 1 to {largest} records."

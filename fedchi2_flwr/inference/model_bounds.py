@@ -49,7 +49,7 @@ def _narrowed(model: RegressionResult, others: Sequence[AnalysisResult]) -> Regr
     n_bounds = _within(model.n_bounds, list(_on_records(model, others)))
     events_bounds = model.events_bounds
     if events_bounds:
-        events_bounds = _within(events_bounds, list(_on_events(model, others)))
+        events_bounds = _within(events_bounds, [(0, n_bounds[1]), *_on_events(model, others)])
     model = wald.with_bounds(replace(model, events_bounds=events_bounds), n_bounds)
     if not (model.residual_dof_bounds and wald.rests_on_dof_bound(model)):
         return model

@@ -91,6 +91,15 @@ _REASONS = {
 }
 # Cox's model is always within sites, and compares each event with those at risk.
 _REASONS_OF_COX = {
+    Obstruction.SMALL_OUTCOME: (
+        "under min_cell, fewer than {k} complete records have {event}, or fewer than {k} are "
+        "censored or outlive their site's first event. Use a wider subgroup or a commoner event, "
+        "or leave out columns that are often missing"
+    ),
+    Obstruction.SMALL_COUNTS: (
+        "under min_cell, a level of {columns} has from 1 to {largest} events, or so few records "
+        f"that are censored or outlive their site's first event. {_MERGE}{{nearly_constant}}"
+    ),
     Obstruction.FEW_RECORDS: (
         "under min_cell, a coefficient of {columns} would rest on about {k} records or events, or "
         "fewer. That happens if a level is rare among those at risk, if two columns differ in only "
@@ -165,7 +174,7 @@ def _blanks(
         "differ": f"differ from the others in {result.y!r}",
         "vary": "Choose another outcome, or a wider subgroup",
         "in_subgroup": " in the subgroup" if question.where else "",
-        "intercept_or": "" if model.family == "cox" else "the intercept or ",
+        "intercept_or": "" if model.by_site else "the intercept or ",
         "but_for_a_few": "",
         "nearly_constant": "",
         "of_any_site": "",

@@ -93,19 +93,14 @@ def account(model: Model, min_cell: int, question: Question) -> ProgramAccount:
             ", all of those also weighted by the events' times (in a small study, single records' "
             "times), and how many sites have an event after each power of two"
         )
+    refusal = Sentence.MODEL_REFUSED if model.time is None else Sentence.COX_REFUSED
     return ProgramAccount(
         subject=_subject(model, question),
         settings=_settings(model, question) | {"min_cell": min_cell},
         answer="each model, its estimates and standard errors included",
         sealed=sealed,
-        promise=(
-            f"A model is refused if a predictor's category has from 1 to {min_cell - 1} records, "
-            f"in all or with either answer of a yes-or-no outcome, if {min_cell} or more records "
-            f"share one value of a numeric outcome within a category, or of a numeric predictor "
-            f"within an answer of a yes-or-no outcome, and only so few do not, or if a coefficient "
-            f"rests on fewer than {min_cell} records."
-        ),
-        headline=Sentence.MODEL_REFUSED(largest=min_cell - 1),
+        promise=_promise(model, min_cell),
+        headline=refusal(largest=min_cell - 1),
         leaks=tuple(leaks),
     )
 
@@ -134,6 +129,24 @@ def advice_on_fault(model: Model, question: Question, fault: Fault, column: str)
     if fault is Fault.UNRELEASABLE:
         return f"If {column!r} is a measurement, list it under `numeric`"
     return ""
+
+
+def _promise(model: Model, min_cell: int) -> str:
+    if model.time is not None:
+        return (
+            f"Cox's model is refused if a predictor's category has from 1 to {min_cell - 1} "
+            f"records or events, if {min_cell} or more events share one value of a numeric "
+            f"predictor and only so few do not, or if a coefficient rests on fewer than {min_cell} "
+            "records or events. If only so few records are censored, it gives ranges for its "
+            "numbers of records and events."
+        )
+    return (
+        f"A model is refused if a predictor's category has from 1 to {min_cell - 1} records, "
+        f"in all or with either answer of a yes-or-no outcome, if {min_cell} or more records "
+        f"share one value of a numeric outcome within a category, or of a numeric predictor "
+        f"within an answer of a yes-or-no outcome, and only so few do not, or if a coefficient "
+        f"rests on fewer than {min_cell} records."
+    )
 
 
 def _subject(model: Model, question: Question) -> str:

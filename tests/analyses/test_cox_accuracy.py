@@ -156,7 +156,10 @@ def test_a_sites_upload_does_not_grow_with_its_records():
     assert uploads(300) == uploads(9000)
 
 
-def test_nothing_that_is_opened_depends_on_the_times_unit_or_origin():
+def test_nothing_that_is_opened_depends_on_the_times_unit_or_origin(monkeypatch):
+    # The even numbers that hide the sites' coins are opened too, and are new in each run.
+    monkeypatch.setattr("secrets.randbits", lambda bits: 0)
+
     def opened(frame):
         rounds = []
         cox_in_clear(frame, rounds=rounds, min_cell=5, **AGE_AND_SEX)

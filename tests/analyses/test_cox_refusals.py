@@ -57,6 +57,33 @@ def test_a_cohort_without_censoring_is_fitted_under_min_cell():
     assert (model.n, model.events) == (200, 200)
 
 
+def with_censored_in_a_level(count):
+    others = COHORT.index[COHORT.sex == 1][count:]
+    return COHORT.assign(died=COHORT.died.mask(COHORT.sex == 1, 0) | COHORT.index.isin(others))
+
+
+def test_so_is_a_level_with_a_few_censored_records():
+    frame = with_censored_in_a_level(2)
+    model = cox_in_clear(frame, min_cell=5, **AGE_AND_SEX)
+    assert (model.n, model.events) == (200, frame.died.sum())
+
+
+def test_but_not_if_the_events_share_one_time_so_that_the_model_is_their_table():
+    with pytest.raises(InputError, match=r"a level of 'sex' has .* so few records that are cens"):
+        cox_in_clear(with_censored_in_a_level(2).assign(time=30), min_cell=5, **AGE_AND_SEX)
+
+
+@pytest.mark.parametrize(("censored", "min_cell"), [(1, 5), (4, 5), (2, 2)])
+def test_a_few_censored_records_in_all_do_not_follow_from_the_counts(censored, min_cell):
+    frame = COHORT.assign(died=(COHORT.index >= censored) * 1)
+    model = cox_in_clear(frame, min_cell=min_cell, **AGE_AND_SEX)
+    assert (model.n, model.events) == (None, None)
+    least, most = model.events_bounds
+    assert least <= 200 - censored <= most <= model.n_bounds[1]
+    assert most - least >= 4
+    assert len(model.coefficients) == 2
+
+
 @pytest.mark.parametrize("time", [0, 7.3])
 def test_events_at_one_time_have_no_test_of_proportional_hazards(time):
     model = cox_in_clear(COHORT.assign(time=time), **AGE_AND_SEX)
@@ -67,7 +94,7 @@ def test_events_at_one_time_have_no_test_of_proportional_hazards(time):
 def test_a_level_with_a_few_events_is_refused():
     few = COHORT.index[(COHORT.ward == 2) & (COHORT.died == 1)][:4]
     frame = COHORT.assign(died=COHORT.died * ((COHORT.ward < 2) | COHORT.index.isin(few)))
-    with pytest.raises(InputError, match="table of 'ward' against 'died' has a count from 1 to 4"):
+    with pytest.raises(InputError, match="a level of 'ward' has from 1 to 4 events"):
         cox_in_clear(frame, columns=["ward"], min_cell=5)
 
 
@@ -80,6 +107,16 @@ def test_columns_that_differ_in_a_few_records_are_refused_however_small_their_si
     frame.loc[: differing - 1, ["age", "x", "time", "died"]] = 60, 63, 250, 1
     assert cox_in_clear(frame, **NUMBERS).coefficients
     with pytest.raises(InputError, match="would rest on about 5 records or events"):
+        cox_in_clear(frame, min_cell=5, **NUMBERS)
+
+
+@pytest.mark.parametrize("days", [1e-6, 500])
+@pytest.mark.parametrize("site_size", [6, 12, 30])
+def test_so_is_a_combination_that_rests_on_two_records_of_a_small_site(site_size, days):
+    frame = COHORT.assign(site=np.where(COHORT.index < site_size, 9, COHORT.site))
+    frame = frame.assign(time=frame.time // days, x=np.random.default_rng(0).normal(60, 10, 200))
+    frame.loc[:1, ["age", "x", "died"]] = 3000, 3000, 1
+    with pytest.raises(InputError, match="a combination of coefficients would rest on"):
         cox_in_clear(frame, min_cell=5, **NUMBERS)
 
 

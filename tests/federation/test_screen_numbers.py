@@ -15,6 +15,7 @@ from fedchi2_flwr import InputError
 from fedchi2_flwr.releases.rounds import Request, Round
 from fedchi2_flwr.screen_sentences import Phrase, Sentence
 from tests.support.counted_patients import levels_of, patients_with
+from tests.support.cox_models import followed_up
 from tests.support.federation import levels, records
 from tests.support.patients import as_files
 from tests.support.protocols import Federated
@@ -71,6 +72,17 @@ def test_the_largest_count_that_is_withheld(sentence, settings):
         assert "1 to 6" in statement(sites, sentence, **study).text
         assert has_an_answer(sites, study) == (count == 7)
     assert set(re.findall(r"\b1 to (\d+)", sites.approval_screen(**study))) == {"6"}
+
+
+def test_the_most_events_that_coxs_model_refuses():
+    study = {"analysis": "survival", "time": "time", "y": "died", "columns": ["sex"], "min_cell": 7}
+    study["variables"] = {"died": [0, 1], "sex": [0, 1]}
+    frame = followed_up(150, sites=3)
+    died = frame.index[(frame.sex == 1) & (frame.died == 1)]
+    frame.loc[died[6:], "died"] = 0
+    sites = sites_with([own.to_csv(index=False) for _, own in frame.groupby("site")])
+    assert "1 to 6 records or events" in statement(sites, Sentence.COX_REFUSED, **study).text
+    assert sites.run(**study).model.obstruction == "small_counts"
 
 
 def test_the_largest_total_that_is_withheld():

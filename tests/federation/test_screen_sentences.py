@@ -64,6 +64,7 @@ ELSEWHERE = {
         f"{NUMBERS}::test_the_facts_in_full_are_those_that_the_result_discloses",
     ],
     "CHECKS_OF_THE_FILE": [f"{ANSWERS}::test_the_checks_tell_of_records_outside_the_subgroup"],
+    "COX_REFUSED": [f"{NUMBERS}::test_the_most_events_that_coxs_model_refuses"],
     "MODEL_REFUSED": [f"{NUMBERS}::test_the_largest_count_that_is_withheld"],
     "ASKS": [
         "federation/test_cheating.py::test_a_study_needs_a_listed_analysts_signature",

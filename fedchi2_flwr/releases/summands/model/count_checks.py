@@ -21,7 +21,9 @@ that there are no others: `sameness` does, exactly. Values that differ, and all 
 remainders, are refused however many records each has.
 
 A numeric outcome also has the two classes "any" and "not 0", so that a level has enough records,
-and enough events.
+and enough events. In Cox's model the classes are the records with the event, and those that are
+censored or outlive their site's first event. No opening counts a level's censored records, unless
+the events share one time, and then they are all that the second class has.
 
 With an intercept for each site, a level is compared with others only where it varies. Other sites
 would pad its table, so the table is checked again without them. And a term must vary in at least k

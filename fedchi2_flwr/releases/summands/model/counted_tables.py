@@ -71,6 +71,7 @@ class _Columns:
         self.own = own
         self._variables = own.design.question.variables
         values = own.records.values
+        self.in_both_classes = _in_both_classes(own)
         self._tidied = lru_cache(_COLUMNS_AT_HAND)(lambda place: _tidied(values[place]))
 
     def values(self, place: int) -> Reals:
@@ -209,14 +210,13 @@ class CountedTables:
             place = self.numeric[number]
             if len(self.numbers_in(crossing)) > 1:
                 yield crossing.name_of_unusual(axis), self._unusual(site, crossing, place, axis)
-            values = site.values(place)
+            rows, cells = self._entries(site, crossing, cell_of_record)
+            values = site.values(place)[rows]
             extremes = []
             for signed in (values, -values):
                 least = np.full(height * width, np.inf)
-                np.minimum.at(least, cell_of_record, signed)
+                np.minimum.at(least, cells, signed)
                 least = least.reshape(height, width)
-                if self._counts_any(crossing):
-                    least[:, 0] = least.min(axis=1)
                 by_version = np.where(has_records, least, np.inf).reshape(-1, *sizes)
                 extremes.append(by_version.min(axis=axis, keepdims=True))
             yield crossing.name_of_samples(axis), sameness.sample(extremes[0], -extremes[1])
@@ -229,9 +229,15 @@ class CountedTables:
         unusual = table.sum(axis=axis, keepdims=True) - table.max(axis=axis, keepdims=True)
         return np.asarray(np.minimum(unusual, self.min_cell))
 
-    def _counts_any(self, crossing: Crossing) -> bool:
-        """Whether the table's columns are "any" and "not 0", so that the first holds the second."""
-        return self.design.event is None and not crossing.by_remainder
+    def _entries(
+        self, site: _Columns, crossing: Crossing, cell_of_record: Counts
+    ) -> tuple[Counts, Counts]:
+        """Return the site's rows with their cells. A row that is in both classes comes twice."""
+        rows = np.arange(len(cell_of_record))
+        if crossing.by_remainder:
+            return rows, cell_of_record
+        twice = site.in_both_classes
+        return np.append(rows, twice), np.append(cell_of_record, cell_of_record[twice] - 1)
 
     def _cell_of_record(self, site: _Columns, crossing: Crossing) -> Counts:
         _, _, width = self._shape(crossing)
@@ -245,14 +251,13 @@ class CountedTables:
 
     def _counts(self, site: _Columns, crossing: Crossing, cell_of_record: Counts) -> Reals:
         _, height, width = self._shape(crossing)
-        table = np.bincount(cell_of_record, site.own.weights, height * width).reshape(height, width)
+        rows, cells = self._entries(site, crossing, cell_of_record)
+        table = np.bincount(cells, site.own.weights[rows], height * width).reshape(height, width)
         versions = np.array([table], float)
         if self.design.model.by_site:
             others = (table.sum(axis=0) - table) * table.any(axis=1, keepdims=True)
             varies = site.varies(crossing.term)
             versions = np.array([table, table * varies, others * varies], float)
-        if self._counts_any(crossing):
-            versions[..., 0] += versions[..., 1]
         return versions
 
     def _records_that_differ(self, site: _Columns, term: Term) -> float:
@@ -269,6 +274,19 @@ class CountedTables:
         if self.design.event is not None and self.design.model.time is None:
             differing.append(own.weights @ (1 - own.outcome))
         return float(min(differing))
+
+
+def _in_both_classes(own: SiteDesign) -> Counts:
+    """Return the rows with the event that also count among the records it is compared with.
+
+    A numeric outcome's classes are "any" and "not 0". In Cox's model, a record that has the event
+    later than another was at risk without it then, just like one that is censored.
+    """
+    rows = np.flatnonzero(own.outcome)
+    if own.design.model.time is not None:
+        times = own.times[rows]
+        return np.asarray(rows[times > times.min(initial=np.inf)])
+    return rows if own.design.event is None else rows[:0]
 
 
 def _tidied(values: Reals) -> _Tidied:

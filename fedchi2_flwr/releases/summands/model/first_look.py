@@ -5,7 +5,8 @@ factor of two, and its mean to within a quarter of the SD. The standard errors s
 Under `min_cell`, all of it is opened only if `count_checks` pass.
 
 Beside other analyses, the exact numbers of records and events need `close_counts` to pass too. The
-scales must do without them, so each site then weighs its records as `hidden_size` explains.
+scales must do without them, so each site then weighs its records as `hidden_size` explains. Cox's
+model hides them in the same way if they differ by just a few censored records.
 """
 
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedchi2_flwr import limits
+from fedchi2_flwr.releases.protections.suppressed.cell_suppression import least_open_count
 from fedchi2_flwr.releases.scope import Scope, SetKind
 from fedchi2_flwr.releases.summands.coins import Tossed
 from fedchi2_flwr.releases.summands.model import hidden_size
@@ -123,8 +125,14 @@ def first_look(design: Design, min_cell: int, scope: Scope) -> Program[FirstLook
     ]
     parts = _parts(design, min_cell, len(others)) | (tables.parts() if tables else {})
     if close:
-        parts |= close.parts() | dict.fromkeys(_coins_of(design), hidden_size.COINS_PART)
-    totals = Sum(parts, partial(_site_terms, design, tables, close, others))
+        parts |= close.parts()
+    # At k = 2, to call a count small would be to open it. So 2 is hidden too.
+    least_censored = least_open_count(min_cell) if min_cell and model.family == "cox" else 0
+    if least_censored:
+        parts["censored, capped"] = Part((), least_censored)
+    if can_hide := bool(close or least_censored):
+        parts |= dict.fromkeys(_coins_of(design), hidden_size.COINS_PART)
+    totals = Sum(parts, partial(_site_terms, design, tables, close, least_censored, others))
     yield totals
 
     stage = Stage()
@@ -133,7 +141,14 @@ def first_look(design: Design, min_cell: int, scope: Scope) -> Program[FirstLook
     verdicts = ModelGates(passed, passed)
     if close and counts:
         verdicts = close.check(stage, totals, counts.variety_of_predictors(), passed)
-    size = _SizeOpenings(stage, totals, design, verdicts, can_hide=bool(close))
+    if least_censored:
+        censored = totals["censored, capped"]
+        most = least_censored * most_sites
+        exact_if = routines.check_not_small(
+            stage, censored, least_censored, most, only_if=verdicts.exact_if
+        )
+        verdicts = verdicts._replace(exact_if=[exact_if])
+    size = _SizeOpenings(stage, totals, design, verdicts, can_hide)
     passed = list(verdicts.fitted_if)
     kept_events = stage.keep("events", totals["events"])
     kept_records = stage.keep("records", totals["records"])
@@ -383,6 +398,7 @@ def _site_terms(
     design: Design,
     tables: CountedTables | None,
     close: CloseCounts | None,
+    least_censored: int,
     others: Sequence[Table],
     site: SiteCounts,
 ) -> dict[str, ArrayLike]:
@@ -400,7 +416,8 @@ def _site_terms(
             moments[row] = _moments(own, own.outcome if column == INTERCEPT else values)
     records = int(own.records.weights.sum())
     events = 0.0 if design.model.family == "linear" else own.weights @ own.outcome
-    weight = hidden_size.weight_of_a_record(own) if close else Fraction(1)
+    can_hide = close or least_censored
+    weight = hidden_size.weight_of_a_record(own) if can_hide else Fraction(1)
     left_out = [own.records.left_out, *(site.complete(places).left_out for places in others)]
     terms: dict[str, ArrayLike] = {
         "records": records,
@@ -418,8 +435,11 @@ def _site_terms(
     }
     if close:
         terms |= close.terms(site)
+    if least_censored:
+        terms["censored, capped"] = min(records - int(events), least_censored)
+    if can_hide:
         terms["coins of records"] = hidden_size.masked_bits(own, Tossed.MODEL_RECORDS, records)
-    if close and "coins of events" in _coins_of(design):
+    if can_hide and "coins of events" in _coins_of(design):
         counts = records, int(events)
         terms["coins of events"] = hidden_size.masked_bits(own, Tossed.MODEL_EVENTS, *counts)
     return terms | (tables.terms(own) if tables else {})
