@@ -306,3 +306,14 @@ def test_the_screen_warns_that_a_median_is_somebodys_value():
     assert "A rank test" not in screen
     (row,) = sites.run(**OF_ALL).rows
     assert {row.overall_q1, row.overall_median, row.overall_q3} <= set(frame.stay)
+
+
+@pytest.mark.slow
+def test_the_screen_warns_that_aliases_can_make_the_oldest_the_median():
+    frame = pd.DataFrame({"stay": [*range(40, 80), 103]})
+    sites = Federated(Path("sites"), files(frame), CHECKED)
+    aliases = dict.fromkeys(map(str, range(40, 60)), 1000)
+    study = OF_ALL | {"variables": {"stay": {"aliases": aliases}}}
+    assert "that one extreme value" in sites.approval_screen(**study)
+    assert "that one extreme value" not in sites.approval_screen(**OF_ALL)
+    assert sites.run(**study).rows[0].overall_median == 103

@@ -83,6 +83,12 @@ _EQUATIONS = Leak(
     "the same column into bands, they can narrow down a hidden count, or give it.",
     (Sentence.EQUATIONS,),
 )
+_AIMED_ALIASES = Leak(
+    "aliases under a median",
+    "Where the study counts some values of a column as others, it can move them past the highest "
+    "or the lowest value. A median can then be that one extreme value.",
+    (Sentence.QUANTILE_VALUES,),
+)
 _AIMED_FORMULAS = Leak(
     "a formula under a median",
     "A formula can put one chosen person's value in the middle of all others, and the median is "
@@ -150,6 +156,8 @@ class MedianRows(ProgramSummand):
     def account(self, question: Question) -> ProgramAccount:
         """Describe the medians by the names of their columns, with what they promise and risk."""
         leaks = [_SINGLE_VALUES, _EQUATIONS if self.min_cell else _SMALL_GROUPS]
+        if any(question.variables[place].aliases for place, _ in self.tables):
+            leaks.append(_AIMED_ALIASES)
         if any(each.formula and not each.second_use_of for each in question.definitions):
             leaks.append(_AIMED_FORMULAS)
         headline = Sentence.QUANTILE_SIDES(least=self.min_cell)
