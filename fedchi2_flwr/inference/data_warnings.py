@@ -77,12 +77,13 @@ _SCALED_APART = Template(
     "different units, the result is wrong: `fedchi2 check` shows each site its quartiles, and "
     "`factor` in a site's mapping converts its numbers. If a site writes 0 or another code for a "
     "missing value, list it under the column's `missing` in a study file. If the sites' "
-    "populations do differ that much, give the column a `range` there.",
+    "populations do differ that much, give the column a `range` there that does not start at 0.",
 )
 _SCALE_UNCHECKED = Template(
     "scale-unchecked",
     "Whether the sites give {columns:list} in the same unit was not checked, since some site's "
-    "policy or approval does not allow it. A `range` in a study file catches a wrong unit too.",
+    "policy or approval does not allow it. A narrow `range` in a study file catches a wrong unit "
+    "too.",
     informs=True,
 )
 

@@ -85,12 +85,12 @@ def columns(question: Question) -> tuple[str, ...]:
     """Return the columns whose scale is checked, as `Question.names` spells and orders them.
 
     They are the real columns that are read as numbers. A column needs no check if its `range` or
-    its levels say what it may hold, or if a table shows its values as levels.
+    its levels would show another unit, or if a table shows its values as levels.
     """
     numbers = [
         column for column in question.columns if ValueType.NUMBER in question.read_as(column)
     ]
-    exempt = [column for column in question.columns if column.range or column.levels]
+    exempt = [column for column in question.columns if _range_shows_units(column) or column.levels]
     exempt += [variable for variable in question.variables if not variable.holds_numbers]
     checked = _canonical_names(numbers) - _canonical_names(exempt)
     return tuple(name for name in question.names if canonical(name) in checked)
@@ -131,6 +131,11 @@ def reach(bulk: Bulk) -> tuple[float, float]:
 def are_apart(total: Words) -> bool:
     """Say, from the sum of the sites' flags for a column, whether no band suits them all."""
     return bool(total.all())
+
+
+def _range_shows_units(column: Variable) -> bool:
+    """A range from 0 that is meant for days lets in months and years too."""
+    return column.range is not None and column.range[0] != 0
 
 
 def _canonical_names(variables: list[Variable]) -> set[str]:

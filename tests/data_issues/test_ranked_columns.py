@@ -189,3 +189,13 @@ def test_a_last_row_of_sums_is_noticed_and_the_advice_leaves_it_out():
     without = read(summed, Wanted(("t",), ("t",)), Reading(totals=issue.labels))
     assert (without.weights.sum(), list(without.issues)) == (len(DAYS), [])
     assert not read({"t": [*DAYS, sum(DAYS) - 1]}, Wanted(), Reading()).issues
+
+
+@pytest.mark.parametrize("outside", ["stop", "clip", "missing"])
+def test_a_range_from_zero_does_not_hide_a_site_in_months(outside):
+    months = [round(days / 30.44, 1) for days in DAYS]
+    ranged = {"t": {"range": [0, 2000], "outside": outside}}
+    assert warned(curves(site(DAYS), site(DAYS), site(months), variables=ranged)) == {
+        "scaled-apart"
+    }
+    assert not warned(curves(site(DAYS), site(DAYS), site(DAYS), variables=ranged))

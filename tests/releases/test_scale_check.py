@@ -171,7 +171,7 @@ def test_a_factor_mends_the_result_as_the_warning_says(tmp_path):
 
 
 def test_a_range_ends_the_check_as_the_warning_says():
-    ranged = {"creatinine": {"range": [0, 500]}}
+    ranged = {"creatinine": {"range": [0.1, 500]}}
     result = table1(hospitals(MICROMOLAR), variables=ranged, **STUDY)
     assert about_scale(result) == {}
     assert "magnitudes" not in result.disclosure
