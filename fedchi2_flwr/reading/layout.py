@@ -21,6 +21,7 @@ from fedchi2_flwr.reading.preview import Preview
 from fedchi2_flwr.reading.records import Column, Names, Records, ShapeSign, Wanted, unreadable
 from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.study.data_issues import DataIssue, IssueKind
+from fedchi2_flwr.study.formulas import ADVICE_ON_BRANCHES
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.origin import Reading
 
@@ -168,7 +169,8 @@ def layout_of(request: ReadRequest, header: list[str], rows: Sequence[Sequence[s
     request.mapping.refuse_absent(header, request.origin)
     names = request.mapping.renamed(header)
     columns = Names(names, request.origin)
-    tested = [columns.locate(name) for name in _wanted_names(request.wanted, names)]
+    wanted = request.wanted
+    tested = [_place(name, columns, wanted) for name in _wanted_names(wanted, names)]
 
     issues = []
     signs: list[ShapeSign] = []
@@ -204,6 +206,15 @@ def layout_of(request: ReadRequest, header: list[str], rows: Sequence[Sequence[s
         issues=tuple(issues),
         signs=tuple(signs),
     )
+
+
+def _place(name: str, columns: Names, wanted: Wanted) -> int:
+    try:
+        return columns.locate(name)
+    except RecordsError as error:
+        if name not in wanted.in_choices:
+            raise
+        raise RecordsError(error.fault, f"{error} {ADVICE_ON_BRANCHES}.", name) from None
 
 
 def _wanted_names(wanted: Wanted, names_in_file: list[str]) -> list[str]:

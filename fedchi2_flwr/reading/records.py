@@ -50,6 +50,8 @@ class Wanted:
     for_any_study
         Whether the columns are read for a `frozen_copy`. The checks that depend on a study's own
         columns are then left to that.
+    in_choices
+        The columns of formulas with an `if`. A source that lacks one is told that it may be empty.
     """
 
     names: Sequence[str] | None = None
@@ -58,6 +60,7 @@ class Wanted:
     chooses_columns: bool = False
     skipped_columns: tuple[str, ...] = ()
     for_any_study: bool = False
+    in_choices: tuple[str, ...] = ()
 
     @property
     def at_site(self) -> bool:

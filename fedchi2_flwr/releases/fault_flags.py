@@ -29,11 +29,12 @@ import os
 
 import numpy as np
 
-from fedchi2_flwr.errors import RecordsError, RefusalError
+from fedchi2_flwr.errors import Fault, RecordsError, RefusalError
 from fedchi2_flwr.releases.plan import Plan
 from fedchi2_flwr.releases.slots import FAULTS
 from fedchi2_flwr.secagg.vectors import Layout, Vectors
 from fedchi2_flwr.stats.tables import Counts
+from fedchi2_flwr.study.formulas import ADVICE_ON_BRANCHES
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.text import listing
@@ -69,6 +70,8 @@ def raise_if_flagged(plain: Counts, question: Question, plan: Plan | None = None
     columns = [question.names[place] for place in np.flatnonzero(column_words)]
     where = f" (column {listing(columns)})" if columns else ""
     advice = plan.advice_on(faults, columns) if plan else ""
+    if Fault.NO_COLUMN in faults and set(columns) & set(question.columns_in_choices):
+        advice += f". {ADVICE_ON_BRANCHES}"
     wording = "; and ".join(fault.value for fault in faults)
     raise RefusalError(
         f"at some site, {wording}{where}. The run does not show which site, and "

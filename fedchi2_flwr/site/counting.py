@@ -44,7 +44,8 @@ def wanted_by(question: Question) -> Wanted:
     }
     real = {canonical(variable.name) for variable in question.columns}
     names = tuple(name for name in question.names if canonical(name) in real)
-    return Wanted(names, tuple(name for name in names if name not in categorical))
+    unbounded = tuple(name for name in names if name not in categorical)
+    return Wanted(names, unbounded, in_choices=question.columns_in_choices)
 
 
 class RecordSource:

@@ -23,6 +23,11 @@ from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.study.labels import canonical, is_too_long
 from fedchi2_flwr.text import LONGEST_QUOTE
 
+ADVICE_ON_BRANCHES = (
+    "Every site needs the columns of both branches of a formula's `if`. A site that never takes "
+    "one branch can add its columns with empty cells"
+)
+
 
 class ValueType(StrEnum):
     """What a part of a formula stands for. The values are the words that messages use."""

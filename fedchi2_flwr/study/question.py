@@ -18,7 +18,7 @@ from fedchi2_flwr.stats.means import GuardedSums
 from fedchi2_flwr.stats.tables import Counts, as_counts
 from fedchi2_flwr.study.data_issues import DataReport, RankedColumns
 from fedchi2_flwr.study.derivations import Derivations, inputs_of
-from fedchi2_flwr.study.formulas import ValueType
+from fedchi2_flwr.study.formulas import Operation, ValueType
 from fedchi2_flwr.study.labels import canonical
 from fedchi2_flwr.study.subgroups import Condition, meant_as_list
 from fedchi2_flwr.study.variables import Variable
@@ -197,6 +197,16 @@ class Question(
         """Return the real columns that a variable's value comes from. A column's is itself."""
         behind = (*inputs_of([variable], self.definition), variable)
         return tuple(source for source in behind if source.formula is None)
+
+    @property
+    def columns_in_choices(self) -> tuple[str, ...]:
+        """The real columns behind each formula of the form `a if test else b`."""
+        choices = [
+            variable
+            for variable in self.definitions
+            if isinstance(variable.formula, Operation) and variable.formula.operator == "if"
+        ]
+        return tuple(source.name for choice in choices for source in self.sources(choice))
 
     def first_use(self, variable: Variable) -> Variable:
         """Return the column or formula of which the variable is a second use, or else itself."""

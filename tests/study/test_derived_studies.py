@@ -173,3 +173,34 @@ def test_an_empty_subgroup_at_sites_points_to_the_list_that_was_meant(deploy):
     with pytest.raises(InputError, match=r"no record meets .* write `in F, M`"):
         sites.run(x="arm", y="died", where="sex == F or M")
     assert_tests(sites.run(x="arm", y="died", where="sex in F, M"), FRAME["arm"])
+
+
+EITHER = "days if days is present else days_between(seen, left)"
+BY_STAY = {"x": "stay", "y": "died", "variables": {"stay": {"formula": EITHER, "edges": [6]}}}
+
+
+class TestSitesWithDifferentColumns:
+    """One site has two dates, and the others the days between them."""
+
+    @pytest.fixture
+    def sites(self):
+        rows = FRAME.assign(days=STAY)
+        first, *others = (rows[place::3] for place in range(3))
+        return [first[["died", "seen", "left"]], *(own[["died", "days"]] for own in others)]
+
+    def test_the_advice_to_add_empty_columns_works(self, sites):
+        with pytest.raises(InputError, match=r"has no column.*add its columns with empty cells"):
+            run_study(sites, **BY_STAY)
+        filled = [site.reindex(columns=["died", "days", "seen", "left"]) for site in sites]
+        assert_tests(run_study(filled, **BY_STAY), STAY >= 6)
+
+    def test_the_analyst_of_real_sites_gets_that_advice(self, sites, deploy):
+        rules = "subgroups = true\ncolumns = ['died', 'days', 'seen', 'left']"
+        deployed = deploy([site.to_csv(index=False) for site in sites], rules)
+        assert "add its columns with empty cells" in deployed.outcome(**BY_STAY)
+
+    def test_a_formula_without_a_choice_gets_none(self, sites):
+        variables = {"stay": {"formula": "days_between(seen, left)", "edges": [6]}}
+        with pytest.raises(InputError, match="has no column") as refusal:
+            run_study(sites, **BY_STAY | {"variables": variables})
+        assert "empty cells" not in str(refusal.value)
