@@ -58,7 +58,7 @@ class Result(RunRecord):
         return self.words.title
 
     def sheet_rows(self) -> list[SheetRow]:
-        """Return the numbers, unrounded, as the rows of a spreadsheet."""
+        """Return the numbers as the rows of a spreadsheet, with no rounding for print."""
         raise NotImplementedError
 
     def appended_columns(self) -> list[SheetRow]:

@@ -127,7 +127,12 @@ def _setting(run: RunRecord) -> Iterator[str]:
 
 def _protection(run: RunRecord, findings: Sequence[Finding]) -> Iterator[str]:
     if run.min_cell_rule:
-        yield run.min_cell_rule.promise
+        # The programs' own rules would fill half of the paragraph. The report has them below it.
+        largest = (run.min_cell or 0) - 1
+        yield (
+            "To limit disclosure, each analysis was checked on its own for counts from 1 to "
+            f"{largest}, and what failed the check was withheld or given as a range."
+        )
     elif run.min_cell:
         yield f"Pooled counts from 1 to {run.min_cell - 1} were withheld in each table on its own."
     if any(map(_tests_withheld_levels, findings)):

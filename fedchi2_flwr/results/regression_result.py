@@ -209,7 +209,7 @@ class RegressionResult(ResultPart):
         terms = joined([*self.columns, *(f"the interaction {name}" for name in self.interactions)])
         outcome = self._outcome_in_words()
         if self.time:
-            outcome = f"the time ({self.time}) to {outcome}"
+            outcome = f"the hazard of {outcome}"
         subject = f"{family} regression of {outcome} on {terms}"
         if self.exposure:
             subject += f", with the logarithm of {self.exposure} as an offset"

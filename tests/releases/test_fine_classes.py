@@ -182,9 +182,8 @@ def test_a_few_odd_values_keep_their_ranks():
     classes = classes_of(values, 5)
     assert (stats.rankdata(classes.of(values)) == stats.rankdata(values)).all()
     assert classes.precision.words("times") == (
-        "Times from 0 to 128 are ordered exactly, in steps of 1. "
-        "Up to 4 may lie between steps, and tie within one step. "
-        "Up to 4 may lie beyond each end, and tie with each other."
+        "Times are ordered exactly, but any unusual ones may count as tied: at most 4 that are not "
+        "whole numbers, and at most 4 past each end of the range 0 to 128."
     )
 
 

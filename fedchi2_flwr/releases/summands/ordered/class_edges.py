@@ -121,19 +121,19 @@ class ClassPrecision:
         return not self.relative and not self.few
 
     def words(self, noun: str = "values") -> str:
-        """Return the precision as whole sentences, about "values" or "times"."""
+        """Return the precision as one sentence, about "values" or "times"."""
         subject = noun.capitalize()
-        if self.few:
-            subject += f" from {self.low:.10g} to {self.high:.10g}"
+        far = f"at most {self.few} past each end of the range {self.low:.10g} to {self.high:.10g}"
         if self.relative:
-            rule = f"{subject} count as tied only if they differ by less than {self._width()}."
-        else:
-            rule = f"{subject} are ordered exactly, in steps of {self.step:g}."
+            rule = f"{subject} count as tied only if they differ by less than {self._width()}"
+            return f"{rule}, or are among {far}." if self.few else f"{rule}."
         if not self.few:
-            return rule
-        if not self.relative:
-            rule += f" Up to {self.few} may lie between steps, and tie within one step."
-        return f"{rule} Up to {self.few} may lie beyond each end, and tie with each other."
+            return f"{subject} are ordered exactly, in steps of {self.step:g}."
+        usual = "whole numbers" if self.step == 1 else f"multiples of {self.step:g}"
+        return (
+            f"{subject} are ordered exactly, but any unusual ones may count as tied: at most "
+            f"{self.few} that are not {usual}, and {far}."
+        )
 
     def _width(self) -> str:
         distance = f"their distance from {self.centre:.10g}" if self.centre else "their size"
