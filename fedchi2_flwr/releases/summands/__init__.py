@@ -13,6 +13,9 @@
 `scores`               The sum behind the test of trend.
 `orthogonal_sketch`    Method "sketch", with `drift_sums`. `sketching` has what sketches share.
 `stable_projection`    Method "paper".
+`whole_table`          Programs that test a table under `min_cell`, and keep it sealed.
+`model`                Programs that fit a regression, or Cox's model.
+`ordered`              Programs for quartiles, rank tests and survival curves.
 `discovery`            The labels that occur at any site.
 `app_values`           Numbers that another app, or a training run, supplies.
 =====================  ============================================================================
