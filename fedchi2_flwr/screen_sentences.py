@@ -200,7 +200,7 @@ class Sentence(Enum):
     EQUATIONS = "Hidden counts, small ones too, can at times be worked out from an answer."
     MODEL_VALUES = "A model can show one person's extreme value, or the mean of a few people."
     QUANTILE_VALUES = "A median or quartile shows the exact values of one or two unnamed people."
-    CURVE_TIMES = "A median survival, or which times a curve skips, can show one person's time."
+    CURVE_TIMES = "A survival curve, or its median, can show one person's time."
     SITES_NARROWED = "Answers within or across sites can narrow down, or give, a site's own counts."
     DATA_CHECKS = "Checks on the data, or a run that stops, can show that someone has a rare value."
     RANGE_STOPS = (
