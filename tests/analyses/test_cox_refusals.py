@@ -120,6 +120,16 @@ def test_so_is_a_combination_that_rests_on_two_records_of_a_small_site(site_size
         cox_in_clear(frame, min_cell=5, **NUMBERS)
 
 
+def test_so_it_is_if_their_events_are_tied_with_a_third_among_four_at_risk():
+    frame = COHORT.assign(site=np.where(COHORT.index < 4, 9, COHORT.site))
+    frame["x"] = np.random.default_rng(0).normal(60, 10, 200)
+    frame.loc[:3, "time"] = 100
+    frame.loc[:3, "died"] = 1, 1, 1, 0
+    frame.loc[:1, ["age", "x"]] = 3000
+    with pytest.raises(InputError, match="a combination of coefficients would rest on"):
+        cox_in_clear(frame, min_cell=5, **NUMBERS)
+
+
 def test_so_are_columns_that_differ_in_many_records_at_risk_of_just_two_events():
     others = followed_up(300, seed=1).assign(site=9, died=0)
     others["x"] = others.age + np.random.default_rng(0).normal(0, 5, 300)

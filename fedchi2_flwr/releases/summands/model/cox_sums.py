@@ -106,8 +106,8 @@ class _LotMatrices:
         self._records = dealt_records(own, lots)
         self._pairs = RecordPairs(own, own.records.weights * sets.is_at_risk, lots)
         # By Efron's rule, tied events leave the risk set in turn.
-        at_risk = np.maximum(sets.at_risk - (sets.events - 1) / 2, 2)
-        self._raised = raised(1 / at_risk, at_risk, few)
+        in_the_mean = np.maximum(sets.at_risk - (sets.events - 1) / 2, 2)
+        self._raised = raised(1 / in_the_mean, sets.at_risk, few)
 
     def of(self, factors: Reals) -> Reals:
         """Return them by weighting and lot, with each event time multiplied by its factor."""
