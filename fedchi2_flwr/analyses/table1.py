@@ -68,9 +68,9 @@ _ROWS_WITHHELD = Template(
 _ROWS_GIVE_WAY = Template(
     "rows-totalled-again",
     "Nothing of {columns:list} is shown. Such a row is withheld if it would hide a count, even of "
-    "missing values, and another test of the study opens that column's totals, which give the "
-    "count away. Merge rare levels, keep the records that have a value with `where`, or leave "
-    "out that test.",
+    "missing values, and another analysis of the study opens that column's totals, which give "
+    "the count away. Merge rare levels, keep the records that have a value with `where`, or leave "
+    "the column out of that analysis.",
 )
 _MEANS_WITHHELD = Template(
     "means-withheld",

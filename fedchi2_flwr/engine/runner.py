@@ -204,7 +204,7 @@ class Runner:
         rng = np.random.default_rng(seed)
         discoverers = self._discoverers[-1] if self._discoverers else 0
         repeated = repeated_rows.repeated_tables(self.plan.releases)
-        totalled_again = frozenset(repeated_rows.rows_totalled_again(self.plan.releases))
+        totalled_again = repeated_rows.rows_totalled_again(self.plan.releases, self.plan.question)
         notices: list[Notice] = []
         first, *further = (
             FinishedRun(
@@ -214,7 +214,7 @@ class Runner:
                 rng,
                 discoverers=discoverers,
                 repeats_table1=not repeated.isdisjoint(use.tables),
-                rows_totalled_again=totalled_again,
+                rows_totalled_again=frozenset(totalled_again),
                 notices=notices,
             )
             for use in uses

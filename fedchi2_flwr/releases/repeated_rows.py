@@ -7,15 +7,21 @@ a count. The row has a p-value of its own.
 A test of smoking by sex opens smoking's totals, and those give the same counts away. It has no
 stand-in in the Table 1, so there the row gives way: it is withheld whole if it hides any count.
 Models and stratified tests under seal guard their `HiddenCounts` themselves.
+
+A second Table 1, by other groups or by none, opens such totals too: 14 missing values in all, less
+10 among the men, leave 4 women. Its rows give way likewise. A row of medians cannot, since the
+keepers' check does not reach it, and so that study is refused.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 
+from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.releases.catalog import SealedModel, SealedQuantiles, SuppressedTable1
 from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.releases.whole_tables import CmhByColumns, CmhBySite
-from fedchi2_flwr.study.question import Table
+from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.question import Question, Table
 
 
 def repeats(releases: Sequence[Release]) -> list[tuple[int, int]]:
@@ -33,8 +39,8 @@ def repeats(releases: Sequence[Release]) -> list[tuple[int, int]]:
     return [(place, row) for place, columns in tests for row in rows.get(columns, ())]
 
 
-def rows_totalled_again(releases: Sequence[Release]) -> set[Table]:
-    """Return the rows whose column has its totals opened by a test of other columns."""
+def rows_totalled_again(releases: Sequence[Release], question: Question) -> set[Table]:
+    """Return the rows whose column has its totals opened by another test or another Table 1."""
     rows = []
     tests: list[set[int]] = []
     for release in releases:
@@ -42,12 +48,65 @@ def rows_totalled_again(releases: Sequence[Release]) -> set[Table]:
             rows += [table for table in release.tables if len(table) > 1]
         elif not isinstance(release, SealedModel | SealedQuantiles | CmhByColumns | CmhBySite):
             tests += map(set, release.tables)
-    return {row for row in rows if any(row[0] in test and test != set(row) for test in tests)}
+    by_tests = {row for row in rows if any(row[0] in test and test != set(row) for test in tests)}
+    return by_tests | _rows_in_a_second_table1(releases, question).intersection(rows)
 
 
-def giving_way(checked: Sequence[Release], releases: Sequence[Release]) -> list[tuple[int, int]]:
+def refuse_medians_totalled_again(releases: Sequence[Release], question: Question) -> None:
+    """Refuse medians that can hide missing values, which another Table 1 would count."""
+    rows = [
+        row
+        for release in releases
+        if isinstance(release, SealedQuantiles) and release.min_cell
+        for row in release.tables
+    ]
+    if not rows:
+        return
+    never_missing = {
+        canonical(condition.variable.name)
+        for condition in question.where
+        if all(each.relation != "is missing" for each in condition.singles)
+        and len({canonical(each.variable.name) for each in condition.singles}) == 1
+    }
+    for row in sorted(_rows_in_a_second_table1(releases, question).intersection(rows)):
+        name = question.variables[row[0]].name
+        if canonical(name) not in never_missing:
+            raise InputError(
+                f"under min_cell, {name!r} has medians and so can be in only one Table 1: a "
+                "second one's count of missing values would give away what the first hides, and "
+                "so would a second study's. Keep it in one, or leave out the records that lack it, "
+                f'with where = "{name} is present". A Table 1 by groups has an Overall column, and '
+                "so needs no Table 1 of the whole cohort beside it"
+            )
+
+
+def _rows_in_a_second_table1(releases: Sequence[Release], question: Question) -> set[Table]:
+    """Return the rows whose columns a Table 1 of other groups has, in a row or as its groups."""
+
+    def columns(place: int) -> frozenset[str]:
+        # A column and its bands lack the same values.
+        sources = question.sources(question.variables[place])
+        return frozenset(canonical(source.name) for source in sources)
+
+    tables = [
+        table
+        for release in releases
+        if isinstance(release, SuppressedTable1 | SealedQuantiles)
+        for table in release.tables
+    ]
+    if len({table[-1] for table in tables}) < 2:
+        return set()
+    groupings = defaultdict(set)
+    for table in tables:
+        groupings[columns(table[0])].add(table[-1])
+    return {row for row in tables if len(row) > 1 and len(groupings[columns(row[0])]) > 1}
+
+
+def giving_way(
+    checked: Sequence[Release], releases: Sequence[Release], question: Question
+) -> list[tuple[int, int]]:
     """Pair each of `rows_totalled_again` with itself, by its place among the `checked` tables."""
-    rows = rows_totalled_again(releases)
+    rows = rows_totalled_again(releases, question)
     tables = ((release, table) for release in checked for table in release.tables)
     return [
         (place, place)

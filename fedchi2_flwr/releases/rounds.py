@@ -278,7 +278,8 @@ class Round:
         if self._sealed_total:
             rules.append(self._sealed_total.rule)
         checked = [stretch.release for stretch in self._stretches if not stretch.is_program]
-        follows = repeated_rows.repeats(checked) + repeated_rows.giving_way(checked, self.releases)
+        follows = repeated_rows.repeats(checked)
+        follows += repeated_rows.giving_way(checked, self.releases, self.plan_ahead.question)
         return RoundSuppression(rules, self.plan_ahead.min_cell, follows, self._veto_count)
 
     @property

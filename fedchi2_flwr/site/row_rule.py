@@ -110,6 +110,12 @@ class RowRule:
                 f"It is on two sides of {first}. Take one side from "
                 "another column, or have the site's operator set `subgroups = true`"
             )
+        if self._is_only_in_tables_1(use):
+            return (
+                f"The tables are {first} and {others[0]}. To go on, keep each column in one "
+                "Table 1, since separate studies would show the same. A Table 1 by groups has an "
+                "Overall column, and so needs no Table 1 of the whole cohort beside it"
+            )
         advice = "put them in separate study files, and have each approved"
         if not self._policy.approved:
             advice = (
@@ -129,6 +135,13 @@ class RowRule:
                 which = f"each test whose x is {listing(rows, 2)}"
             advice = f"swap x and y in {which}, which keeps its p-value, or else {advice}"
         return f"The tables are {first} and {others[0]}. To go on, {advice}{caution}"
+
+    def _is_only_in_tables_1(self, use: _Use) -> bool:
+        return all(
+            isinstance(release, SuppressedTable1)
+            for release, table in self._withholding()
+            if use in _uses([self._axes_asked(table)])
+        )
 
     def _titles_with(self, use: _Use) -> list[str]:
         """Name the study's checked tables that have a use, first those whose rows it gives."""
