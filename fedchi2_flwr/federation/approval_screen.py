@@ -5,6 +5,7 @@ the named sentences of `screen_sentences`. On request, each sentence is followed
 the settings come last. The approval is the same either way.
 
 What a site finds has no natural limit, so without the details its lesser warnings are only counted.
+Notes on the site's file follow them, and take none of their room.
 """
 
 import textwrap
@@ -40,6 +41,7 @@ _WARNINGS = (
     Sentence.OTHER_SITES_MAY_ADD,
     Sentence.NO_NEWS,
 )
+_NOTES_ON_THE_FILE = (Sentence.FILE_ISSUE, Sentence.READING_SETTINGS)
 
 # The statements under each heading.
 Screen = dict[str, list[Statement]]
@@ -97,6 +99,8 @@ def lines(screen: Screen, details: bool, width: int = WIDTH) -> Iterator[str]:
 
 def _worst_findings(findings: list[Statement], width: int) -> list[Statement]:
     """Cut warnings until the rest fit, and count them. The worst one stays in any case."""
+    notes = [each for each in findings if each.sentence in _NOTES_ON_THE_FILE]
+    findings = [each for each in findings if each.sentence not in _NOTES_ON_THE_FILE]
     warnings = [place for place, each in enumerate(findings) if each.sentence in _WARNINGS]
 
     def rank(place: int) -> int:
@@ -116,7 +120,7 @@ def _worst_findings(findings: list[Statement], width: int) -> list[Statement]:
         cut.add(least)
         shown = [each for place, each in enumerate(findings) if place not in cut]
         shown.append(Sentence.MORE_FINDINGS(points=len(cut)))
-    return shown
+    return [*shown, *notes]
 
 
 def _with_twins(

@@ -11,15 +11,15 @@ An operator who reads the same warnings on every screen learns to skip them. So:
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import combinations, product
+from itertools import combinations, product, takewhile
 from typing import NamedTuple
 
 import numpy as np
 
-from fedchi2_flwr.screen_sentences import Sentence, Statement
+from fedchi2_flwr.screen_sentences import Phrase, Sentence, Statement
 from fedchi2_flwr.site import close_records, same_column
 from fedchi2_flwr.site.audit import Audit
-from fedchi2_flwr.site.close_records import Closeness, closeness, closeness_over_time, title
+from fedchi2_flwr.site.close_records import Closeness, closeness_over_time, title
 from fedchi2_flwr.site.counted_records import CountedTable
 from fedchi2_flwr.site.distinct_tables import DistinctTables
 from fedchi2_flwr.site.related_columns import (
@@ -51,7 +51,7 @@ class _ClosePair(NamedTuple):
         only = "Only"
         if found.part:
             only = f"{found.part[0].upper()}{found.part[1:]}, only"
-        return Sentence.CLOSE_ANSWERS(
+        statement = Sentence.CLOSE_ANSWERS(
             first=self.first,
             second=self.second,
             only=only,
@@ -59,6 +59,7 @@ class _ClosePair(NamedTuple):
             lie="lies" if found.records == 1 else "lie",
             cause=found.cause,
         )
+        return statement.explained(*(Phrase(f"and {words}") for words in found.further))
 
 
 class _RelatedPair(NamedTuple):
@@ -94,7 +95,7 @@ class Findings:
         own = self._own
         close = []
         for first, second in combinations(own, 2) if others is own else product(own, others):
-            if found := closeness(first, second, self._few):
+            for found in close_records.differences(first, second, self._few):
                 close.append(_close_pair(found, first, second, source))
         self._close += close
         min_cell = max(own[0].plan.min_cell, others[0].plan.min_cell)
@@ -163,9 +164,9 @@ class Findings:
 
         close = _by_cause(pair for pair in self._close if self._is_news(pair))
         yield from close[:_MOST_LISTED]
-        if more := [statement.text for statement in close[_MOST_LISTED:]]:
+        if more := close[_MOST_LISTED:]:
             statement = Sentence.MORE_CLOSE_ANSWERS(causes=len(more), few=self._few)
-            yield statement.explained(*_first(more, _MOST_IN_DETAILS))
+            yield statement.explained(*_with_their_steps(more))
         if close:
             yield Sentence.OTHER_SITES_MAY_ADD()
         yield from self._about_repeats()
@@ -194,6 +195,10 @@ class Findings:
     def _is_news(self, pair: _ClosePair | _RelatedPair) -> bool:
         return not pair.needs <= self._accepted.keys()
 
+    def _what_it_gives(self, relation: Relation) -> str:
+        missing = close_records.missing_by_subtraction(relation.hiding, relation.undoing, self._few)
+        return f", and subtraction gives {missing}" if missing else ""
+
     def _note_relation(
         self, relation: Relation, source: str, said_better_by: Sequence[_ClosePair] = ()
     ) -> None:
@@ -206,7 +211,7 @@ class Findings:
         elif _is_also_in_a_model(relation):
             phrase = f"{hidden} is in both a table and a model{beside}"
         elif hiding.rows.columns == by.columns:
-            phrase = f"{hidden} is in a second table{where}"
+            phrase = f"{hidden} is in a second table{where}{self._what_it_gives(relation)}"
         elif hiding in self._own:
             phrase = f"{hidden} is closely related to {by.name!r}{where}"
         else:
@@ -327,15 +332,28 @@ def _by_cause(pairs: Iterable[_ClosePair]) -> list[Statement]:
         by_cause.setdefault(pair.cause, []).append(pair)
     statements = []
     for closest, *others in by_cause.values():
-        texts = list(dict.fromkeys(pair.statement().text for pair in others))
-        statements.append(closest.statement().explained(*_first(texts, _MOST_IN_DETAILS)))
+        first = closest.statement()
+        rest = dict.fromkeys(pair.statement() for pair in others)
+        rest.pop(first, None)
+        statements.append(first.explained(*_with_their_steps(list(rest))))
     return statements
 
 
-def _urgency(pair: _ClosePair) -> tuple[bool, bool, int]:
+def _with_their_steps(statements: Sequence[Statement]) -> list[str]:
+    """Return the first few as details, each followed by its further steps of curves."""
+    details = []
+    for statement in statements[:_MOST_IN_DETAILS]:
+        details.append(statement.text)
+        details += takewhile(lambda detail: isinstance(detail, Phrase), statement.details)
+    if more := statements[_MOST_IN_DETAILS:]:
+        details.append(f"{len(more):,} more")
+    return details
+
+
+def _urgency(pair: _ClosePair) -> tuple[bool, tuple[float, ...]]:
     # One site's refresh is often the only change between two runs.
     others_may_add = pair.found.cause != close_records.BY_REFRESH
-    return others_may_add, pair.found.is_of_a_part, pair.found.records
+    return others_may_add, pair.found.rank
 
 
 def _first(items: Sequence[str], most: int) -> list[str]:

@@ -18,6 +18,7 @@ more. But wherever few lie between the pooled answers, some site has few. What i
 the operator alone: a refusal that rested on it would tell the analyst about the records.
 """
 
+import math
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
@@ -32,8 +33,12 @@ from fedchi2_flwr.stats.tables import Counts
 from fedchi2_flwr.text import joined, listing
 
 _MOST_LISTED = 3
+# A step of at most this share of the follow-up is narrow: other sites may well have no event in it.
+_NARROW = 0.1
 BY_SUBGROUP = "because of the subgroup"
 BY_TIMES = "because they divide the follow-up differently"
+BY_GROUPS = "because one's groups add up to a step that the other can skip"
+BY_EVENTS = "because they count different events"
 BY_REFRESH = "because the data changed"
 
 
@@ -41,13 +46,21 @@ class Closeness(NamedTuple):
     """How many records lie between two answers: in all, or else in one part of them.
 
     `part` and `cause` are words for the operator, such as "where 'died' is 'yes'" and "for lack of
-    'hb'".
+    'hb'". A step of a curve has a `width`, as in `close_times`, and `further` has the words for all
+    other such steps between the two answers.
     """
 
     is_of_a_part: bool
     records: int
     part: str = ""
     cause: str = ""
+    width: float = math.inf
+    further: tuple[str, ...] = ()
+
+    @property
+    def rank(self) -> tuple[float, bool, int, float]:
+        """A key that sorts the worst first: narrow steps, whole answers, and then other parts."""
+        return min(self.width, _NARROW), self.is_of_a_part, self.records, self.width
 
 
 class _Cut(NamedTuple):
@@ -66,10 +79,19 @@ class _Gap(NamedTuple):
     other: _Cut
 
 
-def closeness(first: CountedTable, second: CountedTable, few: int) -> Closeness | None:
-    """Return the plainest difference of 1 to `few` - 1 records, if there is one."""
+def differences(first: CountedTable, second: CountedTable, few: int) -> list[Closeness]:
+    """Return the plainest difference of 1 to `few` - 1 records, and any that times make."""
     if not _are_comparable(first, second):
-        return None
+        return []
+    plainest = _plainest(first, second, few)
+    among_events = _events_between(first, second, few)
+    # Other times are a cause of their own, which a few records more or less must not hide.
+    if plainest and among_events and among_events.cause != BY_TIMES:
+        return [plainest]
+    return [found for found in (plainest, among_events) if found]
+
+
+def _plainest(first: CountedTable, second: CountedTable, few: int) -> Closeness | None:
     if _are_in_one_table1(first, second):
         # Its rows differ by their missing values, which it hides itself.
         weights = np.minimum(first.weights, second.weights)
@@ -78,17 +100,16 @@ def closeness(first: CountedTable, second: CountedTable, few: int) -> Closeness 
 
     # The sizes alone rule out most pairs of a large study.
     if abs(first.size - second.size) < few:
-        differences = np.abs(first.weights - second.weights)
-        between = int(differences.sum())
+        excess = np.abs(first.weights - second.weights)
+        between = int(excess.sum())
         if 0 < between < few:
-            cause = _why_left_out(first, second, differences > 0)
+            cause = _why_left_out(first, second, excess > 0)
             return Closeness(is_of_a_part=False, records=between, cause=cause)
     weights = np.maximum(first.subgroup, second.subgroup)
     return (
         _least(_between_parts(first, second, weights, few), weights, few)
         or _cell_left_out(first, second, few)
         or _cell_left_out(second, first, few)
-        or _events_between(first, second, few)
     )
 
 
@@ -103,8 +124,26 @@ def closeness_over_time(now: CountedTable, then: CountedTable, few: int) -> Clos
         part = f"in one group of {changed_groups.grouping(now).name!r}"
         return Closeness(is_of_a_part=True, records=in_a_group, part=part, cause=BY_REFRESH)
     if in_a_step := close_times.fewest_changed(now, then, few):
-        return _among_events(in_a_step, BY_REFRESH)
+        part = f"among the events {in_a_step.when}"
+        return Closeness(is_of_a_part=True, records=in_a_step.events, part=part, cause=BY_REFRESH)
     return None
+
+
+def missing_by_subtraction(hiding: CountedTable, other: CountedTable, few: int) -> str:
+    """Name a small count of missing values that is the other row's total less the other groups'."""
+    are_rows = hiding.is_row_of_table1 and other.is_row_of_table1
+    if not are_rows or not hiding.groups.columns or hiding.has_groups_of(other):
+        return ""
+    lacking, lacking_there = (each.is_in_a_group & ~each.is_counted for each in (hiding, other))
+    if hiding.conditions != other.conditions or not np.array_equal(lacking, lacking_there):
+        return ""
+    rows = np.flatnonzero(lacking)
+    groups = hiding.groups.levels[rows]
+    sizes = np.bincount(groups, hiding.subgroup[rows])[groups]
+    if not (sizes < few).any():
+        return ""
+    group = _level_at(hiding, hiding.groups, int(rows[sizes.argmin()]))
+    return f"how many lack it where {group} ({int(sizes.min())} at this site)"
 
 
 def title(table: CountedTable, names_subgroup: bool = True, names_row: bool = False) -> str:
@@ -198,14 +237,22 @@ def _between_parts(
 
 
 def _events_between(first: CountedTable, second: CountedTable, few: int) -> Closeness | None:
-    found = [close_times.fewest_between(*pair, few) for pair in ((first, second), (second, first))]
-    fewest = min(filter(None, found), default=None)
-    return _among_events(fewest, BY_TIMES) if fewest else None
-
-
-def _among_events(found: close_times.FewEvents, cause: str) -> Closeness:
-    part = f"among the events {found.when}"
-    return Closeness(is_of_a_part=True, records=found.events, part=part, cause=cause)
+    """Describe the worst of the small parts of curves' events, with all others as `further`."""
+    parts = set()
+    for curves, other in ((first, second), (second, first)):
+        for found in close_times.small_parts(curves, other, few):
+            part = f"among the events {found.when}"
+            if curves.groups.columns:
+                part = f"where {_level_at(curves, curves.groups, found.row)}, {part}"
+            parts.add(Closeness(True, found.events, part, width=found.width))
+    if not parts:
+        return None
+    cause = BY_TIMES
+    if close_times.have_the_same_steps(first, second):
+        cause = BY_EVENTS if first.has_groups_of(second) else BY_GROUPS
+    worst, *others = sorted(parts, key=lambda each: (each.rank, each.part))
+    further = tuple(f"{each.records} {each.part}" for each in others)
+    return worst._replace(cause=cause, further=further)
 
 
 def _have_the_same_cells(first: CountedTable, second: CountedTable) -> bool:

@@ -13,10 +13,12 @@ curves of all, or of a subgroup  of a group's skipped step, or of those outside 
 the same curves on later data    that a step has gained
 ===============================  ===========================================================
 
-So the events are divided by all that either answer tells apart, and a small part is reported.
+So the events are divided by all that either answer tells apart, and each small part is reported.
+The narrowest comes first, since other sites are least likely to have events there too.
 Round times follow from the pooled records. A site cannot know them, and lets them fall anywhere.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -29,22 +31,36 @@ from fedchi2_flwr.stats.tables import Counts, Reals
 
 
 class FewEvents(NamedTuple):
-    """Some events that two answers set apart. `when` is words such as "after time 90"."""
+    """Some events that two answers set apart.
+
+    `when` is words such as "after time 90", and `row` is one of the events. `width` is the length
+    of their step as a share of the last time, and is infinite for a step without two known ends.
+    """
 
     events: int
     when: str
+    row: int = 0
+    width: float = math.inf
 
 
-def fewest_between(curves: CountedTable, other: CountedTable, few: int) -> FewEvents | None:
-    """Return a part of 1 to `few` - 1 events that the other answer cuts off curves, if any."""
+def small_parts(curves: CountedTable, other: CountedTable, few: int) -> list[FewEvents]:
+    """Return each part of 1 to `few` - 1 events that the other answer cuts off curves."""
     if curves.steps is None:
-        return None
+        return []
     if other.steps is None:
         cuts = list(_cuts_of_the_time(curves, other))
-        return _smallest([curves], cuts, curves.groups, few) if cuts else None
+        return _small_parts([curves], cuts, curves.groups, few) if cuts else []
     if not _have_one_time(curves, other) or _are_the_same(curves, other):
-        return None
-    return _smallest([curves, other], [], curves.groups, few)
+        return []
+    return _small_parts([curves, other], [], curves.groups, few)
+
+
+def have_the_same_steps(first: CountedTable, second: CountedTable) -> bool:
+    """Say whether both are curves, and divide the follow-up alike."""
+    if first.steps is None or second.steps is None or _times(first) != _times(second):
+        return False
+    is_in_both = first.is_counted & second.is_counted
+    return np.array_equal(_numbers(first)[is_in_both], _numbers(second)[is_in_both])
 
 
 def fewest_changed(now: CountedTable, then: CountedTable, few: int) -> FewEvents | None:
@@ -91,31 +107,31 @@ def _cuts_of_the_time(curves: CountedTable, table: CountedTable) -> Iterator[Cou
         yield table.subgroup_as_a_side.levels
 
 
-def _smallest(
+def _small_parts(
     all_curves: Sequence[CountedTable], cuts: Sequence[Counts], groups: Side, few: int
-) -> FewEvents | None:
+) -> list[FewEvents]:
     """Cross the curves' steps with the groups and the further `cuts`, among all their events."""
     first = all_curves[0]
     rows = np.flatnonzero(np.any([_is_event(table) for table in all_curves], axis=0))
     if not len(rows):
-        return None
+        return []
     classes = [groups.levels, *cuts]
     for table in all_curves:
         classes.append(np.where(_is_event(table), _steps(table, _times(table)), -1))
-    _, parts = np.unique(np.column_stack(classes)[rows], axis=0, return_inverse=True)
-    sizes = np.bincount(parts.ravel(), first.records.weights[rows])[parts.ravel()]
-    if sizes.min() >= few:
-        return None
-    # Other times can move which steps are skipped, so any small step counts. But the operator is
-    # best shown one that the two answers end in different places.
-    ends = [_ends(table)[rows] for table in all_curves]
-    has_one_end = (ends[0] == ends[-1]).all(axis=1)
-    least = np.lexsort((sizes, has_one_end, sizes >= few))[0]
-    row = rows[least]
-    # Times in another unit cannot go into one list.
-    alike = [table for table in all_curves if _numbers(table)[row] == _numbers(first)[row]]
-    times = _all_times(alike or [first])
-    return FewEvents(int(sizes[least]), _when(times, _steps(first, times)[row]))
+    _, firsts, parts = np.unique(
+        np.column_stack(classes)[rows], axis=0, return_index=True, return_inverse=True
+    )
+    sizes = np.bincount(parts.ravel(), first.records.weights[rows])
+    is_small = sizes < few
+    # Other times can move which steps are skipped, so any small step counts.
+    found = []
+    for row, size in zip(rows[firsts[is_small]].tolist(), sizes[is_small].tolist(), strict=True):
+        time = _numbers(first)[row]
+        # Times in another unit cannot go into one list.
+        times = _all_times([each for each in all_curves if _numbers(each)[row] == time] or [first])
+        step = int(np.searchsorted(times, time))
+        found.append(FewEvents(int(size), _when(times, step), row, _width(times, step)))
+    return found
 
 
 def _events_by_step(
@@ -137,11 +153,11 @@ def _steps(table: CountedTable, times: tuple[float, ...]) -> Reals:
     return np.searchsorted(times, numbers).astype(float) if times else numbers
 
 
-def _ends(table: CountedTable) -> Reals:
-    """Return the two times between which each row lies."""
-    times = np.array([-np.inf, *_times(table), np.inf])
-    steps = np.searchsorted(_times(table), _numbers(table))
-    return np.column_stack([times[steps], times[steps + 1]])
+def _width(times: tuple[float, ...], step: int) -> float:
+    if step == len(times):
+        return math.inf
+    start = times[step - 1] if step else 0
+    return (times[step] - start) / (times[-1] or 1)
 
 
 def _all_times(all_curves: Sequence[CountedTable]) -> tuple[float, ...]:

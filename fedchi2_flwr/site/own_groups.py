@@ -19,7 +19,8 @@ def signs(tables: Sequence[CountedTable], few: int) -> Iterator[str]:
     """Yield phrases about one plan's tables. They go on from "At this site"."""
     question = tables[0].plan.question
     keeps_everyone = tables[0].subgroup.sum() == tables[0].records.weights.sum() >= few
-    if keeps_everyone and question.conditions:
+    # Complete records are ordinary. A column that other sites lack is for `empty_columns` there.
+    if keeps_everyone and any(each.relation != "is present" for each in question.conditions):
         yield "every record is in the subgroup"
     for table in tables:
         if table.size < few or len(table.sides) < len(table.table):

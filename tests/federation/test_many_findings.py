@@ -27,3 +27,10 @@ def test_what_an_approval_accepts_is_never_cut_and_nor_is_the_worst_warning():
     lesser = [Sentence.PARTLY_SEARCHED(), Sentence.OTHER_QUESTIONS(questions=1)]
     _, items = shown([*lesser, worst, *accepted])
     assert items == [each.text for each in (worst, *accepted, Sentence.MORE_FINDINGS(points=2))]
+
+
+def test_notes_on_the_file_come_last_and_take_no_room_from_warnings():
+    note = Sentence.FILE_ISSUE(issue="'hb' has a value that may be a code. " * 12)
+    warnings = [Sentence.OTHER_QUESTIONS(questions=count) for count in range(1, 5)]
+    _, items = shown([note, *warnings])
+    assert items == [each.text.strip() for each in (*warnings, note)]

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedchi2_flwr import InputError, run_study
 from tests.support.findings import found
-from tests.support.patients import as_files
+from tests.support.patients import as_files, by_site
 from tests.support.protocols import Federated, only_on
 
 # With its columns pinned, a study needs no approval in a federation either.
@@ -25,6 +26,17 @@ WHOLE = {"analysis": "table1", "columns": ["stage"], "variables": VARIABLES}
 GROUPED = WHOLE | {"y": "died"}
 BOTH = WHOLE | {"analyses": [{"analysis": "table1", "y": "died"}, {"analysis": "table1"}]}
 
+# Ten survivors and four of the dead lack a sodium. Their total of 14 would show the four.
+LACKING = FRAME.assign(sodium=np.random.default_rng(1).integers(50, 99, len(FRAME)).astype(float))
+LACKING.loc[[*range(10), 162, 165, 168, 169], "sodium"] = np.nan
+BANDS = {"high": {"formula": "sodium", "edges": [75]}}
+MEAN = {"columns": ["sodium"], "numeric": ["sodium"]}
+
+
+def by_death_and(second, **first):
+    analyses = [{"analysis": "table1", "y": "died"} | first, {"analysis": "table1"} | second]
+    return {"analyses": analyses, "variables": VARIABLES | BANDS}
+
 
 def opens_counts(result):
     return bool(np.array(result.rows[0].bounds)[..., 0].any())
@@ -39,7 +51,10 @@ def test_alone_it_needs_no_permission_and_can_be_repeated(deploy):
 
 def test_it_is_a_second_table_of_its_columns(deploy):
     sites = deploy(as_files(FRAME), RULES, approving=False)
-    assert "the row 'stage' of the Table 1 without groups" in sites.outcome(**BOTH)
+    refusal = sites.outcome(**BOTH)
+    assert "the row 'stage' of the Table 1 without groups" in refusal
+    assert "keep each column in one Table 1" in refusal
+    assert "separate study files" not in refusal
     sites.run(**GROUPED)
     assert sites.unless_approved("be in no other table") in sites.outcome(**WHOLE)
 
@@ -85,3 +100,69 @@ def test_the_operator_is_told_that_its_size_shows_a_few_without_a_group(deploy):
     finding = found(sites, **WHOLE | {"columns": ["sex"]})
     assert "this study's Table 1 without groups and the Table 1 by 'died'" in finding
     assert "for lack of 'died'" in finding
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        {"columns": ["stage"]},
+        {"y": "sex", "columns": ["stage"]},
+        {"y": "stage", "columns": ["sex"]},
+    ],
+    ids=["no groups", "other groups", "as groups"],
+)
+def test_without_a_policy_too_a_row_that_hides_a_cell_gives_way(second):
+    grouped, other = run_study(by_site(FRAME), **by_death_and(second, columns=["stage"])).results
+    assert not opens_counts(grouped)
+    assert "another analysis of the study opens" in " ".join(grouped.warnings)
+    assert opens_counts(other)
+
+
+@pytest.mark.parametrize(
+    "second",
+    [MEAN, {"y": "sex", "columns": ["high"]}],
+    ids=["its mean", "its bands"],
+)
+def test_and_so_does_a_mean_that_hides_its_missing_values(second):
+    grouped, _ = run_study(by_site(LACKING), **by_death_and(second, **MEAN)).results
+    assert grouped.rows[0].n == (None, None)
+    assert grouped.rows[0].missing_by_group == (None, None)
+
+
+def test_rows_that_hide_nothing_stay():
+    study = by_death_and({"columns": ["sex"]}, columns=["sex"])
+    grouped, _ = run_study(by_site(FRAME), **study).results
+    assert np.array_equal(grouped.rows[0].counts, pd.crosstab(FRAME.sex, FRAME.died))
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        {"medians": ["sodium"]},
+        {"y": "sex", "medians": ["sodium"]},
+        MEAN,
+        {"y": "high", "columns": ["sex"]},
+    ],
+)
+def test_a_column_with_medians_is_in_one_table_only(second):
+    with pytest.raises(InputError, match="'sodium' has medians and so can be in only one Table 1"):
+        run_study(by_site(LACKING), **by_death_and(second, medians=["sodium"]))
+
+
+@pytest.mark.slow
+def test_both_ways_out_work_and_give_no_small_count():
+    study = by_death_and({"medians": ["sodium"]}, medians=["sodium"])
+    (row,) = run_study(by_site(LACKING), **study | {"analyses": study["analyses"][:1]}).rows
+    assert row.missing_bounds == ((10, 10), (1, 4))
+    assert row.overall_median == LACKING.sodium.median()
+    for result in run_study(by_site(LACKING), **study, where="sodium is present").results:
+        assert result.rows[0].missing == 0
+
+
+@only_on(Federated, because="stock Flower has no approvals")
+def test_across_studies_the_operator_is_told_which_missing_values_come_out(deploy):
+    sites = deploy(as_files(LACKING), RULES)
+    whole = WHOLE | MEAN
+    sites.run(**whole | {"y": "died"})
+    fact = "subtraction gives how many lack it where 'died' is 'yes' (3 at this site)"
+    assert fact in found(sites, **whole)

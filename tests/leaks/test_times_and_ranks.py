@@ -6,8 +6,9 @@ import pytest
 
 from fedchi2_flwr import run_study
 from fedchi2_flwr.engine.study import study_from
+from fedchi2_flwr.federation.approval_screen import FOUND
 from fedchi2_flwr.study.raw_settings import RawSettings
-from tests.support.findings import found
+from tests.support.findings import found, shown
 from tests.support.patients import as_files, by_site
 from tests.support.protocols import RESULT, Federated, Stock, only_on
 from tests.support.releases import operate
@@ -113,7 +114,8 @@ def test_other_groups_need_pins(deploy):
     sites = deploy(FILES, UNASKED)
     outcome = sites.outcome(**together(curves(90), curves(90, x=None)))
     assert "keeps to the first groups and event of curves of 'days'" in outcome
-    outcome = sites.outcome(**together(table1(medians=["crp"]), table1("", medians=["crp"])))
+    medians = together(table1(medians=["crp"]), table1("", medians=["crp"]))
+    outcome = sites.outcome(**medians, where="crp is present")
     assert "keeps to the first groups of medians of 'crp'" in outcome
 
 
@@ -156,9 +158,9 @@ def test_a_mean_in_other_groups_would_give_the_missing_values_that_medians_hide(
 @pytest.mark.parametrize(
     ("study", "words"),
     [
-        (curves(91, 180), "Among the events after time 90 and up to 91, only 1 of this site's"),
+        (curves(91, 180), "among the events after time 90 and up to 91, only 1 of this site's"),
         (curves(), "depending on which round times are chosen"),
-        (BANDS, "Among the events after time 90 and up to 180, only 1 of this site's"),
+        (BANDS, "among the events after time 90 and up to 180, only 1 of this site's"),
         (table1(columns=["sex"], where="days > 95"), "only 1 of this site's"),
     ],
 )
@@ -174,7 +176,9 @@ def test_the_operator_is_told_of_one_event_between_two_times(deploy, study, word
 def test_and_of_a_skipped_step_that_other_groups_give(deploy):
     sites = deploy(FILES, DEFAULT)
     finding = found(sites, **together(curves(85, 100), curves(85, 100, x=None)))
-    assert "Among the events after time 85 and up to 100, only 1" in finding
+    assert "mong the events after time 85 and up to 100, only 1" in finding
+    assert "because one's groups add up to a step that the other can skip" in finding
+    assert "divide the follow-up" not in finding
 
 
 @with_an_operator
@@ -183,6 +187,30 @@ def test_of_several_small_steps_the_one_between_the_two_times_is_named(deploy):
     sites = deploy(as_files(pd.concat([early, FRAME])), DEFAULT)
     approve(sites, curves(10, 90))
     assert "after time 90 and up to 91, only 1" in found(sites, **curves(10, 91))
+
+
+@with_an_operator
+@pytest.mark.parametrize("subgroup", [{}, {"where": "days != 5"}], ids=["all", "all but one"])
+def test_the_narrowest_step_comes_first_and_the_details_have_all(deploy, subgroup):
+    days = [5, 182, 183, 600, 720, 800]
+    deaths = pd.DataFrame([[0, "a", "f", day, "yes", 1.0] for day in days], columns=FRAME.columns)
+    sites = deploy(as_files(pd.concat([deaths, FRAME])), DEFAULT)
+    approve(sites, curves(180, 540, 730))
+    findings = sites.screen_sections(0, **curves(183, 548, 700, **subgroup))[FOUND]
+    _, (first, *_) = shown(findings)
+    assert "'arm' is 'a', among the events after time 180 and up to 183, only 2" in first
+    in_full = " ".join(shown(findings, details=True)[1])
+    for step in ("548 and up to 700", "700 and up to 730", "730"):
+        assert f"and 1 where 'arm' is 'a', among the events after time {step}" in in_full
+
+
+@with_an_operator
+def test_complete_records_are_no_subgroup_of_the_sites_own(deploy):
+    sites = deploy(FILES, DEFAULT)
+    complete = ["days is present", "died is present"]
+    assert found(sites, **curves(100, where=complete)) == ""
+    finding = found(sites, **curves(100, where=[*complete, "crp < 99"]))
+    assert "every record is in the subgroup" in finding
 
 
 @with_an_operator
