@@ -95,9 +95,10 @@ class SurvivalCurve:
                 "group": self.group,
                 "time": time,
                 "survival": self.survival[place],
-                "se": self.se[place],
-                "low": self.low[place],
-                "high": self.high[place],
+                # Plain `se`, `low` and `high` are a coefficient's, in the same sheet.
+                "survival_se": self.se[place],
+                "survival_low": self.low[place],
+                "survival_high": self.high[place],
                 "at_risk": self.at_risk[place],
                 "at_risk_high": self.at_risk_high[place],
                 "skipped": self.skipped[place],

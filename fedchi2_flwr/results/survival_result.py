@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 from typing import Any, ClassVar, Literal, Self
 
@@ -17,7 +17,11 @@ from fedchi2_flwr.results.coefficients import Coefficient
 from fedchi2_flwr.results.finding import Finding, Marginal, RecordBounds, bounds_left_out
 from fedchi2_flwr.results.regression_result import RegressionResult
 from fedchi2_flwr.results.survival_curve import SurvivalCurve
-from fedchi2_flwr.text import listing
+from fedchi2_flwr.text import joined, listing
+
+# In a spreadsheet, the values of `part` for the rows of Cox's model.
+_HAZARDS_PART = "proportional-hazards"
+_MODEL_PARTS = ("cox", _HAZARDS_PART)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -100,7 +104,14 @@ class SurvivalResult(ResultPart):
     @property
     @override
     def heading(self) -> str:
-        return f"Survival: {self.subject}"
+        # A study can ask for the same curves with another test, or with another model.
+        text = f"Survival: {self.subject}"
+        if self.stratified_by:
+            text += ", tested within sites"
+        if self.model:
+            terms = joined([*self.model.columns, *self.model.interactions])
+            text += f", with Cox's model on {terms}"
+        return text
 
     @property
     @override
@@ -174,19 +185,25 @@ class SurvivalResult(ResultPart):
         tables = [
             replace(table, caption=f"Cox's model. {table.caption}") for table in model.main_tables
         ]
-        # The model's event is that of the curves, and is named once.
-        facts = replace(self.model, event=None).chapter(room).facts
         return replace(
             own,
             main_tables=[*own.main_tables, *tables],
             tables=model.tables,
-            facts=[*own.facts, *(fact._replace(label=f"Cox {fact.label}") for fact in facts)],
+            facts=[*own.facts, *_model_facts(self.model, room)],
             figures=model.figures,
             exclusions=[*own.exclusions, *(f"Cox's model: {text}" for text in model.exclusions)],
         )
 
     @override
     def methods_sentences(self) -> Iterator[str]:
+        # A paragraph has each sentence once. So one is either the same for all of a study's curves,
+        # or says which it is about.
+        yield (
+            f"The event was {self.y} = {self.event}, and the variable {self.time} gave the length "
+            "of follow-up."
+        )
+        if len(self.censored) > 1:
+            yield f"All other levels of {self.y} counted as censored."
         if self.curves:
             yield from self._about_curves()
         else:
@@ -207,12 +224,22 @@ class SurvivalResult(ResultPart):
             rows.append(row)
         if self.model:
             rows += [{"part": "cox"} | row for row in self.model.sheet_rows()]
+            if overall := self.model.proportional_hazards_overall:
+                rows.append({"part": _HAZARDS_PART} | asdict(overall) | {"name": "all terms"})
         return rows
+
+    @override
+    def rows_in_study(self) -> list[SheetRow]:
+        if self.model is None:
+            return self.sheet_rows()
+        model = {"model": self.model.formula, "family": self.model.family}
+        return [model | row if row["part"] in _MODEL_PARTS else row for row in self.sheet_rows()]
 
     @override
     def appended_columns(self) -> list[SheetRow]:
         # The curves are pooled, and the model is within sites, whatever the test is.
-        by_part = {"curve": {}, "log-rank": self._strata_column(), "cox": {"strata": "site"}}
+        by_part: dict[str, SheetRow] = {"curve": {}, "log-rank": self._strata_column()}
+        by_part |= {part: {"strata": "site"} for part in _MODEL_PARTS}
         return [by_part[row["part"]] for row in self.sheet_rows()]
 
     @property
@@ -266,6 +293,11 @@ class SurvivalResult(ResultPart):
             yield f"{phrases.NOT_APPLICABLE} Past the last follow-up, survival is not known."
         if any(any(curve.skipped) for curve in self.curves):
             yield self._skipping_rule()
+        if any(curve.skipped[-1] for curve in self.curves):
+            yield (
+                "Ending the follow-up at a late time can show it: see 'A late time is skipped' in "
+                "docs/reference/survival.md."
+            )
 
     def _skipping_rule(self) -> str:
         k = self.min_cell or 0
@@ -321,19 +353,40 @@ class SurvivalResult(ResultPart):
         return [first, *others]
 
     def _about_curves(self) -> Iterator[str]:
-        by_group = f" for each level of {self.x}" if self.x else ""
         yield (
-            f"We estimated the time ({self.time}) to {self.y} = {self.event}{by_group} by Kaplan "
-            f"and Meier's method, on the {self.n:,} complete records, with {self._level} "
-            f"{self.interval_type} intervals from Greenwood's variance."
+            f"Survival was estimated by the Kaplan–Meier method, with {self._level} "
+            f"{self.interval_type} confidence intervals from Greenwood's variance."
         )
-        if len(self.censored) > 1:
-            yield f"All other levels of {self.y} counted as censored."
-        if self.pvalue is not None:
-            yield f"The levels of {self.x} were compared by the {self._test_name}."
-        elif self.x:
-            yield f"The {self._test_name} of {self.x} could not be given."
         yield (
-            "The pooled counts of events and censorings at each time stayed secret-shared, and the "
-            f"curves were opened only at the reported times and medians. {self.precision}"
+            "The curves came from secret-shared counts, and equal those of the pooled records up "
+            "to rounding, except that very close or extreme times can count as tied."
+        )
+        records = f"{self.n:,} complete records"
+        curves = f"The curves of {self.y} by {self.x} ({records})"
+        if not self.x:
+            yield f"The overall curve of {self.y} had {records}."
+        elif self.pvalue is None:
+            yield f"{curves} could not be compared by the {self._test_name}."
+        else:
+            yield f"{curves} were compared by the {self._test_name}."
+
+
+def _model_facts(model: RegressionResult, room: Room) -> Iterator[Fact]:
+    """Label the facts of Cox's model, and explain those that differ from the curves' own."""
+    # The model's event is that of the curves, and is named once.
+    for fact in replace(model, event=None).chapter(room).facts:
+        yield fact._replace(label=f"Cox {fact.label}")
+    if model.n_bounds:
+        yield Fact(
+            "Cox ranges",
+            "The model has only the records with all its columns. Their exact number is withheld, "
+            "since it could show a small count, such as how few lack a value.",
+            is_prose=True,
+        )
+    if model.coefficients:
+        yield Fact(
+            "Cox precision",
+            "Log hazard ratios are within 0.01 standard errors of those on the pooled records, so "
+            "a last printed digit can differ from other software's.",
+            is_prose=True,
         )

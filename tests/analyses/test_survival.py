@@ -151,7 +151,7 @@ class TestWaysOfAsking:
         assert [each["level"] for each in json.loads(stored)["coefficients"]] == ["treated", None]
         assert "Hazard ratio (95% CI)" in printed
         assert "Test of proportional hazards" in printed
-        assert set(result.to_frame().part) == {"curve", "log-rank", "cox"}
+        assert set(result.to_frame().part) == {"curve", "log-rank", "cox", "proportional-hazards"}
 
     @pytest.mark.parametrize(("times", "expected"), [("90, 30.5", (30.5, 90)), (365, (365,))])
     def test_a_run_config(self, times, expected):

@@ -12,6 +12,9 @@ import pytest
 from scipy import stats
 
 from fedchi2_flwr import InputError, SurvivalResult, result_from_json
+from fedchi2_flwr.results.coefficients import Coefficient, HazardsTest
+from fedchi2_flwr.results.regression_result import RegressionResult
+from fedchi2_flwr.results.study_result import StudyResult
 from fedchi2_flwr.results.survival_curve import SurvivalCurve
 from fedchi2_flwr.stats.log_log import log_log_interval
 
@@ -45,6 +48,32 @@ RESULT = SurvivalResult(
     min_cell=5,
     survival_step=2**-14,
     precision="Times are ordered exactly.",
+)
+MODEL = RegressionResult(
+    analysis="survival",
+    method="exact",
+    family="cox",
+    time="days",
+    y="status",
+    event="2",
+    columns=("age",),
+    stratified_by=("site",),
+    measure="hazard_ratio",
+    coefficients=(
+        Coefficient(name="age", level=None, estimate=0.2, se=0.05, low=0.1, high=0.3, pvalue=1e-4),
+    ),
+    proportional_hazards=(HazardsTest(name="age", statistic=1.5, dof=1, pvalue=0.22),),
+    proportional_hazards_overall=HazardsTest(name=None, statistic=1.5, dof=1, pvalue=0.22),
+    n_bounds=(264, 274),
+)
+WITH_MODEL = replace(RESULT, model=MODEL)
+STUDY = StudyResult.of(
+    [
+        WITH_MODEL,
+        replace(RESULT, stratified_by=("site",)),
+        RESULT,
+        replace(RESULT, x="stage", precision="Times are ordered exactly, in steps of 1."),
+    ]
 )
 
 
@@ -106,6 +135,47 @@ def test_the_spreadsheet_has_a_row_for_each_time_and_for_the_test():
     assert list(sheet.skipped[:4]) == list(CURVE.skipped)
     assert sheet.pvalue.dropna().tolist() == [0.0014]
     assert RESULT.to_frame("polars").shape == sheet.shape
+
+
+def test_no_column_of_the_spreadsheet_holds_both_a_survival_and_a_coefficient():
+    sheet = WITH_MODEL.to_frame().set_index("part")
+    assert sheet[["se", "low", "high"]].dropna(how="all").index.tolist() == ["cox"]
+    assert sheet.survival_low.dropna().tolist() == [0.73, 0.32] * 2
+    alone = MODEL.to_frame().iloc[0].dropna()
+    assert sheet.loc["cox", alone.index].tolist() == alone.tolist()
+
+
+def test_the_spreadsheet_has_the_overall_test_of_proportional_hazards_and_names_its_model():
+    row = STUDY.to_frame().set_index("part").loc["proportional-hazards"]
+    assert (row.statistic, row.dof, row.pvalue) == (1.5, 1, 0.22)
+    assert (row["name"], row.model, row.strata) == ("all terms", MODEL.formula, "site")
+
+
+def test_the_text_explains_the_models_range_of_records_and_its_precision():
+    text = " ".join(WITH_MODEL.to_text().split())
+    assert "Cox records 264–274" in text
+    assert "only the records with all its columns. Their exact number is withheld" in text
+    assert "within 0.01 standard errors" in text
+    exact = replace(RESULT, model=replace(MODEL, n=274, n_bounds=None))
+    assert "Cox ranges" not in exact.to_text()
+
+
+def test_headings_tell_a_studys_analyses_apart():
+    headings = re.findall(r"(?m)^## (.*)", STUDY.to_markdown())
+    assert len(set(headings)) == len(STUDY.results)
+
+
+def test_the_methods_say_each_thing_once():
+    (methods,) = re.findall(r"Data from \d+ sites.*?We used", STUDY.to_html(), re.DOTALL)
+    for phrase in ("The event was status = 2", "Kaplan–Meier", "count as tied", "by stage"):
+        assert methods.count(phrase) == 1
+    assert methods.count("were compared by the log-rank test") == 3
+
+
+def test_only_a_skipped_last_time_points_to_the_recipe():
+    late = replace(RESULT, curves=(replace(CURVE, skipped=(False, True, False, True)),))
+    assert "A late time is skipped" in late.to_markdown()
+    assert "A late time is skipped" not in RESULT.to_markdown()
 
 
 def test_the_figure_marks_only_what_was_opened():
