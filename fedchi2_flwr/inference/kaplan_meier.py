@@ -82,7 +82,8 @@ _WHY_NO_CURVES = {
     CurveShortfall.UNDOES_TABLE1: (
         "under min_cell, their numbers of records and events would give a count that the study's "
         "Table 1 hides. Most often a few records lack a value. Then give all analyses the same "
-        "records, as with where = [{complete}]. Otherwise leave {y!r} out of the Table 1"
+        "records, as with where = [{complete}]. Otherwise take whichever of {columns} it has, "
+        "as a row or as its groups, out of the Table 1"
     ),
     CurveShortfall.RECORDS_CHANGED: (
         "some site's records changed between their two sums. Run the study again while no site's "

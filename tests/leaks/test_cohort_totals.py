@@ -166,3 +166,20 @@ def test_across_studies_the_operator_is_told_which_missing_values_come_out(deplo
     sites.run(**whole | {"y": "died"})
     fact = "subtraction gives how many lack it where 'died' is 'yes' (3 at this site)"
     assert fact in found(sites, **whole)
+
+
+@pytest.mark.slow
+def test_curves_by_a_row_with_a_missing_value_are_refused_with_advice_that_works():
+    frame = FRAME.assign(stage=FRAME.stage.mask(FRAME.index == 0), days=FRAME.index % 50 + 1)
+    curves = {"analysis": "survival", "time": "days", "y": "died", "x": "stage", "times": [25]}
+
+    def curves_beside(row, **settings):
+        analyses = [{"analysis": "table1", "y": "sex", "columns": [row]}, curves]
+        study = {"analyses": analyses, "variables": VARIABLES} | settings
+        return run_study(by_site(frame.assign(odd=frame.index % 2)), **study).results[1]
+
+    reason = curves_beside("stage").reason
+    assert '"stage is present"' in reason
+    assert "take whichever of 'days', 'died', 'stage' it has" in reason
+    assert curves_beside("stage", where="stage is present").n == frame.stage.count()
+    assert curves_beside("odd").n == frame.stage.count()
