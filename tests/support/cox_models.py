@@ -11,8 +11,8 @@ from fedchi2_flwr.engine.plain import plain_total
 from fedchi2_flwr.engine.runner import Runner
 from fedchi2_flwr.engine.study import Study, study_from
 from fedchi2_flwr.secagg.calculator.plain_run import PlainCalculator
-from fedchi2_flwr.study.question import CompleteRecords
 from fedchi2_flwr.study.raw_settings import RawSettings
+from tests.support.models import NumericSite
 
 LEVELS = {"died": [0, 1], "sex": [0, 1], "ward": [0, 1, 2]}
 
@@ -76,25 +76,6 @@ class _CoxAlone(Regression, frozen=True):
         return cox.cox_result(run, self.confidence)
 
 
-class _Rows:
-    """A site whose columns hold numbers, or the positions of their levels."""
-
-    def __init__(self, frame):
-        self._frame = frame
-
-    def for_one_round(self):
-        return self
-
-    def report_issues(self, question, coded, min_cell, ranked):
-        return None
-
-    def complete(self, question, places):
-        frame = self._frame
-        values = {place: frame[question.variables[place].name].to_numpy(float) for place in places}
-        weights = np.broadcast_to(frame.get("count", 1), len(frame)).astype(np.int64)
-        return CompleteRecords(values, weights, 0, np.ones(len(frame), bool))
-
-
 def cox_study(variables=None, min_cell=None, **settings):
     """Return the study of `time` to `died`. Levels must be declared as 0, 1, 2 and so on."""
     common = {"checks": False, "min_cell": min_cell, "variables": LEVELS | (variables or {})}
@@ -108,7 +89,7 @@ def cox_in_clear(frame, on_floats=True, rounds=None, **settings):
     The list `rounds` gets each sum's total.
     """
     study = cox_study(**settings)
-    sources = [_Rows(own) for _, own in frame.groupby("site")]
+    sources = [NumericSite(own, own.get("count", 1)) for _, own in frame.groupby("site")]
     calculator = PlainCalculator(on_floats)
 
     def total(current):

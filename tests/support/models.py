@@ -31,11 +31,12 @@ def dealt(frame, sites=4):
     return [frame[site::sites] for site in range(sites)]
 
 
-class _Columns:
+class NumericSite:
     """A site whose columns hold numbers, or the positions of their levels."""
 
-    def __init__(self, frame):
+    def __init__(self, frame, weights=1):
         self._frame = frame
+        self._weights = np.broadcast_to(weights, len(frame)).astype(np.int64)
 
     def for_one_round(self):
         return self
@@ -46,14 +47,13 @@ class _Columns:
     def complete(self, question, places):
         names = {place: question.variables[place].name for place in places}
         values = {place: self._frame[name].to_numpy(float) for place, name in names.items()}
-        rows = len(self._frame)
-        return CompleteRecords(values, np.ones(rows, np.int64), 0, np.ones(rows, bool))
+        return CompleteRecords(values, self._weights, 0, np.ones(len(self._frame), bool))
 
 
 def fitted_in_clear(frames, on_floats=True, **settings):
     """Run a model's program on plain numbers. Its levels must be declared as 0, 1, 2 and so on."""
     study = study_from(RawSettings(None, {"analysis": "regression", "checks": False, **settings}))
     calculator = PlainCalculator(on_floats)
-    sources = list(map(_Columns, frames))
+    sources = list(map(NumericSite, frames))
     runner = Runner(study, study.common.participation.quorum(len(frames)))
     return runner.run(lambda current: plain_total(current, sources, calculator))
