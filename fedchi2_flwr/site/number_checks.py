@@ -68,7 +68,9 @@ def bulk(frame: TypedFrame, column: Variable) -> Bulk | None:
     # A column of nothing but zeros has a warning of its own.
     if not (frame.raw_numbers(column) != 0).any():
         return None
-    return bulk_of(Distribution.of(frame.measured(column).exact, frame.records.weights))
+    # A range would let the analyst choose which records' quartiles are compared.
+    numbers = frame.written_numbers(column).to_numpy()
+    return bulk_of(Distribution.of(numbers, frame.records.weights))
 
 
 def bulk_of(numbers: Distribution) -> Bulk | None:

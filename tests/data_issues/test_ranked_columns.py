@@ -199,3 +199,10 @@ def test_a_range_from_zero_does_not_hide_a_site_in_months(outside):
         "scaled-apart"
     }
     assert not warned(curves(site(DAYS), site(DAYS), site(DAYS), variables=ranged))
+
+
+def test_a_range_cannot_aim_the_check_of_scale_at_the_lowest_records():
+    usual = list(range(400, 600))
+    sites = site(usual), site(usual), site([*range(1, 33), *range(1, 33), *usual])
+    ranged = {"t": {"range": [0, 419], "outside": "missing"}}
+    assert "scaled-apart" not in warned(curves(*sites, variables=ranged))
