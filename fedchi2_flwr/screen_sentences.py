@@ -324,6 +324,8 @@ PLAIN_FACTS = {
     "curve-counts": "counts of records and events",
     "curve-verdicts": _SMALL,
     "curve-skips": _SMALL,
+    "curve-ties": "whether ties or changed records spoil them",
+    "curve-records-changed": "whether ties or changed records spoil them",
     "curve-scale": "the times' unit and rough range",
     "signs": "signs of a misread file",
     "values-held": "whether anyone has a named value",

@@ -10,6 +10,7 @@ from fedchi2_flwr.inference import cautions
 from fedchi2_flwr.inference.finished_run import FinishedRun
 from fedchi2_flwr.notices import Template
 from fedchi2_flwr.releases.catalog import SealedCurves
+from fedchi2_flwr.releases.summands.ordered.class_edges import MOST_POINTS
 from fedchi2_flwr.releases.summands.ordered.curve_values import (
     CurvePoint,
     CurveShortfall,
@@ -18,6 +19,7 @@ from fedchi2_flwr.releases.summands.ordered.curve_values import (
     NoCurves,
     NoLogRank,
     OpenedCurves,
+    allowed_lift,
 )
 from fedchi2_flwr.releases.summands.ordered.follow_up import FollowUp
 from fedchi2_flwr.results.kinds import SurvivalResult
@@ -32,6 +34,16 @@ _SPARSE = Template(
     "log-rank-sparse",
     "The log-rank test of {column!r} is unreliable, since some group expects too few events. Merge "
     "small groups with aliases or wider edges.",
+)
+_CURVES_TIED = Template(
+    "curve-ties-matter",
+    "The curves of {column!r} may be too high, and their medians too late, since different times "
+    "count as tied. {remedy}.",
+)
+_TEST_TIED = Template(
+    "log-rank-ties-matter",
+    "The log-rank test of {column!r} is unreliable, since different times count as tied, and "
+    "enough to move it. {remedy}. Or set `stratify_by_site`, whose test has the exact times.",
 )
 _WITHOUT_EVENTS = Template(
     "group-without-events",
@@ -64,9 +76,14 @@ _PAST_FOLLOW_UP = Template(
     "them out to get round ones.",
 )
 
-_EFFECT_OF_TIES = (
-    "The curves and a pooled test are those of the times so tied, which can move χ² and p by more "
-    "than their rounding. A median is only as precise as such a tie."
+_LIFT = (
+    "The curves are those of the times so tied, which raises no survival shown by more than "
+    "{lift:.3f}. A median is only as precise as a tie, and is a later event's time if ties lift "
+    "its curve above one half."
+)
+_SHIFT_OF_Z = (
+    "In simulations, ties moved the root of χ² by under 0.1 where the test was reliable, and "
+    "mostly by under 0.05."
 )
 _MERGE = "Merge small groups with aliases or wider edges, or leave them out with `where`"
 # In these, `largest` is one less than min_cell.
@@ -93,6 +110,7 @@ _WHY_NO_CURVES = {
 _WHY_NO_TEST = {
     NoLogRank.ONE_GROUP: "only one of its levels has complete records",
     NoLogRank.NO_COMPARISON: "at no event are two groups at risk{at_one_site}{or_pool}",
+    NoLogRank.ALL_TIED: "the times of all events that compare its groups count as tied. {remedy}",
     NoLogRank.FEW_EVENTS: (
         "under min_cell, a group has from 1 to {largest} events{that_count}. {merge}{or_pool}"
     ),
@@ -130,7 +148,6 @@ def concluded_curves(analysis: str, run: FinishedRun, confidence: float) -> Surv
     if run.holds(NoCurves):
         return _without_curves(result, run.value(NoCurves), groups, run)
     opened = run.value(OpenedCurves)
-    precision = opened.precision.words("times")
     is_counted_under_min_cell = follow_up.counts_left_out and bool(release.min_cell)
     result = replace(
         result,
@@ -140,11 +157,39 @@ def concluded_curves(analysis: str, run: FinishedRun, confidence: float) -> Surv
         # The small count may be the model's or another analysis's. `records_left_out` settles that.
         excluded_is_small=is_counted_under_min_cell and opened.left_out is None,
         survival_step=opened.step,
-        precision=f"{precision} {_EFFECT_OF_TIES}" if opened.precision.relative else precision,
+        precision=_precision(opened, follow_up),
     )
     _warn_of_groups(result, groups, run)
     _warn_of_times(result, follow_up, run)
-    return _with_test(result, opened.test, run) if result.x else result
+    if opened.ties_matter:
+        run.warn(_CURVES_TIED(column=result.time, remedy=_remedy_for_ties(result, opened)))
+    return _with_test(result, opened, run) if result.x else result
+
+
+def _precision(opened: OpenedCurves, follow_up: FollowUp) -> str:
+    sentences = [opened.precision.words("times")]
+    if opened.precision.relative and not opened.ties_matter:
+        lift = allowed_lift(min(curve.n for curve in opened.curves))
+        sentences.append(_LIFT.format(lift=math.ceil(1000 * lift) / 1000))
+    if opened.precision.relative and isinstance(opened.test, LogRank) and not follow_up.by_site:
+        sentences.append(_SHIFT_OF_Z)
+    return " ".join(sentences)
+
+
+def _remedy_for_ties(result: SurvivalResult, opened: OpenedCurves) -> str:
+    """Give a formula whose values lie on a lattice that is ordered exactly."""
+    name = result.time if result.time.isidentifier() else f"`{result.time}`"
+    scale = opened.precision.high
+    # Rounding up can double the scale, unless that power of two is itself a rounded value.
+    scale *= 1 if 1 <= scale <= MOST_POINTS else 2
+    decimals = math.floor(math.log10(MOST_POINTS / scale))
+    unit = 10 ** abs(decimals)
+    rounded = f"round({name}, {decimals})" if decimals >= 0 else f"round({name} / {unit}) * {unit}"
+    return (
+        f"Define the time by the formula '{rounded}', whose values are ordered exactly. If that is "
+        "too coarse, first subtract a start that all times share, or end the follow-up before any "
+        "extreme ones"
+    )
 
 
 def _curve(own: GroupCurve, group: str, opened: OpenedCurves, confidence: float) -> SurvivalCurve:
@@ -186,14 +231,15 @@ def _interval(point: CurvePoint | None, confidence: float) -> tuple[float, float
     return log_log_interval(point.survival, point.greenwood, confidence)
 
 
-def _with_test(
-    result: SurvivalResult, test: LogRank | NoLogRank, run: FinishedRun
-) -> SurvivalResult:
+def _with_test(result: SurvivalResult, opened: OpenedCurves, run: FinishedRun) -> SurvivalResult:
+    test = opened.test
+    remedy = _remedy_for_ties(result, opened)
     if isinstance(test, NoLogRank):
         by_site = bool(result.stratified_by)
         reason = _WHY_NO_TEST[test].format(
             largest=run.largest_hidden_count,
             merge=_MERGE,
+            remedy=remedy,
             at_one_site=" at one site" if by_site else "",
             that_count=" at sites that compare groups" if by_site else "",
             or_pool=". To pool the sites, leave out `stratify_by_site`" if by_site else "",
@@ -202,13 +248,16 @@ def _with_test(
         return replace(result, untested=test.name.lower(), untested_reason=reason)
     if test.is_sparse:
         run.warn(_SPARSE(column=result.x))
+    if test.ties_matter:
+        run.warn(_TEST_TIED(column=result.x, remedy=remedy))
     return replace(
         result,
         statistic=test.statistic,
         dof=test.dof,
         pvalue=float(scipy.special.chdtrc(test.dof, test.statistic)),
         statistic_step=test.step,
-        reliable=not test.is_sparse,
+        reliable=not (test.is_sparse or test.ties_matter),
+        is_approximate=bool(opened.precision.relative) and not result.stratified_by,
     )
 
 

@@ -20,6 +20,7 @@ from fedchi2_flwr.results.survival_curve import SurvivalCurve
 from fedchi2_flwr.text import joined, listing
 
 # In a spreadsheet, the values of `part` for the rows of Cox's model.
+_LEAST_ROUGH_PVALUE = 0.0001
 _HAZARDS_PART = "proportional-hazards"
 _MODEL_PARTS = ("cox", _HAZARDS_PART)
 
@@ -46,6 +47,8 @@ class SurvivalResult(ResultPart):
         If there are groups and no test: a code such as "few_events", and the words for it.
     reliable
         False if a warning says that the log-rank test's p-value cannot be trusted.
+    is_approximate
+        Whether the test may have tied different times. Then only its first digits hold.
     n, excluded_is_small
         The records in the curves, and whether `excluded` is withheld and known to be small.
     survival_step, precision
@@ -76,6 +79,7 @@ class SurvivalResult(ResultPart):
     untested: str | None = None
     untested_reason: str | None = None
     reliable: bool = True
+    is_approximate: bool = False
     n: int | None = None
     excluded_is_small: bool = False
     survival_step: float | None = None
@@ -326,6 +330,8 @@ class SurvivalResult(ResultPart):
             return "none; a warning says why"
         statistic = phrases.statistic(self.statistic, self.statistic_step)
         text = f"χ² = {statistic}, dof = {self.dof}, {phrases.pvalue_clause(self.pvalue, False)}"
+        if self.is_approximate:
+            text = _rough_test(self.statistic, self.dof, self.pvalue)
         if self.stratified_by:
             text += ", within sites"
         return text if self.reliable else f"{text} (unreliable)"
@@ -369,6 +375,12 @@ class SurvivalResult(ResultPart):
             yield f"{curves} could not be compared by the {self._test_name}."
         else:
             yield f"{curves} were compared by the {self._test_name}."
+
+
+def _rough_test(statistic: float, dof: int | None, pvalue: float) -> str:
+    """Write a test whose z is known to a few hundredths, with only the digits that hold."""
+    clause = f"p ≈ {pvalue:.1g}" if pvalue >= _LEAST_ROUGH_PVALUE else f"p < {_LEAST_ROUGH_PVALUE}"
+    return f"χ² ≈ {statistic:.{1 if statistic < 10 else 0}f}, dof = {dof}, {clause}"
 
 
 def _model_facts(model: RegressionResult, room: Room) -> Iterator[Fact]:

@@ -170,6 +170,13 @@ class FineClasses:
         """A value that all but the few far ones lie below. For times, it is a power of two."""
         return self.precision.high
 
+    @property
+    def is_wide(self) -> NDArray[np.bool_]:
+        """For each class, whether it has room for two of the usual values."""
+        step = self.precision.step or 0
+        room = 1.01 * step + 3 * noise_at(self.edges[1:], step) + np.finfo(float).tiny
+        return np.array([True, *(np.diff(self.edges) > room), True])
+
     def with_cuts(self, cuts: Sequence[float]) -> "FineClasses":
         """Return the classes for the same values, with these cuts in place of any earlier ones."""
         return classes_for(self.facts, cuts)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedchi2_flwr.releases.summands.ordered.class_edges import FineClasses
-from fedchi2_flwr.releases.summands.ordered.curve_values import CurvePoint
+from fedchi2_flwr.releases.summands.ordered.curve_values import CurvePoint, allowed_lift
 from fedchi2_flwr.releases.summands.ordered.product_limit import ProductLimit, SealedRiskSets
 from fedchi2_flwr.releases.summands.ordered.shown_times import shown_times
 from fedchi2_flwr.releases.summands.whole_table.crude_table import step_for, step_of_totals
@@ -68,6 +68,13 @@ class PointOpenings:
         greenwood = is_shown * curves.greenwood(places, max(min_cell, 1), 2.0 ** -(bits + 4))
         self._greenwood = routines.open_significant(stage, greenwood, bits, 1 / most**2, 1, [gate])
 
+        self._is_unmoved = gate
+        if classes.precision.relative:
+            # A skipped time does not count, so the verdict tells only of values that are opened.
+            lift = is_shown * survival * curves.lift_by_ties(places, classes.is_wide)
+            allowed = np.array([[allowed_lift(n)] for n in records.tolist()])
+            self._is_unmoved = stage.check(lift / allowed, -1, 1, only_if=[gate])
+
         self._is_zero = None
         if min_cell:
             # The lowest step is joined to the next. Since k are left, it could hold a single count.
@@ -79,6 +86,11 @@ class PointOpenings:
             self._at_risk = stage.open(at_risk, 1, limit=None, only_if=[gate])
             # A curve that is above 0 is at least 1 / n.
             self._is_zero = stage.check(survival, -0.5 / most, 0.5 / most, axes=2, only_if=[gate])
+
+    @property
+    def ties_matter(self) -> bool:
+        """Whether different times that share a class may have moved an opened value by much."""
+        return not self._is_unmoved.all_passed
 
     def opened(self, group: int) -> tuple[CurvePoint | None, ...]:
         """Return one group's points, once the stage is over."""

@@ -1,10 +1,16 @@
 """What comes of the program for survival curves: the curves, or the reason why there are none."""
 
+import math
 from enum import Enum
 from typing import NamedTuple
 
 from fedchi2_flwr.releases.composition import Decoded
 from fedchi2_flwr.releases.summands.ordered.class_edges import ClassPrecision
+
+
+def allowed_lift(n: int) -> float:
+    """Return how far ties may raise a trusted curve of n records: 0.005, and a fifth of an SE."""
+    return 0.005 + 0.1 / math.sqrt(n)
 
 
 class CurvePoint(NamedTuple):
@@ -59,12 +65,15 @@ class LogRank(NamedTuple):
         others at an event.
     is_sparse
         Whether some group expects too few events for the χ² distribution to be trusted.
+    ties_matter
+        Whether different times that count as tied may have moved the statistic by much.
     """
 
     statistic: float
     dof: int
     step: float
     is_sparse: bool
+    ties_matter: bool
 
 
 class NoLogRank(Enum):
@@ -80,6 +89,8 @@ class NoLogRank(Enum):
     WEAK_CONTRAST = 4
     # With `by_site`, all but a few of the events that count are at one site.
     FEW_SITES = 5
+    # As `NO_COMPARISON`, but perhaps only because different times count as tied.
+    ALL_TIED = 6
 
 
 class OpenedCurves(Decoded, frozen=True, kw_only=True):
@@ -98,6 +109,8 @@ class OpenedCurves(Decoded, frozen=True, kw_only=True):
         Each `survival` is rounded to the nearest multiple of this.
     precision
         Which times count as tied, in the curves, the medians and a pooled test.
+    ties_matter
+        Whether such ties may have raised some `survival` by more than `allowed_lift`.
     """
 
     times: tuple[float, ...]
@@ -106,6 +119,7 @@ class OpenedCurves(Decoded, frozen=True, kw_only=True):
     left_out: int | None
     step: float
     precision: ClassPrecision
+    ties_matter: bool
 
 
 class CurveShortfall(Enum):

@@ -64,6 +64,17 @@ _TEST = Template(
     "freedom and whether some group expects few events",
     brief="the log-rank test",
 )
+_TIES = Template(
+    "curve-ties",
+    "where times are not ordered exactly, whether close ones may have moved the curves, and "
+    "likewise any pooled test",
+    brief="whether they can be trusted",
+)
+_CHANGED = Template(
+    "curve-records-changed",
+    "whether any record of the curves changed between their two sums",
+    brief="whether they can be trusted",
+)
 _COUNTS = Template(
     "curve-counts", "the number of {counted}", brief="their numbers of records and events"
 )
@@ -140,7 +151,7 @@ class CurvesProgram(ProgramSummand):
             facts.append(_TEST(resolution=self.resolution))
         if self.min_cell:
             facts.append(_SKIPS())
-        return *facts, *self.tells_sites(question)
+        return *facts, _TIES(), _CHANGED(), *self.tells_sites(question)
 
     def tells_sites(self, question: Question) -> tuple[Notice, ...]:
         """Say what every site learns, since it is opened before the second sum."""
@@ -192,7 +203,8 @@ class CurvesProgram(ProgramSummand):
             if self.follow_up.by_site:
                 sums = log_rank.sums_within_sites(totals, sets)
             else:
-                sums = log_rank.pooled_sums(sets, n)
+                is_wide = classes.is_wide if classes.precision.relative else None
+                sums = log_rank.pooled_sums(sets, n, is_wide)
             test = log_rank.LogRankOpening(stage, sums, n, k, self.resolution, gate)
         yield stage
 
@@ -216,6 +228,7 @@ class CurvesProgram(ProgramSummand):
             left_out=sizes.left_out,
             step=points.step,
             precision=classes.precision,
+            ties_matter=points.ties_matter,
         )
 
     def _times_at(self, question: Question, site: SiteCounts) -> tuple[Reals, Counts]:

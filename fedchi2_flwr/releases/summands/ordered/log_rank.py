@@ -6,12 +6,17 @@ At a time with D events among R records at risk, of which group g has d and r,
 
 Each row of V adds up to 0, so only the *overlaps* -V_gh are summed, and V is singular to the last
 bit. The statistic is U V⁺ U, with the rank of V as its degrees of freedom. U and V stay sealed.
+
+U_g is also a sum of its records' scores. If different times share a class, a record may lie before
+or after each other event there, so its score is uncertain by their number over R. The squares of
+these, times 1 - r / R, add up to the group's *blur*. The root of blur / V_gg is about the most that
+the ties move z, unless the order within classes follows the groups. Only a verdict on it is opened.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fedchi2_flwr import limits
 from fedchi2_flwr.releases.summands.ordered.class_edges import noise_at
@@ -36,6 +41,10 @@ _WEAKEST_VARIANCE = 2.0**-24
 # The variance of a small group is about the events that it expects. With less than this, the test
 # rejects too many true nulls. It is no simple fraction, as variances often are.
 _TRUSTED_VARIANCE = 2.5007
+# The most blur, as a share of the variance.
+_TRUSTED_BLUR = 0.01
+# A group that is never compared has neither, and passes by this much.
+_SLACK_OF_BLUR = 1e-4
 
 
 class LogRankSums(NamedTuple):
@@ -45,16 +54,22 @@ class LogRankSums(NamedTuple):
     ----------
     spread
         Within sites, the sum of each site's events that count, capped at `min_cell`.
+    blur
+        For each group, if the times are not ordered exactly.
     """
 
     deviations: Sealed
     overlaps: Sealed
     events: Sealed
     spread: Sealed | None = None
+    blur: Sealed | None = None
 
 
-def pooled_sums(sets: SealedRiskSets, n: int) -> LogRankSums:
-    """Work out the sums for n records under seal, with one reciprocal for each class."""
+def pooled_sums(sets: SealedRiskSets, n: int, is_wide: NDArray[np.bool_] | None) -> LogRankSums:
+    """Work out the sums for n records under seal, with one reciprocal for each class.
+
+    `is_wide` marks the classes that can tie different times, unless the order is exact.
+    """
     events = sets.events.sum(axis=0)
     at_risk = sets.at_risk.sum(axis=0)
     # With values below 1, the series' public factors keep their digits in fixed point.
@@ -66,7 +81,16 @@ def pooled_sums(sets: SealedRiskSets, n: int) -> LogRankSums:
     deviations = sets.events @ (at_risk * per_record) - sets.at_risk @ (events * per_record)
     weights = (events * (at_risk - events) * per_pair) * per_record
     overlaps = (weights * sets.at_risk) @ sets.at_risk.T
-    return LogRankSums(deviations, overlaps, sets.events.sum(axis=1))
+    blur = None if is_wide is None else _blur(sets, per_record * is_wide)
+    return LogRankSums(deviations, overlaps, sets.events.sum(axis=1), blur=blur)
+
+
+def _blur(sets: SealedRiskSets, per_record: Sealed) -> Sealed:
+    events = sets.events.sum(axis=0)
+    # A censored record has D other events in its class, and one with the event has D - 1.
+    squares = sets.records * (events * events) - sets.events * (2 * events - 1)
+    others_at_risk = sets.at_risk.sum(axis=0) - sets.at_risk
+    return (squares * others_at_risk * per_record) @ (per_record * per_record)
 
 
 def parts_within_sites(groups: int, min_cell: int) -> dict[str, Part]:
@@ -144,6 +168,12 @@ class LogRankOpening:
         is_compared = routines.at_least(variances, least / 4, n + least, tolerance=least / 8)
         filled_in = variances + (1 - is_compared) * 2 * _TRUSTED_VARIANCE
         self._is_trusted = check_at_least(stage, filled_in, _TRUSTED_VARIANCE, n, self._is_solved)
+        self._is_sharp = self._is_solved
+        if sums.blur is not None:
+            margins = _TRUSTED_BLUR * variances - sums.blur
+            self._is_sharp = stage.check(
+                margins, -_SLACK_OF_BLUR, n, tolerance=_SLACK_OF_BLUR / 2, only_if=[self._is_solved]
+            )
 
     @property
     def opened(self) -> LogRank | NoLogRank:
@@ -154,7 +184,9 @@ class LogRankOpening:
             return NoLogRank.FEW_SITES
         if not self._is_solved.all_passed:
             return NoLogRank.WEAK_CONTRAST
+        ties_matter = not self._is_sharp.all_passed
         if not self._rank.multiples:
-            return NoLogRank.NO_COMPARISON
+            return NoLogRank.ALL_TIED if ties_matter else NoLogRank.NO_COMPARISON
         is_sparse = not self._is_trusted.all_passed
-        return LogRank(self._statistic.value, int(self._rank.multiples), self._step, is_sparse)
+        dof = int(self._rank.multiples)
+        return LogRank(self._statistic.value, dof, self._step, is_sparse, ties_matter)

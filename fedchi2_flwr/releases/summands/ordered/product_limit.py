@@ -15,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedchi2_flwr.secagg.calculator import routines
-from fedchi2_flwr.secagg.calculator.sealed_array import Public, Sealed, concatenate
+from fedchi2_flwr.secagg.calculator.sealed_array import Public, Sealed, concatenate, stack
 
 # This also bounds how far a curve that has fallen to 0 stays above it.
 _HAZARD_ERROR = 1e-10
+_LIFT_ERROR = 0.01
 # R's `survival` takes a curve to be at one half if it is this close.
 _NEAR_HALF = 2.0**-26
 _HALVES = np.array([[0.5 + _NEAR_HALF], [0.5 - _NEAR_HALF]])
@@ -36,6 +37,11 @@ class SealedRiskSets(NamedTuple):
     def of(cls, histogram: Sealed) -> "SealedRiskSets":
         """Derive them from the total of `FollowedRecords.histogram`."""
         return cls(histogram[1], histogram[0].rearranged(sums_from_each_on))
+
+    @property
+    def records(self) -> Sealed:
+        """The records in each class, with the event or without."""
+        return self.at_risk.rearranged(lambda x: -np.diff(x, append=0 * x[..., :1]))
 
 
 class SealedMedian(NamedTuple):
@@ -79,6 +85,20 @@ class ProductLimit:
         survivors = self._sets.at_risk[needed] - self._sets.events[needed]
         per_survivor = routines.reciprocal(survivors, least, max(self._most, least), error)
         terms = self._hazards[needed] * per_survivor
+        return terms.rearranged(lambda x: np.cumsum(x, axis=-1)[:, classes])
+
+    def lift_by_ties(self, classes: NDArray[np.intp], is_wide: NDArray[np.bool_]) -> Sealed:
+        """Bound likewise by what share of itself the wide classes may have raised S.
+
+        Events that tie with each other change nothing. But the c censored records in their class
+        count as at risk, though all may have left first. Then 1 - d / r should be 1 - d / (r - c),
+        which is less by the share d c / ((r - c) (r - d)).
+        """
+        events, at_risk = self._sets
+        censored = (self._sets.records - events) * is_wide
+        rests = stack([at_risk - censored, at_risk - events])
+        per_rest = routines.reciprocal(rests, 1, self._most, _LIFT_ERROR)
+        terms = (events * per_rest[0]) * (censored * per_rest[1]) / (1 - _LIFT_ERROR) ** 2
         return terms.rearranged(lambda x: np.cumsum(x, axis=-1)[:, classes])
 
     def median(self, times: Public, min_cell: int) -> SealedMedian:
