@@ -264,6 +264,17 @@ def test_site_mates_do_not_pass_for_the_support_of_a_few_records(few, size, fami
         within_sites_beside_one_of(size, frame, family)
 
 
+def test_nor_do_records_without_weight_pass_through_their_partners():
+    """Fifty more records differ in `a` and `b`, but their exposure is next to nothing."""
+    frame = patients(200).eval("a = lab")
+    frame["b"] = frame.a + (frame.index < 4) + 0.3 * (frame.index >= 150)
+    frame.loc[:11, "died"] = 1 - np.arange(12) % 2
+    assert within_sites_beside_one_of(12, frame, "poisson").n == 200
+    frame.loc[150:, ["age", "died"]] = 1e-6, 0
+    with pytest.raises(InputError, match="a coefficient of 'a', 'b' would rest on about 5"):
+        within_sites_beside_one_of(12, frame, "poisson")
+
+
 @pytest.mark.parametrize(("few", "size"), [(1, 8), (2, 3), (2, 6), (2, 30)])
 def test_within_a_small_site_no_combination_rests_on_one_or_two_records(few, size):
     """Each coefficient has ample support, but their sum is that of the records far out."""
