@@ -26,6 +26,10 @@ from fedchi2_flwr.study.variables import Variable
 # A table names its variables by position. The array that a site supplies itself names none.
 Table = tuple[int, ...]
 
+DIGEST_LIMIT = 2**32
+# The multipliers of SplitMix64, which spread each bit of a word over all the others.
+_MIXERS = np.array([0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
+
 
 class Block(NamedTuple):
     """A table as a stack of `layers`: its last two axes are rows and columns."""
@@ -332,6 +336,20 @@ class CompleteRecords:
     weights: Counts
     left_out: int
     is_row: NDArray[np.bool_]
+
+    def digest(self) -> int:
+        """Return a number below `DIGEST_LIMIT` that changes with any record, but not their order.
+
+        On stock Flower a site reads its file anew for each sum, and this notices an update. It is
+        no defence against a site that cheats, and must stay sealed.
+        """
+        words = np.ones(len(self.weights), np.uint64)
+        for place in sorted(self.values):
+            words += np.asarray(self.values[place], float).view(np.uint64)
+            for mixer in _MIXERS:
+                words ^= words >> 32
+                words *= mixer
+        return int((words >> 32) @ self.weights.astype(np.uint64)) % DIGEST_LIMIT
 
 
 class Source(Protocol):

@@ -117,19 +117,42 @@ def test_steps_that_do_not_converge_give_no_estimate(monkeypatch):
         regress(SITES, **MODEL)
 
 
-def test_records_that_change_between_steps_give_no_estimate(monkeypatch):
+def change_after_the_first_sum(monkeypatch, change):
     complete = RecordSource.complete
     calls = []
 
-    def growing(source, question, places):
+    def changing(source, question, places):
         calls.append(places)
         records = complete(source, question, places)
         # Each of the three sites is read once to check it, and once for the first sum.
-        return replace(records, weights=records.weights * (2 if len(calls) > 6 else 1))
+        return change(records) if len(calls) > 6 else records
 
-    monkeypatch.setattr(RecordSource, "complete", growing)
+    monkeypatch.setattr(RecordSource, "complete", changing)
+
+
+def doubled(records):
+    return replace(records, weights=records.weights * 2)
+
+
+def with_one_column_reversed(records):
+    place, values = min(records.values.items())
+    return replace(records, values={**records.values, place: values[::-1]})
+
+
+@pytest.mark.parametrize("change", [doubled, with_one_column_reversed])
+def test_records_that_change_between_steps_give_no_estimate(monkeypatch, change):
+    change_after_the_first_sum(monkeypatch, change)
     with pytest.raises(InputError, match=r"records changed.* Run the study again"):
         regress(SITES, **MODEL)
+
+
+def test_but_their_order_may_change(monkeypatch):
+    def backwards(records):
+        values = {place: own[::-1] for place, own in records.values.items()}
+        return replace(records, values=values, weights=records.weights[::-1])
+
+    change_after_the_first_sum(monkeypatch, backwards)
+    assert regress(SITES, **MODEL).n == len(POOLED)
 
 
 def test_the_error_keeps_the_warning_that_points_to_the_cause():

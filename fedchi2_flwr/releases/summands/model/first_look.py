@@ -43,7 +43,7 @@ from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, Stage, Sum
 from fedchi2_flwr.secagg.calculator.sealed_array import Sealed
 from fedchi2_flwr.stats.tables import Reals
-from fedchi2_flwr.study.question import SiteCounts, Table
+from fedchi2_flwr.study.question import DIGEST_LIMIT, SiteCounts, Table
 
 Truths = NDArray[np.bool_]
 
@@ -77,6 +77,8 @@ class FirstLook:
         The scale of a linear model's outcome.
     records, exact_events
         The exact numbers of records and events, which the keepers have kept.
+    digest
+        The total of the sites' digests of their records, which each later sum must repeat.
     exposure
         Roughly the total exposure, or else the number of records.
     """
@@ -87,6 +89,7 @@ class FirstLook:
     bounds: CountBounds | None
     records: Sealed
     exact_events: Sealed
+    digest: Sealed
     sites: int | None
     is_binary: bool
     references: dict[int, int]
@@ -152,6 +155,7 @@ def first_look(design: Design, min_cell: int, scope: Scope) -> Program[FirstLook
     passed = list(verdicts.fitted_if)
     kept_events = stage.keep("events", totals["events"])
     kept_records = stage.keep("records", totals["records"])
+    digest = stage.keep("first digest", totals["digest"])
     left_out = None
     if model.counts_left_out:
         gates = verdicts.exact_if
@@ -200,6 +204,7 @@ def first_look(design: Design, min_cell: int, scope: Scope) -> Program[FirstLook
         bounds=bounds,
         records=kept_records,
         exact_events=kept_events,
+        digest=digest,
         sites=int(sites.multiples) if sites else None,
         is_binary=bool(is_binary and is_binary.all_passed),
         references=references,
@@ -380,6 +385,7 @@ def _parts(design: Design, min_cell: int, other_sets: int) -> dict[str, Part]:
     most_sum = most_records * LARGEST_NUMBER
     return {
         "records": Part((), most_records),
+        "digest": Part((), DIGEST_LIMIT),
         "weight": Part((), 2 * most_records, hidden_size.WEIGHT_STEP),
         "left out": Part((), most_records),
         "left out, capped": Part((1 + other_sets,), max(min_cell, 1)),
@@ -421,6 +427,7 @@ def _site_terms(
     left_out = [own.records.left_out, *(site.complete(places).left_out for places in others)]
     terms: dict[str, ArrayLike] = {
         "records": records,
+        "digest": own.records.digest(),
         "weight": float(records * weight),
         "left out": own.records.left_out,
         "left out, capped": np.minimum(left_out, tables.min_cell if tables else 0),

@@ -358,7 +358,7 @@ class _StepStage:
         self._request = request
         totals = request.totals
         # On stock Flower, a site reads its file anew for each step.
-        self.has_same_records = stage.check(totals["records"] - search.look.records, -0.5, 0.5)
+        self.has_same_records = stage.check(totals["digest"] - search.look.digest, -0.5, 0.5)
         self._compare_deviance(totals["deviance"])
 
         self._largest = 2 / bounds.low

@@ -76,7 +76,7 @@ def hazards_tests(
     request = fit.request
     look = request.look
     stage = Stage()
-    has_same_records = stage.check(request.totals["records"] - look.records, -0.5, 0.5)
+    has_same_records = stage.check(request.totals["digest"] - look.digest, -0.5, 0.5)
     # A site whose sums exceed their limits sends a vast deviance in their place.
     is_whole = stage.check(
         request.totals["deviance"], -1, MOST_DEVIANCE, only_if=[has_same_records]

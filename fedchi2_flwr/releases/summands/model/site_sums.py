@@ -18,7 +18,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedchi2_flwr import limits
 from fedchi2_flwr.releases.summands.model import cox_sums
 from fedchi2_flwr.releases.summands.model.dealing import (
     RecordPairs,
@@ -32,7 +31,7 @@ from fedchi2_flwr.releases.summands.model.first_look import FirstLook
 from fedchi2_flwr.secagg.calculator.program import Part, Sum
 from fedchi2_flwr.secagg.calculator.sealed_array import Sealed
 from fedchi2_flwr.stats.tables import Counts, Reals
-from fedchi2_flwr.study.question import SiteCounts
+from fedchi2_flwr.study.question import DIGEST_LIMIT, SiteCounts
 
 # The limit of a site's sums. Only a step that has gone far astray comes near it.
 _LIMIT = 2.0**29
@@ -97,7 +96,7 @@ class StepRequest:
         size = len(self.coefficients)
         triangle = size * (size + 1) // 2
         parts = {
-            "records": Part((), limits.MAX_RECORDS_PER_CLIENT),
+            "digest": Part((), DIGEST_LIMIT),
             "deviance": Part((), _LIMIT, _FINEST),
             "squared residuals": Part((), _LIMIT, _FINEST),
             "score": Part((size,), _LIMIT, _FINEST),
@@ -134,7 +133,7 @@ class StepRequest:
         own = SiteDesign(self.design, site)
         parts = self.totals.parts
         terms: dict[str, ArrayLike] = {name: np.zeros(part.shape) for name, part in parts.items()}
-        terms["records"] = int(own.records.weights.sum())
+        terms["digest"] = own.records.digest()
         if not own.bears_on_fit:
             return terms
         with np.errstate(all="ignore"):

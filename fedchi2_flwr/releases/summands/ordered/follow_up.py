@@ -3,7 +3,6 @@
 Approvals store the hash of a `FollowUp`, so its fields cannot change.
 """
 
-import hashlib
 import math
 from itertools import pairwise
 
@@ -17,7 +16,6 @@ from fedchi2_flwr.study.question import Question, SiteCounts, Table
 from fedchi2_flwr.text import listing
 
 LONGEST_TIME = 2.0**60
-DIGEST_BYTES = 4
 
 _FOR_ONE_LEVEL = (
     "If that is the event, name it as `outcome`. If nobody had the event, declare both `levels` in "
@@ -140,12 +138,7 @@ class FollowedRecords:
         self.group_count = question.variables[follow_up.group].size
         self.weights = records.weights
         self.left_out = records.left_out
-
-    def digest(self) -> int:
-        """Return a number that changes with any record, and not with their order."""
-        rows = np.column_stack([self.times, self.is_event, self.groups, self.weights])
-        ordered = rows[np.lexsort(rows.T)]
-        return int.from_bytes(hashlib.sha256(ordered.tobytes()).digest()[:DIGEST_BYTES])
+        self.digest = records.digest
 
     def histogram(self, classes: Counts, size: int) -> Counts:
         """Return groups × classes for all records, over the same for the events."""

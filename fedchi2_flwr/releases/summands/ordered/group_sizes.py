@@ -14,15 +14,15 @@ from numpy.typing import ArrayLike
 from fedchi2_flwr.releases.scope import Scope, SetKind
 from fedchi2_flwr.releases.summands.hidden_counts import HiddenCounts
 from fedchi2_flwr.releases.summands.ordered.curve_values import CurveShortfall, NoCurves
-from fedchi2_flwr.releases.summands.ordered.follow_up import DIGEST_BYTES, FollowedRecords, FollowUp
+from fedchi2_flwr.releases.summands.ordered.follow_up import FollowedRecords, FollowUp
 from fedchi2_flwr.releases.summands.whole_table.crude_table import MOST_RECORDS, counts_part
 from fedchi2_flwr.secagg.calculator import routines
 from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, Stage, Sum
 from fedchi2_flwr.secagg.calculator.sealed_array import Sealed, stack
 from fedchi2_flwr.stats.tables import Counts
-from fedchi2_flwr.study.question import SiteCounts, Table
+from fedchi2_flwr.study.question import DIGEST_LIMIT, SiteCounts, Table
 
-DIGEST = Part((), 256**DIGEST_BYTES)
+DIGEST = Part((), DIGEST_LIMIT)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
