@@ -18,6 +18,7 @@ from fedchi2_flwr.notices import Template
 from fedchi2_flwr.releases.catalog import SealedQuantiles
 from fedchi2_flwr.releases.summands.ordered.median_rows import QuartilesByGroup
 from fedchi2_flwr.releases.summands.ordered.quantile_search import (
+    DIGITS,
     MEDIAN,
     Q1,
     Q3,
@@ -30,6 +31,10 @@ from fedchi2_flwr.results.table1_rows import SummaryRow
 
 # Below this many values in a group, χ² is too rough for a rank test.
 _FEWEST_FOR_CHI_SQUARED = 5
+# A range of p-values that is wider than this gets advice.
+_WIDE_RANGE = 0.005
+# Quartiles that lie within so many units of their last digit print nearly alike.
+_FEW_UNITS = 10
 
 _WITHHELD = Template(
     "quartiles-withheld",
@@ -54,6 +59,21 @@ _ALWAYS_CORRECTED = Template(
     "ranks-always-corrected",
     "Under `min_cell`, Wilcoxon's test keeps its continuity correction, since answers with and "
     "without it could show a hidden count. `correction` applies to the other rows.",
+    informs=True,
+)
+_CLOSE_VALUES = Template(
+    "ranks-of-close-values",
+    "The p-values for {columns:list} are ranges, since some values are too close to be ranked "
+    "apart. To narrow them, take the medians of a variable whose `formula` rounds the column to "
+    "at most 1,000 steps, as `round(x, 1)` does from 0 to 100. The test is then that of the "
+    "rounded values. If many values lie at a detection limit, give the column a `range` that ends "
+    "there.",
+    informs=True,
+)
+_LARGE_OFFSET = Template(
+    "quartiles-alike",
+    "The quartiles of {columns:list} agree in nearly all of the {digits} digits that are found. "
+    "To tell them apart, take the medians of a variable whose `formula` subtracts the median.",
     informs=True,
 )
 _FEW_RECORDS = Template(
@@ -155,6 +175,10 @@ def _explain_gaps(run: FinishedRun, columns: dict[str, QuartilesByGroup]) -> Non
     declines_correction = isinstance(release, SealedQuantiles) and not release.correction
     if declines_correction and any(map(_is_corrected, columns.values())):
         run.warn(_ALWAYS_CORRECTED())
+    if names := [name for name, opened in columns.items() if _has_wide_range(opened.test)]:
+        run.warn(_CLOSE_VALUES(columns=names))
+    if names := [name for name, opened in columns.items() if _has_large_offset(opened)]:
+        run.warn(_LARGE_OFFSET(columns=names, digits=DIGITS))
     if names := [name for name, opened in columns.items() if _tests_a_tiny_group(opened)]:
         run.warn(_FEW_RECORDS(columns=names, least=_FEWEST_FOR_CHI_SQUARED))
 
@@ -162,6 +186,23 @@ def _explain_gaps(run: FinishedRun, columns: dict[str, QuartilesByGroup]) -> Non
 def _withholds_quantiles(opened: QuartilesByGroup) -> bool:
     filled = [group for group, (_, most) in enumerate(opened.n or ()) if most]
     return any((group, quarter) not in opened.quantiles for group in filled for quarter in QUARTERS)
+
+
+def _has_wide_range(test: RankStatistic | Untested) -> bool:
+    if not (isinstance(test, RankStatistic) and test.has_close_values):
+        return False
+    largest, smallest = scipy.special.chdtrc(test.dof, [test.least, test.most]).tolist()
+    return bool(largest - smallest > _WIDE_RANGE)
+
+
+def _has_large_offset(opened: QuartilesByGroup) -> bool:
+    """Say whether rounding hides the spread. Smaller figures that agree are usually true ties."""
+    quantiles = opened.quantiles.values()
+    unit = 2 * max((each.rounding for each in quantiles), default=0)
+    if unit < 1 or len(quantiles) < len(QUARTERS):
+        return False
+    spread = max(each.most for each in quantiles) - min(each.least for each in quantiles)
+    return spread <= _FEW_UNITS * unit
 
 
 def _is_corrected(opened: QuartilesByGroup) -> bool:

@@ -12,6 +12,7 @@ from fedchi2_flwr import InputError, Table1Result, run_study, table1
 from fedchi2_flwr.engine.study import study_from
 from fedchi2_flwr.federation.site_folder import Site
 from fedchi2_flwr.flower.run_config import settings_of
+from fedchi2_flwr.releases.summands.ordered import median_rows
 from fedchi2_flwr.screen_sentences import Sentence
 from fedchi2_flwr.secagg.calculator.calculation import Calculation
 from tests.support.patients import heart
@@ -132,6 +133,49 @@ def test_values_that_are_clipped_to_a_limit_count_as_tied():
     (row,) = run_study(split(frame), **STAYS | {"variables": variables}, min_cell=0).rows
     assert_agrees(row, frame.assign(stay=frame.stay.clip(0.4, 4)), "arm")
     assert row.pvalue - row.pvalue_low < 0.02
+
+
+@pytest.mark.slow
+def test_the_advice_on_a_wide_range_gives_one_pvalue():
+    rng = np.random.default_rng(0)
+    frame = cohort().assign(stay=rng.normal(5, 0.1, 120) + 90 * (rng.random(120) < 0.2))
+    assert "`round(x, 1)` does from 0 to 100" in str(run_study(split(frame), **STAYS))
+    variables = LEVELS | {"rounded": {"formula": "round(stay, 1)"}}
+    result = table1(split(frame), y="arm", medians=["rounded"], variables=variables)
+    assert_agrees(result.rows[0], frame.assign(rounded=frame.stay.round(1)), "arm")
+    assert "are ranges" not in str(result)
+
+
+@pytest.mark.slow
+def test_the_advice_on_a_large_offset_gives_exact_quartiles():
+    frame = COHORT.assign(stay=COHORT.stay + 1.7e9)
+    assert "subtracts the median" in str(run_study(split(frame), **STAYS))
+    variables = LEVELS | {"since": {"formula": "stay - 1.7e9"}}
+    result = table1(split(frame), y="arm", medians=["since"], variables=variables)
+    assert_agrees(result.rows[0], COHORT.assign(since=COHORT.stay), "arm")
+    assert "subtracts the median" not in str(result)
+
+
+@pytest.mark.slow
+def test_a_lattice_that_would_not_fit_a_message_gives_bounds(monkeypatch):
+    frame = COHORT.assign(stay=np.random.default_rng(0).integers(0, 14_000, 120))
+    lengths = []
+    upload = Calculation.upload
+
+    def measured(calculation, site):
+        lengths.append(calculation.length)
+        return upload(calculation, site)
+
+    def largest_upload():
+        lengths.clear()
+        assert_agrees(run_study(split(frame), **STAYS).rows[0], frame, "arm")
+        return max(lengths)
+
+    monkeypatch.setattr(Calculation, "upload", measured)
+    alone = largest_upload()
+    share = median_rows._BYTES_OF_ALL_HISTOGRAMS // 18
+    monkeypatch.setattr(median_rows, "_BYTES_OF_ALL_HISTOGRAMS", share)
+    assert largest_upload() < alone / 2
 
 
 def test_under_min_cell_a_note_says_that_the_correction_is_kept():

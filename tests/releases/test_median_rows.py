@@ -108,6 +108,18 @@ def test_the_bounds_hold_where_different_values_share_a_class(shape, min_cell, m
         assert np.sqrt(test.most) - np.sqrt(test.least) < 0.05
 
 
+@pytest.mark.parametrize(("min_cell", "missing"), [(0, 0), (5, [2, 0])])
+def test_values_that_tie_at_a_quartile_leave_the_bounds_close(min_cell, missing):
+    """Three in ten lie at a detection limit, and one just above it."""
+    values = np.maximum(np.random.default_rng(0).lognormal(0, 1, 200), 0.6)
+    values[0] = 0.600001
+    groups = np.split(values, 2)
+    test = opened(groups, min_cell, correction=True, missing=missing).test
+    largest, smallest = stats.chi2.sf([test.least, test.most], 1)
+    assert smallest - 1e-8 <= stats.mannwhitneyu(*groups).pvalue <= largest + 1e-8
+    assert largest - smallest < 0.02
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_two_far_values_in_one_class_may_be_in_either_order(order):
     groups = [np.append(np.arange(20), 1e12 + order), np.append(np.arange(20) + 3, 1e12)]

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from typing_extensions import override
 
 from fedchi2_flwr.errors import Fault, InputError, RecordsError
+from fedchi2_flwr.limits import MAX_MESSAGE_BYTES
 from fedchi2_flwr.notices import Notice, Template
 from fedchi2_flwr.releases.composition import Decoded
 from fedchi2_flwr.releases.protections.calculated_sum import ProgramSummand
@@ -21,8 +22,10 @@ from fedchi2_flwr.releases.summands.ordered.quantile_search import Quantile, Rec
 from fedchi2_flwr.releases.summands.ordered.rank_statistic import RankStatistic, Untested
 from fedchi2_flwr.releases.summands.ordered.value_counts import GroupedColumn, GroupedValues
 from fedchi2_flwr.screen_sentences import Sentence
+from fedchi2_flwr.secagg.calculator import ring
 from fedchi2_flwr.secagg.calculator.program import Program
 from fedchi2_flwr.secagg.calculator.routines import side_by_side
+from fedchi2_flwr.secagg.vectors import SEALED_BYTES
 from fedchi2_flwr.small_counts import Leak
 from fedchi2_flwr.stats.count_bounds import Bounds
 from fedchi2_flwr.stats.means import LARGEST
@@ -31,6 +34,8 @@ from fedchi2_flwr.text import joined, joined_clauses
 
 # About what one group of one column adds to a keeper's largest message.
 _BYTES_OF_A_GROUP = 1_200_000
+# The histograms leave a quarter of a message to the rest of the study.
+_BYTES_OF_ALL_HISTOGRAMS = MAX_MESSAGE_BYTES * 3 // 4
 
 _VALUES = Template("numbers-of-values", "each group's numbers of records and of values")
 _CHECKED_VALUES = Template(
@@ -53,14 +58,15 @@ _CLASSES = Template(
 )
 _RANK_TEST = Template(
     "rank-statistic",
-    "the least and the most that the rank test's statistic can be, or that a column has only one "
-    "value",
+    "the least and the most that the rank test's statistic can be, whose gap shows about how many "
+    "pairs of values are too close to be ranked apart, or that a column has only one value",
     brief="rank tests",
 )
 _CHECKED_RANK_TEST = Template(
     "checked-rank-statistic",
-    "rounded bounds on the rank test's statistic, and whether a column has so few different "
-    "values, or such rare ones, that they are withheld or rounded further",
+    "rounded bounds on the rank test's statistic, whose gap shows about how many pairs of values "
+    "are too close to be ranked apart, and whether a column has so few different values, or such "
+    "rare ones, that the bounds are withheld or rounded further",
     brief="rank tests",
 )
 
@@ -184,13 +190,22 @@ class MedianRows(ProgramSummand):
         numbers, group = (scope.question.variables[place] for place in table)
         ends = tuple(end for end in numbers.range or () if abs(end) <= LARGEST)
         at_site = partial(_at_site, scope.question, table)
-        column = GroupedColumn(str(table), group.size, at_site, ends)
+        column = GroupedColumn(str(table), group.size, at_site, ends, self._most_classes(scope))
         try:
             return (
                 yield from described(column, self.min_cell, scope.quorum.started, self.correction)
             )
         except RecordsChangedError:
             return QuartilesByGroup(has_changed=True)
+
+    def _most_classes(self, scope: Scope) -> int:
+        """Return how many classes each column can have, if all are to fit the messages."""
+        groups = [scope.question.variables[group].size for _, group in self.tables]
+        # A keeper masks both factors of every product with a histogram in one exchange.
+        in_an_exchange = ring.BYTES * sum(5 * count + 8 for count in groups)
+        # It is also sent every site's counts, and two sums of fingerprints.
+        in_uploads = scope.quorum.started * SEALED_BYTES * sum(count + 2 for count in groups)
+        return _BYTES_OF_ALL_HISTOGRAMS // max(in_an_exchange, in_uploads)
 
     def _compares_groups(self, question: Question) -> bool:
         return not all(question.variables[group].is_whole_cohort for _, group in self.tables)

@@ -13,14 +13,15 @@ Two different values have one fingerprint of b bits by a chance of 2^-b. Up to 1
 at least 16. It is one less for each doubling.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedchi2_flwr.releases.summands.ordered.class_edges import FineClasses, noise_at
+from fedchi2_flwr.releases.summands.ordered.class_edges import FineClasses, classes_for, noise_at
 from fedchi2_flwr.releases.summands.ordered.value_counts import GroupedValues
 from fedchi2_flwr.secagg.calculator.routines import at_least
 from fedchi2_flwr.secagg.calculator.sealed_array import Array, Public, Sealed, concatenate
@@ -28,7 +29,12 @@ from fedchi2_flwr.stats.tables import Counts
 
 _BLOCKS = 256
 # On each side of the median.
-_CLASSES_BY_QUARTILES = 1024
+_LEAST_BY_QUARTILES = 1024
+_MOST_BY_QUARTILES = 6144
+# Those beyond the least only narrow a range, so they get just this share of a message.
+_SHARE_FOR_NARROWING = 0.25
+# Values on no lattice take up to about so many, so giving up a shorter lattice saves nothing.
+_WITHOUT_A_LATTICE = 5500
 # Keeps edges off the round numbers that values often are, where noise would split a tie.
 _ODD_FACTOR = 1 + np.sqrt(3) * 2.0**-12
 # Values that differ only in so many last bits are one value, as in `class_edges`.
@@ -55,11 +61,14 @@ class RankClasses:
         Q1, the median and Q3 of all groups together, or None if they are not all opened.
     records
         The most values that there can be.
+    most_classes
+        How many classes a message has room for.
     """
 
     fine: FineClasses
     quartiles: tuple[float, float, float] | None
     records: int
+    most_classes: int
 
     @cached_property
     def edges(self) -> Public:
@@ -68,8 +77,10 @@ class RankClasses:
             return self.fine.edges
         q1, median, q3 = self.quartiles
         # Half of a side's edges lie between the median and its quartile, and the rest thin out.
-        places = np.arange(1, _CLASSES_BY_QUARTILES)
-        odds = _ODD_FACTOR * places / (_CLASSES_BY_QUARTILES - places)
+        room = int(_SHARE_FOR_NARROWING * self.most_classes - self.fine.size) // 2
+        on_a_side = max(min(room, _MOST_BY_QUARTILES), _LEAST_BY_QUARTILES)
+        places = np.arange(1, on_a_side)
+        odds = _ODD_FACTOR * places / (on_a_side - places)
         spreads = [quartile - median for quartile in (q1, q3) if quartile != median]
         further = median + np.outer(spreads, odds).ravel()
         if lattice := self.fine.facts.lattice:
@@ -135,6 +146,13 @@ class RankClasses:
         bits = (values + 0.0).view(np.uint64)
         rounded = (bits + np.uint64(2 ** (_NOISY_BITS - 1))) >> np.uint64(_NOISY_BITS)
         return ((rounded * _MULTIPLIER) >> np.uint64(64 - self.fingerprint_bits)).astype(np.int64)
+
+
+def within_room(fine: FineClasses, cuts: Sequence[float], most_classes: int) -> FineClasses:
+    """Give up a lattice if a class for each of its points would not fit a message."""
+    if fine.size <= max(most_classes, _WITHOUT_A_LATTICE):
+        return fine
+    return classes_for(replace(fine.facts, lattice=None), cuts)
 
 
 def _in_blocks(rows: Array) -> Array:

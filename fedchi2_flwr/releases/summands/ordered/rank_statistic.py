@@ -53,7 +53,11 @@ from fedchi2_flwr.releases.summands.ordered.quantile_search import (
     FoundQuartiles,
     RecordsChangedError,
 )
-from fedchi2_flwr.releases.summands.ordered.rank_classes import RankClasses, UnorderedPairs
+from fedchi2_flwr.releases.summands.ordered.rank_classes import (
+    RankClasses,
+    UnorderedPairs,
+    within_room,
+)
 from fedchi2_flwr.releases.summands.ordered.value_counts import GroupedColumn
 from fedchi2_flwr.secagg.calculator.program import Check, Part, Program, Stage, Sum
 from fedchi2_flwr.secagg.calculator.routines import at_least, open_significant, reciprocal
@@ -94,6 +98,8 @@ class RankStatistic(NamedTuple):
     most: float
     dof: int
     is_corrected: bool
+    # Whether the two were opened apart, which only different values in one class bring about.
+    has_close_values: bool
 
 
 class _Histogram(NamedTuple):
@@ -130,10 +136,16 @@ def rank_statistic(
         return own.values, own.weights
 
     centre = _centre(found, column.groups)
+    cuts = [*column.ends, *_likely_ties(found)]
     fine = yield from fine_classes(
-        numbers, name=column.name, min_cell=min_cell, centre=centre, cuts=column.ends
+        numbers, name=column.name, min_cell=min_cell, centre=centre, cuts=cuts
     )
-    classes = RankClasses(fine, _pooled_quartiles(found, column.groups), int(counts.most.sum()))
+    classes = RankClasses(
+        within_room(fine, cuts, column.most_classes),
+        _pooled_quartiles(found, column.groups),
+        int(counts.most.sum()),
+        column.most_classes,
+    )
     totals = _sum_of_histogram(column, classes)
     yield totals
     pooled = totals[f"{column.name}:histogram"]
@@ -155,10 +167,10 @@ def rank_statistic(
 
     if histogram.has_hidden_n or not may_be_fine.all_passed:
         least_step = _FINEST_RUNG if may_be_fine.all_passed else _RUNG_OF_A_SHORT_LIST
-        least, most = yield from _between_rungs(ends, histogram, least_step)
+        least, most, differ = yield from _between_rungs(ends, histogram, least_step)
     else:
-        least, most = yield from _to_significant_bits(ends, histogram, min_cell)
-    return RankStatistic(least, most, len(filled) - 1, is_corrected)
+        least, most, differ = yield from _to_significant_bits(ends, histogram, min_cell)
+    return RankStatistic(least, most, len(filled) - 1, is_corrected, differ)
 
 
 def _centre(found: FoundQuartiles, groups: int) -> float | None:
@@ -167,6 +179,11 @@ def _centre(found: FoundQuartiles, groups: int) -> float | None:
     if q1 and found.centre and 0 <= q1.least < found.centre / 2:
         return 0.0
     return found.centre
+
+
+def _likely_ties(found: FoundQuartiles) -> list[float]:
+    """Return the opened quartiles. A value that many share, as a detection limit, is often one."""
+    return [each.least for each in found.quantiles.values() if each.least == each.most]
 
 
 def _pooled_quartiles(found: FoundQuartiles, groups: int) -> tuple[float, float, float] | None:
@@ -274,8 +291,8 @@ def _by_remainder(counts: Array) -> Array:
 
 def _to_significant_bits(
     ends: Sealed, histogram: _Histogram, min_cell: int
-) -> Program[tuple[float, float]]:
-    """Open both ends. Under `min_cell` they are then moved outwards, by what rounding may take."""
+) -> Program[tuple[float, float, bool]]:
+    """Open both ends, and say if they differ. Under `min_cell`, move them out by the rounding."""
     bits = _BITS_UNDER_MIN_CELL if min_cell else _BITS
     stage = Stage()
     opened = open_significant(stage, ends, bits, _LEAST_STATISTIC, histogram.records)
@@ -283,15 +300,15 @@ def _to_significant_bits(
     # No statistic reaches the number of records. An upper end far beyond that stays sealed.
     least, most = np.fmin(opened.values, histogram.records).tolist()
     if not min_cell:
-        return least, most
+        return least, most, least < most
     error = 2.0**-bits
-    return least * (1 - error), max(most * (1 + error), _LEAST_STATISTIC * error)
+    return least * (1 - error), max(most * (1 + error), _LEAST_STATISTIC * error), least < most
 
 
 def _between_rungs(
     ends: Sealed, histogram: _Histogram, least_step: float
-) -> Program[tuple[float, float]]:
-    """Open which rungs the two ends lie between. No statistic reaches the last."""
+) -> Program[tuple[float, float, bool]]:
+    """Open which rungs the two ends lie between, and say if those differ. None reaches the last."""
     rungs = _rungs(histogram.least, least_step)
     stage = Stage()
     repeated = ends[:, None].broadcast_to((2, len(rungs)))
@@ -299,7 +316,7 @@ def _between_rungs(
     yield stage
     ladder = [0.0, *rungs.tolist(), float(histogram.records)]
     lower, upper = (~is_below.passed).sum(axis=1).tolist()
-    return ladder[lower], ladder[upper + 1]
+    return ladder[lower], ladder[upper + 1], lower < upper
 
 
 def _rungs(n: Counts, least_step: float) -> Public:

@@ -53,6 +53,8 @@ class GroupedColumn(NamedTuple):
     at_site: Callable[[Any], GroupedValues]
     # The ends of its range, if it has one. Many values may have been clipped to each.
     ends: tuple[float, ...] = ()
+    # How many classes its histogram can have beside those of the study's other columns.
+    most_classes: int = 20_000
 
 
 @dataclass(frozen=True, eq=False)
