@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fedchi2_flwr.site.counted_records import CountedTable
+from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.question import Question
 from fedchi2_flwr.text import listing
 
 _MOST_LEVELS_NAMED = 3
@@ -19,8 +21,7 @@ def signs(tables: Sequence[CountedTable], few: int) -> Iterator[str]:
     """Yield phrases about one plan's tables. They go on from "At this site"."""
     question = tables[0].plan.question
     keeps_everyone = tables[0].subgroup.sum() == tables[0].records.weights.sum() >= few
-    # Complete records are ordinary. A column that other sites lack is for `empty_columns` there.
-    if keeps_everyone and any(each.relation != "is present" for each in question.conditions):
+    if keeps_everyone and not _asks_for_complete_records(question):
         yield "every record is in the subgroup"
     for table in tables:
         if table.size < few or len(table.sides) < len(table.table):
@@ -34,6 +35,21 @@ def signs(tables: Sequence[CountedTable], few: int) -> Iterator[str]:
             labels = [variable.labels[level] for level in held if 0 <= level < variable.size]
             if not variable.holds_numbers and 0 < len(labels) <= most_held:
                 yield f"{variable.name!r} is only ever {listing(labels, _MOST_LEVELS_NAMED)}"
+
+
+def _asks_for_complete_records(question: Question) -> bool:
+    """Say whether the conditions, if any, only ask for a value in the study's own columns.
+
+    That is ordinary. But a further column may be one that only this site records, and a formula, a
+    mark or a range can make the other sites' values missing.
+    """
+    counted = {canonical(variable.name) for variable in question.variables}
+    return all(
+        each.relation == "is present"
+        and canonical(each.variable.name) in counted
+        and not (each.variable.formula or each.variable.marks or each.variable.outside == "missing")
+        for each in question.conditions
+    )
 
 
 def empty_columns(tables: Sequence[CountedTable], few: int) -> list[str]:

@@ -214,6 +214,15 @@ def test_complete_records_are_no_subgroup_of_the_sites_own(deploy):
 
 
 @with_an_operator
+def test_but_a_value_that_other_sites_may_lack_is(deploy):
+    sites = deploy(FILES, DEFAULT)
+    sign = "every record is in the subgroup"
+    assert sign in found(sites, **curves(100, where="crp is present"))
+    ours = LEVELS | {"days": {"range": [0, 400], "outside": "missing"}}
+    assert sign in found(sites, **curves(100, where="days is present", variables=ours))
+
+
+@with_an_operator
 def test_no_curves_run_unasked_before_approved_ones_that_the_operator_took_to_be_alone(deploy):
     sites = deploy(FILES, PINNED, approving=False)
     approve(sites, curves(90))
