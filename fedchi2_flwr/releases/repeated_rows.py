@@ -21,6 +21,7 @@ from fedchi2_flwr.releases.catalog import SealedModel, SealedQuantiles, Suppress
 from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.releases.whole_tables import CmhByColumns, CmhBySite
 from fedchi2_flwr.study.labels import canonical
+from fedchi2_flwr.study.made_up_numbers import is_made_up
 from fedchi2_flwr.study.question import Question, Table
 
 
@@ -49,6 +50,16 @@ def rows_totalled_again(releases: Sequence[Release], question: Question) -> set[
         elif not isinstance(release, SealedModel | SealedQuantiles | CmhByColumns | CmhBySite):
             tests += map(set, release.tables)
     by_tests = {row for row in rows if any(row[0] in test and test != set(row) for test in tests)}
+    # A test of a number's bands counts those who have it. A made-up mean is always rounded, which
+    # the keepers take for hiding, and so it is left to the sites' vetoes.
+    tested = {_columns(question, place) for test in tests for place in test}
+    by_tests |= {
+        row
+        for row in rows
+        if (variable := question.variables[row[0]]).numeric
+        and _columns(question, row[0]) in tested
+        and not is_made_up(question, variable)
+    }
     return by_tests | _rows_in_a_second_table1(releases, question).intersection(rows)
 
 
@@ -82,12 +93,6 @@ def refuse_medians_totalled_again(releases: Sequence[Release], question: Questio
 
 def _rows_in_a_second_table1(releases: Sequence[Release], question: Question) -> set[Table]:
     """Return the rows whose columns a Table 1 of other groups has, in a row or as its groups."""
-
-    def columns(place: int) -> frozenset[str]:
-        # A column and its bands lack the same values.
-        sources = question.sources(question.variables[place])
-        return frozenset(canonical(source.name) for source in sources)
-
     tables = [
         table
         for release in releases
@@ -98,8 +103,15 @@ def _rows_in_a_second_table1(releases: Sequence[Release], question: Question) ->
         return set()
     groupings = defaultdict(set)
     for table in tables:
-        groupings[columns(table[0])].add(table[-1])
-    return {row for row in tables if len(row) > 1 and len(groupings[columns(row[0])]) > 1}
+        groupings[_columns(question, table[0])].add(table[-1])
+    rows = (table for table in tables if len(table) > 1)
+    return {row for row in rows if len(groupings[_columns(question, row[0])]) > 1}
+
+
+def _columns(question: Question, place: int) -> frozenset[str]:
+    """Return a variable's real columns, since a column and its bands lack the same values."""
+    sources = question.sources(question.variables[place])
+    return frozenset(canonical(source.name) for source in sources)
 
 
 def giving_way(

@@ -129,6 +129,24 @@ def test_and_so_does_a_mean_that_hides_its_missing_values(second):
     assert grouped.rows[0].missing_by_group == (None, None)
 
 
+def test_a_mean_gives_way_to_a_test_of_its_bands_only_if_it_hides_something():
+    study = by_death_and({"analysis": "test", "x": "high", "y": "sex"}, **MEAN) | {"min_cell": 5}
+    grouped, tested = run_study(by_site(LACKING), **study).results
+    assert tested.n == LACKING.sodium.count()
+    assert grouped.rows[0].missing_by_group == (None, None)
+    grouped, _ = run_study(by_site(LACKING), **study, where="sodium is present").results
+    assert grouped.rows[0].n == tuple(LACKING.groupby("died").sodium.count())
+
+
+def test_a_clipped_mean_is_shown_in_one_table_only_and_the_advice_says_so():
+    clipped = {"variables": VARIABLES | {"sodium": {"range": [55, 95], "outside": "clip"}}}
+    frame = by_site(LACKING.dropna())
+    twice, _ = run_study(frame, **by_death_and(MEAN, **MEAN) | clipped).results
+    assert "Only the last helps a mean that is always rounded" in " ".join(twice.warnings)
+    once, _ = run_study(frame, **by_death_and({"columns": ["sex"]}, **MEAN) | clipped).results
+    assert None not in once.rows[0].mean
+
+
 def test_rows_that_hide_nothing_stay():
     study = by_death_and({"columns": ["sex"]}, columns=["sex"])
     grouped, _ = run_study(by_site(FRAME), **study).results
