@@ -212,7 +212,7 @@ def _place(name: str, columns: Names, wanted: Wanted) -> int:
     try:
         return columns.locate(name)
     except RecordsError as error:
-        if name not in wanted.in_choices:
+        if name in columns or name not in wanted.in_choices:
             raise
         raise RecordsError(error.fault, f"{error} {ADVICE_ON_BRANCHES}.", name) from None
 

@@ -302,6 +302,9 @@ class Names:
             if name := canonical(cell):
                 self._indices.setdefault(name, []).append(index)
 
+    def __contains__(self, name: str) -> bool:
+        return canonical(name) in self._indices
+
     def locate(self, name: str) -> int:
         """Return the column's index. Raise RecordsError unless exactly one has this name."""
         matches = self._indices.get(canonical(name), [])
