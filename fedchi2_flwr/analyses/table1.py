@@ -32,6 +32,7 @@ from fedchi2_flwr.planning.shared_settings import (
 )
 from fedchi2_flwr.releases.catalog import OpenTable1, SealedQuantiles, SuppressedTable1
 from fedchi2_flwr.releases.release import Release
+from fedchi2_flwr.releases.summands.ordered.median_rows import QuartilesByGroup
 from fedchi2_flwr.releases.summands.table1_numbers import NumbersByGroup
 from fedchi2_flwr.releases.summands.table1_sums import CountsByGroup, GroupSizes
 from fedchi2_flwr.results.finding import Wording
@@ -280,6 +281,10 @@ def _explain_withheld_rows(run: FinishedRun) -> None:
             giving_way.append(variable.name)
         elif is_blank:
             withheld.append(variable.name)
+    for medians in run.further:
+        for table in sorted(run.rows_totalled_again.intersection(medians.tables)):
+            if medians.value(QuartilesByGroup, table).n is None:
+                giving_way.append(run.question.variables[table[0]].name)
     if giving_way:
         run.warn(_ROWS_GIVE_WAY(columns=giving_way))
     if withheld:

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.limits import MAX_COLUMNS
-from fedchi2_flwr.releases import assurances, repeated_rows
+from fedchi2_flwr.releases import assurances
 from fedchi2_flwr.releases.catalog import Discovery, NoisyTable1
 from fedchi2_flwr.releases.plan import Plan, settled_together
 from fedchi2_flwr.releases.protections.noisy.budget import Budget
@@ -187,7 +187,6 @@ class PlanBuilder:
             discovery = Discovery(max_levels=counting.max_levels, seed=self.seed)
         wanted = settled_together(wanted, None if discovery else question)
         releases, places = _merged(wanted)
-        repeated_rows.refuse_medians_totalled_again(releases, question)
         if self.is_private and len(releases) > 1:
             if any(isinstance(release, NoisyTable1) for release in releases):
                 raise InputError(

@@ -9,14 +9,12 @@ stand-in in the Table 1, so there the row gives way: it is withheld whole if it 
 Models and stratified tests under seal guard their `HiddenCounts` themselves.
 
 A second Table 1, by other groups or by none, opens such totals too: 14 missing values in all, less
-10 among the men, leave 4 women. Its rows give way likewise. A row of medians cannot, since the
-keepers' check does not reach it, and so that study is refused.
+10 among the men, leave 4 women. Its rows give way likewise, and so do rows of medians.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fedchi2_flwr.errors import InputError
 from fedchi2_flwr.releases.catalog import SealedModel, SealedQuantiles, SuppressedTable1
 from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.releases.whole_tables import CmhByColumns, CmhBySite
@@ -60,45 +58,34 @@ def rows_totalled_again(releases: Sequence[Release], question: Question) -> set[
         and _columns(question, row[0]) in tested
         and not is_made_up(question, variable)
     }
-    return by_tests | _rows_in_a_second_table1(releases, question).intersection(rows)
+    by_tables1 = _rows_in_a_second_table1(releases, question).intersection(rows)
+    return by_tests | by_tables1 | _medians_totalled_again(releases, question, tests)
 
 
-def refuse_medians_totalled_again(releases: Sequence[Release], question: Question) -> None:
-    """Refuse medians that can hide missing values, which another Table 1 would count."""
-    rows = [
-        row
-        for release in releases
-        if isinstance(release, SealedQuantiles) and release.min_cell
-        for row in release.tables
-    ]
-    if not rows:
-        return
-    never_missing = {
-        canonical(condition.variable.name)
-        for condition in question.where
-        if all(each.relation != "is missing" for each in condition.singles)
-        and len({canonical(each.variable.name) for each in condition.singles}) == 1
-    }
-    for row in sorted(_rows_in_a_second_table1(releases, question).intersection(rows)):
-        name = question.variables[row[0]].name
-        if canonical(name) not in never_missing:
-            raise InputError(
-                f"under min_cell, {name!r} has medians and so can be in only one Table 1: a "
-                "second one's count of missing values would give away what the first hides, and "
-                "so would a second study's. Keep it in one, or leave out the records that lack it, "
-                f'with where = "{name} is present". A Table 1 by groups has an Overall column, and '
-                "so needs no Table 1 of the whole cohort beside it"
-            )
+def _medians_totalled_again(
+    releases: Sequence[Release], question: Question, tests: Sequence[set[int]]
+) -> set[Table]:
+    """Return the rows of medians that share a column with a test, or a Table 1 of other groups."""
+    rows = [row for own in releases if isinstance(own, SealedQuantiles) for row in own.tables]
+    in_tables1 = _in_tables1(releases)
+    totalled = set()
+    for row in rows:
+        places = {place for test in tests for place in test}
+        places |= {table[0] for table in in_tables1 if table[-1] != row[-1]}
+        if any(_columns(question, row[0]) & _columns(question, place) for place in places):
+            totalled.add(row)
+    return totalled
+
+
+def _in_tables1(releases: Sequence[Release]) -> list[Table]:
+    """Return every Table 1's rows, and the table of its groups alone."""
+    tables1 = (own for own in releases if isinstance(own, SuppressedTable1 | SealedQuantiles))
+    return [table for release in tables1 for table in release.tables]
 
 
 def _rows_in_a_second_table1(releases: Sequence[Release], question: Question) -> set[Table]:
     """Return the rows whose columns a Table 1 of other groups has, in a row or as its groups."""
-    tables = [
-        table
-        for release in releases
-        if isinstance(release, SuppressedTable1 | SealedQuantiles)
-        for table in release.tables
-    ]
+    tables = _in_tables1(releases)
     if len({table[-1] for table in tables}) < 2:
         return set()
     groupings = defaultdict(set)

@@ -513,6 +513,7 @@ class Round:
             _require(self.quorum.fewest <= request.clients <= self.quorum.started)
         announced = iter(request.announced)
         record_sets = self._record_sets()
+        rows_totalled_again = self._rows_totalled_again() if record_sets else frozenset()
         return [
             Scope(
                 self.question,
@@ -523,6 +524,7 @@ class Round:
                 growth=request.growth,
                 length=request.length,
                 record_sets=record_sets,
+                rows_totalled_again=rows_totalled_again,
             )
             for release in releases
         ]
@@ -533,6 +535,12 @@ class Round:
         from fedchi2_flwr.releases.sealed_total import record_sets
 
         return record_sets(self.plan_ahead)
+
+    def _rows_totalled_again(self) -> frozenset[Table]:
+        from fedchi2_flwr.releases.repeated_rows import rows_totalled_again
+
+        plan = self.plan_ahead
+        return frozenset(rows_totalled_again(plan.releases, plan.question))
 
     def _check_size(self) -> None:
         if self.suppression:

@@ -99,6 +99,8 @@ class Scope:
     length: int = 0
     # Under `min_cell`, if the plan has programs: the `sealed_total.record_sets` of the whole plan.
     record_sets: tuple[RecordSet, ...] = ()
+    # Likewise, the plan's `repeated_rows.rows_totalled_again`.
+    rows_totalled_again: frozenset[Table] = frozenset()
 
     @cached_property
     def blocks(self) -> list[Block]:

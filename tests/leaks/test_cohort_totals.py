@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedchi2_flwr import InputError, run_study
+from fedchi2_flwr import run_study
 from tests.support.findings import found
 from tests.support.patients import as_files, by_site
 from tests.support.protocols import Federated, only_on
@@ -160,11 +160,27 @@ def test_rows_that_hide_nothing_stay():
         {"y": "sex", "medians": ["sodium"]},
         MEAN,
         {"y": "high", "columns": ["sex"]},
+        {"y": "sex", "numeric": ["ratio"], "columns": ["ratio"]},
+        {"analysis": "test", "x": "high", "y": "sex"},
     ],
 )
-def test_a_column_with_medians_is_in_one_table_only(second):
-    with pytest.raises(InputError, match="'sodium' has medians and so can be in only one Table 1"):
-        run_study(by_site(LACKING), **by_death_and(second, medians=["sodium"]))
+def test_medians_that_hide_a_count_give_way_if_the_column_is_totalled_again(second):
+    study = by_death_and(second, medians=["sodium"])
+    study["variables"] |= {"ratio": {"formula": "sodium / weight"}}
+    table = run_study(by_site(LACKING.assign(weight=70 + LACKING.index % 9)), **study).results[0]
+    (row,) = table.rows
+    assert (row.median, row.missing_bounds) == ((None, None), None)
+    assert "rows-totalled-again" in {notice.code for notice in table.notices}
+
+
+@pytest.mark.slow
+def test_medians_that_hide_nothing_stand_beside_a_test_of_their_bands(deploy):
+    study = by_death_and({"analysis": "test", "x": "high", "y": "sex"}, medians=["sodium"])
+    frame = LACKING.assign(sodium=LACKING.sodium.mask(LACKING.index == 200))
+    sites = deploy(as_files(frame), 'min-cell = 5\nmethods = ["exact", "table"]\nsubgroups = true')
+    (row,) = sites.run(**study).results[0].rows
+    assert row.missing_by_group == (10, 5)
+    assert row.median == tuple(frame.groupby("died").sodium.median())
 
 
 @pytest.mark.slow

@@ -190,7 +190,14 @@ class MedianRows(ProgramSummand):
         numbers, group = (scope.question.variables[place] for place in table)
         ends = tuple(end for end in numbers.range or () if abs(end) <= LARGEST)
         at_site = partial(_at_site, scope.question, table)
-        column = GroupedColumn(str(table), group.size, at_site, ends, self._most_classes(scope))
+        column = GroupedColumn(
+            str(table),
+            group.size,
+            at_site,
+            ends,
+            self._most_classes(scope),
+            is_totalled_again=table in scope.rows_totalled_again,
+        )
         try:
             return (
                 yield from described(column, self.min_cell, scope.quorum.started, self.correction)

@@ -10,6 +10,7 @@ With k = 5, in a group of 40 records:
 
 Nothing is opened if some group has from 1 to k - 1 records. A group of 8 records that lacks a few
 values is taken for one that has few, since to say both would show that it has 4.
+Nothing is opened either if some n would be hidden, and another analysis totals the column again.
 """
 
 from collections.abc import Callable
@@ -55,6 +56,8 @@ class GroupedColumn(NamedTuple):
     ends: tuple[float, ...] = ()
     # How many classes its histogram can have beside those of the study's other columns.
     most_classes: int = 20_000
+    # Whether another analysis counts its values too, which would give away a hidden number of them.
+    is_totalled_again: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +106,7 @@ class CountsInSum:
         return {self._exact: counts[:2], self._capped: np.minimum(counts, self._ample)}
 
     def opened(self, totals: Sum) -> Program[ValueCounts | None]:
-        """Open the numbers of values in one stage, or end with None if some group is small."""
+        """Open the numbers of values in one stage, or end with None if the row is withheld."""
         stage = Stage()
         sizes, n = totals[self._exact][0], totals[self._exact][1]
         kept = stage.keep(f"{self._column.name}:n", n)
@@ -113,8 +116,12 @@ class CountsInSum:
             return ValueCounts(kept, _whole(opened_n), _whole(opened_n))
 
         capped = totals[self._capped]
-        none_is_small = check_not_small(stage, capped[0], self._min_cell, self._most_capped)
-        gates = [none_is_small]
+        gates = [check_not_small(stage, capped[0], self._min_cell, self._most_capped)]
+        if self._column.is_totalled_again:
+            hides_nothing = check_not_small(
+                stage, capped[1:], self._least_open, self._most_capped, only_if=gates
+            )
+            gates = [*gates, hides_nothing]
         opened_sizes = stage.open(sizes, 1, limit=None, only_if=gates)
         may_open = check_not_small(
             stage, capped[1:].T, self._least_open, self._most_capped, axes=1, only_if=gates
@@ -129,7 +136,7 @@ class CountsInSum:
             only_if=gates,
         )
         yield stage
-        if not none_is_small.all_passed:
+        if not all(gate.all_passed for gate in gates):
             return None
         size = _whole(opened_sizes)
         cases = [may_open.passed, lacks_a_few.passed]
