@@ -14,6 +14,7 @@ A second Table 1, by other groups or by none, opens such totals too: 14 missing 
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 
 from fedchi2_flwr.releases.catalog import SealedModel, SealedQuantiles, SuppressedTable1
 from fedchi2_flwr.releases.release import Release
@@ -39,60 +40,36 @@ def repeats(releases: Sequence[Release]) -> list[tuple[int, int]]:
 
 
 def rows_totalled_again(releases: Sequence[Release], question: Question) -> set[Table]:
-    """Return the rows whose column has its totals opened by another test or another Table 1."""
+    """Return the rows that share a real column with another test, or a Table 1 of other groups."""
+    if not any(isinstance(release, SuppressedTable1 | SealedQuantiles) for release in releases):
+        return set()
     rows = []
-    tests: list[set[int]] = []
+    # For each real column: the groups of the Tables 1 that have it, and the tests that have it.
+    groupings = defaultdict(set)
+    tests = defaultdict(set)
     for release in releases:
-        if isinstance(release, SuppressedTable1):
-            rows += [table for table in release.tables if len(table) > 1]
-        elif not isinstance(release, SealedModel | SealedQuantiles | CmhByColumns | CmhBySite):
-            tests += map(set, release.tables)
-    by_tests = {row for row in rows if any(row[0] in test and test != set(row) for test in tests)}
-    # A test of a number's bands counts those who have it. A made-up mean is always rounded, which
-    # the keepers take for hiding, and so it is left to the sites' vetoes.
-    tested = {_columns(question, place) for test in tests for place in test}
-    by_tests |= {
-        row
-        for row in rows
-        if (variable := question.variables[row[0]]).numeric
-        and _columns(question, row[0]) in tested
-        and not is_made_up(question, variable)
-    }
-    by_tables1 = _rows_in_a_second_table1(releases, question).intersection(rows)
-    return by_tests | by_tables1 | _medians_totalled_again(releases, question, tests)
+        for table in release.tables:
+            if isinstance(release, SuppressedTable1 | SealedQuantiles):
+                if len(table) > 1:
+                    rows.append((table, isinstance(release, SealedQuantiles)))
+                for column in _columns(question, table[0]):
+                    groupings[column].add(table[-1])
+            elif not isinstance(release, SealedModel | CmhByColumns | CmhBySite):
+                for column in chain.from_iterable(_columns(question, place) for place in table):
+                    tests[column].add(frozenset(table))
 
-
-def _medians_totalled_again(
-    releases: Sequence[Release], question: Question, tests: Sequence[set[int]]
-) -> set[Table]:
-    """Return the rows of medians that share a column with a test, or a Table 1 of other groups."""
-    rows = [row for own in releases if isinstance(own, SealedQuantiles) for row in own.tables]
-    in_tables1 = _in_tables1(releases)
     totalled = set()
-    for row in rows:
-        places = {place for test in tests for place in test}
-        places |= {table[0] for table in in_tables1 if table[-1] != row[-1]}
-        if any(_columns(question, row[0]) & _columns(question, place) for place in places):
+    for row, has_medians in rows:
+        variable = question.variables[row[0]]
+        columns = _columns(question, row[0])
+        is_regrouped = any(groupings[column] - {row[-1]} for column in columns)
+        is_tested = any(tests[column] - {frozenset(row)} for column in columns)
+        # A made-up mean is always rounded, which the keepers take for hiding. It would never be
+        # shown beside a test of its bands, and so that is left to the sites' vetoes and operators.
+        is_always_rounded = variable.numeric and not has_medians and is_made_up(question, variable)
+        if is_regrouped or (is_tested and not is_always_rounded):
             totalled.add(row)
     return totalled
-
-
-def _in_tables1(releases: Sequence[Release]) -> list[Table]:
-    """Return every Table 1's rows, and the table of its groups alone."""
-    tables1 = (own for own in releases if isinstance(own, SuppressedTable1 | SealedQuantiles))
-    return [table for release in tables1 for table in release.tables]
-
-
-def _rows_in_a_second_table1(releases: Sequence[Release], question: Question) -> set[Table]:
-    """Return the rows whose columns a Table 1 of other groups has, in a row or as its groups."""
-    tables = _in_tables1(releases)
-    if len({table[-1] for table in tables}) < 2:
-        return set()
-    groupings = defaultdict(set)
-    for table in tables:
-        groupings[_columns(question, table[0])].add(table[-1])
-    rows = (table for table in tables if len(table) > 1)
-    return {row for row in rows if len(groupings[_columns(question, row[0])]) > 1}
 
 
 def _columns(question: Question, place: int) -> frozenset[str]:

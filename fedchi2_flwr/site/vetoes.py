@@ -13,7 +13,7 @@ something                                          If the study has that one aga
 is one of several relatives of one table           along with that one, since together they can
                                                    leave nothing but its small count
 is related to a row of medians, which cannot be    always
-withheld, and may hide a few missing values
+vetoed, and may hide a few missing values
 has nearly the numbers of another mean             always
 =================================================  =============================================
 

@@ -217,3 +217,23 @@ def test_curves_by_a_row_with_a_missing_value_are_refused_with_advice_that_works
     assert "take whichever of 'days', 'died', 'stage' it has" in reason
     assert curves_beside("stage", where="stage is present").n == frame.stage.count()
     assert curves_beside("odd").n == frame.stage.count()
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"columns": ["ratio"], "numeric": ["ratio"]}, {"medians": ["sodium"]}),
+        (MEAN, {"analysis": "test", "x": "high_ratio", "y": "sex"}),
+        ({"columns": ["low"]}, {"analysis": "test", "x": "high", "y": "sex"}),
+    ],
+)
+def test_one_shared_column_is_enough_for_a_row_to_give_way(first, second):
+    study = by_death_and(second, **first)
+    study["variables"] |= {
+        "ratio": {"formula": "sodium / weight"},
+        "high_ratio": {"formula": "sodium / weight", "edges": [1]},
+        "low": {"formula": "sodium", "edges": [65]},
+    }
+    table = run_study(by_site(LACKING.assign(weight=70 + LACKING.index % 9)), **study).results[0]
+    assert table.rows[0].missing_by_group == (None, None)
+    assert "rows-totalled-again" in {notice.code for notice in table.notices}
