@@ -20,7 +20,6 @@ from fedchi2_flwr.releases.catalog import SealedModel, SealedQuantiles, Suppress
 from fedchi2_flwr.releases.release import Release
 from fedchi2_flwr.releases.whole_tables import CmhByColumns, CmhBySite
 from fedchi2_flwr.study.labels import canonical
-from fedchi2_flwr.study.made_up_numbers import is_made_up
 from fedchi2_flwr.study.question import Question, Table
 
 
@@ -51,7 +50,7 @@ def rows_totalled_again(releases: Sequence[Release], question: Question) -> set[
         for table in release.tables:
             if isinstance(release, SuppressedTable1 | SealedQuantiles):
                 if len(table) > 1:
-                    rows.append((table, isinstance(release, SealedQuantiles)))
+                    rows.append(table)
                 for column in _columns(question, table[0]):
                     groupings[column].add(table[-1])
             elif not isinstance(release, SealedModel | CmhByColumns | CmhBySite):
@@ -59,15 +58,11 @@ def rows_totalled_again(releases: Sequence[Release], question: Question) -> set[
                     tests[column].add(frozenset(table))
 
     totalled = set()
-    for row, has_medians in rows:
-        variable = question.variables[row[0]]
+    for row in rows:
         columns = _columns(question, row[0])
         is_regrouped = any(groupings[column] - {row[-1]} for column in columns)
         is_tested = any(tests[column] - {frozenset(row)} for column in columns)
-        # A made-up mean is always rounded, which the keepers take for hiding. It would never be
-        # shown beside a test of its bands, and so that is left to the sites' vetoes and operators.
-        is_always_rounded = variable.numeric and not has_medians and is_made_up(question, variable)
-        if is_regrouped or (is_tested and not is_always_rounded):
+        if is_regrouped or is_tested:
             totalled.add(row)
     return totalled
 

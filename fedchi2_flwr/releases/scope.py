@@ -29,6 +29,8 @@ class SuppressedBlock(NamedTuple):
     cells_checked: Bits
     # The opened numbers, in the order that the table's rule of suppression gives them.
     values: Counts
+    # Whether it is a mean that is rounded whatever the records, and has nothing else hidden.
+    is_only_rounded: bool = False
 
 
 class SetKind(Enum):

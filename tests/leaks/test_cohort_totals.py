@@ -138,13 +138,17 @@ def test_a_mean_gives_way_to_a_test_of_its_bands_only_if_it_hides_something():
     assert grouped.rows[0].n == tuple(LACKING.groupby("died").sodium.count())
 
 
-def test_a_clipped_mean_is_shown_in_one_table_only_and_the_advice_says_so():
-    clipped = {"variables": VARIABLES | {"sodium": {"range": [55, 95], "outside": "clip"}}}
-    frame = by_site(LACKING.dropna())
-    twice, _ = run_study(frame, **by_death_and(MEAN, **MEAN) | clipped).results
-    assert "Only the last helps a mean that is always rounded" in " ".join(twice.warnings)
-    once, _ = run_study(frame, **by_death_and({"columns": ["sex"]}, **MEAN) | clipped).results
-    assert None not in once.rows[0].mean
+@pytest.mark.parametrize("second", [MEAN, {"analysis": "test", "x": "high", "y": "sex"}])
+def test_a_clipped_mean_gives_way_only_if_it_hides_a_count(second):
+    study = by_death_and(second, **MEAN)
+    study["variables"] |= {"sodium": {"range": [55, 95], "outside": "clip"}}
+    (row,) = run_study(by_site(LACKING), **study).results[0].rows
+    assert row.missing_by_group == (None, None)
+    complete = LACKING.dropna()
+    (row,) = run_study(by_site(complete), **study).results[0].rows
+    means = complete.sodium.clip(55, 95).groupby(complete.died).mean()
+    # Rounding is to about a 32nd of the SD, or to the values' spacing.
+    assert row.mean == pytest.approx(tuple(means), abs=1)
 
 
 def test_rows_that_hide_nothing_stay():

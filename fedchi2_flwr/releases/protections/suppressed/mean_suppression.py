@@ -265,8 +265,13 @@ class MeanSuppression:
 
     def suppressed(self, flags: Counts, values: Counts) -> SuppressedBlock:
         """Give the opened flags and values their single layer."""
+        is_withheld, _, has_hidden_n, is_short = flags.reshape(4, -1) > 0
+        hides_more = (is_withheld | has_hidden_n | is_short).any()
         return SuppressedBlock(
-            withheld=flags[None] > 0, cells_checked=np.ones(1, bool), values=values[None]
+            withheld=flags[None] > 0,
+            cells_checked=np.ones(1, bool),
+            values=values[None],
+            is_only_rounded=self.rounds_all and not hides_more,
         )
 
 

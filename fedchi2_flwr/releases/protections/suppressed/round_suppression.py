@@ -67,7 +67,8 @@ class RoundSuppression:
 
     It is the `Suppression` that `secagg.range_check` runs. Counts from 1 to `k` - 1 are small.
     `follows` has pairs of places in `rules`. The first is withheld whole if the second hides
-    anything. `vetoes` is one of the `rules`, and comes right after those of its tables.
+    anything but the digits of a mean that is always rounded. `vetoes` is one of the `rules`, and
+    comes right after those of its tables.
     """
 
     rules: Sequence[SuppressionRule]
@@ -114,8 +115,8 @@ class RoundSuppression:
         tables = zip(self.rules, firsts, seconds, self._cells(values), strict=True)
         parts = [rule.released(first, second, cells) for rule, first, second, cells in tables]
 
-        def hides_something(place: int) -> bool:
-            return self._hides_something(place, flags=parts[place][0])
+        def flagged(place: int) -> SuppressedBlock:
+            return self._without_values(place, flags=parts[place][0])
 
         def withhold(place: int) -> None:
             own_flags, own_share = parts[place]
@@ -123,11 +124,12 @@ class RoundSuppression:
 
         if self.vetoes:
             count = self.vetoes.tables
-            are_hiding = np.array([hides_something(place) for place in range(count)])
+            are_hiding = np.array([flagged(place).withheld.any() for place in range(count)])
             for place in np.flatnonzero(self.vetoes.upheld(firsts[count], are_hiding)).tolist():
                 withhold(place)
         for follower, leader in self.follows:
-            if hides_something(leader):
+            led_by = flagged(leader)
+            if led_by.withheld.any() and not led_by.is_only_rounded:
                 withhold(follower)
         flags, shares = zip(*parts, strict=True)
         return np.concatenate(flags), np.concatenate(shares)
@@ -147,10 +149,10 @@ class RoundSuppression:
         )
         return [rule.suppressed(flags, values) for rule, flags, values in tables]
 
-    def _hides_something(self, place: int, flags: Bits) -> bool:
+    def _without_values(self, place: int, flags: Bits) -> SuppressedBlock:
         rule = self.rules[place]
         no_values = np.zeros(rule.value_count, np.int64)
-        return bool(rule.suppressed(flags.astype(np.int64), no_values).withheld.any())
+        return rule.suppressed(flags.astype(np.int64), no_values)
 
     def _cells(self, values: Words) -> list[Words]:
         blocks = [rule.block for rule in self.rules]
