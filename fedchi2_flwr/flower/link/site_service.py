@@ -125,7 +125,9 @@ class _Connection:
     def close(self) -> None:
         """Stop the heartbeats, and go offline. If that is lost, their absence does the same."""
         self._closed.set()
-        with closing(self._fleet), suppress(httpx.HTTPError, LinkError):
+        # A signal can leave a request half sent, and then the next one fails in any way. That error
+        # would take the place of the signal's exit, and the node would connect again.
+        with suppress(Exception), closing(self._fleet):
             if self._node.node_id:
                 request = flower.fleet_pb2.DeactivateNodeRequest(node_id=self._node.node_id)
                 self._fleet.DeactivateNode(request)
