@@ -92,7 +92,7 @@ class TestNumbers:
         median = result.curves[0].median
         assert median == pytest.approx(np.median(times), rel=1 / width)
         assert median == round(median, 1)
-        assert "can move χ² and p" in result.precision
+        assert "The curves are those of the times so tied" in result.precision
 
     @pytest.mark.slow
     def test_round_times_and_the_test_within_sites(self):

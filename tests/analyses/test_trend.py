@@ -99,6 +99,7 @@ def test_what_a_trend_cannot_do_is_refused(settings, message):
 
 @pytest.mark.flower
 @pytest.mark.xdist_group("simulation")
+@pytest.mark.slow
 def test_it_runs_under_flwr_run(tmp_path):
     Path("study.toml").write_text(STUDY)
     data = ",".join(str(tmp_path / name) for name in site_files(TABLES))

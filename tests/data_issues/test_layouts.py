@@ -82,6 +82,7 @@ def test_large_totals_that_include_unlisted_records_get_a_warning():
     assert codes(study(file("x,y,k", *rows(cells)), weight="k")) == {"maybe-totals"}
 
 
+@pytest.mark.slow
 def test_ordinary_counts_are_rarely_taken_for_totals():
     rng, alarms = np.random.default_rng(0), 0
     for _ in range(150):

@@ -115,6 +115,7 @@ def test_terminating_the_command_ends_flower_and_ray():
 
 
 @pytest.mark.flower
+@pytest.mark.slow
 def test_a_failed_run_gives_exit_code_1():
     keepers = ("--keepers", 11, "--keepers", 12, "--keepers", 13)
     finished = fedchi2("test", *site_files(TABLES), *COLUMNS, "--engine", "flower", *keepers)

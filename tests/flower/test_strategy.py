@@ -28,8 +28,9 @@ from typing import Any, assert_type
 from flwr.server.strategy import Strategy
 from flwr.serverapp import Grid
 from fedchi2_flwr import BatchResult, Chi2Result, FedChi2Strategy, StudyResult, Table1Result
-from fedchi2_flwr import RegressionResult
-EveryKind = Chi2Result | BatchResult | Table1Result | RegressionResult | StudyResult
+from fedchi2_flwr import RegressionResult, SurvivalResult
+Models = RegressionResult | SurvivalResult
+EveryKind = Chi2Result | BatchResult | Table1Result | Models | StudyResult
 
 class Unnamed(FedChi2Strategy):
     def __init__(self, **settings: Any) -> None:

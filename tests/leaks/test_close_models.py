@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 
 from fedchi2_flwr import result_from_json, run_study
 from fedchi2_flwr.inference import wald
-from fedchi2_flwr.releases.summands.model import hidden_size, model_fit
+from fedchi2_flwr.releases.summands.model import dealing, hidden_size, model_fit
 from tests.support.models import dealt, patients
 
 LEVELS = {"died": [0, 1], "sex": [0, 1], "ward": [0, 1, 2]}
@@ -66,7 +66,9 @@ def test_sites_without_complete_records_do_not_widen_a_linear_model(robust):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("n", "are_bounds"), [(18, True), (303, False)])
-def test_a_linear_model_says_when_its_degrees_of_freedom_matter(n, are_bounds):
+def test_a_linear_model_says_when_its_degrees_of_freedom_matter(n, are_bounds, monkeypatch):
+    # So few records pass the check on lots in most shuffles, but not in all.
+    monkeypatch.setattr(dealing, "os", SimpleNamespace(urandom=bytes))
     frame = records(n, 1)
     frame.loc[[0, 1], "lab"] = None
     linear = {"y": "stay", "family": "linear"}

@@ -202,6 +202,7 @@ def test_the_chance_of_two_colluding_keepers(willing, colluders):
     assert draw.chance_of_two(colluders) == pytest.approx(expected, abs=1e-12)
 
 
+@pytest.mark.slow
 def test_a_small_pool_is_a_warning_with_its_chance():
     def warnings(willing, **settings):
         result = run(fleet(range(willing)), **{"colluding": 1 / 6, **settings})

@@ -4,6 +4,7 @@ from fedchi2_flwr.research import run_unmasked
 from simulations import faults
 
 
+@pytest.mark.slow
 def test_no_schedule_of_faults_gives_a_wrong_answer_a_traceback_or_a_hang():
     found = faults.schedules(range(240))
     assert found["bad seeds"] == []

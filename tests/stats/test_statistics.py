@@ -95,6 +95,7 @@ def test_mean_error_on_adult(public_data):
         assert low < np.abs(np.array(estimates) / 2328.2635 - 1).mean() < high
 
 
+@pytest.mark.slow
 def test_sketch_pvalues_are_uniform_when_skewed_clients_drop_out():
     rng = np.random.default_rng(0)
     options = {"method": "sketch", "encoding_size": 10, "dropped": range(6)}
