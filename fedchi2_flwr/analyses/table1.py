@@ -71,8 +71,8 @@ _ROWS_GIVE_WAY = Template(
     "Nothing of {columns:list} is shown. Such a row is withheld if it would hide a count, even of "
     "missing values, and another analysis of the study opens that column's totals, which give "
     "the count away. Merge rare levels, keep the records that have a value with `where`, or leave "
-    "the column, and any that it is made from, out of that analysis. Only the last helps a mean "
-    "of clipped, recoded or computed numbers with few different values, of which one may be rare.",
+    "the column, and any that it is made from, out of that analysis. A mean of clipped, recoded "
+    "or computed numbers also counts as hiding one if some group has few different values.",
 )
 _MEANS_WITHHELD = Template(
     "means-withheld",

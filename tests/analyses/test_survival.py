@@ -93,6 +93,9 @@ class TestNumbers:
         assert median == pytest.approx(np.median(times), rel=1 / width)
         assert median == round(median, 1)
         assert "The curves are those of the times so tied" in result.precision
+        sites = [{"t": own, "e": [1] * 21, "g": [0, 1, 1] * 7} for own in times]
+        compared = survival(sites, time="t", y="e", x="g", outcome=1)
+        assert "ties moved the root of χ²" in compared.precision
 
     @pytest.mark.slow
     def test_round_times_and_the_test_within_sites(self):
